@@ -1,0 +1,67 @@
+//! The seam between a [`Device`](crate::Device) and what runs kernels: a CUDA card or the simulator.
+
+use warpnear_kernels::kernel::Entry;
+
+use crate::launch::Launch;
+use crate::{Error, Result};
+
+/// What launches are planned from.
+#[derive(Clone, Debug)]
+pub struct Properties {
+    /// How the device is asked for, such as `cuda:0`.
+    pub label: String,
+    /// The card's own name.
+    pub model: String,
+    /// Major and minor compute capability.
+    pub capability: (u32, u32),
+    /// How many streaming multiprocessors there are.
+    pub multiprocessors: u32,
+    /// The most shared memory that a block may have.
+    pub shared_bytes: u32,
+}
+
+impl Properties {
+    /// Whether `sm_90a` modules run here.
+    pub fn is_hopper(&self) -> bool {
+        self.capability == (9, 0)
+    }
+}
+
+/// Refuses a card that cannot run the baseline kernels.
+pub fn check_capability(properties: &Properties) -> Result<()> {
+    let Properties { model, capability: (major, minor), .. } = properties;
+    if *major >= 8 {
+        return Ok(());
+    }
+    Err(Error::CudaUnavailable {
+        reason: format!(
+            "{model} is sm_{major}{minor}, and sm_80 (Ampere) or later is needed; use the CPU device"
+        ),
+    })
+}
+
+/// Memory and kernels on a device with its own address space.
+///
+/// Each host thread has its own stream: its calls take effect in order, and may return before they have.
+/// For the `unsafe` methods, every address range must lie within one live allocation.
+#[allow(clippy::missing_safety_doc)] // stated once, above
+pub trait Accelerator: Send + Sync {
+    /// What the device is.
+    fn properties(&self) -> &Properties;
+    /// Unwritten memory, aligned to 256 bytes; `None` when there is not enough. `bytes` is not zero.
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
+    /// Frees an allocation once this thread's earlier work is done.
+    unsafe fn free(&self, address: u64);
+    /// Copies from the host. `from` may be reused as soon as this returns.
+    unsafe fn upload(&self, from: &[u8], to: u64) -> Result<()>;
+    /// Copies to the host, and waits for that.
+    unsafe fn download(&self, from: u64, to: &mut [u8]) -> Result<()>;
+    /// Copies within the device. The ranges do not overlap.
+    unsafe fn copy(&self, from: u64, to: u64, bytes: usize) -> Result<()>;
+    /// Sets every byte of a range.
+    unsafe fn fill(&self, to: u64, byte: u8, bytes: usize) -> Result<()>;
+    /// Runs a kernel. `job` points to its job type, and `shape` has been checked.
+    unsafe fn launch(&self, kernel: &'static Entry, shape: Launch, job: *const ()) -> Result<()>;
+    /// Waits for this thread's work.
+    fn synchronize(&self) -> Result<()>;
+}

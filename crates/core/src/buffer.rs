@@ -1,0 +1,178 @@
+//! Owned memory on a device.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use warpnear_kernels::simt::Global;
+
+use crate::accelerator::Accelerator;
+use crate::{Device, Error, Result};
+
+/// `len` zeros in host memory, or an error where `vec!` would abort.
+pub fn try_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory::<T>(&Device::cpu(), len))
+}
+
+fn out_of_memory<T>(device: &Device, len: usize) -> Error {
+    Error::OutOfMemory { device: device.to_string(), bytes: len.saturating_mul(size_of::<T>()) }
+}
+
+/// An array on a device, which it keeps alive. On a card it comes from, and returns to, a pool.
+pub struct Buffer<T> {
+    device: Device,
+    len: usize,
+    /// The values, on the CPU.
+    host: Vec<T>,
+    /// Where the values are on an accelerator; zero when there are none.
+    address: u64,
+}
+
+impl<T: Pod> Buffer<T> {
+    /// Memory that must be written before it is read.
+    pub fn unwritten(device: &Device, len: usize) -> Result<Self> {
+        let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| isize::try_from(bytes).is_ok());
+        let bytes = bytes.filter(|_| device.ledger().permits_allocation());
+        let bytes = bytes.ok_or_else(|| out_of_memory::<T>(device, len))?;
+        let (host, address) = match device.accelerator() {
+            None => (try_vec(len)?, 0),
+            Some(_) if bytes == 0 => (Vec::new(), 0),
+            Some(card) => (Vec::new(), card.allocate(bytes)?.ok_or_else(|| out_of_memory::<T>(device, len))?),
+        };
+        device.ledger().credit(bytes);
+        Ok(Self { device: device.clone(), len, host, address })
+    }
+
+    /// Memory with every byte set to `byte`.
+    pub fn filled(device: &Device, len: usize, byte: u8) -> Result<Self> {
+        let mut buffer = Self::unwritten(device, len)?;
+        buffer.fill(byte)?;
+        Ok(buffer)
+    }
+
+    /// A copy of `values`.
+    pub fn from_slice(device: &Device, values: &[T]) -> Result<Self> {
+        let mut buffer = Self::unwritten(device, values.len())?;
+        buffer.write(0, values)?;
+        Ok(buffer)
+    }
+
+    /// `values` themselves on the CPU, else a copy.
+    pub fn from_vec(device: &Device, values: Vec<T>) -> Result<Self> {
+        if !device.is_cpu() {
+            return Self::from_slice(device, &values);
+        }
+        device.ledger().credit(size_of_val(values.as_slice()));
+        Ok(Self { device: device.clone(), len: values.len(), host: values, address: 0 })
+    }
+
+    /// Sets every byte.
+    pub fn fill(&mut self, byte: u8) -> Result<()> {
+        match self.card() {
+            // SAFETY: the range is this buffer.
+            Some(card) => unsafe { card.fill(self.address, byte, self.bytes())? },
+            None => bytemuck::cast_slice_mut(&mut self.host).fill(byte),
+        }
+        Ok(())
+    }
+
+    /// Overwrites the elements from `start` on.
+    pub fn write(&mut self, start: usize, values: &[T]) -> Result<()> {
+        let to = self.address_of(&(start..start + values.len()));
+        match self.card() {
+            // SAFETY: `address_of` has checked the range.
+            Some(card) => unsafe { card.upload(bytemuck::cast_slice(values), to)? },
+            None => self.host[start..][..values.len()].copy_from_slice(values),
+        }
+        Ok(())
+    }
+
+    /// Overwrites the elements from `start` on with a range of another buffer on the same device.
+    pub fn copy_from(&mut self, start: usize, source: &Self, range: Range<usize>) -> Result<()> {
+        assert_eq!(self.device, source.device);
+        let (from, to) = (source.address_of(&range), self.address_of(&(start..start + range.len())));
+        match self.card() {
+            // SAFETY: `address_of` has checked both ranges, and they are in different buffers.
+            Some(card) => unsafe { card.copy(from, to, range.len() * size_of::<T>())? },
+            None => self.host[start..][..range.len()].copy_from_slice(&source.host[range]),
+        }
+        Ok(())
+    }
+
+    /// A range of the elements, once this thread's work on the device is done.
+    pub fn read(&self, range: Range<usize>) -> Result<Vec<T>> {
+        let from = self.address_of(&range);
+        let mut values = try_vec(range.len())?;
+        match self.card() {
+            // SAFETY: `address_of` has checked the range.
+            Some(card) => unsafe { card.download(from, bytemuck::cast_slice_mut(&mut values))? },
+            None => values.copy_from_slice(&self.host[range]),
+        }
+        Ok(values)
+    }
+
+    /// Every element, once this thread's work on the device is done.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.read(0..self.len)
+    }
+
+    fn address_of(&self, range: &Range<usize>) -> u64 {
+        assert!(range.start <= range.end && range.end <= self.len, "{range:?} of {} elements", self.len);
+        self.address + (range.start * size_of::<T>()) as u64
+    }
+}
+
+impl<T> Buffer<T> {
+    /// Where the buffer lives.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The size in bytes.
+    pub fn bytes(&self) -> usize {
+        self.len * size_of::<T>()
+    }
+
+    /// The address for a kernel's job.
+    pub fn global(&self) -> Global<T> {
+        assert!(!self.device.is_cpu(), "a host buffer has no device address");
+        Global::at(self.address)
+    }
+
+    /// The elements of a buffer on the CPU.
+    pub fn host(&self) -> &[T] {
+        assert!(self.device.is_cpu(), "a device buffer is not host memory");
+        &self.host
+    }
+
+    /// The elements of a buffer on the CPU.
+    pub fn host_mut(&mut self) -> &mut [T] {
+        assert!(self.device.is_cpu(), "a device buffer is not host memory");
+        &mut self.host
+    }
+
+    /// The accelerator that holds this buffer's memory, if it has any there.
+    fn card(&self) -> Option<&dyn Accelerator> {
+        self.device.accelerator().filter(|_| self.address != 0)
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        self.device.ledger().debit(self.bytes());
+        if let Some(card) = self.card() {
+            // SAFETY: this buffer owns the allocation. Other threads' calls that borrowed it have returned,
+            // and so have waited for their work.
+            unsafe { card.free(self.address) };
+        }
+    }
+}

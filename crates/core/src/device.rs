@@ -1,0 +1,137 @@
+//! Where work runs.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::accelerator::{Accelerator, Properties};
+use crate::ledger::Ledger;
+use crate::{Error, Result};
+
+const DEFAULT_SCRATCH_BUDGET: usize = 1 << 30;
+
+/// The CPU or one CUDA card. Clones are cheap, and whatever lives on a device keeps it alive.
+///
+/// Each thread has its own stream on a card, so calls from different threads run side by side. Every call
+/// has finished its work when it returns. A device parses from `auto`, `cpu`, `cuda` or `cuda:N`.
+#[derive(Clone)]
+pub struct Device {
+    accelerator: Option<Arc<dyn Accelerator>>,
+    ledger: Arc<Ledger>,
+    scratch_budget: usize,
+}
+
+impl Device {
+    /// The host's cores, through rayon's current thread pool.
+    pub fn cpu() -> Self {
+        Self { accelerator: None, ledger: Arc::default(), scratch_budget: DEFAULT_SCRATCH_BUDGET }
+    }
+
+    /// The CUDA card with this number. It needs the `cuda` feature, a driver, and sm_80 or later.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        return crate::cuda::open(ordinal).map(|card| Self::from_accelerator(card));
+        #[cfg(not(feature = "cuda"))]
+        Err(Error::CudaUnavailable {
+            reason: format!(
+                "this program was built without a driver to reach cuda:{ordinal}; \
+                 rebuild it with the `cuda` feature, or use the CPU device"
+            ),
+        })
+    }
+
+    /// The first CUDA card if it can be used, else the CPU.
+    pub fn auto() -> Self {
+        Self::cuda(0).unwrap_or_else(|error| {
+            tracing::info!("using the CPU: {error}");
+            Self::cpu()
+        })
+    }
+
+    /// Whether this is the CPU.
+    pub fn is_cpu(&self) -> bool {
+        self.accelerator.is_none()
+    }
+
+    /// The card's model, or `CPU`.
+    pub fn model(&self) -> &str {
+        self.properties().map_or("CPU", |properties| &properties.model)
+    }
+
+    /// The same device, with another limit on the temporary memory of one call. The default is 1 GiB.
+    ///
+    /// Work is batched to fit, down to what a single query or tile of rows needs.
+    #[must_use]
+    pub fn with_scratch_budget(self, bytes: usize) -> Self {
+        Self { scratch_budget: bytes, ..self }
+    }
+
+    /// The limit on the temporary memory of one call, in bytes.
+    pub fn scratch_budget(&self) -> usize {
+        self.scratch_budget
+    }
+
+    #[doc(hidden)]
+    pub fn from_accelerator(accelerator: Arc<dyn Accelerator>) -> Self {
+        Self { accelerator: Some(accelerator), ..Self::cpu() }
+    }
+
+    #[doc(hidden)]
+    pub fn accelerator(&self) -> Option<&dyn Accelerator> {
+        self.accelerator.as_deref()
+    }
+
+    #[doc(hidden)]
+    pub fn properties(&self) -> Option<&Properties> {
+        self.accelerator().map(Accelerator::properties)
+    }
+
+    #[doc(hidden)]
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Waits for this thread's work. Every public call ends with this or a download.
+    #[doc(hidden)]
+    pub fn synchronize(&self) -> Result<()> {
+        self.accelerator().map_or(Ok(()), Accelerator::synchronize)
+    }
+}
+
+/// Devices are equal when they share their memory.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.accelerator, &other.accelerator) {
+            (Some(ours), Some(theirs)) => Arc::ptr_eq(ours, theirs),
+            (ours, theirs) => ours.is_none() && theirs.is_none(),
+        }
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.properties().map_or("cpu", |properties| &properties.label))
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Device({self})")
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match (name, name.strip_prefix("cuda:").map(str::parse)) {
+            ("auto", _) => Ok(Self::auto()),
+            ("cpu", _) => Ok(Self::cpu()),
+            ("cuda", _) => Self::cuda(0),
+            (_, Some(Ok(ordinal))) => Self::cuda(ordinal),
+            _ => Err(Error::InvalidInput(format!("unknown device `{name}`; use auto, cpu, cuda or cuda:N"))),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The types that matrices hold.
+
+use std::fmt;
+
+use half::{bf16, f16};
+use num_traits::AsPrimitive;
+
+mod sealed {
+    pub trait Sealed: bytemuck::Pod {}
+}
+
+/// What a [`Matrix`](crate::Matrix) can hold: an [`Element`], or the `i64` and `u32` of ids.
+pub trait Value: sealed::Sealed + Send + Sync + PartialEq + fmt::Debug {}
+
+/// What vectors are made of: `f32`, `f16`, `bf16`, `u8` or `i8`.
+pub trait Element: Value + AsPrimitive<f32> {
+    /// This type as a run-time value.
+    const TYPE: ElementType;
+}
+
+/// An [`Element`] type as a run-time value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs)] // each is named after its type
+pub enum ElementType {
+    F32,
+    F16,
+    Bf16,
+    U8,
+    I8,
+}
+
+impl ElementType {
+    /// The size of one element in bytes.
+    pub fn size(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+            Self::U8 | Self::I8 => 1,
+        }
+    }
+}
+
+impl fmt::Display for ElementType {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+macro_rules! values {
+    ($($type:ty $(=> $variant:ident)?),*) => {$(
+        impl sealed::Sealed for $type {}
+        impl Value for $type {}
+        $(impl Element for $type {
+            const TYPE: ElementType = ElementType::$variant;
+        })?
+    )*};
+}
+
+values!(f32 => F32, f16 => F16, bf16 => Bf16, u8 => U8, i8 => I8, i64, u32);

@@ -1,0 +1,159 @@
+//! Borrowed matrices.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use warpnear_core::internal::Buffer;
+use warpnear_core::{Device, Error, Result};
+use warpnear_kernels::simt::Global;
+
+use crate::matrix::check_length;
+use crate::region::{HOST, Region};
+use crate::{Matrix, Value};
+
+/// A borrowed row-major matrix in host or device memory. Its rows may have gaps between them.
+#[derive(Clone, Copy, Debug)]
+pub struct MatrixView<'a, T> {
+    pub(crate) region: Region<'a>,
+    value: PhantomData<&'a T>,
+}
+
+impl<'a, T: Value> MatrixView<'a, T> {
+    /// Views `values`, row after row, as a matrix of shape `[rows, columns]`.
+    pub fn from_slice(values: &'a [T], shape: [usize; 2]) -> Result<Self> {
+        check_length(values.len(), shape)?;
+        Self::from_strided_slice(values, shape, shape[1])
+    }
+
+    /// Views `values` as a matrix whose rows start `stride` elements apart.
+    pub fn from_strided_slice(values: &'a [T], [rows, columns]: [usize; 2], stride: usize) -> Result<Self> {
+        let needed =
+            rows.checked_sub(1).map_or(0, |last| last.saturating_mul(stride).saturating_add(columns));
+        if stride < columns || needed > values.len() || stride > isize::MAX as usize / size_of::<T>() {
+            return Err(Error::InvalidInput(format!(
+                "{} values do not hold {rows} rows of {columns} that start {stride} apart; correct the shape or stride",
+                values.len()
+            )));
+        }
+        // SAFETY: every row is within `values`.
+        Ok(unsafe { Self::from_raw_parts(&HOST, values.as_ptr(), [rows, columns], stride) })
+    }
+
+    /// Views memory that something else owns, such as another library's tensor.
+    ///
+    /// # Safety
+    ///
+    /// `start` must be an aligned, non-null address on `device`, and `stride` at least the number of columns.
+    /// Everything from the first row to the end of the last must be written before the view is used, and
+    /// stay allocated and unchanged for `'a`.
+    pub unsafe fn from_raw_parts(
+        device: &'a Device,
+        start: *const T,
+        shape: [usize; 2],
+        stride: usize,
+    ) -> Self {
+        Self::of_region(Region {
+            device,
+            address: start.expose_provenance() as u64,
+            rows: shape[0],
+            row_bytes: shape[1] * size_of::<T>(),
+            stride_bytes: stride * size_of::<T>(),
+            memory: PhantomData,
+        })
+    }
+
+    pub(crate) fn of_region(region: Region<'a>) -> Self {
+        Self { region, value: PhantomData }
+    }
+
+    #[doc(hidden)]
+    pub fn of_buffer(buffer: &'a Buffer<T>, shape: [usize; 2]) -> Self {
+        assert!(shape[0] * shape[1] <= buffer.len());
+        let start =
+            if buffer.device().is_cpu() { buffer.host().as_ptr() } else { buffer.global().address() as _ };
+        // SAFETY: the rows are within the buffer, which is borrowed for `'a`.
+        unsafe { Self::from_raw_parts(buffer.device(), start, shape, shape[1]) }
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.region.rows
+    }
+
+    /// The number of columns.
+    pub fn columns(&self) -> usize {
+        self.region.row_bytes / size_of::<T>()
+    }
+
+    /// The number of elements from the start of one row to the start of the next.
+    pub fn stride(&self) -> usize {
+        self.region.stride_bytes / size_of::<T>()
+    }
+
+    /// Where the memory is.
+    pub fn device(&self) -> &'a Device {
+        self.region.device
+    }
+
+    /// The address of the first element on [`device`](Self::device).
+    pub fn as_ptr(&self) -> *const T {
+        std::ptr::with_exposed_provenance(self.region.address as usize)
+    }
+
+    /// Some of the rows.
+    pub fn slice_rows(&self, range: Range<usize>) -> Result<Self> {
+        self.region.slice(range).map(Self::of_region)
+    }
+
+    /// Some of the columns.
+    pub fn slice_columns(&self, range: Range<usize>) -> Result<Self> {
+        if range.start > range.end || range.end > self.columns() {
+            return Err(Error::InvalidInput(format!(
+                "columns {range:?} are not within {} columns",
+                self.columns()
+            )));
+        }
+        let address = self.region.address + (range.start * size_of::<T>()) as u64;
+        Ok(Self::of_region(Region { address, row_bytes: range.len() * size_of::<T>(), ..self.region }))
+    }
+
+    /// Copies the values to the host, row after row.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.region.to_vec()
+    }
+
+    /// Copies the values into a new matrix on `device`.
+    pub fn to_device(&self, device: &Device) -> Result<Matrix<T>> {
+        Matrix::from_buffer(self.region.to_buffer(device)?, [self.rows(), self.columns()]).finished()
+    }
+
+    /// This view if it is on `device`, else a view of a copy that `copy` keeps.
+    #[doc(hidden)]
+    pub fn on<'b>(self, device: &Device, copy: &'b mut Option<Buffer<T>>) -> Result<MatrixView<'b, T>>
+    where
+        'a: 'b,
+    {
+        if self.device() == device {
+            return Ok(self);
+        }
+        Ok(MatrixView::of_buffer(copy.insert(self.region.to_buffer(device)?), [self.rows(), self.columns()]))
+    }
+
+    /// One row of a view of host memory.
+    #[doc(hidden)]
+    pub fn host_row(&self, row: usize) -> &'a [T] {
+        bytemuck::cast_slice(self.region.host_row(row))
+    }
+
+    #[doc(hidden)]
+    pub fn global(&self) -> Global<T> {
+        assert!(!self.device().is_cpu(), "a host view has no device address");
+        Global::at(self.region.address)
+    }
+}
+
+impl<'a, T: Value> From<&'a Matrix<T>> for MatrixView<'a, T> {
+    fn from(matrix: &'a Matrix<T>) -> Self {
+        matrix.view()
+    }
+}

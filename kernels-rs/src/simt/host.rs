@@ -1,0 +1,180 @@
+//! The `simt` layer on the host: every operation goes to the [`Machine`] that runs the current thread.
+
+use std::cell::Cell;
+
+use super::{Atomic, Space};
+
+/// The running thread's place in its launch.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place {
+    pub thread: u32,
+    pub block: u32,
+    pub threads: u32,
+    pub blocks: u32,
+}
+
+/// What a simulator provides. Each method acts for the running thread, and means what the function of that
+/// name in `simt` means. Values narrower than 16 bytes sit in the low bytes of the words.
+pub trait Machine {
+    fn place(&self) -> Place;
+    fn sync_threads(&self);
+    /// Waits for the whole warp, and returns every lane's `value`.
+    fn exchange(&self, value: u32) -> [u32; 32];
+    fn shared_base(&self) -> u32;
+    fn load(&self, space: Space, address: u64, bytes: usize) -> [u32; 4];
+    fn store(&self, space: Space, address: u64, bytes: usize, words: [u32; 4]);
+    fn atomic(&self, space: Space, address: u64, bytes: usize, update: Atomic, value: u64) -> u64;
+    fn copy_async(&self, to: u32, from: u64);
+    fn commit_copies(&self);
+    fn wait_for_copies(&self, pending: usize);
+    fn load_matrices(&self, row: u32) -> [u32; 4];
+    fn multiply(&self, a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4];
+    fn warpgroup_multiply(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
+}
+
+thread_local! {
+    static MACHINE: Cell<Option<&'static dyn Machine>> = const { Cell::new(None) };
+}
+
+/// Runs `work` with `machine` behind this thread's `simt` calls.
+pub fn run_on<R>(machine: &dyn Machine, work: impl FnOnce() -> R) -> R {
+    struct Restore(Option<&'static dyn Machine>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MACHINE.set(self.0);
+        }
+    }
+    // SAFETY: the reference is used only within single calls below, and `Restore` withdraws it before
+    // the borrow ends, also on a panic.
+    let machine = unsafe { std::mem::transmute::<&dyn Machine, &'static dyn Machine>(machine) };
+    let _restore = Restore(MACHINE.replace(Some(machine)));
+    work()
+}
+
+fn machine() -> &'static dyn Machine {
+    MACHINE.get().expect("device code runs on the host only inside the simulator")
+}
+
+pub fn thread_idx_x() -> u32 {
+    machine().place().thread
+}
+
+pub fn block_idx_x() -> u32 {
+    machine().place().block
+}
+
+pub fn block_dim_x() -> u32 {
+    machine().place().threads
+}
+
+pub fn grid_dim_x() -> u32 {
+    machine().place().blocks
+}
+
+pub fn sync_threads() {
+    machine().sync_threads();
+}
+
+pub fn sync_warp() {
+    machine().exchange(0);
+}
+
+pub fn shuffle(value: u32, lane: u32) -> u32 {
+    machine().exchange(value)[lane as usize % 32]
+}
+
+pub fn shuffle_xor(value: u32, mask: u32) -> u32 {
+    shuffle(value, thread_idx_x() ^ mask)
+}
+
+fn lanes_with(offered: u32, wanted: u32) -> u32 {
+    machine().exchange(offered).iter().rev().fold(0, |mask, &value| mask << 1 | u32::from(value == wanted))
+}
+
+/// A bit for each lane whose `vote` is true.
+pub fn ballot(vote: bool) -> u32 {
+    lanes_with(vote.into(), 1)
+}
+
+/// A bit for each lane that has the same `value` as this one.
+pub fn match_any(value: u32) -> u32 {
+    lanes_with(value, value)
+}
+
+/// The least `value` in the warp.
+pub fn reduce_min(value: u32) -> u32 {
+    machine().exchange(value).into_iter().fold(u32::MAX, u32::min)
+}
+
+pub(super) fn shared_base() -> u32 {
+    machine().shared_base()
+}
+
+pub(super) fn load(space: Space, address: u64, bytes: usize) -> [u32; 4] {
+    machine().load(space, address, bytes)
+}
+
+pub(super) fn store(space: Space, address: u64, bytes: usize, words: [u32; 4]) {
+    machine().store(space, address, bytes, words);
+}
+
+pub(super) fn atomic(space: Space, address: u64, bytes: usize, update: Atomic, value: u64) -> u64 {
+    machine().atomic(space, address, bytes, update, value)
+}
+
+pub(super) fn copy_async(to: u32, from: u64) {
+    machine().copy_async(to, from);
+}
+
+pub(super) fn commit_copies() {
+    machine().commit_copies();
+}
+
+pub(super) fn wait_for_copies<const PENDING: usize>() {
+    machine().wait_for_copies(PENDING);
+}
+
+pub(super) fn load_matrices(row: u32) -> [u32; 4] {
+    machine().load_matrices(row)
+}
+
+pub(super) fn multiply(a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4] {
+    machine().multiply(a, b, sums)
+}
+
+pub(super) fn warpgroup_multiply(a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
+    machine().warpgroup_multiply(a, b, sums, accumulate);
+}
+
+/// Makes this thread's writes to shared memory visible to later products. A barrier must follow.
+pub fn publish_shared() {}
+
+/// Comes before a run of products.
+pub fn begin_products() {}
+
+/// Waits for every product that this warp has started.
+pub fn finish_products() {}
+
+pub(super) fn pin(_: &mut f32) {}
+
+/// `a * b + c`, rounded once.
+#[inline]
+pub fn mul_add(a: f32, b: f32, c: f32) -> f32 {
+    a.mul_add(b, c)
+}
+
+#[inline]
+pub fn sqrt(value: f32) -> f32 {
+    value.sqrt()
+}
+
+#[inline]
+pub fn widen_f16(bits: u16) -> f32 {
+    half::f16::from_bits(bits).to_f32()
+}
+
+/// Two halves in a word, rounded to nearest even.
+#[inline]
+pub fn narrow_f16_pair(low: f32, high: f32) -> u32 {
+    u32::from(half::f16::from_f32(low).to_bits()) | u32::from(half::f16::from_f32(high).to_bits()) << 16
+}

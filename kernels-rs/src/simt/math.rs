@@ -1,0 +1,18 @@
+//! Arithmetic that `core` lacks, or that must be one instruction.
+
+pub use super::raw::{mul_add, narrow_f16_pair, sqrt, widen_f16};
+
+pub fn widen_bf16(bits: u16) -> f32 {
+    f32::from_bits(u32::from(bits) << 16)
+}
+
+/// Maps floats to integers of the same order, with both zeros equal.
+pub fn ordered_bits(value: f32) -> u32 {
+    let bits = (value + 0.0).to_bits();
+    bits ^ ((bits as i32 >> 31) as u32 | 1 << 31)
+}
+
+/// The inverse of [`ordered_bits`].
+pub fn from_ordered_bits(bits: u32) -> f32 {
+    f32::from_bits(bits ^ ((!bits as i32 >> 31) as u32 | 1 << 31))
+}

@@ -1,0 +1,52 @@
+//! Asynchronous copies and tensor-core instructions. The layouts are those of the PTX ISA.
+
+use super::{Global, Shared, raw};
+
+/// Starts a copy of 16 bytes (`cp.async`).
+pub fn copy_async(to: Shared<[u32; 4]>, from: Global<[u32; 4]>) {
+    raw::copy_async(to.address(), from.address());
+}
+
+/// Closes the group of this thread's copies that were started since the last call.
+pub fn commit_copies() {
+    raw::commit_copies();
+}
+
+/// Waits until at most `PENDING` of this thread's groups are unfinished.
+pub fn wait_for_copies<const PENDING: usize>() {
+    raw::wait_for_copies::<PENDING>();
+}
+
+/// Loads four 8×8 matrices of halves (`ldmatrix.x4`). Lane `8 * m + r` names row `r` of matrix `m`; lane `l`
+/// receives, from each matrix, halves `2 * (l % 4)` and the next of row `l / 4`.
+pub fn load_matrices(row: Shared<[u32; 4]>) -> [u32; 4] {
+    raw::load_matrices(row.address())
+}
+
+/// `sums + a × bᵀ` for a 16×16 `a` and an 8×16 `b` of halves (`mma.m16n8k16`), by a whole warp.
+pub fn multiply(a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4] {
+    raw::multiply(a, b, sums)
+}
+
+/// Hopper's asynchronous products, each by four warps together (`wgmma`).
+pub mod warpgroup {
+    pub use super::raw::{begin_products, finish_products, publish_shared};
+    use super::{Shared, raw};
+
+    /// Starts `sums = a × bᵀ`, or `sums += a × bᵀ`, for 64×16 and 128×16 halves.
+    ///
+    /// Both are 32-byte columns of tiles with 128-byte rows, aligned to 1,024 bytes, in which 16-byte piece
+    /// `p` of row `r` is stored at piece `p ^ (r % 8)`. `a` and `b` are the unswizzled addresses in row 0.
+    /// In warp `w` of the four, lane `l` holds in `sums[4 * j + 2 * h + e]` the product of
+    /// row `16 * w + 8 * h + l / 4` of `a` and row `8 * j + 2 * (l % 4) + e` of `b`.
+    pub fn multiply(a: Shared<u8>, b: Shared<u8>, sums: &mut [f32; 64], accumulate: bool) {
+        raw::warpgroup_multiply(a.address(), b.address(), sums, accumulate);
+    }
+
+    /// Keeps the compiler from touching `sums` before [`finish_products`] has returned.
+    pub fn pin(sums: &mut [f32; 64]) {
+        for sum in sums {
+            raw::pin(sum);
+        }
+    }
+}
