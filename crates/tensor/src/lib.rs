@@ -1,9 +1,12 @@
 //! Matrices and views on any device, top-k and exact search.
 
+mod cpu;
 mod element;
+pub mod exact;
 mod matrix;
 mod neighbors;
 mod region;
+pub mod top_k;
 mod vectors;
 mod view;
 
@@ -18,5 +21,9 @@ pub use warpnear_core::{Device, Error, Metric, Result};
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
+    /// What the CPU back ends are built from.
+    pub mod cpu {
+        pub use crate::cpu::*;
+    }
     pub use crate::vectors::{Staging, batches};
 }

@@ -1,0 +1,94 @@
+//! Refinement on the CPU.
+
+use rayon::prelude::*;
+use warpnear_tensor::internal::cpu::{Best, Query, distance_of, floats, simd};
+use warpnear_tensor::internal::{Staging, batches};
+use warpnear_tensor::{Device, Error, MatrixView, Metric, NeighborsMut, Result, Value, Vectors};
+
+use crate::candidates::{Candidates, Rows};
+
+/// About this many bytes of rows are asked for ahead of their turn.
+const PREFETCH_BYTES: usize = 2048;
+
+pub(crate) fn refine(
+    device: &Device,
+    base: Vectors<'_>,
+    queries: Vectors<'_>,
+    candidates: Candidates<'_>,
+    metric: Metric,
+    out: NeighborsMut<'_>,
+) -> Result<()> {
+    let job = Job { device, base, queries, metric };
+    match candidates.0 {
+        Rows::I64(view) => job.run(view, -1, out),
+        Rows::U32(view) => job.run(view, u32::MAX, out),
+    }
+}
+
+struct Job<'a> {
+    device: &'a Device,
+    base: Vectors<'a>,
+    queries: Vectors<'a>,
+    metric: Metric,
+}
+
+impl Job<'_> {
+    fn run<T: Value + Into<i64>>(
+        &self,
+        candidates: MatrixView<'_, T>,
+        none: T,
+        mut out: NeighborsMut<'_>,
+    ) -> Result<()> {
+        let Self { device, base, queries, metric } = *self;
+        let k = out.k();
+        let staged_bytes = queries.staged_row_bytes(device) + candidates.columns() * size_of::<T>();
+        for batch in batches(queries.rows(), device.scratch_budget() / staged_bytes.max(1)) {
+            let (mut staging, mut copy) = (Staging::default(), None);
+            let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
+            let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;
+            let named = |query| {
+                let row = if candidates.columns() == 0 { &[] } else { candidates.host_row(query) };
+                row.iter().filter(move |&&candidate| candidate != none).map(|&candidate| candidate.into())
+            };
+            for query in 0..batch.len() {
+                if let Some(candidate) = named(query).find(|&row: &i64| row as u64 >= base.rows() as u64) {
+                    return Err(Error::NoSuchCandidate {
+                        query: batch.start + query,
+                        candidate,
+                        rows: base.rows(),
+                    });
+                }
+            }
+            let mut out = out.slice(batch);
+            let (ids, distances) = out.host();
+            ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).enumerate().for_each_init(
+                <(Vec<u32>, Vec<f32>, Vec<f32>)>::default,
+                |(rows, query_buffer, row_buffer), (query, result)| {
+                    rows.clear();
+                    rows.extend(named(query).map(|row| row as u32));
+                    rows.sort_unstable();
+                    rows.dedup();
+                    let mut best = Best::new(k);
+                    if let Some(query) = Query::new(metric, floats(queries, query..query + 1, query_buffer)) {
+                        offer_rows(base, rows, query, row_buffer, &mut best);
+                    }
+                    best.write(result, |row| row as i64, |key| distance_of(metric, key));
+                },
+            );
+        }
+        Ok(())
+    }
+}
+
+fn offer_rows(base: Vectors<'_>, rows: &[u32], query: Query<'_>, buffer: &mut Vec<f32>, best: &mut Best) {
+    let bytes = base.bytes();
+    let mut upcoming = rows.iter().map(|&row| bytes.host_row(row as usize));
+    let mut prefetch = |count| {
+        upcoming.by_ref().take(count).for_each(|row| simd::prefetch(&row[..row.len().min(PREFETCH_BYTES)]));
+    };
+    prefetch(PREFETCH_BYTES.div_ceil(bytes.columns()));
+    for &row in rows {
+        prefetch(1);
+        best.offer(query.key(floats(base, row as usize..row as usize + 1, buffer)), row.into());
+    }
+}

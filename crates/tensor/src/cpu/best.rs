@@ -1,0 +1,96 @@
+//! Keeping the best `k` of a stream.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+
+/// Ordered by key, then tag. The key is never NaN.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Entry {
+    key: f64,
+    tag: u64,
+}
+
+impl Eq for Entry {}
+
+impl Ord for Entry {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.key.partial_cmp(&other.key).unwrap_or(Ordering::Equal).then(self.tag.cmp(&other.tag))
+    }
+}
+
+impl PartialOrd for Entry {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// The `k` smallest keys offered, each with its tag. Ties go to the lower tag, whatever the order of offers.
+#[derive(Clone, Debug)]
+pub struct Best {
+    k: usize,
+    bound: f64,
+    kept: BinaryHeap<Entry>,
+}
+
+impl Best {
+    /// The most memory that each kept entry takes, spare capacity included.
+    pub const ENTRY_BYTES: usize = 2 * size_of::<Entry>();
+
+    /// Nothing kept yet. Memory is taken only as entries arrive.
+    pub fn new(k: usize) -> Self {
+        Self { k, bound: f64::INFINITY, kept: BinaryHeap::new() }
+    }
+
+    /// How many entries are wanted.
+    pub fn k(&self) -> usize {
+        self.k
+    }
+
+    /// No larger key can be kept.
+    #[inline]
+    pub fn bound(&self) -> f64 {
+        self.bound
+    }
+
+    /// Keeps the entry if it is among the best so far. A NaN key never is.
+    #[inline]
+    pub fn offer(&mut self, key: f64, tag: u64) {
+        if key <= self.bound {
+            self.insert(Entry { key, tag });
+        }
+    }
+
+    fn insert(&mut self, entry: Entry) {
+        if self.kept.len() < self.k {
+            self.kept.push(entry);
+        } else if let Some(mut worst) = self.kept.peek_mut().filter(|worst| entry < **worst) {
+            *worst = entry;
+        }
+        if self.kept.len() == self.k {
+            self.bound = self.kept.peek().map_or(f64::NEG_INFINITY, |worst| worst.key);
+        }
+    }
+
+    /// The keys and tags, best first.
+    pub fn into_sorted(self) -> impl ExactSizeIterator<Item = (f64, u64)> {
+        let mut entries = self.kept.into_vec();
+        entries.sort_unstable();
+        entries.into_iter().map(|Entry { key, tag }| (key, tag))
+    }
+
+    /// Writes a row of results, padded with id −1 and the distance of an infinite key.
+    pub fn write(
+        self,
+        (ids, distances): (&mut [i64], &mut [f32]),
+        id_of: impl Fn(u64) -> i64,
+        distance_of: impl Fn(f64) -> f32,
+    ) {
+        let mut entries = self.into_sorted();
+        for (id, distance) in ids.iter_mut().zip(distances) {
+            let (key, found) = entries.next().map_or((f64::INFINITY, -1), |(key, tag)| (key, id_of(tag)));
+            (*id, *distance) = (found, distance_of(key));
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Ruling out rows by a matrix product, with a bound on its rounding error.
+//!
+//! With a centre `c`, a query `a = q − c` and a row `b = x − c`, the squared distance is
+//! ‖a‖² + ‖b‖² − 2 a·b, and in `f32` that is off by at most ε (‖a‖² + ‖b‖²) for any order of summation.
+//! `cosine` is the same on unit vectors. Under `ip` the query is not centred: q·x = q·c + q·b, off by at most
+//! ε ‖q‖ ‖b‖. Each pair gets a *score*, and a row is out if its score is above the query's *limit*. Whatever
+//! cannot be bounded (overflow, a zero vector under `cosine`, a row that is not finite) gives a NaN, which is
+//! above nothing.
+
+use warpnear_core::Metric;
+
+use super::simd::{dot, normalize, squared_norm, vectorized, wide_dot};
+
+/// More than underflow can take from any sum.
+const UNDERFLOW: f32 = 1e-35;
+
+/// Squared norms up to this keep every product and score finite.
+const LARGEST_NORM: f32 = 1e37;
+
+/// The metric and the centre that both sides of a product are prepared for.
+#[derive(Clone, Copy)]
+pub(super) struct Frame<'a> {
+    pub metric: Metric,
+    pub centre: &'a [f32],
+}
+
+impl Frame<'_> {
+    /// Covers a sum of `dim` rounded products, and the few roundings before and after it.
+    fn epsilon(self) -> f32 {
+        (self.centre.len() + 16) as f32 * f32::EPSILON * 1.01
+    }
+
+    /// Writes `vector` as seen from the centre, and returns its squared norm.
+    fn place(self, vector: &[f32], out: &mut [f32]) -> f32 {
+        if self.metric == Metric::Cosine {
+            out.copy_from_slice(vector);
+            if !normalize(out) {
+                return f32::NAN;
+            }
+            vectorized(
+                #[inline(always)]
+                || out.iter_mut().zip(self.centre).for_each(|(out, centre)| *out -= centre),
+            );
+        } else {
+            vectorized(
+                #[inline(always)]
+                || out.iter_mut().zip(vector).zip(self.centre).for_each(|((out, x), c)| *out = x - c),
+            );
+        }
+        bounded_norm(out)
+    }
+}
+
+fn bounded_norm(values: &[f32]) -> f32 {
+    Some(dot(values, values)).filter(|&norm| norm <= LARGEST_NORM).unwrap_or(f32::NAN)
+}
+
+/// Rows made ready for the product.
+#[derive(Default)]
+pub(super) struct RowPanel {
+    values: Vec<f32>,
+    /// What each row adds to a score, before the query's weight.
+    offsets: Vec<f32>,
+    /// Whether `values` holds a dimension after another, not a row after another.
+    transposed: bool,
+}
+
+impl RowPanel {
+    pub fn load(&mut self, frame: Frame<'_>, rows: &[f32]) {
+        let (dim, epsilon) = (frame.centre.len(), frame.epsilon());
+        self.transposed = false;
+        self.values.resize(rows.len(), 0.0);
+        self.offsets.clear();
+        self.offsets.extend(rows.chunks_exact(dim).zip(self.values.chunks_exact_mut(dim)).map(
+            |(row, out)| {
+                let norm = frame.place(row, out);
+                match frame.metric {
+                    Metric::InnerProduct => -epsilon * (norm + UNDERFLOW).sqrt(),
+                    _ => 0.5 * (1.0 - epsilon) * norm,
+                }
+            },
+        ));
+    }
+
+    /// Lays the rows out as the product reads them, which pays when they are used many times.
+    pub fn transpose(&mut self) {
+        let (rows, dim) = (self.len(), self.values.len() / self.len());
+        self.values = (0..rows * dim).map(|at| self.values[at % rows * dim + at / rows]).collect();
+        self.transposed = true;
+    }
+
+    pub fn len(&self) -> usize {
+        self.offsets.len()
+    }
+}
+
+/// What turns a query's products into scores, and a key into its limit.
+#[derive(Clone, Copy)]
+pub(super) struct Gauge {
+    metric: Metric,
+    epsilon: f64,
+    weight: f32,
+    bias: f64,
+}
+
+impl Gauge {
+    /// A row whose score is above this has a key above `key`, rounding of that key included.
+    #[inline]
+    pub fn limit(&self, key: f64) -> f32 {
+        let reach = match self.metric {
+            Metric::InnerProduct => key,
+            // Rounding moves each unit vector by less than ε / 4, here and in the key.
+            Metric::Cosine => 0.5 * (1.0 + self.epsilon) * ((2.0 * key).sqrt() + self.epsilon).powi(2),
+            _ => 0.5 * (1.0 + self.epsilon) * key,
+        };
+        ((reach + self.bias) as f32).next_up() + UNDERFLOW
+    }
+
+    /// Turns the query's products with `rows` into scores.
+    #[inline(always)]
+    pub fn score(&self, rows: &RowPanel, products: &mut [f32]) {
+        for (product, offset) in products.iter_mut().zip(&rows.offsets) {
+            *product = offset * self.weight - *product;
+        }
+    }
+}
+
+/// Queries made ready for the product.
+#[derive(Default)]
+pub(super) struct QueryPanel {
+    values: Vec<f32>,
+    pub gauges: Vec<Gauge>,
+}
+
+impl QueryPanel {
+    pub fn load<'a>(&mut self, frame: Frame<'_>, queries: impl ExactSizeIterator<Item = &'a [f32]>) {
+        let (Frame { metric, centre }, epsilon) = (frame, f64::from(frame.epsilon()));
+        // What the `f64` sums in q·c and in a key can be off by, for each unit of ‖q‖.
+        let wide_error = 4.0 * centre.len() as f64 * f64::EPSILON * squared_norm(centre).sqrt();
+        self.values.resize(queries.len() * centre.len(), 0.0);
+        self.gauges.clear();
+        self.gauges.extend(queries.zip(self.values.chunks_exact_mut(centre.len())).map(|(query, out)| {
+            if metric != Metric::InnerProduct {
+                let bias = -0.5 * (1.0 - epsilon) * f64::from(frame.place(query, out));
+                return Gauge { metric, epsilon, weight: 1.0, bias };
+            }
+            out.copy_from_slice(query);
+            let weight = (bounded_norm(out) + UNDERFLOW).sqrt();
+            Gauge { metric, epsilon, weight, bias: wide_dot(query, centre) + wide_error * f64::from(weight) }
+        }));
+    }
+
+    /// Fills `products` with a row for each query and a column for each of `rows`.
+    pub fn multiply(&self, rows: &RowPanel, products: &mut Vec<f32>) {
+        let (m, n, dim) = (rows.len(), self.gauges.len(), rows.values.len() / rows.len());
+        assert_eq!(self.values.len(), n * dim);
+        products.resize(m * n, 0.0);
+        let (dim_step, row_step) = if rows.transposed { (m, 1) } else { (1, dim) };
+        // SAFETY: the three slices hold m × n, m × dim and dim × n values at these strides.
+        unsafe {
+            gemm::gemm(
+                m,
+                n,
+                dim,
+                products.as_mut_ptr(),
+                m as isize,
+                1,
+                false,
+                rows.values.as_ptr(),
+                dim_step as isize,
+                row_step as isize,
+                self.values.as_ptr(),
+                dim as isize,
+                1,
+                0.0,
+                1.0,
+                false,
+                false,
+                false,
+                gemm::Parallelism::None,
+            );
+        }
+    }
+}
+
+/// Whether a score rules its row out. A NaN on either side does not.
+#[inline(always)]
+pub(super) fn is_out(score: f32, limit: f32) -> bool {
+    score > limit
+}
+
+/// Calls `visit` with the position and score of each row that `limit` does not rule out.
+#[inline(always)]
+pub(super) fn for_each_survivor(scores: &[f32], limit: f32, mut visit: impl FnMut(usize, f32)) {
+    const GROUP: usize = 32;
+    let (groups, tail) = scores.as_chunks::<GROUP>();
+    for (index, group) in groups.iter().enumerate() {
+        let mut survivors = 0u32;
+        for (lane, &score) in group.iter().enumerate() {
+            survivors |= u32::from(!is_out(score, limit)) << lane;
+        }
+        while survivors != 0 {
+            let lane = survivors.trailing_zeros() as usize;
+            visit(index * GROUP + lane, group[lane]);
+            survivors &= survivors - 1;
+        }
+    }
+    for (lane, &score) in tail.iter().enumerate().filter(|&(_, &score)| !is_out(score, limit)) {
+        visit(groups.len() * GROUP + lane, score);
+    }
+}
+
+/// A score that at least `count` of the scores do not exceed, close to the lowest such; or +∞.
+///
+/// It is chosen among the minima of interleaved groups, which is far cheaper than among all the scores.
+#[inline(always)]
+pub(super) fn low_score(scores: &[f32], count: usize) -> f32 {
+    const LANES: usize = 32;
+    let lower = |least: f32, score: f32| if score < least { score } else { least };
+    if count > LANES {
+        return f32::INFINITY;
+    }
+    let mut minima = [f32::INFINITY; LANES];
+    let (groups, tail) = scores.as_chunks::<LANES>();
+    for group in groups {
+        for lane in 0..LANES {
+            minima[lane] = lower(minima[lane], group[lane]);
+        }
+    }
+    minima.iter_mut().zip(tail).for_each(|(least, &score)| *least = lower(*least, score));
+    match count {
+        0 | 1 => minima.into_iter().fold(f32::INFINITY, lower),
+        _ => *minima.select_nth_unstable_by(count - 1, f32::total_cmp).1,
+    }
+}

@@ -1,0 +1,63 @@
+//! The distance from one vector to others, in direct form.
+
+use warpnear_core::Metric;
+
+use super::simd::{absolute_distance, is_finite, squared_distance, squared_norm, wide_dot};
+
+/// A vector whose distance to many rows is wanted.
+#[derive(Clone, Copy, Debug)]
+pub struct Query<'a> {
+    metric: Metric,
+    values: &'a [f32],
+    /// Only under `cosine`.
+    squared_norm: f64,
+}
+
+impl<'a> Query<'a> {
+    /// `None` if a value is NaN or infinite.
+    pub fn new(metric: Metric, values: &'a [f32]) -> Option<Self> {
+        let squared_norm = if metric == Metric::Cosine { squared_norm(values) } else { 0.0 };
+        is_finite(values).then_some(Self { metric, values, squared_norm })
+    }
+
+    /// The vector itself.
+    pub fn values(&self) -> &'a [f32] {
+        self.values
+    }
+
+    /// What ranks `row`, smallest first; NaN if the row is not finite. [`distance_of`] makes it a distance.
+    ///
+    /// It is an `f64` so that rows keep their order where their distances are beyond the range of `f32`.
+    #[inline]
+    pub fn key(&self, row: &[f32]) -> f64 {
+        let key = match self.metric {
+            Metric::InnerProduct => -wide_dot(self.values, row),
+            Metric::Cosine => self.cosine(row),
+            Metric::L1 => absolute_distance(self.values, row),
+            _ => squared_distance(self.values, 1.0, row),
+        };
+        if key.is_finite() { key } else { f64::NAN }
+    }
+
+    /// Half the squared distance between the unit vectors, which unlike 1 − cos does not cancel.
+    fn cosine(&self, row: &[f32]) -> f64 {
+        let row_norm = squared_norm(row);
+        if !row_norm.is_finite() {
+            return f64::NAN;
+        }
+        if row_norm == 0.0 || self.squared_norm == 0.0 {
+            return 1.0;
+        }
+        let scale = (self.squared_norm / row_norm).sqrt();
+        (squared_distance(self.values, scale, row) / (2.0 * self.squared_norm)).min(2.0)
+    }
+}
+
+/// The distance that users see for a [`Query::key`]. An infinite key gives the metric's padding.
+pub fn distance_of(metric: Metric, key: f64) -> f32 {
+    match metric {
+        Metric::InnerProduct => -key as f32,
+        Metric::Euclidean => key.sqrt() as f32,
+        _ => key as f32,
+    }
+}

@@ -1,0 +1,68 @@
+//! Reading host rows of any element type as `f32`, a few at a time.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use warpnear_core::Metric;
+
+use super::simd::{is_finite, normalize, vectorized};
+use crate::{ElementType, Vectors};
+
+/// How many rows a centre is estimated from.
+const CENTRE_SAMPLE: usize = 64;
+
+/// Converts elements, given as their aligned bytes, to `f32`.
+pub fn widen(element: ElementType, bytes: &[u8], out: &mut [f32]) {
+    #[inline(always)]
+    fn convert<T: Copy>(values: &[T], out: &mut [f32], widen: impl Fn(T) -> f32) {
+        vectorized(
+            #[inline(always)]
+            || out.iter_mut().zip(values).for_each(|(out, &value)| *out = widen(value)),
+        );
+    }
+    assert_eq!(bytes.len(), out.len() * element.size());
+    match element {
+        ElementType::F32 => out.copy_from_slice(cast_slice(bytes)),
+        ElementType::F16 => cast_slice::<u8, f16>(bytes).convert_to_f32_slice(out),
+        ElementType::Bf16 => {
+            convert(cast_slice(bytes), out, |value: bf16| f32::from_bits(u32::from(value.to_bits()) << 16));
+        }
+        ElementType::U8 => convert(bytes, out, f32::from),
+        ElementType::I8 => convert(cast_slice::<u8, i8>(bytes), out, f32::from),
+    }
+}
+
+/// Some host rows as contiguous `f32` values: themselves if they are that already, else a copy in `buffer`.
+#[inline]
+pub fn floats<'a>(rows: Vectors<'a>, range: Range<usize>, buffer: &'a mut Vec<f32>) -> &'a [f32] {
+    if range.is_empty() {
+        return &[];
+    }
+    let (region, element) = (rows.region, rows.element_type());
+    if element == ElementType::F32 && (region.is_contiguous() || range.len() == 1) {
+        let bytes = &region.host_span()[range.start * region.stride_bytes..];
+        return cast_slice(&bytes[..range.len() * region.row_bytes]);
+    }
+    let dim = rows.dim();
+    buffer.resize(range.len() * dim, 0.0);
+    for (row, out) in range.zip(buffer.chunks_exact_mut(dim)) {
+        widen(element, region.host_row(row), out);
+    }
+    buffer
+}
+
+/// A finite point amid host rows (amid their unit vectors under `cosine`), for a scan to centre them on.
+pub fn centre_of(rows: Vectors<'_>, metric: Metric) -> Vec<f32> {
+    let (mut sums, mut values, mut count) = (vec![0.0; rows.dim()], vec![0.0; rows.dim()], 0.0);
+    for row in (0..rows.rows()).step_by(rows.rows().div_ceil(CENTRE_SAMPLE).max(1)) {
+        widen(rows.element_type(), rows.region.host_row(row), &mut values);
+        let usable = if metric == Metric::Cosine { normalize(&mut values) } else { is_finite(&values) };
+        if usable {
+            sums.iter_mut().zip(&values).for_each(|(sum, &value)| *sum += f64::from(value));
+            count += 1.0;
+        }
+    }
+    sums.into_iter().map(|sum| (sum / f64::max(count, 1.0)) as f32).collect()
+}

@@ -1,0 +1,180 @@
+//! Offering many rows to many queries.
+
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use warpnear_core::{Device, Metric};
+
+use super::filter::{Frame, Gauge, QueryPanel, RowPanel, for_each_survivor, is_out, low_score};
+use super::simd::vectorized;
+use super::{Best, Query};
+use crate::vectors::batches;
+
+/// With fewer queries than this, preparing rows for a product costs more than the product saves.
+const FEWEST_FOR_PRODUCT: usize = 8;
+
+/// The values in a tile of rows for a product, which should stay in the second-level cache.
+const PRODUCT_TILE: usize = 128 << 10;
+
+/// The values in a tile of rows for direct distances, which should stay in the first-level cache.
+const DIRECT_TILE: usize = 6 << 10;
+
+/// The most rows in a tile, and the most queries that meet it at once.
+const MOST_TILE_ROWS: usize = 512;
+const MOST_QUERIES: usize = 1024;
+
+/// The most values in the queries that meet a tile at once.
+const QUERY_PANEL: usize = 1 << 20;
+
+/// Less work than this many multiplications is not worth another thread's time.
+const LEAST_SHARE: usize = 1 << 17;
+
+/// A query and the best rows that it has met, which many threads may add to.
+pub struct Seeker<'a> {
+    query: Option<Query<'a>>,
+    best: Mutex<Best>,
+}
+
+impl<'a> Seeker<'a> {
+    /// A search for the `k` rows nearest to `values`. If those are not finite, it keeps nothing.
+    pub fn new(metric: Metric, values: &'a [f32], k: usize) -> Self {
+        Self { query: Query::new(metric, values), best: Mutex::new(Best::new(k)) }
+    }
+
+    /// The rows found.
+    pub fn into_best(self) -> Best {
+        self.best.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn best(&self) -> MutexGuard<'_, Best> {
+        self.best.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// How many queries fit the scratch budget, when each keeps `kept` rows and takes `other_bytes` besides.
+pub fn query_batch(device: &Device, dim: usize, kept: usize, other_bytes: usize) -> usize {
+    let bytes = size_of::<Seeker<'_>>() + dim * size_of::<f32>() + kept * Best::ENTRY_BYTES + other_bytes;
+    device.scratch_budget() / bytes
+}
+
+/// One thread's part of a scan.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)] // the two sides of the part
+pub struct Share {
+    pub queries: Range<usize>,
+    pub rows: Range<usize>,
+}
+
+/// Divides a scan of `rows` by `queries` into about `wanted` shares, or more where caches call for it.
+pub fn shares(queries: usize, rows: usize, dim: usize, wanted: usize) -> impl Iterator<Item = Share> {
+    let blocks = batches(queries, (QUERY_PANEL / dim).min(MOST_QUERIES));
+    let pieces = wanted.div_ceil(blocks.clone().count().max(1)).max(1);
+    let piece_rows = rows.div_ceil(pieces).max(LEAST_SHARE / (dim * queries.max(1))).next_multiple_of(64);
+    blocks.flat_map(move |queries| {
+        let starts = (0..rows).step_by(piece_rows.max(1));
+        starts.map(move |start| Share { queries: queries.clone(), rows: start..rows.min(start + piece_rows) })
+    })
+}
+
+/// One thread's buffers for scans.
+#[derive(Default)]
+pub struct Scanner {
+    queries: QueryPanel,
+    rows: RowPanel,
+    products: Vec<f32>,
+    keys: Vec<f64>,
+}
+
+impl Scanner {
+    /// Offers `rows` to each seeker. A row's tag is its number plus what stands beside the seeker.
+    ///
+    /// `read` passes a range of the rows, as `f32`, to its second argument. `centre` is any point near them
+    /// (near their unit vectors under `cosine`): it affects only speed. There should be no more seekers than
+    /// [`shares`] gives at once.
+    pub fn scan<'s, 'q: 's>(
+        &mut self,
+        metric: Metric,
+        centre: &[f32],
+        seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
+        rows: Range<usize>,
+        mut read: impl FnMut(Range<usize>, &mut dyn FnMut(&[f32])),
+    ) {
+        let seekers: Vec<_> =
+            seekers.filter_map(|(seeker, tag)| Some((seeker.query?, seeker, tag))).collect();
+        if seekers.is_empty() {
+            return;
+        }
+        let (frame, dim) = (Frame { metric, centre }, centre.len());
+        let direct = metric == Metric::L1 || seekers.len() < FEWEST_FOR_PRODUCT;
+        let tile_rows = match direct {
+            true => (DIRECT_TILE / dim).clamp(1, MOST_TILE_ROWS),
+            false => (PRODUCT_TILE / dim).next_multiple_of(64).min(MOST_TILE_ROWS),
+        };
+        if !direct {
+            self.queries.load(frame, seekers.iter().map(|(query, ..)| query.values()));
+        }
+        for start in rows.clone().step_by(tile_rows) {
+            read(start..rows.end.min(start + tile_rows), &mut |tile| {
+                if direct {
+                    for (query, seeker, tag) in &seekers {
+                        self.keys.clear();
+                        self.keys.extend(tile.chunks_exact(dim).map(|row| query.key(row)));
+                        let mut best = seeker.best();
+                        self.keys
+                            .iter()
+                            .zip(tag + start as u64..)
+                            .for_each(|(&key, tag)| best.offer(key, tag));
+                    }
+                    return;
+                }
+                self.rows.load(frame, tile);
+                self.queries.multiply(&self.rows, &mut self.products);
+                let products = self.products.chunks_exact_mut(self.rows.len());
+                for (((query, seeker, tag), gauge), products) in
+                    seekers.iter().zip(&self.queries.gauges).zip(products)
+                {
+                    let rescore =
+                        |row: usize| (query.key(&tile[row * dim..][..dim]), tag + (start + row) as u64);
+                    sift(gauge, &self.rows, products, &mut seeker.best(), rescore);
+                }
+            });
+        }
+    }
+}
+
+/// Offers `best` each row that its product does not rule out.
+fn sift(
+    gauge: &Gauge,
+    rows: &RowPanel,
+    products: &mut [f32],
+    best: &mut Best,
+    rescore: impl Fn(usize) -> (f64, u64),
+) {
+    vectorized(
+        #[inline(always)]
+        || {
+            gauge.score(rows, products);
+            let mut limit = gauge.limit(best.bound());
+            let survivors: u32 = products.iter().map(|&score| u32::from(!is_out(score, limit))).sum();
+            if survivors == 0 {
+                return;
+            }
+            // The likeliest rows go first, so that their keys rule out most of the others.
+            let crowded = survivors as usize > 2 * best.k();
+            let likely = if crowded { low_score(products, best.k()) } else { f32::INFINITY };
+            for first in [true, false].into_iter().take(1 + usize::from(likely < f32::INFINITY)) {
+                for_each_survivor(
+                    products,
+                    if first && !is_out(likely, limit) { likely } else { limit },
+                    |row, score| {
+                        if is_out(score, likely) != first && !is_out(score, limit) {
+                            let (key, tag) = rescore(row);
+                            best.offer(key, tag);
+                            limit = gauge.limit(best.bound());
+                        }
+                    },
+                );
+            }
+        },
+    );
+}

@@ -1,0 +1,175 @@
+//! Loops over `f32` slices, in the widest instructions that the processor has.
+
+use std::sync::LazyLock;
+
+use pulp::{Arch, Simd, WithSimd};
+
+static ARCH: LazyLock<Arch> = LazyLock::new(Arch::new);
+
+/// Runs `work`, which must be inlined, with the processor's vector instructions open to the compiler.
+#[inline(always)]
+pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    ARCH.dispatch(work)
+}
+
+/// One term of a sum over two vectors. It is zero where both are.
+trait Term: Copy {
+    fn add<S: Simd>(self, simd: S, sum: S::f32s, a: S::f32s, b: S::f32s) -> S::f32s;
+}
+
+#[derive(Clone, Copy)]
+struct Product;
+
+impl Term for Product {
+    #[inline(always)]
+    fn add<S: Simd>(self, simd: S, sum: S::f32s, a: S::f32s, b: S::f32s) -> S::f32s {
+        simd.mul_add_e_f32s(a, b, sum)
+    }
+}
+
+/// (a − scale · b)², with one rounding in the difference.
+#[derive(Clone, Copy)]
+struct SquaredGap(f32);
+
+impl Term for SquaredGap {
+    #[inline(always)]
+    fn add<S: Simd>(self, simd: S, sum: S::f32s, a: S::f32s, b: S::f32s) -> S::f32s {
+        let gap = simd.mul_add_e_f32s(simd.splat_f32s(-self.0), b, a);
+        simd.mul_add_e_f32s(gap, gap, sum)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct AbsoluteGap;
+
+impl Term for AbsoluteGap {
+    #[inline(always)]
+    fn add<S: Simd>(self, simd: S, sum: S::f32s, a: S::f32s, b: S::f32s) -> S::f32s {
+        simd.add_f32s(sum, simd.abs_f32s(simd.sub_f32s(a, b)))
+    }
+}
+
+struct Sum<'a, T>(T, &'a [f32], &'a [f32]);
+
+impl<T: Term> WithSimd for Sum<'_, T> {
+    type Output = f32;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> f32 {
+        let Self(term, a, b) = self;
+        assert_eq!(a.len(), b.len());
+        let ((a, a_tail), (b, b_tail)) = (S::as_simd_f32s(a), S::as_simd_f32s(b));
+        let ((a_fours, a_rest), (b_fours, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
+        let mut sums = [simd.splat_f32s(0.0); 4];
+        for (a, b) in a_fours.iter().zip(b_fours) {
+            for lane in 0..4 {
+                sums[lane] = term.add(simd, sums[lane], a[lane], b[lane]);
+            }
+        }
+        for (&a, &b) in a_rest.iter().zip(b_rest) {
+            sums[0] = term.add(simd, sums[0], a, b);
+        }
+        if !a_tail.is_empty() {
+            sums[1] = term.add(simd, sums[1], simd.partial_load_f32s(a_tail), simd.partial_load_f32s(b_tail));
+        }
+        simd.reduce_sum_f32s(simd.add_f32s(simd.add_f32s(sums[0], sums[1]), simd.add_f32s(sums[2], sums[3])))
+    }
+}
+
+/// Σ a·b in `f32`.
+#[inline]
+pub fn dot(a: &[f32], b: &[f32]) -> f32 {
+    ARCH.dispatch(Sum(Product, a, b))
+}
+
+/// A sum in `f64`, where no term of finite `f32` values overflows or vanishes.
+#[inline(always)]
+fn wide_sum(a: &[f32], b: &[f32], term: impl Fn(f64, f64) -> f64) -> f64 {
+    const LANES: usize = 32;
+    assert_eq!(a.len(), b.len());
+    vectorized(
+        #[inline(always)]
+        || {
+            let ((a, a_tail), (b, b_tail)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+            let mut sums = [0.0; LANES];
+            for (a, b) in a.iter().zip(b) {
+                for lane in 0..LANES {
+                    sums[lane] += term(a[lane].into(), b[lane].into());
+                }
+            }
+            let quarter: [f64; 8] = std::array::from_fn(|lane| {
+                (sums[lane] + sums[lane + 8]) + (sums[lane + 16] + sums[lane + 24])
+            });
+            let tail = a_tail.iter().zip(b_tail).map(|(&a, &b)| term(a.into(), b.into()));
+            quarter.into_iter().chain(tail).sum()
+        },
+    )
+}
+
+/// `sum` if it is well clear of overflow and underflow, else what `wide` gives.
+#[inline(always)]
+fn or_wide(sum: f32, wide: impl FnOnce() -> f64) -> f64 {
+    if (1e-30..1e37).contains(&sum) { sum.into() } else { wide() }
+}
+
+/// Σ a·b in `f64`, since its terms may cancel. It is finite exactly when both vectors are.
+pub fn wide_dot(a: &[f32], b: &[f32]) -> f64 {
+    wide_sum(a, b, |a, b| a * b)
+}
+
+/// Σ a², at any scale. It is finite exactly when the vector is.
+#[inline]
+pub fn squared_norm(a: &[f32]) -> f64 {
+    or_wide(dot(a, a), || wide_dot(a, a))
+}
+
+/// Σ (a − scale · b)², at any scale. It is finite exactly when the inputs are.
+#[inline]
+pub fn squared_distance(a: &[f32], scale: f64, b: &[f32]) -> f64 {
+    let narrow = scale as f32;
+    let sum = if narrow.is_normal() { ARCH.dispatch(Sum(SquaredGap(narrow), a, b)) } else { f32::NAN };
+    or_wide(sum, || wide_sum(a, b, |a, b| (a - scale * b) * (a - scale * b)))
+}
+
+/// Σ |a − b|, at any scale. It is finite exactly when both vectors are.
+#[inline]
+pub fn absolute_distance(a: &[f32], b: &[f32]) -> f64 {
+    match ARCH.dispatch(Sum(AbsoluteGap, a, b)) {
+        sum if sum.is_finite() => sum.into(),
+        _ => wide_sum(a, b, |a, b| (a - b).abs()),
+    }
+}
+
+/// Whether no value is NaN or infinite.
+pub fn is_finite(values: &[f32]) -> bool {
+    vectorized(
+        #[inline(always)]
+        || values.iter().fold(true, |all, value| all & value.is_finite()),
+    )
+}
+
+/// Scales a finite vector to unit length. Returns false, and leaves it alone, if it is zero or not finite.
+pub fn normalize(values: &mut [f32]) -> bool {
+    let scale = squared_norm(values).sqrt().recip();
+    let possible = scale.is_finite() && scale > 0.0;
+    if possible {
+        vectorized(
+            #[inline(always)]
+            || values.iter_mut().for_each(|value| *value = (f64::from(*value) * scale) as f32),
+        );
+    }
+    possible
+}
+
+/// Asks for the cache lines of `bytes` ahead of their use.
+#[inline]
+pub fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.chunks(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch has no effect but on speed.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = bytes;
+}

@@ -1,0 +1,49 @@
+//! Exact search on the CPU.
+
+use rayon::prelude::*;
+use warpnear_core::{Device, Metric, Result};
+
+use crate::cpu::{Scanner, Seeker, centre_of, distance_of, floats, query_batch, shares};
+use crate::vectors::{Staging, batches};
+use crate::{NeighborsMut, Vectors};
+
+pub(super) fn search(
+    device: &Device,
+    base: Vectors<'_>,
+    queries: Vectors<'_>,
+    metric: Metric,
+    mut out: NeighborsMut<'_>,
+) -> Result<()> {
+    let (dim, k) = (base.dim(), out.k());
+    let (mut query_staging, mut base_staging, mut buffer) =
+        (Staging::default(), Staging::default(), Vec::new());
+    // Half of the budget is for queries, and half for rows that are fetched from a card.
+    let most_queries = query_batch(device, dim, k.min(base.rows()), queries.staged_row_bytes(device)) / 2;
+    let most_rows = (device.scratch_budget() / 2).checked_div(base.staged_row_bytes(device));
+    for batch in batches(queries.rows(), most_queries) {
+        let queries = queries.slice_rows(batch.clone())?.on(device, &mut query_staging)?;
+        let values = floats(queries, 0..batch.len(), &mut buffer);
+        let seekers: Vec<_> = values.chunks_exact(dim).map(|query| Seeker::new(metric, query, k)).collect();
+        for part in batches(base.rows(), most_rows.unwrap_or(usize::MAX)) {
+            let rows = base.slice_rows(part.clone())?.on(device, &mut base_staging)?;
+            scan(metric, &seekers, rows, part.start as u64);
+        }
+        let mut out = out.slice(batch);
+        let (ids, distances) = out.host();
+        let results = ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k));
+        results.zip(seekers).with_min_len(64).for_each(|(result, seeker)| {
+            seeker.into_best().write(result, |row| row as i64, |key| distance_of(metric, key));
+        });
+    }
+    Ok(())
+}
+
+fn scan(metric: Metric, seekers: &[Seeker<'_>], rows: Vectors<'_>, first_row: u64) {
+    let centre = centre_of(rows, metric);
+    let shares: Vec<_> =
+        shares(seekers.len(), rows.rows(), rows.dim(), 8 * rayon::current_num_threads()).collect();
+    shares.into_par_iter().for_each_init(<(Scanner, Vec<f32>)>::default, |(scanner, buffer), share| {
+        let seekers = seekers[share.queries].iter().map(|seeker| (seeker, first_row));
+        scanner.scan(metric, &centre, seekers, share.rows, |tile, visit| visit(floats(rows, tile, buffer)));
+    });
+}
