@@ -6,6 +6,7 @@
 
 mod best;
 mod filter;
+mod groups;
 mod nearest;
 mod query;
 mod rows;
@@ -13,6 +14,7 @@ mod scan;
 pub mod simd;
 
 pub use best::Best;
+pub use groups::Groups;
 pub use nearest::{NO_TARGET, Targets};
 pub use query::{Query, distance_of};
 pub use rows::{centre_of, floats, widen};

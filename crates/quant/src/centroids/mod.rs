@@ -1,0 +1,68 @@
+//! Centroids that are ready to have rows assigned to them.
+
+mod cpu;
+mod gpu;
+
+use warpnear_core::internal::Buffer;
+use warpnear_tensor::{Matrix, Metric, Result, Vectors};
+
+/// The cluster of a row that is not finite.
+pub const NO_CLUSTER: u32 = warpnear_tensor::internal::cpu::NO_TARGET;
+
+enum Prepared {
+    Cpu(cpu::Prepared),
+    Gpu(gpu::Prepared),
+}
+
+/// At least one finite centroid on a device, with the metric of the index that they serve.
+pub struct Centroids {
+    matrix: Matrix<f32>,
+    metric: Metric,
+    prepared: Prepared,
+}
+
+impl Centroids {
+    /// Prepares the centroids on the device that holds them. On a card it may only queue work.
+    pub fn new(matrix: Matrix<f32>, metric: Metric) -> Result<Self> {
+        let by_angle = metric == Metric::Cosine;
+        let prepared = match matrix.device().is_cpu() {
+            true => Prepared::Cpu(cpu::Prepared::new(&matrix, by_angle)),
+            false => Prepared::Gpu(gpu::Prepared::new(&matrix, by_angle)?),
+        };
+        Ok(Self { matrix, metric, prepared })
+    }
+
+    /// A row for each centroid.
+    pub fn matrix(&self) -> &Matrix<f32> {
+        &self.matrix
+    }
+
+    /// The metric of the index.
+    pub fn metric(&self) -> Metric {
+        self.metric
+    }
+
+    /// The metric that ranks the centroids for a query.
+    pub fn probe_metric(&self) -> Metric {
+        match self.metric {
+            Metric::InnerProduct | Metric::Cosine => self.metric,
+            _ => Metric::L2,
+        }
+    }
+
+    /// The nearest centroid of each of `rows`, which are on this device: by angle under `cosine`, else by L2.
+    ///
+    /// Ties go to the lower centroid, and a row that is not finite gets [`NO_CLUSTER`]. On a card this only
+    /// queues work.
+    pub fn assign(&self, rows: Vectors<'_>) -> Result<Buffer<u32>> {
+        match &self.prepared {
+            Prepared::Cpu(prepared) => prepared.assign(&self.matrix, rows),
+            Prepared::Gpu(prepared) => prepared.assign(&self.matrix, rows),
+        }
+    }
+}
+
+/// The metric that rows are clustered by.
+pub(crate) fn cluster_metric(by_angle: bool) -> Metric {
+    if by_angle { Metric::Cosine } else { Metric::L2 }
+}

@@ -1,0 +1,132 @@
+//! k-means clustering.
+//!
+//! ```
+//! use warpnear_quant::kmeans::{KMeans, KMeansParams};
+//! use warpnear_tensor::{Device, MatrixView};
+//!
+//! let rows = MatrixView::from_slice(&[0.0f32, 1.0, 10.0, 11.0], [4, 1])?;
+//! let model = KMeans::train(&Device::auto(), rows, &KMeansParams::new(2))?;
+//! let clusters = model.assign(rows)?.to_vec()?;
+//! assert!(clusters[0] == clusters[1] && clusters[1] != clusters[2]);
+//! assert_eq!(model.objective(rows)?, 1.0);
+//! # Ok::<(), warpnear_tensor::Error>(())
+//! ```
+
+mod cpu;
+mod gpu;
+pub(crate) mod train;
+
+use std::fmt;
+
+use warpnear_tensor::internal::{Staging, batches};
+use warpnear_tensor::{Device, Matrix, Result, Vectors, exact};
+
+use crate::centroids::{Centroids, cluster_metric};
+
+/// What a row takes in scratch memory while it is assigned, besides a copy of it.
+const ASSIGNMENT_BYTES: usize = 16;
+
+/// How to cluster.
+#[derive(Clone, Debug)]
+pub struct KMeansParams {
+    clusters: usize,
+    iterations: usize,
+    seed: u64,
+    spherical: bool,
+    rows_per_cluster: usize,
+}
+
+impl KMeansParams {
+    /// The defaults for this many clusters.
+    pub fn new(clusters: usize) -> Self {
+        Self { clusters, iterations: 20, seed: 0, spherical: false, rows_per_cluster: usize::MAX }
+    }
+
+    /// How many times the centroids move. The default is 20.
+    #[must_use]
+    pub fn iterations(mut self, iterations: usize) -> Self {
+        self.iterations = iterations;
+        self
+    }
+
+    /// Decides the sample and the first centroids. The default is 0.
+    #[must_use]
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Whether to cluster by angle, with centroids of unit length, and not by L2. The default is false.
+    #[must_use]
+    pub fn spherical(mut self, spherical: bool) -> Self {
+        self.spherical = spherical;
+        self
+    }
+
+    /// Trains on a sample of at most this many rows for each cluster. By default every row is used.
+    ///
+    /// The rows that are used must fit on the device together.
+    #[must_use]
+    pub fn rows_per_cluster(mut self, rows: usize) -> Self {
+        self.rows_per_cluster = rows;
+        self
+    }
+}
+
+/// Trained centroids on a device.
+pub struct KMeans {
+    centroids: Centroids,
+}
+
+impl KMeans {
+    /// Clusters `rows` by Lloyd's algorithm, from randomly chosen rows. Rows that are not finite are ignored.
+    ///
+    /// No cluster is left empty, unless there are fewer distinct rows than clusters.
+    pub fn train<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &KMeansParams) -> Result<Self> {
+        let centroids = train::train_centroids(device, rows.into(), params, "clusters")
+            .and_then(|matrix| Centroids::new(matrix, cluster_metric(params.spherical)));
+        device.synchronize()?;
+        Ok(Self { centroids: centroids? })
+    }
+
+    /// A row for each cluster.
+    pub fn centroids(&self) -> &Matrix<f32> {
+        self.centroids.matrix()
+    }
+
+    /// A column with each row's cluster, or `u32::MAX` for a row that is not finite.
+    pub fn assign<'a>(&self, rows: impl Into<Vectors<'a>>) -> Result<Matrix<u32>> {
+        let (rows, device) = (rows.into(), self.centroids().device());
+        rows.check_dim("rows", self.centroids().columns())?;
+        let (mut clusters, mut staging) = (Matrix::unwritten(device, [rows.rows(), 1])?, Staging::default());
+        let outcome = self.batches(rows).try_for_each(|batch| {
+            let assigned =
+                self.centroids.assign(rows.slice_rows(batch.clone())?.on(device, &mut staging)?)?;
+            clusters.buffer_mut().copy_from(batch.start, &assigned, 0..batch.len())
+        });
+        outcome.and(device.synchronize()).map(|()| clusters)
+    }
+
+    /// The sum, over the finite rows, of the distance to the nearest centroid: `l2`, or `cosine` if spherical.
+    pub fn objective<'a>(&self, rows: impl Into<Vectors<'a>>) -> Result<f64> {
+        let (rows, centroids) = (rows.into(), self.centroids());
+        rows.check_dim("rows", centroids.columns())?;
+        let params = exact::SearchParams::new().metric(self.centroids.metric());
+        self.batches(rows).try_fold(0.0, |sum, batch| {
+            let found = exact::search(centroids.device(), centroids, rows.slice_rows(batch)?, 1, &params)?;
+            let found = found.ids.to_vec()?.into_iter().zip(found.distances.to_vec()?);
+            Ok(found.filter(|&(id, _)| id >= 0).fold(sum, |sum, (_, distance)| sum + f64::from(distance)))
+        })
+    }
+
+    fn batches(&self, rows: Vectors<'_>) -> impl Iterator<Item = std::ops::Range<usize>> {
+        let device = self.centroids().device();
+        batches(rows.rows(), device.scratch_budget() / (rows.staged_row_bytes(device) + ASSIGNMENT_BYTES))
+    }
+}
+
+impl fmt::Debug for KMeans {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("KMeans").field("centroids", self.centroids()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,122 @@
+//! The training loop, over either back end.
+
+use rand::seq::index;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use warpnear_tensor::{Device, Error, MAX_ROWS, Matrix, Result, Vectors};
+
+use super::{KMeansParams, cpu, gpu};
+use crate::sample::{Sample, Sampled};
+
+/// Refilling empty clusters is given up after this many rounds in a row without fewer of them.
+const PATIENCE: usize = 8;
+
+/// A back end's rows and centroids, for the whole of a training.
+///
+/// When spherical, rows count as their unit vectors and centroids have unit length; a zero row stays zero.
+pub(super) trait Lloyd {
+    /// The rows with a NaN or an infinity, ascending. They belong to no cluster.
+    fn non_finite_rows(&mut self) -> Result<Vec<u32>>;
+    /// For each `(cluster, row)`, puts the cluster's centroid on the row.
+    fn set_centroids(&mut self, picks: &[(u32, u32)]) -> Result<()>;
+    /// Assigns each row to its nearest centroid, the lower on a tie, and returns the clusters' sizes.
+    fn assign(&mut self) -> Result<Vec<u32>>;
+    /// Like `assign`; then moves the centroid of each cluster that has rows to their mean.
+    fn step(&mut self) -> Result<Vec<u32>>;
+    /// Each row's squared distance to its centroid when it was last assigned, times any one positive factor.
+    /// It is zero for a row that cannot start a cluster: one that is not finite, or zero when spherical.
+    fn distances(&mut self) -> Result<Vec<f32>>;
+    /// The centroids. On a card, work on them may still be queued.
+    fn into_centroids(self) -> Result<Matrix<f32>>;
+}
+
+/// Trains centroids on `device` from rows anywhere. Errors call the clusters `what`.
+pub fn train_centroids(
+    device: &Device,
+    rows: Vectors<'_>,
+    params: &KMeansParams,
+    what: &'static str,
+) -> Result<Matrix<f32>> {
+    let KMeansParams { clusters, seed, spherical, rows_per_cluster, .. } = *params;
+    rows.check_limits()?;
+    if clusters == 0 || rows_per_cluster == 0 {
+        return Err(Error::InvalidInput(format!(
+            "cannot train {clusters} {what} from {rows_per_cluster} rows each; make both at least 1"
+        )));
+    }
+    if rows.rows() < clusters {
+        return Err(Error::TooFewTrainingVectors { rows: rows.rows(), centroids: clusters, what });
+    }
+    let mut count = clusters.saturating_mul(rows_per_cluster).min(MAX_ROWS);
+    loop {
+        let mut holder = Sampled::default();
+        let sample = Sample { count, seed }.take(device, rows, &mut holder)?;
+        let outcome = match device.is_cpu() {
+            true => run(cpu::State::new(device, sample, clusters, spherical)?, sample.rows(), params, what),
+            false => run(gpu::State::new(device, sample, clusters, spherical)?, sample.rows(), params, what),
+        };
+        match outcome {
+            // The finite rows that are missing may be among those left out.
+            Err(Error::TooFewTrainingVectors { .. }) if count < rows.rows() => {
+                count = count.saturating_mul(8)
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn run(mut state: impl Lloyd, rows: usize, params: &KMeansParams, what: &'static str) -> Result<Matrix<f32>> {
+    let mut random = ChaCha8Rng::seed_from_u64(params.seed);
+    let unusable = state.non_finite_rows()?;
+    let finite = rows - unusable.len();
+    if finite < params.clusters {
+        return Err(Error::TooFewTrainingVectors { rows: finite, centroids: params.clusters, what });
+    }
+    state.set_centroids(&first_picks(&mut random, finite, &unusable, params.clusters))?;
+    for _ in 0..params.iterations {
+        let empty = empty_clusters(&state.step()?);
+        if !empty.is_empty() {
+            reseed(&mut state, &empty, &mut random)?;
+        }
+    }
+    let (mut fewest, mut vain_rounds) = (usize::MAX, 0);
+    loop {
+        let empty = empty_clusters(&state.assign()?);
+        (fewest, vain_rounds) =
+            if empty.len() < fewest { (empty.len(), 0) } else { (fewest, vain_rounds + 1) };
+        if empty.is_empty() || vain_rounds == PATIENCE || !reseed(&mut state, &empty, &mut random)? {
+            return state.into_centroids();
+        }
+    }
+}
+
+/// A different finite row for each cluster.
+fn first_picks(random: &mut impl Rng, finite: usize, unusable: &[u32], clusters: usize) -> Vec<(u32, u32)> {
+    let finite_before: Vec<u32> = unusable.iter().zip(0..).map(|(row, earlier)| row - earlier).collect();
+    let nth_finite = |n: usize| (n + finite_before.partition_point(|&before| before as usize <= n)) as u32;
+    (0..).zip(index::sample(random, finite, clusters).into_iter().map(nth_finite)).collect()
+}
+
+fn empty_clusters(sizes: &[u32]) -> Vec<u32> {
+    (0..).zip(sizes).filter(|&(_, &size)| size == 0).map(|(cluster, _)| cluster).collect()
+}
+
+/// Moves empty clusters onto rows drawn by their distance. Returns false if every row is on a centroid.
+fn reseed(state: &mut impl Lloyd, empty: &[u32], random: &mut impl Rng) -> Result<bool> {
+    let distances = state.distances()?;
+    let total: f64 = distances.iter().map(|&distance| f64::from(distance)).sum();
+    // Evenly spaced marks along the running sum draw all the rows in one pass, and none twice.
+    let spacing = total / empty.len() as f64;
+    let (mut sum, mut mark) = (0.0, spacing * random.random::<f64>());
+    let drawn = (0..).zip(&distances).filter(|&(_, &distance)| {
+        sum += f64::from(distance);
+        let reached = distance > 0.0 && sum >= mark;
+        mark += if reached { spacing } else { 0.0 };
+        reached
+    });
+    let picks: Vec<_> = empty.iter().copied().zip(drawn.map(|(row, _)| row)).collect();
+    if !picks.is_empty() {
+        state.set_centroids(&picks)?;
+    }
+    Ok(!picks.is_empty())
+}

@@ -1,0 +1,65 @@
+//! Seeded samples of rows, for training.
+
+mod gpu;
+
+use rayon::prelude::*;
+use warpnear_core::internal::Buffer;
+use warpnear_tensor::internal::Staging;
+use warpnear_tensor::{Device, MatrixView, Result, Vectors};
+
+/// One row from each of `count` equal stretches of the rows, so any thread can work out any pick.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// The most rows to take.
+    pub count: usize,
+    /// Decides the pick within each stretch.
+    pub seed: u64,
+}
+
+/// Holds a sample's rows.
+#[derive(Default)]
+pub struct Sampled {
+    /// Words, so that the rows are aligned for every element type.
+    gathered: Option<Buffer<u32>>,
+    staging: Staging,
+}
+
+impl Sample {
+    /// The row that is pick number `pick`, out of more than `count` rows.
+    pub fn row(self, pick: usize, rows: usize) -> usize {
+        let edge = |pick: usize| pick as u64 * rows as u64 / self.count as u64;
+        // SplitMix64's output function.
+        let mut hash = self.seed.wrapping_add((pick as u64 + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+        hash = (hash ^ (hash >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        hash = (hash ^ (hash >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+        (edge(pick) + (((hash >> 32) * (edge(pick + 1) - edge(pick))) >> 32)) as usize
+    }
+
+    /// The sample on `device`, or all the rows if they are no more than `count`. Only the sample is moved.
+    pub fn take<'a>(
+        self,
+        device: &Device,
+        rows: Vectors<'a>,
+        holder: &'a mut Sampled,
+    ) -> Result<Vectors<'a>> {
+        let Sampled { gathered, staging } = holder;
+        if rows.rows() <= self.count {
+            return rows.on(device, staging);
+        }
+        let (bytes, source) = (rows.bytes(), rows.device());
+        let shape = [self.count, bytes.columns()];
+        let words = gathered.insert(Buffer::unwritten(source, (shape[0] * shape[1]).div_ceil(4))?);
+        if source.is_cpu() {
+            let to = bytemuck::cast_slice_mut::<u32, u8>(words.host_mut());
+            to.par_chunks_exact_mut(shape[1]).take(self.count).enumerate().for_each(|(pick, to)| {
+                to.copy_from_slice(bytes.host_row(self.row(pick, rows.rows())));
+            });
+        } else {
+            gpu::gather(self, rows, words)?;
+        }
+        let start = MatrixView::of_buffer(words, [1, words.len()]).as_ptr().cast::<u8>();
+        // SAFETY: the buffer holds these rows, and is borrowed for `'a`.
+        let picked = unsafe { MatrixView::from_raw_parts(source, start, shape, shape[1]) };
+        Vectors::from_bytes(picked, rows.element_type()).on(device, staging)
+    }
+}
