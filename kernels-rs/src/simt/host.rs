@@ -18,6 +18,7 @@ pub struct Place {
 pub trait Machine {
     fn place(&self) -> Place;
     fn sync_threads(&self);
+    fn sync_warp(&self);
     /// Waits for the whole warp, and returns every lane's `value`.
     fn exchange(&self, value: u32) -> [u32; 32];
     fn shared_base(&self) -> u32;
@@ -76,7 +77,7 @@ pub fn sync_threads() {
 }
 
 pub fn sync_warp() {
-    machine().exchange(0);
+    machine().sync_warp();
 }
 
 pub fn shuffle(value: u32, lane: u32) -> u32 {

@@ -1,0 +1,99 @@
+//! The matrix instructions, each done once for a whole warp. The layouts are those of the PTX ISA.
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
+use crate::races::{Access, Actor};
+use crate::shared::SharedMemory;
+use crate::{Checked, LANES};
+
+/// Sixteen halves, in pairs: one row of either operand.
+type Row = [u32; 8];
+
+/// The products of a warp's 16 rows of `a` with up to 128 rows of `b`, indexed by `b`'s row first.
+pub struct Products([[f32; 16]; 128]);
+
+impl Products {
+    pub fn new() -> Self {
+        Self([[0.0; 16]; 128])
+    }
+
+    /// The products that `lane` holds of rows `8 * group..` of `b`.
+    pub fn fragment(&self, lane: usize, group: usize) -> [f32; 4] {
+        std::array::from_fn(|index| {
+            self.0[8 * group + 2 * (lane % 4) + index % 2][lane / 4 + 8 * (index / 2)]
+        })
+    }
+
+    /// `mma.m16n8k16`, given each lane's four registers of `a` and then two of `b`.
+    pub fn multiply_fragments(&mut self, registers: &[[u32; 6]; LANES]) {
+        let (mut a, mut b) = ([Row::default(); 16], [Row::default(); 8]);
+        for (lane, &held) in registers.iter().enumerate() {
+            let (row, pair) = (lane / 4, lane % 4);
+            [a[row][pair], a[row + 8][pair], a[row][pair + 4], a[row + 8][pair + 4]] =
+                [held[0], held[1], held[2], held[3]];
+            [b[row][pair], b[row][pair + 4]] = [held[4], held[5]];
+        }
+        self.multiply(&a, &b);
+    }
+
+    /// One warp's quarter of `wgmma.m64n128k16`.
+    pub fn multiply_tiles(&mut self, shared: &mut SharedMemory, warp: usize, a: u32, b: u32) -> Checked<()> {
+        if let Some(bad) = [a, b].into_iter().find(|address| address % 32 != 0 || address % 1024 >= 128) {
+            return Err(format!("shared address {bad:#x} is misaligned: not a column of a tile's first row"));
+        }
+        let a = swizzled_rows::<16>(shared, warp, u64::from(a) + warp as u64 % 4 * 16 * 128)?;
+        self.multiply(&a, &swizzled_rows::<128>(shared, warp, b.into())?);
+        Ok(())
+    }
+
+    fn multiply<const ROWS: usize>(&mut self, a: &[Row; 16], b: &[Row; ROWS]) {
+        let (a, b) = (widen(a), widen(b));
+        let mut a_columns = [[0.0; 16]; 16];
+        for (row, values) in a.iter().enumerate() {
+            for (column, &value) in a_columns.iter_mut().zip(values) {
+                column[row] = value;
+            }
+        }
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                for (products, b_row) in self.0.iter_mut().zip(&b) {
+                    let mut sums = [0.0; 16];
+                    for (a_column, factor) in a_columns.iter().zip(b_row) {
+                        for (sum, value) in sums.iter_mut().zip(a_column) {
+                            *sum += value * factor;
+                        }
+                    }
+                    *products = sums;
+                }
+            },
+        );
+    }
+}
+
+fn widen<const ROWS: usize>(rows: &[Row; ROWS]) -> [[f32; 16]; ROWS] {
+    let mut values = [[0.0; 16]; ROWS];
+    bytemuck::cast_slice::<Row, f16>(rows).convert_to_f32_slice(values.as_flattened_mut());
+    values
+}
+
+/// Rows 128 bytes apart under the 128-byte swizzle, which flips address bits 4 to 6 by bits 7 to 9.
+fn swizzled_rows<const ROWS: usize>(
+    shared: &mut SharedMemory,
+    warp: usize,
+    start: u64,
+) -> Checked<[Row; ROWS]> {
+    let mut rows = [Row::default(); ROWS];
+    for (index, piece) in (0..).zip(rows.as_flattened_mut().as_chunks_mut::<4>().0) {
+        let address = start + index / 2 * 128 + index % 2 * 16;
+        let swizzled = address ^ (address >> 3 & 0x70);
+        *piece = bytemuck::cast(shared.load::<16>(swizzled, Access::Load, Actor::warp(warp))?);
+    }
+    Ok(rows)
+}
+
+/// The registers that `ldmatrix.x4` gives `lane`, out of the row that each lane named.
+pub fn matrix_fragment(rows: &[[u32; 4]; LANES], lane: usize) -> [u32; 4] {
+    std::array::from_fn(|matrix| rows[8 * matrix + lane / 4][lane % 4])
+}
