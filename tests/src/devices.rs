@@ -1,0 +1,94 @@
+//! The devices that tests run on.
+
+use std::env;
+
+use warpnear_simulator::Simulator;
+use warpnear_tensor::{Device, Result};
+
+/// Makes the tests `f::cpu`, `f::simulator`, `f::simulator_hopper` and `f::cuda` of each
+/// `fn f(device: &Device) -> Result<()>`.
+#[macro_export]
+macro_rules! on_every_device {
+    ($($body:ident),+ $(,)?) => { $($crate::on_devices!($body: cpu, simulator, simulator_hopper, cuda);)+ };
+}
+
+/// Makes `f::cpu` and `f::cuda`, of tests that are too large for the simulator.
+#[macro_export]
+macro_rules! on_real_devices {
+    ($($body:ident),+ $(,)?) => { $($crate::on_devices!($body: cpu, cuda);)+ };
+}
+
+/// Makes `f::cuda` and an ignored `f::cpu`, of tests that need gigabytes or minutes.
+#[macro_export]
+macro_rules! on_large_devices {
+    ($($body:ident),+ $(,)?) => {
+        $($crate::on_devices!($body: #[ignore = "needs gigabytes or minutes"] cpu, cuda);)+
+    };
+}
+
+/// Makes a test of `f` on each of the devices named: `on_devices!(f: cpu, simulator)`.
+#[macro_export]
+macro_rules! on_devices {
+    ($body:ident: $($(#[$attribute:meta])* $device:ident),+) => {
+        mod $body {
+            $(
+                #[test]
+                $(#[$attribute])*
+                fn $device() {
+                    $crate::devices::run($crate::devices::$device(), super::$body);
+                }
+            )+
+        }
+    };
+}
+
+/// Runs a test's body, unless its device is missing. The body must leave no memory allocated.
+pub fn run(device: Option<Device>, body: fn(&Device) -> Result<()>) {
+    let Some(device) = device else { return };
+    body(&device).unwrap_or_else(|error| panic!("on {device}: {error}"));
+    assert_eq!(device.ledger().used(), 0, "bytes are still allocated on {device}");
+}
+
+/// The CPU.
+pub fn cpu() -> Option<Device> {
+    Some(Device::cpu())
+}
+
+/// A new simulated sm_80 card.
+pub fn simulator() -> Option<Device> {
+    Some(Simulator::ampere().seed(schedule()).device())
+}
+
+/// A new simulated Hopper card, with another schedule.
+pub fn simulator_hopper() -> Option<Device> {
+    Some(Simulator::hopper().seed(!schedule()).device())
+}
+
+/// The first CUDA card, if it can be used.
+pub fn cuda() -> Option<Device> {
+    let required = env::var_os("WARPNEAR_REQUIRE_GPU").is_some_and(|value| value == "1");
+    Device::cuda(0)
+        .inspect_err(|error| {
+            assert!(!required, "WARPNEAR_REQUIRE_GPU is set, but {error}");
+            eprintln!("skipped: {error}");
+        })
+        .ok()
+}
+
+fn schedule() -> u64 {
+    env::var("WARPNEAR_SCHEDULE").map_or(0, |seed| seed.parse().expect("WARPNEAR_SCHEDULE is a whole number"))
+}
+
+/// Whether `device` is the simulator, which takes some 20 ns for each load, shuffle or barrier of each thread.
+pub fn is_simulated(device: &Device) -> bool {
+    device.to_string().starts_with("simulator")
+}
+
+/// The choice that suits `device`.
+pub fn sized<T>(device: &Device, [simulated, cpu, cuda]: [T; 3]) -> T {
+    match (is_simulated(device), device.is_cpu()) {
+        (true, _) => simulated,
+        (_, true) => cpu,
+        _ => cuda,
+    }
+}
