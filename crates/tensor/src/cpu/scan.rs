@@ -107,7 +107,7 @@ impl Scanner {
         let (frame, dim) = (Frame { metric, centre }, centre.len());
         let direct = metric == Metric::L1 || seekers.len() < FEWEST_FOR_PRODUCT;
         let tile_rows = match direct {
-            true => (DIRECT_TILE / dim).clamp(1, MOST_TILE_ROWS),
+            true => 1 << (DIRECT_TILE / dim).clamp(1, MOST_TILE_ROWS / 2).ilog2(),
             false => (PRODUCT_TILE / dim).next_multiple_of(64).min(MOST_TILE_ROWS),
         };
         if !direct {

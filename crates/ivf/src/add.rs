@@ -1,0 +1,219 @@
+//! Appending rows, all or none.
+
+use std::ops::Range;
+
+use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_quant::internal::{Centroids, NO_CLUSTER};
+use warpnear_tensor::internal::{Staging, batches};
+use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vectors};
+
+use crate::ids::NewIds;
+use crate::index::finished;
+use crate::lists::Payload;
+use crate::model::Encoding;
+use crate::{Column, IdStorage, Ids, Index};
+
+/// The scratch memory that a row's list, rank and id take while it is appended.
+const BOOKKEEPING_BYTES: usize = 32;
+
+/// What an append did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AddReport {
+    /// How many rows were added.
+    pub added: usize,
+    /// The positions in the input, ascending, of the rows that were left out for a NaN or an infinity.
+    pub skipped: Vec<usize>,
+}
+
+/// The checked arguments of an append.
+#[derive(Clone, Copy)]
+pub(crate) struct Offer<'a> {
+    pub rows: Vectors<'a>,
+    /// Whether the rows are codes, seen as the model's `code_element`.
+    #[allow(dead_code)]
+    pub encoded: bool,
+    pub lists: Option<&'a [u32]>,
+    pub ids: NewIds<'a>,
+}
+
+impl Index {
+    /// Appends rows from any device, each to the list of its nearest centroid.
+    ///
+    /// They are numbered on from all the rows ever offered. A row with a NaN or an infinity is skipped.
+    pub fn add<'a>(&mut self, rows: impl Into<Vectors<'a>>) -> Result<AddReport> {
+        self.add_rows(rows.into(), None, Ids::NEXT)
+    }
+
+    /// Like [`add`](Self::add), with an id for each row. It does not look for rows that have the same id.
+    pub fn add_with_ids<'a>(
+        &mut self,
+        rows: impl Into<Vectors<'a>>,
+        ids: impl Into<Ids<'a>>,
+    ) -> Result<AddReport> {
+        self.add_rows(rows.into(), None, ids.into())
+    }
+
+    /// Like [`add_with_ids`](Self::add_with_ids), into the lists that the caller has chosen.
+    ///
+    /// A row whose list is `u32::MAX` is skipped.
+    pub fn add_to_lists<'a>(
+        &mut self,
+        rows: impl Into<Vectors<'a>>,
+        lists: impl Into<Column<'a, u32>>,
+        ids: impl Into<Ids<'a>>,
+    ) -> Result<AddReport> {
+        self.add_rows(rows.into(), Some(lists.into()), ids.into())
+    }
+
+    /// Like [`add_to_lists`](Self::add_to_lists), for rows of [`code_bytes`](Self::code_bytes) that are already
+    /// encoded, as [`read_list`](Self::read_list) gives them.
+    pub fn add_encoded<'a>(
+        &mut self,
+        codes: impl Into<MatrixView<'a, u8>>,
+        lists: impl Into<Column<'a, u32>>,
+        ids: impl Into<Ids<'a>>,
+    ) -> Result<AddReport> {
+        let (codes, element) = (codes.into(), self.model.code_element());
+        if codes.columns() != self.code_bytes() {
+            return Err(Error::InvalidInput(format!(
+                "the codes have {} bytes each, but this index's have {}; encode them with its codec",
+                codes.columns(),
+                self.code_bytes()
+            )));
+        }
+        let mut copy = Vec::new();
+        let rows = Vectors::from_bytes(aligned(codes, element, &mut copy)?, element);
+        self.check_and_append(rows, true, Some(lists.into()), ids.into())
+    }
+
+    fn add_rows(
+        &mut self,
+        rows: Vectors<'_>,
+        lists: Option<Column<'_, u32>>,
+        ids: Ids<'_>,
+    ) -> Result<AddReport> {
+        rows.check_dim("rows", self.dim())?;
+        let offered = rows.element_type();
+        match self.element_type() {
+            Some(held) if held != offered && held != ElementType::F32 => Err(Error::InvalidInput(format!(
+                "this index stores {held} rows and cannot hold {offered} ones; convert them to {held}, \
+                 or make the index with the element type f32"
+            ))),
+            _ => self.check_and_append(rows, false, lists, ids),
+        }
+    }
+
+    fn check_and_append(
+        &mut self,
+        rows: Vectors<'_>,
+        encoded: bool,
+        lists: Option<Column<'_, u32>>,
+        ids: Ids<'_>,
+    ) -> Result<AddReport> {
+        let count = rows.rows();
+        Error::check_range("the number of rows in the index", self.len.saturating_add(count), 0..=MAX_ROWS)?;
+        let ids = match ids.0 {
+            Some(ids) => NewIds::Given(ids.for_rows("ids", count)?),
+            None => NewIds::From(self.next_id),
+        };
+        self.id_storage().check(ids, count)?;
+        let lists = lists.map(|lists| lists.for_rows("lists", count)?.to_vec()).transpose()?;
+        let unknown = |&(_, &list): &(usize, &u32)| list as usize >= self.lists() && list != NO_CLUSTER;
+        if let Some((row, list)) = lists.iter().flatten().enumerate().find(unknown) {
+            return Err(Error::InvalidInput(format!(
+                "the list of row {row} is {list}, but the index has {} lists, numbered from 0",
+                self.lists()
+            )));
+        }
+        self.append(Offer { rows, encoded, lists: lists.as_deref(), ids })
+    }
+
+    pub(crate) fn append(&mut self, offer: Offer<'_>) -> Result<AddReport> {
+        let (device, count) = (self.device().clone(), offer.rows.rows());
+        let lengths = self.lists.lengths().to_vec();
+        let row_bytes = offer.rows.staged_row_bytes(&device) + BOOKKEEPING_BYTES;
+        let mut skipped = Vec::new();
+        let outcome = batches(count, device.scratch_budget() / row_bytes)
+            .try_for_each(|batch| self.append_batch(offer, batch, &mut skipped));
+        if let Err(error) = finished(&device, outcome) {
+            self.lists.truncate(&lengths);
+            self.host_ids.iter_mut().zip(lengths).for_each(|(ids, length)| ids.truncate(length as usize));
+            return finished(&device, Err(error));
+        }
+        let added = count - skipped.len();
+        self.len += added;
+        self.next_id += count as i64;
+        Ok(AddReport { added, skipped })
+    }
+
+    fn append_batch(
+        &mut self,
+        offer: Offer<'_>,
+        batch: Range<usize>,
+        skipped: &mut Vec<usize>,
+    ) -> Result<()> {
+        let (model, mut staging, mut id_copy) = (&self.model, Staging::default(), None);
+        let rows = offer.rows.slice_rows(batch.clone())?.on(&model.device, &mut staging)?;
+        let lists = match offer.lists {
+            Some(lists) => chosen_lists(&model.device, rows, &lists[batch.clone()])?,
+            None => model.centroids.assign(rows)?,
+        };
+        let payload = match model.encoding {
+            Encoding::Flat(_) => Payload::Rows(rows),
+        };
+        let on_host = model.id_storage == IdStorage::Host;
+        let ids = match offer.ids.slice(batch.clone())? {
+            NewIds::Given(ids) if on_host => NewIds::Given(ids.on(&Device::cpu(), &mut id_copy)?),
+            NewIds::Given(ids) => NewIds::Given(ids.on(&model.device, &mut id_copy)?),
+            consecutive => consecutive,
+        };
+        let left_out =
+            self.lists.append(model, payload, &lists, if on_host { NewIds::From(0) } else { ids })?;
+        if left_out > 0 || on_host {
+            for (row, list) in lists.to_vec()?.into_iter().enumerate() {
+                match list {
+                    NO_CLUSTER => skipped.push(batch.start + row),
+                    _ if on_host => push_id(&mut self.host_ids[list as usize], ids.host_id(row))?,
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn push_id(ids: &mut Vec<i64>, id: i64) -> Result<()> {
+    let bytes = 2 * size_of_val(ids.as_slice());
+    ids.try_reserve(1).map_err(|_| Error::OutOfMemory { device: Device::cpu().to_string(), bytes })?;
+    ids.push(id);
+    Ok(())
+}
+
+/// The caller's lists on the device, with none for a row that is not finite.
+fn chosen_lists(device: &Device, rows: Vectors<'_>, chosen: &[u32]) -> Result<Buffer<u32>> {
+    if matches!(rows.element_type(), ElementType::U8 | ElementType::I8) {
+        return Buffer::from_slice(device, chosen);
+    }
+    // Assignment to a single centroid tells the finite rows from the others.
+    let origin = Centroids::new(Matrix::zeros(device, [1, rows.dim()])?, Metric::L2)?;
+    let mut lists = origin.assign(rows)?.to_vec()?;
+    lists.iter_mut().zip(chosen).filter(|(list, _)| **list != NO_CLUSTER).for_each(|(list, &to)| *list = to);
+    Buffer::from_vec(device, lists)
+}
+
+/// `codes` if they are aligned for `element`, else a view of a copy in `copy`.
+pub(crate) fn aligned<'a>(
+    codes: MatrixView<'a, u8>,
+    element: ElementType,
+    copy: &'a mut Vec<u32>,
+) -> Result<MatrixView<'a, u8>> {
+    if (codes.as_ptr().addr() | codes.stride()).is_multiple_of(element.size()) {
+        return Ok(codes);
+    }
+    let bytes = codes.to_vec()?;
+    *copy = try_vec(bytes.len().div_ceil(size_of::<u32>()))?;
+    let to = &mut bytemuck::cast_slice_mut(copy)[..bytes.len()];
+    to.copy_from_slice(&bytes);
+    MatrixView::from_slice(to, [codes.rows(), codes.columns()])
+}

@@ -1,0 +1,92 @@
+//! Where an index keeps its ids.
+
+use std::ops::Range;
+
+use warpnear_tensor::{Error, MatrixView, Result};
+
+/// Where an index keeps its ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum IdStorage {
+    /// 8 bytes a row on the device. An id is any `i64` but −1.
+    #[default]
+    Device64,
+    /// 4 bytes a row on the device. An id is from 0 to 2³² − 1.
+    Device32,
+    /// 8 bytes a row in host memory, which results pass through. An id is any `i64` but −1.
+    Host,
+    /// Nowhere. A row is known by its place, `(list << 32) | offset`.
+    None,
+}
+
+impl IdStorage {
+    /// The bytes that the lists hold for each id. Lists without ids report places.
+    pub(crate) fn list_bytes(self) -> usize {
+        match self {
+            Self::Device64 => 8,
+            Self::Device32 => 4,
+            Self::Host | Self::None => 0,
+        }
+    }
+
+    /// Refuses ids that cannot be kept.
+    pub(crate) fn check(self, ids: NewIds<'_>, rows: usize) -> Result<()> {
+        match ids {
+            NewIds::From(_) if rows == 0 => Ok(()),
+            NewIds::From(first) => self.check_one(rows - 1, first + (rows - 1) as i64),
+            NewIds::Given(_) if self == Self::None => Err(Error::InvalidInput(
+                "this index keeps no ids; add the rows without ids, or choose another id storage".into(),
+            )),
+            NewIds::Given(ids) => {
+                ids.to_vec()?.into_iter().enumerate().try_for_each(|(row, id)| self.check_one(row, id))
+            }
+        }
+    }
+
+    fn check_one(self, row: usize, id: i64) -> Result<()> {
+        let problem = match self {
+            _ if id == -1 => "which stands for no result; use any other id",
+            Self::Device32 if u32::try_from(id).is_err() => {
+                "but 32-bit id storage holds only 0 to 4294967295; choose 64-bit or host id storage"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::InvalidInput(format!("the id of row {row} is {id}, {problem}")))
+    }
+}
+
+/// The ids of rows that are being appended, skipped ones included.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum NewIds<'a> {
+    /// Consecutive from this one.
+    From(i64),
+    /// A column, whose stride may be more than 1.
+    Given(MatrixView<'a, i64>),
+}
+
+impl NewIds<'_> {
+    pub fn slice(self, rows: Range<usize>) -> Result<Self> {
+        match self {
+            Self::From(first) => Ok(Self::From(first + rows.start as i64)),
+            Self::Given(ids) => ids.slice_rows(rows).map(Self::Given),
+        }
+    }
+
+    /// One of ids that are in host memory.
+    pub fn host_id(self, row: usize) -> i64 {
+        match self {
+            Self::From(first) => first + row as i64,
+            Self::Given(ids) => ids.host_row(row)[0],
+        }
+    }
+}
+
+/// A row's place as one number.
+pub(crate) fn place(list: usize, offset: usize) -> i64 {
+    (list as i64) << 32 | offset as i64
+}
+
+/// The list and offset of a [`place`].
+pub(crate) fn locate(place: i64) -> (usize, usize) {
+    ((place as u64 >> 32) as usize, place as u32 as usize)
+}

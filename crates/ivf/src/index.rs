@@ -1,0 +1,116 @@
+//! The index, and what it tells about itself.
+
+use std::fmt;
+
+use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result};
+
+use crate::IdStorage;
+use crate::lists::{self, Lists};
+use crate::model::{Encoding, Model};
+
+/// An inverted-file index on one device.
+///
+/// Searches take `&self` and run side by side. A call that fails leaves the index as it was.
+pub struct Index {
+    pub(crate) model: Model,
+    pub(crate) lists: Box<dyn Lists>,
+    /// Each list's ids under [`IdStorage::Host`]; otherwise empty.
+    pub(crate) host_ids: Vec<Vec<i64>>,
+    pub(crate) len: usize,
+    /// How many rows were ever offered.
+    pub(crate) next_id: i64,
+}
+
+impl Index {
+    /// An empty index. Work on the device may still be queued.
+    pub(crate) fn new(model: Model) -> Result<Self> {
+        let host_ids = vec![Vec::new(); if model.id_storage == IdStorage::Host { model.lists() } else { 0 }];
+        Ok(Self { lists: lists::new(&model)?, model, host_ids, len: 0, next_id: 0 })
+    }
+
+    /// Where the index lives.
+    pub fn device(&self) -> &Device {
+        &self.model.device
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The length of each vector.
+    pub fn dim(&self) -> usize {
+        self.model.dim()
+    }
+
+    /// How nearness is measured.
+    pub fn metric(&self) -> Metric {
+        self.model.metric()
+    }
+
+    /// The number of lists.
+    pub fn lists(&self) -> usize {
+        self.model.lists()
+    }
+
+    /// The number of rows in each list.
+    pub fn list_lengths(&self) -> Vec<usize> {
+        self.lists.lengths().iter().map(|&length| length as usize).collect()
+    }
+
+    /// A row for each list.
+    pub fn centroids(&self) -> &Matrix<f32> {
+        self.model.centroids.matrix()
+    }
+
+    /// What the rows of a flat index are stored as.
+    pub fn element_type(&self) -> Option<ElementType> {
+        match self.model.encoding {
+            Encoding::Flat(element) => Some(element),
+        }
+    }
+
+    /// The size of one row's code in bytes.
+    pub fn code_bytes(&self) -> usize {
+        self.model.code_bytes()
+    }
+
+    /// Where ids are kept.
+    pub fn id_storage(&self) -> IdStorage {
+        self.model.id_storage
+    }
+
+    /// The id that [`add`](Self::add) gives next: the number of rows that were ever offered.
+    pub fn next_id(&self) -> i64 {
+        self.next_id
+    }
+
+    /// The bytes that the lists and centroids take on the device, spare room included.
+    pub fn memory_bytes(&self) -> usize {
+        self.lists.bytes() + self.centroids().buffer().bytes()
+    }
+}
+
+/// Waits for the work behind an outcome, also a failed one: the caller may free its inputs at once.
+pub(crate) fn finished<T>(device: &Device, outcome: Result<T>) -> Result<T> {
+    let waited = device.synchronize();
+    outcome.and_then(|value| waited.map(|()| value))
+}
+
+impl fmt::Debug for Index {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Index")
+            .field("rows", &self.len)
+            .field("dim", &self.dim())
+            .field("lists", &self.lists())
+            .field("metric", &self.metric())
+            .field("device", self.device())
+            .finish_non_exhaustive()
+    }
+}

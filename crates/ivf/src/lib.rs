@@ -1,0 +1,31 @@
+//! Inverted-file indexes: rows are kept in lists around centroids, and a query reads the nearest lists.
+//!
+//! ```
+//! use warpnear_ivf::{Index, IndexParams, SearchParams};
+//! use warpnear_tensor::{Device, MatrixView};
+//!
+//! let rows = MatrixView::from_slice(&[0.0f32, 0.0, 3.0, 4.0, 1.0, 1.0, 9.0, 9.0], [4, 2])?;
+//! let mut index = Index::build(&Device::auto(), rows, &IndexParams::new())?;
+//! let query = MatrixView::from_slice(&[3.0f32, 3.0], [1, 2])?;
+//! index.add_with_ids(query, &[70])?;
+//! assert_eq!(index.search(query, 2, &SearchParams::new())?.ids.to_vec()?, [70, 1]);
+//! # Ok::<(), warpnear_tensor::Error>(())
+//! ```
+
+mod add;
+mod column;
+mod ids;
+mod index;
+mod lists;
+mod model;
+mod params;
+mod read;
+mod search;
+mod train;
+
+pub use add::AddReport;
+pub use column::{Column, Ids};
+pub use ids::IdStorage;
+pub use index::Index;
+pub use params::{IndexParams, SearchParams};
+pub use read::ListContents;

@@ -1,0 +1,114 @@
+//! Searching lists on the CPU.
+//!
+//! Probes are inverted, so each list is read and decoded once for all the queries that probe it. The scan uses
+//! a matrix product where those are many, and direct distances where they are few.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use warpnear_tensor::internal::cpu::{
+    Groups, Scanner, Seeker, distance_of, floats, query_batch, shares, simd,
+};
+use warpnear_tensor::internal::{Staging, batches};
+use warpnear_tensor::{ElementType, MAX_ROWS, Metric, NeighborsMut, Result, Vectors, exact};
+
+use super::Lists;
+use super::pages::Pages;
+use crate::ids::{locate, place};
+use crate::model::{Encoding, Model};
+
+/// The scratch memory that one probe of one query takes.
+const PROBE_BYTES: usize = 24;
+
+pub(super) fn search(
+    lists: &Lists,
+    model: &Model,
+    queries: Vectors<'_>,
+    probes: usize,
+    mut out: NeighborsMut<'_>,
+) -> Result<()> {
+    let (device, dim, metric, k) = (&model.device, model.dim(), model.metric(), out.k());
+    let kept = k.min(lists.lengths.iter().map(|&length| length as usize).sum());
+    let most = query_batch(device, dim, kept, probes * PROBE_BYTES + queries.staged_row_bytes(device));
+    let probing = exact::SearchParams::new().metric(model.centroids.probe_metric());
+    let (mut staging, mut buffer) = (Staging::default(), Vec::new());
+    for batch in batches(queries.rows(), most.min(MAX_ROWS / probes)) {
+        let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
+        let nearest = exact::search(device, model.centroids.matrix(), queries, probes, &probing)?;
+        // The −1 of a query that is not finite becomes a list that does not exist.
+        let probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();
+        let values = floats(queries, 0..batch.len(), &mut buffer);
+        let seekers: Vec<_> = values.chunks_exact(dim).map(|query| Seeker::new(metric, query, k)).collect();
+        scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, probes);
+
+        let mut out = out.slice(batch);
+        let (ids, distances) = out.host();
+        let results = ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k));
+        results.zip(seekers).zip(probed.par_chunks(probes)).with_min_len(64).for_each(
+            |((result, seeker), probed)| {
+                let id_of = |tag: u64| {
+                    let (probe, row) = locate(tag as i64);
+                    let list = probed[probe] as usize;
+                    if model.id_storage.list_bytes() == 0 {
+                        place(list, row)
+                    } else {
+                        lists.lists[list].id(row)
+                    }
+                };
+                seeker.into_best().write(result, id_of, |key| distance_of(metric, key));
+            },
+        );
+    }
+    Ok(())
+}
+
+/// Offers each list to its visitors, which are numbered `query × probes + probe`. A tag is a probe and a row.
+fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups, probes: usize) {
+    let (dim, metric) = (model.dim(), model.metric());
+    let sides = |list: usize| (visitors.members(list).len(), lists.lengths[list] as usize);
+    let total: usize = (0..model.lists()).map(sides).map(|(queries, rows)| queries * rows).sum();
+    let fair_share = total.div_ceil(4 * rayon::current_num_threads()).max(1);
+    let work = (0..model.lists()).flat_map(|list| {
+        let (queries, rows) = sides(list);
+        shares(queries, rows, dim, (queries * rows).div_ceil(fair_share)).map(move |share| (list, share))
+    });
+    work.collect::<Vec<_>>().into_par_iter().for_each_init(
+        <(Scanner, Vec<f32>, Vec<f32>)>::default,
+        |(scanner, centre, buffer), (list, share)| {
+            let centroid = model.centroids.matrix().view().host_row(list);
+            centroid.clone_into(centre);
+            if metric == Metric::Cosine {
+                simd::normalize(centre);
+            }
+            let seekers = visitors.members(list)[share.queries].iter().map(|&visitor| {
+                (&seekers[visitor as usize / probes], place(visitor as usize % probes, 0) as u64)
+            });
+            scanner.scan(metric, centre, seekers, share.rows, |tile, visit| {
+                visit(decode(model, &lists.lists[list], centroid, tile, buffer));
+            });
+        },
+    );
+}
+
+/// Some of a list's rows as `f32`: where they are if that is possible, else in `buffer`.
+fn decode<'a>(
+    model: &Model,
+    pages: &'a Pages,
+    centroid: &[f32],
+    rows: Range<usize>,
+    buffer: &'a mut Vec<f32>,
+) -> &'a [f32] {
+    let (dim, code_bytes) = (model.dim(), model.code_bytes());
+    let mut pieces = pages.codes(rows.clone()).peekable();
+    let is_f32 = matches!(model.encoding, Encoding::Flat(ElementType::F32));
+    if let Some(whole) = pieces.next_if(|piece| is_f32 && piece.len() == rows.len() * code_bytes) {
+        return bytemuck::cast_slice(whole);
+    }
+    buffer.resize(rows.len() * dim, 0.0);
+    pieces.fold(0, |start, codes| {
+        let end = start + codes.len() / code_bytes * dim;
+        model.decode(codes, centroid, &mut buffer[start..end]);
+        end
+    });
+    buffer
+}

@@ -1,0 +1,139 @@
+//! The parameters of building and searching.
+
+use warpnear_tensor::{ElementType, Error, Metric, Result};
+
+use crate::IdStorage;
+
+/// How to train an index.
+#[derive(Clone, Debug)]
+pub struct IndexParams {
+    pub(crate) lists: Option<usize>,
+    pub(crate) metric: Metric,
+    pub(crate) seed: u64,
+    pub(crate) iterations: usize,
+    pub(crate) training_rows_per_list: usize,
+    pub(crate) element_type: Option<ElementType>,
+    pub(crate) id_storage: IdStorage,
+}
+
+impl Default for IndexParams {
+    fn default() -> Self {
+        Self {
+            lists: None,
+            metric: Metric::default(),
+            seed: 0,
+            iterations: 20,
+            training_rows_per_list: 256,
+            element_type: None,
+            id_storage: IdStorage::default(),
+        }
+    }
+}
+
+impl IndexParams {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The number of lists. The default is the square root of the number of training rows.
+    #[must_use]
+    pub fn lists(mut self, lists: usize) -> Self {
+        self.lists = Some(lists);
+        self
+    }
+
+    /// How nearness is measured. The default is [`Metric::L2`].
+    ///
+    /// Rows are divided into lists by angle under `cosine`, and by L2 under every other metric.
+    #[must_use]
+    pub fn metric(mut self, metric: Metric) -> Self {
+        self.metric = metric;
+        self
+    }
+
+    /// Decides every random choice of training. The default is 0.
+    #[must_use]
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// How many times k-means moves the centroids. The default is 20.
+    #[must_use]
+    pub fn iterations(mut self, iterations: usize) -> Self {
+        self.iterations = iterations;
+        self
+    }
+
+    /// The centroids are trained on a sample of at most this many rows for each list. The default is 256.
+    #[must_use]
+    pub fn training_rows_per_list(mut self, rows: usize) -> Self {
+        self.training_rows_per_list = rows;
+        self
+    }
+
+    /// What a flat index stores its rows as. The default is the type of the training rows, or `f32` if there
+    /// are none. An index of `f32` takes rows of every type; any other takes only its own.
+    #[must_use]
+    pub fn element_type(mut self, element_type: ElementType) -> Self {
+        self.element_type = Some(element_type);
+        self
+    }
+
+    /// Where ids are kept. The default is [`IdStorage::Device64`].
+    #[must_use]
+    pub fn id_storage(mut self, id_storage: IdStorage) -> Self {
+        self.id_storage = id_storage;
+        self
+    }
+}
+
+/// How to search an index.
+#[derive(Clone, Debug)]
+pub struct SearchParams {
+    probes: Option<usize>,
+    oversample: f64,
+}
+
+impl Default for SearchParams {
+    fn default() -> Self {
+        Self { probes: None, oversample: 4.0 }
+    }
+}
+
+impl SearchParams {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many of the nearest lists each query reads. The default is one list in 32, and at least 8.
+    #[must_use]
+    pub fn probes(mut self, probes: usize) -> Self {
+        self.probes = Some(probes);
+        self
+    }
+
+    /// How many candidates [`search_and_refine`](crate::Index::search_and_refine) takes for each result.
+    /// The default is 4.
+    #[must_use]
+    pub fn oversample(mut self, factor: f64) -> Self {
+        self.oversample = factor;
+        self
+    }
+
+    pub(crate) fn probes_among(&self, lists: usize) -> Result<usize> {
+        match self.probes.unwrap_or(lists.div_ceil(32).max(8)) {
+            0 => Err(Error::InvalidInput("probes is 0; a search must probe at least 1 list".into())),
+            probes => Ok(probes.min(lists)),
+        }
+    }
+
+    pub(crate) fn candidates_for(&self, k: usize) -> Result<usize> {
+        match self.oversample {
+            factor if factor >= 1.0 => Ok((k as f64 * factor).ceil() as usize),
+            factor => Err(Error::InvalidInput(format!("oversample is {factor}; make it at least 1"))),
+        }
+    }
+}
