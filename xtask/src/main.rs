@@ -1,5 +1,7 @@
 //! The project's own commands. `cargo xtask` lists them.
 
+mod bundle;
+mod driver;
 mod kernels;
 mod ptx;
 mod ptxas;
@@ -8,9 +10,20 @@ mod workspace;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
+
+use crate::workspace::{CLI, cargo, run};
+
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
+  demo [BASE QUERIES]
+      Build and run `warpnear demo`, on the GPU if there is an NVIDIA driver.
+  test [CARGO_TEST_OPTION...]
+      Run every test, on the GPU too if there is an NVIDIA driver.
+  bundle [--tests] [--benches] [PACKAGE...]
+      Build the command line, and on request the tests and benchmarks of every package or
+      of those named, into target/bundle, for a GPU machine that has no Rust.
   build-kernels [--check] [MODULE...]
       Compile the kernels to kernels-rs/ptx and report their registers and spills.
       With --check, write nothing, and fail on stale PTX, spills or stack frames.";
@@ -19,6 +32,9 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let outcome = match arguments.as_slice() {
+        ["demo", rest @ ..] => demo(rest),
+        ["test", rest @ ..] => test(rest),
+        ["bundle", rest @ ..] => bundle::build(rest),
         ["build-kernels", rest @ ..] => kernels::build(rest),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
@@ -36,4 +52,23 @@ fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn demo(arguments: &[&str]) -> Result<()> {
+    let mut command = cargo("run");
+    // Parquet takes as long to compile as all the rest.
+    command.args(["--release", "--package", CLI, "--no-default-features"]);
+    driver::use_if_present(&mut command)?;
+    run(command.args(["--", "demo"]).args(arguments))
+}
+
+fn test(arguments: &[&str]) -> Result<()> {
+    let mut command = cargo("test");
+    if driver::use_if_present(&mut command)? && std::env::var_os("WARPNEAR_REQUIRE_GPU").is_none() {
+        command.env("WARPNEAR_REQUIRE_GPU", "1");
+    }
+    if !arguments.iter().any(|argument| argument.starts_with("-p") || argument.starts_with("--package")) {
+        command.arg("--workspace");
+    }
+    run(command.args(arguments))
 }

@@ -6,6 +6,9 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+/// The package of the `warpnear` program.
+pub const CLI: &str = "warpnear-cli";
+
 /// What `cargo metadata` says of the workspace's own packages.
 pub struct Workspace {
     metadata: Value,

@@ -1,0 +1,65 @@
+//! The `ivf-*` jobs.
+
+use std::ops::Range;
+
+use warpnear_core::Result;
+use warpnear_ivf::{Index, IndexParams, SearchParams};
+use warpnear_tensor::Matrix;
+
+use super::Bench;
+
+const PROBES: &[usize] = &[4, 8, 16, 32, 64, 128];
+const TRAINING_ROWS_PER_LIST: usize = 256;
+const STREAM_BATCH: usize = 1_000;
+const STREAM_BATCHES: usize = 100;
+
+pub fn flat(bench: &Bench<'_>) -> Result<()> {
+    measure(bench, "ivf-flat", IndexParams::new()).map(drop)
+}
+
+/// The peers' list counts for the benchmark sets, and fewer for a small set.
+fn lists(rows: usize) -> usize {
+    if rows < 2_000_000 { rows.isqrt().next_power_of_two().min(1024) } else { 4096 }
+}
+
+/// Times training, appends and searches, and returns the full index.
+fn measure(bench: &Bench<'_>, kind: &str, params: IndexParams) -> Result<Index> {
+    let &Bench { device, base, .. } = bench;
+    let (rows, lists) = (base.rows(), lists(base.rows()));
+    let params = params.lists(lists).metric(bench.metric).seed(bench.seed);
+    let training = base.slice_rows(0..rows.min(TRAINING_ROWS_PER_LIST * lists))?;
+    let ids = Matrix::from_vec(device, (0..rows as i64).collect(), [rows, 1])?;
+    let train = || Index::train(device, training, &params);
+    let add = |mut index: Index, range: Range<usize>| {
+        index.add_with_ids(base.slice_rows(range.clone())?, ids.view().slice_rows(range)?)?;
+        Ok(index)
+    };
+
+    bench.report(&format!("{kind} train"), &bench.time(1, train)?.0, &[])?;
+
+    // Small appends go to an index that is nearly full.
+    let stream_batches = STREAM_BATCHES.min(rows / STREAM_BATCH / 2);
+    let head = rows - stream_batches * STREAM_BATCH;
+    let stream = |index| {
+        (head..rows)
+            .step_by(STREAM_BATCH)
+            .try_fold(index, |index, start| add(index, start..start + STREAM_BATCH))
+    };
+    if stream_batches > 0 {
+        let mut timing = bench.time_once(|| add(train()?, 0..head), stream)?.0;
+        timing.ms /= stream_batches as f64;
+        bench.report(&format!("{kind} append {STREAM_BATCH} rows"), &timing, &[])?;
+    }
+
+    // FlashLib can only do both at once.
+    let timing = bench.time(1, || Index::build(device, base, &params))?.0;
+    bench.report(&format!("{kind} train + append all"), &timing, &[])?;
+
+    let (timing, index) = bench.time_once(train, |index| add(index, 0..rows))?;
+    bench.report(&format!("{kind} append all"), &timing, &[])?;
+
+    bench.sweep(&format!("{kind} search"), PROBES, |queries, probes| {
+        index.search(queries, bench.k, &SearchParams::new().probes(probes))
+    })?;
+    Ok(index)
+}

@@ -1,0 +1,70 @@
+//! `warpnear bench`: the jobs, method and output of `benches/measure.py`, which times the peers.
+//!
+//! A job is a function in a file of its own, and a line of [`JOBS`].
+
+mod exact;
+mod ivf;
+mod refine;
+mod set;
+mod timing;
+
+use std::path::PathBuf;
+
+use clap::builder::PossibleValuesParser;
+use warpnear_core::{Error, Result};
+
+use self::set::Bench;
+use crate::Session;
+use crate::output::{MetricOption, count};
+
+type Job = fn(&Bench<'_>) -> Result<()>;
+
+const JOBS: &[(&str, Job)] = &[("refine", refine::run), ("exact", exact::run), ("ivf-flat", ivf::flat)];
+
+/// Time each job on a benchmark set, and print a JSON line for each measurement
+///
+/// Inputs and outputs are on the device. A time is the host's clock around a call, which waits for the
+/// device: the median of several runs after one warm-up. Recall counts ids.
+#[derive(clap::Args)]
+pub struct Options {
+    /// A folder with base.npy and queries.npy, as benches/datasets.py makes it
+    set_dir: PathBuf,
+    /// The jobs to run [default: all]
+    #[arg(value_name = "JOB", value_parser = PossibleValuesParser::new(JOBS.iter().map(|(name, _)| name)))]
+    jobs: Vec<String>,
+    /// How many neighbours to find for each query
+    #[arg(short, default_value_t = 10, value_parser = count())]
+    k: usize,
+    /// Use only the first N queries
+    #[arg(long, value_name = "N", value_parser = count())]
+    queries: Option<usize>,
+    #[command(flatten)]
+    measure: MetricOption,
+    /// Search with these probes or widths, and not with rising ones until recall is 0.99
+    #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = count())]
+    efforts: Vec<usize>,
+    /// Run each measurement once more, and print the time of each kernel to standard error
+    #[arg(long)]
+    profile: bool,
+}
+
+impl Options {
+    pub fn run(&self, session: &Session) -> Result<()> {
+        let chosen =
+            JOBS.iter().filter(|(name, _)| self.jobs.is_empty() || self.jobs.iter().any(|job| job == name));
+        let mut failed = Vec::new();
+        Bench::with(session, self, |bench| {
+            for (name, job) in chosen {
+                // One failure must not cost the other measurements.
+                if let Err(error) = job(bench) {
+                    eprintln!("warpnear {name} failed: {error}");
+                    failed.push(*name);
+                }
+            }
+        })?;
+        match failed.is_empty() {
+            true => Ok(()),
+            false => Err(Error::InvalidInput(format!("these jobs failed: {}", failed.join(", ")))),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The `warpnear` program.
+
+mod bench;
+mod demo;
+mod exact;
+mod input;
+mod output;
+mod progress;
+mod recall;
+mod refine;
+
+use std::io::ErrorKind::BrokenPipe;
+use std::process::ExitCode;
+
+use clap::error::ErrorKind::InvalidValue;
+use clap::{CommandFactory, Parser, Subcommand};
+use warpnear_core::{Device, Error, Result};
+
+/// Nearest-neighbour search on GPU and CPU.
+#[derive(Parser)]
+#[command(name = "warpnear", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Where the work runs: auto, cpu, cuda or cuda:N
+    #[arg(long, global = true, default_value = "auto", help_heading = "Global options")]
+    device: String,
+
+    /// Decides every random choice
+    #[arg(long, global = true, default_value_t = 0, value_name = "N", help_heading = "Global options")]
+    seed: u64,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(demo::Demo),
+    Exact(exact::Exact),
+    Refine(refine::Refine),
+    Bench(bench::Options),
+}
+
+/// What every subcommand is given.
+struct Session {
+    device: Device,
+    seed: u64,
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads our output, such as `head`, has seen enough.
+        Err(Error::Io { source, .. }) if source.kind() == BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Arguments { command, device, seed }: Arguments) -> Result<()> {
+    let device = match device.parse() {
+        Err(Error::InvalidInput(misspelling)) => Arguments::command().error(InvalidValue, misspelling).exit(),
+        device => device?,
+    };
+    let session = Session { device, seed };
+    match command {
+        Command::Demo(command) => command.run(&session),
+        Command::Exact(command) => command.run(&session),
+        Command::Refine(command) => command.run(&session),
+        Command::Bench(options) => options.run(&session),
+    }
+}

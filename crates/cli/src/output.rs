@@ -1,0 +1,68 @@
+//! What a search is asked for, and where its results go.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use warpnear_core::{Error, Metric, Result};
+use warpnear_tensor::{MAX_ROWS, Neighbors};
+
+/// Parses a count of at least one.
+pub fn count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=MAX_ROWS as u64)
+}
+
+#[derive(clap::Args)]
+pub struct MetricOption {
+    /// How nearness is measured; l2 is squared, and under ip the largest comes first
+    #[arg(long, default_value = "l2", value_name = "M")]
+    #[arg(value_parser = PossibleValuesParser::new(["l2", "euclidean", "ip", "cosine", "l1"])
+        .try_map(|name| name.parse::<Metric>()))]
+    pub metric: Metric,
+}
+
+#[derive(clap::Args)]
+pub struct Destination {
+    /// A folder for ids.npy and distances.npy; without it, results are printed as CSV
+    #[arg(short, long, value_name = "OUT")]
+    out: Option<PathBuf>,
+}
+
+impl Destination {
+    /// Makes the folder, so that a bad name fails before the work and not after it.
+    pub fn prepare(&self) -> Result<()> {
+        let Some(folder) = &self.out else { return Ok(()) };
+        if folder.is_file() {
+            let reason = "this is a file; give -o a folder, which gets ids.npy and distances.npy".into();
+            return Err(Error::InvalidFile { path: folder.clone(), reason });
+        }
+        std::fs::create_dir_all(folder).map_err(|source| Error::Io { path: folder.clone(), source })
+    }
+
+    pub fn write(&self, found: &Neighbors) -> Result<()> {
+        match &self.out {
+            Some(folder) => warpnear_io::write_neighbors(folder, found),
+            None => print_csv(&found.ids.to_vec()?, &found.distances.to_vec()?, found.ids.columns())
+                .map_err(stdout_error),
+        }
+    }
+}
+
+fn print_csv(ids: &[i64], distances: &[f32], k: usize) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    writeln!(out, "query,rank,id,distance")?;
+    for (slot, (id, distance)) in ids.iter().zip(distances).enumerate() {
+        writeln!(out, "{},{},{id},{distance}", slot / k, slot % k)?;
+    }
+    out.flush()
+}
+
+/// Like `println!`, but a closed pipe is an error and not a panic.
+pub fn print_line(line: impl Display) -> Result<()> {
+    writeln!(io::stdout(), "{line}").map_err(stdout_error)
+}
+
+fn stdout_error(source: io::Error) -> Error {
+    Error::Io { path: "standard output".into(), source }
+}

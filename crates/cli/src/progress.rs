@@ -1,0 +1,35 @@
+//! Progress bars. They go to standard error, and only if that is a terminal.
+
+use std::ops::Range;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use warpnear_core::{Device, Result};
+use warpnear_tensor::internal::batches;
+use warpnear_tensor::{Neighbors, NeighborsMut};
+
+/// A bar that counts to `total`, and is gone once it is dropped.
+pub fn bar(action: &'static str, total: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len}, {eta} left");
+    let bar = ProgressBar::new(total as u64).with_style(style.expect("the template is valid"));
+    let bar = bar.with_message(action).with_finish(ProgressFinish::AndClear);
+    bar.tick();
+    bar
+}
+
+/// Has `answer` fill in the results of each batch of queries, in host memory, under a bar.
+pub fn answer_in_batches(
+    device: &Device,
+    [queries, k]: [usize; 2],
+    mut answer: impl FnMut(Range<usize>, NeighborsMut<'_>) -> Result<()>,
+) -> Result<Neighbors> {
+    // Each batch is enough to keep the device busy.
+    let batch_size = if device.is_cpu() { 1024 * rayon::current_num_threads() } else { 1 << 16 };
+    let bar = bar("searching", queries);
+    Neighbors::filled_by(&Device::cpu(), [queries, k], |mut out| {
+        for batch in batches(queries, batch_size) {
+            answer(batch.clone(), out.slice(batch.clone()))?;
+            bar.inc(batch.len() as u64);
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,31 @@
+//! Reads vectors and ids from the files that people keep them in, and writes results as `.npy`.
+//!
+//! ```
+//! use warpnear_io::{VectorFile, write_npy};
+//! use warpnear_tensor::MatrixView;
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("base.npy");
+//! write_npy(&path, MatrixView::from_slice(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3])?)?;
+//! let file = VectorFile::open(&path)?;
+//! assert_eq!((file.vectors().rows(), file.vectors().dim()), (2, 3));
+//! # Ok::<(), warpnear_io::Error>(())
+//! ```
+
+mod array;
+mod content;
+mod format;
+mod headers;
+mod ids;
+mod npy;
+mod number;
+mod vector_file;
+mod write;
+
+pub use ids::read_id_rows;
+pub use vector_file::VectorFile;
+pub use warpnear_core::{Error, Result};
+pub use write::{NpyValue, write_neighbors, write_npy, write_npy_flat};
+
+/// What a reader makes of a file's bytes, or why it cannot. The caller adds the file's name.
+type Parsed<T> = std::result::Result<T, String>;

@@ -1,0 +1,98 @@
+//! Numbers as files store them, and what they become.
+
+use warpnear_tensor::{ElementType, Value, f16};
+
+use crate::Parsed;
+
+/// Floats up to here hold every whole number.
+const EXACT_F64: f64 = (1u64 << 53) as f64;
+const EXACT_F32: f32 = (1u32 << 24) as f32;
+
+/// How one number is stored. Integers have this many bytes, at most 8.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stored {
+    Signed(usize),
+    Unsigned(usize),
+    F16,
+    F32,
+    F64,
+}
+
+/// One number from a file, without loss.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Number {
+    Integer(i128),
+    F32(f32),
+    F64(f64),
+}
+
+impl Stored {
+    pub fn size(self) -> usize {
+        match self {
+            Self::Signed(bytes) | Self::Unsigned(bytes) => bytes,
+            Self::F16 => 2,
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    /// The element type with the same bits, if there is one.
+    pub fn element(self) -> Option<ElementType> {
+        match self {
+            Self::Signed(1) => Some(ElementType::I8),
+            Self::Unsigned(1) => Some(ElementType::U8),
+            Self::F16 => Some(ElementType::F16),
+            Self::F32 => Some(ElementType::F32),
+            _ => None,
+        }
+    }
+
+    /// The number whose bits are the low ones of `bits`.
+    pub fn number(self, bits: u64) -> Number {
+        let unused = 64 - 8 * self.size();
+        match self {
+            Self::Signed(_) => Number::Integer(((bits << unused) as i64 >> unused).into()),
+            Self::Unsigned(_) => Number::Integer(bits.into()),
+            Self::F16 => Number::F32(f16::from_bits(bits as u16).into()),
+            Self::F32 => Number::F32(f32::from_bits(bits as u32)),
+            Self::F64 => Number::F64(f64::from_bits(bits)),
+        }
+    }
+}
+
+/// What numbers are read as: the `f32` of vectors or the `i64` of ids.
+pub trait Target: Value {
+    fn from_number(number: Number) -> Parsed<Self>;
+}
+
+impl Target for f32 {
+    fn from_number(number: Number) -> Parsed<Self> {
+        match number {
+            Number::Integer(value) => Ok(value as f32),
+            Number::F32(value) => Ok(value),
+            Number::F64(value) if value.is_finite() && (value as f32).is_infinite() => {
+                Err(format!("{value:e} is too large for a 32-bit float; scale the data down"))
+            }
+            Number::F64(value) => Ok(value as f32),
+        }
+    }
+}
+
+impl Target for i64 {
+    fn from_number(number: Number) -> Parsed<Self> {
+        let (value, exact) = match number {
+            Number::Integer(value) => {
+                return value
+                    .try_into()
+                    .map_err(|_| format!("{value} does not fit an id, which is an int64"));
+            }
+            Number::F32(value) => (value.into(), value.abs() < EXACT_F32),
+            Number::F64(value) => (value, value.abs() < EXACT_F64),
+        };
+        match value.fract() == 0.0 {
+            true if exact => Ok(value as i64),
+            true => Err(format!("{value:e} is a float too large to be exact; save ids as integers")),
+            false => Err(format!("{value} is not a whole number, so it cannot be an id")),
+        }
+    }
+}
