@@ -92,3 +92,16 @@ pub fn sized<T>(device: &Device, [simulated, cpu, cuda]: [T; 3]) -> T {
         _ => cuda,
     }
 }
+
+/// Runs `work(0)` to `work(count - 1)` at once, each on a thread of its own.
+pub fn on_threads(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    let (work, start) = (&work, &std::sync::Barrier::new(count));
+    let run = move |thread| {
+        start.wait();
+        work(thread)
+    };
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter((0..count).map(|thread| scope.spawn(move || run(thread))));
+        threads.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
+    })
+}

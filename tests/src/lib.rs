@@ -23,13 +23,15 @@
 pub mod devices;
 mod failures;
 mod found;
+mod huge;
 mod placed;
 mod reference;
 mod rows;
 
-pub use devices::{is_simulated, sized};
+pub use devices::{is_simulated, on_threads, sized};
 pub use failures::{assert_error, fail_each_allocation};
 pub use found::{Found, recall};
+pub use huge::HugeRows;
 pub use placed::{Layout, Placed};
 pub use reference::{Reference, distance};
 pub use rows::{ELEMENT_TYPES, Random, Rows, random};

@@ -1,0 +1,102 @@
+//! Dimensions, k, and the numbers of rows and queries.
+
+use warpnear_tensor::MAX_DIM;
+use warpnear_tests::{ELEMENT_TYPES, ElementType, Metric, Result, Rows, is_simulated, sized};
+
+use crate::trial::{FEW, Trial};
+
+for_every_method!(on_every_device:
+    any_dimension_works,
+    the_largest_dimension_works,
+    any_k_works,
+    k_may_be_thousands,
+    too_few_rows_are_padded,
+    no_rows_no_queries_and_no_results_are_fine,
+    any_number_of_rows_works,
+    any_number_of_queries_works,
+);
+
+fn any_dimension_works(trial: &Trial) -> Result<()> {
+    for (dim, metric, queries) in trial.cases(&[1, 2, 3, 7, 17, 64, 65, 130, 263]) {
+        let (base, queries) = trial.gaussian(dim, queries);
+        let element = ELEMENT_TYPES[(dim + metric as usize) % ELEMENT_TYPES.len()];
+        trial.check(&base.converted(element), &queries.converted(element), 4, metric)?;
+    }
+    Ok(())
+}
+
+fn the_largest_dimension_works(trial: &Trial) -> Result<()> {
+    let [rows, many] = sized(trial.device, [[6, 1], [20, 20], [300, 130]]);
+    for (dim, element) in [(MAX_DIM, ElementType::F32), (MAX_DIM - 1, ElementType::U8)] {
+        // With an offset every term has the same sign, so rounding errors add up.
+        let generate =
+            |rows, seed| Rows::gaussian([rows, dim], seed).map(|value| value + 1.5).converted(element);
+        let (base, queries) = (generate(rows, 1), generate(many, 2));
+        for (turn, &metric) in Metric::ALL.iter().enumerate() {
+            if !is_simulated(trial.device) {
+                trial.check(&base, &queries, 3, metric)?;
+            }
+            if !is_simulated(trial.device) || turn % 3 == dim % 3 {
+                trial.check(&base, &queries.select(0..1), 3, metric)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn any_k_works(trial: &Trial) -> Result<()> {
+    let all = [1, 2, 32, 33, 129, 64, 100, 256, 513, 1_024];
+    for (k, metric, queries) in trial.cases(sized(trial.device, [&all[..5], &all, &all])) {
+        let (base, queries) = trial.gaussian(10, queries);
+        trial.check(&base, &queries, k, metric)?;
+    }
+    Ok(())
+}
+
+fn k_may_be_thousands(trial: &Trial) -> Result<()> {
+    let base = Rows::gaussian([sized(trial.device, [5_500, 9_000, 40_000]), 4], 1);
+    let queries = sized(trial.device, [1, FEW, FEW]);
+    trial.check(&base, &Rows::gaussian([queries, 4], 2), 5_000, Metric::L2)?;
+    trial.check(&base, &Rows::gaussian([queries, 4], 3), 2_049, Metric::InnerProduct)?;
+    if !is_simulated(trial.device) {
+        trial.check(&base, &Rows::gaussian([trial.many(), 4], 4), 5_000, Metric::Euclidean)?;
+    }
+    Ok(())
+}
+
+fn too_few_rows_are_padded(trial: &Trial) -> Result<()> {
+    for ((rows, k), metric, queries) in trial.cases(&[(5, 8), (1, 2), (7, 7), (30, 300)]) {
+        trial.check(&Rows::gaussian([rows, 6], 1), &Rows::gaussian([queries, 6], 2), k, metric)?;
+    }
+    trial.check(&Rows::gaussian([9, 6], 1), &Rows::gaussian([2, 6], 2), 5_000, Metric::InnerProduct).map(drop)
+}
+
+fn no_rows_no_queries_and_no_results_are_fine(trial: &Trial) -> Result<()> {
+    for [rows, queries, k] in [[0, FEW, 4], [0, trial.many(), 4], [20, 0, 4], [20, FEW, 0], [0, 0, 0]] {
+        for metric in [Metric::L2, Metric::InnerProduct] {
+            trial.check(&Rows::gaussian([rows, 5], 1), &Rows::gaussian([queries, 5], 2), k, metric)?;
+        }
+    }
+    Ok(())
+}
+
+fn any_number_of_rows_works(trial: &Trial) -> Result<()> {
+    let most = sized(trial.device, [1_100, 16_385, 131_073]);
+    for (rows, metric, queries) in trial.cases(&[31, 127, 128, 257, most]) {
+        // The last rows are the ones to lose, so the queries are close to them.
+        let base = Rows::gaussian([rows, 8], 1);
+        let queries = base.select((0..rows).rev().cycle().take(queries)).map(|value| value + 0.01);
+        trial.check(&base, &queries, 3, metric)?;
+    }
+    Ok(())
+}
+
+/// Whichever batch size changes the path on a card, there is one here on each side of it.
+fn any_number_of_queries_works(trial: &Trial) -> Result<()> {
+    let all = [1, 2, 5, 9, 17, 33, 64, 4, 8, 16, 32, 65, 127, 128, 129, 256, 257, 1_025];
+    for (turn, &queries) in sized(trial.device, [&all[..7], &all, &all]).iter().enumerate() {
+        let (base, queries) = trial.gaussian(8, queries);
+        trial.check(&base, &queries, 3, Metric::ALL[turn % Metric::ALL.len()])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! One method on one device, and the cases that it is tried on.
+
+use warpnear_refine::{RefineParams, refine};
+use warpnear_tensor::{Vectors, exact};
+use warpnear_tests::{Device, Found, Matrix, Metric, Reference, Result, Rows, is_simulated, sized};
+
+/// A batch that a card searches directly, without tensor cores.
+pub const FEW: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Method {
+    Exact,
+    Refine,
+}
+
+#[derive(Clone, Copy)]
+pub struct Trial<'a> {
+    pub device: &'a Device,
+    pub method: Method,
+}
+
+impl Trial<'_> {
+    /// The usual number of rows: several tiles, and part of another.
+    pub fn rows(&self) -> usize {
+        sized(self.device, [300, 1_500, 20_011])
+    }
+
+    /// A batch for the tensor cores, which refinement does not use.
+    pub fn many(&self) -> usize {
+        match self.method {
+            Method::Refine => sized(self.device, [7, 40, 300]),
+            _ => sized(self.device, [140, 140, 300]),
+        }
+    }
+
+    /// Each of `variants` under every metric, with few queries and with many. The simulator takes a
+    /// cross-section that has each variant and each metric, and its two cards take different ones.
+    pub fn cases<T: Copy>(&self, variants: &[T]) -> Vec<(T, Metric, usize)> {
+        let (metrics, batches) = (Metric::ALL, [FEW, self.many()]);
+        let mut cases = Vec::new();
+        for (size, queries) in batches.into_iter().enumerate() {
+            if is_simulated(self.device) {
+                let shift =
+                    size + 2 * usize::from(self.device.properties().is_some_and(|card| card.is_hopper()));
+                let case = |turn| {
+                    (variants[turn % variants.len()], metrics[(turn + shift) % metrics.len()], queries)
+                };
+                cases.extend((0..variants.len().max(metrics.len())).map(case));
+            } else {
+                cases.extend(
+                    variants
+                        .iter()
+                        .flat_map(|&variant| metrics.iter().map(move |&metric| (variant, metric, queries))),
+                );
+            }
+        }
+        cases
+    }
+
+    /// Every metric, with few queries and with many.
+    pub fn metrics_and_batches(&self) -> impl Iterator<Item = (Metric, usize)> {
+        self.cases(&[()]).into_iter().map(|((), metric, queries)| (metric, queries))
+    }
+
+    pub fn search<'a>(
+        &self,
+        base: impl Into<Vectors<'a>>,
+        queries: impl Into<Vectors<'a>>,
+        k: usize,
+        metric: Metric,
+    ) -> Result<Found> {
+        let (device, base, queries) = (self.device, base.into(), queries.into());
+        let found = match self.method {
+            Method::Exact => {
+                exact::search(device, base, queries, k, &exact::SearchParams::new().metric(metric))?
+            }
+            Method::Refine => {
+                let all = (0..queries.rows()).flat_map(|_| (0..base.rows() as u32).rev()).collect();
+                let all = Matrix::from_vec(device, all, [queries.rows(), base.rows()])?;
+                refine(device, base, queries, &all, k, &RefineParams::new().metric(metric))?
+            }
+        };
+        assert_eq!((found.ids.device(), found.distances.device()), (device, device));
+        assert_eq!([found.ids.rows(), found.ids.columns()], [queries.rows(), k]);
+        Ok(found.into())
+    }
+
+    /// Searches inputs on the device, and compares the results with the reference.
+    #[track_caller]
+    pub fn check(&self, base: &Rows, queries: &Rows, k: usize, metric: Metric) -> Result<Found> {
+        let found = self.search(&base.on(self.device)?, &queries.on(self.device)?, k, metric)?;
+        Reference::new(base, queries, metric).assert_exact(&found);
+        Ok(found)
+    }
+
+    /// The usual number of Gaussian rows, and some queries.
+    pub fn gaussian(&self, dim: usize, queries: usize) -> (Rows, Rows) {
+        (Rows::gaussian([self.rows(), dim], 1), Rows::gaussian([queries, dim], 2))
+    }
+}

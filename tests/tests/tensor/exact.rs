@@ -1,0 +1,94 @@
+//! What is particular to exact search. `exactness` has the rest.
+
+use warpnear_tensor::exact::{SearchParams, search, search_into};
+use warpnear_tensor::{MAX_ROWS, NeighborsMut};
+use warpnear_tests::{
+    Device, ElementType, Found, HugeRows, MatrixView, Metric, Neighbors, Reference, Result, Rows,
+    assert_error, on_every_device, on_large_devices, sized,
+};
+
+on_every_device!(
+    ties_go_to_the_lower_row,
+    results_may_go_to_the_callers_memory,
+    scratch_memory_stays_within_the_budget,
+    too_many_rows_are_a_quick_error,
+);
+on_large_devices!(the_base_may_hold_over_four_billion_elements);
+
+/// Small whole numbers have exact distances, and many equal ones.
+fn ties_go_to_the_lower_row(device: &Device) -> Result<()> {
+    let base = Rows::gaussian([sized(device, [300, 3_000, 30_000]), 4], 1).map(f32::round);
+    for (metric, queries) in
+        [(Metric::L2, 140), (Metric::InnerProduct, 140), (Metric::L2, 2), (Metric::L1, 2)]
+    {
+        let queries = Rows::gaussian([queries, 4], 2).map(f32::round);
+        let found = search(device, &base.on(device)?, &queries, 12, &SearchParams::new().metric(metric))?;
+        assert_eq!(found.ids.to_vec()?, Reference::new(&base, &queries, metric).nearest(12).ids, "{metric}");
+    }
+    Ok(())
+}
+
+fn results_may_go_to_the_callers_memory(device: &Device) -> Result<()> {
+    let (queries, params) = (Rows::gaussian([4, 9], 2), SearchParams::new());
+    let mut reused = Neighbors::zeros(device, 4, 6)?;
+    // The second search must overwrite the first one's results with padding.
+    for base in [Rows::gaussian([100, 9], 1), Rows::gaussian([3, 9], 3)] {
+        search_into(device, &base, &queries, &params, reused.as_mut()?)?;
+        Reference::new(&base, &queries, Metric::L2).assert_exact(&reused);
+
+        let (mut ids, mut distances) = (vec![0; 24], vec![0.0; 24]);
+        search_into(
+            device,
+            &base,
+            &queries,
+            &params,
+            NeighborsMut::from_slices(&mut ids, &mut distances, [4, 6])?,
+        )?;
+        assert_eq!(Found { ids, distances, k: 6 }, Found::from(&reused));
+    }
+    assert_error(
+        search_into(device, &queries, &queries.select(0..3), &params, reused.as_mut()?),
+        &["4 rows", "3 queries"],
+    );
+    Ok(())
+}
+
+/// The base is larger than the budget, so it is neither uploaded whole nor widened.
+fn scratch_memory_stays_within_the_budget(device: &Device) -> Result<()> {
+    let (rows, budget) = sized(device, [(2_200, 256 << 10), (4_000, 256 << 10), (100_000, 4 << 20)]);
+    let device = &device.clone().with_scratch_budget(budget);
+    let base = Rows::gaussian([rows, 128], 1).converted(ElementType::U8);
+    let placed = base.on(device)?;
+    for (input, count) in [(placed.vectors(), 140), (base.vectors(), 140), (base.vectors(), 1)] {
+        let queries = Rows::gaussian([count, 128], 2).converted(ElementType::U8);
+        let mut found = Neighbors::zeros(device, count, 3)?;
+        let before = device.ledger().used();
+        device.ledger().take_peak();
+        search_into(device, input, &queries, &SearchParams::new(), found.as_mut()?)?;
+        let scratch = device.ledger().take_peak() - before;
+        assert!(scratch <= budget, "{count} queries took {scratch} bytes of {budget}");
+        Reference::new(&base, &queries, Metric::L2).assert_exact(found);
+    }
+    Ok(())
+}
+
+fn too_many_rows_are_a_quick_error(device: &Device) -> Result<()> {
+    // The pages are never touched.
+    let bytes = vec![0u8; MAX_ROWS + 1];
+    let base = MatrixView::from_slice(&bytes, [bytes.len(), 1])?;
+    let outcome = search(device, base, base.slice_rows(0..1)?, 1, &SearchParams::new());
+    assert_error(outcome, &["rows", "4294967295", "4294967294"]);
+    Ok(())
+}
+
+fn the_base_may_hold_over_four_billion_elements(device: &Device) -> Result<()> {
+    let base = HugeRows::on(device)?;
+    for queries in [2, 140] {
+        let rows = HugeRows::landmarks(queries);
+        HugeRows::assert_found(
+            &rows,
+            search(device, &base.matrix, &HugeRows::select(&rows), 3, &SearchParams::new())?,
+        );
+    }
+    Ok(())
+}
