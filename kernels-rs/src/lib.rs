@@ -23,4 +23,8 @@
 #![allow(clippy::needless_range_loop)]
 
 pub mod kernel;
+#[cfg(feature = "refine")]
+pub mod refine;
 pub mod simt;
+#[cfg(feature = "tensor")]
+pub mod tensor;

@@ -3,6 +3,7 @@
 mod cpu;
 mod element;
 pub mod exact;
+mod gpu;
 mod matrix;
 mod neighbors;
 mod region;
@@ -26,4 +27,9 @@ pub mod internal {
         pub use crate::cpu::*;
     }
     pub use crate::vectors::{Staging, batches};
+
+    /// The host side of the shared kernels.
+    pub mod gpu {
+        pub use crate::gpu::*;
+    }
 }

@@ -1,0 +1,55 @@
+//! Gathers each query's candidates, measures them and keeps the best, without a copy of the rows.
+
+use crate::simt::thread::block_idx_x;
+use crate::simt::{Atomic, Global};
+use crate::tensor::best::Best;
+use crate::tensor::key::NOWHERE;
+use crate::tensor::search::Search;
+use crate::tensor::source::Slice;
+
+crate::kernels! {
+    module "refine" for "sm_80";
+    REFINE: refine(Refine) = refine, threads 128, blocks 8;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Refine {
+    pub search: Search<Slice>,
+    pub candidates: Global<u8>,
+    /// Bytes from one query's candidates to the next.
+    pub stride: u64,
+    pub count: u32,
+    /// Whether candidates are i64, as opposed to u32.
+    pub wide: bool,
+    /// Lowered to the query, above the column, of each candidate that names no row.
+    pub first_fault: Global<u64>,
+}
+
+impl Refine {
+    fn row(&self, query: u32, column: u32) -> u32 {
+        let candidates = self.candidates.offset(u64::from(query) * self.stride);
+        let (row, none) = match self.wide {
+            true => (candidates.cast::<u64>().read(column), u64::MAX),
+            false => (candidates.cast::<u32>().read(column).into(), NOWHERE.into()),
+        };
+        if row < self.search.source.count.into() {
+            return row as u32;
+        }
+        if row != none {
+            self.first_fault.atomic(0u32, Atomic::Min, u64::from(query) << 32 | u64::from(column));
+        }
+        NOWHERE
+    }
+}
+
+/// A block for each query.
+fn refine(job: &Refine) {
+    let query = block_idx_x();
+    let comparison = job.search.comparison(query);
+    let mut best = Best::new(job.search.room);
+    best.scan(job.count, |best, columns| {
+        comparison.measure(columns, |column| job.row(query, column), |_, key| best.offer(key));
+    });
+    job.search.write(query, &best);
+}

@@ -1,0 +1,95 @@
+//! Exact distances in f32, each by a team of eight lanes and always summed in the same order.
+
+use super::rows::{Format, Plain, Quads};
+use super::source::Row;
+use crate::simt::math::{mul_add, sqrt};
+use crate::simt::thread::stepping;
+use crate::simt::{Global, warp};
+
+/// The lanes that share a row.
+pub const TEAM: u32 = 8;
+
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    L2,
+    Euclidean,
+    InnerProduct,
+    Cosine,
+    L1,
+}
+
+impl Metric {
+    /// What users see for a score, of which the least is always best.
+    pub fn distance(self, score: f32) -> f32 {
+        match self {
+            Self::Euclidean => sqrt(score),
+            Self::InnerProduct => 0.0 - score,
+            _ => score,
+        }
+    }
+}
+
+/// A vector that rows are compared with.
+#[derive(Clone, Copy)]
+pub struct Query {
+    pub values: Global<u8>,
+    pub format: Plain,
+    pub metric: Metric,
+}
+
+/// `add` over sixteen pairs, in two chains.
+fn sum(query: &Quads, row: &Quads, add: impl Fn(f32, f32, f32) -> f32) -> f32 {
+    let mut sums = [0.0; 2];
+    for index in 0..16 {
+        sums[index % 2] = add(query[index / 4][index % 4], row[index / 4][index % 4], sums[index % 2]);
+    }
+    sums[0] + sums[1]
+}
+
+/// One minus the cosine, from the sums of q·x, q·q, x·x, d·d and q·d, where d = x − q.
+fn cosine([qx, qq, xx, dd, qd]: [f32; 5]) -> f32 {
+    if !(qq + xx).is_finite() {
+        return f32::NAN;
+    }
+    if qq == 0.0 || xx == 0.0 {
+        return 1.0;
+    }
+    let cosine = qx / (sqrt(qq) * sqrt(xx));
+    // For close vectors 1 − cos cancels, but sin² / (1 + cos) does not.
+    let distance = if dd < 0.01 * qq { (dd - qd * (qd / qq)) / (xx * (1.0 + cosine)) } else { 1.0 - cosine };
+    distance.clamp(0.0, 2.0)
+}
+
+impl Query {
+    /// The score of the row that this lane's team shares, or NaN where it is not finite. The whole warp calls.
+    pub fn team_score(self, format: impl Format, row: Row) -> f32 {
+        let mut sums = [0.0; 5];
+        let end = if row.is_present() { format.dim() } else { 0 };
+        for first in stepping(warp::lane_id() % TEAM * 4, end, 16 * TEAM) {
+            let x = row.quads(format, first, 4 * TEAM);
+            let q = self.format.quads(self.values, first, 4 * TEAM);
+            let squares = || sum(&q, &x, |q, x, sum| mul_add(x - q, x - q, sum));
+            match self.metric {
+                Metric::L2 | Metric::Euclidean => sums[0] += squares(),
+                Metric::InnerProduct => sums[0] -= sum(&q, &x, mul_add),
+                Metric::L1 => sums[0] += sum(&q, &x, |q, x, sum| sum + (x - q).abs()),
+                Metric::Cosine => {
+                    sums[0] += sum(&q, &x, mul_add);
+                    sums[1] += sum(&q, &q, mul_add);
+                    sums[2] += sum(&x, &x, mul_add);
+                    sums[3] += squares();
+                    sums[4] += sum(&q, &x, |q, x, sum| mul_add(q, x - q, sum));
+                }
+            }
+        }
+        sums[0] = warp::group_sum(sums[0], TEAM);
+        if self.metric == Metric::Cosine {
+            for index in 1..5 {
+                sums[index] = warp::group_sum(sums[index], TEAM);
+            }
+            sums[0] = cosine(sums);
+        }
+        if row.is_present() && sums[0].is_finite() { sums[0] } else { f32::NAN }
+    }
+}

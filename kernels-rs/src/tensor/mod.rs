@@ -1,0 +1,66 @@
+//! Distances, selection and the tensor-core filter, on which every search is built.
+
+pub mod best;
+pub mod distance;
+pub mod filter;
+pub mod group;
+pub mod key;
+pub mod output;
+pub mod rows;
+pub mod scan;
+pub mod search;
+pub mod source;
+pub mod top_k;
+
+use filter::{finish, nearest, pack, products, tiles};
+use source::Slice;
+
+crate::kernels! {
+    module "search" for "sm_80";
+    TOP_K: top_k(top_k::TopK) = top_k::top_k, threads 256, blocks 4;
+    SCAN: scan_rows(scan::Scan<Slice>) = scan::scan, threads 256, blocks 3;
+    MERGE: merge_rows(scan::Scan<Slice>) = scan::merge, threads 1024, blocks 1;
+    CENTRE: find_centre(pack::Centre) = pack::centre, threads 1024, blocks 1;
+    PACK: pack_rows(pack::Pack<Slice>) = pack::pack, threads 256, blocks 3;
+    FINISH: finish_rows(finish::Finish<Slice>) = finish::finish, threads 128, blocks 6;
+    NEAREST: pick_nearest(nearest::Nearest) = nearest::nearest, threads 256, blocks 6;
+}
+
+pub mod grouping {
+    use super::group;
+
+    crate::kernels! {
+        module "group" for "sm_80";
+        COUNT: group_count(group::Grouping) = group::count, threads 256, blocks 4;
+        SUM: group_sum(group::Grouping) = group::sum, threads 256, blocks 4;
+        STARTS: group_starts(group::Order) = group::starts, threads 1024, blocks 1;
+        ORDER: group_order(group::Order) = group::order, threads 256, blocks 4;
+    }
+}
+
+pub mod baseline {
+    use super::{products, tiles};
+
+    crate::kernels! {
+        module "tiles" for "sm_80";
+        TILES: tiles_mma(tiles::Tiles) = tiles::tiles::<products::WarpProduct>, threads 256, blocks 1;
+    }
+}
+
+pub mod hopper {
+    use super::{products, tiles};
+
+    crate::kernels! {
+        module "tiles_hopper" for "sm_90a";
+        TILES: tiles_wgmma(tiles::Tiles) = tiles::tiles::<products::WarpgroupProduct>, threads 256, blocks 1;
+    }
+}
+
+pub mod l1 {
+    use super::{products, tiles};
+
+    crate::kernels! {
+        module "tiles_l1" for "sm_80";
+        TILES: tiles_l1(tiles::Tiles) = tiles::tiles::<products::AbsoluteDifferences>, threads 256, blocks 1;
+    }
+}

@@ -1,0 +1,60 @@
+//! Writing a query's results.
+
+use super::best::Best;
+use super::distance::Metric;
+use super::key::{NO_KEY, position, score};
+use crate::simt::Global;
+use crate::simt::thread::block_share;
+
+/// Matrices with a row of `k` for each query. Those that are null are not written.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub ids: Global<i64>,
+    pub distances: Global<f32>,
+    pub positions: Global<u32>,
+    /// Results that a later launch continues from.
+    pub keys: Global<u64>,
+    pub k: u32,
+}
+
+impl Output {
+    /// Rows of `k` that go nowhere yet.
+    pub const fn of(k: u32) -> Self {
+        Self { ids: Global::NULL, distances: Global::NULL, positions: Global::NULL, keys: Global::NULL, k }
+    }
+
+    /// The output from `query` on.
+    pub fn from_query(self, query: u32) -> Self {
+        fn skip<T>(start: Global<T>, count: u64) -> Global<T> {
+            if start.is_null() { start } else { start.offset(count) }
+        }
+        let count = u64::from(query) * u64::from(self.k);
+        Self {
+            ids: skip(self.ids, count),
+            distances: skip(self.distances, count),
+            positions: skip(self.positions, count),
+            keys: skip(self.keys, count),
+            k: self.k,
+        }
+    }
+
+    /// Writes a settled `best`, and pads it.
+    pub fn write(self, query: u32, best: &Best, metric: Metric, id: impl Fn(u32) -> i64) {
+        for rank in block_share(self.k) {
+            let (key, slot) = (best.ranked(rank), u64::from(query) * u64::from(self.k) + u64::from(rank));
+            if !self.ids.is_null() {
+                self.ids.store(slot, if key == NO_KEY { -1 } else { id(position(key)) });
+            }
+            if !self.distances.is_null() {
+                self.distances.store(slot, metric.distance(if key == NO_KEY { f32::INFINITY } else { score(key) }));
+            }
+            if !self.positions.is_null() {
+                self.positions.store(slot, position(key));
+            }
+            if !self.keys.is_null() {
+                self.keys.store(slot, key);
+            }
+        }
+    }
+}

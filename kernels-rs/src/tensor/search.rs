@@ -1,0 +1,46 @@
+//! What the kernels that answer queries have in common.
+
+use super::best::{Best, Room};
+use super::distance::{Metric, Query};
+use super::output::Output;
+use super::rows::Rows;
+use super::source::{Comparison, Source};
+use crate::simt::Global;
+use crate::simt::thread::{block_dim_x, stepping, thread_idx_x};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Search<S> {
+    pub source: S,
+    pub queries: Rows,
+    pub metric: Metric,
+    pub room: Room,
+    /// `output.k` keys for each query, from rows searched before; or null. It may be `output.keys`.
+    pub carried: Global<u64>,
+    pub output: Output,
+}
+
+impl<S: Source> Search<S> {
+    pub fn comparison(&self, number: u32) -> Comparison<S> {
+        let query = Query { values: self.queries.row(number), format: self.queries.format, metric: self.metric };
+        Comparison { source: self.source, number, query }
+    }
+
+    /// Offers `count` keys from `keys`, and the query's carried ones.
+    pub fn offer_keys(&self, best: &mut Best, query: u32, keys: Global<u64>, count: u32) {
+        let carried = if self.carried.is_null() { 0 } else { self.room.k };
+        let first_carried = u64::from(query) * u64::from(self.output.k);
+        best.scan(carried + count, |best, items| {
+            for item in stepping(items.start + thread_idx_x(), items.end, block_dim_x()) {
+                best.offer(match item.checked_sub(carried) {
+                    None => self.carried.load(first_carried + u64::from(item)),
+                    Some(index) => keys.read(index),
+                });
+            }
+        });
+    }
+
+    pub fn write(&self, query: u32, best: &Best) {
+        self.output.write(query, best, self.metric, |position| self.source.id(query, position));
+    }
+}
