@@ -23,6 +23,8 @@
 #![allow(clippy::needless_range_loop)]
 
 pub mod kernel;
+#[cfg(feature = "quant")]
+pub mod quant;
 #[cfg(feature = "refine")]
 pub mod refine;
 pub mod simt;

@@ -139,6 +139,12 @@ impl<'a, T: Value> MatrixView<'a, T> {
         Ok(MatrixView::of_buffer(copy.insert(self.region.to_buffer(device)?), [self.rows(), self.columns()]))
     }
 
+    /// Everything from the first row to the last, of a view of host memory.
+    #[doc(hidden)]
+    pub fn host_span(&self) -> &'a [T] {
+        bytemuck::cast_slice(self.region.host_span())
+    }
+
     /// One row of a view of host memory.
     #[doc(hidden)]
     pub fn host_row(&self, row: usize) -> &'a [T] {

@@ -170,6 +170,11 @@ pub fn sqrt(value: f32) -> f32 {
 }
 
 #[inline]
+pub fn sqrt_f64(value: f64) -> f64 {
+    value.sqrt()
+}
+
+#[inline]
 pub fn widen_f16(bits: u16) -> f32 {
     half::f16::from_bits(bits).to_f32()
 }

@@ -2,6 +2,7 @@
 
 use core::arch::{asm, global_asm, nvptx};
 pub use core::f32::math::{mul_add, sqrt};
+pub use core::f64::math::sqrt as sqrt_f64;
 
 use super::{Atomic, Space};
 

@@ -1,0 +1,58 @@
+//! Encoding to, and decoding from, matrices on a card. Kernels take only padded codes, so others are repacked.
+
+use warpnear_core::Result;
+use warpnear_core::internal::Launch;
+use warpnear_kernels::quant::codecs::{DECODE, Decode, Destination, REPACK, Repack};
+use warpnear_tensor::{Matrix, MatrixView};
+
+use super::Coder;
+use crate::batch::{Batch, teams};
+
+pub(super) fn encode(coder: &Coder, batch: &Batch, codes: &mut Matrix<u8>, first_row: usize) -> Result<()> {
+    let bytes = coder.padded_bytes();
+    if codes.columns() != bytes {
+        return repack(coder.encode(*batch)?.view(), codes, first_row);
+    }
+    let start = codes.buffer().global().offset((first_row * bytes) as u64);
+    // SAFETY: the coder has checked that the matrix has these rows, and each is whole words.
+    unsafe { coder.scheme.encode_on_card(batch, Destination::consecutive(start, bytes as u32)) }
+}
+
+pub(super) fn decode(
+    coder: &Coder,
+    codes: MatrixView<u8>,
+    rows: &mut Matrix<f32>,
+    first_row: usize,
+) -> Result<()> {
+    let bytes = coder.padded_bytes();
+    let aligned = codes.global().address().is_multiple_of(1 << bytes.trailing_zeros().min(4));
+    if [codes.columns(), codes.stride()] != [bytes; 2] || !aligned {
+        let mut padded = Matrix::unwritten(&coder.device, [codes.rows(), bytes])?;
+        repack(codes, &mut padded, 0)?;
+        return decode(coder, padded.view(), rows, first_row);
+    }
+    let (lanes, launch) = teams(codes.rows(), coder.dim);
+    let job = Decode {
+        decoder: coder.decoder(),
+        codes: codes.global(),
+        rows: rows.buffer().global().offset((first_row * coder.dim) as u64),
+        count: codes.rows() as u64,
+        lanes,
+    };
+    // SAFETY: the codes are padded and aligned, and the coder has checked that the matrix has these rows.
+    unsafe { coder.device.launch(&DECODE, launch, &job) }
+}
+
+fn repack(from: MatrixView<u8>, to: &mut Matrix<u8>, first_row: usize) -> Result<()> {
+    assert!(first_row + from.rows() <= to.rows());
+    let job = Repack {
+        from: from.global(),
+        from_stride: from.stride() as u64,
+        from_bytes: from.columns() as u64,
+        to: to.buffer().global().offset((first_row * to.columns()) as u64),
+        to_bytes: to.columns() as u64,
+        count: from.rows() as u64,
+    };
+    // SAFETY: both matrices have these rows.
+    unsafe { to.device().launch(&REPACK, Launch::covering(from.rows() * to.columns()), &job) }
+}

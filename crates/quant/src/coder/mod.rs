@@ -1,0 +1,277 @@
+//! The one seam through which an index sees every codec.
+
+mod gpu;
+
+use std::fmt;
+
+use rayon::prelude::*;
+use warpnear_core::{Device, Error, Result};
+use warpnear_kernels::quant::codecs::{Decoder, Destination};
+use warpnear_kernels::simt::Global;
+use warpnear_tensor::internal::cpu::simd::is_finite;
+use warpnear_tensor::{Matrix, MatrixView};
+
+use crate::Codec;
+use crate::batch::{Batch, Limits};
+use crate::pq::{self, Product};
+use crate::scalar::{self, Scalar};
+
+/// The CPU encodes and decodes this many rows at a time.
+pub(crate) const TILE_ROWS: usize = 64;
+
+/// A family of trained codecs on one device. A new family implements this, and joins the matches in
+/// [`Coder::train_for`] and [`Coder::from_parameters`].
+pub(crate) trait Scheme: Send + Sync {
+    /// What it can hold, unless that is every finite value.
+    fn limits(&self) -> Option<Limits> {
+        None
+    }
+
+    /// Encodes up to [`TILE_ROWS`] rows into codes that start `stride` bytes apart, and leaves their padding.
+    fn encode_host(&self, rows: &[f32], codes: &mut [u8], stride: usize);
+
+    /// Fills `rows` from codes that start `stride` bytes apart.
+    fn decode_host(&self, codes: &[u8], stride: usize, rows: &mut [f32]);
+
+    /// Queues the encoding of a batch on a card.
+    ///
+    /// # Safety
+    ///
+    /// Each row's destination must be null, or aligned and writable for a padded code.
+    unsafe fn encode_on_card(&self, batch: &Batch, to: Destination) -> Result<()>;
+
+    /// How kernels read the codes.
+    fn decoder(&self) -> Decoder;
+}
+
+/// A trained codec on a device, without its rotation, which is a [`Rotator`](crate::internal::Rotator).
+///
+/// Apart from training, [`check`](Self::check) and construction, calls on a card only queue work.
+pub struct Coder {
+    device: Device,
+    codec: Codec,
+    dim: usize,
+    parameters: Vec<f32>,
+    scheme: Box<dyn Scheme>,
+}
+
+impl Coder {
+    /// Trains on the usable rows of `batch`, which may be on another device.
+    pub fn train(device: &Device, codec: Codec, batch: Batch, seed: u64) -> Result<Self> {
+        Self::train_for(device, codec, batch, seed, pq::DEFAULT_ITERATIONS)
+    }
+
+    pub(crate) fn train_for(
+        device: &Device,
+        codec: Codec,
+        batch: Batch,
+        seed: u64,
+        iterations: usize,
+    ) -> Result<Self> {
+        codec.check_shape(batch.dim())?;
+        let parameters = match pq::Shape::of(codec, batch.dim()) {
+            Some(shape) => pq::train(shape, &pq::sample(device, shape, &batch, seed)?, None, iterations)?,
+            None => scalar::train(codec, &batch)?,
+        };
+        Self::from_parameters(device, codec, batch.dim(), &parameters)
+    }
+
+    /// A coder with these [`parameters`](Self::parameters).
+    pub fn from_parameters(device: &Device, codec: Codec, dim: usize, parameters: &[f32]) -> Result<Self> {
+        codec.check_shape(dim)?;
+        let check = |expected| check_numbers(&format!("{codec} in {dim} dimensions"), parameters, expected);
+        let scheme: Box<dyn Scheme> = match pq::Shape::of(codec, dim) {
+            Some(shape) => {
+                check(shape.parameter_count())?;
+                Box::new(Product::new(device, shape, parameters)?)
+            }
+            None => {
+                check(scalar::parameter_count(codec, dim))?;
+                Box::new(Scalar::new(device, codec, dim, parameters)?)
+            }
+        };
+        device.synchronize()?;
+        Ok(Self { device: device.clone(), codec, dim, parameters: parameters.to_vec(), scheme })
+    }
+
+    /// A copy on another device.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        Self::from_parameters(device, self.codec, self.dim, &self.parameters)
+    }
+
+    /// Where the coder works.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The codec.
+    pub fn codec(&self) -> Codec {
+        self.codec
+    }
+
+    /// The length of a vector.
+    pub fn dim(&self) -> usize {
+        self.dim
+    }
+
+    /// What training found, as [`Quantizer::parameters`](crate::Quantizer::parameters) describes it.
+    pub fn parameters(&self) -> &[f32] {
+        &self.parameters
+    }
+
+    /// The bytes of a code.
+    pub fn code_bytes(&self) -> usize {
+        self.codec.code_bytes(self.dim)
+    }
+
+    /// The bytes of a code with the zeros that make it whole 32-bit words, as kernels read and write it.
+    pub fn padded_bytes(&self) -> usize {
+        self.code_bytes().next_multiple_of(4)
+    }
+
+    /// Whether there are finite values that [`check`](Self::check) refuses.
+    pub fn has_limits(&self) -> bool {
+        self.scheme.limits().is_some()
+    }
+
+    /// Refuses a batch in which a usable row has a value that the codec cannot hold. Where the codec
+    /// [has limits](Self::has_limits) this reads the batch and waits for its device; otherwise it is free.
+    /// The message counts rows from `first_row`.
+    pub fn check_from(&self, batch: Batch, first_row: usize) -> Result<()> {
+        let Some(limits) = self.scheme.limits() else { return Ok(()) };
+        batch.faults(limits)?.outside.map_or(Ok(()), |row| self.refuse(&batch, row, first_row))
+    }
+
+    /// [`check_from`](Self::check_from) row 0.
+    pub fn check(&self, batch: Batch) -> Result<()> {
+        self.check_from(batch, 0)
+    }
+
+    /// Like [`check_from`](Self::check_from), but also refuses rows that are not usable.
+    pub(crate) fn check_every_row(&self, batch: Batch, first_row: usize) -> Result<()> {
+        let faults = batch.faults(self.limits())?;
+        let first = faults.unusable.into_iter().chain(faults.outside).min();
+        first.map_or(Ok(()), |row| self.refuse(&batch, row, first_row))
+    }
+
+    fn limits(&self) -> Limits {
+        self.scheme.limits().unwrap_or(Limits::FINITE)
+    }
+
+    fn refuse(&self, batch: &Batch, row: usize, first_row: usize) -> Result<()> {
+        let values = batch.gather(&[row as u32])?.0.to_vec()?;
+        let limits @ Limits { least, beyond } = self.limits();
+        let column = values.iter().position(|&value| !limits.hold(value)).unwrap_or(0);
+        let (value, codec) = (values[column], self.codec);
+        let problem = if value.is_finite() {
+            format!("{codec} holds values from {} to below {beyond}; use sq8 or bf16", least.ceil())
+        } else {
+            "no codec holds NaN or infinity; remove the row".into()
+        };
+        Err(Error::InvalidInput(format!(
+            "row {} has {value} in column {column}, but {problem}",
+            first_row + row
+        )))
+    }
+
+    /// The padded codes of a batch on this coder's device. Those of unusable rows mean nothing.
+    pub fn encode(&self, batch: Batch) -> Result<Matrix<u8>> {
+        let mut codes = Matrix::unwritten(&self.device, [batch.rows(), self.padded_bytes()])?;
+        self.encode_into(batch, &mut codes, 0)?;
+        Ok(codes)
+    }
+
+    /// Fills rows of `codes`, padded or not, from `first_row` on.
+    pub(crate) fn encode_into(&self, batch: Batch, codes: &mut Matrix<u8>, first_row: usize) -> Result<()> {
+        self.assert_fits(&batch);
+        let stride = codes.columns();
+        assert!(first_row + batch.rows() <= codes.rows() && codes.device() == &self.device);
+        assert!(stride == self.code_bytes() || stride == self.padded_bytes());
+        if !self.device.is_cpu() {
+            return gpu::encode(self, &batch, codes, first_row);
+        }
+        let codes = &mut codes.buffer_mut().host_mut()[first_row * stride..][..batch.rows() * stride];
+        let tiles = codes.par_chunks_mut(TILE_ROWS * stride).enumerate();
+        tiles.for_each_init(Vec::new, |rows, (tile, codes)| {
+            rows.resize(codes.len() / stride * self.dim, 0.0);
+            for (row, values) in rows.chunks_mut(self.dim).enumerate() {
+                batch.prepare(tile * TILE_ROWS + row, values);
+            }
+            codes.fill(0);
+            self.scheme.encode_host(rows, codes, stride);
+        });
+        Ok(())
+    }
+
+    /// Encodes each row of a batch on a card to the address that `destinations` has for it, unless that is 0.
+    ///
+    /// # Safety
+    ///
+    /// `destinations` must have an entry for each row. Each must be 0, or a multiple of 4 at which
+    /// [`padded_bytes`](Self::padded_bytes) bytes may be written.
+    pub unsafe fn scatter(&self, batch: Batch, destinations: Global<u64>) -> Result<()> {
+        self.assert_fits(&batch);
+        let to = Destination::scattered(destinations, self.padded_bytes() as u32);
+        // SAFETY: the caller vouches for the destinations.
+        unsafe { self.scheme.encode_on_card(&batch, to) }
+    }
+
+    fn assert_fits(&self, batch: &Batch) {
+        assert_eq!((batch.device(), batch.dim()), (&self.device, self.dim));
+    }
+
+    /// Fills `rows` from host codes that start `stride` bytes apart, on this thread, whatever the device.
+    pub fn decode_host(&self, codes: &[u8], stride: usize, rows: &mut [f32]) {
+        self.scheme.decode_host(codes, stride, rows);
+    }
+
+    /// The rows that codes on this coder's device, padded or not, stand for.
+    pub fn decode(&self, codes: MatrixView<u8>) -> Result<Matrix<f32>> {
+        let mut rows = Matrix::unwritten(&self.device, [codes.rows(), self.dim])?;
+        self.decode_into(codes, &mut rows, 0)?;
+        Ok(rows)
+    }
+
+    /// Fills rows of `rows` from `first_row` on.
+    pub(crate) fn decode_into(
+        &self,
+        codes: MatrixView<u8>,
+        rows: &mut Matrix<f32>,
+        first_row: usize,
+    ) -> Result<()> {
+        assert!(codes.columns() >= self.code_bytes() && codes.device() == &self.device);
+        assert!(first_row + codes.rows() <= rows.rows() && rows.columns() == self.dim);
+        if !self.device.is_cpu() {
+            return gpu::decode(self, codes, rows, first_row);
+        }
+        let rows = &mut rows.buffer_mut().host_mut()[first_row * self.dim..][..codes.rows() * self.dim];
+        rows.par_chunks_mut(TILE_ROWS * self.dim).enumerate().try_for_each(|(tile, rows)| {
+            let codes = codes.slice_rows(tile * TILE_ROWS..tile * TILE_ROWS + rows.len() / self.dim)?;
+            self.decode_host(codes.host_span(), codes.stride(), rows);
+            Ok(())
+        })
+    }
+
+    /// The job field through which a kernel reads padded codes. It points into this coder's memory.
+    pub fn decoder(&self) -> Decoder {
+        self.scheme.decoder()
+    }
+}
+
+impl fmt::Debug for Coder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} in {} dimensions on {}", self.codec, self.dim, self.device)
+    }
+}
+
+/// Checks that there are `expected` finite numbers for `what`.
+pub(crate) fn check_numbers(what: &str, numbers: &[f32], expected: usize) -> Result<()> {
+    let problem = if numbers.len() != expected {
+        format!("{what} takes {expected} numbers, but {} were given", numbers.len())
+    } else if !is_finite(numbers) {
+        format!("{what} takes finite numbers, but NaN or infinity was given")
+    } else {
+        return Ok(());
+    };
+    Err(Error::InvalidInput(format!("{problem}; supply what training it produced")))
+}

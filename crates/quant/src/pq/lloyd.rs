@@ -1,0 +1,73 @@
+//! Trains all the codebooks together, by Lloyd's iterations.
+
+use warpnear_core::{Device, Error, Result};
+use warpnear_tensor::Matrix;
+
+use super::{Shape, cpu, gpu};
+use crate::batch::Batch;
+
+pub(crate) const DEFAULT_ITERATIONS: usize = 25;
+
+/// The most rows in a sample. The fixed-point sums on a card rely on it.
+pub(super) const MAX_SAMPLE_ROWS: usize = 1 << 16;
+
+/// The sample's rows for each codeword: the least that a small scratch budget leaves, and the most.
+const ROWS_PER_CODEWORD: [usize; 2] = [64, 1024];
+
+/// Codebooks in training on one device. A codeword is *empty* if the last assignment gave it no row, as every
+/// codeword is before the first.
+pub(super) trait Lloyd {
+    /// Gives each sub-vector of the sample to its nearest codeword.
+    fn assign(&mut self) -> Result<()>;
+
+    /// Moves the codewords to the means of their sub-vectors if `to_means`, and then each empty one to the first
+    /// sub-vector that equals no other codeword. A codebook for which there is none is perfect, and stays as it is.
+    fn update(&mut self, to_means: bool) -> Result<()>;
+
+    /// Whether the last update moved an empty codeword. This and `codebooks` alone wait for the device.
+    fn refilled(&self) -> Result<bool>;
+
+    fn codebooks(&self) -> Result<Vec<f32>>;
+}
+
+/// The rows to train on.
+pub(crate) fn sample(device: &Device, shape: Shape, batch: &Batch, seed: u64) -> Result<Matrix<f32>> {
+    let [least, most] = ROWS_PER_CODEWORD.map(|rows| MAX_SAMPLE_ROWS.min(rows * shape.codewords()));
+    let affordable = device.scratch_budget() / (shape.dim * size_of::<f32>() + shape.codes);
+    let sample = batch.sample(device, affordable.clamp(least, most), seed)?;
+    if sample.rows() < shape.codewords() {
+        let (rows, centroids) = (sample.rows(), shape.codewords());
+        return Err(Error::TooFewTrainingVectors { rows, centroids, what: "PQ centroids" });
+    }
+    Ok(sample)
+}
+
+/// Trains on a [`sample`], starting from the codebooks `start` or else from its first distinct sub-vectors.
+pub(crate) fn train(
+    shape: Shape,
+    sample: &Matrix<f32>,
+    start: Option<&[f32]>,
+    iterations: usize,
+) -> Result<Vec<f32>> {
+    let mut lloyd: Box<dyn Lloyd> = match sample.as_slice() {
+        Some(rows) => Box::new(cpu::Training::new(shape, rows, start)?),
+        None => Box::new(gpu::Training::new(shape, sample, start)?),
+    };
+    if start.is_none() {
+        lloyd.update(false)?;
+    }
+    for _ in 0..iterations {
+        lloyd.assign()?;
+        lloyd.update(true)?;
+    }
+    // The last move may have emptied a codeword. One that is refilled keeps its own row for good, so this
+    // ends, and nearly always at once.
+    for _ in 0..shape.codewords() {
+        lloyd.assign()?;
+        lloyd.update(false)?;
+        if !lloyd.refilled()? {
+            break;
+        }
+    }
+    lloyd.codebooks()
+}

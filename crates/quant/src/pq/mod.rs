@@ -1,0 +1,92 @@
+//! Product quantization: each sub-vector is stored as the number of its nearest codeword.
+//!
+//! Every device sums the squared differences in the order of the columns, with fused multiply-adds, and gives
+//! a tie to the lower number. So a row's code depends neither on the device nor on the batch that it came in.
+
+mod cpu;
+mod gpu;
+mod lloyd;
+
+use std::ops::Range;
+
+pub(crate) use lloyd::{DEFAULT_ITERATIONS, sample, train};
+use warpnear_core::{Device, Result};
+use warpnear_kernels::quant::codecs::pq::Split;
+use warpnear_kernels::quant::codecs::{Decoder, Destination};
+
+use crate::Codec;
+use crate::batch::Batch;
+use crate::coder::Scheme;
+
+/// The sizes of a product quantizer. Its codebooks lie one after another, and so do the codewords of each.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    dim: usize,
+    codes: usize,
+    bits: u32,
+    split: Split,
+}
+
+impl Shape {
+    /// The shape of a checked codec, if it is a product quantizer.
+    pub fn of(codec: Codec, dim: usize) -> Option<Self> {
+        let Codec::Pq { codes, bits, .. } = codec else { return None };
+        Some(Self { dim, codes, bits, split: Split::new(dim as u32, codes as u32) })
+    }
+
+    pub fn parameter_count(self) -> usize {
+        self.codewords() * self.dim
+    }
+
+    fn codewords(self) -> usize {
+        1 << self.bits
+    }
+
+    /// The columns of a sub-vector.
+    fn columns(self, part: usize) -> Range<usize> {
+        self.split.start(part as u32) as usize..self.split.start(part as u32 + 1) as usize
+    }
+
+    /// Where a sub-vector's codebook is among all of them.
+    fn codebook(self, part: usize) -> Range<usize> {
+        let Range { start, end } = self.columns(part);
+        start * self.codewords()..end * self.codewords()
+    }
+}
+
+/// A trained product quantizer.
+pub(crate) struct Product {
+    shape: Shape,
+    codebooks: Vec<f32>,
+    on_card: Option<gpu::Tables>,
+}
+
+impl Product {
+    pub fn new(device: &Device, shape: Shape, codebooks: &[f32]) -> Result<Self> {
+        let on_card = (!device.is_cpu()).then(|| gpu::Tables::new(device, shape, codebooks)).transpose()?;
+        Ok(Self { shape, codebooks: codebooks.to_vec(), on_card })
+    }
+
+    fn on_card(&self) -> &gpu::Tables {
+        self.on_card.as_ref().expect("a coder on the CPU runs no kernels")
+    }
+}
+
+impl Scheme for Product {
+    fn encode_host(&self, rows: &[f32], codes: &mut [u8], stride: usize) {
+        cpu::encode(self.shape, &self.codebooks, rows, codes, stride);
+    }
+
+    fn decode_host(&self, codes: &[u8], stride: usize, rows: &mut [f32]) {
+        cpu::decode(self.shape, &self.codebooks, codes, stride, rows);
+    }
+
+    unsafe fn encode_on_card(&self, batch: &Batch, to: Destination) -> Result<()> {
+        // SAFETY: the caller vouches for the destination.
+        unsafe { self.on_card().encode(self.shape, batch, to) }
+    }
+
+    fn decoder(&self) -> Decoder {
+        self.on_card().decoder(self.shape)
+    }
+}

@@ -1,0 +1,21 @@
+//! The codecs: training, fused encoding, decoding and rotation.
+
+pub mod decoder;
+pub mod pq;
+pub mod rotate;
+pub mod scalar;
+mod source;
+pub mod survey;
+
+pub use decoder::{Decode, Decoder, Layout, Repack};
+pub use source::{Destination, Source};
+
+crate::kernels! {
+    module "codecs" for "sm_80";
+    SURVEY: survey_rows(survey::Survey) = survey::survey, threads 256, blocks 3;
+    RANGES: column_ranges(survey::Ranges) = survey::ranges, threads 256, blocks 2;
+    ENCODE: encode_scalars(scalar::Encode) = scalar::encode, threads 256, blocks 3;
+    DECODE: decode_rows(Decode) = decoder::decode, threads 256, blocks 4;
+    REPACK: repack_codes(Repack) = decoder::repack, threads 256, blocks 8;
+    ROTATE: rotate_rows(rotate::Rotate) = rotate::rotate, threads 128, blocks 3;
+}

@@ -1,0 +1,3 @@
+//! k-means and the codecs.
+
+pub mod codecs;
