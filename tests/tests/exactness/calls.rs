@@ -117,8 +117,10 @@ fn threads_search_side_by_side(trial: &Trial) -> Result<()> {
     let base = Rows::gaussian([trial.rows(), 16], 1);
     let placed = base.on(trial.device)?;
     let work = |thread: usize| {
-        let queries =
-            Rows::gaussian([if thread.is_multiple_of(4) { trial.many() } else { FEW }, 16], thread as u64 + 2);
+        let queries = Rows::gaussian(
+            [if thread.is_multiple_of(4) { trial.many() } else { FEW }, 16],
+            thread as u64 + 2,
+        );
         let metric = Metric::ALL[thread % Metric::ALL.len()];
         let first = trial.search(&placed, &queries, 5, metric)?;
         Reference::new(&base, &queries, metric).assert_exact(&first);

@@ -7,6 +7,7 @@ mod trial;
 macro_rules! for_every_method {
     ($devices:ident: $($body:ident),+ $(,)?) => {
         for_every_method!(@ exact, Exact, $devices: $($body),+);
+        for_every_method!(@ ivf_flat, IvfFlat, $devices: $($body),+);
         for_every_method!(@ refine, Refine, $devices: $($body),+);
     };
     (@ $module:ident, $method:ident, $devices:ident: $($body:ident),+) => {

@@ -1,8 +1,9 @@
 //! One method on one device, and the cases that it is tried on.
 
+use warpnear_ivf::{Index, IndexParams, SearchParams};
 use warpnear_refine::{RefineParams, refine};
 use warpnear_tensor::{Vectors, exact};
-use warpnear_tests::{Device, Found, Matrix, Metric, Reference, Result, Rows, is_simulated, sized};
+use warpnear_tests::{Device, Error, Found, Matrix, Metric, Reference, Result, Rows, is_simulated, sized};
 
 /// A batch that a card searches directly, without tensor cores.
 pub const FEW: usize = 3;
@@ -10,6 +11,7 @@ pub const FEW: usize = 3;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Method {
     Exact,
+    IvfFlat,
     Refine,
 }
 
@@ -74,6 +76,9 @@ impl Trial<'_> {
             Method::Exact => {
                 exact::search(device, base, queries, k, &exact::SearchParams::new().metric(metric))?
             }
+            Method::IvfFlat => {
+                self.index(base, metric)?.search(queries, k, &SearchParams::new().probes(usize::MAX))?
+            }
             Method::Refine => {
                 let all = (0..queries.rows()).flat_map(|_| (0..base.rows() as u32).rev()).collect();
                 let all = Matrix::from_vec(device, all, [queries.rows(), base.rows()])?;
@@ -83,6 +88,19 @@ impl Trial<'_> {
         assert_eq!((found.ids.device(), found.distances.device()), (device, device));
         assert_eq!([found.ids.rows(), found.ids.columns()], [queries.rows(), k]);
         Ok(found.into())
+    }
+
+    fn index(&self, base: Vectors<'_>, metric: Metric) -> Result<Index> {
+        let params = IndexParams::new().metric(metric).iterations(1).training_rows_per_list(16);
+        let mut index =
+            match Index::train(self.device, base, &params.clone().lists(sized(self.device, [2, 7, 20]))) {
+                Err(Error::TooFewTrainingVectors { .. }) => {
+                    Index::from_centroids(self.device, &Rows::gaussian([2, base.dim()], 0), &params)?
+                }
+                outcome => outcome?,
+            };
+        index.add(base)?;
+        Ok(index)
     }
 
     /// Searches inputs on the device, and compares the results with the reference.
