@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use warpnear_core::internal::{Buffer, try_vec};
-use warpnear_quant::internal::{Centroids, NO_CLUSTER};
+use warpnear_quant::internal::{Centroids, Coder, NO_CLUSTER};
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vectors};
 
 use crate::ids::NewIds;
 use crate::index::finished;
 use crate::lists::Payload;
-use crate::model::Encoding;
+
 use crate::{Column, IdStorage, Ids, Index};
 
 /// The scratch memory that a row's list, rank and id take while it is appended.
@@ -31,7 +31,6 @@ pub struct AddReport {
 pub(crate) struct Offer<'a> {
     pub rows: Vectors<'a>,
     /// Whether the rows are codes, seen as the model's `code_element`.
-    #[allow(dead_code)]
     pub encoded: bool,
     pub lists: Option<&'a [u32]>,
     pub ids: NewIds<'a>,
@@ -41,6 +40,8 @@ impl Index {
     /// Appends rows from any device, each to the list of its nearest centroid.
     ///
     /// They are numbered on from all the rows ever offered. A row with a NaN or an infinity is skipped.
+    /// Values beyond a codec's trained range are clamped; those that `f16` or a direct codec cannot hold are an
+    /// error.
     pub fn add<'a>(&mut self, rows: impl Into<Vectors<'a>>) -> Result<AddReport> {
         self.add_rows(rows.into(), None, Ids::NEXT)
     }
@@ -132,7 +133,9 @@ impl Index {
     pub(crate) fn append(&mut self, offer: Offer<'_>) -> Result<AddReport> {
         let (device, count) = (self.device().clone(), offer.rows.rows());
         let lengths = self.lists.lengths().to_vec();
-        let row_bytes = offer.rows.staged_row_bytes(&device) + BOOKKEEPING_BYTES;
+        let encoding_bytes =
+            self.model.rotated_row_bytes() + self.model.coder().map_or(0, Coder::padded_bytes);
+        let row_bytes = offer.rows.staged_row_bytes(&device) + encoding_bytes + BOOKKEEPING_BYTES;
         let mut skipped = Vec::new();
         let outcome = batches(count, device.scratch_budget() / row_bytes)
             .try_for_each(|batch| self.append_batch(offer, batch, &mut skipped));
@@ -155,12 +158,18 @@ impl Index {
     ) -> Result<()> {
         let (model, mut staging, mut id_copy) = (&self.model, Staging::default(), None);
         let rows = offer.rows.slice_rows(batch.clone())?.on(&model.device, &mut staging)?;
+        let mut rotated = None;
+        let rows = if offer.encoded { rows } else { model.rotate(rows, &mut rotated)? };
         let lists = match offer.lists {
             Some(lists) => chosen_lists(&model.device, rows, &lists[batch.clone()])?,
             None => model.centroids.assign(rows)?,
         };
-        let payload = match model.encoding {
-            Encoding::Flat(_) => Payload::Rows(rows),
+        let payload = match model.coder() {
+            Some(_) if offer.encoded => Payload::Codes(rows.bytes()),
+            Some(coder) => {
+                coder.check_from(model.batch(rows, &lists), batch.start).map(|()| Payload::Rows(rows))?
+            }
+            None => Payload::Rows(rows),
         };
         let on_host = model.id_storage == IdStorage::Host;
         let ids = match offer.ids.slice(batch.clone())? {

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result};
+use warpnear_quant::internal::{Coder, Rotator};
+use warpnear_quant::{Codec, Quantizer};
+use warpnear_tensor::{Device, ElementType, Error, Matrix, Metric, Result};
 
 use crate::IdStorage;
 use crate::lists::{self, Lists};
@@ -63,15 +65,35 @@ impl Index {
         self.lists.lengths().iter().map(|&length| length as usize).collect()
     }
 
-    /// A row for each list.
+    /// A row for each list. If the codec has a rotation, these are the centroids of rotated rows.
     pub fn centroids(&self) -> &Matrix<f32> {
         self.model.centroids.matrix()
+    }
+
+    /// How rows are stored.
+    pub fn codec(&self) -> Codec {
+        self.model.coder().map_or(Codec::Flat, Coder::codec)
+    }
+
+    /// Whether a code stands for a row's difference from its list's centroid.
+    pub fn is_residual(&self) -> bool {
+        self.model.is_residual()
+    }
+
+    /// A copy of the trained codec on the index's device, unless the index is flat.
+    pub fn quantizer(&self) -> Result<Option<Quantizer>> {
+        let rotation = self.model.rotator.as_ref().map(Rotator::matrix);
+        let copy = |coder: &Coder| {
+            Quantizer::from_parameters(self.device(), coder.codec(), self.dim(), coder.parameters(), rotation)
+        };
+        self.model.coder().map(copy).transpose()
     }
 
     /// What the rows of a flat index are stored as.
     pub fn element_type(&self) -> Option<ElementType> {
         match self.model.encoding {
             Encoding::Flat(element) => Some(element),
+            Encoding::Coded { .. } => None,
         }
     }
 
@@ -88,6 +110,15 @@ impl Index {
     /// The id that [`add`](Self::add) gives next: the number of rows that were ever offered.
     pub fn next_id(&self) -> i64 {
         self.next_id
+    }
+
+    /// Restores [`next_id`](Self::next_id) in an index that is being loaded.
+    #[doc(hidden)]
+    pub fn set_next_id(&mut self, id: i64) -> Result<()> {
+        // With room above it, so that no count of offered rows can overflow it.
+        Error::check_range("the next id", id as usize, 0..=usize::MAX >> 2)?;
+        self.next_id = id;
+        Ok(())
     }
 
     /// The bytes that the lists and centroids take on the device, spare room included.
@@ -110,6 +141,7 @@ impl fmt::Debug for Index {
             .field("dim", &self.dim())
             .field("lists", &self.lists())
             .field("metric", &self.metric())
+            .field("codec", &self.codec())
             .field("device", self.device())
             .finish_non_exhaustive()
     }

@@ -29,3 +29,4 @@ pub use ids::IdStorage;
 pub use index::Index;
 pub use params::{IndexParams, SearchParams};
 pub use read::ListContents;
+pub use warpnear_quant::{Codec, Rotation};

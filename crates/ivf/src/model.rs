@@ -1,8 +1,10 @@
 //! What training decides, and both back ends' lists work from.
 
-use warpnear_quant::internal::Centroids;
-use warpnear_tensor::internal::cpu::widen;
-use warpnear_tensor::{Device, ElementType, Metric};
+use warpnear_core::internal::Buffer;
+use warpnear_quant::Codec;
+use warpnear_quant::internal::{Batch, Centroids, Coder, Rotator};
+use warpnear_tensor::internal::cpu::{simd, widen};
+use warpnear_tensor::{Device, ElementType, Matrix, MatrixView, Metric, Result, Vectors};
 
 use crate::IdStorage;
 
@@ -10,11 +12,19 @@ use crate::IdStorage;
 pub(crate) enum Encoding {
     /// As it is, in this type, also under `cosine`. If the type is `f32`, rows of any type are widened to it.
     Flat(ElementType),
+    /// As the code of what [`Model::batch`] makes of it. The coder's codec is not `Flat`.
+    Coded {
+        coder: Coder,
+        /// Whether the code is of the row less its list's centroid.
+        residual: bool,
+    },
 }
 
 pub(crate) struct Model {
     /// The index's device, with its scratch budget.
     pub device: Device,
+    /// Rows and queries pass through this before anything else, so the lists never meet it.
+    pub rotator: Option<Rotator>,
     pub centroids: Centroids,
     pub encoding: Encoding,
     pub id_storage: IdStorage,
@@ -33,24 +43,100 @@ impl Model {
         self.centroids.metric()
     }
 
+    pub fn coder(&self) -> Option<&Coder> {
+        match &self.encoding {
+            Encoding::Flat(_) => None,
+            Encoding::Coded { coder, .. } => Some(coder),
+        }
+    }
+
+    pub fn is_residual(&self) -> bool {
+        matches!(self.encoding, Encoding::Coded { residual: true, .. })
+    }
+
     /// The size of a stored row, without padding.
     pub fn code_bytes(&self) -> usize {
         match &self.encoding {
             Encoding::Flat(element) => self.dim() * element.size(),
+            Encoding::Coded { coder, .. } => coder.code_bytes(),
         }
     }
 
-    /// The type that a code's bytes can be read as.
+    /// The type that a code's bytes can be read as, to tell whether it stands for a finite row.
     pub fn code_element(&self) -> ElementType {
         match &self.encoding {
             Encoding::Flat(element) => *element,
+            Encoding::Coded { coder, .. } => match coder.codec() {
+                Codec::F16 => ElementType::F16,
+                Codec::Bf16 => ElementType::Bf16,
+                _ => ElementType::U8,
+            },
         }
     }
 
+    /// What the coder encodes for rows on the device that go to these lists.
+    pub fn batch<'a>(&'a self, rows: Vectors<'a>, lists: &'a Buffer<u32>) -> Batch<'a> {
+        batch(&self.centroids, self.is_residual(), rows, lists)
+    }
+
+    /// `rows` in the space of the centroids: themselves, or a rotated copy on the device that `copy` keeps.
+    pub fn rotate<'a>(&self, rows: Vectors<'a>, copy: &'a mut Option<Matrix<f32>>) -> Result<Vectors<'a>> {
+        match &self.rotator {
+            Some(rotator) => Ok(copy.insert(rotator.apply(rows)?).view().into()),
+            None => Ok(rows),
+        }
+    }
+
+    /// The memory that [`rotate`](Self::rotate) takes for each row.
+    pub fn rotated_row_bytes(&self) -> usize {
+        if self.rotator.is_some() { self.dim() * size_of::<f32>() } else { 0 }
+    }
+
     /// Decodes aligned codes without padding, from the list that has this centroid, on the host.
-    pub fn decode(&self, codes: &[u8], _centroid: &[f32], out: &mut [f32]) {
+    pub fn decode(&self, codes: &[u8], centroid: &[f32], out: &mut [f32]) {
         match &self.encoding {
             Encoding::Flat(element) => widen(*element, codes, out),
+            Encoding::Coded { coder, .. } => coder.decode_host(codes, coder.code_bytes(), out),
         }
+        if self.is_residual() {
+            simd::vectorized(
+                #[inline(always)]
+                || {
+                    for row in out.chunks_exact_mut(centroid.len()) {
+                        row.iter_mut().zip(centroid).for_each(|(value, offset)| *value += offset);
+                    }
+                },
+            );
+        }
+    }
+
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        Ok(Self {
+            device: device.clone(),
+            rotator: self.rotator.as_ref().map(|rotator| rotator.to_device(device)).transpose()?,
+            centroids: Centroids::new(self.centroids.matrix().to_device(device)?, self.metric())?,
+            encoding: match self.encoding {
+                Encoding::Flat(element) => Encoding::Flat(element),
+                Encoding::Coded { ref coder, residual } => {
+                    Encoding::Coded { coder: coder.to_device(device)?, residual }
+                }
+            },
+            id_storage: self.id_storage,
+        })
+    }
+}
+
+/// Rows at unit length under `cosine`, and less their lists' centroids if `residual`.
+pub(crate) fn batch<'a>(
+    centroids: &'a Centroids,
+    residual: bool,
+    rows: Vectors<'a>,
+    lists: &'a Buffer<u32>,
+) -> Batch<'a> {
+    let batch = Batch::new(rows).normalized(centroids.metric() == Metric::Cosine);
+    if residual {
+        batch.minus(centroids.matrix().view(), MatrixView::of_buffer(lists, [rows.rows(), 1]))
+    } else {
+        batch
     }
 }

@@ -1,5 +1,6 @@
 //! The parameters of building and searching.
 
+use warpnear_quant::Codec;
 use warpnear_tensor::{ElementType, Error, Metric, Result};
 
 use crate::IdStorage;
@@ -9,6 +10,8 @@ use crate::IdStorage;
 pub struct IndexParams {
     pub(crate) lists: Option<usize>,
     pub(crate) metric: Metric,
+    pub(crate) codec: Codec,
+    residual: Option<bool>,
     pub(crate) seed: u64,
     pub(crate) iterations: usize,
     pub(crate) training_rows_per_list: usize,
@@ -21,6 +24,8 @@ impl Default for IndexParams {
         Self {
             lists: None,
             metric: Metric::default(),
+            codec: Codec::Flat,
+            residual: None,
             seed: 0,
             iterations: 20,
             training_rows_per_list: 256,
@@ -49,6 +54,23 @@ impl IndexParams {
     #[must_use]
     pub fn metric(mut self, metric: Metric) -> Self {
         self.metric = metric;
+        self
+    }
+
+    /// How rows are stored. The default is [`Codec::Flat`].
+    ///
+    /// Under `cosine`, every other codec stores rows at unit length.
+    #[must_use]
+    pub fn codec(mut self, codec: Codec) -> Self {
+        self.codec = codec;
+        self
+    }
+
+    /// Whether the codec stores a row's difference from its list's centroid, which is more accurate than the
+    /// row itself. By default it does, unless it is `flat`, `sq8-direct` or `sq8-signed`, which cannot.
+    #[must_use]
+    pub fn residual(mut self, residual: bool) -> Self {
+        self.residual = Some(residual);
         self
     }
 
@@ -86,6 +108,22 @@ impl IndexParams {
     pub fn id_storage(mut self, id_storage: IdStorage) -> Self {
         self.id_storage = id_storage;
         self
+    }
+
+    pub(crate) fn is_residual(&self) -> bool {
+        self.residual.unwrap_or(self.codec.suits_residuals())
+    }
+
+    /// Checks that the parameters suit each other, and vectors of `dim` dimensions.
+    pub(crate) fn check(&self, dim: usize) -> Result<()> {
+        self.codec.check(dim, self.metric)?;
+        if self.is_residual() && !self.codec.suits_residuals() {
+            return Err(Error::InvalidInput(format!(
+                "{} cannot store residuals; leave `residual` unset, or use a codec such as sq8",
+                self.codec
+            )));
+        }
+        Ok(())
     }
 }
 

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use warpnear_core::internal::try_vec;
-use warpnear_quant::internal::Centroids;
+
 use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
 
 use crate::add::{Offer, aligned};
 use crate::ids::{NewIds, locate, place};
 use crate::index::finished;
-use crate::model::{Encoding, Model};
+
 use crate::{Column, IdStorage, Index};
 
 /// Lists move between devices in pieces of about this many bytes, or of the scratch budget if that is less.
@@ -50,7 +50,11 @@ impl Index {
             )?;
             self.model.decode(code.host_row(0), &centroids[list * dim..][..dim], out);
         }
-        Matrix::from_vec(self.device(), values, [ids.len(), dim])
+        let decoded = Matrix::from_vec(self.device(), values, [ids.len(), dim])?;
+        match &self.model.rotator {
+            Some(rotator) => finished(self.device(), rotator.invert(&decoded)),
+            None => Ok(decoded),
+        }
     }
 
     /// A copy of the index on `device`, with the same codes and ids in the same places.
@@ -59,14 +63,7 @@ impl Index {
     }
 
     fn copy_to(&self, device: &Device) -> Result<Self> {
-        let mut copy = Self::new(Model {
-            device: device.clone(),
-            centroids: Centroids::new(self.centroids().to_device(device)?, self.metric())?,
-            encoding: match &self.model.encoding {
-                Encoding::Flat(element) => Encoding::Flat(*element),
-            },
-            id_storage: self.id_storage(),
-        })?;
+        let mut copy = Self::new(self.model.to_device(device)?)?;
         let (mut piece, mut lists, element) =
             (ListContents::default(), Vec::new(), self.model.code_element());
         for list in 0..self.lists() {

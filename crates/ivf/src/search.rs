@@ -113,7 +113,16 @@ impl Index {
         })
     }
 
-    fn find_in_lists(&self, queries: Vectors<'_>, probes: usize, out: NeighborsMut<'_>) -> Result<()> {
-        self.lists.search(&self.model, queries, probes, out)
+    fn find_in_lists(&self, queries: Vectors<'_>, probes: usize, mut out: NeighborsMut<'_>) -> Result<()> {
+        let model = &self.model;
+        if model.rotator.is_none() {
+            return self.lists.search(model, queries, probes, out);
+        }
+        let row_bytes = queries.staged_row_bytes(&model.device) + model.rotated_row_bytes();
+        batches(queries.rows(), model.device.scratch_budget() / row_bytes).try_for_each(|batch| {
+            let mut rotated = None;
+            let queries = model.rotate(queries.slice_rows(batch.clone())?, &mut rotated)?;
+            self.lists.search(model, queries, probes, out.slice(batch))
+        })
     }
 }

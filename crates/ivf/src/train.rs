@@ -1,15 +1,19 @@
 //! Making an index.
 
-use warpnear_core::internal::try_vec;
-use warpnear_quant::internal::{Centroids, train_centroids};
+use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_quant::internal::{Centroids, Coder, Rotator, Sample, train_centroids};
 use warpnear_quant::kmeans::KMeansParams;
+use warpnear_quant::{Codec, Quantizer};
 use warpnear_tensor::internal::Staging;
 use warpnear_tensor::internal::cpu::{simd, widen};
 use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, Metric, Result, Vectors};
 
 use crate::index::finished;
-use crate::model::{Encoding, Model};
+use crate::model::{Encoding, Model, batch};
 use crate::{Index, IndexParams};
+
+/// A codec is trained on a sample of at most this many rows.
+const CODEC_TRAINING_ROWS: usize = 100_000;
 
 impl Index {
     /// An empty index, trained on `rows` from any device. Rows with a NaN or an infinity are ignored.
@@ -25,24 +29,96 @@ impl Index {
         Ok(index)
     }
 
-    /// An empty index with a list for each of these centroids.
+    /// An empty index with a list for each of these centroids, and a codec that needs no training.
     pub fn from_centroids<'a>(
         device: &Device,
         centroids: impl Into<Vectors<'a>>,
         params: &IndexParams,
     ) -> Result<Self> {
-        let index = adopt_centroids(device, centroids.into(), params).and_then(|centroids| {
-            let encoding = Encoding::Flat(params.element_type.unwrap_or(ElementType::F32));
-            Self::new(Model { device: device.clone(), centroids, encoding, id_storage: params.id_storage })
-        });
-        finished(device, index)
+        let (centroids, codec) = (centroids.into(), params.codec);
+        if !matches!(codec, Codec::Flat | Codec::F16 | Codec::Bf16 | Codec::Sq8Direct | Codec::Sq8Signed) {
+            return Err(Error::InvalidInput(format!(
+                "{codec} needs training; train the index, or make it from centroids and a trained quantizer"
+            )));
+        }
+        finished(device, adopt_model(device, centroids, &[], None, params).and_then(Self::new))
+    }
+
+    /// An empty index from parts that are already trained, such as another index's
+    /// [`centroids`](Self::centroids) and [`quantizer`](Self::quantizer).
+    ///
+    /// The codec is the quantizer's, whatever `params` say. If it has a rotation, the centroids are those of
+    /// rotated rows.
+    pub fn from_trained<'a>(
+        device: &Device,
+        centroids: impl Into<Vectors<'a>>,
+        quantizer: &Quantizer,
+        params: &IndexParams,
+    ) -> Result<Self> {
+        let (centroids, params) = (centroids.into(), params.clone().codec(quantizer.codec()));
+        centroids.check_dim("centroids", quantizer.dim())?;
+        let model = adopt_model(device, centroids, quantizer.parameters(), quantizer.rotation(), &params);
+        finished(device, model.and_then(Self::new))
     }
 }
 
 fn train_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Model> {
-    let centroids = Centroids::new(cluster(device, rows, params)?, params.metric)?;
-    let encoding = Encoding::Flat(params.element_type.unwrap_or(rows.element_type()));
-    Ok(Model { device: device.clone(), centroids, encoding, id_storage: params.id_storage })
+    let IndexParams { codec, metric, seed, id_storage, .. } = *params;
+    params.check(rows.dim())?;
+    let mut centroids = Centroids::new(cluster(device, rows, params)?, metric)?;
+    if codec == Codec::Flat {
+        let encoding = Encoding::Flat(params.element_type.unwrap_or(rows.element_type()));
+        return Ok(Model { device: device.clone(), rotator: None, centroids, encoding, id_storage });
+    }
+    let residual = params.is_residual();
+    let (coder, rotator) = Sample { count: CODEC_TRAINING_ROWS, seed }.train(device, rows, |sample| {
+        let lists = if residual { centroids.assign(sample)? } else { Buffer::unwritten(device, 0)? };
+
+        let Some(rotator) = Rotator::train(device, codec, batch(&centroids, false, sample, &lists), seed)?
+        else {
+            return Ok((
+                Coder::train(device, codec, batch(&centroids, residual, sample, &lists), seed)?,
+                None,
+            ));
+        };
+        // A rotation keeps distances, so the lists stay as they are.
+        let (turned, sample) =
+            (Centroids::new(rotator.apply(centroids.matrix())?, metric)?, rotator.apply(sample)?);
+        let coder = Coder::train(device, codec, batch(&turned, residual, (&sample).into(), &lists), seed)?;
+        centroids = turned;
+        Ok((coder, Some(rotator)))
+    })?;
+    Ok(Model {
+        device: device.clone(),
+        rotator,
+        centroids,
+        encoding: Encoding::Coded { coder, residual },
+        id_storage,
+    })
+}
+
+fn adopt_model(
+    device: &Device,
+    centroids: Vectors<'_>,
+    parameters: &[f32],
+    rotation: Option<&[f32]>,
+    params: &IndexParams,
+) -> Result<Model> {
+    let dim = centroids.dim();
+    params.check(dim)?;
+    Ok(Model {
+        device: device.clone(),
+        rotator: rotation.map(|matrix| Rotator::from_matrix(device, dim, matrix)).transpose()?,
+        centroids: adopt_centroids(device, centroids, params)?,
+        encoding: match params.codec {
+            Codec::Flat => Encoding::Flat(params.element_type.unwrap_or(ElementType::F32)),
+            codec => Encoding::Coded {
+                coder: Coder::from_parameters(device, codec, dim, parameters)?,
+                residual: params.is_residual(),
+            },
+        },
+        id_storage: params.id_storage,
+    })
 }
 
 fn cluster(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Matrix<f32>> {
@@ -65,7 +141,7 @@ fn cluster(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<M
 /// Checks the caller's centroids, and copies them to `device` as `f32`.
 fn adopt_centroids(device: &Device, centroids: Vectors<'_>, params: &IndexParams) -> Result<Centroids> {
     let (lists, dim) = (centroids.rows(), centroids.dim());
-    centroids.check_limits()?;
+
     Error::check_range("the number of centroids", lists, 1..=MAX_ROWS)?;
     if let Some(asked) = params.lists.filter(|&asked| asked != lists) {
         return Err(Error::InvalidInput(format!(

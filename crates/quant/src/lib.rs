@@ -23,5 +23,5 @@ pub mod internal {
     pub use crate::coder::Coder;
     pub use crate::kmeans::train::train_centroids;
     pub use crate::rotation::Rotator;
-    pub use crate::sample::{Sample, Sampled};
+    pub use crate::sample::Sample;
 }

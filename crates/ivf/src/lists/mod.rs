@@ -17,7 +17,6 @@ pub(crate) enum Payload<'a> {
     /// Vectors, to be stored as the model's encoding says.
     Rows(Vectors<'a>),
     /// Finished codes without padding, at any alignment. Never for a flat index.
-    #[allow(dead_code)]
     Codes(MatrixView<'a, u8>),
 }
 

@@ -3,10 +3,10 @@
 use rand::seq::index;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use warpnear_tensor::{Device, Error, MAX_ROWS, Matrix, Result, Vectors};
+use warpnear_tensor::{Device, Error, Matrix, Result, Vectors};
 
 use super::{KMeansParams, cpu, gpu};
-use crate::sample::{Sample, Sampled};
+use crate::sample::Sample;
 
 /// Refilling empty clusters is given up after this many rounds in a row without fewer of them.
 const PATIENCE: usize = 8;
@@ -47,22 +47,12 @@ pub fn train_centroids(
     if rows.rows() < clusters {
         return Err(Error::TooFewTrainingVectors { rows: rows.rows(), centroids: clusters, what });
     }
-    let mut count = clusters.saturating_mul(rows_per_cluster).min(MAX_ROWS);
-    loop {
-        let mut holder = Sampled::default();
-        let sample = Sample { count, seed }.take(device, rows, &mut holder)?;
-        let outcome = match device.is_cpu() {
+    Sample { count: clusters.saturating_mul(rows_per_cluster), seed }.train(device, rows, |sample| {
+        match device.is_cpu() {
             true => run(cpu::State::new(device, sample, clusters, spherical)?, sample.rows(), params, what),
             false => run(gpu::State::new(device, sample, clusters, spherical)?, sample.rows(), params, what),
-        };
-        match outcome {
-            // The finite rows that are missing may be among those left out.
-            Err(Error::TooFewTrainingVectors { .. }) if count < rows.rows() => {
-                count = count.saturating_mul(8)
-            }
-            outcome => return outcome,
         }
-    }
+    })
 }
 
 fn run(mut state: impl Lloyd, rows: usize, params: &KMeansParams, what: &'static str) -> Result<Matrix<f32>> {

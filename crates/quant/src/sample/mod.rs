@@ -5,7 +5,7 @@ mod gpu;
 use rayon::prelude::*;
 use warpnear_core::internal::Buffer;
 use warpnear_tensor::internal::Staging;
-use warpnear_tensor::{Device, MatrixView, Result, Vectors};
+use warpnear_tensor::{Device, Error, MatrixView, Result, Vectors};
 
 /// One row from each of `count` equal stretches of the rows, so any thread can work out any pick.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ pub struct Sample {
 
 /// Holds a sample's rows.
 #[derive(Default)]
-pub struct Sampled {
+struct Sampled {
     /// Words, so that the rows are aligned for every element type.
     gathered: Option<Buffer<u32>>,
     staging: Staging,
@@ -35,13 +35,23 @@ impl Sample {
         (edge(pick) + (((hash >> 32) * (edge(pick + 1) - edge(pick))) >> 32)) as usize
     }
 
-    /// The sample on `device`, or all the rows if they are no more than `count`. Only the sample is moved.
-    pub fn take<'a>(
-        self,
+    /// Runs `train` on the sample, on `device`. If it lacks finite rows, it gets ever larger samples.
+    pub fn train<T>(
+        mut self,
         device: &Device,
-        rows: Vectors<'a>,
-        holder: &'a mut Sampled,
-    ) -> Result<Vectors<'a>> {
+        rows: Vectors<'_>,
+        mut train: impl FnMut(Vectors<'_>) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            match train(self.take(device, rows, &mut Sampled::default())?) {
+                Err(Error::TooFewTrainingVectors { .. }) if self.count < rows.rows() => self.count *= 8,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// The sample on `device`, or all the rows if they are no more than `count`. Only the sample is moved.
+    fn take<'a>(self, device: &Device, rows: Vectors<'a>, holder: &'a mut Sampled) -> Result<Vectors<'a>> {
         let Sampled { gathered, staging } = holder;
         if rows.rows() <= self.count {
             return rows.on(device, staging);

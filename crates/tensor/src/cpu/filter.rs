@@ -9,7 +9,7 @@
 
 use warpnear_core::Metric;
 
-use super::simd::{dot, normalize, squared_norm, vectorized, wide_dot};
+use super::simd::{dot, normalize, read_ahead, squared_norm, vectorized, wide_dot};
 
 /// More than underflow can take from any sum.
 const UNDERFLOW: f32 = 1e-35;
@@ -32,6 +32,7 @@ impl Frame<'_> {
 
     /// Writes `vector` as seen from the centre, and returns its squared norm.
     fn place(self, vector: &[f32], out: &mut [f32]) -> f32 {
+        read_ahead(vector);
         if self.metric == Metric::Cosine {
             out.copy_from_slice(vector);
             if !normalize(out) {

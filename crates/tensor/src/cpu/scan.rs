@@ -6,12 +6,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use warpnear_core::{Device, Metric};
 
 use super::filter::{Frame, Gauge, QueryPanel, RowPanel, for_each_survivor, is_out, low_score};
-use super::simd::vectorized;
+use super::simd::{read_ahead, vectorized};
 use super::{Best, Query};
 use crate::vectors::batches;
 
 /// With fewer queries than this, preparing rows for a product costs more than the product saves.
-const FEWEST_FOR_PRODUCT: usize = 8;
+const FEWEST_FOR_PRODUCT: usize = 10;
 
 /// The values in a tile of rows for a product, which should stay in the second-level cache.
 const PRODUCT_TILE: usize = 128 << 10;
@@ -86,6 +86,11 @@ pub struct Scanner {
 }
 
 impl Scanner {
+    /// Whether a scan by this many queries uses a matrix product. Only such a scan reads its centre's values.
+    pub fn multiplies(metric: Metric, queries: usize) -> bool {
+        metric != Metric::L1 && queries >= FEWEST_FOR_PRODUCT
+    }
+
     /// Offers `rows` to each seeker. A row's tag is its number plus what stands beside the seeker.
     ///
     /// `read` passes a range of the rows, as `f32`, to its second argument. `centre` is any point near them
@@ -105,7 +110,7 @@ impl Scanner {
             return;
         }
         let (frame, dim) = (Frame { metric, centre }, centre.len());
-        let direct = metric == Metric::L1 || seekers.len() < FEWEST_FOR_PRODUCT;
+        let direct = !Self::multiplies(metric, seekers.len());
         let tile_rows = match direct {
             true => 1 << (DIRECT_TILE / dim).clamp(1, MOST_TILE_ROWS / 2).ilog2(),
             false => (PRODUCT_TILE / dim).next_multiple_of(64).min(MOST_TILE_ROWS),
@@ -116,9 +121,14 @@ impl Scanner {
         for start in rows.clone().step_by(tile_rows) {
             read(start..rows.end.min(start + tile_rows), &mut |tile| {
                 if direct {
-                    for (query, seeker, tag) in &seekers {
+                    for (turn, (query, seeker, tag)) in seekers.iter().enumerate() {
                         self.keys.clear();
-                        self.keys.extend(tile.chunks_exact(dim).map(|row| query.key(row)));
+                        self.keys.extend(tile.chunks_exact(dim).map(|row| {
+                            if turn == 0 {
+                                read_ahead(row);
+                            }
+                            query.key(row)
+                        }));
                         let mut best = seeker.best();
                         self.keys
                             .iter()

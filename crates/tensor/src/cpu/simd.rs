@@ -164,12 +164,24 @@ pub fn normalize(values: &mut [f32]) -> bool {
 /// Asks for the cache lines of `bytes` ahead of their use.
 #[inline]
 pub fn prefetch(bytes: &[u8]) {
+    prefetch_at(bytes.as_ptr(), bytes.len());
+}
+
+/// Asks for as much memory as `row` takes, a little further on, where the next rows of a matrix are.
+#[inline]
+pub fn read_ahead(row: &[f32]) {
+    const LEAD_BYTES: usize = 4096;
+    prefetch_at(row.as_ptr().cast::<u8>().wrapping_add(LEAD_BYTES), size_of_val(row));
+}
+
+#[inline(always)]
+fn prefetch_at(start: *const u8, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
-    for line in bytes.chunks(64) {
+    for offset in (0..bytes).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 processor has SSE, and a prefetch has no effect but on speed.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+        // SAFETY: every x86-64 processor has SSE, and a prefetch of any address affects only speed.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset).cast()) };
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = bytes;
+    let _ = (start, bytes);
 }

@@ -39,7 +39,11 @@ pub(super) fn search(
 }
 
 fn scan(metric: Metric, seekers: &[Seeker<'_>], rows: Vectors<'_>, first_row: u64) {
-    let centre = centre_of(rows, metric);
+    let centre = if Scanner::multiplies(metric, seekers.len()) {
+        centre_of(rows, metric)
+    } else {
+        vec![0.0; rows.dim()]
+    };
     let shares: Vec<_> =
         shares(seekers.len(), rows.rows(), rows.dim(), 8 * rayon::current_num_threads()).collect();
     shares.into_par_iter().for_each_init(<(Scanner, Vec<f32>)>::default, |(scanner, buffer), share| {

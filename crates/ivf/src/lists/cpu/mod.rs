@@ -8,7 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, try_vec};
 use warpnear_tensor::internal::cpu::{Groups, widen};
-use warpnear_tensor::{NeighborsMut, Result, Vectors};
+use warpnear_tensor::{MatrixView, NeighborsMut, Result, Vectors};
 
 use self::pages::{Layout, Pages};
 use super::Payload;
@@ -59,11 +59,14 @@ impl super::Lists for Lists {
         ids: NewIds<'_>,
     ) -> Result<usize> {
         let groups = Groups::new(lists.host(), model.lists())?;
-        let mut copy = |codes: warpnear_tensor::MatrixView<'_, u8>| {
+        let mut copy = |codes: MatrixView<'_, u8>| {
             self.scatter(model, &groups, ids, |row, to| to.copy_from_slice(&codes.host_row(row)[..to.len()]))
         };
         match (payload, &model.encoding) {
             (Payload::Codes(codes), _) => copy(codes)?,
+            (Payload::Rows(rows), Encoding::Coded { coder, .. }) => {
+                copy(coder.encode(model.batch(rows, lists))?.view())?
+            }
             (Payload::Rows(rows), &Encoding::Flat(element)) if element == rows.element_type() => {
                 copy(rows.bytes())?
             }

@@ -1,0 +1,88 @@
+//! The CPU's matrix product only filters, so neither batches, threads nor scale leave a trace in results.
+
+use warpnear_ivf::{Index, IndexParams, SearchParams};
+use warpnear_tensor::exact;
+use warpnear_tests::{Device, Found, Metric, Result, Rows};
+
+fn search(base: &Rows, queries: &Rows, metric: Metric) -> Result<Found> {
+    exact::search(&Device::cpu(), base, queries, 7, &exact::SearchParams::new().metric(metric))
+        .map(Found::from)
+}
+
+/// Data on which the rounding of a product is as large as the gaps between neighbours.
+fn awkward_sets(dim: usize, seed: u64) -> [Rows; 6] {
+    let plain = Rows::gaussian([700, dim], seed);
+    let by_row = |change: fn(f32, usize) -> f32| {
+        Rows::from_fn([700, dim], |row, column| change(plain.row(row)[column], row))
+    };
+    [
+        plain.map(|value| value + 1e5),
+        plain.map(|value| value * 1e-22),
+        plain.map(f32::round),
+        by_row(|value, row| value + [1e4, -1e4, 3e3][row % 3]),
+        by_row(|value, row| value * 10f32.powi(row as i32 % 75 - 38)),
+        by_row(|value, row| if row % 5 == 0 { 0.0 } else { value }).spoiled([1, 300]),
+    ]
+}
+
+#[test]
+fn a_batch_gives_the_bytes_of_its_queries_one_by_one() -> Result<()> {
+    for dim in [1, 3, 40, 300] {
+        for (set, (base, queries)) in awkward_sets(dim, 1).iter().zip(awkward_sets(dim, 2)).enumerate() {
+            let queries = queries.select((0..24).map(|row| row * 4)).followed_by(&base.select(0..4));
+            for &metric in Metric::ALL {
+                let together = search(base, &queries, metric)?;
+                for query in 0..queries.rows() {
+                    let alone = search(base, &queries.select([query]), metric)?;
+                    assert_eq!(together.row(query), alone.row(0), "set {set}, {dim} dimensions, {metric}");
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn rows_are_assigned_to_the_centroid_that_a_search_finds() -> Result<()> {
+    for (rows, centroids) in awkward_sets(40, 1).iter().zip(awkward_sets(40, 2)) {
+        let centroids = centroids.select(2..90);
+        for metric in [Metric::L2, Metric::Cosine] {
+            let mut index =
+                Index::from_centroids(&Device::cpu(), &centroids, &IndexParams::new().metric(metric))?;
+            index.add(rows)?;
+            let nearest = search(&centroids, rows, metric)?;
+            for list in 0..index.lists() {
+                let due = (0..rows.rows()).filter(|&row| nearest.row(row).0[0] == list as i64);
+                assert_eq!(index.read_list(list)?.ids, Vec::from_iter(due.map(|row| row as i64)), "{metric}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn neighbours_keep_their_order_where_f32_cannot_hold_their_distances() -> Result<()> {
+    let (base, queries) = (Rows::gaussian([500, 20], 1), Rows::gaussian([30, 20], 2));
+    for &metric in Metric::ALL {
+        for scale in [2f32.powi(-90), 2f32.powi(100)] {
+            let scaled =
+                search(&base.map(|value| value * scale), &queries.map(|value| value * scale), metric)?;
+            assert_eq!(scaled.ids, search(&base, &queries, metric)?.ids, "{metric} × {scale}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn any_number_of_threads_gives_the_same_bytes() -> Result<()> {
+    let (base, queries) =
+        (Rows::clustered([6_000, 24], 9, 1).map(f32::round), Rows::clustered([300, 24], 9, 2));
+    let work = || -> Result<_> {
+        let index = Index::build(&Device::cpu(), &base, &IndexParams::new().lists(12))?;
+        let found = Found::from(index.search(&queries, 20, &SearchParams::new().probes(3))?);
+        Ok((index.centroids().to_vec()?, found, search(&base, &queries, Metric::L2)?))
+    };
+    let with = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work);
+    assert_eq!(with(1)?, with(7)?);
+    Ok(())
+}
