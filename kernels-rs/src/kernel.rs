@@ -61,6 +61,9 @@ macro_rules! kernels {
             ptx: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/ptx/", $module, ".", $architecture, ".ptx")),
         };
         $(
+            // Checks the body's type, and counts as its use in builds that do not run it.
+            const _: fn(&$job) = $body;
+
             $(#[$doc])*
             #[cfg(not(target_arch = "nvptx64"))]
             pub static $constant: $crate::kernel::Kernel<$job> = $crate::kernel::Kernel {
@@ -84,5 +87,13 @@ macro_rules! kernels {
                 }
             };
         )+
+    };
+}
+
+/// Calls a closure with each number, for a loop over registers that is too long for the compiler to unroll.
+#[macro_export]
+macro_rules! unrolled {
+    ($body:ident: $($index:literal)+) => {
+        $($body($index);)+
     };
 }

@@ -22,9 +22,11 @@
 // Register arrays must be indexed by constants, which counted loops make plain.
 #![allow(clippy::needless_range_loop)]
 
+#[cfg(feature = "ivf")]
+pub mod ivf;
 pub mod kernel;
 #[cfg(feature = "quant")]
-pub mod quant;
+pub mod kmeans;
 #[cfg(feature = "refine")]
 pub mod refine;
 pub mod simt;

@@ -67,10 +67,16 @@ impl<T: Pod> Buffer<T> {
 
     /// Sets every byte.
     pub fn fill(&mut self, byte: u8) -> Result<()> {
+        self.fill_range(0..self.len, byte)
+    }
+
+    /// Sets every byte of some elements.
+    pub fn fill_range(&mut self, range: Range<usize>, byte: u8) -> Result<()> {
+        let to = self.address_of(&range);
         match self.card() {
-            // SAFETY: the range is this buffer.
-            Some(card) => unsafe { card.fill(self.address, byte, self.bytes())? },
-            None => bytemuck::cast_slice_mut(&mut self.host).fill(byte),
+            // SAFETY: `address_of` has checked the range.
+            Some(card) => unsafe { card.fill(to, byte, range.len() * size_of::<T>())? },
+            None => bytemuck::cast_slice_mut(&mut self.host[range]).fill(byte),
         }
         Ok(())
     }

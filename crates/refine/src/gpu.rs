@@ -1,18 +1,71 @@
 //! Refinement on a card.
 
-use warpnear_tensor::{Device, Error, Metric, NeighborsMut, Result, Vectors};
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_kernels::refine::{REFINE, Refine};
+use warpnear_kernels::simt::Global;
+use warpnear_kernels::tensor::matrix::SEARCHERS;
+use warpnear_tensor::internal::gpu::{Request, Rooms, kernel_output, kernel_slice, scratch_bytes, tune};
+use warpnear_tensor::internal::{Staging, batches};
+use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, NeighborsMut, Result, Value, Vectors};
 
 use crate::Candidates;
+use crate::candidates::Rows;
 
 /// `base` and `out` are on `device`; the queries and candidates may be anywhere. There is at least one query
 /// and `k` is not zero, but there may be no rows or no candidates.
 pub(crate) fn refine(
-    _device: &Device,
-    _base: Vectors<'_>,
-    _queries: Vectors<'_>,
-    _candidates: Candidates<'_>,
-    _metric: Metric,
-    _out: NeighborsMut<'_>,
+    device: &Device,
+    base: Vectors<'_>,
+    queries: Vectors<'_>,
+    candidates: Candidates<'_>,
+    metric: Metric,
+    out: NeighborsMut<'_>,
 ) -> Result<()> {
-    Err(Error::Device { action: "refine".into(), reason: "there is no kernel for it".into() })
+    match candidates.0 {
+        Rows::I64(candidates) => refine_typed(device, base, queries, candidates, metric, out),
+        Rows::U32(candidates) => refine_typed(device, base, queries, candidates, metric, out),
+    }
+}
+
+fn refine_typed<T: Value + Into<i64>>(
+    device: &Device,
+    base: Vectors<'_>,
+    queries: Vectors<'_>,
+    candidates: MatrixView<'_, T>,
+    metric: Metric,
+    mut out: NeighborsMut<'_>,
+) -> Result<()> {
+    let count = candidates.columns();
+    Error::check_range("the number of candidates for one query", count, 0..=MAX_ROWS)?;
+    let (output, kept) = (kernel_output(&mut out), out.k().min(count));
+    let staged = if candidates.device() == device { 0 } else { count * size_of::<T>() };
+    let per_query = staged + queries.staged_row_bytes(device) + Rooms::block_bytes(kept);
+    let threads = if kept <= 32 && count <= 256 && queries.rows() >= 2048 { tune("REFINE_THREADS", 64) as u32 } else { 128 };
+    for batch in batches(queries.rows(), scratch_bytes(device) / per_query.max(8)) {
+        let (mut staging, mut copy) = (Staging::default(), None);
+        let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
+        let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;
+        let first_fault = Buffer::<u64>::filled(device, 1, 0xff)?;
+        let rooms = Rooms::new(device, kept, batch.len(), threads)?;
+        let (source, output) = (kernel_slice(base, 0), output.skip(batch.start));
+        let request = Request { device, kernels: &SEARCHERS, source, queries, metric, kept, carried: Global::NULL, output };
+        let job = Refine {
+            search: request.search(&rooms),
+            candidates: candidates.global().cast(),
+            stride: (candidates.stride() * size_of::<T>()) as u64,
+            count: count as u32,
+            wide: size_of::<T>() == 8,
+            first_fault: first_fault.global(),
+        };
+        let shape = Launch::new(batch.len(), threads).shared(rooms.room.shared_bytes());
+        // SAFETY: every matrix is on the card with a row for each block, and the kernel checks each candidate.
+        unsafe { device.launch(&REFINE, shape, &job)? };
+        let fault = first_fault.to_vec()?[0];
+        if fault != u64::MAX {
+            let (query, column) = ((fault >> 32) as usize, fault as u32 as usize);
+            let candidate = candidates.slice_rows(query..query + 1)?.to_vec()?[column].into();
+            return Err(Error::NoSuchCandidate { query: batch.start + query, candidate, rows: base.rows() });
+        }
+    }
+    Ok(())
 }

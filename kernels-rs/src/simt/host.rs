@@ -153,7 +153,10 @@ pub fn publish_shared() {}
 /// Comes before a run of products.
 pub fn begin_products() {}
 
-/// Waits for every product that this warp has started.
+/// Comes after a run of products.
+pub fn commit_products() {}
+
+/// Waits for every product that this warp has committed.
 pub fn finish_products() {}
 
 pub(super) fn pin(_: &mut f32) {}

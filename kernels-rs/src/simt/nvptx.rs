@@ -218,8 +218,11 @@ pub fn begin_products() {
     instruction!("wgmma.fence.sync.aligned;", options(nostack));
 }
 
-pub fn finish_products() {
+pub fn commit_products() {
     instruction!("wgmma.commit_group.sync.aligned;", options(nostack));
+}
+
+pub fn finish_products() {
     instruction!("wgmma.wait_group.sync.aligned 0;", options(nostack));
 }
 

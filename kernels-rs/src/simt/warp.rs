@@ -14,6 +14,11 @@ pub fn warp_id() -> u32 {
     raw::thread_idx_x() / LANES
 }
 
+/// This warp's number in the whole grid.
+pub fn index() -> u32 {
+    (super::thread::index() / u64::from(LANES)) as u32
+}
+
 /// How many bits of `mask` belong to lower lanes.
 pub fn count_below(mask: u32) -> u32 {
     (mask & ((1 << lane_id()) - 1)).count_ones()

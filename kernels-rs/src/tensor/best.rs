@@ -18,9 +18,9 @@ const HEADER_BYTES: u32 = 16;
 pub struct Room {
     /// `capacity` keys for each block, or null to keep them in shared memory.
     pub spill: Global<u64>,
-    /// A power of two, more than `k` or at least the number of keys that will be offered.
+    /// A power of two, at least twice `k`.
     pub capacity: u32,
-    /// How many keys are kept.
+    /// How many keys are kept; not zero.
     pub k: u32,
 }
 
@@ -96,7 +96,8 @@ impl Best {
         let mut done = 0;
         while done < items || !self.settled {
             let room = if self.limit == NO_KEY { worth_sorting } else { self.capacity } - self.count;
-            let end = done + room.min(items - done);
+            // A run that is long beside those before it would let too many keys in under their limit.
+            let end = done + room.min(items - done).min(done.saturating_mul(4).max(worth_sorting));
             if done < end {
                 visit(self, done..end);
                 sync_threads();

@@ -63,6 +63,7 @@ fn cosine([qx, qq, xx, dd, qd]: [f32; 5]) -> f32 {
 
 impl Query {
     /// The score of the row that this lane's team shares, or NaN where it is not finite. The whole warp calls.
+    #[inline(always)]
     pub fn team_score(self, format: impl Format, row: Row) -> f32 {
         let mut sums = [0.0; 5];
         let end = if row.is_present() { format.dim() } else { 0 };

@@ -38,13 +38,9 @@ impl Grouping {
     }
 }
 
-fn warp_index() -> u32 {
-    (thread::index() / u64::from(warp::LANES)) as u32
-}
-
 /// A warp for each chunk.
 pub fn count(job: &Grouping) {
-    let chunk = warp_index();
+    let chunk = warp::index();
     if chunk >= job.chunks {
         return;
     }
@@ -69,7 +65,7 @@ pub fn count(job: &Grouping) {
 
 /// A warp for each group.
 pub fn sum(job: &Grouping) {
-    let group = warp_index();
+    let group = warp::index();
     if group >= job.group_count {
         return;
     }

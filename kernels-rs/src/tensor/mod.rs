@@ -11,19 +11,22 @@ pub mod scan;
 pub mod search;
 pub mod source;
 pub mod top_k;
+pub mod transfer;
 
-use filter::{finish, nearest, pack, products, tiles};
-use source::Slice;
+use filter::{nearest, pack, products, tiles};
 
 crate::kernels! {
-    module "search" for "sm_80";
+    module "select" for "sm_80";
     TOP_K: top_k(top_k::TopK) = top_k::top_k, threads 256, blocks 4;
-    SCAN: scan_rows(scan::Scan<Slice>) = scan::scan, threads 256, blocks 3;
-    MERGE: merge_rows(scan::Scan<Slice>) = scan::merge, threads 1024, blocks 1;
     CENTRE: find_centre(pack::Centre) = pack::centre, threads 1024, blocks 1;
-    PACK: pack_rows(pack::Pack<Slice>) = pack::pack, threads 256, blocks 3;
-    FINISH: finish_rows(finish::Finish<Slice>) = finish::finish, threads 128, blocks 6;
     NEAREST: pick_nearest(nearest::Nearest) = nearest::nearest, threads 256, blocks 6;
+}
+
+pub mod matrix {
+    crate::searchers! {
+        module "matrix" of super::source::Slice;
+        scan_rows merge_rows pack_rows finish_rows
+    }
 }
 
 pub mod grouping {

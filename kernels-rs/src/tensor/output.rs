@@ -24,17 +24,17 @@ impl Output {
         Self { ids: Global::NULL, distances: Global::NULL, positions: Global::NULL, keys: Global::NULL, k }
     }
 
-    /// The output from `query` on.
-    pub fn from_query(self, query: u32) -> Self {
-        fn skip<T>(start: Global<T>, count: u64) -> Global<T> {
+    /// The output after that of some queries.
+    pub fn skip(self, queries: usize) -> Self {
+        fn after<T>(start: Global<T>, count: u64) -> Global<T> {
             if start.is_null() { start } else { start.offset(count) }
         }
-        let count = u64::from(query) * u64::from(self.k);
+        let count = queries as u64 * u64::from(self.k);
         Self {
-            ids: skip(self.ids, count),
-            distances: skip(self.distances, count),
-            positions: skip(self.positions, count),
-            keys: skip(self.keys, count),
+            ids: after(self.ids, count),
+            distances: after(self.distances, count),
+            positions: after(self.positions, count),
+            keys: after(self.keys, count),
             k: self.k,
         }
     }

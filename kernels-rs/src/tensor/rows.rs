@@ -11,6 +11,9 @@ pub type Quads = [Quad; 4];
 
 /// How the values of a row are stored.
 pub trait Format: Copy {
+    /// Whether an index may store rows of this format as offsets from their centroids.
+    const MAY_BE_RESIDUAL: bool = true;
+
     fn dim(self) -> u32;
 
     /// The four values from `column`, a multiple of 4 below `dim`. Those past the row's end are zero.
@@ -56,21 +59,28 @@ impl Element {
     }
 }
 
+/// Whether every quad is whole and aligned to its own size, so that one load fetches it.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Aligned,
+    Ragged,
+}
+
 /// Rows of plain elements.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Plain {
-    pub dim: u32,
     pub element: Element,
-    /// Whether every quad is whole and aligned to its own size, so that one load fetches it.
-    pub aligned: bool,
+    pub fit: Fit,
+    pub dim: u32,
 }
 
 impl Plain {
     /// The format of rows that all start at multiples of `alignment`'s lowest set bit.
     pub fn new(dim: u32, element: Element, alignment: u64) -> Self {
         let aligned = dim.is_multiple_of(4) && alignment.is_multiple_of(u64::from(4 * element.size()));
-        Self { dim, element, aligned }
+        Self { dim, element, fit: if aligned { Fit::Aligned } else { Fit::Ragged } }
     }
 
     /// The format of a contiguous f32 matrix in an allocation of its own.
@@ -90,12 +100,12 @@ impl Plain {
     }
 
     /// The bits of each quad, laid out as one aligned load gives them.
-    fn words<const N: usize>(self, row: Global<u8>, columns: [u32; N]) -> [[u32; 4]; N] {
+    fn words<const N: usize>(self, rows: [Global<u8>; N], columns: [u32; N]) -> [[u32; 4]; N] {
         let mut words = [[0; 4]; N];
         macro_rules! each {
-            (|$column:ident, $word:ident| $load:expr) => {
+            (|$row:ident, $column:ident, $word:ident| $load:expr) => {
                 for index in 0..N {
-                    let ($column, $word) = (columns[index], &mut words[index]);
+                    let ($row, $column, $word) = (rows[index], columns[index], &mut words[index]);
                     if $column < self.dim {
                         $load;
                     }
@@ -104,7 +114,7 @@ impl Plain {
         }
         macro_rules! singly {
             ($type:ty, $per_word:literal) => {
-                each!(|column, word| for part in 0..4 {
+                each!(|row, column, word| for part in 0..4 {
                     if column + part < self.dim {
                         let bits = u32::from(row.cast::<$type>().offset(column).read(part));
                         word[part as usize / $per_word] |= bits << (part % $per_word * (32 / $per_word));
@@ -112,15 +122,15 @@ impl Plain {
                 })
             };
         }
-        match (self.element, self.aligned) {
-            (Element::F32, true) => each!(|column, word| *word = row.cast().read(column / 4)),
-            (Element::F16 | Element::Bf16, true) => {
-                each!(|column, word| [word[0], word[1]] = row.cast::<[u32; 2]>().read(column / 4))
+        match (self.element, self.fit) {
+            (Element::F32, Fit::Aligned) => each!(|row, column, word| *word = row.cast().read(column / 4)),
+            (Element::F16 | Element::Bf16, Fit::Aligned) => {
+                each!(|row, column, word| [word[0], word[1]] = row.cast::<[u32; 2]>().read(column / 4))
             }
-            (Element::U8 | Element::I8, true) => each!(|column, word| word[0] = row.cast().read(column / 4)),
-            (Element::F32, false) => singly!(u32, 1),
-            (Element::F16 | Element::Bf16, false) => singly!(u16, 2),
-            (Element::U8 | Element::I8, false) => singly!(u8, 4),
+            (Element::U8 | Element::I8, Fit::Aligned) => each!(|row, column, word| word[0] = row.cast().read(column / 4)),
+            (Element::F32, Fit::Ragged) => singly!(u32, 1),
+            (Element::F16 | Element::Bf16, Fit::Ragged) => singly!(u16, 2),
+            (Element::U8 | Element::I8, Fit::Ragged) => singly!(u8, 4),
         }
         words
     }
@@ -146,16 +156,23 @@ impl Plain {
 
     /// The quads at any `N` columns, loaded together. Those past the row's end are zero.
     pub fn quads_at<const N: usize>(self, row: Global<u8>, columns: [u32; N]) -> [Quad; N] {
-        if self.element == Element::F32 && self.aligned {
+        self.quads_of([row; N], columns)
+    }
+
+    /// The same, each from its own row.
+    pub fn quads_of<const N: usize>(self, rows: [Global<u8>; N], columns: [u32; N]) -> [Quad; N] {
+        if self.element == Element::F32 && self.fit == Fit::Aligned {
             // The usual case gets a straight path of its own.
-            let floats = Self { element: Element::F32, aligned: true, ..self };
-            return floats.widen(floats.words(row, columns));
+            let floats = Self { element: Element::F32, fit: Fit::Aligned, ..self };
+            return floats.widen(floats.words(rows, columns));
         }
-        self.widen(self.words(row, columns))
+        self.widen(self.words(rows, columns))
     }
 }
 
 impl Format for Plain {
+    const MAY_BE_RESIDUAL: bool = false;
+
     fn dim(self) -> u32 {
         self.dim
     }

@@ -2,9 +2,13 @@
 
 use super::best::{Best, Room};
 use super::distance::{Metric, Query};
+use super::filter::finish::Finish;
+use super::filter::pack::Pack;
+use super::scan::Scan;
 use super::output::Output;
 use super::rows::Rows;
 use super::source::{Comparison, Source};
+use crate::kernel::Kernel;
 use crate::simt::Global;
 use crate::simt::thread::{block_dim_x, stepping, thread_idx_x};
 
@@ -43,4 +47,33 @@ impl<S: Source> Search<S> {
     pub fn write(&self, query: u32, best: &Best) {
         self.output.write(query, best, self.metric, |position| self.source.id(query, position));
     }
+}
+
+/// The kernels that search one kind of source.
+pub struct Searchers<S: 'static> {
+    pub scan: &'static Kernel<Scan<S>>,
+    pub merge: &'static Kernel<Scan<S>>,
+    pub pack: &'static Kernel<Pack<S>>,
+    pub finish: &'static Kernel<Finish<S>>,
+}
+
+/// Declares a module with the [`Searchers`] of a source, as `SEARCHERS`.
+#[macro_export]
+macro_rules! searchers {
+    (module $module:literal of $source:ty; $scan:ident $merge:ident $pack:ident $finish:ident) => {
+        use $crate::tensor::filter::{finish, pack};
+        use $crate::tensor::scan;
+
+        $crate::kernels! {
+            module $module for "sm_80";
+            SCAN: $scan(scan::Scan<$source>) = scan::scan, threads 256, blocks 3;
+            MERGE: $merge(scan::Scan<$source>) = scan::merge, threads 1024, blocks 1;
+            PACK: $pack(pack::Pack<$source>) = pack::pack, threads 128, blocks 5;
+            FINISH: $finish(finish::Finish<$source>) = finish::finish, threads 128, blocks 5;
+        }
+
+        #[cfg(not(target_arch = "nvptx64"))]
+        pub static SEARCHERS: $crate::tensor::search::Searchers<$source> =
+            $crate::tensor::search::Searchers { scan: &SCAN, merge: &MERGE, pack: &PACK, finish: &FINISH };
+    };
 }

@@ -1,20 +1,23 @@
 //! Assignment on a card.
 
 use warpnear_core::internal::Buffer;
-use warpnear_tensor::{Error, Matrix, Result, Vectors};
+use warpnear_tensor::internal::gpu::{Frame, Landmarks, PackedRows};
+use warpnear_tensor::{Matrix, Result, Vectors};
 
-pub(super) struct Prepared;
+use super::cluster_metric;
 
-fn no_kernel() -> Error {
-    Error::Device { action: "assign rows".into(), reason: "there is no kernel for it".into() }
+pub(super) struct Prepared {
+    frame: Frame,
+    packed: PackedRows,
 }
 
 impl Prepared {
-    pub fn new(_centroids: &Matrix<f32>, _by_angle: bool) -> Result<Self> {
-        Err(no_kernel())
+    pub fn new(centroids: &Matrix<f32>, by_angle: bool) -> Result<Self> {
+        let frame = Frame::new(centroids.device(), centroids.into(), cluster_metric(by_angle))?;
+        Ok(Self { packed: frame.pack(centroids.into())?, frame })
     }
 
-    pub fn assign(&self, _centroids: &Matrix<f32>, _rows: Vectors<'_>) -> Result<Buffer<u32>> {
-        Err(no_kernel())
+    pub fn assign(&self, centroids: &Matrix<f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
+        Landmarks { rows: centroids.into(), packed: &self.packed, frame: &self.frame }.nearest(rows, None)
     }
 }

@@ -1,44 +1,139 @@
 //! Lloyd's algorithm on a card.
 
-use warpnear_tensor::{Device, Error, Matrix, Result, Vectors};
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_kernels::kmeans::{self, Means, SUM_COLUMNS, Seed, Spread};
+use warpnear_kernels::tensor::distance::TEAM;
+use warpnear_tensor::internal::gpu::{
+    Frame, Grouped, Landmarks, PackedRows, kernel_rows, multiprocessors, scratch_bytes,
+};
+use warpnear_tensor::{Device, Matrix, Result, Vectors};
 
 use super::train::Lloyd;
+use crate::centroids::{NO_CLUSTER, cluster_metric};
 
-pub(super) struct State;
+const SUM_THREADS: u32 = 128;
 
-fn no_kernel<T>() -> Result<T> {
-    Err(Error::Device { action: "cluster".into(), reason: "there is no kernel for it".into() })
+pub(super) struct State<'a> {
+    device: Device,
+    rows: Vectors<'a>,
+    frame: Frame,
+    /// The rows are packed once for all iterations, if that fits the budget.
+    packed: Option<PackedRows>,
+    /// Empty unless spherical.
+    scales: Buffer<f32>,
+    centroids: Matrix<f32>,
+    /// Each row's cluster when it was last assigned.
+    clusters: Buffer<u32>,
 }
 
-impl State {
+impl<'a> State<'a> {
     /// `rows` are on `device`, and at least as many as `clusters`.
-    pub fn new(_device: &Device, _rows: Vectors<'_>, _clusters: usize, _spherical: bool) -> Result<Self> {
-        no_kernel()
+    pub fn new(device: &Device, rows: Vectors<'a>, clusters: usize, spherical: bool) -> Result<Self> {
+        let frame = Frame::new(device, rows, cluster_metric(spherical))?;
+        let fits = rows.rows() * PackedRows::row_bytes(rows.dim()) <= scratch_bytes(device) / 2;
+        let state = Self {
+            device: device.clone(),
+            rows,
+            packed: fits.then(|| frame.pack(rows)).transpose()?,
+            frame,
+            scales: Buffer::unwritten(device, if spherical { rows.rows() } else { 0 })?,
+            centroids: Matrix::unwritten(device, [clusters, rows.dim()])?,
+            clusters: Buffer::unwritten(device, 0)?,
+        };
+        // SAFETY: there is a scale for each warp that has a row.
+        unsafe { device.launch(&kmeans::SCALES, Launch::covering(32 * state.scales.len()), &state.job())? };
+        Ok(state)
+    }
+
+    fn job(&self) -> kmeans::Lloyd {
+        kmeans::Lloyd {
+            rows: kernel_rows(self.rows),
+            scales: self.scales.global(),
+            centroids: self.centroids.view().global(),
+            count: self.rows.rows() as u32,
+            clusters: self.centroids.rows() as u32,
+        }
+    }
+
+    fn nearest(&self, landmarks: Vectors<'_>) -> Result<Buffer<u32>> {
+        let packed = self.frame.pack(landmarks)?;
+        Landmarks { rows: landmarks, packed: &packed, frame: &self.frame }.nearest(self.rows, self.packed.as_ref())
+    }
+
+    fn regroup(&mut self, moves: bool) -> Result<Vec<u32>> {
+        self.clusters = self.nearest((&self.centroids).into())?;
+        // SAFETY: each row has one of the centroids, or none.
+        let grouped = unsafe { Grouped::new(&self.clusters, self.centroids.rows())? };
+        if moves {
+            self.move_centroids(&grouped)?;
+        }
+        grouped.sizes.to_vec()
+    }
+
+    fn move_centroids(&self, grouped: &Grouped<'_>) -> Result<()> {
+        let (device, clusters, dim) = (&self.device, self.centroids.rows(), self.rows.dim());
+        let ordered = grouped.ordered()?;
+        let runs = dim.div_ceil(SUM_COLUMNS as usize);
+        // Enough blocks to fill the card several times, so that large clusters do not finish alone.
+        let wanted = (32 * multiprocessors(device)).div_ceil(clusters * runs);
+        let parts = wanted.min(self.rows.rows().div_ceil(clusters * SUM_THREADS as usize));
+        let sums = Buffer::<f32>::unwritten(device, clusters * parts * dim)?;
+        let job = Means {
+            lloyd: self.job(),
+            sizes: grouped.sizes.global(),
+            starts: ordered.starts.global(),
+            order: ordered.order.global(),
+            sums: sums.global(),
+            parts: parts as u32,
+        };
+        // SAFETY: the order holds rows, `sums` has a row for each part, and the centroids are this state's own.
+        unsafe {
+            let shape = Launch::new(clusters * parts * runs, SUM_THREADS).shared(16 * SUM_THREADS);
+            device.launch(&kmeans::SUM, shape, &job)?;
+            device.launch(&kmeans::MOVE, Launch::covering(32 * clusters), &job)
+        }
     }
 }
 
-impl Lloyd for State {
+impl Lloyd for State<'_> {
     fn non_finite_rows(&mut self) -> Result<Vec<u32>> {
-        no_kernel()
+        // With one finite landmark, the rows that get none are those that are not finite.
+        let clusters = self.nearest(self.frame.centre())?;
+        // SAFETY: each row has that landmark, or none.
+        if unsafe { Grouped::new(&clusters, 1)? }.sizes.to_vec()?[0] as usize == self.rows.rows() {
+            return Ok(Vec::new());
+        }
+        let rows = (0..).zip(clusters.to_vec()?);
+        Ok(rows.filter(|&(_, cluster)| cluster == NO_CLUSTER).map(|(row, _)| row).collect())
     }
 
-    fn set_centroids(&mut self, _picks: &[(u32, u32)]) -> Result<()> {
-        no_kernel()
+    fn set_centroids(&mut self, picks: &[(u32, u32)]) -> Result<()> {
+        let (clusters, rows) = (self.centroids.rows() as u32, self.rows.rows() as u32);
+        assert!(picks.iter().all(|&(cluster, row)| cluster < clusters && row < rows));
+        let picks = Buffer::from_vec(&self.device, picks.iter().map(|&pick| pick.into()).collect())?;
+        let job = Seed { lloyd: self.job(), picks: picks.global(), count: picks.len() as u32 };
+        // SAFETY: each pick names a cluster and a row.
+        unsafe { self.device.launch(&kmeans::SEED, Launch::covering(32 * picks.len()), &job) }
     }
 
     fn assign(&mut self) -> Result<Vec<u32>> {
-        no_kernel()
+        self.regroup(false)
     }
 
     fn step(&mut self) -> Result<Vec<u32>> {
-        no_kernel()
+        self.regroup(true)
     }
 
     fn distances(&mut self) -> Result<Vec<f32>> {
-        no_kernel()
+        assert_eq!(self.clusters.len(), self.rows.rows(), "distances follow an assignment");
+        let distances = Buffer::unwritten(&self.device, self.rows.rows())?;
+        let job = Spread { lloyd: self.job(), clusters: self.clusters.global(), distances: distances.global() };
+        // SAFETY: there is a cluster and a distance for each row.
+        unsafe { self.device.launch(&kmeans::SPREAD, Launch::covering(TEAM as usize * distances.len()), &job)? };
+        distances.to_vec()
     }
 
     fn into_centroids(self) -> Result<Matrix<f32>> {
-        no_kernel()
+        Ok(self.centroids)
     }
 }

@@ -4,6 +4,7 @@ mod gpu;
 
 use rayon::prelude::*;
 use warpnear_core::internal::Buffer;
+use warpnear_kernels::kmeans::sampled_row;
 use warpnear_tensor::internal::Staging;
 use warpnear_tensor::{Device, Error, MatrixView, Result, Vectors};
 
@@ -27,12 +28,7 @@ struct Sampled {
 impl Sample {
     /// The row that is pick number `pick`, out of more than `count` rows.
     pub fn row(self, pick: usize, rows: usize) -> usize {
-        let edge = |pick: usize| pick as u64 * rows as u64 / self.count as u64;
-        // SplitMix64's output function.
-        let mut hash = self.seed.wrapping_add((pick as u64 + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
-        hash = (hash ^ (hash >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-        hash = (hash ^ (hash >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-        (edge(pick) + (((hash >> 32) * (edge(pick + 1) - edge(pick))) >> 32)) as usize
+        sampled_row(self.seed, pick as u64, self.count as u64, rows as u64) as usize
     }
 
     /// Runs `train` on the sample, on `device`. If it lacks finite rows, it gets ever larger samples.

@@ -1,16 +1,18 @@
 //! Exact search on a card.
 
-use warpnear_core::{Device, Error, Metric, Result};
+use warpnear_core::{Device, Metric, Result};
 
+use crate::gpu::{kernel_output, search_matrix};
 use crate::{NeighborsMut, Vectors};
 
 /// There is at least one query and `k` is not zero; `base` may be empty. `out` is on `device`.
 pub(super) fn search(
-    _device: &Device,
-    _base: Vectors<'_>,
-    _queries: Vectors<'_>,
-    _metric: Metric,
-    _out: NeighborsMut<'_>,
+    device: &Device,
+    base: Vectors<'_>,
+    queries: Vectors<'_>,
+    metric: Metric,
+    mut out: NeighborsMut<'_>,
 ) -> Result<()> {
-    Err(Error::Device { action: "search".into(), reason: "there is no kernel for it".into() })
+    // SAFETY: `out` is on the device, with a row for each query.
+    unsafe { search_matrix(device, base, queries, metric, kernel_output(&mut out)) }
 }

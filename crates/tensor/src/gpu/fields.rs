@@ -1,8 +1,12 @@
 //! Host values as the fields of kernel jobs.
 
+use warpnear_core::Metric;
+use warpnear_kernels::tensor::distance;
+use warpnear_kernels::tensor::output::Output;
 use warpnear_kernels::tensor::rows::{Element, Plain, Rows};
+use warpnear_kernels::tensor::source::Slice;
 
-use crate::{ElementType, Vectors};
+use crate::{ElementType, NeighborsMut, Vectors};
 
 /// An element type as kernels know it.
 pub fn kernel_element(element: ElementType) -> Element {
@@ -20,4 +24,27 @@ pub fn kernel_rows(vectors: Vectors<'_>) -> Rows {
     let (start, stride) = (vectors.bytes().global(), vectors.bytes().stride() as u64);
     let element = kernel_element(vectors.element_type());
     Rows { start, stride, format: Plain::new(vectors.dim() as u32, element, start.address() | stride) }
+}
+
+/// Vectors on a card as what is searched, numbered from `first`.
+pub fn kernel_slice(vectors: Vectors<'_>, first: usize) -> Slice {
+    Slice { rows: kernel_rows(vectors), first: first as u32, count: vectors.rows() as u32 }
+}
+
+/// A metric as kernels know it.
+pub fn kernel_metric(metric: Metric) -> distance::Metric {
+    match metric {
+        Metric::L2 => distance::Metric::L2,
+        Metric::Euclidean => distance::Metric::Euclidean,
+        Metric::InnerProduct => distance::Metric::InnerProduct,
+        Metric::Cosine => distance::Metric::Cosine,
+        Metric::L1 => distance::Metric::L1,
+        other => unreachable!("{other} has no kernel"),
+    }
+}
+
+/// Results on a card, as kernels write them.
+pub fn kernel_output(out: &mut NeighborsMut<'_>) -> Output {
+    let (ids, distances) = out.global();
+    Output { ids, distances, ..Output::of(out.k() as u32) }
 }

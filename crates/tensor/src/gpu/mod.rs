@@ -1,5 +1,21 @@
-//! The host side of the kernels that every search shares.
+//! The host side of the kernels that every search shares. Nothing here waits for the card.
 
+mod card;
 mod fields;
+mod filter;
+mod group;
+mod matrix;
+mod nearest;
+mod packed;
+mod request;
+mod room;
 
-pub use fields::{kernel_element, kernel_rows};
+pub use card::*;
+pub use fields::{kernel_element, kernel_metric, kernel_output, kernel_rows, kernel_slice};
+pub use filter::{Entries, choose_group, tile_threads};
+pub use group::{Grouped, Ordered};
+pub use matrix::search_matrix;
+pub use nearest::Landmarks;
+pub use packed::{Frame, PackedRows};
+pub use request::Request;
+pub use room::Rooms;

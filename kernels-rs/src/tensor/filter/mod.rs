@@ -5,6 +5,7 @@
 //!    bounds on a score, with every rounding error allowed for.
 //! 3. [`finish`] measures the k most promising rows, and then all whose bound is within the k-th score.
 
+pub mod bounds;
 pub mod finish;
 pub mod nearest;
 pub mod pack;
@@ -61,4 +62,17 @@ pub fn slack(dim: u32) -> f32 {
 /// The halves in a packed row: whole steps of a tensor core.
 pub fn packed_dim(dim: u32) -> u32 {
     dim.next_multiple_of(16)
+}
+
+/// The 16-byte pieces of one step: 64 columns of a tile.
+pub const STEP_PIECES: u32 = 8 * TILE_ROWS;
+
+/// The steps in a tile. The last may be partly unused.
+pub fn steps(dim: u32) -> u32 {
+    dim.div_ceil(64)
+}
+
+/// A packed row's first piece. Rows are stored by tile, step and row, so a step's addresses have fixed gaps.
+pub fn first_piece(row: u32, steps: u32) -> u64 {
+    u64::from(row / TILE_ROWS) * u64::from(steps * STEP_PIECES) + u64::from(row % TILE_ROWS * 8)
 }

@@ -1,6 +1,6 @@
 //! Preparing rows and queries for the tensor cores.
 
-use super::{ALWAYS, ENTRY_ERROR, NEVER, Terms, packed_dim, weight};
+use super::{ALWAYS, ENTRY_ERROR, NEVER, STEP_PIECES, Terms, first_piece, packed_dim, steps, weight};
 use crate::simt::math::{mul_add, narrow_f16_pair, sqrt};
 use crate::simt::thread::{self, block_share, stepping, sync_threads};
 use crate::simt::{Global, Shared, warp};
@@ -110,7 +110,7 @@ impl<S: Source> Pack<S> {
     fn pack_row(&self, row: Row, slot: u32) {
         let (format, lanes) = (self.source.format(), self.lanes);
         let (own, width) = (warp::lane_id() & (lanes - 1), packed_dim(format.dim()));
-        let halves = self.halves.offset(u64::from(slot) * u64::from(width / 4));
+        let halves = self.halves.offset(2 * first_piece(slot, steps(format.dim())));
         let wanted = slot < self.count;
         let (mut values, mut centre): (Quads, Quads) = Default::default();
         let (mut scale, mut loaded) = (1.0, false);
@@ -132,7 +132,7 @@ impl<S: Source> Pack<S> {
                         let pairs = [narrow_f16_pair(unit(0), unit(1)), narrow_f16_pair(unit(2), unit(3))];
                         let column = first + 4 * lanes * quad as u32;
                         if column < width {
-                            halves.store(column / 4, if to_unit > 0.0 { pairs } else { [0; 2] });
+                            halves.store(column / 64 * 2 * STEP_PIECES + column % 64 / 4, if to_unit > 0.0 { pairs } else { [0; 2] });
                         }
                     }
                 } else if pass == 1 {
@@ -196,7 +196,7 @@ impl Sums {
 
 /// A warp for each `warp_rows` rows. Each lane looks one up, and the teams then work through them.
 pub fn pack<S: Source>(job: &Pack<S>) {
-    let first_slot = (thread::index() / u64::from(warp::LANES)) as u32 * job.warp_rows;
+    let first_slot = warp::index() * job.warp_rows;
     let (lane, slot) = (warp::lane_id(), first_slot + warp::lane_id());
     let looks = lane < job.warp_rows && slot < job.count;
     let row = if looks { job.source.row(0, job.first.saturating_add(slot)) } else { Row::ABSENT };

@@ -84,8 +84,8 @@ impl Product for WarpProduct {
 pub struct WarpgroupProduct;
 
 impl WarpgroupProduct {
-    /// Starts and finishes products without a branch between, which would make ptxas run them one by one.
-    fn run<const HALVES: usize, const RUNS: u32>(operands: Operands, from: u32, sums: &mut Sums) {
+    /// Starts all of a step's products without a branch between, which would make ptxas run them one by one.
+    fn run<const HALVES: usize, const RUNS: u32>(operands: Operands, from: u32, sums: &mut Sums, meanwhile: impl FnOnce()) {
         for half in 0..HALVES {
             warpgroup::pin(&mut sums[half]);
         }
@@ -97,17 +97,25 @@ impl WarpgroupProduct {
                 warpgroup::multiply(queries, rows, &mut sums[half], run > 0 || from > 0 || !operands.first);
             }
         }
+        warpgroup::commit_products();
+        meanwhile();
         warpgroup::finish_products();
         for half in 0..HALVES {
             warpgroup::pin(&mut sums[half]);
         }
     }
 
-    fn run_all<const HALVES: usize>(operands: Operands, sums: &mut Sums) {
+    fn run_all<const HALVES: usize>(operands: Operands, sums: &mut Sums, meanwhile: impl FnOnce()) {
         match operands.runs {
-            4 => Self::run::<HALVES, 4>(operands, 0, sums),
-            2 => Self::run::<HALVES, 2>(operands, 0, sums),
-            runs => (0..runs).for_each(|from| Self::run::<HALVES, 1>(operands, from, sums)),
+            4 => Self::run::<HALVES, 4>(operands, 0, sums, meanwhile),
+            2 => Self::run::<HALVES, 2>(operands, 0, sums, meanwhile),
+            runs => {
+                meanwhile();
+                Self::run::<HALVES, 1>(operands, 0, sums, || ());
+                if runs == 3 {
+                    Self::run::<HALVES, 2>(operands, 1, sums, || ());
+                }
+            }
         }
     }
 }
@@ -118,8 +126,10 @@ impl Product for WarpgroupProduct {
     }
 
     fn add(operands: Operands, sums: &mut Sums, meanwhile: impl FnOnce()) {
-        meanwhile();
-        if operands.tall { Self::run_all::<2>(operands, sums) } else { Self::run_all::<1>(operands, sums) }
+        match operands.tall {
+            true => Self::run_all::<2>(operands, sums, meanwhile),
+            false => Self::run_all::<1>(operands, sums, meanwhile),
+        }
     }
 }
 
@@ -142,7 +152,7 @@ impl Product for AbsoluteDifferences {
             };
             let queries = [0, 1, 2, 3]
                 .map(|slot| load(operands.queries, query_line(slot)).map(|value| value * operands.norms[slot]));
-            for j in 0..16 {
+            let mut add_eight_lines = |j: usize| {
                 let terms = operands.terms.load(4 * j as u32 + within);
                 for e in 0..2 {
                     let row = load(operands.rows, (8 * j + e) as u32 + 2 * within);
@@ -152,7 +162,8 @@ impl Product for AbsoluteDifferences {
                             mul_add(row[part], -terms[2 * e], queries[slot][part]).abs();
                     }
                 }
-            }
+            };
+            crate::unrolled!(add_eight_lines: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
         }
     }
 }

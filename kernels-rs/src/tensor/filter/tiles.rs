@@ -6,14 +6,13 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::products::{Operands, Piece, Product, Sums, piece_of, query_line};
-use super::{Entry, TILE_ROWS, Terms};
-use crate::simt::math::mul_add;
+use super::products::{Operands, Piece, Product, piece_of, query_line};
+use super::bounds::Bounds;
+use super::{Entry, STEP_PIECES, TILE_ROWS, Terms, first_piece};
 use crate::simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
 use crate::simt::{Global, Shared, tiles, warp};
 
 const STAGES: u32 = 3;
-const TILE_PIECES: u32 = 8 * TILE_ROWS;
 const TERM_PIECES: u32 = TILE_ROWS / 2;
 
 /// What a block does.
@@ -71,6 +70,8 @@ pub struct Tiles {
     pub slack: f32,
     /// The rows of an entry: 4, 32 or 128.
     pub group: u32,
+    /// Clears a bound's low bits. From a register, clearing and numbering are one instruction.
+    pub number_mask: u32,
     /// A work for each block, and their visits; or null for `dense`.
     pub works: Global<Work>,
     pub visits: Global<Visit>,
@@ -80,7 +81,7 @@ pub struct Tiles {
 
 impl Tiles {
     pub fn shared_bytes(&self, threads: u32) -> u32 {
-        16 * (self.query_stages() * 8 * threads + STAGES * (TILE_PIECES + TERM_PIECES))
+        16 * (self.query_stages() * 8 * threads + STAGES * (STEP_PIECES + TERM_PIECES))
     }
 
     /// The steps of 64 columns in a tile.
@@ -134,153 +135,77 @@ impl Cursor {
     }
 
     fn rows(self) -> Shared<Piece> {
-        Shared::base().offset(self.stage * TILE_PIECES)
+        Shared::base().offset(self.stage * STEP_PIECES)
     }
 
     fn terms(self) -> Shared<Piece> {
-        Shared::base().offset(STAGES * TILE_PIECES + self.stage * TERM_PIECES)
+        Shared::base().offset(STAGES * STEP_PIECES + self.stage * TERM_PIECES)
     }
 
     fn queries(self, steps: u32) -> Shared<Piece> {
         let stage = if steps <= STAGES { self.step } else { self.stage };
-        Shared::base().offset(STAGES * (TILE_PIECES + TERM_PIECES) + stage * 8 * block_dim_x())
+        Shared::base().offset(STAGES * (STEP_PIECES + TERM_PIECES) + stage * 8 * block_dim_x())
     }
 }
 
 /// Starts the copies for one step after another.
 struct Loader {
     next: Cursor,
-    /// The first piece of each of the eight queries that this thread helps to copy.
-    query_pieces: [u32; 8],
+    /// This thread's first piece of the rows in the next step.
+    rows: Global<Piece>,
+    /// Its piece, in the first step, of each of the eight queries that it helps to copy.
+    queries: [u32; 8],
 }
 
 impl Loader {
-    fn load(&mut self, job: &Tiles, work: Work) {
+    fn new(job: &Tiles, work: Work) -> Self {
+        let (line, piece) = (thread_idx_x() / 8, thread_idx_x() % 8);
+        let row = work.first_tile * TILE_ROWS + line % 8 / 2 * 32 + line / 8 * 2 + line % 2;
+        let queries = [0, 1, 2, 3, 4, 5, 6, 7].map(|index| {
+            first_piece(job.visit(work, line + index * block_dim_x() / 8).query, job.steps()) as u32 + piece
+        });
+        let rows = job.rows.halves.offset(first_piece(row, job.steps())).offset(piece);
+        Self { next: Cursor::default(), rows, queries }
+    }
+
+    /// The block copies `LINES` lines at a time.
+    fn copy_lines<const LINES: u32>(&self, job: &Tiles) {
+        let (at, line, piece) = (self.next, thread_idx_x() / 8, thread_idx_x() % 8);
+        for index in 0..TILE_ROWS / LINES {
+            let to = piece_of(at.rows(), line, piece).offset(8 * LINES * index);
+            tiles::copy_async(to, self.rows.offset(2 * LINES * index));
+        }
+        if at.tile == 0 || job.steps() > STAGES {
+            let from = job.queries.halves.offset(at.step * STEP_PIECES);
+            for index in 0..8 {
+                let to = piece_of(at.queries(job.steps()), line, piece).offset(8 * LINES * index);
+                tiles::copy_async(to, from.offset(self.queries[index as usize]));
+            }
+        }
+    }
+
+    fn load<P: Product>(&mut self, job: &Tiles, work: Work) {
         let (at, thread) = (self.next, thread_idx_x());
         if at.tile < work.tiles {
-            let (line, lines, piece) = (thread / 8, block_dim_x() / 8, 8 * at.step + thread % 8);
-            let first_row = u64::from(work.first_tile + at.tile) * u64::from(TILE_ROWS);
-            if piece < job.pieces {
-                if at.tile == 0 || job.steps() > STAGES {
-                    let to = piece_of(at.queries(job.steps()), line, thread % 8);
-                    for index in 0..8 {
-                        let from = job.queries.halves.offset(self.query_pieces[index] + piece);
-                        tiles::copy_async(to.offset(8 * lines * index as u32), from);
-                    }
-                }
-                let row = line % 8 / 2 * 32 + line / 8 * 2 + line % 2;
-                let to = piece_of(at.rows(), line, thread % 8);
-                let from = job.rows.halves.offset(first_row * u64::from(job.pieces)).offset(row * job.pieces + piece);
-                for index in 0..8 {
-                    if index < 4 || lines == 16 {
-                        tiles::copy_async(to.offset(8 * lines * index), from.offset(index * lines / 4 * job.pieces));
-                    }
-                }
+            if 8 * at.step + thread % 8 < job.pieces {
+                if block_dim_x() == 128 { self.copy_lines::<16>(job) } else { self.copy_lines::<32>(job) }
             }
-            if thread < TERM_PIECES {
-                let from = job.rows.terms.offset(first_row).cast().offset(thread % 4 * 16 + thread / 4);
-                tiles::copy_async(at.terms().offset(thread), from);
+            if thread < TERM_PIECES && (!P::IS_DOT || at.step == job.steps() - 1) {
+                let piece = (work.first_tile + at.tile) * TERM_PIECES + thread % 4 * 16 + thread / 4;
+                tiles::copy_async(at.terms().offset(thread), job.rows.terms.cast().offset(piece));
             }
         }
         tiles::commit_copies();
         self.next.advance(job.steps());
+        self.rows = self.rows.offset(STEP_PIECES);
     }
-}
-
-/// Turns a thread's sums into entries.
-struct Bounds {
-    /// The negated factor of each query's products, and the same times the slack.
-    factors: [[f32; 2]; 4],
-    /// Where each query's entries for the block's first tile go, in tiles; `u32::MAX` for no query.
-    first_tiles: [u32; 4],
-}
-
-fn merged(a: Entry, b: Entry) -> Entry {
-    Entry { least: a.least.min(b.least), second: a.second.min(b.second).min(a.least.max(b.least)) }
-}
-
-impl Bounds {
-    /// The entry of `ROWS` of this thread's rows from `first` on, for each query of one half of the tile.
-    fn entries<P: Product, const ROWS: usize>(
-        &self,
-        sums: &Sums,
-        terms: Shared<[f32; 4]>,
-        half: usize,
-        first: usize,
-    ) -> [Entry; 2] {
-        let mut entries = [Entry::zeroed(); 2];
-        let mask = opaque(!(ROWS as u32 - 1));
-        for pair in 0..ROWS / 2 {
-            let j = first / 2 + pair;
-            let terms = terms.load(4 * j as u32);
-            for h in 0..2 {
-                let [factor, slack] = self.factors[2 * half + h];
-                let [a, b] = [0, 1].map(|e| {
-                    let (sum, norm, bias) = (sums[half][4 * j + 2 * h + e], terms[2 * e], terms[2 * e + 1]);
-                    let bound = if P::IS_DOT { mul_add(mul_add(sum, factor, slack), norm, bias) } else { sum + bias };
-                    f32::from_bits(bound.to_bits() & mask | (2 * pair + e) as u32)
-                });
-                let both = Entry { least: a.min(b), second: a.max(b) };
-                entries[h] = if pair == 0 { both } else { merged(entries[h], both) };
-            }
-        }
-        entries
-    }
-
-    fn write<P: Product>(&self, job: &Tiles, tile: u32, operands: Operands, sums: &Sums) {
-        let within = warp::lane_id() % 4;
-        let terms = operands.terms.offset(within);
-        for half in 0..2 {
-            if half == 1 && !operands.tall {
-                break;
-            }
-            let store = |h: usize, per_tile: u64, index: u32, write: &dyn Fn(Global<Entry>)| {
-                let first_tile = self.first_tiles[2 * half + h];
-                if first_tile != u32::MAX {
-                    write(job.entries.offset(u64::from(first_tile + tile) * per_tile).offset(index));
-                }
-            };
-            if job.group == 4 {
-                for eighth in 0..4 {
-                    let [low, high] = [0, 4].map(|first| self.entries::<P, 4>(sums, terms, half, 8 * eighth + first));
-                    for h in 0..2 {
-                        store(h, 32, 8 * within + 2 * eighth as u32, &|to| to.cast().store(0u32, [low[h], high[h]]));
-                    }
-                }
-                continue;
-            }
-            let entries = self.entries::<P, 32>(sums, terms, half, 0);
-            for h in 0..2 {
-                let mut entry = entries[h];
-                if job.group == 32 {
-                    store(h, 4, within, &|to| to.store(0u32, entry));
-                    continue;
-                }
-                entry.least = f32::from_bits(entry.least.to_bits() & !0x60 | within << 5);
-                for lanes in [1, 2] {
-                    let [least, second] = [entry.least, entry.second].map(|bound| warp::shuffle_xor(bound, lanes));
-                    entry = merged(entry, Entry { least, second });
-                }
-                if within == 0 {
-                    store(h, 1, 0, &|to| to.store(0u32, entry));
-                }
-            }
-        }
-    }
-}
-
-/// Keeps a mask in a register, so that masking and numbering a bound are one instruction.
-fn opaque(mask: u32) -> u32 {
-    mask | block_dim_x() >> 16
 }
 
 pub fn tiles<P: Product>(job: &Tiles) {
     let (work, steps) = (job.work(), job.steps());
-    let query_pieces = [0, 1, 2, 3, 4, 5, 6, 7]
-        .map(|index| job.visit(work, thread_idx_x() / 8 + index * block_dim_x() / 8).query * job.pieces);
-    let mut loader = Loader { next: Cursor::default(), query_pieces };
-    loader.load(job, work);
-    loader.load(job, work);
+    let mut loader = Loader::new(job, work);
+    loader.load::<P>(job, work);
+    loader.load::<P>(job, work);
 
     // Each four warps have 128 of the queries.
     let first_line = warp::shuffle(warp::warp_id() / 4 * TILE_ROWS, 0);
@@ -309,9 +234,12 @@ pub fn tiles<P: Product>(job: &Tiles) {
             first: at.step == 0,
             tall: work.visits > first_line + 64,
         };
-        P::add(operands, &mut sums, || loader.load(job, work));
+        P::add(operands, &mut sums, || loader.load::<P>(job, work));
         if at.step == steps - 1 {
-            bounds.write::<P>(job, at.tile, operands, &sums);
+            bounds.write::<P, 0>(job, at.tile, operands, &sums);
+            if operands.tall {
+                bounds.write::<P, 1>(job, at.tile, operands, &sums);
+            }
         }
         at.advance(steps);
     }

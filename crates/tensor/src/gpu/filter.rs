@@ -1,0 +1,160 @@
+//! Launches of the tensor-core filter, and of the kernel that turns its entries into results.
+
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::{Device, Metric, Result};
+use warpnear_kernels::kernel::Kernel;
+use warpnear_kernels::simt::Global;
+use warpnear_kernels::tensor::filter::bounds::NUMBER_MASK;
+use warpnear_kernels::tensor::filter::finish::Finish;
+use warpnear_kernels::tensor::filter::tiles::{Dense, Packed, Tiles, Visit, Work};
+use warpnear_kernels::tensor::filter::{Entry, TILE_ROWS, packed_dim, slack, steps, weight};
+use warpnear_kernels::tensor::source::Source;
+use warpnear_kernels::tensor::{baseline, hopper, l1};
+
+use super::{PackedRows, Request, Rooms, kernel_metric, multiprocessors, scratch_bytes, tune};
+
+/// Packed queries that blocks read again and again should stay within this much of the L2 cache.
+const CACHED_QUERY_BYTES: usize = 16 << 20;
+
+/// Which kernel compares tiles. docs/architecture.md has the same as a table.
+fn tile_kernel(device: &Device, metric: Metric) -> &'static Kernel<Tiles> {
+    match (metric, device.properties().is_some_and(|card| card.is_hopper()) && tune("WGMMA", 1) == 1) {
+        (Metric::L1, _) => &l1::TILES,
+        (_, true) => &hopper::TILES,
+        (_, false) => &baseline::TILES,
+    }
+}
+
+/// How many queries a block takes. Long rows are limited by the cache's bandwidth, which larger blocks spare.
+pub fn tile_threads(device: &Device, dim: usize, queries: usize) -> u32 {
+    let roomy = device.properties().is_some_and(|card| card.shared_bytes >= 160 << 10);
+    if roomy && steps(dim as u32) as usize > tune("WIDE_STEPS", 4) && queries >= 1024 { 256 } else { 128 }
+}
+
+/// How many rows share an entry, for the `k` best of `rows` rows whose best lie among `crowded` of them.
+///
+/// Larger groups write fewer entries, but more often hold two good rows and are then measured whole.
+pub fn choose_group(k: usize, rows: usize, crowded: usize, row_bytes: usize) -> u32 {
+    let contenders = 1.15 * k as f64;
+    let bytes = |group: u32| {
+        let group = f64::from(group);
+        let shared_groups = contenders * (contenders - 1.0) / 2.0 * group / crowded.max(1) as f64;
+        6.0 * size_of::<Entry>() as f64 * rows as f64 / group + shared_groups * group * row_bytes.max(256) as f64
+    };
+    let group = [32, TILE_ROWS].into_iter().fold(4, |best, group| if bytes(group) < bytes(best) { group } else { best });
+    if k == 1 { tune("ASSIGN_GROUP", group as usize) as u32 } else { group }
+}
+
+/// The filter's bounds for a batch of queries.
+pub struct Entries {
+    pub(super) entries: Buffer<Entry>,
+    pub(super) queries: Packed,
+    pub(super) group: u32,
+}
+
+impl Entries {
+    /// What one query's entries for one tile take.
+    pub fn tile_bytes(group: u32) -> usize {
+        (TILE_ROWS / group) as usize * size_of::<Entry>()
+    }
+
+    /// Room for `tiles` tiles, summed over the packed `queries`.
+    pub fn new(device: &Device, queries: Packed, tiles: usize, group: u32) -> Result<Self> {
+        Ok(Self { entries: Buffer::unwritten(device, tiles * (TILE_ROWS / group) as usize)?, queries, group })
+    }
+
+    fn job(&self, rows: &PackedRows) -> Tiles {
+        Tiles {
+            queries: self.queries,
+            rows: rows.starting_at(0),
+            pieces: packed_dim(rows.dim() as u32) / 8,
+            weight: weight(kernel_metric(rows.metric())),
+            slack: slack(rows.dim() as u32),
+            group: self.group,
+            number_mask: NUMBER_MASK,
+            works: Global::NULL,
+            visits: Global::NULL,
+            dense: Dense::default(),
+            entries: self.entries.global(),
+        }
+    }
+
+    /// The entries of each of `count` queries for all of `rows`.
+    ///
+    /// # Safety
+    ///
+    /// `queries` must be that many live vectors, packed in the frame of `rows`.
+    pub unsafe fn dense(queries: Packed, count: usize, rows: &PackedRows, group: u32) -> Result<Self> {
+        let (device, tiles) = (rows.device(), rows.tiles());
+        let entries = Self::new(device, queries, count * tiles, group)?;
+        let threads = tile_threads(device, rows.dim(), count);
+        let (batches, sms) = (count.div_ceil(threads as usize), multiprocessors(device));
+        // Neighbouring blocks run together, so they should share the side that is too large for the cache.
+        let shares_queries = count > tiles * TILE_ROWS as usize;
+        let mut run = (batches * tiles / (16 * sms)).min(tune("RUN", 64));
+        if shares_queries && steps(rows.dim() as u32) > 3 {
+            run = run.min(tiles * tune("CACHED", CACHED_QUERY_BYTES) / (sms * 256 * PackedRows::row_bytes(rows.dim())));
+        }
+        let runs = tiles.div_ceil(run.max(1));
+        let run = tiles.div_ceil(runs.max(1)) as u32;
+        let dense = Dense { queries: count as u32, tiles: tiles as u32, run, shares_queries };
+        let job = Tiles { dense, ..entries.job(rows) };
+        let shape = Launch::new(batches * runs, threads).shared(job.shared_bytes(threads));
+        // SAFETY: there is room for every query's entries, and the caller vouches for the queries.
+        unsafe { device.launch(tile_kernel(device, rows.metric()), shape, &job)? };
+        Ok(entries)
+    }
+
+    /// Writes the entries of `count` works, none with more visits than `threads`.
+    ///
+    /// # Safety
+    ///
+    /// The works must name tiles of `rows`, and their visits live queries and tiles within these entries.
+    pub unsafe fn fill(
+        &self,
+        rows: &PackedRows,
+        (works, count): (Global<Work>, usize),
+        visits: Global<Visit>,
+        threads: u32,
+    ) -> Result<()> {
+        let job = Tiles { works, visits, ..self.job(rows) };
+        let shape = Launch::new(count, threads).shared(job.shared_bytes(threads));
+        // SAFETY: the caller vouches for the works.
+        unsafe { rows.device().launch(tile_kernel(rows.device(), rows.metric()), shape, &job) }
+    }
+
+    /// Answers the request. `first_tiles` and `chosen` are as in the kernel's job.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Request::scan`], and the entries must be written for the request's queries and positions.
+    pub unsafe fn finish<S: Source>(
+        &self,
+        request: &Request<'_, S>,
+        first_tiles: Global<u32>,
+        chosen: Global<u32>,
+    ) -> Result<()> {
+        let (device, queries) = (request.device, request.queries.rows());
+        let crowd = 16 * multiprocessors(device);
+        let threads = match request.kept {
+            _ if !chosen.is_null() => 32,
+            ..=64 if queries >= crowd => tune("FINISH_THREADS", 64) as u32,
+            _ => 128,
+        };
+        let affordable = scratch_bytes(device) / 8 / Rooms::block_bytes(request.kept).max(1);
+        let blocks = if chosen.is_null() { queries } else { queries.min(3 * crowd) }.min(affordable.max(1));
+        let rooms = Rooms::new(device, request.kept, blocks, threads)?;
+        let job = Finish {
+            search: request.search(&rooms),
+            query_terms: self.queries.terms,
+            entries: self.entries.global(),
+            first_tiles,
+            group: self.group,
+            queries: queries as u32,
+            chosen,
+        };
+        let shape = Launch::new(blocks, threads).shared(job.shared_bytes(threads));
+        // SAFETY: `rooms` is sized for this grid, and the caller vouches for the rest.
+        unsafe { device.launch(request.kernels.finish, shape, &job) }
+    }
+}

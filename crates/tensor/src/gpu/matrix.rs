@@ -1,0 +1,117 @@
+//! Exact search of a matrix, in batches of queries and chunks of rows that fit the scratch budget.
+
+use std::ops::Range;
+
+use warpnear_core::internal::Buffer;
+use warpnear_core::{Device, Metric, Result};
+use warpnear_kernels::simt::Global;
+use warpnear_kernels::tensor::matrix::SEARCHERS;
+use warpnear_kernels::tensor::filter::TILE_ROWS;
+use warpnear_kernels::tensor::output::Output;
+
+use super::{Entries, Frame, PackedRows, Request, Rooms, choose_group, kernel_slice, multiprocessors, scratch_bytes};
+use crate::Vectors;
+use crate::vectors::{Staging, batches};
+
+const TILE: usize = TILE_ROWS as usize;
+
+/// With this many queries in a batch, packing the rows again for each batch is a small part of the work.
+const AMPLE_QUERIES: usize = 16_384;
+
+/// How a search is cut up.
+struct Plan {
+    /// The rows of an entry; none for the direct scan.
+    group: Option<u32>,
+    batch_queries: usize,
+    chunk_rows: usize,
+}
+
+impl Plan {
+    fn new(device: &Device, base: Vectors<'_>, queries: Vectors<'_>, k: usize) -> Self {
+        let (rows, count, budget) = (base.rows(), queries.rows(), scratch_bytes(device));
+        let row_bytes = base.bytes().columns();
+        // Packing costs about three passes over the rows, and a few launches.
+        let small = count < 64 && count * rows * row_bytes.max(256) < multiprocessors(device) << 20;
+        let filters = rows > 0 && count > 3 && !small;
+        let packed = if filters { PackedRows::row_bytes(base.dim()) } else { 0 };
+        let per_row = packed + base.staged_row_bytes(device);
+        let group = filters.then(|| {
+            let chunk = rows.min(budget / 2 / per_row);
+            choose_group(k.min(rows), chunk, chunk, row_bytes)
+        });
+        let per_tile = group.map_or(0, Entries::tile_bytes);
+        let per_query = packed + queries.staged_row_bytes(device) + 8 * k + Rooms::block_bytes(k.min(rows));
+        let in_one_chunk = budget / 2 / (per_query + rows.div_ceil(TILE) * per_tile);
+        let most = (budget / 4 / (per_query + per_tile)).min(AMPLE_QUERIES).max(in_one_chunk);
+        let batch_queries = most.clamp(1, count);
+        let left = (budget - budget / 8).saturating_sub(batch_queries * per_query);
+        let tiles = left / (TILE * per_row + batch_queries * per_tile).max(1);
+        Self { group, batch_queries, chunk_rows: tiles.clamp(1, rows.div_ceil(TILE).max(1)) * TILE }
+    }
+
+    /// There is one even without rows, so that the output is padded.
+    fn chunks(&self, rows: usize) -> Vec<Range<usize>> {
+        let tiles = batches(rows.div_ceil(TILE).max(1), self.chunk_rows / TILE);
+        tiles.map(|tiles| tiles.start * TILE..rows.min(tiles.end * TILE)).collect()
+    }
+}
+
+/// Queues an exact search for at least one query. The inputs may be anywhere.
+///
+/// # Safety
+///
+/// `output` must be memory of `device`, with a row for each query.
+pub unsafe fn search_matrix(
+    device: &Device,
+    base: Vectors<'_>,
+    queries: Vectors<'_>,
+    metric: Metric,
+    output: Output,
+) -> Result<()> {
+    let k = output.k as usize;
+    let plan = Plan::new(device, base, queries, k);
+    let chunks = plan.chunks(base.rows());
+    let carry = Buffer::<u64>::unwritten(device, if chunks.len() > 1 { plan.batch_queries * k } else { 0 })?;
+    let (mut query_staging, mut row_staging) = (Staging::default(), Staging::default());
+    let mut frame = None;
+    for batch in batches(queries.rows(), plan.batch_queries) {
+        let queries = queries.slice_rows(batch.clone())?.on(device, &mut query_staging)?;
+        let mut packed_queries = None;
+        for chunk in &chunks {
+            let rows = base.slice_rows(chunk.clone())?.on(device, &mut row_staging)?;
+            let request = Request {
+                device,
+                kernels: &SEARCHERS,
+                source: kernel_slice(rows, chunk.start),
+                queries,
+                metric,
+                kept: k.min(base.rows()),
+                carried: if chunk.start == 0 { Global::NULL } else { carry.global() },
+                output: match chunk.end == base.rows() {
+                    true => output.skip(batch.start),
+                    false => Output { keys: carry.global(), ..Output::of(output.k) },
+                },
+            };
+            let Some(group) = plan.group else {
+                // SAFETY: the rows and the carry are live, and the caller vouches for the output.
+                unsafe { request.scan(rows.rows())? };
+                continue;
+            };
+            let frame = get_or_make(&mut frame, || Frame::new(device, rows, metric))?;
+            let packed_queries = get_or_make(&mut packed_queries, || frame.pack(queries))?.starting_at(0);
+            // SAFETY: both sides are packed in one frame; the rest is as for the scan.
+            unsafe {
+                let entries = Entries::dense(packed_queries, batch.len(), &frame.pack(rows)?, group)?;
+                entries.finish(&request, Global::NULL, Global::NULL)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn get_or_make<T>(slot: &mut Option<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match slot {
+        Some(value) => Ok(value),
+        None => Ok(slot.insert(make()?)),
+    }
+}

@@ -1,0 +1,86 @@
+//! The nearest of a few rows for each of many: the assignment step of k-means and of an append.
+
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::{Metric, Result};
+use warpnear_kernels::simt::Global;
+use warpnear_kernels::tensor::filter::nearest::{LANES, Nearest};
+use warpnear_kernels::tensor::filter::{TILE_ROWS, slack, weight};
+use warpnear_kernels::tensor::output::Output;
+use warpnear_kernels::tensor::NEAREST;
+use warpnear_kernels::tensor::matrix::SEARCHERS;
+
+use super::{Entries, Frame, PackedRows, Request, choose_group, kernel_metric, kernel_slice, scratch_bytes};
+use crate::Vectors;
+use crate::vectors::batches;
+
+const TILE: usize = TILE_ROWS as usize;
+
+/// Rows that others are assigned to, under `l2` or `cosine`.
+pub struct Landmarks<'a> {
+    /// The rows, on the card.
+    pub rows: Vectors<'a>,
+    /// The same, packed in `frame`.
+    pub packed: &'a PackedRows,
+    /// What they were packed with.
+    pub frame: &'a Frame,
+}
+
+impl Landmarks<'_> {
+    /// Queues the search for each query's nearest row, which is `u32::MAX` for one that is not finite.
+    ///
+    /// The queries are on the card, and `kept` may hold them all, packed in the same frame.
+    pub fn nearest(&self, queries: Vectors<'_>, kept: Option<&PackedRows>) -> Result<Buffer<u32>> {
+        let (device, metric, dim) = (self.packed.device(), self.packed.metric(), self.packed.dim());
+        assert!(matches!(metric, Metric::L2 | Metric::Cosine) && queries.dim() == dim);
+        assert!(kept.is_none_or(|kept| kept.tiles() == queries.rows().div_ceil(TILE) && kept.dim() == dim));
+        assert_eq!(self.packed.tiles(), self.rows.rows().div_ceil(TILE));
+        let nearest = Buffer::<u32>::unwritten(device, queries.rows())?;
+        let group = choose_group(1, self.rows.rows(), self.rows.rows(), 4 * dim);
+        let entry_bytes = self.packed.tiles() * Entries::tile_bytes(group);
+        let per_query = entry_bytes + size_of::<u32>() + kept.map_or(PackedRows::row_bytes(dim), |_| 0);
+        for tiles in batches(queries.rows().div_ceil(TILE), scratch_bytes(device) / 2 / (TILE * per_query)) {
+            let first = tiles.start * TILE;
+            let batch = queries.slice_rows(first..queries.rows().min(tiles.end * TILE))?;
+            let fresh;
+            let packed = match kept {
+                Some(kept) => kept.starting_at(first),
+                None => {
+                    fresh = self.frame.pack(batch)?;
+                    fresh.starting_at(0)
+                }
+            };
+            let mut doubtful = Buffer::<u32>::unwritten(device, 1 + batch.rows())?;
+            doubtful.fill_range(0..1, 0)?;
+            // SAFETY: the batch is packed, in the landmarks' frame.
+            let entries = unsafe { Entries::dense(packed, batch.rows(), self.packed, group)? };
+            let job = Nearest {
+                entries: entries.entries.global(),
+                query_entries: self.packed.tiles() as u32 * (TILE_ROWS / group),
+                group,
+                query_terms: packed.terms,
+                row_terms: self.packed.starting_at(0).terms,
+                weight: weight(kernel_metric(metric)),
+                slack: slack(dim as u32),
+                queries: batch.rows() as u32,
+                nearest: nearest.global().offset(first as u64),
+                doubtful: doubtful.global(),
+            };
+            let request = Request {
+                device,
+                kernels: &SEARCHERS,
+                source: kernel_slice(self.rows, 0),
+                queries: batch,
+                metric,
+                kept: 1,
+                carried: Global::NULL,
+                output: Output { positions: job.nearest, ..Output::of(1) },
+            };
+            // SAFETY: the entries are written, and `nearest` and `doubtful` have room for the batch.
+            unsafe {
+                device.launch(&NEAREST, Launch::covering(batch.rows() * LANES as usize), &job)?;
+                entries.finish(&request, Global::NULL, doubtful.global())?;
+            }
+        }
+        Ok(nearest)
+    }
+}

@@ -1,0 +1,94 @@
+//! A batch of queries to answer from one source, and the direct way to do so.
+
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::{Device, Metric, Result};
+use warpnear_kernels::simt::Global;
+use warpnear_kernels::tensor::search::Searchers;
+use warpnear_kernels::tensor::output::Output;
+use warpnear_kernels::tensor::scan::Scan;
+use warpnear_kernels::tensor::search::Search;
+use warpnear_kernels::tensor::source::Source;
+
+use super::{Rooms, kernel_metric, kernel_rows, multiprocessors, tune};
+use crate::Vectors;
+
+const SCAN_THREADS: u32 = 256;
+
+/// The rows that a scanning block measures at once.
+const SCAN_ROWS: usize = 32;
+
+/// Queries on a card, their rows, and where the results go.
+pub struct Request<'a, S: 'static> {
+    /// The card.
+    pub device: &'a Device,
+    /// The kernels for this kind of source.
+    pub kernels: &'static Searchers<S>,
+    /// The rows.
+    pub source: S,
+    /// The queries, on the card.
+    pub queries: Vectors<'a>,
+    /// How rows are ranked.
+    pub metric: Metric,
+    /// The output's `k`, or fewer if no query can have that many results.
+    pub kept: usize,
+    /// Keys to continue from, or null.
+    pub carried: Global<u64>,
+    /// Where the results go.
+    pub output: Output,
+}
+
+impl<S: Source> Request<'_, S> {
+    /// The field that the kernels share.
+    pub fn search(&self, rooms: &Rooms) -> Search<S> {
+        let Self { source, carried, output, .. } = *self;
+        let (queries, metric) = (kernel_rows(self.queries), kernel_metric(self.metric));
+        Search { source, queries, metric, room: rooms.room, carried, output }
+    }
+
+    /// Measures every row for every query. Each has at most `positions` positions.
+    ///
+    /// # Safety
+    ///
+    /// The source, the carried keys and the output must be live memory of the card, for this many queries.
+    pub unsafe fn scan(&self, positions: usize) -> Result<()> {
+        let (device, queries) = (self.device, self.queries.rows());
+        // Merging costs more than scanning once shares keep most of what they see.
+        let least_share = if self.kept > 256 { 2 * self.kept } else { SCAN_ROWS };
+        let wanted = tune("SCAN_BLOCKS", 3) * multiprocessors(device);
+        let shares = if queries > wanted / 2 { (4 * wanted).div_ceil(queries) } else { wanted / queries };
+        let shares = shares.min(positions.div_ceil(least_share)).max(1);
+        let direct = shares == 1 && self.carried.is_null();
+        let share_k = self.kept.min(positions.div_ceil(shares)).max(1);
+
+        let partial = Buffer::<u64>::unwritten(device, if direct { 0 } else { queries * shares * share_k })?;
+        let rooms = Rooms::new(device, share_k, queries * shares, SCAN_THREADS)?;
+        let job = Scan {
+            search: self.search(&rooms),
+            queries: queries as u32,
+            shares: shares as u32,
+            share_k: share_k as u32,
+            partial: partial.global(),
+        };
+        let shape = Launch::new(queries * shares, SCAN_THREADS).shared(rooms.room.shared_bytes());
+        // SAFETY: `partial` and `rooms` are sized for this grid, and the caller vouches for the rest.
+        unsafe { device.launch(self.kernels.scan, shape, &job)? };
+        if direct {
+            return Ok(());
+        }
+        // SAFETY: the scan has written every partial key.
+        unsafe { self.merge(job) }
+    }
+
+    /// Merges the partial keys of `job`, whose `search` is replaced.
+    ///
+    /// # Safety
+    ///
+    /// As for [`scan`](Self::scan), and the partial keys must be written.
+    unsafe fn merge(&self, job: Scan<S>) -> Result<()> {
+        let (queries, threads) = (self.queries.rows(), if job.shares * job.share_k > 256 { tune("MERGE_THREADS", 256) as u32 } else { 64 });
+        let rooms = Rooms::new(self.device, self.kept, queries, threads)?;
+        let shape = Launch::new(queries, threads).shared(rooms.room.shared_bytes());
+        // SAFETY: `rooms` is sized for this grid, and the caller vouches for the rest.
+        unsafe { self.device.launch(self.kernels.merge, shape, &Scan { search: self.search(&rooms), ..job }) }
+    }
+}

@@ -1,0 +1,22 @@
+//! Inverted lists: appending to them, and searching them through the kernels of `tensor`.
+
+pub mod append;
+pub mod pages;
+pub mod probed;
+
+crate::kernels! {
+    module "ivf" for "sm_80";
+    EXTEND: ivf_extend(append::Append) = append::extend, threads 1024, blocks 1;
+    TAKE_PAGES: ivf_take_pages(append::Append) = append::take_pages, threads 256, blocks 4;
+    PLACE: ivf_place(append::Append) = append::place, threads 256, blocks 4;
+    SCATTER: ivf_scatter(append::Scatter) = append::scatter, threads 256, blocks 4;
+    SPANS: ivf_spans(probed::Spans) = probed::spans, threads 256, blocks 4;
+    INVERT: ivf_invert(probed::Invert) = probed::invert, threads 256, blocks 4;
+}
+
+pub mod flat {
+    crate::searchers! {
+        module "ivf_flat" of super::probed::Probed<crate::tensor::rows::Plain>;
+        scan_flat merge_flat pack_flat finish_flat
+    }
+}
