@@ -26,7 +26,7 @@
 pub mod ivf;
 pub mod kernel;
 #[cfg(feature = "quant")]
-pub mod kmeans;
+pub mod quant;
 #[cfg(feature = "refine")]
 pub mod refine;
 pub mod simt;

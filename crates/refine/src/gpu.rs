@@ -40,7 +40,11 @@ fn refine_typed<T: Value + Into<i64>>(
     let (output, kept) = (kernel_output(&mut out), out.k().min(count));
     let staged = if candidates.device() == device { 0 } else { count * size_of::<T>() };
     let per_query = staged + queries.staged_row_bytes(device) + Rooms::block_bytes(kept);
-    let threads = if kept <= 32 && count <= 256 && queries.rows() >= 2048 { tune("REFINE_THREADS", 64) as u32 } else { 128 };
+    let threads = if kept <= 32 && count <= 256 && queries.rows() >= 2048 {
+        tune("REFINE_THREADS", 64) as u32
+    } else {
+        128
+    };
     for batch in batches(queries.rows(), scratch_bytes(device) / per_query.max(8)) {
         let (mut staging, mut copy) = (Staging::default(), None);
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
@@ -48,7 +52,16 @@ fn refine_typed<T: Value + Into<i64>>(
         let first_fault = Buffer::<u64>::filled(device, 1, 0xff)?;
         let rooms = Rooms::new(device, kept, batch.len(), threads)?;
         let (source, output) = (kernel_slice(base, 0), output.skip(batch.start));
-        let request = Request { device, kernels: &SEARCHERS, source, queries, metric, kept, carried: Global::NULL, output };
+        let request = Request {
+            device,
+            kernels: &SEARCHERS,
+            source,
+            queries,
+            metric,
+            kept,
+            carried: Global::NULL,
+            output,
+        };
         let job = Refine {
             search: request.search(&rooms),
             candidates: candidates.global().cast(),

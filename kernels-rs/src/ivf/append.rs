@@ -48,7 +48,8 @@ pub fn take_pages(job: &Append) {
         return;
     }
     let (old_first, new_first) = (old.first_pages.read(list), new.first_pages.read(list));
-    let (owned, needed) = (old.first_pages.read(list + 1) - old_first, new.first_pages.read(list + 1) - new_first);
+    let (owned, needed) =
+        (old.first_pages.read(list + 1) - old_first, new.first_pages.read(list + 1) - new_first);
     let taken_by_earlier_lists = new_first - old_first;
     for page in stepping(warp::lane_id(), needed, warp::LANES) {
         let address = match page.checked_sub(owned) {
@@ -67,7 +68,11 @@ pub fn place(job: &Append) {
     }
     let destination = job.grouping.place(row as u32).map_or(0, |(list, rank)| {
         let slot = job.new.slot(list, job.old.lengths.read(list) + rank);
-        slot.set_id(if job.ids.is_null() { job.first_id + row as i64 } else { job.ids.read(row * job.id_stride) });
+        slot.set_id(if job.ids.is_null() {
+            job.first_id + row as i64
+        } else {
+            job.ids.read(row * job.id_stride)
+        });
         slot.row.address()
     });
     job.destinations.store(row, destination);

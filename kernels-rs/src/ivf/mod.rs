@@ -3,6 +3,7 @@
 pub mod append;
 pub mod pages;
 pub mod probed;
+pub mod read;
 
 crate::kernels! {
     module "ivf" for "sm_80";
@@ -10,6 +11,8 @@ crate::kernels! {
     TAKE_PAGES: ivf_take_pages(append::Append) = append::take_pages, threads 256, blocks 4;
     PLACE: ivf_place(append::Append) = append::place, threads 256, blocks 4;
     SCATTER: ivf_scatter(append::Scatter) = append::scatter, threads 256, blocks 4;
+    READ_CODES: ivf_read_codes(read::Read) = read::codes, threads 256, blocks 4;
+    READ_IDS: ivf_read_ids(read::Read) = read::ids, threads 256, blocks 4;
     SPANS: ivf_spans(probed::Spans) = probed::spans, threads 256, blocks 4;
     INVERT: ivf_invert(probed::Invert) = probed::invert, threads 256, blocks 4;
 }
@@ -18,5 +21,12 @@ pub mod flat {
     crate::searchers! {
         module "ivf_flat" of super::probed::Probed<crate::tensor::rows::Plain>;
         scan_flat merge_flat pack_flat finish_flat
+    }
+}
+
+pub mod coded {
+    crate::searchers! {
+        module "ivf_coded" of super::probed::Probed<crate::quant::codecs::Decoder>;
+        scan_coded merge_coded pack_coded finish_coded
     }
 }

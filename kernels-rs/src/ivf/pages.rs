@@ -50,7 +50,11 @@ impl Pages {
         let Layout { row_shift, row_bytes, ids_offset, id_bytes } = self.layout;
         let page = Global::<u8>::at(self.table.read(self.first_pages.read(list) + (offset >> row_shift)));
         let within = offset & (self.layout.page_rows() - 1);
-        Slot { row: page.offset(within * row_bytes), id: page.offset(ids_offset + within * id_bytes), id_bytes }
+        Slot {
+            row: page.offset(within * row_bytes),
+            id: page.offset(ids_offset + within * id_bytes),
+            id_bytes,
+        }
     }
 
     /// A row's id, or its list above its offset where none are stored.

@@ -35,7 +35,7 @@ impl Probes {
     /// The list that has a query's position, and the offset in it.
     fn locate(self, query: u32, position: u32) -> (u32, u32) {
         let starts = self.starts_of(query);
-        let (mut probe, mut start, mut left) = (0, 0, self.count);
+        let (mut probe, mut start, mut left) = (0, starts.read(0u32), self.count);
         while left > 1 {
             let middle = starts.read(probe + left / 2);
             if middle <= position / TILE_ROWS {
@@ -105,7 +105,8 @@ pub fn spans(job: &Spans) {
     }
     let mut total = 0;
     for first in stepping(0, probes.count, warp::LANES) {
-        let list = if first + lane < probes.count { probes.lists_of(query).read(first + lane) } else { NOWHERE };
+        let list =
+            if first + lane < probes.count { probes.lists_of(query).read(first + lane) } else { NOWHERE };
         let tiles = if list == NOWHERE { 0 } else { job.lengths.read(list).div_ceil(TILE_ROWS) };
         let through = warp::inclusive_sum(tiles);
         if first + lane < probes.count {

@@ -1,3 +1,4 @@
 //! k-means and the codecs.
 
 pub mod codecs;
+pub mod kmeans;

@@ -33,8 +33,9 @@ impl Grouping {
     /// An item's group and its rank there, once both kernels have run.
     pub fn place(&self, item: u32) -> Option<(u32, u32)> {
         let group = self.groups.read(item);
-        (group != NOWHERE)
-            .then(|| (group, self.table.read(self.cell(group, item >> self.chunk_shift)) + self.ranks.read(item)))
+        (group != NOWHERE).then(|| {
+            (group, self.table.read(self.cell(group, item >> self.chunk_shift)) + self.ranks.read(item))
+        })
     }
 }
 

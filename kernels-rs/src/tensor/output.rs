@@ -47,7 +47,8 @@ impl Output {
                 self.ids.store(slot, if key == NO_KEY { -1 } else { id(position(key)) });
             }
             if !self.distances.is_null() {
-                self.distances.store(slot, metric.distance(if key == NO_KEY { f32::INFINITY } else { score(key) }));
+                self.distances
+                    .store(slot, metric.distance(if key == NO_KEY { f32::INFINITY } else { score(key) }));
             }
             if !self.positions.is_null() {
                 self.positions.store(slot, position(key));

@@ -127,7 +127,9 @@ impl Plain {
             (Element::F16 | Element::Bf16, Fit::Aligned) => {
                 each!(|row, column, word| [word[0], word[1]] = row.cast::<[u32; 2]>().read(column / 4))
             }
-            (Element::U8 | Element::I8, Fit::Aligned) => each!(|row, column, word| word[0] = row.cast().read(column / 4)),
+            (Element::U8 | Element::I8, Fit::Aligned) => {
+                each!(|row, column, word| word[0] = row.cast().read(column / 4))
+            }
             (Element::F32, Fit::Ragged) => singly!(u32, 1),
             (Element::F16 | Element::Bf16, Fit::Ragged) => singly!(u16, 2),
             (Element::U8 | Element::I8, Fit::Ragged) => singly!(u8, 4),

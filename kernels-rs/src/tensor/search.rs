@@ -4,9 +4,9 @@ use super::best::{Best, Room};
 use super::distance::{Metric, Query};
 use super::filter::finish::Finish;
 use super::filter::pack::Pack;
-use super::scan::Scan;
 use super::output::Output;
 use super::rows::Rows;
+use super::scan::Scan;
 use super::source::{Comparison, Source};
 use crate::kernel::Kernel;
 use crate::simt::Global;
@@ -26,7 +26,8 @@ pub struct Search<S> {
 
 impl<S: Source> Search<S> {
     pub fn comparison(&self, number: u32) -> Comparison<S> {
-        let query = Query { values: self.queries.row(number), format: self.queries.format, metric: self.metric };
+        let query =
+            Query { values: self.queries.row(number), format: self.queries.format, metric: self.metric };
         Comparison { source: self.source, number, query }
     }
 

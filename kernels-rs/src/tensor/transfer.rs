@@ -45,7 +45,8 @@ impl Transfer {
     }
 
     fn copy_as<T: Pod>(self, from: Global<T>, to: Global<T>) {
-        let (filled, padded) = (self.bytes / size_of::<T>() as u32, self.padded_bytes / size_of::<T>() as u32);
+        let (filled, padded) =
+            (self.bytes / size_of::<T>() as u32, self.padded_bytes / size_of::<T>() as u32);
         for first in stepping(self.lane(), padded, 4 * self.lanes()) {
             let units = [0, 1, 2, 3].map(|index| first + index * self.lanes());
             let values = units.map(|unit| if unit < filled { from.read(unit) } else { T::zeroed() });

@@ -1,7 +1,7 @@
 //! Lloyd's algorithm on a card.
 
 use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::kmeans::{self, Means, SUM_COLUMNS, Seed, Spread};
+use warpnear_kernels::quant::kmeans::{self, Means, SUM_COLUMNS, Seed, Spread};
 use warpnear_kernels::tensor::distance::TEAM;
 use warpnear_tensor::internal::gpu::{
     Frame, Grouped, Landmarks, PackedRows, kernel_rows, multiprocessors, scratch_bytes,
@@ -57,7 +57,8 @@ impl<'a> State<'a> {
 
     fn nearest(&self, landmarks: Vectors<'_>) -> Result<Buffer<u32>> {
         let packed = self.frame.pack(landmarks)?;
-        Landmarks { rows: landmarks, packed: &packed, frame: &self.frame }.nearest(self.rows, self.packed.as_ref())
+        Landmarks { rows: landmarks, packed: &packed, frame: &self.frame }
+            .nearest(self.rows, self.packed.as_ref())
     }
 
     fn regroup(&mut self, moves: bool) -> Result<Vec<u32>> {
@@ -127,9 +128,12 @@ impl Lloyd for State<'_> {
     fn distances(&mut self) -> Result<Vec<f32>> {
         assert_eq!(self.clusters.len(), self.rows.rows(), "distances follow an assignment");
         let distances = Buffer::unwritten(&self.device, self.rows.rows())?;
-        let job = Spread { lloyd: self.job(), clusters: self.clusters.global(), distances: distances.global() };
+        let job =
+            Spread { lloyd: self.job(), clusters: self.clusters.global(), distances: distances.global() };
         // SAFETY: there is a cluster and a distance for each row.
-        unsafe { self.device.launch(&kmeans::SPREAD, Launch::covering(TEAM as usize * distances.len()), &job)? };
+        unsafe {
+            self.device.launch(&kmeans::SPREAD, Launch::covering(TEAM as usize * distances.len()), &job)?
+        };
         distances.to_vec()
     }
 

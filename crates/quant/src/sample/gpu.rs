@@ -1,7 +1,7 @@
 //! Sampling on a card.
 
 use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::kmeans;
+use warpnear_kernels::quant::kmeans;
 use warpnear_kernels::tensor::transfer::Transfer;
 use warpnear_tensor::internal::gpu::kernel_rows;
 use warpnear_tensor::{Result, Vectors};
@@ -24,5 +24,11 @@ pub(super) fn gather(sample: Sample, rows: Vectors<'_>, to: &mut Buffer<u32>) ->
         picks: sample.count as u32,
     };
     // SAFETY: every pick is one of `rows`, and `to` has room for them all.
-    unsafe { rows.device().launch(&kmeans::SAMPLE, Launch::covering(sample.count * transfer.lanes() as usize), &job) }
+    unsafe {
+        rows.device().launch(
+            &kmeans::SAMPLE,
+            Launch::covering(sample.count * transfer.lanes() as usize),
+            &job,
+        )
+    }
 }

@@ -4,7 +4,7 @@ mod gpu;
 
 use rayon::prelude::*;
 use warpnear_core::internal::Buffer;
-use warpnear_kernels::kmeans::sampled_row;
+use warpnear_kernels::quant::kmeans::sampled_row;
 use warpnear_tensor::internal::Staging;
 use warpnear_tensor::{Device, Error, MatrixView, Result, Vectors};
 

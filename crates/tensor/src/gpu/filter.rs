@@ -25,6 +25,12 @@ fn tile_kernel(device: &Device, metric: Metric) -> &'static Kernel<Tiles> {
     }
 }
 
+/// Whether the filter beats the direct scan. It costs about three passes over the rows, and a few launches.
+pub fn worth_filtering(device: &Device, queries: usize, rows: usize, row_bytes: usize) -> bool {
+    let small = queries < 64 && queries * rows * row_bytes.max(256) < multiprocessors(device) << 20;
+    rows > 0 && queries > 3 && !small
+}
+
 /// How many queries a block takes. Long rows are limited by the cache's bandwidth, which larger blocks spare.
 pub fn tile_threads(device: &Device, dim: usize, queries: usize) -> u32 {
     let roomy = device.properties().is_some_and(|card| card.shared_bytes >= 160 << 10);
@@ -39,9 +45,12 @@ pub fn choose_group(k: usize, rows: usize, crowded: usize, row_bytes: usize) -> 
     let bytes = |group: u32| {
         let group = f64::from(group);
         let shared_groups = contenders * (contenders - 1.0) / 2.0 * group / crowded.max(1) as f64;
-        6.0 * size_of::<Entry>() as f64 * rows as f64 / group + shared_groups * group * row_bytes.max(256) as f64
+        6.0 * size_of::<Entry>() as f64 * rows as f64 / group
+            + shared_groups * group * row_bytes.max(256) as f64
     };
-    let group = [32, TILE_ROWS].into_iter().fold(4, |best, group| if bytes(group) < bytes(best) { group } else { best });
+    let group = [32, TILE_ROWS]
+        .into_iter()
+        .fold(4, |best, group| if bytes(group) < bytes(best) { group } else { best });
     if k == 1 { tune("ASSIGN_GROUP", group as usize) as u32 } else { group }
 }
 
@@ -93,7 +102,9 @@ impl Entries {
         let shares_queries = count > tiles * TILE_ROWS as usize;
         let mut run = (batches * tiles / (16 * sms)).min(tune("RUN", 64));
         if shares_queries && steps(rows.dim() as u32) > 3 {
-            run = run.min(tiles * tune("CACHED", CACHED_QUERY_BYTES) / (sms * 256 * PackedRows::row_bytes(rows.dim())));
+            run = run.min(
+                tiles * tune("CACHED", CACHED_QUERY_BYTES) / (sms * 256 * PackedRows::row_bytes(rows.dim())),
+            );
         }
         let runs = tiles.div_ceil(run.max(1));
         let run = tiles.div_ceil(runs.max(1)) as u32;

@@ -5,11 +5,13 @@ use std::ops::Range;
 use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::simt::Global;
-use warpnear_kernels::tensor::matrix::SEARCHERS;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
+use warpnear_kernels::tensor::matrix::SEARCHERS;
 use warpnear_kernels::tensor::output::Output;
 
-use super::{Entries, Frame, PackedRows, Request, Rooms, choose_group, kernel_slice, multiprocessors, scratch_bytes};
+use super::{
+    Entries, Frame, PackedRows, Request, Rooms, choose_group, kernel_slice, scratch_bytes, worth_filtering,
+};
 use crate::Vectors;
 use crate::vectors::{Staging, batches};
 
@@ -30,9 +32,7 @@ impl Plan {
     fn new(device: &Device, base: Vectors<'_>, queries: Vectors<'_>, k: usize) -> Self {
         let (rows, count, budget) = (base.rows(), queries.rows(), scratch_bytes(device));
         let row_bytes = base.bytes().columns();
-        // Packing costs about three passes over the rows, and a few launches.
-        let small = count < 64 && count * rows * row_bytes.max(256) < multiprocessors(device) << 20;
-        let filters = rows > 0 && count > 3 && !small;
+        let filters = worth_filtering(device, count, rows, row_bytes);
         let packed = if filters { PackedRows::row_bytes(base.dim()) } else { 0 };
         let per_row = packed + base.staged_row_bytes(device);
         let group = filters.then(|| {

@@ -3,11 +3,11 @@
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_core::{Metric, Result};
 use warpnear_kernels::simt::Global;
+use warpnear_kernels::tensor::NEAREST;
 use warpnear_kernels::tensor::filter::nearest::{LANES, Nearest};
 use warpnear_kernels::tensor::filter::{TILE_ROWS, slack, weight};
-use warpnear_kernels::tensor::output::Output;
-use warpnear_kernels::tensor::NEAREST;
 use warpnear_kernels::tensor::matrix::SEARCHERS;
+use warpnear_kernels::tensor::output::Output;
 
 use super::{Entries, Frame, PackedRows, Request, choose_group, kernel_metric, kernel_slice, scratch_bytes};
 use crate::Vectors;

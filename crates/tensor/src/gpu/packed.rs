@@ -5,12 +5,12 @@ use std::ops::Range;
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::kernel::Kernel;
+use warpnear_kernels::tensor::CENTRE;
 use warpnear_kernels::tensor::filter::pack::{CENTRE_SAMPLE, Centre, Pack};
 use warpnear_kernels::tensor::filter::tiles::Packed;
 use warpnear_kernels::tensor::filter::{TILE_ROWS, Terms, first_piece, steps};
-use warpnear_kernels::tensor::source::Source;
-use warpnear_kernels::tensor::CENTRE;
 use warpnear_kernels::tensor::matrix::PACK;
+use warpnear_kernels::tensor::source::Source;
 
 use super::{kernel_metric, kernel_rows, kernel_slice, multiprocessors, tune};
 use crate::Vectors;
@@ -67,7 +67,9 @@ impl Frame {
         let halves = Buffer::unwritten(device, count * 8 * steps(dim as u32) as usize)?;
         let terms = Buffer::unwritten(device, count)?;
         let lanes = dim.div_ceil(16).next_power_of_two().clamp(8, 32);
-        let warp_rows = (count / (64 * multiprocessors(device))).next_power_of_two().clamp(32 / lanes, tune("PACK_ROWS", 16));
+        let warp_rows = (count / (64 * multiprocessors(device)))
+            .next_power_of_two()
+            .clamp(32 / lanes, tune("PACK_ROWS", 16));
         let job = Pack {
             source,
             first: positions.start as u32,

@@ -3,10 +3,10 @@
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::simt::Global;
-use warpnear_kernels::tensor::search::Searchers;
 use warpnear_kernels::tensor::output::Output;
 use warpnear_kernels::tensor::scan::Scan;
 use warpnear_kernels::tensor::search::Search;
+use warpnear_kernels::tensor::search::Searchers;
 use warpnear_kernels::tensor::source::Source;
 
 use super::{Rooms, kernel_metric, kernel_rows, multiprocessors, tune};
@@ -85,7 +85,10 @@ impl<S: Source> Request<'_, S> {
     ///
     /// As for [`scan`](Self::scan), and the partial keys must be written.
     unsafe fn merge(&self, job: Scan<S>) -> Result<()> {
-        let (queries, threads) = (self.queries.rows(), if job.shares * job.share_k > 256 { tune("MERGE_THREADS", 256) as u32 } else { 64 });
+        let (queries, threads) = (
+            self.queries.rows(),
+            if job.shares * job.share_k > 256 { tune("MERGE_THREADS", 256) as u32 } else { 64 },
+        );
         let rooms = Rooms::new(self.device, self.kept, queries, threads)?;
         let shape = Launch::new(queries, threads).shared(rooms.room.shared_bytes());
         // SAFETY: `rooms` is sized for this grid, and the caller vouches for the rest.

@@ -29,7 +29,8 @@ impl Rooms {
     pub fn new(device: &Device, k: usize, blocks: usize, threads: u32) -> Result<Self> {
         Error::check_range("the number of results for one query on a GPU", k, 0..=1 << 30)?;
         let spill = Buffer::unwritten(device, blocks * Self::block_bytes(k) / size_of::<u64>())?;
-        let room = Room { spill: spill.global(), capacity: Self::capacity(k, threads) as u32, k: k.max(1) as u32 };
+        let room =
+            Room { spill: spill.global(), capacity: Self::capacity(k, threads) as u32, k: k.max(1) as u32 };
         Ok(Self { room, _spill: spill })
     }
 }

@@ -3,14 +3,14 @@
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_core::{Device, Result};
 use warpnear_kernels::simt::Global;
+use warpnear_kernels::tensor::TOP_K;
+use warpnear_kernels::tensor::matrix::MERGE;
 use warpnear_kernels::tensor::output::Output;
 use warpnear_kernels::tensor::rows::Rows;
 use warpnear_kernels::tensor::scan::Scan;
 use warpnear_kernels::tensor::search::Search;
 use warpnear_kernels::tensor::source::Slice;
 use warpnear_kernels::tensor::top_k::{TopK, order};
-use warpnear_kernels::tensor::TOP_K;
-use warpnear_kernels::tensor::matrix::MERGE;
 
 use crate::gpu::{Rooms, kernel_output, multiprocessors, scratch_bytes};
 use crate::vectors::batches;
@@ -27,7 +27,8 @@ pub(super) fn select(
 ) -> Result<()> {
     let (output, kept) = (kernel_output(&mut out), out.k().min(scores.columns()));
     // A few long rows are shared out, to keep the card busy.
-    let shares = (4 * multiprocessors(device) / scores.rows()).min(scores.columns() / (4096 + 8 * kept)).max(1);
+    let shares =
+        (4 * multiprocessors(device) / scores.rows()).min(scores.columns() / (4096 + 8 * kept)).max(1);
     let staged = if scores.device() == device { 0 } else { 4 * scores.columns() };
     let per_row = staged + (shares + 1) * (Rooms::block_bytes(kept) + 8 * kept);
     for batch in batches(scores.rows(), scratch_bytes(device) / per_row.max(8)) {
@@ -51,8 +52,21 @@ pub(super) fn select(
         if shares > 1 {
             let unread = Rows::floats(Global::NULL, 0);
             let source = Slice { rows: unread, first: 0, count: 0 };
-            let search = Search { source, queries: unread, metric: order(largest), room, carried: Global::NULL, output };
-            let job = Scan { search, queries: rows as u32, shares: job.shares, share_k: room.k, partial: partial.global() };
+            let search = Search {
+                source,
+                queries: unread,
+                metric: order(largest),
+                room,
+                carried: Global::NULL,
+                output,
+            };
+            let job = Scan {
+                search,
+                queries: rows as u32,
+                shares: job.shares,
+                share_k: room.k,
+                partial: partial.global(),
+            };
             // SAFETY: a merge reads only the partial keys, which are written.
             unsafe { device.launch(&MERGE, shape(rows), &job)? };
         }

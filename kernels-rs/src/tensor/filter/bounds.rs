@@ -26,7 +26,8 @@ fn merged(a: Entry, b: Entry) -> Entry {
 /// The least two of some bounds, which are numbered `step` apart.
 fn least_two<const N: usize>(bounds: [f32; N], mask: u32, step: u32) -> Entry {
     let pair = |first: usize| {
-        let [a, b] = [first, first + 1].map(|at| f32::from_bits(bounds[at].to_bits() & mask | (at as u32 * step)));
+        let [a, b] =
+            [first, first + 1].map(|at| f32::from_bits(bounds[at].to_bits() & mask | (at as u32 * step)));
         Entry { least: a.min(b), second: a.max(b) }
     };
     (1..N / 2).fold(pair(0), |entry, index| merged(entry, pair(2 * index)))
@@ -55,13 +56,20 @@ impl Bounds {
             for index in 0..4 {
                 let (h, e) = (index / 2, index % 2);
                 let (sum, norm, bias) = (sums[4 * j + index], terms[2 * e], terms[2 * e + 1]);
-                bounds[h][2 * pair + e] = if P::IS_DOT { mul_add(scaled(h, sum), norm, bias) } else { sum + bias };
+                bounds[h][2 * pair + e] =
+                    if P::IS_DOT { mul_add(scaled(h, sum), norm, bias) } else { sum + bias };
             }
         }
         bounds
     }
 
-    fn write_fours<P: Product, const HALF: usize>(&self, job: &Tiles, tile: u32, terms: Shared<[f32; 4]>, sums: &Sums) {
+    fn write_fours<P: Product, const HALF: usize>(
+        &self,
+        job: &Tiles,
+        tile: u32,
+        terms: Shared<[f32; 4]>,
+        sums: &Sums,
+    ) {
         // Spelt unlike the other path, which keeps the compiler from computing all these before the branch.
         let scaled = |h: usize, sum: f32| (sum + job.slack) * self.factors[2 * HALF + h][0];
         let write_eight = |eighth: usize| {
@@ -78,8 +86,14 @@ impl Bounds {
 
     /// The entries of this thread's 32 rows, laid out as 4 × 8. The second least bound is in another line or
     /// another column than the least, so only the twelve minima need numbering and ranking.
-    fn of_all<P: Product, const HALF: usize>(&self, job: &Tiles, terms: Shared<[f32; 4]>, sums: &Sums) -> [Entry; 2] {
-        let scaled = |h: usize, sum: f32| mul_add(sum, self.factors[2 * HALF + h][0], self.factors[2 * HALF + h][1]);
+    fn of_all<P: Product, const HALF: usize>(
+        &self,
+        job: &Tiles,
+        terms: Shared<[f32; 4]>,
+        sums: &Sums,
+    ) -> [Entry; 2] {
+        let scaled =
+            |h: usize, sum: f32| mul_add(sum, self.factors[2 * HALF + h][0], self.factors[2 * HALF + h][1]);
         let (mut lines, mut columns) = ([[0.0; 4]; 2], [[0.0f32; 8]; 2]);
         let mut add_line = |line: usize| {
             let bounds = Self::eight::<P>(&sums[HALF], terms, line, scaled);
@@ -87,20 +101,28 @@ impl Bounds {
                 let [a, b, c, d] = [0, 2, 4, 6].map(|at| bounds[h][at].min(bounds[h][at + 1]));
                 lines[h][line] = a.min(b).min(c.min(d));
                 for at in 0..8 {
-                    columns[h][at] = if line == 0 { bounds[h][at] } else { columns[h][at].min(bounds[h][at]) };
+                    columns[h][at] =
+                        if line == 0 { bounds[h][at] } else { columns[h][at].min(bounds[h][at]) };
                 }
             }
         };
         crate::unrolled!(add_line: 0 1 2 3);
         [0, 1].map(|h| {
-            let (line, column) = (least_two(lines[h], job.number_mask, 8), least_two(columns[h], job.number_mask, 1));
+            let (line, column) =
+                (least_two(lines[h], job.number_mask, 8), least_two(columns[h], job.number_mask, 1));
             let least = f32::from_bits(line.least.to_bits() | column.least.to_bits());
             Entry { least, second: line.second.min(column.second) }
         })
     }
 
     /// Writes the entries of one half of the tile's queries.
-    pub fn write<P: Product, const HALF: usize>(&self, job: &Tiles, tile: u32, operands: Operands, sums: &Sums) {
+    pub fn write<P: Product, const HALF: usize>(
+        &self,
+        job: &Tiles,
+        tile: u32,
+        operands: Operands,
+        sums: &Sums,
+    ) {
         let within = warp::lane_id() % 4;
         let terms = operands.terms.offset(within);
         if job.group == 4 {
@@ -111,7 +133,8 @@ impl Bounds {
             for entry in &mut entries {
                 entry.least = f32::from_bits(entry.least.to_bits() & !0x60 | within << 5);
                 for lanes in [1, 2] {
-                    let [least, second] = [entry.least, entry.second].map(|bound| warp::shuffle_xor(bound, lanes));
+                    let [least, second] =
+                        [entry.least, entry.second].map(|bound| warp::shuffle_xor(bound, lanes));
                     *entry = merged(*entry, Entry { least, second });
                 }
             }

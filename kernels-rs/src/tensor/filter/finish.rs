@@ -56,7 +56,10 @@ impl Bounds {
 
     /// A lower bound on the key of an entry's most promising row.
     fn least_key(self, number: u32, entry: Entry) -> u64 {
-        self.key(entry.least, self.group_start(number).saturating_add(entry.least.to_bits() & (self.group - 1)))
+        self.key(
+            entry.least,
+            self.group_start(number).saturating_add(entry.least.to_bits() & (self.group - 1)),
+        )
     }
 
     /// Calls `take` with this thread's share of the block's next entries.
@@ -114,7 +117,9 @@ fn measure_rest<S: Source>(
         }
         let position = |item: u32| match item.checked_sub(rows) {
             None => queue.load(item),
-            Some(item) => queue.load(length - 1 - (item >> group_shift)).saturating_add(item & (bounds.group - 1)),
+            Some(item) => {
+                queue.load(length - 1 - (item >> group_shift)).saturating_add(item & (bounds.group - 1))
+            }
         };
         best.scan(rows + (groups << group_shift), |best, items| {
             comparison.measure(items, position, |_, key| best.offer(key));

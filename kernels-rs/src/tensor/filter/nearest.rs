@@ -54,11 +54,15 @@ pub fn nearest(job: &Nearest) {
         let loaded = numbers.map(|number| if number < count { entries.read(number) } else { none });
         for index in 0..4 {
             let entry = loaded[index];
-            lead.merge(Lead { entry, row: numbers[index] * job.group + (entry.least.to_bits() & (job.group - 1)) });
+            lead.merge(Lead {
+                entry,
+                row: numbers[index] * job.group + (entry.least.to_bits() & (job.group - 1)),
+            });
         }
     }
     for lanes in [1, 2] {
-        let [least, second] = [lead.entry.least, lead.entry.second].map(|bound| warp::shuffle_xor(bound, lanes));
+        let [least, second] =
+            [lead.entry.least, lead.entry.second].map(|bound| warp::shuffle_xor(bound, lanes));
         lead.merge(Lead { entry: Entry { least, second }, row: warp::shuffle_xor(lead.row, lanes) });
     }
 
@@ -69,15 +73,21 @@ pub fn nearest(job: &Nearest) {
         if found {
             let row = job.row_terms.read(lead.row);
             // The leader's score is above its bound by at most twice what was allowed for.
-            let allowance = mul_add(0.5 * job.weight * row.norm, row.norm, -row.bias).abs() + ENTRY_ERROR * row.bias.abs();
-            let most = lead.entry.least + 2.0 * mul_add(job.weight * terms.norm * row.norm, job.slack, allowance);
+            let allowance = mul_add(0.5 * job.weight * row.norm, row.norm, -row.bias).abs()
+                + ENTRY_ERROR * row.bias.abs();
+            let most =
+                lead.entry.least + 2.0 * mul_add(job.weight * terms.norm * row.norm, job.slack, allowance);
             in_doubt = lead.entry.second <= most || terms.bias.min(row.bias) < 0.5 * ALWAYS;
         }
         job.nearest.store(query, if found { lead.row } else { NOWHERE });
     }
     let doubters = warp::ballot(in_doubt);
     if doubters != 0 {
-        let first = if warp::lane_id() == 0 { job.doubtful.atomic(0u32, Atomic::Add, doubters.count_ones()) } else { 0 };
+        let first = if warp::lane_id() == 0 {
+            job.doubtful.atomic(0u32, Atomic::Add, doubters.count_ones())
+        } else {
+            0
+        };
         let slot = warp::shuffle(first, 0) + warp::count_below(doubters);
         if in_doubt {
             job.doubtful.store(1 + slot, query);

@@ -125,14 +125,18 @@ impl<S: Source> Pack<S> {
                     values = row.quads(format, first, 4 * lanes);
                     centre = Plain::floats(format.dim()).quads(self.centre.cast(), first, 4 * lanes);
                 }
-                let centred = |quad: usize, part: usize| mul_add(values[quad][part], scale, -centre[quad][part]);
+                let centred =
+                    |quad: usize, part: usize| mul_add(values[quad][part], scale, -centre[quad][part]);
                 if pass == 2 {
                     for quad in 0..4 {
                         let unit = |part| centred(quad, part) * to_unit;
                         let pairs = [narrow_f16_pair(unit(0), unit(1)), narrow_f16_pair(unit(2), unit(3))];
                         let column = first + 4 * lanes * quad as u32;
                         if column < width {
-                            halves.store(column / 64 * 2 * STEP_PIECES + column % 64 / 4, if to_unit > 0.0 { pairs } else { [0; 2] });
+                            halves.store(
+                                column / 64 * 2 * STEP_PIECES + column % 64 / 4,
+                                if to_unit > 0.0 { pairs } else { [0; 2] },
+                            );
                         }
                     }
                 } else if pass == 1 {

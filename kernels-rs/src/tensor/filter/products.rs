@@ -85,7 +85,12 @@ pub struct WarpgroupProduct;
 
 impl WarpgroupProduct {
     /// Starts all of a step's products without a branch between, which would make ptxas run them one by one.
-    fn run<const HALVES: usize, const RUNS: u32>(operands: Operands, from: u32, sums: &mut Sums, meanwhile: impl FnOnce()) {
+    fn run<const HALVES: usize, const RUNS: u32>(
+        operands: Operands,
+        from: u32,
+        sums: &mut Sums,
+        meanwhile: impl FnOnce(),
+    ) {
         for half in 0..HALVES {
             warpgroup::pin(&mut sums[half]);
         }
@@ -150,8 +155,9 @@ impl Product for AbsoluteDifferences {
                 let pairs = piece_of(tile, line, quad / 2).cast::<[u32; 2]>().load(quad % 2);
                 [0, 1, 2, 3].map(|part| widen_f16((pairs[part / 2] >> (part % 2 * 16)) as u16))
             };
-            let queries = [0, 1, 2, 3]
-                .map(|slot| load(operands.queries, query_line(slot)).map(|value| value * operands.norms[slot]));
+            let queries = [0, 1, 2, 3].map(|slot| {
+                load(operands.queries, query_line(slot)).map(|value| value * operands.norms[slot])
+            });
             let mut add_eight_lines = |j: usize| {
                 let terms = operands.terms.load(4 * j as u32 + within);
                 for e in 0..2 {

@@ -6,8 +6,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::products::{Operands, Piece, Product, piece_of, query_line};
 use super::bounds::Bounds;
+use super::products::{Operands, Piece, Product, piece_of, query_line};
 use super::{Entry, STEP_PIECES, TILE_ROWS, Terms, first_piece};
 use crate::simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
 use crate::simt::{Global, Shared, tiles, warp};

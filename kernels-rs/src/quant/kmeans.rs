@@ -75,7 +75,8 @@ impl Lloyd {
 
 /// What makes a unit vector of the values, or zero. A warp calls.
 fn unit_scale(dim: u32, value: impl Fn(u32) -> f32) -> f32 {
-    let squares = stepping(warp::lane_id(), dim, warp::LANES).map(value).fold(0.0, |sum, x| mul_add(x, x, sum));
+    let squares =
+        stepping(warp::lane_id(), dim, warp::LANES).map(value).fold(0.0, |sum, x| mul_add(x, x, sum));
     let squares = warp::group_sum(squares, warp::LANES);
     if squares > 0.0 { 1.0 / sqrt(squares) } else { 0.0 }
 }
@@ -145,7 +146,9 @@ fn sum(job: &Means) {
 
     let warps = thread::block_dim_x() / warp::LANES;
     let mut sums: Quad = [0.0; 4];
-    for first in stepping((part * warps + warp::warp_id()) * warp::LANES, size, job.parts * warps * warp::LANES) {
+    for first in
+        stepping((part * warps + warp::warp_id()) * warp::LANES, size, job.parts * warps * warp::LANES)
+    {
         let count = (size - first).min(warp::LANES);
         let own = members.read(first + lane.min(count - 1));
         let own_scale = lloyd.scale(own);

@@ -1,0 +1,95 @@
+//! Queues all of an append, and waits once for the new lengths.
+
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_kernels::ivf::append::{Append, Scatter};
+use warpnear_kernels::ivf::{EXTEND, PLACE, SCATTER, TAKE_PAGES};
+use warpnear_kernels::simt::Global;
+use warpnear_kernels::tensor::group::RUNNING_SUMS_BYTES;
+use warpnear_kernels::tensor::transfer::Transfer;
+use warpnear_tensor::internal::gpu::{Grouped, kernel_rows};
+use warpnear_tensor::{Result, Vectors};
+
+use super::{Census, Directory, Lists};
+use crate::ids::NewIds;
+use crate::lists::Payload;
+use crate::model::{Encoding, Model};
+
+/// The most pages that `added` rows can take, however they fall among the lists.
+fn most_new_pages(lists: &Lists, added: usize) -> usize {
+    let (census, page_rows) = (&lists.census, lists.layout.page_rows() as usize);
+    let (rows, count) = (census.rows + added, census.lengths.len());
+    let for_all_rows = rows / page_rows + count.min(rows);
+    (for_all_rows - census.pages).min(added / page_rows + count).min(added)
+}
+
+pub(super) fn append(
+    lists: &mut Lists,
+    model: &Model,
+    payload: Payload<'_>,
+    assigned: &Buffer<u32>,
+    ids: NewIds<'_>,
+) -> Result<usize> {
+    let (device, count, added) = (&model.device, model.lists(), assigned.len());
+    // SAFETY: the driver has checked that each row has one of the lists, or none.
+    let grouped = unsafe { Grouped::new(assigned, count)? };
+    let new_pages = most_new_pages(lists, added);
+    let growth = lists.arena.growth_for(new_pages)?;
+    let directory = Directory {
+        counts: Buffer::unwritten(device, 2 * count + 1)?,
+        table: Buffer::unwritten(device, lists.arena.taken() + new_pages)?,
+    };
+    let destinations = Buffer::unwritten(device, added)?;
+    let (spare, spare_count) = lists.arena.spare_with(growth.as_ref());
+    let (ids, id_stride, first_id) = match ids {
+        NewIds::From(first) => (Global::NULL, 0, first),
+        NewIds::Given(_) if lists.layout.id_bytes == 0 => (Global::NULL, 0, 0),
+        NewIds::Given(ids) => (ids.global(), ids.stride() as u64, 0),
+    };
+    let job = Append {
+        old: lists.pages(),
+        new: directory.pages(lists.layout),
+        grouping: grouped.grouping,
+        spare,
+        ids,
+        id_stride,
+        first_id,
+        destinations: destinations.global(),
+        spare_count: spare_count as u32,
+    };
+    // SAFETY: the spare pages and the new table suffice for any assignment, and there is an id for each row.
+    unsafe {
+        device.launch(&EXTEND, Launch::new(1, 1024).shared(RUNNING_SUMS_BYTES), &job)?;
+        device.launch(&TAKE_PAGES, Launch::covering(32 * count), &job)?;
+        device.launch(&PLACE, Launch::covering(added), &job)?;
+    }
+    store(lists, model, payload, assigned, &destinations)?;
+
+    let mut counts = directory.counts.read(count..2 * count + 1)?;
+    let census = Census::new(counts.split_off(1), lists.layout);
+    let skipped = lists.census.rows + added - census.rows;
+    lists.arena.commit(growth, counts[0] as usize);
+    (lists.directory, lists.census) = (directory, census);
+    Ok(skipped)
+}
+
+/// Queues the writing of each row to its slot.
+fn store(
+    lists: &Lists,
+    model: &Model,
+    payload: Payload<'_>,
+    _assigned: &Buffer<u32>,
+    destinations: &Buffer<u64>,
+) -> Result<()> {
+    let (rows, widens): (Vectors<'_>, _) = match (payload, &model.encoding) {
+        (Payload::Codes(codes), _) => (codes.into(), false),
+        (Payload::Rows(rows), Encoding::Flat(element)) => (rows, rows.element_type() != *element),
+    };
+    let (from, count) = (kernel_rows(rows), destinations.len());
+    assert_eq!(rows.rows(), count);
+    let transfer =
+        Transfer::new(model.code_bytes() as u32, lists.layout.row_bytes, from.start.address() | from.stride);
+    let job =
+        Scatter { transfer, rows: from, destinations: destinations.global(), count: count as u32, widens };
+    // SAFETY: each destination is an unused slot of a row's size.
+    unsafe { model.device.launch(&SCATTER, Launch::covering(count * transfer.lanes() as usize), &job) }
+}

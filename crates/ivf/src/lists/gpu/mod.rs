@@ -1,0 +1,166 @@
+//! Lists on a card: chains of pages in an arena. Nothing moves when a list grows.
+
+mod append;
+mod arena;
+mod plan;
+mod read;
+mod search;
+
+use std::ops::Range;
+
+use warpnear_core::internal::Buffer;
+use warpnear_kernels::ivf::flat;
+use warpnear_kernels::ivf::pages::{Layout, Pages};
+use warpnear_kernels::simt::Global;
+use warpnear_kernels::tensor::filter::TILE_ROWS;
+use warpnear_kernels::tensor::rows::Plain;
+use warpnear_tensor::internal::gpu::kernel_element;
+use warpnear_tensor::{NeighborsMut, Result, Vectors};
+
+use self::arena::Arena;
+use self::search::Searcher;
+use super::Payload;
+use crate::ids::NewIds;
+use crate::model::{Encoding, Model};
+
+/// A page has a tile of rows, or fewer where those would take more than this.
+const PAGE_BYTES: usize = 128 << 10;
+
+/// The lengths and page table that kernels see. An append makes a new one.
+struct Directory {
+    /// Where each list starts in `table`, where the last ends, and then each list's length.
+    counts: Buffer<u32>,
+    table: Buffer<u64>,
+}
+
+impl Directory {
+    fn lists(&self) -> usize {
+        self.counts.len() / 2
+    }
+
+    fn pages(&self, layout: Layout) -> Pages {
+        let first_pages = self.counts.global();
+        Pages {
+            layout,
+            first_pages,
+            lengths: first_pages.offset(self.lists() as u64 + 1),
+            table: self.table.global(),
+        }
+    }
+}
+
+/// The host's copy of the lengths, and the sums over them that plans need.
+#[derive(Default)]
+struct Census {
+    lengths: Vec<u32>,
+    rows: usize,
+    /// The pages that hold rows.
+    pages: usize,
+    tiles: usize,
+    most_tiles: usize,
+    /// The length of the list that the average row is in.
+    typical_length: usize,
+}
+
+impl Census {
+    fn new(lengths: Vec<u32>, layout: Layout) -> Self {
+        let (mut census, mut squares) = (Self::default(), 0);
+        for &length in &lengths {
+            let tiles = length.div_ceil(TILE_ROWS) as usize;
+            census.rows += length as usize;
+            census.pages += layout.pages_for(length) as usize;
+            census.tiles += tiles;
+            census.most_tiles = census.most_tiles.max(tiles);
+            squares += u64::from(length).pow(2);
+        }
+        Self { typical_length: squares as usize / census.rows.max(1), lengths, ..census }
+    }
+}
+
+struct Lists {
+    layout: Layout,
+    arena: Arena,
+    directory: Directory,
+    census: Census,
+}
+
+pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
+    let (row_bytes, id_bytes) = (model.code_bytes(), model.id_storage.list_bytes());
+    let row_shift = (PAGE_BYTES / (row_bytes + id_bytes)).clamp(1, TILE_ROWS as usize).ilog2();
+    let ids_offset = (row_bytes << row_shift).next_multiple_of(16);
+    let layout = Layout {
+        row_shift,
+        row_bytes: row_bytes as u32,
+        ids_offset: ids_offset as u32,
+        id_bytes: id_bytes as u32,
+    };
+    let device = &model.device;
+    Ok(Box::new(Lists {
+        layout,
+        arena: Arena::new(device, (ids_offset + (id_bytes << row_shift)).next_multiple_of(128))?,
+        directory: Directory {
+            counts: Buffer::filled(device, 2 * model.lists() + 1, 0)?,
+            table: Buffer::unwritten(device, 0)?,
+        },
+        census: Census::new(vec![0; model.lists()], layout),
+    }))
+}
+
+impl Lists {
+    fn pages(&self) -> Pages {
+        self.directory.pages(self.layout)
+    }
+}
+
+impl super::Lists for Lists {
+    fn lengths(&self) -> &[u32] {
+        &self.census.lengths
+    }
+
+    fn append(
+        &mut self,
+        model: &Model,
+        payload: Payload<'_>,
+        lists: &Buffer<u32>,
+        ids: NewIds<'_>,
+    ) -> Result<usize> {
+        append::append(self, model, payload, lists, ids)
+    }
+
+    fn truncate(&mut self, lengths: &[u32]) {
+        if lengths != self.census.lengths {
+            // A copy into memory that exists fails only once the card is lost, and then so does every later call.
+            let _ = self.directory.counts.write(lengths.len() + 1, lengths);
+            self.census = Census::new(lengths.to_vec(), self.layout);
+        }
+    }
+
+    fn codes(&self, model: &Model, list: usize, rows: Range<usize>) -> Result<Vec<u8>> {
+        read::codes(self, model, list, rows)
+    }
+
+    fn ids(&self, model: &Model, list: usize) -> Result<Vec<i64>> {
+        read::ids(self, model, list)
+    }
+
+    fn search(
+        &self,
+        model: &Model,
+        queries: Vectors<'_>,
+        probes: usize,
+        out: NeighborsMut<'_>,
+    ) -> Result<()> {
+        match &model.encoding {
+            Encoding::Flat(element) => {
+                let format =
+                    Plain::new(model.dim() as u32, kernel_element(*element), self.layout.row_bytes.into());
+                let (kernels, origins) = (&flat::SEARCHERS, Global::NULL);
+                Searcher { lists: self, model, probes, kernels, format, origins }.search(queries, out)
+            }
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.arena.bytes() + self.directory.counts.bytes() + self.directory.table.bytes()
+    }
+}
