@@ -79,7 +79,7 @@ fn schedule() -> u64 {
     env::var("WARPNEAR_SCHEDULE").map_or(0, |seed| seed.parse().expect("WARPNEAR_SCHEDULE is a whole number"))
 }
 
-/// Whether `device` is the simulator, which takes some 20 ns for each load, shuffle or barrier of each thread.
+/// Whether `device` is the simulator, which takes tens of nanoseconds for each thread's every access or shuffle.
 pub fn is_simulated(device: &Device) -> bool {
     device.to_string().starts_with("simulator")
 }

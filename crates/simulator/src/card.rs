@@ -7,9 +7,9 @@ use warpnear_core::internal::{Accelerator, Launch, Properties};
 use warpnear_core::{Error, Result};
 use warpnear_kernels::kernel::Entry;
 
-use crate::Simulator;
 use crate::global::GlobalMemory;
 use crate::schedule::{self, Random};
+use crate::{Fault, Simulator};
 
 pub struct Card {
     properties: Properties,
@@ -32,8 +32,8 @@ impl Card {
     }
 }
 
-fn failure_to(action: &str) -> impl FnOnce(String) -> Error {
-    move |reason| Error::Device { action: action.into(), reason }
+fn failure_to(action: &str) -> impl FnOnce(Fault) -> Error {
+    move |reason| Error::Device { action: action.into(), reason: reason.into() }
 }
 
 impl Accelerator for Card {

@@ -32,6 +32,7 @@ fn offset(address: u64) -> usize {
     (address % (1 << WINDOW_BITS)).wrapping_sub(START) as usize
 }
 
+#[inline(always)]
 fn refuse<T>(action: &str, bytes: usize, address: u64, cause: &str) -> Checked<T> {
     Err(refusal(action, bytes, "global", address, cause))
 }

@@ -39,8 +39,9 @@ use std::sync::Arc;
 use warpnear_core::Device;
 use warpnear_core::internal::Properties;
 
-/// What went wrong, in words. The caller adds who did it.
-type Checked<T> = Result<T, String>;
+/// What went wrong, in words. The caller adds who did it. Unlike a `String`, it is returned in registers.
+type Fault = Box<str>;
+type Checked<T> = Result<T, Fault>;
 
 const LANES: usize = warpnear_kernels::simt::warp::LANES as usize;
 

@@ -18,10 +18,11 @@ use crate::memory::Piece;
 use crate::products::{Products, matrix_fragment};
 use crate::races::{Access, Actor};
 use crate::shared::{self, SharedMemory};
-use crate::{Checked, LANES};
+use crate::{Checked, Fault, LANES};
 
 /// Why a thread has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)] // a whole word passes between stacks without a stall
 pub enum Stop {
     Exit,
     Fault,
@@ -57,7 +58,7 @@ pub struct Multiprocessor<'a> {
     /// The running thread's way back to the scheduler.
     pub yielder: Cell<*const Yielder<(), Stop>>,
     /// The cause of a [`Stop::Fault`].
-    pub fault: Cell<String>,
+    pub fault: Cell<Fault>,
     has_warpgroups: bool,
     state: RefCell<State<'a>>,
 }

@@ -1,6 +1,10 @@
 //! Bytes that each carry marks: the storage of global and shared memory alike.
 
+use std::fmt::Display;
+
 use warpnear_core::internal::try_vec;
+
+use crate::Fault;
 
 /// The byte has a value.
 pub const WRITTEN: u8 = 1;
@@ -80,8 +84,8 @@ impl Memory {
 
 /// Describes a bad access.
 #[cold]
-pub fn refusal(action: &str, bytes: usize, space: &str, address: u64, cause: &str) -> String {
-    format!("{action} of {bytes} bytes at {space} address {address:#x}: {cause}")
+pub fn refusal(action: impl Display, bytes: usize, space: &str, address: u64, cause: &str) -> Fault {
+    format!("{action} of {bytes} bytes at {space} address {address:#x}: {cause}").into()
 }
 
 /// The cause of an access outside `memory`.

@@ -1,8 +1,5 @@
 //! The matrix instructions, each done once for a whole warp. The layouts are those of the PTX ISA.
 
-use half::f16;
-use half::slice::HalfFloatSliceExt;
-
 use crate::races::{Access, Actor};
 use crate::shared::SharedMemory;
 use crate::{Checked, LANES};
@@ -40,7 +37,9 @@ impl Products {
     /// One warp's quarter of `wgmma.m64n128k16`.
     pub fn multiply_tiles(&mut self, shared: &mut SharedMemory, warp: usize, a: u32, b: u32) -> Checked<()> {
         if let Some(bad) = [a, b].into_iter().find(|address| address % 32 != 0 || address % 1024 >= 128) {
-            return Err(format!("shared address {bad:#x} is misaligned: not a column of a tile's first row"));
+            return Err(
+                format!("shared address {bad:#x} is misaligned: not a column of a tile's first row").into()
+            );
         }
         let a = swizzled_rows::<16>(shared, warp, u64::from(a) + warp as u64 % 4 * 16 * 128)?;
         self.multiply(&a, &swizzled_rows::<128>(shared, warp, b.into())?);
@@ -48,16 +47,14 @@ impl Products {
     }
 
     fn multiply<const ROWS: usize>(&mut self, a: &[Row; 16], b: &[Row; ROWS]) {
-        let (a, b) = (widen(a), widen(b));
-        let mut a_columns = [[0.0; 16]; 16];
-        for (row, values) in a.iter().enumerate() {
-            for (column, &value) in a_columns.iter_mut().zip(values) {
-                column[row] = value;
-            }
-        }
+        let a: &[[u16; 16]; 16] = bytemuck::cast_ref(a);
+        let a_columns: [[u16; 16]; 16] =
+            std::array::from_fn(|column| std::array::from_fn(|row| a[row][column]));
         pulp::Arch::new().dispatch(
             #[inline(always)]
             || {
+                let (a_columns, b) =
+                    (widen::<16>(a_columns.as_flattened()), widen::<ROWS>(bytemuck::cast_slice(b)));
                 for (products, b_row) in self.0.iter_mut().zip(&b) {
                     let mut sums = [0.0; 16];
                     for (a_column, factor) in a_columns.iter().zip(b_row) {
@@ -72,9 +69,16 @@ impl Products {
     }
 }
 
-fn widen<const ROWS: usize>(rows: &[Row; ROWS]) -> [[f32; 16]; ROWS] {
+/// Without branches or calls, unlike `half`'s conversion, so that the loop is vectorised.
+#[inline(always)]
+fn widen<const ROWS: usize>(halves: &[u16]) -> [[f32; 16]; ROWS] {
     let mut values = [[0.0; 16]; ROWS];
-    bytemuck::cast_slice::<Row, f16>(rows).convert_to_f32_slice(values.as_flattened_mut());
+    for (value, &half) in values.as_flattened_mut().iter_mut().zip(halves) {
+        let (sign, rest) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7fff));
+        let subnormal = (rest as i32 as f32 / (1 << 24) as f32).to_bits();
+        let rebased = (rest << 13) + (if rest < 0x7c00 { 127 - 15 } else { 255 - 31 } << 23);
+        *value = f32::from_bits(sign | if rest < 0x400 { subnormal } else { rebased });
+    }
     values
 }
 
@@ -96,4 +100,12 @@ fn swizzled_rows<const ROWS: usize>(
 /// The registers that `ldmatrix.x4` gives `lane`, out of the row that each lane named.
 pub fn matrix_fragment(rows: &[[u32; 4]; LANES], lane: usize) -> [u32; 4] {
     std::array::from_fn(|matrix| rows[8 * matrix + lane / 4][lane % 4])
+}
+
+#[test]
+fn every_half_widens_exactly() {
+    for bits in 0..=u16::MAX {
+        let (ours, theirs) = (widen::<1>(&[bits])[0][0], half::f16::from_bits(bits).to_f32());
+        assert!(ours.to_bits() == theirs.to_bits() || (ours.is_nan() && theirs.is_nan()), "{bits:#x}");
+    }
 }

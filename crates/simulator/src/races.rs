@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use crate::{Checked, LANES};
+use crate::{Checked, Fault, LANES};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -121,6 +121,6 @@ impl Races {
 }
 
 #[cold]
-fn race(earlier: Access, actor: Actor) -> String {
-    format!("a race with the {earlier} by {actor}; a barrier is missing")
+fn race(earlier: Access, actor: Actor) -> Fault {
+    format!("a race with the {earlier} by {actor}; a barrier is missing").into()
 }

@@ -56,8 +56,8 @@ pub unsafe fn run(
     let outcome = run_on(machine, || catch_unwind(AssertUnwindSafe(run_blocks)));
     let Place { block, thread, .. } = machine.place.get();
     outcome
-        .unwrap_or_else(|panic| Err(format!("thread {thread}: panicked: {}", message(&*panic))))
-        .map_err(|fault| format!("block {block}, {fault}"))
+        .unwrap_or_else(|panic| Err(format!("thread {thread}: panicked: {}", message(&*panic)).into()))
+        .map_err(|fault| format!("block {block}, {fault}").into())
 }
 
 fn message(panic: &dyn Any) -> &str {
@@ -94,7 +94,7 @@ impl Threads<'_, '_> {
                     return Err(format!(
                         "thread {thread}: the warp has diverged: it is at {other:?} while thread {} is at {stop:?}",
                         thread_at(0)
-                    ));
+                    ).into());
                 }
             }
             if matches!(stop, Stop::Exit | Stop::SyncThreads) {
@@ -111,7 +111,7 @@ impl Threads<'_, '_> {
         self.machine.place.set(Place { thread: thread as u32, ..self.machine.place.get() });
         match self.coroutines[thread].resume(()) {
             CoroutineResult::Yield(Stop::Fault) => {
-                Err(format!("thread {thread}: {}", self.machine.fault.take()))
+                Err(format!("thread {thread}: {}", self.machine.fault.take()).into())
             }
             CoroutineResult::Yield(stop) => Ok(stop),
             CoroutineResult::Return(()) => unreachable!("a thread waits for another block"),

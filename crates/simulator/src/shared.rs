@@ -12,9 +12,9 @@ pub struct SharedMemory {
     pub races: Races,
 }
 
-#[cold]
+#[inline(always)]
 fn refuse<T>(access: Access, bytes: usize, address: u64, cause: &str) -> Checked<T> {
-    Err(refusal(&access.to_string(), bytes, "shared", address, cause))
+    Err(refusal(access, bytes, "shared", address, cause))
 }
 
 impl SharedMemory {

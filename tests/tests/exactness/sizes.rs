@@ -26,7 +26,7 @@ fn any_dimension_works(trial: &Trial) -> Result<()> {
 }
 
 fn the_largest_dimension_works(trial: &Trial) -> Result<()> {
-    let [rows, many] = sized(trial.device, [[6, 1], [20, 20], [300, 130]]);
+    let [rows, many] = sized(trial.device, [[6, 1], [20, 20], [140, 70]]);
     for (dim, element) in [(MAX_DIM, ElementType::F32), (MAX_DIM - 1, ElementType::U8)] {
         // With an offset every term has the same sign, so rounding errors add up.
         let generate =

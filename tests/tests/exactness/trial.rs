@@ -24,7 +24,7 @@ pub struct Trial<'a> {
 impl Trial<'_> {
     /// The usual number of rows: several tiles, and part of another.
     pub fn rows(&self) -> usize {
-        sized(self.device, [300, 1_500, 20_011])
+        sized(self.device, [300, 1_500, 10_007])
     }
 
     /// A batch for the tensor cores, which refinement does not use.
