@@ -97,6 +97,7 @@ impl<T: Pod> Buffer<T> {
         assert_eq!(self.device, source.device);
         let (from, to) = (source.address_of(&range), self.address_of(&(start..start + range.len())));
         match self.card() {
+            _ if range.is_empty() => {}
             // SAFETY: `address_of` has checked both ranges, and they are in different buffers.
             Some(card) => unsafe { card.copy(from, to, range.len() * size_of::<T>())? },
             None => self.host[start..][..range.len()].copy_from_slice(&source.host[range]),

@@ -208,7 +208,7 @@ fn spread(job: &Spread) {
     let Spread { lloyd, .. } = job;
     let row = (thread::index() / u64::from(TEAM)) as u32;
     let cluster = if row < lloyd.count && lloyd.scale(row) > 0.0 { job.clusters.read(row) } else { NOWHERE };
-    let metric = if lloyd.scales.is_null() { Metric::L2 } else { Metric::Cosine };
+    let metric = if lloyd.scales.is_null() { Metric::Euclidean } else { Metric::Cosine };
     let query = Query { values: lloyd.rows.row(row), format: lloyd.rows.format, metric };
     let values = if cluster == NOWHERE { Global::NULL } else { lloyd.centroid(cluster).cast() };
     let distance = query.team_score(Plain::floats(query.format.dim), Row { values, ..Row::ABSENT });

@@ -22,11 +22,7 @@ pub enum Metric {
 impl Metric {
     /// What users see for a score, of which the least is always best.
     pub fn distance(self, score: f32) -> f32 {
-        match self {
-            Self::Euclidean => sqrt(score),
-            Self::InnerProduct => 0.0 - score,
-            _ => score,
-        }
+        if self == Self::InnerProduct { 0.0 - score } else { score }
     }
 }
 
@@ -61,15 +57,36 @@ fn cosine([qx, qq, xx, dd, qd]: [f32; 5]) -> f32 {
     distance.clamp(0.0, 2.0)
 }
 
+/// What brings values into the range where their squares sum well, given that sum as it first came out.
+fn rescue(squares: f32) -> f32 {
+    const UP: f32 = (1u128 << 90) as f32;
+    const DOWN: f32 = 1.0 / (1u128 << 80) as f32;
+    if squares < 1e-24 {
+        UP
+    } else if squares > 1e36 {
+        DOWN
+    } else {
+        1.0
+    }
+}
+
 impl Query {
-    /// The score of the row that this lane's team shares, or NaN where it is not finite. The whole warp calls.
+    /// One pass over the row that this lane's team shares. `scales` are for the query and for the row, or under
+    /// the Euclidean metric for nothing and for their difference.
     #[inline(always)]
-    pub fn team_score(self, format: impl Format, row: Row) -> f32 {
+    fn team_sums(self, format: impl Format, row: Row, scales: Option<[f32; 2]>) -> [f32; 5] {
         let mut sums = [0.0; 5];
         let end = if row.is_present() { format.dim() } else { 0 };
         for first in stepping(warp::lane_id() % TEAM * 4, end, 16 * TEAM) {
-            let x = row.quads(format, first, 4 * TEAM);
-            let q = self.format.quads(self.values, first, 4 * TEAM);
+            let mut x = row.quads(format, first, 4 * TEAM);
+            let mut q = self.format.quads(self.values, first, 4 * TEAM);
+            if let Some([of_query, of_row]) = scales {
+                let subtracted = if self.metric == Metric::Euclidean { -1.0 } else { 0.0 };
+                for (quad, part) in (0..16).map(|index| (index / 4, index % 4)) {
+                    x[quad][part] = mul_add(q[quad][part], subtracted, x[quad][part]) * of_row;
+                    q[quad][part] *= of_query;
+                }
+            }
             let squares = || sum(&q, &x, |q, x, sum| mul_add(x - q, x - q, sum));
             match self.metric {
                 Metric::L2 | Metric::Euclidean => sums[0] += squares(),
@@ -89,8 +106,30 @@ impl Query {
             for index in 1..5 {
                 sums[index] = warp::group_sum(sums[index], TEAM);
             }
-            sums[0] = cosine(sums);
         }
-        if row.is_present() && sums[0].is_finite() { sums[0] } else { f32::NAN }
+        sums
+    }
+
+    /// The score of the row that this lane's team shares, or NaN where it is not finite. The whole warp calls.
+    #[inline(always)]
+    pub fn team_score(self, format: impl Format, row: Row) -> f32 {
+        let mut scales = None;
+        let score = loop {
+            let sums = self.team_sums(format, row, scales);
+            // These two metrics have an f32 answer even where their squares do not.
+            let (score, wanted) = match self.metric {
+                Metric::Euclidean => {
+                    (sqrt(sums[0]) / scales.map_or(1.0, |[_, scale]| scale), [0.0, rescue(sums[0])])
+                }
+                Metric::Cosine => (cosine(sums), [rescue(sums[1]), rescue(sums[2])]),
+                _ => break sums[0],
+            };
+            let in_range = wanted[1] == 1.0 && (wanted[0] == 1.0 || self.metric == Metric::Euclidean);
+            if scales.is_some() || warp::ballot(row.is_present() && !in_range) == 0 {
+                break score;
+            }
+            scales = Some(wanted);
+        };
+        if row.is_present() && score.is_finite() { score } else { f32::NAN }
     }
 }

@@ -67,7 +67,7 @@ macro_rules! searchers {
 
         $crate::kernels! {
             module $module for "sm_80";
-            SCAN: $scan(scan::Scan<$source>) = scan::scan, threads 256, blocks 3;
+            SCAN: $scan(scan::Scan<$source>) = scan::scan, threads 256, blocks 2;
             MERGE: $merge(scan::Scan<$source>) = scan::merge, threads 1024, blocks 1;
             PACK: $pack(pack::Pack<$source>) = pack::pack, threads 128, blocks 5;
             FINISH: $finish(finish::Finish<$source>) = finish::finish, threads 128, blocks 5;

@@ -31,9 +31,10 @@ impl Row {
     }
 
     /// As [`Format::quads`], with the origin added.
-    pub fn quads(self, format: impl Format, first: u32, step: u32) -> Quads {
+    #[inline(always)]
+    pub fn quads<F: Format>(self, format: F, first: u32, step: u32) -> Quads {
         let mut quads = format.quads(self.values, first, step);
-        if !self.origin.is_null() {
+        if F::MAY_BE_RESIDUAL && !self.origin.is_null() {
             let origin = Plain::floats(format.dim()).quads(self.origin.cast(), first, step);
             for index in 0..16 {
                 quads[index / 4][index % 4] += origin[index / 4][index % 4];

@@ -134,7 +134,12 @@ impl Lloyd for State<'_> {
         unsafe {
             self.device.launch(&kmeans::SPREAD, Launch::covering(TEAM as usize * distances.len()), &job)?
         };
-        distances.to_vec()
+        let mut distances: Vec<f32> = distances.to_vec()?;
+        if self.scales.is_empty() {
+            let largest = distances.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+            distances.iter_mut().for_each(|distance| *distance = (*distance / largest).powi(2));
+        }
+        Ok(distances)
     }
 
     fn into_centroids(self) -> Result<Matrix<f32>> {

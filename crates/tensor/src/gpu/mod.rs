@@ -15,7 +15,7 @@ pub use fields::{kernel_element, kernel_metric, kernel_output, kernel_rows, kern
 pub use filter::{Entries, choose_group, tile_threads, worth_filtering};
 pub use group::{Grouped, Ordered};
 pub use matrix::search_matrix;
-pub use nearest::Landmarks;
+pub use nearest::{Landmarks, ranking};
 pub use packed::{Frame, PackedRows};
 pub use request::Request;
 pub use room::Rooms;

@@ -15,6 +15,11 @@ use crate::vectors::batches;
 
 const TILE: usize = TILE_ROWS as usize;
 
+/// A metric that ranks rows as this one does, and whose distances fit an f32 at any scale of the data.
+pub fn ranking(metric: Metric) -> Metric {
+    if metric == Metric::L2 { Metric::Euclidean } else { metric }
+}
+
 /// Rows that others are assigned to, under `l2` or `cosine`.
 pub struct Landmarks<'a> {
     /// The rows, on the card.
@@ -70,7 +75,7 @@ impl Landmarks<'_> {
                 kernels: &SEARCHERS,
                 source: kernel_slice(self.rows, 0),
                 queries: batch,
-                metric,
+                metric: ranking(metric),
                 kept: 1,
                 carried: Global::NULL,
                 output: Output { positions: job.nearest, ..Output::of(1) },

@@ -91,6 +91,7 @@ impl Decoder {
     }
 
     /// The quads at any `N` columns, behind one branch. Those past the row's end are zero.
+    #[inline(always)]
     pub fn quads_at<const N: usize>(self, code: Global<u8>, columns: [u32; N]) -> [Quad; N] {
         let plain = |element| Plain::new(self.dim, element, self.bytes.into()).quads_at(code, columns);
         // A quad past the end is read from column 0 and dropped, so that no branch parts the loads.
@@ -127,6 +128,7 @@ impl Format for Decoder {
         self.quads_at(code, [column])[0]
     }
 
+    #[inline(always)]
     fn quads(self, code: Global<u8>, first: u32, step: u32) -> Quads {
         self.quads_at(code, [first, first + step, first + 2 * step, first + 3 * step])
     }

@@ -1,6 +1,7 @@
 //! From a query's entries to its exact results.
 
 use super::{Entry, NEVER, TILE_ROWS, Terms};
+use crate::simt::math::sqrt;
 use crate::simt::thread::{block_dim_x, block_idx_x, grid_dim_x, stepping, sync_threads, thread_idx_x};
 use crate::simt::{Atomic, Global, Shared};
 use crate::tensor::best::Best;
@@ -41,13 +42,18 @@ struct Bounds {
     group: u32,
     first_position: u32,
     bias: f32,
-    /// The least score there is. Bounds are raised to it, so that ties at zero are settled by position.
-    floor: f32,
+    metric: Metric,
 }
 
 impl Bounds {
     fn key(self, bound: f32, position: u32) -> u64 {
-        if bound < 0.5 * NEVER { key((bound + self.bias).max(self.floor), position) } else { NO_KEY }
+        // A bound is raised to the least score there is, so that ties at zero are settled by position.
+        let score = match self.metric {
+            Metric::InnerProduct => bound + self.bias,
+            Metric::Euclidean => sqrt((bound + self.bias).max(0.0)),
+            _ => (bound + self.bias).max(0.0),
+        };
+        if bound < 0.5 * NEVER { key(score, position) } else { NO_KEY }
     }
 
     fn group_start(self, number: u32) -> u32 {
@@ -143,7 +149,7 @@ fn finish_query<S: Source>(job: &Finish<S>, query: u32) {
         group: *group,
         first_position: positions.start,
         bias,
-        floor: if search.metric == Metric::InnerProduct { f32::NEG_INFINITY } else { 0.0 },
+        metric: search.metric,
     };
 
     let mut best = Best::new(search.room);

@@ -115,7 +115,7 @@ impl<S: Source> Pack<S> {
         let (mut values, mut centre): (Quads, Quads) = Default::default();
         let (mut scale, mut loaded) = (1.0, false);
         let mut terms = Terms { norm: 0.0, bias: NEVER };
-        let mut zero_under_cosine = false;
+        let mut extra_bias = 0.0;
         let mut pass = u32::from(self.metric != Metric::Cosine);
         loop {
             let mut sums = Sums::default();
@@ -151,17 +151,19 @@ impl<S: Source> Pack<S> {
             loaded = width <= 16 * lanes;
             sums = sums.of_team(lanes, self.metric == Metric::InnerProduct);
             if pass == 0 {
-                zero_under_cosine = sums.squares == 0.0;
-                scale = if zero_under_cosine { 0.0 } else { 1.0 / sqrt(sums.squares) };
+                let bounded = (SMALLEST..LARGEST).contains(&sums.squares);
+                scale = if bounded { 1.0 / sqrt(sums.squares) } else { 0.0 };
+                if !bounded {
+                    // A zero vector is at 1 from everything, and its place at the origin gives only a half.
+                    extra_bias = if sums.magnitudes == 0.0 { 0.499 } else { ALWAYS };
+                }
             } else if row.is_present() {
                 terms = self.terms(sums);
             }
             pass += 1;
         }
         if wanted && own == 0 {
-            // A zero vector is at 1 from everything: further than the half that its place at the origin gives.
-            let extra = if zero_under_cosine { 0.499 } else { 0.0 };
-            self.terms.store(slot, Terms { bias: terms.bias + extra, ..terms });
+            self.terms.store(slot, Terms { bias: terms.bias + extra_bias, ..terms });
         }
     }
 }

@@ -77,12 +77,16 @@ fn store(
     lists: &Lists,
     model: &Model,
     payload: Payload<'_>,
-    _assigned: &Buffer<u32>,
+    assigned: &Buffer<u32>,
     destinations: &Buffer<u64>,
 ) -> Result<()> {
     let (rows, widens): (Vectors<'_>, _) = match (payload, &model.encoding) {
         (Payload::Codes(codes), _) => (codes.into(), false),
         (Payload::Rows(rows), Encoding::Flat(element)) => (rows, rows.element_type() != *element),
+        (Payload::Rows(rows), Encoding::Coded { coder, .. }) => {
+            // SAFETY: each destination is an unused slot of a padded code's size.
+            return unsafe { coder.scatter(model.batch(rows, assigned), destinations.global()) };
+        }
     };
     let (from, count) = (kernel_rows(rows), destinations.len());
     assert_eq!(rows.rows(), count);

@@ -9,11 +9,12 @@ mod search;
 use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
-use warpnear_kernels::ivf::flat;
 use warpnear_kernels::ivf::pages::{Layout, Pages};
+use warpnear_kernels::ivf::{coded, flat};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
 use warpnear_kernels::tensor::rows::Plain;
+use warpnear_quant::internal::Coder;
 use warpnear_tensor::internal::gpu::kernel_element;
 use warpnear_tensor::{NeighborsMut, Result, Vectors};
 
@@ -85,7 +86,8 @@ struct Lists {
 }
 
 pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
-    let (row_bytes, id_bytes) = (model.code_bytes(), model.id_storage.list_bytes());
+    let row_bytes = model.coder().map_or(model.code_bytes(), Coder::padded_bytes);
+    let id_bytes = model.id_storage.list_bytes();
     let row_shift = (PAGE_BYTES / (row_bytes + id_bytes)).clamp(1, TILE_ROWS as usize).ilog2();
     let ids_offset = (row_bytes << row_shift).next_multiple_of(16);
     let layout = Layout {
@@ -155,6 +157,11 @@ impl super::Lists for Lists {
                 let format =
                     Plain::new(model.dim() as u32, kernel_element(*element), self.layout.row_bytes.into());
                 let (kernels, origins) = (&flat::SEARCHERS, Global::NULL);
+                Searcher { lists: self, model, probes, kernels, format, origins }.search(queries, out)
+            }
+            Encoding::Coded { coder, residual } => {
+                let origins = if *residual { model.centroids.matrix().view().global() } else { Global::NULL };
+                let (kernels, format) = (&coded::SEARCHERS, coder.decoder());
                 Searcher { lists: self, model, probes, kernels, format, origins }.search(queries, out)
             }
         }

@@ -11,7 +11,7 @@ use warpnear_kernels::tensor::rows::Format;
 use warpnear_kernels::tensor::search::Searchers;
 use warpnear_tensor::internal::gpu::{
     Entries, Frame, Grouped, PackedRows, Request, Rooms, choose_group, kernel_output, multiprocessors,
-    scratch_bytes, search_matrix, tile_threads, tune, worth_filtering,
+    ranking, scratch_bytes, search_matrix, tile_threads, tune, worth_filtering,
 };
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Error, NeighborsMut, Result, Vectors};
@@ -96,7 +96,13 @@ impl<F: Format> Searcher<'_, F> {
         let output = Output { positions: lists.global(), ..Output::of(self.probes as u32) };
         // SAFETY: `lists` has a row for each query.
         unsafe {
-            search_matrix(device, centroids.matrix().into(), queries, centroids.probe_metric(), output)?
+            search_matrix(
+                device,
+                centroids.matrix().into(),
+                queries,
+                ranking(centroids.probe_metric()),
+                output,
+            )?
         };
         let starts = Buffer::unwritten(device, count * (self.probes + 1))?;
         let first_tiles = Buffer::filled(device, if list_major { 1 + count } else { 0 }, 0)?;
