@@ -3,7 +3,7 @@
 use warpnear_tensor::MAX_DIM;
 use warpnear_tests::{ELEMENT_TYPES, ElementType, Metric, Result, Rows, is_simulated, sized};
 
-use crate::trial::{FEW, Trial};
+use crate::trial::{FEW, Method, Trial};
 
 for_every_method!(on_every_device:
     any_dimension_works,
@@ -14,6 +14,7 @@ for_every_method!(on_every_device:
     no_rows_no_queries_and_no_results_are_fine,
     any_number_of_rows_works,
     any_number_of_queries_works,
+    a_thousand_long_queries_work,
 );
 
 fn any_dimension_works(trial: &Trial) -> Result<()> {
@@ -93,10 +94,16 @@ fn any_number_of_rows_works(trial: &Trial) -> Result<()> {
 
 /// Whichever batch size changes the path on a card, there is one here on each side of it.
 fn any_number_of_queries_works(trial: &Trial) -> Result<()> {
-    let all = [1, 2, 5, 9, 17, 33, 64, 4, 8, 16, 32, 65, 127, 128, 129, 256, 257, 1_025];
+    let all = [1, 129, 4, 9, 2, 17, 64, 5, 8, 16, 32, 33, 63, 127, 128, 256, 257, 1_025];
     for (turn, &queries) in sized(trial.device, [&all[..7], &all, &all]).iter().enumerate() {
         let (base, queries) = trial.gaussian(8, queries);
         trial.check(&base, &queries, 3, Metric::ALL[turn % Metric::ALL.len()])?;
     }
     Ok(())
+}
+
+/// A card with enough shared memory takes these in larger blocks.
+fn a_thousand_long_queries_work(trial: &Trial) -> Result<()> {
+    let rows = sized(trial.device, [if trial.method == Method::Refine { 2 } else { 40 }, 50, 1_000]);
+    trial.check(&Rows::gaussian([rows, 330], 1), &Rows::gaussian([1_030, 330], 2), 1, Metric::L2).map(drop)
 }

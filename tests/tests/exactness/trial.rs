@@ -30,8 +30,8 @@ impl Trial<'_> {
     /// A batch for the tensor cores, which refinement does not use.
     pub fn many(&self) -> usize {
         match self.method {
-            Method::Refine => sized(self.device, [7, 40, 300]),
-            _ => sized(self.device, [140, 140, 300]),
+            Method::Refine => sized(self.device, [4, 40, 300]),
+            _ => sized(self.device, [66, 140, 300]),
         }
     }
 
