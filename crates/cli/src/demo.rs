@@ -34,6 +34,8 @@ pub struct Demo {
     base: Option<PathBuf>,
     /// The vectors to search for, a row each
     queries: Option<PathBuf>,
+    #[command(flatten)]
+    tables: input::Tables,
 }
 
 impl Demo {
@@ -49,7 +51,7 @@ impl Demo {
                 all.slice_rows(rows..rows + queries)?,
             );
         };
-        let (base, all_queries) = input::open_pair(base_path, query_path)?;
+        let (base, all_queries) = input::open_pair(base_path, query_path, &self.tables)?;
         let (base, all_queries) = (base.vectors(), all_queries.vectors());
         input::warn_of_non_finite(base_path, base, 0..base.rows(), "they are skipped");
         Error::check_range("the number of queries", all_queries.rows(), 1..=warpnear_tensor::MAX_ROWS)?;

@@ -27,11 +27,13 @@ pub struct Exact {
     measure: MetricOption,
     #[command(flatten)]
     destination: Destination,
+    #[command(flatten)]
+    tables: input::Tables,
 }
 
 impl Exact {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
-        let (base, queries) = input::open_pair(&self.base, &self.queries)?;
+        let (base, queries) = input::open_pair(&self.base, &self.queries, &self.tables)?;
         let (base, queries) = (base.vectors(), queries.vectors());
         input::warn_of_non_finite(&self.base, base, 0..base.rows(), "they are never found");
         self.destination.prepare()?;

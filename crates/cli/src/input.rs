@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use clap::builder::BoolishValueParser;
 use rayon::prelude::*;
 use warpnear_core::{Error, Result};
-use warpnear_io::VectorFile;
+use warpnear_io::{ReadOptions, VectorFile};
 use warpnear_tensor::Vectors;
 use warpnear_tensor::internal::cpu::{floats, simd};
 
@@ -12,9 +13,29 @@ use warpnear_tensor::internal::cpu::{floats, simd};
 pub const FORMATS: &str = "Vectors may be in .npy, .fvecs, .bvecs, .ivecs, .fbin (or .u8bin, .i8bin, .f16bin), \
                            IDX, CSV or Parquet files, gzipped or not.";
 
+/// Answers to what a table leaves open. They hold for every file of vectors in a command.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "CSV and Parquet options")]
+pub struct Tables {
+    /// The columns that make a vector: all, or names and positions from 1, such as x,y or 2- or 1-4,7
+    #[arg(long, value_name = "LIST")]
+    columns: Option<String>,
+    /// Whether the first row names the columns, where that is unclear
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    header: Option<bool>,
+}
+
+/// Opens a file of vectors, and says what of it was left out.
+pub fn open(path: &Path, Tables { columns, header }: &Tables) -> Result<VectorFile> {
+    let options = columns.iter().fold(ReadOptions::new(), ReadOptions::columns);
+    let file = VectorFile::open_with(path, &header.iter().copied().fold(options, ReadOptions::header))?;
+    file.notes().iter().for_each(|note| eprintln!("note: {}: {note}", path.display()));
+    Ok(file)
+}
+
 /// Opens a data set and its queries, which must have one dimension.
-pub fn open_pair(base: &Path, queries: &Path) -> Result<(VectorFile, VectorFile)> {
-    let files = (VectorFile::open(base)?, VectorFile::open(queries)?);
+pub fn open_pair(base: &Path, queries: &Path, tables: &Tables) -> Result<(VectorFile, VectorFile)> {
+    let files = (open(base, tables)?, open(queries, tables)?);
     let (expected, found) = (files.0.vectors().dim(), files.1.vectors().dim());
     if found != expected {
         let reason = format!(

@@ -32,16 +32,18 @@ pub struct Refine {
     measure: MetricOption,
     #[command(flatten)]
     destination: Destination,
+    #[command(flatten)]
+    tables: input::Tables,
 }
 
 impl Refine {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
-        let (base, queries) = input::open_pair(&self.base, &self.queries)?;
+        let (base, queries) = input::open_pair(&self.base, &self.queries, &self.tables)?;
         let (base, queries) = (base.vectors(), queries.vectors());
         let candidates = warpnear_io::read_id_rows(&self.candidates)?;
         if candidates.rows() != queries.rows() {
             return Err(self.bad_candidates(format!(
-                "it has {} rows for {} queries; supply a row of candidates for each",
+                "it has {} rows for {} queries; supply a row of candidates for each, and no header of numbers",
                 candidates.rows(),
                 queries.rows()
             )));

@@ -60,6 +60,12 @@ impl Deref for Content {
     }
 }
 
+impl AsRef<[u8]> for Content {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 pub fn io_error(path: &Path) -> impl Fn(io::Error) -> Error {
     |source| Error::Io { path: path.into(), source }
 }

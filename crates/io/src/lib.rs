@@ -1,5 +1,8 @@
 //! Reads vectors and ids from the files that people keep them in, and writes results as `.npy`.
 //!
+//! Vectors may be in `.npy`, `.fvecs`, `.bvecs`, `.ivecs`, `.fbin` and its relatives, IDX or CSV files, and,
+//! with the `parquet` feature, in Parquet files. Any of them may be gzipped.
+//!
 //! ```
 //! use warpnear_io::{VectorFile, write_npy};
 //! use warpnear_tensor::MatrixView;
@@ -19,10 +22,15 @@ mod headers;
 mod ids;
 mod npy;
 mod number;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod table;
+mod text;
 mod vector_file;
 mod write;
 
-pub use ids::read_id_rows;
+pub use ids::{read_id_rows, read_ids};
+pub use table::ReadOptions;
 pub use vector_file::VectorFile;
 pub use warpnear_core::{Error, Result};
 pub use write::{NpyValue, write_neighbors, write_npy, write_npy_flat};

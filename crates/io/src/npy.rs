@@ -73,8 +73,11 @@ fn stored(description: &str) -> Parsed<Stored> {
 /// The header of an array in C's order, padded so that the data is aligned to 64 bytes.
 pub fn header(code: &str, shape: &[usize]) -> Vec<u8> {
     let order = if cfg!(target_endian = "big") { '>' } else { '<' };
-    let axes: String = shape.iter().map(|axis| format!("{axis}, ")).collect();
-    let text = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({axes})}}");
+    let axes = match shape {
+        [length] => format!("{length},"),
+        _ => shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", "),
+    };
+    let text = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({axes}), }}");
     let length = (10 + text.len() + 1).next_multiple_of(64) - 10;
     let text = format!("{text:width$}\n", width = length - 1);
     [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), text.as_bytes()].concat()

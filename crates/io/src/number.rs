@@ -26,6 +26,19 @@ pub enum Number {
     F64(f64),
 }
 
+impl Number {
+    /// What an empty cell stands for.
+    pub const MISSING: Self = Self::F32(f32::NAN);
+
+    pub fn rounded(self) -> f64 {
+        match self {
+            Self::Integer(value) => value as f64,
+            Self::F32(value) => value.into(),
+            Self::F64(value) => value,
+        }
+    }
+}
+
 impl Stored {
     pub fn size(self) -> usize {
         match self {
@@ -62,10 +75,14 @@ impl Stored {
 
 /// What numbers are read as: the `f32` of vectors or the `i64` of ids.
 pub trait Target: Value {
+    const IS_ID: bool;
+
     fn from_number(number: Number) -> Parsed<Self>;
 }
 
 impl Target for f32 {
+    const IS_ID: bool = false;
+
     fn from_number(number: Number) -> Parsed<Self> {
         match number {
             Number::Integer(value) => Ok(value as f32),
@@ -79,6 +96,8 @@ impl Target for f32 {
 }
 
 impl Target for i64 {
+    const IS_ID: bool = true;
+
     fn from_number(number: Number) -> Parsed<Self> {
         let (value, exact) = match number {
             Number::Integer(value) => {
@@ -92,6 +111,7 @@ impl Target for i64 {
         match value.fract() == 0.0 {
             true if exact => Ok(value as i64),
             true => Err(format!("{value:e} is a float too large to be exact; save ids as integers")),
+            false if value.is_nan() => Err("an id is missing or NaN; write -1 for no candidate".into()),
             false => Err(format!("{value} is not a whole number, so it cannot be an id")),
         }
     }

@@ -5,9 +5,11 @@ use std::path::Path;
 use warpnear_core::{Device, Result};
 use warpnear_tensor::{ElementType, MAX_DIM, Matrix, MatrixView, Vectors, f16};
 
+use crate::Parsed;
 use crate::array::Array;
 use crate::content::{Content, invalid};
-use crate::{Parsed, format};
+use crate::format::{Format, identify};
+use crate::table::{ReadOptions, Table};
 
 /// The vectors of a file, in host memory.
 ///
@@ -16,6 +18,7 @@ use crate::{Parsed, format};
 #[derive(Debug)]
 pub struct VectorFile {
     rows: Rows,
+    notes: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -27,12 +30,31 @@ enum Rows {
 }
 
 impl VectorFile {
-    /// Reads a file in any of the formats that the [crate](crate) lists.
+    /// Reads a file in any of the formats that the [crate] lists.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, &ReadOptions::new())
+    }
+
+    /// Like [`open`](Self::open), with answers to what a CSV or Parquet file leaves open.
+    pub fn open_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
         let path = path.as_ref();
-        let content = Content::open(path)?;
-        let array = format::read(path, &content).map_err(invalid(path))?;
-        Ok(Self { rows: Rows::of_array(content, array).map_err(invalid(path))? })
+        Self::read(path, Content::open(path)?, options).map_err(invalid(path))
+    }
+
+    fn read(path: &Path, content: Content, options: &ReadOptions) -> Parsed<Self> {
+        match identify(path, &content)? {
+            Format::Array(array) => Ok(Self { rows: Rows::of_array(content, array)?, notes: Vec::new() }),
+            Format::Table(format) => {
+                let Table { values, shape, notes } = format.read(content, options)?;
+                check_dim(shape[1])?;
+                Ok(Self { rows: Rows::F32(on_host(values, shape)?), notes })
+            }
+        }
+    }
+
+    /// What was left out, such as a title or an index column, in sentences for the user.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// Borrows the vectors.

@@ -31,7 +31,11 @@ impl Bench<'_> {
         work: impl FnOnce(&Bench<'_>),
     ) -> Result<()> {
         let folder = &options.set_dir;
-        let (base, queries) = input::open_pair(&folder.join("base.npy"), &folder.join("queries.npy"))?;
+        let (base, queries) = input::open_pair(
+            &folder.join("base.npy"),
+            &folder.join("queries.npy"),
+            &input::Tables::default(),
+        )?;
         let query_count = queries.vectors().rows().min(options.queries.unwrap_or(usize::MAX));
         Error::check_range("the number of queries", query_count, 1..=usize::MAX)?;
         let [mut base_copy, mut query_copy] = [Staging::default(), Staging::default()];

@@ -1,0 +1,143 @@
+//! The program as scripts see it: its output, its files and its exit status.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde_json::Value;
+use tempfile::TempDir;
+use warpnear_io::{VectorFile, read_id_rows, write_npy};
+use warpnear_tensor::MatrixView;
+
+/// A folder with four rows in base.csv and two in queries.csv.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        folder.write("base.csv", "id,x,y\n10,0,0\n11,3,4\n12,1,1\n13,nan,2\n");
+        folder.write("queries.csv", "3,3\n0,1\n");
+        folder
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
+    fn command(&self, line: &str) -> Command {
+        // A bundle's tests run where the program that cargo built is not.
+        let program =
+            std::env::var_os("WARPNEAR_PROGRAM").unwrap_or_else(|| env!("CARGO_BIN_EXE_warpnear").into());
+        let mut command = Command::new(program);
+        command.args(line.split(' ')).current_dir(self.0.path());
+        command
+    }
+
+    /// Checks the exit status and what standard error says, and returns standard output.
+    #[track_caller]
+    fn run(&self, line: &str, status: i32, said: &[&str]) -> String {
+        let output = self.command(line).output().unwrap();
+        let errors = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(status), "{line}: {errors}");
+        assert!(said.iter().all(|piece| errors.contains(piece)), "{said:?} are not all in: {errors}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Writes a benchmark set without answers.
+    fn with_set(self) -> Self {
+        let mut random = ChaCha8Rng::seed_from_u64(1);
+        for (name, rows) in [("base.npy", 2_003), ("queries.npy", 20)] {
+            let values: Vec<f32> = (0..rows * 4).map(|_| random.random()).collect();
+            write_npy(self.path(name), MatrixView::from_slice(&values, [rows, 4]).unwrap()).unwrap();
+        }
+        self
+    }
+}
+
+#[test]
+fn exact_prints_csv_and_says_what_it_left_out() {
+    let said = ["note: base.csv: left out column 1 (\"id\")", "warning: base.csv: 1 of 4 rows", "row 3"];
+    let printed = Folder::new().run("exact base.csv queries.csv -k 4", 0, &said);
+    let rows = "0,0,1,1\n0,1,2,8\n0,2,0,18\n0,3,-1,inf\n1,0,0,1\n1,1,2,1\n1,2,1,18\n1,3,-1,inf\n";
+    assert_eq!(printed, format!("query,rank,id,distance\n{rows}"));
+}
+
+#[test]
+fn refine_takes_the_ids_that_exact_saves() {
+    let folder = Folder::new();
+    assert_eq!(folder.run("exact base.csv queries.csv -k 2 --metric ip -o rough --seed 3", 0, &[]), "");
+    assert_eq!(read_id_rows(folder.path("rough/ids.npy")).unwrap().to_vec().unwrap(), [1, 2, 1, 2]);
+    folder.run("refine base.csv queries.csv rough/ids.npy -k 1 --metric l1 -o rough --device cpu", 0, &[]);
+    assert_eq!(read_id_rows(folder.path("rough/ids.npy")).unwrap().to_vec().unwrap(), [1, 2]);
+    let distances = VectorFile::open(folder.path("rough/distances.npy")).unwrap();
+    assert_eq!(distances.vectors().downcast::<f32>().unwrap().to_vec().unwrap(), [1.0, 1.0]);
+}
+
+#[test]
+fn bad_input_gives_status_1_and_names_the_file() {
+    let folder = Folder::new();
+    folder.write("wide.csv", "1,2,3\n");
+    folder.write("candidates.csv", "0,2\n1,4\n");
+    folder.run("exact missing.npy queries.csv -k 1", 1, &["error: missing.npy"]);
+    folder.run("exact base.csv wide.csv -k 1", 1, &["wide.csv", "3 dimensions", "base.csv have 2"]);
+    folder.run("exact base.csv wide.csv -k 1 --columns all", 0, &[]);
+    folder.run("exact base.csv queries.csv -k 1 -o wide.csv", 1, &["wide.csv", "a folder"]);
+    folder.run("exact base.csv queries.csv -k 1 --device cuda:999", 1, &["cannot use CUDA"]);
+    folder.run("refine base.csv queries.csv wide.csv -k 1", 1, &["wide.csv", "1 rows for 2 queries"]);
+    folder.run(
+        "refine base.csv queries.csv candidates.csv -k 1",
+        1,
+        &["candidates.csv", "candidate 4 of query 1"],
+    );
+}
+
+#[test]
+fn bad_usage_gives_status_2() {
+    let folder = Folder::new();
+    folder.run("exact base.csv queries.csv", 2, &["-k"]);
+    folder.run("exact base.csv queries.csv -k 0", 2, &["-k"]);
+    folder.run("exact base.csv queries.csv -k 1 --metric l3", 2, &["cosine"]);
+    folder.run("exact base.csv queries.csv -k 1 --device gpu", 2, &["cuda:N"]);
+    folder.run("demo base.csv", 2, &["QUERIES"]);
+    folder.run("bench . nothing", 2, &["ivf-flat"]);
+}
+
+#[test]
+fn a_reader_that_leaves_early_is_no_error() {
+    let folder = Folder::new().with_set();
+    let mut command = folder.command("exact base.npy queries.npy -k 2000");
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+}
+
+#[test]
+fn the_demo_runs_on_the_users_files() {
+    let folder = Folder::new().with_set();
+    let printed = folder.run("demo base.npy queries.npy", 0, &[]);
+    let searched = printed.lines().find(|line| line.starts_with("Search, probing 32"));
+    assert!(
+        printed.contains("2,003 × 4 f32") && searched.is_some_and(|line| line.ends_with("1.0000")),
+        "{printed}"
+    );
+    folder.run("demo base.csv queries.csv", 0, &["1 of 4 rows"]);
+}
+
+#[test]
+fn bench_prints_json_lines_and_outlives_a_failed_job() {
+    let said = ["refine failed", "candidates.npy"];
+    let printed = Folder::new().with_set().run("bench . refine exact ivf-flat -k 3 --efforts 1,64", 1, &said);
+    let lines: Vec<Value> = printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let jobs: Vec<&str> = lines.iter().map(|line| line["job"].as_str().unwrap()).collect();
+    let ivf = ["train", "append 1000 rows", "train + append all", "append all", "search", "search"];
+    assert_eq!(jobs[0], "exact search");
+    assert_eq!(jobs[1..], ivf.map(|step| format!("ivf-flat {step}")));
+    assert!(lines.iter().all(|line| line["peer"] == "warpnear" && line["k"] == 3 && line["ms"].is_f64()));
+    assert!(lines[5]["recall"].as_f64().unwrap() < 1.0 && lines[6]["recall"] == 1.0, "{printed}");
+}

@@ -1,0 +1,81 @@
+//! What CSV and Parquet share: columns with names, of which only some are dimensions.
+
+mod choice;
+mod column;
+
+pub use choice::choose;
+pub use column::{Column, Kind, Trend};
+
+use crate::Parsed;
+use crate::number::{Number, Target};
+
+/// Answers to what a CSV or Parquet file leaves open. Other formats ignore them.
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    pub(crate) columns: Option<String>,
+    pub(crate) header: Option<bool>,
+}
+
+impl ReadOptions {
+    /// The defaults: both are worked out from the file, and it is an error if they cannot be.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The columns that make a vector: `all`, or names, positions from 1 and ranges of positions, separated
+    /// by commas, such as `x,y`, `2-` or `1-4,7`.
+    #[must_use]
+    pub fn columns(mut self, columns: impl Into<String>) -> Self {
+        self.columns = Some(columns.into());
+        self
+    }
+
+    /// Whether a CSV file has a line that names its columns.
+    #[must_use]
+    pub fn header(mut self, header: bool) -> Self {
+        self.header = Some(header);
+        self
+    }
+}
+
+/// The chosen columns, row after row.
+pub struct Table<T> {
+    pub values: Vec<T>,
+    pub shape: [usize; 2],
+    /// What was left out.
+    pub notes: Vec<String>,
+}
+
+impl<T: Target> Table<T> {
+    pub fn new(notes: Vec<String>) -> Self {
+        Self { values: Vec::new(), shape: [0, 0], notes }
+    }
+
+    pub fn push(&mut self, number: Number) -> Parsed<()> {
+        self.values.try_reserve(1).map_err(|_| "there is not enough memory to read it; split the file")?;
+        self.values.push(T::from_number(number)?);
+        Ok(())
+    }
+
+    /// Closes the row that has been pushed, which must be as long as the first.
+    pub fn end_row(&mut self) -> Parsed<()> {
+        let [rows, columns] = self.shape;
+        let length = self.values.len() - rows * columns;
+        if length == 0 {
+            return Err("it has no vector; remove the row, or fill it with NaN".into());
+        }
+        if rows > 0 && length != columns {
+            return Err(format!(
+                "it has {length} numbers, and the first row has {columns}; make them one length"
+            ));
+        }
+        self.shape = [rows + 1, length];
+        Ok(())
+    }
+}
+
+/// Some of a user's text for a message: short, and without control characters.
+pub fn quoted(text: &str) -> String {
+    let start: String = text.chars().take(40).collect();
+    format!("{start:?}{}", if start.len() < text.len() { "…" } else { "" })
+}

@@ -1,0 +1,160 @@
+//! CSV, and ids as text.
+
+use warpnear_io::{read_id_rows, read_ids};
+
+use super::*;
+
+const CLEAN: [[f32; 3]; 3] = [[1.5, -2.0, 0.25], [0.125, 4.5, 1e-7], [7.75, 8.5, -9.5]];
+
+#[test]
+fn a_file_as_it_is_really_saved_equals_the_clean_one() {
+    let files = [
+        "1.5,-2,0.25\n0.125,4.5,1e-7\n7.75,8.5,-9.5",
+        "x,y,z\n1.5,-2,0.25\n0.125,4.5,1e-7\n7.75,8.5,-9.5\n",
+        "\u{feff}1.5,-2,0.25\r\n0.125,4.5,1E-07\r\n7.75,8.5,-9.5\r\n",
+        "1.5,-2,0.25\r0.125,4.5,1E-07\r7.75,8.5,-9.5\r",
+        "\n1.5, -2, 0.25\n\n,,\n 0.125 , 4.5 , 1e-7 \n  \n7.75, 8.5, -9.5\n,,\n",
+        "1.5\t-2\t0.25\n0.125\t4.5\t1e-7\n7.75\t8.5\t-9.5\n",
+        "1.5|-2|0.25\n0.125|4.5|1e-7\n7.75|8.5|-9.5\n",
+        "\"1.5\",\"-2\",\"0.25\"\n\"0.125\",\"4.5\",\"1e-7\"\n\"7.75\",\"8.5\",\"-9.5\"\n",
+        // Spreadsheets, with titles, margins and decimal commas.
+        "Readings,,\n,,\nx,y,z\n1.5,-2,0.25\n0.125,4.5,1E-07\n7.75,8.5,-9.5\n",
+        "Readings of 3 May, 2024\n1.5,-2,0.25\n0.125,4.5,1E-07\n7.75,8.5,-9.5\n",
+        "Exported,2024,\nx,y,z\n1.5,-2,0.25\n0.125,4.5,1E-07\n7.75,8.5,-9.5\n",
+        ",,,,\n,x,y,z,\n,1.5,-2,0.25,\n,0.125,4.5,1E-07,\n,7.75,8.5,-9.5,\n",
+        "sep=;\nx;y;z\n1,5;-2;0,25\n0,125;4,5;1,00E-07\n7,75;8,5;-9,5\n",
+        "1,5\t-2\t0,25\n0,125\t4,5\t1,00E-07\n7,75\t8,5\t-9,5\n",
+        "\"1,5\",-2,\"0,25\"\n\"0,125\",\"4,5\",1E-07\n\"7,75\",\"8,5\",\"-9,5\"\n",
+        "ID;x;y;z;Note\n7;1.5;-2;0.25;a, b\n3;0.125;4.5;1e-7;\"c;\nd\"\n9;7.75;8.5;-9.5;\n",
+        // pandas and R.
+        ",0,1,2\n0,1.5,-2.0,0.25\n1,0.125,4.5,1e-07\n2,7.75,8.5,-9.5\n",
+        "0,1,2\n1.5,-2.0,0.25\n0.125,4.5,1e-07\n7.75,8.5,-9.5\n",
+        "0,1,2,label\n1.5,-2.0,0.25,3\n0.125,4.5,1e-07,1\n7.75,8.5,-9.5,3\n",
+        "id,0,1,2\n8,1.5,-2.0,0.25\n3,0.125,4.5,1e-07\n5,7.75,8.5,-9.5\n",
+        ",0,1,2\nant,1.5,-2.0,0.25\nbee,0.125,4.5,1e-07\ncat,7.75,8.5,-9.5\n",
+        ",Unnamed: 0,x,y,z\n0,0,1.5,-2.0,0.25\n1,1,0.125,4.5,1e-07\n2,2,7.75,8.5,-9.5\n",
+        "\"\",\"V1\",\"V2\",\"V3\"\n\"1\",1.5,-2,0.25\n\"2\",0.125,4.5,1e-07\n\"3\",7.75,8.5,-9.5\n",
+        ",text,v\n0,\"a, b\",\"[1.5, -2.0, 0.25]\"\n1,c,[0.125 4.5 1e-07]\n2,d,\"[np.float32(7.75), 8.5,\n -9.5]\"\n",
+        // numpy.savetxt, and GloVe.
+        "# made with 2 seeds\n# id x y z\n0 1.5e+00 -2.0e+00 2.5e-01\n1  0.125  4.5  1e-7\n2 7.75 8.5 -9.5\n",
+        "the 1.5 -2 0.25\n\" 0.125 4.5 1e-7\n1984 7.75 8.5 -9.5\n",
+    ];
+    for file in files {
+        let outcome = open("a.csv", file, &ReadOptions::new());
+        assert_eq!(
+            outcome.as_ref().map(rows_of).map_err(ToString::to_string),
+            Ok(CLEAN.map(Vec::from).into()),
+            "{file}"
+        );
+    }
+    let utf16: Vec<u16> = format!("\u{feff}{}", files[5]).encode_utf16().collect();
+    assert_eq!(read("a.txt", little_endian(&utf16)), CLEAN);
+    assert_eq!(read("a.csv", [b"L\xe4nge,", &files[1].as_bytes()[2..]].concat()), CLEAN);
+    assert_eq!(read("a.csv.gz", gzipped(files[2].as_bytes())), CLEAN);
+}
+
+#[test]
+fn small_and_whole_numbered_files_are_not_mistaken() {
+    assert_eq!(read("a.csv", "1,0.5,0.25"), [[1.0, 0.5, 0.25]]);
+    assert_eq!(read("a.csv", "0,1,2"), [[0.0, 1.0, 2.0]]);
+    assert_eq!(read("a.csv", "1,5\n20,250\n"), [[1.0, 5.0], [20.0, 250.0]]);
+    assert_eq!(read("a.csv", "1,2,3\n4,5,6\n0,0,9\n"), [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [0.0, 0.0, 9.0]]);
+    assert_eq!(read("a.csv", "0\n1\n2\n"), [[0.0], [1.0], [2.0]]);
+    assert_eq!(read("a.csv", "0,0.5\n0,1.5\n"), [[0.0, 0.5], [0.0, 1.5]]);
+}
+
+#[test]
+fn missing_values_are_nan_and_keep_their_row() {
+    let rows = read("a.csv", "x,y\n,0.5\nnan,NA\n1.5,inf\n");
+    assert_eq!(format!("{rows:?}"), "[[NaN, 0.5], [NaN, NaN], [1.5, inf]]");
+}
+
+#[test]
+fn whatever_is_left_out_is_noted() {
+    let file = open("a.csv", "Title\n\n,0,1,name\n0,0.5,1.5,a\n1,2.5,3.5,b\n", &ReadOptions::new()).unwrap();
+    assert_eq!(
+        file.notes(),
+        ["took line 3 for a header", "left out line 1", "left out column 1, column 4 (\"name\")"]
+    );
+}
+
+#[test]
+fn an_ambiguous_file_is_refused_with_a_remedy_that_works() {
+    let cases = [
+        ("0,5,7\n1,9,2\n2,4,4\n", "column 1 counts up by one", "--columns 2-3", 2),
+        ("0.5,1.5,3\n2.5,3.5,1\n", "column 3 has whole numbers", "--columns 1-2", 2),
+        ("p1,p2,digit,p3\n1,5,3,0\n2,5,1,9\n", "column 3 (\"digit\") is not numbered", "--columns 1-2,4", 3),
+        ("a,b\n[1 2],[3]\n", "each hold vectors", "--columns", 0),
+    ];
+    for (file, cause, remedy, dim) in cases {
+        assert_refused("a.csv", file, &[cause, remedy]);
+        if let Some(columns) = remedy.strip_prefix("--columns ") {
+            assert_eq!(
+                open("a.csv", file, &ReadOptions::new().columns(columns)).unwrap().vectors().dim(),
+                dim
+            );
+            assert_eq!(
+                open("a.csv", file, &ReadOptions::new().columns("all")).unwrap().vectors().dim(),
+                dim + 1
+            );
+        }
+    }
+    let file = "0,1,2\n9,4,5\n3,8,1\n";
+    assert_refused("a.csv", file, &["line 1", "--header"]);
+    let rows = |header| open("a.csv", file, &ReadOptions::new().header(header)).unwrap().vectors().rows();
+    assert_eq!([rows(true), rows(false)], [2, 3]);
+}
+
+#[test]
+fn columns_are_chosen_by_name_or_position() {
+    let choose =
+        |columns| open("a.csv", "id,x,y-2,name\n4,0.5,1.5,a\n", &ReadOptions::new().columns(columns));
+    assert_eq!(rows_of(&choose("y-2, 1").unwrap()), [[1.5, 4.0]]);
+    assert_says(choose("2-"), &["column 4 (\"name\") does not hold numbers"]);
+    for missing in ["z", "0", "5", "3-2", ""] {
+        assert_says(choose(missing), &[&format!("no column {missing:?}")]);
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line() {
+    assert_refused(
+        "a.csv",
+        "x,y\r\n\r\n0.5,1.5\r\n2.5,oops\r\n3.5,4.5\r\n",
+        &["line 4, column 2 (\"y\")", "\"oops\""],
+    );
+    assert_refused("a.csv", "0.5,1.o5,2.5\n0.5,1.5,3.5\n0.5,1.5,3.5\n", &["line 1, column 2", "\"1.o5\""]);
+    assert_refused("a.csv", "0.5,1.5,2.5\n0.5,1.5\n", &["line 2 has 2 cells", "3"]);
+    assert_refused("a.csv", "0.5,1.5\n0.5,1.5,2.5\n", &["line 2 has 3 cells", "2"]);
+    assert_refused("a.csv", "0.5,1.5,a\n0.5,1.5,\"b\n2.5,3.5,c\n", &["line 2", "never closed"]);
+    assert_refused("a.csv", "0.5,\"1,234\"\n1.5,\"2,500\"\n", &["\"1,234\"", "thousands"]);
+    assert_refused("a.csv", "0,5;1.234,5\n1,5;2.500,5\n", &["line 1, column 2", "\"1.234,5\""]);
+    assert_refused("a.csv", "[0.5,1.5,2.5]\n[0.5,1.5,2.5]\n", &["line 1"]);
+    assert_refused("a.csv", "v\n[0.5 1.5 ... 2.5]\n", &["line 2", "shortened"]);
+    assert_refused("a.csv", "id,v\n1,[0.5 1.5]\n2,[2.5]\n", &["line 3", "1 numbers", "has 2"]);
+    assert_refused("a.csv", "1e39,0.5\n", &["line 1, column 1", "too large"]);
+    assert_refused("a.csv", "x,y\n", &["no rows"]);
+    assert_refused("a.csv", "\r\n", &["empty"]);
+}
+
+#[test]
+fn ids_are_read_one_a_line() {
+    let ids = |text: &str| with_file("ids.txt", text, |path| read_ids(path));
+    assert_eq!(ids("\u{feff}id\r\n9223372036854775807\r\n\r\n -5 \r\n\"7\"\r\n").unwrap(), [i64::MAX, -5, 7]);
+    assert_eq!(ids("12.0\n1.300000000000000000e+01").unwrap(), [12, 13]);
+    assert_eq!(ids("").unwrap(), []);
+    assert_says(ids("1\n\n2x\n"), &["ids.txt", "line 3", "\"2x\""]);
+    assert_says(ids("1x\n2\n"), &["line 1"]);
+    assert_says(ids("1,0\n2,0\n"), &["line 1", "one whole number"]);
+    assert_says(ids("1.23457E+14\n"), &["lost digits"]);
+    assert_says(ids("9223372036854775808\n"), &["int64"]);
+}
+
+#[test]
+fn candidates_are_read_from_csv() {
+    let rows = |text: &str| with_file("a.csv", text, |path| read_id_rows(path)?.to_vec());
+    assert_eq!(rows("0,1,2\n16777217,-1,4\n").unwrap(), [0, 1, 2, 16_777_217, -1, 4]);
+    assert_eq!(rows(",0,1\n0,5,6\n1,7,8\n").unwrap(), [5, 6, 7, 8]);
+    assert_says(rows("0,5,6\n1,7,8\n2,9,3\n"), &["column 1 counts up", "add a header"]);
+    assert_says(rows("5,6\n7,\n"), &["line 2, column 2", "-1"]);
+}
