@@ -151,15 +151,12 @@ impl Quantizer {
         for range in batches(rows.rows(), self.batch_rows(rows.staged_row_bytes(device))) {
             let first_row = range.start;
             let part = rows.slice_rows(range)?.on(device, &mut staging)?;
-            self.coder.check_every_row(Batch::new(part), first_row)?;
             let rotated = self.rotator.as_ref().map(|rotator| rotator.apply(part)).transpose()?;
-            self.coder.encode_into(
-                rotated.as_ref().map_or(Batch::new(part), Batch::new),
-                &mut codes,
-                first_row,
-            )?;
+            let batch = rotated.as_ref().map_or(Batch::new(part), Batch::new);
+            if !self.coder.encode_into(batch, &mut codes, first_row)? {
+                self.coder.check_every_row(Batch::new(part), first_row)?;
+            }
         }
-        device.synchronize()?;
         Ok(codes)
     }
 

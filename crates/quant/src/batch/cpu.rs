@@ -38,9 +38,14 @@ impl Batch<'_> {
     }
 }
 
-/// Without an early exit, so that it is vectorised.
-fn all_within(values: &[f32], limits: Limits) -> bool {
-    values.iter().fold(true, |all, &value| all & limits.hold(value))
+impl Limits {
+    /// Without an early exit, so that it is vectorised.
+    pub fn hold_all(self, values: &[f32]) -> bool {
+        vectorized(
+            #[inline(always)]
+            || values.iter().fold(true, |all, &value| all & self.hold(value)),
+        )
+    }
 }
 
 pub(super) fn gather(batch: &Batch, picks: &[u32]) -> Result<(Matrix<f32>, Vec<bool>)> {
@@ -96,7 +101,7 @@ pub(super) fn ranges(batch: &Batch) -> Ranges {
 
 pub(super) fn faults(batch: &Batch, limits: Limits) -> Faults {
     let parts = fold_rows(batch, Faults::default, |faults, row, values| {
-        if !all_within(values, limits) {
+        if !limits.hold_all(values) {
             let finite = is_finite(values);
             if finite { &mut faults.outside } else { &mut faults.unusable }.get_or_insert(row);
         }

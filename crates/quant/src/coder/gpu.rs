@@ -3,19 +3,31 @@
 use warpnear_core::Result;
 use warpnear_core::internal::Launch;
 use warpnear_kernels::quant::codecs::{DECODE, Decode, Destination, REPACK, Repack};
+use warpnear_kernels::simt::Global;
 use warpnear_tensor::{Matrix, MatrixView};
 
 use super::Coder;
 use crate::batch::{Batch, teams};
 
-pub(super) fn encode(coder: &Coder, batch: &Batch, codes: &mut Matrix<u8>, first_row: usize) -> Result<()> {
+pub(super) fn encode(
+    coder: &Coder,
+    batch: &Batch,
+    codes: &mut Matrix<u8>,
+    first_row: usize,
+    alarm: Global<u32>,
+) -> Result<()> {
     let bytes = coder.padded_bytes();
     if codes.columns() != bytes {
-        return repack(coder.encode(*batch)?.view(), codes, first_row);
+        let mut padded = Matrix::unwritten(&coder.device, [batch.rows(), bytes])?;
+        encode(coder, batch, &mut padded, 0, alarm)?;
+        return repack(padded.view(), codes, first_row);
     }
+    assert!(first_row + batch.rows() <= codes.rows());
     let start = codes.buffer().global().offset((first_row * bytes) as u64);
-    // SAFETY: the coder has checked that the matrix has these rows, and each is whole words.
-    unsafe { coder.scheme.encode_on_card(batch, Destination::consecutive(start, bytes as u32)) }
+    // SAFETY: the matrix has these rows, and each is whole words.
+    unsafe {
+        coder.scheme.encode_on_card(batch, Destination::consecutive(start, bytes as u32).with_alarm(alarm))
+    }
 }
 
 pub(super) fn decode(

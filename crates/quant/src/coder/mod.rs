@@ -5,6 +5,7 @@ mod gpu;
 use std::fmt;
 
 use rayon::prelude::*;
+use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Error, Result};
 use warpnear_kernels::quant::codecs::{Decoder, Destination};
 use warpnear_kernels::simt::Global;
@@ -176,31 +177,44 @@ impl Coder {
 
     /// The padded codes of a batch on this coder's device. Those of unusable rows mean nothing.
     pub fn encode(&self, batch: Batch) -> Result<Matrix<u8>> {
+        self.assert_fits(&batch);
         let mut codes = Matrix::unwritten(&self.device, [batch.rows(), self.padded_bytes()])?;
-        self.encode_into(batch, &mut codes, 0)?;
+        if self.device.is_cpu() {
+            self.encode_host(&batch, codes.buffer_mut().host_mut(), self.padded_bytes());
+        } else {
+            gpu::encode(self, &batch, &mut codes, 0, Global::NULL)?;
+        }
         Ok(codes)
     }
 
-    /// Fills rows of `codes`, padded or not, from `first_row` on.
-    pub(crate) fn encode_into(&self, batch: Batch, codes: &mut Matrix<u8>, first_row: usize) -> Result<()> {
+    /// Fills unpadded rows of `codes` from `first_row` on, and waits. Only if this returns false can the batch
+    /// fail [`check_every_row`](Self::check_every_row), so good rows are read once.
+    pub(crate) fn encode_into(&self, batch: Batch, codes: &mut Matrix<u8>, first_row: usize) -> Result<bool> {
         self.assert_fits(&batch);
-        let stride = codes.columns();
-        assert!(first_row + batch.rows() <= codes.rows() && codes.device() == &self.device);
-        assert!(stride == self.code_bytes() || stride == self.padded_bytes());
-        if !self.device.is_cpu() {
-            return gpu::encode(self, &batch, codes, first_row);
+        let bytes = self.code_bytes();
+        assert_eq!((codes.device(), codes.columns()), (&self.device, bytes));
+        if self.device.is_cpu() {
+            let codes = &mut codes.buffer_mut().host_mut()[first_row * bytes..][..batch.rows() * bytes];
+            return Ok(self.encode_host(&batch, codes, bytes));
         }
-        let codes = &mut codes.buffer_mut().host_mut()[first_row * stride..][..batch.rows() * stride];
+        let alarm = Buffer::<u32>::filled(&self.device, 1, 0)?;
+        gpu::encode(self, &batch, codes, first_row, alarm.global())?;
+        Ok(alarm.to_vec()? == [0])
+    }
+
+    /// Returns whether the codec can hold every value.
+    fn encode_host(&self, batch: &Batch, codes: &mut [u8], stride: usize) -> bool {
         let tiles = codes.par_chunks_mut(TILE_ROWS * stride).enumerate();
-        tiles.for_each_init(Vec::new, |rows, (tile, codes)| {
+        let held = tiles.map_init(Vec::new, |rows, (tile, codes)| {
             rows.resize(codes.len() / stride * self.dim, 0.0);
             for (row, values) in rows.chunks_mut(self.dim).enumerate() {
                 batch.prepare(tile * TILE_ROWS + row, values);
             }
             codes.fill(0);
             self.scheme.encode_host(rows, codes, stride);
+            self.limits().hold_all(rows)
         });
-        Ok(())
+        held.reduce(|| true, |a, b| a & b)
     }
 
     /// Encodes each row of a batch on a card to the address that `destinations` has for it, unless that is 0.

@@ -136,7 +136,7 @@ pub(super) struct Training<'a> {
     shape: Shape,
     sample: &'a [f32],
     codebooks: Vec<f32>,
-    /// Each row's nearest codewords; empty before the first assignment.
+    /// The nearest codewords of the rows that were last assigned.
     nearest: Vec<u8>,
     perfect: Vec<bool>,
     refilled: bool,
@@ -157,12 +157,10 @@ impl<'a> Training<'a> {
 }
 
 impl Lloyd for Training<'_> {
-    fn assign(&mut self) -> Result<()> {
+    fn assign(&mut self, rows: usize) -> Result<()> {
         let Self { shape, sample, ref codebooks, .. } = *self;
-        if self.nearest.is_empty() {
-            self.nearest = try_vec(sample.len() / shape.dim * shape.codes)?;
-        }
-        let tiles = sample
+        self.nearest = try_vec(rows * shape.codes)?;
+        let tiles = sample[..rows * shape.dim]
             .par_chunks(TILE_ROWS * shape.dim)
             .zip(self.nearest.par_chunks_mut(TILE_ROWS * shape.codes));
         tiles.for_each(|(rows, nearest)| Arch::new().dispatch(Nearest { shape, codebooks, rows, nearest }));

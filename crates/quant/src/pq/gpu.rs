@@ -98,11 +98,14 @@ impl Tables {
 /// writable for a padded code.
 unsafe fn encode(batch: &Batch, codebooks: Codebooks, bits: u32, to: Destination) -> Result<()> {
     let (device, split) = (batch.device(), codebooks.split);
-    let span = 32 >> bits.trailing_zeros().min(2);
+    let multiprocessors = device.properties().map_or(1, |card| card.multiprocessors as usize);
+    // A span's numbers fill whole words. A longer one makes better stores, and a shorter one more blocks.
+    let narrow_tiles = batch.rows().div_ceil(narrow::TILE_ROWS as usize);
+    let sparse = narrow_tiles * (split.parts as usize).div_ceil(8) < 3 * multiprocessors;
+    let span = 32 >> bits.trailing_zeros().min(if sparse { 3 } else { 2 });
     let blocks =
         |tile_rows: u32| batch.rows().div_ceil(tile_rows as usize) * split.parts.div_ceil(span) as usize;
     // The narrow kernels do half the arithmetic, but their blocks are long, and leave a small batch waiting.
-    let multiprocessors = device.properties().map_or(1, |card| card.multiprocessors as usize);
     let many =
         2 * batch.rows() >= narrow::TILE_ROWS as usize && 2 * blocks(narrow::TILE_ROWS) >= multiprocessors;
     let narrow = |width| {
@@ -115,7 +118,7 @@ unsafe fn encode(batch: &Batch, codebooks: Codebooks, bits: u32, to: Destination
         5..=8 if many => (&kernels::ENCODE_8, narrow(8)),
         9..=16 if many => (&kernels::ENCODE_16, narrow(16)),
         _ => {
-            let launch = Launch::new(blocks(wide::TILE_ROWS), 32 * split.parts.min(8));
+            let launch = Launch::new(blocks(wide::TILE_ROWS), 32 * split.parts.min(span).min(8));
             (&kernels::ENCODE_WIDE, launch.shared(number_bytes(wide::TILE_ROWS, span)))
         }
     };
@@ -182,15 +185,16 @@ impl<'a> Training<'a> {
 }
 
 impl Lloyd for Training<'_> {
-    fn assign(&mut self) -> Result<()> {
-        let job = self.job(false);
+    fn assign(&mut self, rows: usize) -> Result<()> {
+        let batch = Batch::new(self.sample).slice(0..rows)?;
+        let job = train::Training { rows: rows as u32, ..self.job(false) };
         let to = Destination::consecutive(job.nearest, job.nearest_stride);
         let blocks = job.rows.div_ceil(SUM_ROWS) * job.dim.div_ceil(SUM_COLUMNS);
         let launch =
             Launch::new(blocks as usize, 512).shared(train::sum_shared_bytes(job.codebooks.codewords));
         // SAFETY: `new` has sized every buffer for the shape and the sample.
         unsafe {
-            encode(&Batch::new(self.sample), job.codebooks, 8, to)?;
+            encode(&batch, job.codebooks, 8, to)?;
             self.sample.device().launch(&kernels::SUM, launch, &job)
         }
     }

@@ -17,8 +17,8 @@ const ROWS_PER_CODEWORD: [usize; 2] = [64, 1024];
 /// Codebooks in training on one device. A codeword is *empty* if the last assignment gave it no row, as every
 /// codeword is before the first.
 pub(super) trait Lloyd {
-    /// Gives each sub-vector of the sample to its nearest codeword.
-    fn assign(&mut self) -> Result<()>;
+    /// Gives each sub-vector of the sample's first `rows` rows to its nearest codeword.
+    fn assign(&mut self, rows: usize) -> Result<()>;
 
     /// Moves the codewords to the means of their sub-vectors if `to_means`, and then each empty one to the first
     /// sub-vector that equals no other codeword. A codebook for which there is none is perfect, and stays as it is.
@@ -56,14 +56,17 @@ pub(crate) fn train(
     if start.is_none() {
         lloyd.update(false)?;
     }
-    for _ in 0..iterations {
-        lloyd.assign()?;
+    // While the codewords still move far, part of the sample steers them as well as all of it does.
+    let few_rows = sample.rows().min(ROWS_PER_CODEWORD[0] * shape.codewords());
+    let early = iterations / 5 * 2;
+    for iteration in 0..iterations {
+        lloyd.assign(if iteration < early { few_rows } else { sample.rows() })?;
         lloyd.update(true)?;
     }
     // The last move may have emptied a codeword. One that is refilled keeps its own row for good, so this
     // ends, and nearly always at once.
     for _ in 0..shape.codewords() {
-        lloyd.assign()?;
+        lloyd.assign(sample.rows())?;
         lloyd.update(false)?;
         if !lloyd.refilled()? {
             break;

@@ -2,11 +2,12 @@
 
 use warpnear_core::Result;
 use warpnear_kernels::quant::codecs::scalar::Encode;
-use warpnear_kernels::quant::codecs::{Decoder, Destination, ENCODE};
+use warpnear_kernels::quant::codecs::{Decoder, Destination, ENCODE, ENCODE_USUAL};
 use warpnear_kernels::simt::Global;
 
 use super::Scalar;
-use crate::batch::{Batch, teams};
+use crate::batch::{Batch, Limits, teams};
+use crate::coder::Scheme;
 
 fn tables(scalar: &Scalar) -> [Global<f32>; 4] {
     let tables = scalar.on_card.as_ref().expect("a coder on the CPU runs no kernels");
@@ -18,6 +19,7 @@ fn tables(scalar: &Scalar) -> [Global<f32>; 4] {
 /// Each row's destination must be null, or aligned and writable for a padded code.
 pub(super) unsafe fn encode(scalar: &Scalar, batch: &Batch, to: Destination) -> Result<()> {
     let ([starts, widths, ..], (lanes, launch)) = (tables(scalar), teams(batch.rows(), scalar.dim));
+    let Limits { least, beyond } = scalar.limits().unwrap_or(Limits::FINITE);
     let job = Encode {
         source: batch.source(),
         to,
@@ -27,9 +29,12 @@ pub(super) unsafe fn encode(scalar: &Scalar, batch: &Batch, to: Destination) -> 
         starts: starts.cast(),
         widths: widths.cast(),
         scale: scalar.scale,
+        least,
+        beyond,
     };
+    let kernel = if job.usual().is_some() { &ENCODE_USUAL } else { &ENCODE };
     // SAFETY: the tables have the batch's dimension, and the caller vouches for the destination.
-    unsafe { batch.device().launch(&ENCODE, launch, &job) }
+    unsafe { batch.device().launch(kernel, launch, &job) }
 }
 
 pub(super) fn decoder(scalar: &Scalar) -> Decoder {

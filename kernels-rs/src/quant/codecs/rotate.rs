@@ -39,17 +39,10 @@ pub fn rotate(job: &Rotate) {
     let left = Shared::<f32>::base();
     let right = left.offset(DEPTH * TILE_ROWS).cast::<Quad>();
     let mut sums = [[[0.0; 4]; 2]; 8];
-    let mut fetched = fetch(0);
-    for first in thread::stepping(0, dim, DEPTH) {
-        thread::sync_threads();
-        for term in 0..DEPTH {
-            left.store(term * TILE_ROWS + me, fetched.0[term as usize / 4][term as usize % 4]);
-        }
-        right.store(me, fetched.1[0]);
-        right.store(me + TILE_ROWS, fetched.1[1]);
-        thread::sync_threads();
-        fetched = fetch(first + DEPTH);
-        for four in thread::stepping(0, DEPTH.min(dim - first), 4) {
+    for first in thread::stepping(0, dim + DEPTH, DEPTH) {
+        // These terms arrive while the last ones are summed.
+        let fetched = fetch(first);
+        for four in thread::stepping(0, DEPTH.min(first), 4) {
             for term in 0..4 {
                 let (left, right) =
                     (left.cast::<Quad>().offset((four + term) * 32), right.offset((four + term) * 16));
@@ -62,6 +55,13 @@ pub fn rotate(job: &Rotate) {
                 }
             }
         }
+        thread::sync_threads();
+        for term in 0..DEPTH {
+            left.store(term * TILE_ROWS + me, fetched.0[term as usize / 4][term as usize % 4]);
+        }
+        right.store(me, fetched.1[0]);
+        right.store(me + TILE_ROWS, fetched.1[1]);
+        thread::sync_threads();
     }
     for index in 0..16 {
         let (row, half) = (index / 2, index % 2);

@@ -26,6 +26,7 @@ pub fn narrow_bf16(value: f32) -> u16 {
 
 /// Encodes rows, a team to each.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Encode {
     pub source: Source,
     pub to: Destination,
@@ -36,6 +37,24 @@ pub struct Encode {
     pub starts: Global<Quad>,
     pub widths: Global<Quad>,
     pub scale: f32,
+    /// A value outside `least..beyond` raises the destination's alarm.
+    pub least: f32,
+    pub beyond: f32,
+}
+
+impl Encode {
+    /// This job, if it is the usual one: aligned rows of f32 into a byte for each value.
+    pub fn usual(self) -> Option<Self> {
+        let source = self.source.aligned_floats().filter(|_| self.bits == 8)?;
+        Some(Self { source, layout: Layout::Levels, bits: 8, ..self })
+    }
+}
+
+/// [`encode`] without the other jobs' branches and registers, which would keep it from the memory's speed.
+pub fn encode_usual(job: &Encode) {
+    if let Some(job) = job.usual() {
+        encode(&job);
+    }
 }
 
 pub fn encode(job: &Encode) {
@@ -48,14 +67,19 @@ pub fn encode(job: &Encode) {
     }
     // The padding is encoded too, as columns of zeros.
     let end = (8 * job.to.bytes).div_ceil(job.bits);
+    let mut held = true;
     for columns in team.columns(end) {
         let quads = source.quads(row, columns);
         for quad in 0..4 {
+            for value in quads[quad] {
+                held &= (value >= job.least) & (value < job.beyond);
+            }
             if columns[quad] < end {
                 store(job, code, columns[quad], quads[quad]);
             }
         }
     }
+    job.to.raise_alarm_if(!held);
 }
 
 fn store(job: &Encode, code: Global<u8>, column: u32, [a, b, c, d]: Quad) {

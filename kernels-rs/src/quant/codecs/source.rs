@@ -105,13 +105,21 @@ impl Source {
         aligned.then_some(self)
     }
 
+    /// Likewise, if the rows are of f32 too.
+    pub fn aligned_floats(self) -> Option<Self> {
+        let mut floats = self.aligned().filter(|_| self.rows.format.element == Element::F32)?;
+        floats.rows.format.element = Element::F32;
+        Some(floats)
+    }
+
     /// The quads at `columns`. Values past the end of a usable row are zero.
     pub fn quads<const N: usize>(self, row: Row, columns: [u32; N]) -> [Quad; N] {
-        let mut quads = self.rows.format.quads_at(row.values, columns);
+        // The centroid comes first: the row's values are used at once, which would hold up later loads.
         let mut centre = [[0.0; 4]; N];
         if !row.centroid.is_null() {
             centre = Plain { element: Element::F32, ..self.centroids.format }.quads_at(row.centroid, columns);
         }
+        let mut quads = self.rows.format.quads_at(row.values, columns);
         for index in 0..4 * N {
             quads[index / 4][index % 4] =
                 quads[index / 4][index % 4] * row.scale - centre[index / 4][index % 4];
@@ -132,16 +140,28 @@ pub struct Destination {
     /// Each row's address, or 0 to skip it. If this is null, the codes are consecutive from `start`.
     addresses: Global<u64>,
     start: Global<u8>,
+    /// Unless null, set to 1 by a row that the codec may be unable to hold.
+    alarm: Global<u32>,
     pub bytes: u32,
 }
 
 impl Destination {
     pub fn scattered(addresses: Global<u64>, bytes: u32) -> Self {
-        Self { addresses, start: Global::NULL, bytes }
+        Self { addresses, start: Global::NULL, alarm: Global::NULL, bytes }
     }
 
     pub fn consecutive(start: Global<u8>, bytes: u32) -> Self {
-        Self { addresses: Global::NULL, start, bytes }
+        Self { addresses: Global::NULL, start, alarm: Global::NULL, bytes }
+    }
+
+    pub fn with_alarm(self, alarm: Global<u32>) -> Self {
+        Self { alarm, ..self }
+    }
+
+    pub fn raise_alarm_if(self, suspect: bool) {
+        if suspect && !self.alarm.is_null() {
+            self.alarm.store(0u32, 1);
+        }
     }
 
     /// Null for a row that is skipped.

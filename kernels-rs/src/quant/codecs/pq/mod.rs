@@ -77,7 +77,7 @@ pub struct Encode {
     pub codebooks: Codebooks,
     /// The bits that each number is stored in.
     pub bits: u32,
-    /// A multiple of 8, whose numbers fill whole words.
+    /// A multiple of 4, whose numbers fill whole words.
     pub span: u32,
 }
 
@@ -118,6 +118,12 @@ impl Tile {
 
     fn numbers(self, row: u32) -> Shared<u8> {
         Shared::base().offset(row * self.pitch)
+    }
+
+    /// Notes a row's nearest codeword. Every codeword is infinitely far from a NaN or an infinity.
+    fn record(self, job: &Encode, row: u32, part: u32, number: u32, distance: f32) {
+        self.numbers(row).store(part, number as u8);
+        job.to.raise_alarm_if(distance == f32::INFINITY);
     }
 
     /// Packs the numbers once the whole block has found them. Neighbouring threads write neighbouring words.

@@ -42,7 +42,8 @@ pub fn encode<const W: usize>(job: &Encode) {
         thread::sync_threads();
         let groups = codebook.likely_groups(&sub_vectors);
         for index in 0..ROWS_PER_THREAD {
-            tile.numbers(rows[index]).store(part, codebook.nearest(&sub_vectors[index], groups[index]) as u8);
+            let (distance, number) = codebook.nearest(&sub_vectors[index], groups[index]);
+            tile.record(job, rows[index], part, number, distance);
         }
     }
     tile.write_codes(job);
@@ -163,7 +164,7 @@ impl<const W: usize> Codebook<W> {
         least
     }
 
-    fn nearest(self, sub_vector: &[f32; W], [start, end]: [u32; 2]) -> u32 {
+    fn nearest(self, sub_vector: &[f32; W], [start, end]: [u32; 2]) -> (f32, u32) {
         let (mut least, mut nearest) = (f32::INFINITY, 0);
         for number in thread::stepping(start * GROUP, end * GROUP, 2) {
             let codewords = Self::pair(self.group(number / GROUP), (number % GROUP / 2) as usize);
@@ -178,6 +179,6 @@ impl<const W: usize> Codebook<W> {
                 }
             }
         }
-        nearest
+        (least, nearest)
     }
 }

@@ -25,7 +25,7 @@ pub fn encode(job: &Encode) {
             // Distances are not negative, so their bits are in order.
             let winners = warp::ballot(least.to_bits() == warp::reduce_min(least.to_bits()));
             if lane == winners.trailing_zeros() {
-                tile.numbers(row).store(part, (8 * lane + nearest) as u8);
+                tile.record(job, row, part, 8 * lane + nearest, least);
             }
         }
     }
