@@ -2,24 +2,54 @@
 
 use std::ops::Range;
 
+use serde_json::Value;
 use warpnear_core::Result;
-use warpnear_ivf::{Index, IndexParams, SearchParams};
+use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
 use warpnear_tensor::Matrix;
 
 use super::Bench;
+use super::timing::rounded;
 
 const PROBES: &[usize] = &[4, 8, 16, 32, 64, 128];
 const TRAINING_ROWS_PER_LIST: usize = 256;
 const STREAM_BATCH: usize = 1_000;
 const STREAM_BATCHES: usize = 100;
+const OVERSAMPLE: f64 = 4.0;
 
 pub fn flat(bench: &Bench<'_>) -> Result<()> {
     measure(bench, "ivf-flat", IndexParams::new()).map(drop)
 }
 
+pub fn sq8(bench: &Bench<'_>) -> Result<()> {
+    measure(bench, "ivf-sq8", IndexParams::new().codec(Codec::Sq8)).map(drop)
+}
+
+pub fn pq(bench: &Bench<'_>) -> Result<()> {
+    let index = measure(bench, "ivf-pq", IndexParams::new().codec(Codec::pq(pq_codes(bench.base.dim()), 8)))?;
+    bench.sweep(&format!("ivf-pq search + refine {OVERSAMPLE}x"), PROBES, |queries, probes| {
+        let params = SearchParams::new().probes(probes).oversample(OVERSAMPLE);
+        index.search_and_refine(bench.base, queries, bench.k, &params)
+    })
+}
+
+/// The peers' code counts for the benchmark sets, and a code for every four dimensions of another set.
+fn pq_codes(dim: usize) -> usize {
+    match dim {
+        96 => 48,
+        768 => 96,
+        _ => dim.div_ceil(4),
+    }
+}
+
 /// The peers' list counts for the benchmark sets, and fewer for a small set.
 fn lists(rows: usize) -> usize {
     if rows < 2_000_000 { rows.isqrt().next_power_of_two().min(1024) } else { 4096 }
+}
+
+/// The index's bytes on the device, and their ratio to those of its codes and ids.
+fn memory(index: &Index) -> [(&'static str, Value); 2] {
+    let (held, needed) = (index.memory_bytes(), index.len() * (index.code_bytes() + size_of::<i64>()));
+    [("memory_bytes", held.into()), ("memory_ratio", rounded(held as f64 / needed as f64))]
 }
 
 /// Times training, appends and searches, and returns the full index.
@@ -46,9 +76,9 @@ fn measure(bench: &Bench<'_>, kind: &str, params: IndexParams) -> Result<Index> 
             .try_fold(index, |index, start| add(index, start..start + STREAM_BATCH))
     };
     if stream_batches > 0 {
-        let mut timing = bench.time_once(|| add(train()?, 0..head), stream)?.0;
+        let (mut timing, index) = bench.time_once(|| add(train()?, 0..head), stream)?;
         timing.ms /= stream_batches as f64;
-        bench.report(&format!("{kind} append {STREAM_BATCH} rows"), &timing, &[])?;
+        bench.report(&format!("{kind} append {STREAM_BATCH} rows"), &timing, &memory(&index))?;
     }
 
     // FlashLib can only do both at once.
@@ -56,7 +86,7 @@ fn measure(bench: &Bench<'_>, kind: &str, params: IndexParams) -> Result<Index> 
     bench.report(&format!("{kind} train + append all"), &timing, &[])?;
 
     let (timing, index) = bench.time_once(train, |index| add(index, 0..rows))?;
-    bench.report(&format!("{kind} append all"), &timing, &[])?;
+    bench.report(&format!("{kind} append all"), &timing, &memory(&index))?;
 
     bench.sweep(&format!("{kind} search"), PROBES, |queries, probes| {
         index.search(queries, bench.k, &SearchParams::new().probes(probes))

@@ -19,7 +19,13 @@ use crate::output::{MetricOption, count};
 
 type Job = fn(&Bench<'_>) -> Result<()>;
 
-const JOBS: &[(&str, Job)] = &[("refine", refine::run), ("exact", exact::run), ("ivf-flat", ivf::flat)];
+const JOBS: &[(&str, Job)] = &[
+    ("refine", refine::run),
+    ("exact", exact::run),
+    ("ivf-flat", ivf::flat),
+    ("ivf-sq8", ivf::sq8),
+    ("ivf-pq", ivf::pq),
+];
 
 /// Time each job on a benchmark set, and print a JSON line for each measurement
 ///
