@@ -32,6 +32,7 @@ const UNREADABLE: &[(&[u8], &str)] = &[
     (b"PK\x03\x04", "a zip archive, such as .npz or .xlsx; save one array as .npy, or one sheet as CSV"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook; save one sheet as CSV"),
     (b"\x89HDF", "an HDF5 file; save one of its data sets as .npy"),
+    (warpnear_store::internal::MAGIC, "a warpnear index; name a file of vectors here"),
     (b"ARROW1", "an Arrow file; save it as Parquet"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"),
     (b"\xfd7zXZ", "compressed with xz; unpack it first"),

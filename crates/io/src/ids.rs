@@ -5,7 +5,7 @@ use std::path::Path;
 use warpnear_core::Result;
 use warpnear_tensor::Matrix;
 
-use crate::content::{Content, invalid};
+use crate::content::{self, Content, invalid};
 use crate::format::{Format, TableFormat, identify};
 use crate::number::Stored;
 use crate::table::{ReadOptions, Table};
@@ -15,7 +15,7 @@ use crate::{Parsed, text};
 /// Reads a list of ids: an array with a single row or column, or text with one on each line.
 pub fn read_ids(path: impl AsRef<Path>) -> Result<Vec<i64>> {
     let path = path.as_ref();
-    ids(path, &Content::open(path)?).map_err(invalid(path))
+    ids(path, &content::open(path)?).map_err(invalid(path))
 }
 
 /// Reads a row of row numbers for each query, such as candidates or true neighbours, into host memory.
@@ -23,7 +23,7 @@ pub fn read_ids(path: impl AsRef<Path>) -> Result<Vec<i64>> {
 /// In a file of `u32`, the largest value means "none" and becomes −1.
 pub fn read_id_rows(path: impl AsRef<Path>) -> Result<Matrix<i64>> {
     let path = path.as_ref();
-    id_rows(path, Content::open(path)?).map_err(invalid(path))
+    id_rows(path, content::open(path)?).map_err(invalid(path))
 }
 
 fn ids(path: &Path, file: &[u8]) -> Parsed<Vec<i64>> {

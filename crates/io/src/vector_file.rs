@@ -7,7 +7,7 @@ use warpnear_tensor::{ElementType, MAX_DIM, Matrix, MatrixView, Vectors, f16};
 
 use crate::Parsed;
 use crate::array::Array;
-use crate::content::{Content, invalid};
+use crate::content::{self, Content, invalid};
 use crate::format::{Format, identify};
 use crate::table::{ReadOptions, Table};
 
@@ -38,7 +38,7 @@ impl VectorFile {
     /// Like [`open`](Self::open), with answers to what a CSV or Parquet file leaves open.
     pub fn open_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
         let path = path.as_ref();
-        Self::read(path, Content::open(path)?, options).map_err(invalid(path))
+        Self::read(path, content::open(path)?, options).map_err(invalid(path))
     }
 
     fn read(path: &Path, content: Content, options: &ReadOptions) -> Parsed<Self> {

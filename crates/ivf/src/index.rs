@@ -47,7 +47,7 @@ impl Index {
 
     /// The length of each vector.
     pub fn dim(&self) -> usize {
-        self.model.dim()
+        self.model.input_dim()
     }
 
     /// How nearness is measured.
@@ -84,7 +84,13 @@ impl Index {
     pub fn quantizer(&self) -> Result<Option<Quantizer>> {
         let rotation = self.model.rotator.as_ref().map(Rotator::matrix);
         let copy = |coder: &Coder| {
-            Quantizer::from_parameters(self.device(), coder.codec(), self.dim(), coder.parameters(), rotation)
+            Quantizer::from_parameters(
+                self.device(),
+                coder.codec(),
+                coder.dim(),
+                coder.parameters(),
+                rotation,
+            )
         };
         self.model.coder().map(copy).transpose()
     }

@@ -14,6 +14,7 @@
 
 mod add;
 mod column;
+mod file;
 mod ids;
 mod index;
 mod lists;
@@ -22,6 +23,7 @@ mod params;
 mod read;
 mod search;
 mod train;
+mod transform;
 
 pub use add::AddReport;
 pub use column::{Column, Ids};
@@ -29,4 +31,6 @@ pub use ids::IdStorage;
 pub use index::Index;
 pub use params::{IndexParams, SearchParams};
 pub use read::ListContents;
+#[doc(hidden)]
+pub use transform::Transform;
 pub use warpnear_quant::{Codec, Rotation};

@@ -7,6 +7,7 @@ use warpnear_tensor::internal::cpu::{simd, widen};
 use warpnear_tensor::{Device, ElementType, Matrix, MatrixView, Metric, Result, Vectors};
 
 use crate::IdStorage;
+use crate::transform::{self, Transform};
 
 /// How a row is stored.
 pub(crate) enum Encoding {
@@ -23,7 +24,8 @@ pub(crate) enum Encoding {
 pub(crate) struct Model {
     /// The index's device, with its scratch budget.
     pub device: Device,
-    /// Rows and queries pass through this before anything else, so the lists never meet it.
+    /// Rows and queries pass through these and then the rotator, so the lists never meet either.
+    pub transforms: Vec<Transform>,
     pub rotator: Option<Rotator>,
     pub centroids: Centroids,
     pub encoding: Encoding,
@@ -33,6 +35,16 @@ pub(crate) struct Model {
 impl Model {
     pub fn dim(&self) -> usize {
         self.centroids.matrix().columns()
+    }
+
+    /// The length of the caller's vectors.
+    pub fn input_dim(&self) -> usize {
+        self.transforms.iter().rfold(self.dim(), |dim, transform| transform.input_dim(dim))
+    }
+
+    /// Whether [`rotate`](Self::rotate) makes a copy.
+    pub fn changes_input(&self) -> bool {
+        self.rotator.is_some() || !self.transforms.is_empty()
     }
 
     pub fn lists(&self) -> usize {
@@ -81,15 +93,21 @@ impl Model {
 
     /// `rows` in the space of the centroids: themselves, or a rotated copy on the device that `copy` keeps.
     pub fn rotate<'a>(&self, rows: Vectors<'a>, copy: &'a mut Option<Matrix<f32>>) -> Result<Vectors<'a>> {
-        match &self.rotator {
-            Some(rotator) => Ok(copy.insert(rotator.apply(rows)?).view().into()),
-            None => Ok(rows),
+        if !self.changes_input() {
+            return Ok(rows);
         }
+        let transformed = || transform::apply(&self.transforms, &self.device, rows, self.dim());
+        let changed = match &self.rotator {
+            Some(rotator) if self.transforms.is_empty() => rotator.apply(rows)?,
+            Some(rotator) => rotator.apply(&transformed()?)?,
+            None => transformed()?,
+        };
+        Ok(copy.insert(changed).view().into())
     }
 
     /// The memory that [`rotate`](Self::rotate) takes for each row.
     pub fn rotated_row_bytes(&self) -> usize {
-        if self.rotator.is_some() { self.dim() * size_of::<f32>() } else { 0 }
+        if self.changes_input() { self.dim() * size_of::<f32>() } else { 0 }
     }
 
     /// Decodes aligned codes without padding, from the list that has this centroid, on the host.
@@ -113,6 +131,7 @@ impl Model {
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         Ok(Self {
             device: device.clone(),
+            transforms: self.transforms.clone(),
             rotator: self.rotator.as_ref().map(|rotator| rotator.to_device(device)).transpose()?,
             centroids: Centroids::new(self.centroids.matrix().to_device(device)?, self.metric())?,
             encoding: match self.encoding {

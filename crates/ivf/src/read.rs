@@ -10,7 +10,7 @@ use crate::add::{Offer, aligned};
 use crate::ids::{NewIds, locate, place};
 use crate::index::finished;
 
-use crate::{Column, IdStorage, Index};
+use crate::{Column, IdStorage, Index, Transform};
 
 /// Lists move between devices in pieces of about this many bytes, or of the scratch budget if that is less.
 const MOVE_BYTES: usize = 64 << 20;
@@ -38,6 +38,11 @@ impl Index {
     /// Of rows that share an id, it gives the first in the lowest list. Each call reads through the index's
     /// ids, so ask for many vectors at once.
     pub fn reconstruct<'a>(&self, ids: impl Into<Column<'a, i64>>) -> Result<Matrix<f32>> {
+        if self.transforms().iter().any(|transform| *transform != Transform::Normalize) {
+            return Err(Error::InvalidInput(
+                "this index has a linear transform from Faiss, which cannot be undone; use the original vectors".into(),
+            ));
+        }
         let (ids, dim) = (ids.into().view("ids")?.to_vec()?, self.dim());
         let (mut values, mut copy) = (try_vec(ids.len().saturating_mul(dim))?, Vec::new());
         let centroids = self.centroids().to_vec()?;

@@ -115,7 +115,7 @@ impl Index {
 
     fn find_in_lists(&self, queries: Vectors<'_>, probes: usize, mut out: NeighborsMut<'_>) -> Result<()> {
         let model = &self.model;
-        if model.rotator.is_none() {
+        if !model.changes_input() {
             return self.lists.search(model, queries, probes, out);
         }
         let row_bytes = queries.staged_row_bytes(&model.device) + model.rotated_row_bytes();

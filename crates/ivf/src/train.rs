@@ -68,7 +68,14 @@ fn train_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Resu
     let mut centroids = Centroids::new(cluster(device, rows, params)?, metric)?;
     if codec == Codec::Flat {
         let encoding = Encoding::Flat(params.element_type.unwrap_or(rows.element_type()));
-        return Ok(Model { device: device.clone(), rotator: None, centroids, encoding, id_storage });
+        return Ok(Model {
+            device: device.clone(),
+            transforms: Vec::new(),
+            rotator: None,
+            centroids,
+            encoding,
+            id_storage,
+        });
     }
     let residual = params.is_residual();
     let (coder, rotator) = Sample { count: CODEC_TRAINING_ROWS, seed }.train(device, rows, |sample| {
@@ -90,6 +97,7 @@ fn train_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Resu
     })?;
     Ok(Model {
         device: device.clone(),
+        transforms: Vec::new(),
         rotator,
         centroids,
         encoding: Encoding::Coded { coder, residual },
@@ -108,6 +116,7 @@ fn adopt_model(
     params.check(dim)?;
     Ok(Model {
         device: device.clone(),
+        transforms: Vec::new(),
         rotator: rotation.map(|matrix| Rotator::from_matrix(device, dim, matrix)).transpose()?,
         centroids: adopt_centroids(device, centroids, params)?,
         encoding: match params.codec {

@@ -31,6 +31,9 @@ pub enum ElementType {
 }
 
 impl ElementType {
+    /// Every element type.
+    pub const ALL: &[Self] = &[Self::F32, Self::F16, Self::Bf16, Self::U8, Self::I8];
+
     /// The size of one element in bytes.
     pub fn size(self) -> usize {
         match self {

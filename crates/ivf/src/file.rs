@@ -1,0 +1,144 @@
+//! Saving and loading. `docs/index-files.md` lists the fields.
+
+use std::path::Path;
+
+use warpnear_quant::internal::Coder;
+use warpnear_quant::{Codec, Quantizer};
+use warpnear_store::internal::{Fields, Writer, damaged, read_file};
+use warpnear_tensor::internal::batches;
+use warpnear_tensor::{Device, ElementType, Error, MAX_DIM, MatrixView, Result};
+
+use crate::transform::Transform;
+use crate::{IdStorage, Ids, Index, IndexParams};
+
+const KIND: &str = "ivf";
+
+/// Rows are appended in pieces of about this many bytes.
+const PIECE_BYTES: usize = 64 << 20;
+
+const ID_STORAGES: [(IdStorage, &str); 4] = [
+    (IdStorage::Device64, "device64"),
+    (IdStorage::Device32, "device32"),
+    (IdStorage::Host, "host"),
+    (IdStorage::None, "none"),
+];
+
+impl Index {
+    /// Writes the index to a file that any device can [`load`](Self::load).
+    ///
+    /// The file is replaced in one step, so after a failure or a crash it is the old one or the new one.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        Writer::save(path.as_ref(), KIND, |out| self.write(out))
+    }
+
+    /// Reads a saved index onto `device`. A file that was cut short or changed is an error.
+    pub fn load(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
+        read_file(path.as_ref(), |bytes| Self::from_bytes(device, bytes))
+    }
+
+    /// The bytes that [`save`](Self::save) writes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Writer::to_bytes(KIND, |out| self.write(out))
+    }
+
+    /// Like [`load`](Self::load), from a file's bytes.
+    pub fn from_bytes(device: &Device, bytes: &[u8]) -> Result<Self> {
+        Self::from_fields(device, &Fields::read_kind(bytes, KIND)?)
+    }
+
+    fn write(&self, out: &mut Writer<'_>) -> Result<()> {
+        let model = &self.model;
+        out.text("metric", model.metric())?;
+        out.text("codec", self.codec())?;
+        out.text("element", self.element_type().unwrap_or(ElementType::F32))?;
+        out.number("residual", self.is_residual().into())?;
+        let (_, storage) =
+            ID_STORAGES.iter().find(|(known, _)| *known == model.id_storage).expect("all are named");
+        out.text("id_storage", storage)?;
+        out.number("next_id", self.next_id() as usize)?;
+        out.number("dim", model.dim())?;
+        out.array("centroids", &self.centroids().to_vec()?)?;
+        out.array("parameters", model.coder().map_or(&[][..], Coder::parameters))?;
+        out.array("rotation", model.rotator.as_ref().map_or(&[][..], |rotator| rotator.matrix()))?;
+        write_transforms(out, &model.transforms)?;
+        out.array("lengths", &Vec::from_iter(self.list_lengths().into_iter().map(|rows| rows as u32)))?;
+        let mut ids = Vec::new();
+        let codes = (0..self.lists()).map(|list| {
+            self.read_list(list).map(|contents| {
+                ids.push(contents.ids);
+                contents.codes
+            })
+        });
+        out.pieces("codes", self.len() * self.code_bytes(), codes)?;
+        match model.id_storage {
+            IdStorage::None => Ok(()),
+            _ => out.pieces("ids", self.len(), ids.into_iter().map(Ok)),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn from_fields(device: &Device, fields: &Fields<'_>) -> Result<Self> {
+        let lengths = fields.array::<u32>("lengths")?;
+        let mut index = read_model(device, fields, lengths.len())?;
+        let (rows, code_bytes) = (lengths.iter().map(|&rows| rows as usize).sum(), index.code_bytes());
+        let codes = fields.matrix::<u8>("codes", [rows, code_bytes])?;
+        let codes = MatrixView::from_slice(&codes, [rows, code_bytes])?;
+        let has_ids = index.id_storage() != IdStorage::None;
+        let ids = has_ids.then(|| fields.matrix::<i64>("ids", [rows, 1])).transpose()?;
+        let mut lists =
+            (0..).zip(lengths.iter()).flat_map(|(list, &rows)| std::iter::repeat_n(list, rows as usize));
+        for piece in batches(rows, PIECE_BYTES / (code_bytes + size_of::<i64>())) {
+            let lists: Vec<u32> = lists.by_ref().take(piece.len()).collect();
+            let ids = ids.as_ref().map_or(Ids::NEXT, |ids| ids[piece.clone()].into());
+            index.add_encoded(codes.slice_rows(piece)?, &lists, ids)?;
+        }
+        if index.len() != rows {
+            return Err(damaged(format!("{} of its rows are not finite", rows - index.len())));
+        }
+        index.set_next_id(fields.number("next_id")? as i64)?;
+        index.set_transforms(read_transforms(fields)?)?;
+        Ok(index)
+    }
+}
+
+/// The index before any row is added.
+fn read_model(device: &Device, fields: &Fields<'_>, lists: usize) -> Result<Index> {
+    let (dim, codec) = (fields.number("dim")?, fields.text("codec")?.parse::<Codec>()?);
+    Error::check_range("the dimension", dim, 1..=MAX_DIM)?;
+    let params = IndexParams::new()
+        .metric(fields.text("metric")?.parse()?)
+        .element_type(fields.choice("element", ElementType::ALL.iter().map(|&element| (element, element)))?)
+        .residual(fields.number("residual")? != 0)
+        .id_storage(fields.choice("id_storage", ID_STORAGES)?);
+    let centroids = fields.matrix::<f32>("centroids", [lists, dim])?;
+    let centroids = MatrixView::from_slice(&centroids, [lists, dim])?;
+    let (parameters, rotation) = (fields.array("parameters")?, fields.array("rotation")?);
+    let rotation = (!rotation.is_empty()).then_some(&*rotation);
+    let quantizer = Quantizer::from_parameters(&Device::cpu(), codec, dim, &parameters, rotation)?;
+    Index::from_trained(device, centroids, &quantizer, &params)
+}
+
+fn write_transforms(out: &mut Writer<'_>, transforms: &[Transform]) -> Result<()> {
+    out.number("transforms", transforms.len())?;
+    transforms.iter().enumerate().try_for_each(|(step, transform)| match transform {
+        Transform::Normalize => out.text(&format!("transform.{step}"), "normalize"),
+        Transform::Linear { matrix, bias } => {
+            out.text(&format!("transform.{step}"), "linear")?;
+            out.array(&format!("matrix.{step}"), matrix)?;
+            out.array(&format!("bias.{step}"), bias)
+        }
+    })
+}
+
+fn read_transforms(fields: &Fields<'_>) -> Result<Vec<Transform>> {
+    let read = |step| {
+        Ok(match fields.choice(&format!("transform.{step}"), [(false, "normalize"), (true, "linear")])? {
+            false => Transform::Normalize,
+            true => Transform::Linear {
+                matrix: fields.array(&format!("matrix.{step}"))?.into(),
+                bias: fields.array(&format!("bias.{step}"))?.into(),
+            },
+        })
+    };
+    (0..fields.number("transforms")?).map(read).collect()
+}

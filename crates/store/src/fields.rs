@@ -1,0 +1,134 @@
+//! Reading an index file. `docs/index-files.md` describes the format.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use bytemuck::Pod;
+use warpnear_core::{Error, Result};
+
+use crate::content::values_of;
+
+/// How every index file starts.
+pub const MAGIC: &[u8; 8] = b"WARPNEAR";
+pub(crate) const VERSION: u64 = 1;
+pub(crate) const NAME_BYTES: usize = 24;
+/// Each field is padded to a multiple of this.
+pub(crate) const ALIGNMENT: usize = 8;
+/// The last field: the CRC-32 of every byte before its value.
+pub(crate) const CHECKSUM: &str = "checksum";
+
+/// The fields of a file whose version and checksum are right.
+pub struct Fields<'a>(Vec<(&'a [u8], &'a [u8])>);
+
+/// The error for a file that no save can have written.
+pub fn damaged(sign: impl Display) -> Error {
+    Error::InvalidInput(format!("the index is damaged: {sign}; restore it from a copy, or build it again"))
+}
+
+impl<'a> Fields<'a> {
+    /// Checks a whole file.
+    pub fn read(file: &'a [u8]) -> Result<Self> {
+        if !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
+            return Err(Error::InvalidInput(
+                "it is not a warpnear index, or its first bytes were changed; name a saved index".into(),
+            ));
+        }
+        let cut =
+            || damaged(format!("it is cut short at {} bytes, or a length in it was changed", file.len()));
+        let (version, mut rest) = file.get(MAGIC.len()..).and_then(split_number).ok_or_else(cut)?;
+        if version > VERSION {
+            return Err(Error::InvalidInput(format!(
+                "the index is of format version {version}, from a later warpnear, or damaged; \
+                 this one reads up to version {VERSION}, so upgrade it"
+            )));
+        }
+        let mut fields = Vec::new();
+        loop {
+            let (name, value, after) = split_field(rest).ok_or_else(cut)?;
+            if name == CHECKSUM.as_bytes() {
+                let covered = &file[..file.len() - rest.len() + NAME_BYTES + size_of::<u64>()];
+                return match (value == u64::from(crc32fast::hash(covered)).to_le_bytes(), after.len()) {
+                    (false, _) => Err(damaged("its checksum does not match, so it was changed")),
+                    (true, 0) => Ok(Self(fields)),
+                    (true, extra) => Err(damaged(format!("it was changed: {extra} bytes follow its end"))),
+                };
+            }
+            if name.is_empty() {
+                return Err(damaged("it was changed: a field has no name"));
+            }
+            fields.push((name, value));
+            rest = after;
+        }
+    }
+
+    /// Like [`read`](Self::read), for a file that must hold this kind of index.
+    pub fn read_kind(file: &'a [u8], kind: &str) -> Result<Self> {
+        let fields = Self::read(file)?;
+        match fields.text("kind")? {
+            found if found == kind => Ok(fields),
+            found => Err(Error::InvalidInput(format!(
+                "the index is of the kind {found:?}, not {kind:?}; load it as that kind, or as an `AnyIndex`"
+            ))),
+        }
+    }
+
+    /// A field that may be absent.
+    pub fn find(&self, name: &str) -> Option<&'a [u8]> {
+        self.0.iter().find(|(found, _)| *found == name.as_bytes()).map(|&(_, value)| value)
+    }
+
+    fn bytes(&self, name: &str) -> Result<&'a [u8]> {
+        self.find(name).ok_or_else(|| damaged(format!("it has no field `{name}`")))
+    }
+
+    /// A field of text.
+    pub fn text(&self, name: &str) -> Result<&'a str> {
+        str::from_utf8(self.bytes(name)?).map_err(|_| damaged(format!("`{name}` is not text")))
+    }
+
+    /// What a field of text names, among `choices`.
+    pub fn choice<T, Name: Display>(
+        &self,
+        name: &str,
+        choices: impl IntoIterator<Item = (T, Name)>,
+    ) -> Result<T> {
+        let text = self.text(name)?;
+        let found = choices.into_iter().find(|(_, known)| known.to_string() == text);
+        let unknown =
+            || Error::InvalidInput(format!("the index's {name} is {text:?}; upgrade warpnear to read it"));
+        found.map(|(choice, _)| choice).ok_or_else(unknown)
+    }
+
+    /// A field of one number.
+    pub fn number(&self, name: &str) -> Result<usize> {
+        let number = self.matrix::<u64>(name, [1, 1])?[0];
+        number.try_into().map_err(|_| damaged(format!("`{name}` is {number}")))
+    }
+
+    /// A field of any number of values.
+    pub fn array<T: Pod>(&self, name: &str) -> Result<Cow<'a, [T]>> {
+        self.matrix(name, [self.bytes(name)?.len() / size_of::<T>(), 1])
+    }
+
+    /// A field that must hold this many rows and columns.
+    pub fn matrix<T: Pod>(&self, name: &str, [rows, columns]: [usize; 2]) -> Result<Cow<'a, [T]>> {
+        let bytes = self.bytes(name)?;
+        if rows.saturating_mul(columns).saturating_mul(size_of::<T>()) != bytes.len() {
+            return Err(damaged(format!("`{name}` has {} bytes for {rows} × {columns} values", bytes.len())));
+        }
+        values_of(bytes)
+    }
+}
+
+fn split_number(bytes: &[u8]) -> Option<(u64, &[u8])> {
+    bytes.split_first_chunk().map(|(number, rest)| (u64::from_le_bytes(*number), rest))
+}
+
+/// The first field's name and value, and what follows it.
+fn split_field(bytes: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
+    let (name, rest) = bytes.split_at_checked(NAME_BYTES)?;
+    let (length, rest) = split_number(rest)?;
+    let length = usize::try_from(length).ok()?;
+    let (padded, rest) = rest.split_at_checked(length.checked_next_multiple_of(ALIGNMENT)?)?;
+    Some((name.split(|&byte| byte == 0).next()?, &padded[..length], rest))
+}
