@@ -25,6 +25,8 @@
 #[cfg(feature = "ivf")]
 pub mod ivf;
 pub mod kernel;
+#[cfg(feature = "nndescent")]
+pub mod nndescent;
 #[cfg(feature = "quant")]
 pub mod quant;
 #[cfg(feature = "refine")]

@@ -3,6 +3,7 @@
 mod bench;
 mod demo;
 mod exact;
+mod graph;
 mod input;
 mod output;
 mod progress;
@@ -37,6 +38,7 @@ enum Command {
     Demo(demo::Demo),
     Exact(exact::Exact),
     Refine(refine::Refine),
+    Graph(graph::Graph),
     Bench(bench::Options),
 }
 
@@ -68,6 +70,7 @@ fn run(Arguments { command, device, seed }: Arguments) -> Result<()> {
         Command::Demo(command) => command.run(&session),
         Command::Exact(command) => command.run(&session),
         Command::Refine(command) => command.run(&session),
+        Command::Graph(command) => command.run(&session),
         Command::Bench(options) => options.run(&session),
     }
 }

@@ -47,6 +47,10 @@ pub enum Error {
     )]
     NoSuchCandidate { query: usize, candidate: i64, rows: usize },
 
+    /// The caller's progress function asked for the work to stop.
+    #[error("the work was cancelled")]
+    Cancelled,
+
     /// Any other argument is wrong.
     #[error("{0}")]
     InvalidInput(String),

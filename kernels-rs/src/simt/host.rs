@@ -187,3 +187,13 @@ pub fn widen_f16(bits: u16) -> f32 {
 pub fn narrow_f16_pair(low: f32, high: f32) -> u32 {
     u32::from(half::f16::from_f32(low).to_bits()) | u32::from(half::f16::from_f32(high).to_bits()) << 16
 }
+
+/// `sums + |a − b|` on both halves of the words, in half precision.
+#[inline]
+pub fn add_gaps_f16_pair(a: u32, b: u32, sums: u32) -> u32 {
+    let [low, high] = [0, 16].map(|shift| {
+        let [a, b, sum] = [a, b, sums].map(|pair| widen_f16((pair >> shift) as u16));
+        sum + half::f16::from_f32(a - b).to_f32().abs()
+    });
+    narrow_f16_pair(low, high)
+}

@@ -242,3 +242,10 @@ pub fn narrow_f16_pair(low: f32, high: f32) -> u32 {
         options(pure, nomem, nostack));
     pair
 }
+
+pub fn add_gaps_f16_pair(a: u32, b: u32, sums: u32) -> u32 {
+    let total;
+    instruction!("{{ .reg .b32 gap; sub.f16x2 gap, {1}, {2}; abs.f16x2 gap, gap; add.f16x2 {0}, {3}, gap; }}",
+        lateout(reg32) total, in(reg32) a, in(reg32) b, in(reg32) sums, options(pure, nomem, nostack));
+    total
+}

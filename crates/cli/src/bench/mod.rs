@@ -3,6 +3,7 @@
 //! A job is a function in a file of its own, and a line of [`JOBS`].
 
 mod exact;
+mod graph;
 mod ivf;
 mod refine;
 mod set;
@@ -25,6 +26,8 @@ const JOBS: &[(&str, Job)] = &[
     ("ivf-flat", ivf::flat),
     ("ivf-sq8", ivf::sq8),
     ("ivf-pq", ivf::pq),
+    ("graph-l2", graph::l2),
+    ("graph-l1", graph::l1),
 ];
 
 /// Time each job on a benchmark set, and print a JSON line for each measurement

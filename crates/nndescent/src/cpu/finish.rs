@@ -1,0 +1,43 @@
+//! Exact distances on the CPU.
+
+use rayon::prelude::*;
+use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_tensor::internal::cpu::{Best, Query, distance_of, floats, simd};
+use warpnear_tensor::{NeighborsMut, Result, Vectors};
+
+use crate::{Draft, GraphParams};
+
+/// Measures each row's candidates exactly, and writes the best. Everything is on the host.
+pub(crate) fn finish(
+    rows: Vectors<'_>,
+    draft: &Draft,
+    params: &GraphParams<'_>,
+    mut out: NeighborsMut<'_>,
+) -> Result<()> {
+    let (k, metric, selves) = (out.k(), params.metric, usize::from(params.include_self));
+    let (all, width) = (draft.candidates.buffer().host(), draft.candidates.columns());
+    let (ids, distances) = out.host();
+    ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).enumerate().for_each_init(
+        <[Vec<f32>; 2]>::default,
+        |[own_buffer, buffer], (row, (ids, distances))| {
+            let (mut own, mut best) = (Best::new(selves), Best::new(k - selves));
+            if let Some(query) = Query::new(metric, floats(rows, row..row + 1, own_buffer)) {
+                own.offer(query.key(query.values()), row as u64);
+                let candidates = all[row * width..][..width].iter().filter(|&&other| other != NOWHERE);
+                let mut upcoming = candidates.clone().skip(1);
+                for &other in candidates {
+                    upcoming.next().inspect(|&&next| simd::prefetch(rows.bytes().host_row(next as usize)));
+                    best.offer(
+                        query.key(floats(rows, other as usize..other as usize + 1, buffer)),
+                        other.into(),
+                    );
+                }
+            }
+            for (best, ranks) in [(own, 0..selves), (best, selves..k)] {
+                let part = (&mut ids[ranks.clone()], &mut distances[ranks]);
+                best.write(part, |row| row as i64, |key| distance_of(metric, key));
+            }
+        },
+    );
+    Ok(())
+}

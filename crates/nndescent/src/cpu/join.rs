@@ -1,0 +1,215 @@
+//! Joins on the CPU. Each tile's rows are gathered and brought into the joins' space as they are needed.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pulp::Arch;
+use rayon::prelude::*;
+use warpnear_kernels::nndescent::Terms;
+use warpnear_kernels::nndescent::pack::LARGEST_FLOAT;
+use warpnear_kernels::nndescent::rules::{self, entry, hash, inbox_place, visited_part};
+use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_tensor::internal::cpu::{Groups, simd, widen};
+use warpnear_tensor::{Metric, Result, Vectors};
+
+use super::atomic;
+use super::products::{BLOCK, Lines};
+use super::upkeep::{INBOX, knows};
+use crate::lists::{Layout, Lists, Sets};
+use crate::space::Space;
+
+const ACTIVE: usize = rules::ACTIVE as usize;
+const MEMBERS: usize = rules::MEMBERS as usize;
+
+/// How many rows ahead of their turn are asked for.
+const PREFETCH_ROWS: usize = 2;
+
+pub(super) struct Host<'a> {
+    rows: Vectors<'a>,
+    space: Space,
+    /// By slot: what gives a row unit length when applied twice, under cosine, and else 1.
+    roots: Vec<f32>,
+    arch: Arch,
+}
+
+/// The row on a line.
+#[derive(Clone, Copy)]
+struct Member {
+    terms: Terms,
+    slot: u32,
+    hash: u32,
+}
+
+const ABSENT: Member =
+    Member { terms: Terms { bias: f32::INFINITY, limit: f32::NEG_INFINITY }, slot: NOWHERE, hash: 0 };
+
+/// A thread's rows: those of a set or of a cell, and from line [`MEMBERS`] on the cell's visitors.
+struct Tile {
+    lines: Lines,
+    members: [Member; MEMBERS + ACTIVE],
+}
+
+/// What the threads of a join share.
+struct Join<'a> {
+    host: &'a Host<'a>,
+    order: &'a [u32],
+    terms: &'a [Terms],
+    known: &'a [u32],
+    inboxes: &'a [AtomicU64],
+    words: usize,
+    salt: u32,
+}
+
+impl<'a> Host<'a> {
+    /// Also gives the terms of the rows in `order`.
+    pub fn new(rows: Vectors<'a>, space: Space, order: &[u32]) -> (Self, Vec<Terms>) {
+        let describe = |values: &mut Vec<f32>, &row: &u32| {
+            widen(rows.element_type(), rows.bytes().host_row(row as usize), values);
+            let (root, bias) = match space.metric {
+                Metric::Cosine => match simd::squared_norm(values) {
+                    // A zero vector is at 1 from everything, and its place at the origin gives only a half.
+                    0.0 => (0.0, 0.5 * space.scale * space.scale),
+                    squares => (squares.powf(-0.25) as f32, 0.0),
+                },
+                Metric::InnerProduct => {
+                    place(&space, 1.0, values);
+                    (1.0, (-simd::wide_dot(values, &space.centre) * f64::from(space.scale)) as f32)
+                }
+                _ => (1.0, 0.0),
+            };
+            (root, Terms { bias, limit: f32::INFINITY })
+        };
+        let (roots, terms) = order.par_iter().map_init(|| vec![0.0; rows.dim()], describe).unzip();
+        (Self { rows, space, roots, arch: Arch::new() }, terms)
+    }
+
+    fn tile(&self) -> Tile {
+        Tile { lines: Lines::new(MEMBERS + ACTIVE, self.rows.dim()), members: [ABSENT; MEMBERS + ACTIVE] }
+    }
+
+    pub fn join(&self, lists: &mut Lists, sets: &Sets) {
+        let (join, _) = Join::new(self, lists);
+        let sets = sets.members.host().par_chunks(sets.width).zip(sets.sizes.host());
+        sets.filter(|(_, [active, _])| *active > 0).for_each_init(
+            || self.tile(),
+            |tile, (set, &[active, used])| {
+                join.seat(tile, 0, &set[..used.into()], true);
+                join.compare(tile, 0..active.into(), used.into());
+            },
+        );
+    }
+
+    /// Has row `row_of(v)` visit cell `labels[v]`, for each `v`.
+    pub fn visit(
+        &self,
+        lists: &mut Lists,
+        labels: &[u32],
+        row_of: impl Fn(usize) -> usize + Sync,
+        mutual: bool,
+    ) -> Result<()> {
+        let (join, layout) = Join::new(self, lists);
+        let (groups, most) = (Groups::new(labels, layout.sizes.len())?, layout.most_visited());
+        let parties = (0..layout.sizes.len()).flat_map(|cell| groups.members(cell).chunks(ACTIVE));
+        Vec::from_iter(parties).into_par_iter().for_each_init(
+            || self.tile(),
+            |tile, visits| {
+                let visitors =
+                    Vec::from_iter(visits.iter().map(|&visit| layout.slots.host()[row_of(visit as usize)]));
+                join.seat(tile, MEMBERS, &visitors, true);
+                let cell = labels[visits[0] as usize] as usize;
+                let (skipped, length) =
+                    visited_part(layout.sizes.host()[cell], most, hash(visits[0], join.salt));
+                let first = layout.starts.host()[cell] + skipped;
+                for residents in Vec::from_iter(first..first + length).chunks(MEMBERS) {
+                    join.seat(tile, 0, residents, mutual);
+                    join.compare(tile, MEMBERS..MEMBERS + visitors.len(), residents.len());
+                }
+            },
+        );
+        Ok(())
+    }
+}
+
+/// Brings a row's values into the space.
+fn place(space: &Space, root: f32, values: &mut [f32]) {
+    let scale = space.scale;
+    simd::vectorized(
+        #[inline(always)]
+        || {
+            for (value, middle) in values.iter_mut().zip(&space.centre) {
+                *value = ((*value * root * root - middle) * scale).clamp(-LARGEST_FLOAT, LARGEST_FLOAT);
+            }
+        },
+    );
+}
+
+impl<'a> Join<'a> {
+    fn new(host: &'a Host<'a>, lists: &'a mut Lists) -> (Self, &'a Layout) {
+        let Lists { layout, inboxes, known, terms, words, salt, .. } = lists;
+        let (order, inboxes) = (layout.order.host(), atomic(inboxes.host_mut()));
+        (
+            Self {
+                host,
+                order,
+                terms: terms.host(),
+                known: known.host(),
+                inboxes,
+                words: *words,
+                salt: *salt,
+            },
+            layout,
+        )
+    }
+
+    /// Puts these rows on the lines from `first` on, and nobody on the rest of the last block.
+    fn seat(&self, tile: &mut Tile, first: usize, slots: &[u32], takes_offers: bool) {
+        let Host { rows, space, roots, .. } = self.host;
+        let bytes = |slot: u32| rows.bytes().host_row(self.order[slot as usize] as usize);
+        tile.members[first..first + slots.len().next_multiple_of(BLOCK)].fill(ABSENT);
+        for (index, &slot) in slots.iter().enumerate().filter(|&(_, &slot)| slot != NOWHERE) {
+            if let Some(&next) = slots.get(index + PREFETCH_ROWS).filter(|&&next| next != NOWHERE) {
+                simd::prefetch(bytes(next));
+            }
+            let values = &mut tile.lines.line_mut(first + index)[..rows.dim()];
+            widen(rows.element_type(), bytes(slot), values);
+            place(space, roots[slot as usize], values);
+            let own = self.terms[slot as usize];
+            let terms = if takes_offers { own } else { Terms { bias: own.bias, ..ABSENT.terms } };
+            tile.members[first + index] = Member { terms, slot, hash: hash(slot, self.salt) };
+        }
+    }
+
+    /// Compares the `active` lines with the first `others`. In a set, only pairs in rising order count.
+    fn compare(&self, tile: &Tile, active: Range<usize>, others: usize) {
+        let (metric, in_set) = (self.host.space.metric, active.start == 0);
+        let factor = match metric {
+            Metric::InnerProduct => -1.0,
+            Metric::L1 => 1.0,
+            _ => 0.5,
+        };
+        for first_other in (0..others).step_by(BLOCK) {
+            for first in active.clone().step_by(BLOCK).take_while(|&first| !in_set || first <= first_other) {
+                let sums = tile.lines.compare(self.host.arch, metric, first, first_other);
+                for (sums, a) in sums.iter().zip(&tile.members[first..]) {
+                    for (sum, b) in sums.iter().zip(&tile.members[first_other..]) {
+                        let score = sum * factor + (a.terms.bias + b.terms.bias);
+                        self.offer(a, b, score);
+                        self.offer(b, a, score);
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn offer(&self, to: &Member, offered: &Member, score: f32) {
+        if score < to.terms.limit && !knows(self.known, self.words, to.slot, offered.hash) {
+            let place = &self.inboxes[to.slot as usize * INBOX + inbox_place(offered.hash) as usize];
+            let key = entry(score, offered.slot);
+            if key < place.load(Relaxed) {
+                place.fetch_min(key, Relaxed);
+            }
+        }
+    }
+}

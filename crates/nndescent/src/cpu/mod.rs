@@ -1,0 +1,95 @@
+//! The steps on the CPU. They follow the kernels' rules, but read the caller's rows and score them in f32.
+
+mod finish;
+mod join;
+mod products;
+mod upkeep;
+
+use std::sync::atomic::AtomicU64;
+
+use rayon::prelude::*;
+use warpnear_core::internal::Buffer;
+use warpnear_kernels::tensor::key::{NO_KEY, NOWHERE, position};
+use warpnear_tensor::internal::cpu::Groups;
+use warpnear_tensor::{Matrix, Result, Vectors};
+
+pub(crate) use self::finish::finish;
+use self::join::Host;
+use crate::lists::{Layout, Lists, Prepared, Sets, Steps, Tally, Visits};
+use crate::space::Space;
+
+/// Sorts `rows`, which are on the host, by their cells in `homes`.
+pub(crate) fn prepare<'a>(
+    rows: Vectors<'a>,
+    space: Space,
+    homes: &Buffer<u32>,
+    cells: usize,
+) -> Result<Prepared<'a>> {
+    let (device, groups) = (homes.device(), Groups::new(homes.host(), cells)?);
+    let order = Vec::from_iter((0..cells).flat_map(|cell| groups.members(cell)).copied());
+    let mut slots = Buffer::filled(device, rows.rows(), 0xff)?;
+    (0..).zip(&order).for_each(|(slot, &row)| slots.host_mut()[row as usize] = slot);
+    let starts = groups.sizes().scan(0, |next, size| Some(std::mem::replace(next, *next + size)));
+    let (host, terms) = Host::new(rows, space, &order);
+    let layout = Layout {
+        count: order.len(),
+        order: Buffer::from_vec(device, order)?,
+        slots,
+        starts: Buffer::from_vec(device, starts.collect())?,
+        sizes: Buffer::from_vec(device, groups.sizes().collect())?,
+    };
+    Ok((Box::new(host), layout, Buffer::from_vec(device, terms)?))
+}
+
+/// Lets many threads lower keys at once.
+fn atomic(keys: &mut [u64]) -> &[AtomicU64] {
+    assert!(keys.is_empty() || keys.as_ptr().cast::<AtomicU64>().is_aligned());
+    // SAFETY: the types have one size, the keys are aligned, and nothing else can reach them while they are lent.
+    unsafe { std::slice::from_raw_parts(keys.as_mut_ptr().cast(), keys.len()) }
+}
+
+impl Steps for Host<'_> {
+    fn join_cells(&self, lists: &mut Lists, visits: Visits<'_>) -> Result<()> {
+        match visits {
+            Visits::Home(homes) => self.visit(lists, homes.host(), |visit| visit, false),
+            Visits::Away { first, cells } => {
+                let (labels, per_row) =
+                    (cells.to_vec()?.into_iter().map(|cell| cell as u32), cells.columns());
+                self.visit(lists, &Vec::from_iter(labels), |visit| first + visit / per_row, true)
+            }
+        }
+    }
+
+    fn join_sets(&self, lists: &mut Lists, sets: &Sets) -> Result<()> {
+        self.join(lists, sets);
+        Ok(())
+    }
+
+    fn sample(&self, lists: &mut Lists, active: u32) -> Result<Sets> {
+        let mut sets = lists.room_for_sets()?;
+        upkeep::reverse(lists);
+        upkeep::sample(lists, &mut sets, active);
+        Ok(sets)
+    }
+
+    fn merge(&self, lists: &mut Lists, wanted: usize, renew: bool) -> Result<Tally> {
+        Ok(upkeep::merge(lists, wanted, renew))
+    }
+
+    fn export(&self, lists: &Lists, picks: Option<&Buffer<u32>>, width: usize) -> Result<Matrix<u32>> {
+        let (order, slots, picks) =
+            (lists.layout.order.host(), lists.layout.slots.host(), picks.map(Buffer::host));
+        let mut positions = Matrix::unwritten(lists.device(), [picks.unwrap_or(slots).len(), width])?;
+        positions.buffer_mut().host_mut().par_chunks_mut(width).enumerate().for_each(|(pick, out)| {
+            out.fill(NOWHERE);
+            let slot = slots[picks.map_or(pick, |picks| picks[pick] as usize)];
+            if slot != NOWHERE {
+                let entries = lists.entries.host()[slot as usize * lists.kept..][..width].iter();
+                for (out, &entry) in out.iter_mut().zip(entries.take_while(|&&entry| entry != NO_KEY)) {
+                    *out = order[position(entry) as usize];
+                }
+            }
+        });
+        Ok(positions)
+    }
+}

@@ -1,0 +1,225 @@
+//! The descent, over either back end.
+
+use warpnear_core::internal::Buffer;
+use warpnear_kernels::nndescent::rules::{ACTIVE, hash};
+use warpnear_tensor::internal::batches;
+use warpnear_tensor::internal::gpu::tune;
+use warpnear_tensor::{Device, Matrix, MatrixView, Result, Vectors};
+
+use crate::cells::Cells;
+use crate::lists::{Lists, Sets, Steps, Tally, Visits};
+use crate::progress::Reporter;
+use crate::space::Space;
+use crate::survey::{Estimate, Picked, Survey};
+use crate::{Draft, GraphParams, Start, cpu, gpu, seeds};
+
+/// The fewest rows that the centre and scale come from.
+const SPACE_SAMPLE: usize = 64;
+
+/// The descent has settled once a round changes no more than one entry in this many.
+const FEW_CHANGES: u64 = 500;
+
+/// A settled descent is stirred again only if the last time cut its misses to this share.
+const WORTH_STIRRING: f32 = 0.9;
+
+/// The shares of the work that are done once the cells are known, and once the start is.
+const CELLS_DONE: f32 = 0.1;
+const START_DONE: f32 = 0.3;
+
+struct Descent<'a, 'r> {
+    rows: Vectors<'a>,
+    steps: Box<dyn Steps + 'a>,
+    lists: Lists,
+    cells: Cells,
+    /// Each row has visited its cells up to this rank.
+    probed: usize,
+    survey: Option<Survey<'a>>,
+    /// The entries that each list must have, and those that are candidates.
+    wanted: usize,
+    width: usize,
+    /// Of the last merge.
+    tally: Tally,
+    reporter: Reporter<'r>,
+}
+
+/// `width` candidates for each of `rows`, which are on the device, from lists that are somewhat longer.
+pub(crate) fn draft(
+    device: &Device,
+    rows: Vectors<'_>,
+    k: usize,
+    width: usize,
+    params: &GraphParams<'_>,
+    mut reporter: Reporter<'_>,
+) -> Result<Draft> {
+    let GraphParams { metric, seed, recall_sample, .. } = *params;
+    let surveys = recall_sample > 0;
+    let picked = Picked::new(rows, if surveys { recall_sample } else { SPACE_SAMPLE }, seed)?;
+    let surveys = surveys && !picked.numbers.is_empty();
+    let survey = surveys.then(|| Survey::new(device, rows, &picked, k, metric)).transpose()?;
+    let space = Space::new(picked, metric, survey.as_ref().map_or(&[], |survey| &survey.truth));
+    reporter.report(0.0)?;
+
+    let cells = match params.start {
+        Start::Cells => Cells::train(device, rows, metric, seed)?,
+        _ => Cells::whole(device, rows.dim())?,
+    };
+    let homes = cells.homes(rows)?;
+    let prepare = if device.is_cpu() { cpu::prepare } else { gpu::prepare };
+    let (steps, layout, terms) = prepare(rows, space, &homes, cells.count())?;
+    reporter.report(CELLS_DONE)?;
+    if layout.count < 2 {
+        let candidates =
+            Matrix::from_buffer(Buffer::filled(device, rows.rows() * k, 0xff)?, [rows.rows(), k]);
+        return Ok(Draft { candidates, order: None, recall: Some(1.0), rounds: 0 });
+    }
+
+    let (wanted, kept) =
+        (k.min(layout.count - 1), tune("KEPT", k + (k / 2).clamp(16, 64)).max(width).max(24));
+    let (lists, probed) = (Lists::new(layout, terms, kept, seed)?, cells.first_away());
+    let mut descent = Descent {
+        rows,
+        steps,
+        lists,
+        cells,
+        probed,
+        survey,
+        wanted,
+        width,
+        tally: Tally::default(),
+        reporter,
+    };
+    descent.merge(false)?;
+    match params.start {
+        Start::Cells => descent.start_from_cells(homes)?,
+        Start::Random => descent.meet_strangers()?,
+        Start::Graph(graph) => descent.start_from(graph)?,
+    }
+    descent.descend(params)?;
+    descent.finish()
+}
+
+impl Descent<'_, '_> {
+    fn merge(&mut self, renew: bool) -> Result<()> {
+        self.lists.salt = hash(self.lists.salt, 1);
+        self.tally = self.steps.merge(&mut self.lists, self.wanted, renew)?;
+        self.reporter.progress.changes = self.tally.changes;
+        Ok(())
+    }
+
+    fn join(&mut self, sets: &Sets) -> Result<()> {
+        self.steps.join_sets(&mut self.lists, sets)?;
+        self.merge(false)
+    }
+
+    fn start_from_cells(&mut self, homes: Buffer<u32>) -> Result<()> {
+        self.steps.join_cells(&mut self.lists, Visits::Home(&homes))?;
+        drop(homes);
+        self.merge(false)?;
+        self.visit_cells(tune("PROBES", if self.lists.device().is_cpu() { 6 } else { 16 }))
+    }
+
+    /// Has each row visit its nearest cells, up to rank `probes`.
+    fn visit_cells(&mut self, probes: usize) -> Result<()> {
+        let ranks = self.probed..probes.min(self.cells.count());
+        if ranks.is_empty() || self.cells.count() == 1 {
+            return Ok(());
+        }
+        for batch in self.cells.batches(self.rows.rows(), ranks.end) {
+            let nearest = self.cells.nearest(self.rows.slice_rows(batch.clone())?, ranks.end)?;
+            // Each merge lowers the limits, so that ever more cells bring no more offers than an inbox holds.
+            let mut rank = ranks.start;
+            while rank < ranks.end {
+                let end = ranks.end.min(2 * rank + tune("STAGE", 2));
+                let cells = nearest.view().slice_columns(rank..end)?;
+                self.steps.join_cells(&mut self.lists, Visits::Away { first: batch.start, cells })?;
+                self.merge(false)?;
+                let visited = batch.start as f32 + batch.len() as f32 * end as f32 / ranks.end as f32;
+                self.reporter
+                    .report(CELLS_DONE + (START_DONE - CELLS_DONE) * visited / self.rows.rows() as f32)?;
+                rank = end;
+            }
+        }
+        self.probed = ranks.end;
+        Ok(())
+    }
+
+    fn meet_strangers(&mut self) -> Result<()> {
+        self.join(&seeds::random(&self.lists)?)
+    }
+
+    fn start_from(&mut self, graph: MatrixView<'_, i64>) -> Result<()> {
+        for columns in batches(graph.columns(), seeds::GUESTS) {
+            let sets = seeds::given(&self.lists, graph, columns)?;
+            // Offers that collide get in at the next try, when the others are known.
+            for _ in 0..3 {
+                self.join(&sets)?;
+            }
+            self.reporter.report(CELLS_DONE)?;
+        }
+        // The caller's graph may be in pieces, or empty.
+        self.meet_strangers()
+    }
+
+    fn estimate(&mut self) -> Result<Option<Estimate>> {
+        let Some(survey) = &self.survey else { return Ok(None) };
+        let estimate =
+            survey.estimate(&self.steps.export(&self.lists, Some(&survey.picks), self.width)?)?;
+        self.reporter.progress.recall = Some(estimate.recall);
+        Ok(Some(estimate))
+    }
+
+    fn descend(&mut self, params: &GraphParams<'_>) -> Result<()> {
+        let entries = (self.lists.layout.count * self.lists.kept) as u64;
+        let (mut settled, mut missed_before, mut done) = (false, f32::INFINITY, START_DONE);
+        loop {
+            let estimate = self.estimate()?;
+            self.reporter.report(done)?;
+            let reached = estimate.is_some_and(|estimate| estimate.at_least >= params.target_recall);
+            if reached || self.reporter.progress.rounds >= params.max_rounds {
+                return Ok(());
+            }
+            if settled {
+                let missed = estimate.map_or(0.0, |estimate| 1.0 - estimate.recall);
+                if missed == 0.0 || missed > WORTH_STIRRING * missed_before {
+                    return Ok(());
+                }
+                missed_before = missed;
+                self.stir()?;
+            }
+            let sets = self.steps.sample(&mut self.lists, tune("ACTIVE", ACTIVE as usize) as u32)?;
+            self.join(&sets)?;
+            self.reporter.progress.rounds += 1;
+            settled = self.tally.changes <= entries / FEW_CHANGES;
+            done += (1.0 - done) / 4.0;
+        }
+    }
+
+    /// Gives a descent that has settled short of its target more to work with.
+    fn stir(&mut self) -> Result<()> {
+        match self.cells.count() {
+            1 => self.meet_strangers()?,
+            _ => self.visit_cells(3 * self.probed)?,
+        }
+        self.merge(true)
+    }
+
+    fn finish(mut self) -> Result<Draft> {
+        // Only a descent that was cut short, or rows in closed groups, leave lists unfilled. Each join brings a
+        // list rows at random, so the bound is never met.
+        for _ in 0..64 + 2 * self.wanted {
+            if self.tally.short == 0 {
+                break;
+            }
+            self.meet_strangers()?;
+        }
+        self.reporter.report(1.0)?;
+        let Self { rows, steps, mut lists, width, reporter, .. } = self;
+        lists.inboxes = Buffer::unwritten(lists.device(), 0)?;
+        Ok(Draft {
+            candidates: steps.export(&lists, None, width)?,
+            order: (lists.layout.count == rows.rows()).then_some(lists.layout.order),
+            recall: reporter.progress.recall,
+            rounds: reporter.progress.rounds,
+        })
+    }
+}

@@ -1,0 +1,149 @@
+//! k-nearest-neighbour graphs, by NN-Descent.
+//!
+//! ```
+//! use warpnear_nndescent::{Device, GraphParams, MatrixView, build};
+//!
+//! let rows = MatrixView::from_slice(&[0.0f32, 1.0, 3.0, 7.0], [4, 1])?;
+//! let graph = build(&Device::auto(), rows, 2, &GraphParams::new())?;
+//! assert_eq!(graph.neighbors.ids.to_vec()?, [1, 2, 0, 2, 1, 0, 2, 1]);
+//! assert_eq!(graph.neighbors.distances.to_vec()?[..2], [1.0, 9.0]);
+//! # Ok::<(), warpnear_nndescent::Error>(())
+//! ```
+
+mod cells;
+mod cpu;
+mod descent;
+mod gpu;
+mod lists;
+mod params;
+mod progress;
+mod seeds;
+mod small;
+mod space;
+mod survey;
+
+use std::ops::ControlFlow;
+
+use warpnear_core::internal::Buffer;
+use warpnear_tensor::internal::Staging;
+
+pub use params::{GraphParams, Start};
+pub use progress::Progress;
+use progress::Reporter;
+pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Neighbors, Result, Vectors};
+
+/// Each row's nearest rows.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Graph {
+    /// A row of `k` for each row, nearest first and with exact distances, on the device that built it.
+    pub neighbors: Neighbors,
+    /// The share of the true neighbours that the graph has, estimated from a sample of its rows. It is `None`
+    /// if the sample was switched off.
+    pub recall: Option<f32>,
+    /// The rounds of descent that it took.
+    pub rounds: usize,
+}
+
+/// What a search leaves: other rows for each row, roughly nearest first, padded with `u32::MAX`.
+struct Draft {
+    candidates: Matrix<u32>,
+    /// Every row once, with near ones close together.
+    order: Option<Buffer<u32>>,
+    recall: Option<f32>,
+    rounds: usize,
+}
+
+/// Finds the `k` nearest other rows of each row. Ids are row numbers.
+///
+/// `rows` may be on any device, but must fit on `device`. A row with a NaN or an infinity has no neighbours and
+/// is nobody's. A row with fewer than `k` others is padded with id −1.
+pub fn build<'a>(
+    device: &Device,
+    rows: impl Into<Vectors<'a>>,
+    k: usize,
+    params: &GraphParams<'_>,
+) -> Result<Graph> {
+    build_with_progress(device, rows, k, params, |_| ControlFlow::Continue(()))
+}
+
+/// Like [`build`], and calls `progress` after each step. If that breaks, the result is [`Error::Cancelled`].
+pub fn build_with_progress<'a>(
+    device: &Device,
+    rows: impl Into<Vectors<'a>>,
+    k: usize,
+    params: &GraphParams<'_>,
+    mut progress: impl FnMut(&Progress) -> ControlFlow<()>,
+) -> Result<Graph> {
+    build_graph(device, rows.into(), k, params, Reporter::new(&mut progress))
+}
+
+fn build_graph(
+    device: &Device,
+    rows: Vectors<'_>,
+    k: usize,
+    params: &GraphParams<'_>,
+    reporter: Reporter<'_>,
+) -> Result<Graph> {
+    on_device(device, rows, k, params, |rows| {
+        let others = k.saturating_sub(params.include_self.into()).min(rows.rows().saturating_sub(1));
+        // A join's scores are rounded, so a few more than are wanted get their exact distances.
+        let draft = draft(device, rows, others, others + others / 4 + 2, params, reporter)?;
+        let finish = if device.is_cpu() { cpu::finish } else { gpu::finish };
+        let neighbors = Neighbors::filled_by(device, [rows.rows(), k], |out| {
+            out.fill_on(device, rows.rows(), |out| finish(rows, &draft, params, out))
+        })?;
+        Ok(Graph { neighbors, recall: draft.recall, rounds: draft.rounds })
+    })
+}
+
+/// Checks a request, and has `work` answer it from rows that are on the device.
+fn on_device<T>(
+    device: &Device,
+    rows: Vectors<'_>,
+    k: usize,
+    params: &GraphParams<'_>,
+    work: impl FnOnce(Vectors<'_>) -> Result<T>,
+) -> Result<T> {
+    rows.check_limits()?;
+    Error::check_range("k", k, 0..=warpnear_tensor::MAX_ROWS)?;
+    params.check(rows.rows())?;
+    let outcome = work(rows.on(device, &mut Staging::default())?);
+    // Also after a failure: the caller may free its rows as soon as this returns.
+    device.synchronize().and(outcome)
+}
+
+/// From `k` to `width` candidates for each row, among which are nearly all of its `k` nearest.
+fn draft(
+    device: &Device,
+    rows: Vectors<'_>,
+    k: usize,
+    width: usize,
+    params: &GraphParams<'_>,
+    reporter: Reporter<'_>,
+) -> Result<Draft> {
+    match small::is_better(device, rows.rows(), k, params) {
+        true => small::draft(device, rows, k, params.metric, reporter),
+        false => descent::draft(device, rows, k, width, params, reporter),
+    }
+}
+
+/// Shared with warpnear's other crates. Not part of the stable API.
+#[doc(hidden)]
+pub mod internal {
+    use super::*;
+
+    /// The graph as row numbers, padded with `u32::MAX` and never with the row itself. Their order is that of
+    /// rounded distances.
+    pub fn positions<'a>(
+        device: &Device,
+        rows: impl Into<Vectors<'a>>,
+        k: usize,
+        params: &GraphParams<'_>,
+        progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
+    ) -> Result<Matrix<u32>> {
+        on_device(device, rows.into(), k, params, |rows| {
+            Ok(draft(device, rows, k, k, params, Reporter::new(progress))?.candidates)
+        })
+    }
+}

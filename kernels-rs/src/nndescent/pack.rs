@@ -1,0 +1,94 @@
+//! The compact copy of the rows: in the order of their slots, centred and scaled.
+
+use super::Terms;
+use crate::simt::math::{mul_add, narrow_f16_pair, sqrt, widen_f16};
+use crate::simt::thread::stepping;
+use crate::simt::{Global, warp};
+use crate::tensor::distance::Metric;
+use crate::tensor::rows::{Format, Plain, Rows};
+
+/// Halves are clamped to this, so that a half holds the sum of 32 gaps between them.
+pub const LARGEST_HALF: f32 = 1000.0;
+
+/// Floats are clamped to this, so that no score overflows.
+pub const LARGEST_FLOAT: f32 = 1e15;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Compact {
+    pub values: Global<[u32; 4]>,
+    /// The 16-byte pieces of a row: an even number.
+    pub pieces: u32,
+    /// Whether values are f32, as opposed to f16.
+    pub wide: bool,
+    pub metric: Metric,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Pack {
+    pub rows: Rows,
+    /// The row of each slot.
+    pub order: Global<u32>,
+    pub count: u32,
+    pub centre: Global<f32>,
+    pub scale: f32,
+    pub compact: Compact,
+    pub terms: Global<Terms>,
+    /// Gets the slot of each row that has one.
+    pub slots: Global<u32>,
+}
+
+/// Two factors whose product gives a row unit length, though it may not be an f32 itself. Zero for a zero row.
+fn to_unit(format: Plain, row: Global<u8>) -> [f32; 2] {
+    let quads = || stepping(4 * warp::lane_id(), format.dim, 4 * warp::LANES).map(|at| format.quad(row, at));
+    let largest = quads().fold(0.0f32, |most, quad| quad.iter().fold(most, |most, x| most.max(x.abs())));
+    let first = 1.0 / f32::from_bits(!warp::reduce_min(!largest.to_bits())).clamp(1e-37, 1e37);
+    let squares =
+        quads().fold(0.0, |sum, quad| quad.iter().fold(sum, |sum, x| mul_add(x * first, x * first, sum)));
+    let squares = warp::group_sum(squares, warp::LANES);
+    [first, if squares > 0.0 { 1.0 / sqrt(squares) } else { 0.0 }]
+}
+
+/// A warp for each slot.
+pub fn pack(job: &Pack) {
+    let slot = warp::index();
+    if slot >= job.count {
+        return;
+    }
+    let (number, format) = (job.order.read(slot), job.rows.format);
+    let Compact { values, pieces, wide, metric } = job.compact;
+    let (row, to) = (job.rows.row(number), values.offset(u64::from(slot) * u64::from(pieces)));
+    let [first, second] = if metric == Metric::Cosine { to_unit(format, row) } else { [1.0; 2] };
+    let (largest, quads) = if wide { (LARGEST_FLOAT, pieces) } else { (LARGEST_HALF, 2 * pieces) };
+    let mut bias = 0.0;
+    for quad in stepping(warp::lane_id(), quads, warp::LANES) {
+        let centre = Plain::floats(format.dim).quad(job.centre.cast(), 4 * quad);
+        let mut x = format.quad(row, 4 * quad);
+        for part in 0..4 {
+            x[part] = (mul_add(x[part] * first, second, -centre[part]) * job.scale).clamp(-largest, largest);
+        }
+        if wide {
+            to.cast().store(quad, x);
+            continue;
+        }
+        let pairs = [narrow_f16_pair(x[0], x[1]), narrow_f16_pair(x[2], x[3])];
+        to.cast().store(quad, pairs);
+        // With the norms of the rounded rows, a score is the distance between those, however near they are.
+        for part in 0..4 {
+            let rounded = widen_f16((pairs[part / 2] >> (part % 2 * 16)) as u16);
+            bias += match metric {
+                Metric::L1 => 0.0,
+                Metric::InnerProduct => -x[part] * (centre[part] * job.scale),
+                _ => 0.5 * rounded * rounded,
+            };
+        }
+    }
+    // A zero vector is at 1 from everything under cosine, and its place at the origin gives only a half.
+    let bias =
+        warp::group_sum(bias, warp::LANES) + if second == 0.0 { 0.5 * job.scale * job.scale } else { 0.0 };
+    if warp::lane_id() == 0 {
+        job.terms.store(slot, Terms { bias, limit: f32::INFINITY });
+        job.slots.store(number, slot);
+    }
+}

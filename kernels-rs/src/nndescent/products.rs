@@ -1,0 +1,138 @@
+//! The ways in which a warp compares the active rows with its 32 others. All leave the same layout of sums.
+
+use crate::simt::math::{add_gaps_f16_pair, mul_add, widen_f16};
+use crate::simt::thread::stepping;
+use crate::simt::{Shared, tiles, warp};
+use crate::tensor::distance::Metric;
+use crate::tensor::filter::products::{Piece, piece_of};
+
+/// A thread's sums, by run of 16 active rows. [`pair_of`] says whose each is.
+pub type Sums = [[f32; 16]; 4];
+
+/// The active row and the warp's other row of this thread's sum `number % 16` in run `number / 16`.
+pub fn pair_of(number: u32) -> (u32, u32) {
+    let lane = warp::lane_id();
+    (number / 16 * 16 + number / 2 % 2 * 8 + lane / 4, number / 4 % 4 * 8 + lane % 4 * 2 + number % 2)
+}
+
+/// One step's operands.
+#[derive(Clone, Copy)]
+pub struct Operands {
+    pub active: Shared<Piece>,
+    pub others: Shared<Piece>,
+    /// How many runs of active rows, and how many pieces of each line, are in use.
+    pub runs: u32,
+    pub pieces: u32,
+    pub metric: Metric,
+}
+
+pub trait Product {
+    /// A score is this times a sum, plus the biases of both rows.
+    fn factor(metric: Metric) -> f32;
+
+    fn add(operands: Operands, sums: &mut Sums);
+}
+
+/// Dot products of halves.
+pub struct TensorCores;
+
+impl Product for TensorCores {
+    fn factor(_: Metric) -> f32 {
+        -1.0
+    }
+
+    fn add(operands: Operands, sums: &mut Sums) {
+        let lane = warp::lane_id();
+        for piece in stepping(0, operands.pieces, 2) {
+            let others = [0, 16].map(|first| {
+                tiles::load_matrices(piece_of(
+                    operands.others,
+                    first + lane / 16 * 8 + lane % 8,
+                    piece + lane / 8 % 2,
+                ))
+            });
+            for run in 0..4 {
+                if (run as u32) < operands.runs {
+                    let line = 16 * run as u32 + lane % 16;
+                    let active = tiles::load_matrices(piece_of(operands.active, line, piece + lane / 16));
+                    for eighth in 0..4 {
+                        let (sums, at, other) = (&mut sums[run], 4 * eighth, others[eighth / 2]);
+                        let before = [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]];
+                        [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] = tiles::multiply(
+                            active,
+                            [other[eighth % 2 * 2], other[eighth % 2 * 2 + 1]],
+                            before,
+                        );
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Folds a step's words of each of a run's 16 pairs, in registers: ten loads serve 64 pairs of words.
+#[inline(always)]
+fn fold_run<T: Copy>(
+    operands: Operands,
+    run: usize,
+    mut sums: [T; 16],
+    add: impl Fn(u32, u32, T) -> T,
+) -> [T; 16] {
+    for piece in stepping(0, operands.pieces, 1) {
+        let load = |lines, line| piece_of(lines, line, piece).load(0u32);
+        let active = [0, 2].map(|number| load(operands.active, pair_of(16 * run as u32 + number).0));
+        for column in 0..8 {
+            let number = column / 2 * 4 + column % 2;
+            let other = load(operands.others, pair_of(number as u32).1);
+            for index in 0..8 {
+                let (word, half) = (index / 2, index % 2);
+                sums[number + 2 * half] = add(active[half][word], other[word], sums[number + 2 * half]);
+            }
+        }
+    }
+    sums
+}
+
+/// L1 distances, which no tensor core computes. A step is summed in pairs of halves, and steps in f32.
+pub struct HalfGaps;
+
+impl Product for HalfGaps {
+    fn factor(_: Metric) -> f32 {
+        1.0
+    }
+
+    fn add(operands: Operands, sums: &mut Sums) {
+        let mut add_run = |run: usize| {
+            if (run as u32) < operands.runs {
+                let pairs = fold_run(operands, run, [0; 16], add_gaps_f16_pair);
+                for index in 0..16 {
+                    sums[run][index] +=
+                        widen_f16(pairs[index] as u16) + widen_f16((pairs[index] >> 16) as u16);
+                }
+            }
+        };
+        crate::unrolled!(add_run: 0 1 2 3);
+    }
+}
+
+/// Distances from differences of f32 values, for neighbours too close for halves to tell apart.
+pub struct FloatGaps;
+
+impl Product for FloatGaps {
+    fn factor(metric: Metric) -> f32 {
+        if metric == Metric::L1 { 1.0 } else { 0.5 }
+    }
+
+    fn add(operands: Operands, sums: &mut Sums) {
+        let gap = |a, b| f32::from_bits(a) - f32::from_bits(b);
+        let mut add_run = |run: usize| {
+            if (run as u32) < operands.runs {
+                sums[run] = match operands.metric {
+                    Metric::L1 => fold_run(operands, run, sums[run], |a, b, sum| sum + gap(a, b).abs()),
+                    _ => fold_run(operands, run, sums[run], |a, b, sum| mul_add(gap(a, b), gap(a, b), sum)),
+                };
+            }
+        };
+        crate::unrolled!(add_run: 0 1 2 3);
+    }
+}

@@ -1,0 +1,86 @@
+//! Element types, and awkward values.
+
+use warpnear_nndescent::{GraphParams, Start, build};
+use warpnear_tests::{
+    Device, ELEMENT_TYPES, Found, Metric, Result, Rows, on_devices, on_real_devices, sized,
+};
+
+use crate::{assert_recall, assert_well_formed, by_descent};
+
+fn every_element_type_works(device: &Device) -> Result<()> {
+    let rows = Rows::clustered([sized(device, [70, 1500, 20_000]), 19], 8, 1);
+    for (element, &metric) in ELEMENT_TYPES.into_iter().zip(Metric::ALL) {
+        for &metric in sized(device, [&[metric][..], &[metric], Metric::ALL]) {
+            assert_recall(device, &rows.converted(element), 8, (metric, by_descent(metric)), 0.97)?;
+        }
+    }
+    Ok(())
+}
+on_devices!(every_element_type_works: cpu, simulator, cuda);
+
+fn identical_rows_have_no_loops_or_repeats(device: &Device) -> Result<()> {
+    let (copies, others) = sized(device, [(90, 20), (2000, 300), (200_000, 20_000)]);
+    let same = Rows::gaussian([1, 16], 2).select(std::iter::repeat_n(0, copies));
+    let mixed = Rows::gaussian([others, 16], 3).followed_by(&same);
+    for (rows, metric) in [(&same, Metric::L2), (&same, Metric::L1), (&mixed, Metric::Cosine)] {
+        let graph = assert_recall(device, rows, 10, (metric, by_descent(metric)), 0.97)?;
+        assert_eq!(Found::from(graph.neighbors).row(rows.rows() - 1).1, [0.0; 10]);
+    }
+    assert_well_formed(
+        &same,
+        &build(device, &same.select(0..copies), 10, &GraphParams::new())?.neighbors.into(),
+    );
+    Ok(())
+}
+on_devices!(identical_rows_have_no_loops_or_repeats: cpu, simulator, cuda);
+
+fn rows_that_are_not_finite_are_left_out(device: &Device) -> Result<()> {
+    let count = sized(device, [90, 2000, 30_000]);
+    let some = Rows::clustered([count, 10], 6, 4).spoiled((0..count).step_by(7));
+    let most = Rows::clustered([count, 10], 6, 4).spoiled((0..count).filter(|row| row % (count / 5) != 1));
+    let all = Rows::gaussian([count, 10], 4).spoiled(0..count);
+    for (rows, metric) in [(&some, Metric::L2), (&most, Metric::Cosine), (&all, Metric::L1)] {
+        assert_recall(device, rows, 8, (metric, by_descent(metric)), 0.97)?;
+    }
+    let metric = Metric::InnerProduct;
+    assert_recall(device, &some, 8, (metric, by_descent(metric).start(Start::Random)), 0.95)?;
+    assert_recall(device, &some, 8, (metric, GraphParams::new().metric(metric)), 0.98).map(drop)
+}
+on_devices!(rows_that_are_not_finite_are_left_out: cpu, simulator, cuda);
+
+fn scale_and_offset_do_not_matter(device: &Device) -> Result<()> {
+    let rows = Rows::clustered([sized(device, [0, 1500, 20_000]), 16], 8, 5);
+    for (scale, offset) in [(1e5, 0.0), (1e-6, 0.0), (1.0, 1000.0), (1e15, 0.0), (1e-15, 0.0)] {
+        let rows = rows.map(|value| value * scale + offset);
+        // With an offset, products differ by less than an f32 can show.
+        for &metric in Metric::ALL.iter().filter(|&&metric| offset == 0.0 || metric != Metric::InnerProduct) {
+            assert_recall(device, &rows, 10, (metric, by_descent(metric)), 0.97)?;
+        }
+    }
+    Ok(())
+}
+on_real_devices!(scale_and_offset_do_not_matter);
+
+fn tight_clusters_far_apart_are_resolved(device: &Device) -> Result<()> {
+    let count = sized(device, [120, 2000, 40_000]);
+    let (centres, noise) = (Rows::gaussian([3, 12], 6), Rows::gaussian([count, 12], 7));
+    let rows = Rows::from_fn([count, 12], |row, column| {
+        centres.row(row % 3)[column] + 1e-4 * noise.row(row)[column]
+    });
+    for metric in [Metric::L2, Metric::L1] {
+        assert_recall(device, &rows, 8, (metric, by_descent(metric)), 0.97)?;
+    }
+    Ok(())
+}
+on_devices!(tight_clusters_far_apart_are_resolved: cpu, simulator, cuda);
+
+fn an_outlier_and_zero_rows_disturb_nobody(device: &Device) -> Result<()> {
+    let mut rows = Rows::gaussian([sized(device, [100, 1500, 20_000]), 10], 8);
+    rows.row_mut(3).fill(1e12);
+    (10..40).for_each(|row| rows.row_mut(row).fill(0.0));
+    for metric in [Metric::L2, Metric::Cosine] {
+        assert_recall(device, &rows, 8, (metric, by_descent(metric)), 0.97)?;
+    }
+    Ok(())
+}
+on_devices!(an_outlier_and_zero_rows_disturb_nobody: cpu, simulator, cuda);
