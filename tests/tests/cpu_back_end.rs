@@ -1,6 +1,6 @@
 //! The CPU's matrix product only filters, so neither batches, threads nor scale leave a trace in results.
 
-use warpnear_ivf::{Index, IndexParams, SearchParams};
+use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
 use warpnear_tensor::exact;
 use warpnear_tests::{Device, Found, Metric, Result, Rows};
 
@@ -35,6 +35,29 @@ fn a_batch_gives_the_bytes_of_its_queries_one_by_one() -> Result<()> {
                 for query in 0..queries.rows() {
                     let alone = search(base, &queries.select([query]), metric)?;
                     assert_eq!(together.row(query), alone.row(0), "set {set}, {dim} dimensions, {metric}");
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn tables_for_one_query_find_what_decoding_for_a_batch_does() -> Result<()> {
+    for (set, (base, queries)) in awkward_sets(40, 1).iter().zip(awkward_sets(40, 2)).enumerate() {
+        let queries = queries.select(0..200);
+        for &metric in Metric::ALL {
+            for (codec, residual) in [(Codec::pq(9, 6), true), (Codec::pq(20, 4), false)] {
+                let params = IndexParams::new().lists(2).metric(metric).codec(codec).residual(residual);
+                let index = Index::build(&Device::cpu(), base, &params)?;
+                let search = |queries: &Rows| index.search(queries, 7, &SearchParams::new()).map(Found::from);
+                let together = search(&queries)?;
+                for query in 0..40 {
+                    assert_eq!(
+                        together.row(query),
+                        search(&queries.select([query]))?.row(0),
+                        "set {set}, {index:?}"
+                    );
                 }
             }
         }

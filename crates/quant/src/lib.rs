@@ -22,6 +22,7 @@ pub mod internal {
     pub use crate::centroids::{Centroids, NO_CLUSTER};
     pub use crate::coder::Coder;
     pub use crate::kmeans::train::train_centroids;
+    pub use crate::pq::lookup::{Codewords, Table, Term};
     pub use crate::rotation::Rotator;
     pub use crate::sample::Sample;
 }

@@ -32,6 +32,14 @@ impl Unpacker {
         if self.bits == 8 {
             return &code[..self.count];
         }
+        if self.bits == 4 {
+            // Byte by byte, which the compiler vectorises.
+            let pairs = self.levels.as_flattened_mut().as_chunks_mut().0.iter_mut();
+            pairs.zip(code).for_each(|(pair, &byte)| {
+                *pair = (u16::from(byte & 15) | u16::from(byte >> 4) << 8).to_le_bytes()
+            });
+            return &self.levels.as_flattened()[..self.count];
+        }
         for (index, eight) in self.levels.iter_mut().enumerate() {
             let rest = &code[index * self.bits as usize..];
             let word = match rest.first_chunk() {

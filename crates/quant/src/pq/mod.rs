@@ -6,6 +6,7 @@
 mod cpu;
 mod gpu;
 mod lloyd;
+pub(crate) mod lookup;
 
 use std::ops::Range;
 

@@ -12,10 +12,15 @@ use warpnear_core::Metric;
 use super::simd::{dot, normalize, read_ahead, squared_norm, vectorized, wide_dot};
 
 /// More than underflow can take from any sum.
-const UNDERFLOW: f32 = 1e-35;
+pub const UNDERFLOW: f32 = 1e-35;
 
 /// Squared norms up to this keep every product and score finite.
 const LARGEST_NORM: f32 = 1e37;
+
+/// ε: twice the relative error of an `f32` sum of `dim` rounded terms, with a few more roundings around it.
+pub fn sum_error(dim: usize) -> f32 {
+    (dim + 16) as f32 * f32::EPSILON * 1.01
+}
 
 /// The metric and the centre that both sides of a product are prepared for.
 #[derive(Clone, Copy)]
@@ -25,9 +30,8 @@ pub(super) struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    /// Covers a sum of `dim` rounded products, and the few roundings before and after it.
     fn epsilon(self) -> f32 {
-        (self.centre.len() + 16) as f32 * f32::EPSILON * 1.01
+        sum_error(self.centre.len())
     }
 
     /// Writes `vector` as seen from the centre, and returns its squared norm.
@@ -120,9 +124,16 @@ impl Gauge {
     /// Turns the query's products with `rows` into scores.
     #[inline(always)]
     pub fn score(&self, rows: &RowPanel, products: &mut [f32]) {
-        for (product, offset) in products.iter_mut().zip(&rows.offsets) {
-            *product = offset * self.weight - *product;
-        }
+        let weight = self.weight;
+        vectorized(
+            #[inline(always)]
+            || {
+                products
+                    .iter_mut()
+                    .zip(&rows.offsets)
+                    .for_each(|(product, offset)| *product = offset * weight - *product)
+            },
+        );
     }
 }
 

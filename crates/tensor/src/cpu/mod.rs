@@ -14,6 +14,7 @@ mod scan;
 pub mod simd;
 
 pub use best::Best;
+pub use filter::{UNDERFLOW, sum_error};
 pub use groups::Groups;
 pub use nearest::{NO_TARGET, Targets};
 pub use query::{Query, distance_of};

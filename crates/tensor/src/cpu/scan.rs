@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use warpnear_core::{Device, Metric};
 
-use super::filter::{Frame, Gauge, QueryPanel, RowPanel, for_each_survivor, is_out, low_score};
+use super::filter::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score};
 use super::simd::{read_ahead, vectorized};
 use super::{Best, Query};
 use crate::vectors::batches;
@@ -39,6 +39,17 @@ impl<'a> Seeker<'a> {
     /// A search for the `k` rows nearest to `values`. If those are not finite, it keeps nothing.
     pub fn new(metric: Metric, values: &'a [f32], k: usize) -> Self {
         Self { query: Query::new(metric, values), best: Mutex::new(Best::new(k)) }
+    }
+
+    /// The query, if it is finite.
+    pub fn query(&self) -> Option<Query<'a>> {
+        self.query
+    }
+
+    /// Offers rows whose keys are no lower than their `floors`. `rescore` gives a row's key and tag, and is
+    /// called only for rows that might be kept.
+    pub fn offer_above(&self, floors: &[f32], rescore: impl FnMut(usize) -> (f64, u64)) {
+        sift(floors, |key| key as f32, &mut self.best(), rescore);
     }
 
     /// The rows found.
@@ -145,42 +156,41 @@ impl Scanner {
                 {
                     let rescore =
                         |row: usize| (query.key(&tile[row * dim..][..dim]), tag + (start + row) as u64);
-                    sift(gauge, &self.rows, products, &mut seeker.best(), rescore);
+                    gauge.score(&self.rows, products);
+                    sift(products, |key| gauge.limit(key), &mut seeker.best(), rescore);
                 }
             });
         }
     }
 }
 
-/// Offers `best` each row that its product does not rule out.
+/// Offers `best` each row whose score is not above the limit of the worst key that it keeps.
 fn sift(
-    gauge: &Gauge,
-    rows: &RowPanel,
-    products: &mut [f32],
+    scores: &[f32],
+    limit_of: impl Fn(f64) -> f32,
     best: &mut Best,
-    rescore: impl Fn(usize) -> (f64, u64),
+    mut rescore: impl FnMut(usize) -> (f64, u64),
 ) {
     vectorized(
         #[inline(always)]
         || {
-            gauge.score(rows, products);
-            let mut limit = gauge.limit(best.bound());
-            let survivors: u32 = products.iter().map(|&score| u32::from(!is_out(score, limit))).sum();
+            let mut limit = limit_of(best.bound());
+            let survivors: u32 = scores.iter().map(|&score| u32::from(!is_out(score, limit))).sum();
             if survivors == 0 {
                 return;
             }
             // The likeliest rows go first, so that their keys rule out most of the others.
             let crowded = survivors as usize > 2 * best.k();
-            let likely = if crowded { low_score(products, best.k()) } else { f32::INFINITY };
+            let likely = if crowded { low_score(scores, best.k()) } else { f32::INFINITY };
             for first in [true, false].into_iter().take(1 + usize::from(likely < f32::INFINITY)) {
                 for_each_survivor(
-                    products,
+                    scores,
                     if first && !is_out(likely, limit) { likely } else { limit },
                     |row, score| {
                         if is_out(score, likely) != first && !is_out(score, limit) {
                             let (key, tag) = rescore(row);
                             best.offer(key, tag);
-                            limit = gauge.limit(best.bound());
+                            limit = limit_of(best.bound());
                         }
                     },
                 );

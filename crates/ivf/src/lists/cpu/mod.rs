@@ -1,5 +1,6 @@
 //! Lists in host memory.
 
+mod lookup;
 mod pages;
 mod search;
 
@@ -7,6 +8,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_quant::internal::Codewords;
 use warpnear_tensor::internal::cpu::{Groups, widen};
 use warpnear_tensor::{MatrixView, NeighborsMut, Result, Vectors};
 
@@ -18,12 +20,13 @@ use crate::model::{Encoding, Model};
 pub(super) struct Lists {
     lists: Vec<Pages>,
     lengths: Vec<u32>,
+    codewords: Option<Codewords>,
 }
 
 impl Lists {
     pub fn new(model: &Model) -> Self {
         let lists = (0..model.lists()).map(|_| Pages::new(Layout::new(model))).collect();
-        Self { lists, lengths: vec![0; model.lists()] }
+        Self { lists, lengths: vec![0; model.lists()], codewords: model.coder().and_then(Codewords::of) }
     }
 
     /// Appends each group's rows to its list. `store` writes a row's code.

@@ -1,7 +1,7 @@
 //! Searching lists on the CPU.
 //!
 //! Probes are inverted, so each list is read and decoded once for all the queries that probe it. The scan uses
-//! a matrix product where those are many, and direct distances where they are few.
+//! a matrix product where those are many, and direct distances or tables where they are few.
 
 use std::ops::Range;
 
@@ -13,6 +13,7 @@ use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{ElementType, MAX_ROWS, Metric, NeighborsMut, Result, Vectors, exact};
 
 use super::Lists;
+use super::lookup::{self, Lookup};
 use super::pages::Pages;
 use crate::ids::{locate, place};
 use crate::model::{Encoding, Model};
@@ -39,7 +40,7 @@ pub(super) fn search(
         let probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();
         let values = floats(queries, 0..batch.len(), &mut buffer);
         let seekers: Vec<_> = values.chunks_exact(dim).map(|query| Seeker::new(metric, query, k)).collect();
-        scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, probes);
+        scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, probes, k);
 
         let mut out = out.slice(batch);
         let (ids, distances) = out.host();
@@ -63,26 +64,34 @@ pub(super) fn search(
 }
 
 /// Offers each list to its visitors, which are numbered `query × probes + probe`. A tag is a probe and a row.
-fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups, probes: usize) {
+fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups, probes: usize, k: usize) {
     let (dim, metric) = (model.dim(), model.metric());
     let sides = |list: usize| (visitors.members(list).len(), lists.lengths[list] as usize);
     let total: usize = (0..model.lists()).map(sides).map(|(queries, rows)| queries * rows).sum();
-    let fair_share = total.div_ceil(4 * rayon::current_num_threads()).max(1);
+    // Each share of a list makes its own tables, so those are worth only so many.
+    let least_share = lists.codewords.as_ref().map_or(1, |codewords| codewords.terms() / codewords.codes());
+    let fair_share = total.div_ceil(4 * rayon::current_num_threads()).max(least_share);
     let work = (0..model.lists()).flat_map(|list| {
         let (queries, rows) = sides(list);
         shares(queries, rows, dim, (queries * rows).div_ceil(fair_share)).map(move |share| (list, share))
     });
     work.collect::<Vec<_>>().into_par_iter().for_each_init(
-        <(Scanner, Vec<f32>, Vec<f32>)>::default,
-        |(scanner, centre, buffer), (list, share)| {
+        <(Scanner, Lookup, Vec<f32>, Vec<f32>)>::default,
+        |(scanner, tables, centre, buffer), (list, share)| {
             let centroid = model.centroids.matrix().view().host_row(list);
+
+            let seekers = visitors.members(list)[share.queries.clone()].iter().map(|&visitor| {
+                (&seekers[visitor as usize / probes], place(visitor as usize % probes, 0) as u64)
+            });
+            if let Some(codewords) = &lists.codewords
+                && lookup::pays(codewords, dim, k, share.queries.len(), share.rows.len())
+            {
+                return tables.scan((model, codewords), (&lists.lists[list], centroid), seekers, share.rows);
+            }
             centroid.clone_into(centre);
             if metric == Metric::Cosine {
                 simd::normalize(centre);
             }
-            let seekers = visitors.members(list)[share.queries].iter().map(|&visitor| {
-                (&seekers[visitor as usize / probes], place(visitor as usize % probes, 0) as u64)
-            });
             scanner.scan(metric, centre, seekers, share.rows, |tile, visit| {
                 visit(decode(model, &lists.lists[list], centroid, tile, buffer));
             });

@@ -1,0 +1,141 @@
+//! Scanning product-quantized rows for few queries.
+//!
+//! Table look-ups give each row a floor under its key, rounding included. Only the rows that their floor does
+//! not rule out are decoded, so the results are those of any other scan.
+
+use std::ops::Range;
+
+use warpnear_quant::internal::{Codewords, Table, Term};
+use warpnear_tensor::Metric;
+use warpnear_tensor::internal::cpu::{Seeker, UNDERFLOW, simd, sum_error};
+
+use super::pages::Pages;
+use crate::model::Model;
+
+/// How many rows get their floors at a time.
+const TILE_ROWS: usize = 4096;
+
+/// Whether tables are quicker than decoding every row, by rough costs in nanoseconds.
+pub(super) fn pays(codewords: &Codewords, dim: usize, k: usize, queries: usize, rows: usize) -> bool {
+    let decoding = dim / 2 + 2 * codewords.codes();
+    let looking_up = codewords.terms() / 32 + rows * (codewords.codes() / 2 + 4) + k.min(rows) * decoding / 2;
+    queries * looking_up < rows * (decoding + queries * dim / 80)
+}
+
+/// One thread's buffers.
+#[derive(Default)]
+pub(super) struct Lookup {
+    /// What decoding adds to a codeword: the centroid, or zero.
+    origin: Vec<f32>,
+    vector: Vec<f32>,
+    table: Table,
+    /// Under `cosine`, for the squared length of a row.
+    length_table: Table,
+    floors: Vec<f32>,
+    lengths: Vec<f32>,
+}
+
+impl Lookup {
+    /// Offers some of a list's rows to each seeker. A row's tag is its number plus what stands beside the seeker.
+    pub fn scan<'s, 'q: 's>(
+        &mut self,
+        (model, codewords): (&Model, &Codewords),
+        (pages, centroid): (&Pages, &[f32]),
+        seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
+        rows: Range<usize>,
+    ) {
+        let metric = model.metric();
+        self.origin.clear();
+        self.origin.extend(centroid.iter().map(|&value| if model.is_residual() { value } else { 0.0 }));
+        if metric == Metric::Cosine {
+            self.vector.clear();
+            self.vector.extend(self.origin.iter().map(|value| -value));
+            codewords.tabulate(Term::SquaredGap, &self.vector, &mut self.length_table);
+        }
+        for (seeker, tag) in seekers {
+            let Some(query) = seeker.query() else { continue };
+            let floor = self.tabulate(metric, codewords, query.values());
+            for start in rows.clone().step_by(TILE_ROWS) {
+                self.floors.clear();
+                self.lengths.clear();
+                for codes in pages.codes(start..rows.end.min(start + TILE_ROWS)) {
+                    codewords.look_up(&self.table, codes, &mut self.floors);
+                    if metric == Metric::Cosine {
+                        codewords.look_up(&self.length_table, codes, &mut self.lengths);
+                    }
+                }
+                floor.apply(metric, &mut self.floors, &self.lengths);
+                seeker.offer_above(&self.floors, |row| {
+                    let row = start + row;
+                    pages.codes(row..row + 1).for_each(|code| model.decode(code, centroid, &mut self.vector));
+                    (query.key(&self.vector), tag + row as u64)
+                });
+            }
+        }
+    }
+
+    fn tabulate(&mut self, metric: Metric, codewords: &Codewords, query: &[f32]) -> Floor {
+        let length = |vector: &[f32]| simd::squared_norm(vector).sqrt();
+        query.clone_into(&mut self.vector);
+        let has_direction = metric != Metric::Cosine || simd::normalize(&mut self.vector);
+        let (epsilon, rounding) = (f64::from(sum_error(query.len())), f64::from(f32::EPSILON));
+        // Adding the origin to a codeword moves a row by less than this.
+        let drift = rounding * (length(&self.origin) + codewords.reach());
+        if metric == Metric::InnerProduct {
+            codewords.tabulate(Term::Product, query, &mut self.table);
+            let slack = length(query) * (epsilon * codewords.reach() + drift) + f64::from(UNDERFLOW);
+            return Floor { epsilon, slack: slack + simd::wide_dot(query, &self.origin) };
+        }
+        self.vector.iter_mut().zip(&self.origin).for_each(|(value, origin)| *value -= origin);
+        let term = if metric == Metric::L1 { Term::AbsoluteGap } else { Term::SquaredGap };
+        codewords.tabulate(term, &self.vector, &mut self.table);
+        let drift = drift + rounding * length(&self.vector);
+        let slack = match metric {
+            _ if !has_direction => f64::NAN,
+            Metric::L1 => drift * (query.len() as f64).sqrt(),
+            // The query has unit length only to within ε.
+            Metric::Cosine => drift + epsilon,
+            _ => drift + f64::from(UNDERFLOW).sqrt(),
+        };
+        Floor { epsilon, slack }
+    }
+}
+
+/// What turns a query's table sums into floors.
+#[derive(Clone, Copy)]
+struct Floor {
+    /// The relative error of a sum, and of a key.
+    epsilon: f64,
+    /// How much shorter a distance, or larger an inner product, may be than the sum says.
+    slack: f64,
+}
+
+impl Floor {
+    /// Replaces each sum with its floor, or with NaN, which rules nothing out, where it has overflowed.
+    fn apply(self, metric: Metric, sums: &mut [f32], lengths: &[f32]) {
+        #[inline(always)]
+        fn replace(sums: &mut [f32], floor: impl Fn(usize, f64) -> f64) {
+            for (row, sum) in sums.iter_mut().enumerate() {
+                *sum = if sum.is_finite() { floor(row, f64::from(*sum)) as f32 } else { f32::NAN };
+            }
+        }
+        let shrink = 1.0 - self.epsilon;
+        let shortest = |squared: f64| (squared.sqrt() * shrink - self.slack).clamp(0.0, f64::INFINITY);
+        simd::vectorized(
+            #[inline(always)]
+            || match metric {
+                Metric::InnerProduct => replace(sums, |_, sum| -sum - self.slack),
+                Metric::L1 => replace(sums, |_, sum| (sum * shrink - self.slack) * shrink),
+                // For a row of length b at distance a from the unit query, the unit vectors are
+                // √((a² − (1 − b)²) / b) apart.
+                Metric::Cosine => replace(sums, |row, sum| {
+                    let squared = f64::from(lengths[row]);
+                    let (least, most) = (shortest(squared), squared.sqrt() / shrink + self.slack);
+                    let excess = shortest(sum).powi(2) - f64::max(1.0 - least, most - 1.0).powi(2);
+                    0.5 * shortest(f64::max(excess / most, 0.0)).powi(2)
+                }),
+                _ => replace(sums, |_, sum| shortest(sum).powi(2)),
+            },
+        );
+    }
+}

@@ -1,0 +1,115 @@
+//! Sums over the columns of decoded rows, found on the CPU by looking their codes up in a table.
+
+use warpnear_tensor::internal::cpu::simd::{squared_norm, vectorized};
+
+use super::Shape;
+use crate::coder::Coder;
+use crate::packing::Unpacker;
+
+/// What is summed over a vector's values `v` and a decoded row's values `x`.
+#[derive(Clone, Copy, Debug)]
+pub enum Term {
+    /// (v − x)²
+    SquaredGap,
+    /// |v − x|
+    AbsoluteGap,
+    /// v · x
+    Product,
+}
+
+/// The sum of a term for each codeword of each sub-vector. Any byte is a valid place in a sub-vector's part.
+#[derive(Default)]
+pub struct Table(Vec<[f32; 256]>);
+
+/// A product quantizer's codewords, laid out for making tables.
+pub struct Codewords {
+    shape: Shape,
+    /// For each column, its value in every codeword.
+    columns: Vec<f32>,
+    reach: f64,
+}
+
+impl Codewords {
+    /// `None` unless the coder is a product quantizer.
+    pub fn of(coder: &Coder) -> Option<Self> {
+        let shape = Shape::of(coder.codec(), coder.dim())?;
+        let (mut columns, mut reach) = (Vec::with_capacity(shape.parameter_count()), 0.0);
+        for part in 0..shape.codes {
+            let (codebook, width) = (&coder.parameters()[shape.codebook(part)], shape.columns(part).len());
+            (0..width).for_each(|column| columns.extend(codebook[column..].iter().step_by(width)));
+            reach += codebook.chunks(width).map(squared_norm).fold(0.0, f64::max);
+        }
+        Some(Self { shape, columns, reach: reach.sqrt() })
+    }
+
+    /// The number of sub-vectors.
+    pub fn codes(&self) -> usize {
+        self.shape.codes
+    }
+
+    /// The number of terms in a table.
+    pub fn terms(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// The length of the longest row that a code can stand for.
+    pub fn reach(&self) -> f64 {
+        self.reach
+    }
+
+    /// Fills `table` for `vector`, in `f32`.
+    pub fn tabulate(&self, term: Term, vector: &[f32], table: &mut Table) {
+        table.0.resize(self.shape.codes, [0.0; 256]);
+        match term {
+            Term::SquaredGap => self.fill(vector, table, |v, x| (v - x) * (v - x)),
+            Term::AbsoluteGap => self.fill(vector, table, |v, x| (v - x).abs()),
+            Term::Product => self.fill(vector, table, |v, x| v * x),
+        }
+    }
+
+    fn fill(&self, vector: &[f32], table: &mut Table, term: impl Fn(f32, f32) -> f32) {
+        match self.shape.codewords() {
+            64.. => self.fill_by::<64>(vector, table, term),
+            _ => self.fill_by::<16>(vector, table, term),
+        }
+    }
+
+    /// Keeps the sums of `GROUP` codewords in registers.
+    fn fill_by<const GROUP: usize>(&self, vector: &[f32], table: &mut Table, term: impl Fn(f32, f32) -> f32) {
+        let (groups, columns) = (self.shape.codewords() / GROUP, self.columns.as_chunks::<GROUP>().0);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (part, entries) in table.0.iter_mut().enumerate() {
+                    for (group, entries) in entries.as_chunks_mut().0[..groups].iter_mut().enumerate() {
+                        let mut sums = [0.0; GROUP];
+                        for column in self.shape.columns(part) {
+                            let (value, codewords) = (vector[column], &columns[column * groups + group]);
+                            for lane in 0..GROUP {
+                                sums[lane] += term(value, codewords[lane]);
+                            }
+                        }
+                        *entries = sums;
+                    }
+                }
+            },
+        );
+    }
+
+    /// Appends to `sums` the table's sum for each of `codes`, which have no padding.
+    pub fn look_up(&self, table: &Table, codes: &[u8], sums: &mut Vec<f32>) {
+        let Shape { codes: count, bits, .. } = self.shape;
+        let (mut unpacker, (fours, rest)) = (Unpacker::new(count, bits), table.0.as_chunks::<4>());
+        sums.extend(codes.chunks_exact((count * bits as usize).div_ceil(8)).map(|code| {
+            let (numbers, last_numbers) = unpacker.unpack(code).as_chunks::<4>();
+            let mut sums = [0.0; 4];
+            for (entries, numbers) in fours.iter().zip(numbers) {
+                for lane in 0..4 {
+                    sums[lane] += entries[lane][usize::from(numbers[lane])];
+                }
+            }
+            let last = rest.iter().zip(last_numbers).map(|(entries, &number)| entries[usize::from(number)]);
+            last.sum::<f32>() + (sums[0] + sums[1]) + (sums[2] + sums[3])
+        }));
+    }
+}
