@@ -3,6 +3,7 @@
 use crate::simt::thread::block_idx_x;
 use crate::simt::{Atomic, Global};
 use crate::tensor::best::Best;
+use crate::tensor::id_set::IdSet;
 use crate::tensor::key::NOWHERE;
 use crate::tensor::search::Search;
 use crate::tensor::source::Slice;
@@ -46,7 +47,9 @@ impl Refine {
 /// A block for each query.
 fn refine(job: &Refine) {
     let query = block_idx_x();
-    let comparison = job.search.comparison(query);
+    let mut comparison = job.search.comparison(query);
+    // As a constant, this frees the registers of a filter's test.
+    comparison.source.allowed = IdSet::ALL;
     let mut best = Best::new(job.search.room);
     best.scan(job.count, |best, columns| {
         comparison.measure(columns, |column| job.row(query, column), |_, key| best.offer(key));

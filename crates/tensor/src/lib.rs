@@ -3,18 +3,24 @@
 mod cpu;
 mod element;
 pub mod exact;
+mod filter;
 mod gpu;
 mod matrix;
 mod neighbors;
+mod picked;
+mod range;
 mod region;
 pub mod top_k;
+pub mod tune;
 mod vectors;
 mod view;
 
 pub use element::{Element, ElementType, Value};
+pub use filter::Filter;
 pub use half::{bf16, f16};
 pub use matrix::Matrix;
 pub use neighbors::{Neighbors, NeighborsMut};
+pub use range::RangeNeighbors;
 pub use vectors::{MAX_DIM, MAX_ROWS, Vectors};
 pub use view::MatrixView;
 pub use warpnear_core::{Device, Error, Metric, Result};
@@ -26,6 +32,10 @@ pub mod internal {
     pub mod cpu {
         pub use crate::cpu::*;
     }
+    pub use crate::filter::{Revision, set_bits};
+    pub use crate::picked::{Picked, rename};
+    pub use crate::range::Widening;
+    pub use crate::tune::Tuner;
     pub use crate::vectors::{Staging, batches};
 
     /// The host side of the shared kernels.

@@ -23,6 +23,10 @@ pub struct Neighbors {
 }
 
 impl Neighbors {
+    /// The bytes of an id and its distance.
+    #[doc(hidden)]
+    pub const RESULT_BYTES: usize = size_of::<i64>() + size_of::<f32>();
+
     /// Room for `k` results of each of `queries` queries, to be reused through [`as_mut`](Self::as_mut).
     pub fn zeros(device: &Device, queries: usize, k: usize) -> Result<Self> {
         Ok(Self {

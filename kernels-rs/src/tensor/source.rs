@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use super::distance::{Query, TEAM};
+use super::id_set::IdSet;
 use super::key::{NO_KEY, NOWHERE, key};
 use super::rows::{Format, Plain, Quads, Rows};
 use crate::simt::thread::{block_dim_x, stepping};
@@ -69,6 +70,7 @@ pub struct Slice {
     pub rows: Rows,
     pub first: u32,
     pub count: u32,
+    pub allowed: IdSet,
 }
 
 impl Source for Slice {
@@ -88,7 +90,8 @@ impl Source for Slice {
 
     fn row(self, _: u32, position: u32) -> Row {
         let row = position.wrapping_sub(self.first);
-        if row < self.count { Row { values: self.rows.row(row), ..Row::ABSENT } } else { Row::ABSENT }
+        let present = row < self.count && self.allowed.allows(position.into());
+        if present { Row { values: self.rows.row(row), ..Row::ABSENT } } else { Row::ABSENT }
     }
 
     fn id(self, _: u32, position: u32) -> i64 {

@@ -32,13 +32,26 @@ const LEAST_SHARE: usize = 1 << 17;
 /// A query and the best rows that it has met, which many threads may add to.
 pub struct Seeker<'a> {
     query: Option<Query<'a>>,
+    allowed: Option<&'a (dyn Fn(u64) -> bool + Sync)>,
     best: Mutex<Best>,
 }
 
 impl<'a> Seeker<'a> {
     /// A search for the `k` rows nearest to `values`. If those are not finite, it keeps nothing.
     pub fn new(metric: Metric, values: &'a [f32], k: usize) -> Self {
-        Self { query: Query::new(metric, values), best: Mutex::new(Best::new(k)) }
+        Self { query: Query::new(metric, values), allowed: None, best: Mutex::new(Best::new(k)) }
+    }
+
+    /// Keeps only rows whose tags pass the test, if there is one.
+    #[must_use]
+    pub fn among(self, allowed: Option<&'a (impl Fn(u64) -> bool + Sync)>) -> Self {
+        Self { allowed: allowed.map(|allowed| allowed as _), ..self }
+    }
+
+    /// The key that `measure` gives, or NaN if the row is not allowed.
+    #[inline(always)]
+    pub fn key_of(&self, tag: u64, measure: impl FnOnce() -> f64) -> f64 {
+        if self.allowed.is_none_or(|allowed| allowed(tag)) { measure() } else { f64::NAN }
     }
 
     /// The query, if it is finite.
@@ -134,17 +147,17 @@ impl Scanner {
                 if direct {
                     for (turn, (query, seeker, tag)) in seekers.iter().enumerate() {
                         self.keys.clear();
-                        self.keys.extend(tile.chunks_exact(dim).map(|row| {
-                            if turn == 0 {
-                                read_ahead(row);
-                            }
-                            query.key(row)
+                        let tags = tag + start as u64..;
+                        self.keys.extend(tile.chunks_exact(dim).zip(tags.clone()).map(|(row, tag)| {
+                            seeker.key_of(tag, || {
+                                if turn == 0 {
+                                    read_ahead(row);
+                                }
+                                query.key(row)
+                            })
                         }));
                         let mut best = seeker.best();
-                        self.keys
-                            .iter()
-                            .zip(tag + start as u64..)
-                            .for_each(|(&key, tag)| best.offer(key, tag));
+                        self.keys.iter().zip(tags).for_each(|(&key, tag)| best.offer(key, tag));
                     }
                     return;
                 }
@@ -154,8 +167,10 @@ impl Scanner {
                 for (((query, seeker, tag), gauge), products) in
                     seekers.iter().zip(&self.queries.gauges).zip(products)
                 {
-                    let rescore =
-                        |row: usize| (query.key(&tile[row * dim..][..dim]), tag + (start + row) as u64);
+                    let rescore = |row: usize| {
+                        let tag = tag + (start + row) as u64;
+                        (seeker.key_of(tag, || query.key(&tile[row * dim..][..dim])), tag)
+                    };
                     gauge.score(&self.rows, products);
                     sift(products, |key| gauge.limit(key), &mut seeker.best(), rescore);
                 }

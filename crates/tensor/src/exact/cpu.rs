@@ -5,16 +5,18 @@ use warpnear_core::{Device, Metric, Result};
 
 use crate::cpu::{Scanner, Seeker, centre_of, distance_of, floats, query_batch, shares};
 use crate::vectors::{Staging, batches};
-use crate::{NeighborsMut, Vectors};
+use crate::{Filter, NeighborsMut, Vectors};
 
 pub(super) fn search(
     device: &Device,
     base: Vectors<'_>,
+    filter: Option<&Filter>,
     queries: Vectors<'_>,
     metric: Metric,
     mut out: NeighborsMut<'_>,
 ) -> Result<()> {
     let (dim, k) = (base.dim(), out.k());
+    let allowed = filter.map(|filter| move |row: u64| filter.allows(row as i64));
     let (mut query_staging, mut base_staging, mut buffer) =
         (Staging::default(), Staging::default(), Vec::new());
     // Half of the budget is for queries, and half for rows that are fetched from a card.
@@ -23,7 +25,10 @@ pub(super) fn search(
     for batch in batches(queries.rows(), most_queries) {
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut query_staging)?;
         let values = floats(queries, 0..batch.len(), &mut buffer);
-        let seekers: Vec<_> = values.chunks_exact(dim).map(|query| Seeker::new(metric, query, k)).collect();
+        let seekers: Vec<_> = values
+            .chunks_exact(dim)
+            .map(|query| Seeker::new(metric, query, k).among(allowed.as_ref()))
+            .collect();
         for part in batches(base.rows(), most_rows.unwrap_or(usize::MAX)) {
             let rows = base.slice_rows(part.clone())?.on(device, &mut base_staging)?;
             scan(metric, &seekers, rows, part.start as u64);

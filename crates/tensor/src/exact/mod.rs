@@ -14,14 +14,21 @@
 mod cpu;
 mod gpu;
 
+use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Metric, Result};
 
-use crate::{Neighbors, NeighborsMut, Vectors};
+use crate::picked::{Picked, rename};
+use crate::range::Widening;
+use crate::{Filter, Neighbors, NeighborsMut, RangeNeighbors, Vectors};
+
+/// Where a filter allows at most one row in this many, copying those out costs less than passing the others.
+const SPARSE: usize = 4;
 
 /// How to search.
 #[derive(Clone, Debug, Default)]
 pub struct SearchParams {
     metric: Metric,
+    filter: Option<Filter>,
 }
 
 impl SearchParams {
@@ -34,6 +41,13 @@ impl SearchParams {
     #[must_use]
     pub fn metric(mut self, metric: Metric) -> Self {
         self.metric = metric;
+        self
+    }
+
+    /// Searches only the rows whose numbers the filter allows.
+    #[must_use]
+    pub fn filter(mut self, filter: &Filter) -> Self {
+        self.filter = Some(filter.clone());
         self
     }
 }
@@ -64,6 +78,46 @@ pub fn search_into<'a>(
     let (base, queries) = (base.into(), queries.into());
     base.check_limits()?;
     queries.check_dim("queries", base.dim())?;
+    out.fill_on(device, queries.rows(), |out| find(device, base, queries, params, out))
+}
+
+/// Finds every row of `base` whose distance from a query is at most `radius`, or under `ip` at least that.
+///
+/// The radius is in the metric's own units: under `l2` it is squared.
+pub fn range_search<'a>(
+    device: &Device,
+    base: impl Into<Vectors<'a>>,
+    queries: impl Into<Vectors<'a>>,
+    radius: f32,
+    params: &SearchParams,
+) -> Result<RangeNeighbors> {
+    let (base, queries, searcher) = (base.into(), queries.into(), Widening::searcher(device));
+    base.check_limits()?;
+    queries.check_dim("queries", base.dim())?;
+    let most = params.filter.as_ref().map_or(base.rows(), |filter| filter.allowed_below(base.rows()));
+    Widening { device, metric: params.metric, radius, most }
+        .run(queries, |queries, out| find(&searcher, base, queries, params, out))
+}
+
+/// Writes results on `device`. It may only queue the work.
+fn find(
+    device: &Device,
+    base: Vectors<'_>,
+    queries: Vectors<'_>,
+    SearchParams { metric, filter }: &SearchParams,
+    mut out: NeighborsMut<'_>,
+) -> Result<()> {
     let search = if device.is_cpu() { cpu::search } else { gpu::search };
-    out.fill_on(device, queries.rows(), |out| search(device, base, queries, params.metric, out))
+    let Some(filter) = filter else { return search(device, base, None, queries, *metric, out) };
+    let allowed = filter.allowed_below(base.rows());
+    let bytes = allowed * (base.bytes().columns() + 2 * size_of::<i64>());
+    if allowed > base.rows() / SPARSE || bytes > device.scratch_budget() / 2 {
+        return search(device, base, Some(filter), queries, *metric, out);
+    }
+    let numbers = filter.rows_below(base.rows())?;
+    let (picked, names) = (Picked::new(base, &numbers)?, Buffer::from_vec(device, numbers)?);
+    let device = device.clone().with_scratch_budget(device.scratch_budget() - bytes);
+    search(&device, picked.vectors(), None, queries, *metric, out.slice(0..queries.rows()))?;
+    // SAFETY: the search has written the results, and each picked row has a name.
+    unsafe { rename(out, &names) }
 }

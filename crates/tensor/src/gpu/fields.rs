@@ -2,6 +2,7 @@
 
 use warpnear_core::Metric;
 use warpnear_kernels::tensor::distance;
+use warpnear_kernels::tensor::id_set::IdSet;
 use warpnear_kernels::tensor::output::Output;
 use warpnear_kernels::tensor::rows::{Element, Plain, Rows};
 use warpnear_kernels::tensor::source::Slice;
@@ -28,7 +29,12 @@ pub fn kernel_rows(vectors: Vectors<'_>) -> Rows {
 
 /// Vectors on a card as what is searched, numbered from `first`.
 pub fn kernel_slice(vectors: Vectors<'_>, first: usize) -> Slice {
-    Slice { rows: kernel_rows(vectors), first: first as u32, count: vectors.rows() as u32 }
+    Slice {
+        rows: kernel_rows(vectors),
+        first: first as u32,
+        count: vectors.rows() as u32,
+        allowed: IdSet::ALL,
+    }
 }
 
 /// A metric as kernels know it.

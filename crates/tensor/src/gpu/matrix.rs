@@ -6,8 +6,10 @@ use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
+use warpnear_kernels::tensor::id_set::IdSet;
 use warpnear_kernels::tensor::matrix::SEARCHERS;
 use warpnear_kernels::tensor::output::Output;
+use warpnear_kernels::tensor::source::Slice;
 
 use super::{
     Entries, Frame, PackedRows, Request, Rooms, choose_group, kernel_slice, scratch_bytes, worth_filtering,
@@ -68,6 +70,23 @@ pub unsafe fn search_matrix(
     metric: Metric,
     output: Output,
 ) -> Result<()> {
+    // SAFETY: the caller vouches for the output.
+    unsafe { search_allowed(device, base, IdSet::ALL, queries, metric, output) }
+}
+
+/// Like [`search_matrix`], among the rows whose numbers are `allowed`.
+///
+/// # Safety
+///
+/// As for that, and `allowed` must be live memory of `device`.
+pub unsafe fn search_allowed(
+    device: &Device,
+    base: Vectors<'_>,
+    allowed: IdSet,
+    queries: Vectors<'_>,
+    metric: Metric,
+    output: Output,
+) -> Result<()> {
     let k = output.k as usize;
     let plan = Plan::new(device, base, queries, k);
     let chunks = plan.chunks(base.rows());
@@ -82,7 +101,7 @@ pub unsafe fn search_matrix(
             let request = Request {
                 device,
                 kernels: &SEARCHERS,
-                source: kernel_slice(rows, chunk.start),
+                source: Slice { allowed, ..kernel_slice(rows, chunk.start) },
                 queries,
                 metric,
                 kept: k.min(base.rows()),
@@ -101,7 +120,8 @@ pub unsafe fn search_matrix(
             let packed_queries = get_or_make(&mut packed_queries, || frame.pack(queries))?.starting_at(0);
             // SAFETY: both sides are packed in one frame; the rest is as for the scan.
             unsafe {
-                let entries = Entries::dense(packed_queries, batch.len(), &frame.pack(rows)?, group)?;
+                let packed = frame.pack_source(SEARCHERS.pack, request.source, chunk.clone())?;
+                let entries = Entries::dense(packed_queries, batch.len(), &packed, group)?;
                 entries.finish(&request, Global::NULL, Global::NULL)?;
             }
         }

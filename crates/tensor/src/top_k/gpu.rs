@@ -4,6 +4,7 @@ use warpnear_core::internal::{Buffer, Launch};
 use warpnear_core::{Device, Result};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::TOP_K;
+use warpnear_kernels::tensor::id_set::IdSet;
 use warpnear_kernels::tensor::matrix::MERGE;
 use warpnear_kernels::tensor::output::Output;
 use warpnear_kernels::tensor::rows::Rows;
@@ -51,7 +52,7 @@ pub(super) fn select(
         unsafe { device.launch(&TOP_K, shape(rows * shares), &job)? };
         if shares > 1 {
             let unread = Rows::floats(Global::NULL, 0);
-            let source = Slice { rows: unread, first: 0, count: 0 };
+            let source = Slice { rows: unread, first: 0, count: 0, allowed: IdSet::ALL };
             let search = Search {
                 source,
                 queries: unread,

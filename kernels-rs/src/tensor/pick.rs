@@ -1,0 +1,49 @@
+//! Copying chosen rows out of a matrix, and giving the results of their search the rows' own ids.
+
+use super::rows::Rows;
+use super::transfer::Transfer;
+use crate::simt::{Global, thread};
+
+crate::kernels! {
+    module "pick" for "sm_80";
+    PICK: pick_rows(Pick) = pick, threads 256, blocks 4;
+    RENAME: rename_ids(Rename) = rename, threads 256, blocks 4;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Pick {
+    pub transfer: Transfer,
+    pub rows: Rows,
+    pub numbers: Global<i64>,
+    pub to: Global<u8>,
+    pub count: u32,
+}
+
+/// A team for each chosen row.
+fn pick(job: &Pick) {
+    let pick = job.transfer.team();
+    if pick < job.count.into() {
+        let from = job.rows.row(job.numbers.read(pick) as u32);
+        job.transfer.copy(from, job.to.offset(pick * u64::from(job.transfer.bytes)));
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Rename {
+    /// Places in `names`, or −1.
+    pub ids: Global<i64>,
+    pub names: Global<i64>,
+    pub count: u64,
+}
+
+/// A thread for each id.
+fn rename(job: &Rename) {
+    let slot = thread::index();
+    if slot < job.count
+        && let Ok(place) = u64::try_from(job.ids.load(slot))
+    {
+        job.ids.store(slot, job.names.read(place));
+    }
+}
