@@ -14,6 +14,10 @@ const PACKAGE: &str = "warpnear-kernels";
 /// Every user's binary holds the PTX, and every driver compiles it.
 const MAX_TOTAL_BYTES: u64 = 4_000_000;
 
+/// Without these, rustc and LLVM each copy a call that reaches a barrier or a vote into both arms of a branch,
+/// where the lanes of a warp then wait for each other for ever.
+const KEEP_LANES_TOGETHER: &str = "-Zmir-enable-passes=-JumpThreading -Cllvm-args=-force-attribute=convergent";
+
 /// A file `kernels-rs/ptx/NAME.ARCHITECTURE.ptx`.
 struct Module {
     name: String,
@@ -83,7 +87,8 @@ fn compile(toolchain: &Toolchain, workspace: &Workspace, module: &Module) -> Res
     let features: Vec<&str> = workspace.features_of(PACKAGE).filter(|&name| name != "simulator").collect();
     // A panic becomes a bare trap: no message, file name or line number reaches the PTX.
     let flags = format!(
-        "-Ctarget-cpu={architecture} -Ctarget-feature=+ptx80 -Zunstable-options -Cpanic=immediate-abort"
+        "-Ctarget-cpu={architecture} -Ctarget-feature=+ptx80 -Zunstable-options -Cpanic=immediate-abort \
+         {KEEP_LANES_TOGETHER}"
     );
     let mut cargo = toolchain.command("cargo");
     cargo.current_dir(root()).env_remove("CARGO_ENCODED_RUSTFLAGS").env("RUSTFLAGS", flags);

@@ -113,11 +113,12 @@ impl Plain {
             };
         }
         macro_rules! singly {
-            ($type:ty, $per_word:literal) => {
+            ($type:ty) => {
                 each!(|row, column, word| for part in 0..4 {
                     if column + part < self.dim {
                         let bits = u32::from(row.cast::<$type>().offset(column).read(part));
-                        word[part as usize / $per_word] |= bits << (part % $per_word * (32 / $per_word));
+                        let first_bit = part * <$type>::BITS;
+                        word[first_bit as usize / 32] |= bits << (first_bit % 32);
                     }
                 })
             };
@@ -130,9 +131,9 @@ impl Plain {
             (Element::U8 | Element::I8, Fit::Aligned) => {
                 each!(|row, column, word| word[0] = row.cast().read(column / 4))
             }
-            (Element::F32, Fit::Ragged) => singly!(u32, 1),
-            (Element::F16 | Element::Bf16, Fit::Ragged) => singly!(u16, 2),
-            (Element::U8 | Element::I8, Fit::Ragged) => singly!(u8, 4),
+            (Element::F32, Fit::Ragged) => singly!(u32),
+            (Element::F16 | Element::Bf16, Fit::Ragged) => singly!(u16),
+            (Element::U8 | Element::I8, Fit::Ragged) => singly!(u8),
         }
         words
     }
