@@ -71,7 +71,8 @@ pub fn encode(job: &Encode) {
     for columns in team.columns(end) {
         let quads = source.quads(row, columns);
         for quad in 0..4 {
-            for value in quads[quad] {
+            for member in 0..4 {
+                let value = quads[quad][member];
                 held &= (value >= job.least) & (value < job.beyond);
             }
             if columns[quad] < end {

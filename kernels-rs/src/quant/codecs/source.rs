@@ -81,9 +81,11 @@ impl Source {
         // In f64, no square of an f32 overflows or vanishes.
         let mut sum = 0.0;
         for columns in team.columns(self.dim()) {
-            for quad in self.rows.format.quads(row.values, columns[0], 4 * team.lanes) {
-                for value in quad {
-                    sum += f64::from(value) * f64::from(value);
+            let quads = self.rows.format.quads(row.values, columns[0], 4 * team.lanes);
+            for quad in 0..4 {
+                for member in 0..4 {
+                    let value = f64::from(quads[quad][member]);
+                    sum += value * value;
                 }
             }
         }

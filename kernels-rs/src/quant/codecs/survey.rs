@@ -34,7 +34,8 @@ pub fn survey(job: &Survey) {
     for columns in team.columns(source.dim()) {
         let quads = source.quads(row, columns);
         for quad in 0..4 {
-            for value in quads[quad] {
+            for member in 0..4 {
+                let value = quads[quad][member];
                 unusable |= !value.is_finite();
                 outside |= (value < job.least) | (value >= job.beyond);
             }

@@ -44,14 +44,13 @@ fn distances(job: &Encode, row: Row, part: u32) -> Distances {
             [0, 1, 2, 3].map(|step| codebooks.column((first + step).min(end - 1)).cast().read(eight));
         let held = job.source.value(row, (first + lane % 4).min(end - 1));
         for step in 0..4 {
-            if first + step >= end {
-                break;
-            }
-            for row in 0..TILE_ROWS {
-                let value = warp::shuffle(held, 4 * row + step);
-                for member in 0..8 {
-                    let difference = value - codewords[step as usize][member];
-                    sums[row as usize][member] = mul_add(difference, difference, sums[row as usize][member]);
+            if first + step < end {
+                for row in 0..TILE_ROWS {
+                    let value = warp::shuffle(held, 4 * row + step);
+                    for member in 0..8 {
+                        let difference = value - codewords[step as usize][member];
+                        sums[row as usize][member] = mul_add(difference, difference, sums[row as usize][member]);
+                    }
                 }
             }
         }
