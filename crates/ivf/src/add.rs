@@ -11,20 +11,10 @@ use crate::ids::NewIds;
 use crate::index::finished;
 use crate::lists::Payload;
 
-use crate::{Column, IdStorage, Ids, Index};
+use crate::{AddReport, Column, IdStorage, Ids, Index};
 
 /// The scratch memory that a row's list, rank and id take while it is appended.
 const BOOKKEEPING_BYTES: usize = 32;
-
-/// What an append did.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct AddReport {
-    /// How many rows were added.
-    pub added: usize,
-    /// The positions in the input, ascending, of the rows that were left out for a NaN or an infinity.
-    pub skipped: Vec<usize>,
-}
 
 /// The checked arguments of an append.
 #[derive(Clone, Copy)]
@@ -147,7 +137,7 @@ impl Index {
         let added = count - skipped.len();
         self.len += added;
         self.next_id += count as i64;
-        Ok(AddReport { added, skipped })
+        Ok(AddReport::new(added, skipped))
     }
 
     fn append_batch(

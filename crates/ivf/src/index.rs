@@ -4,6 +4,7 @@ use std::fmt;
 
 use warpnear_quant::internal::{Coder, Rotator};
 use warpnear_quant::{Codec, Quantizer};
+pub(crate) use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Error, Matrix, Metric, Result};
 
 use crate::IdStorage;
@@ -131,12 +132,6 @@ impl Index {
     pub fn memory_bytes(&self) -> usize {
         self.lists.bytes() + self.centroids().buffer().bytes()
     }
-}
-
-/// Waits for the work behind an outcome, also a failed one: the caller may free its inputs at once.
-pub(crate) fn finished<T>(device: &Device, outcome: Result<T>) -> Result<T> {
-    let waited = device.synchronize();
-    outcome.and_then(|value| waited.map(|()| value))
 }
 
 impl fmt::Debug for Index {

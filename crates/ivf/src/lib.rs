@@ -13,7 +13,6 @@
 //! ```
 
 mod add;
-mod column;
 mod file;
 mod ids;
 mod index;
@@ -25,8 +24,6 @@ mod search;
 mod train;
 mod transform;
 
-pub use add::AddReport;
-pub use column::{Column, Ids};
 pub use ids::IdStorage;
 pub use index::Index;
 pub use params::{IndexParams, SearchParams};
@@ -34,3 +31,4 @@ pub use read::ListContents;
 #[doc(hidden)]
 pub use transform::Transform;
 pub use warpnear_quant::{Codec, Rotation};
+pub use warpnear_tensor::{AddReport, Column, Ids};

@@ -1,5 +1,7 @@
 //! Matrices and views on any device, top-k and exact search.
 
+mod change;
+mod column;
 mod cpu;
 mod element;
 pub mod exact;
@@ -15,6 +17,8 @@ pub mod tune;
 mod vectors;
 mod view;
 
+pub use change::AddReport;
+pub use column::{Column, Ids};
 pub use element::{Element, ElementType, Value};
 pub use filter::Filter;
 pub use half::{bf16, f16};
@@ -32,6 +36,7 @@ pub mod internal {
     pub mod cpu {
         pub use crate::cpu::*;
     }
+    pub use crate::change::finished;
     pub use crate::filter::{Revision, set_bits};
     pub use crate::picked::{Picked, rename};
     pub use crate::range::Widening;

@@ -197,3 +197,16 @@ pub fn add_gaps_f16_pair(a: u32, b: u32, sums: u32) -> u32 {
     });
     narrow_f16_pair(low, high)
 }
+
+/// `sum` plus the products of four pairs of signed bytes.
+#[inline]
+pub fn dot_bytes(a: u32, b: u32, sum: i32) -> i32 {
+    let pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
+    pairs.fold(sum, |sum, (a, b)| sum + i32::from(a as i8) * i32::from(b as i8))
+}
+
+/// `sum` plus the absolute differences of four pairs of unsigned bytes.
+#[inline]
+pub fn byte_gaps(a: u32, b: u32, sum: i32) -> i32 {
+    a.to_le_bytes().into_iter().zip(b.to_le_bytes()).fold(sum, |sum, (a, b)| sum + i32::from(a.abs_diff(b)))
+}

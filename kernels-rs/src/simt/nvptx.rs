@@ -249,3 +249,15 @@ pub fn add_gaps_f16_pair(a: u32, b: u32, sums: u32) -> u32 {
         lateout(reg32) total, in(reg32) a, in(reg32) b, in(reg32) sums, options(pure, nomem, nostack));
     total
 }
+
+pub fn dot_bytes(a: u32, b: u32, mut sum: i32) -> i32 {
+    instruction!("dp4a.s32.s32 {0}, {1}, {2}, {0};", inout(reg32) sum, in(reg32) a, in(reg32) b,
+        options(pure, nomem, nostack));
+    sum
+}
+
+pub fn byte_gaps(a: u32, b: u32, mut sum: i32) -> i32 {
+    instruction!("vabsdiff4.u32.u32.u32.add {0}, {1}, {2}, {0};", inout(reg32) sum, in(reg32) a, in(reg32) b,
+        options(pure, nomem, nostack));
+    sum
+}

@@ -1,6 +1,6 @@
 //! Inputs with one value for each row.
 
-use warpnear_tensor::{Error, Matrix, MatrixView, Result, Value};
+use crate::{Error, Matrix, MatrixView, Result, Value};
 
 /// Borrowed values, one for each row: a slice, or a matrix of one column or one row on any device.
 #[derive(Clone, Copy, Debug)]
@@ -8,7 +8,8 @@ pub struct Column<'a, T>(MatrixView<'a, T>);
 
 impl<'a, T: Value> Column<'a, T> {
     /// The values as a matrix of one column. Errors call them `what`.
-    pub(crate) fn view(self, what: &str) -> Result<MatrixView<'a, T>> {
+    #[doc(hidden)]
+    pub fn view(self, what: &str) -> Result<MatrixView<'a, T>> {
         let view = self.0;
         match [view.rows(), view.columns()] {
             [_, 1] => Ok(view),
@@ -21,7 +22,8 @@ impl<'a, T: Value> Column<'a, T> {
     }
 
     /// Like [`view`](Self::view), and checks that there are `rows` values.
-    pub(crate) fn for_rows(self, what: &str, rows: usize) -> Result<MatrixView<'a, T>> {
+    #[doc(hidden)]
+    pub fn for_rows(self, what: &str, rows: usize) -> Result<MatrixView<'a, T>> {
         let view = self.view(what)?;
         if view.rows() == rows {
             return Ok(view);
@@ -65,7 +67,7 @@ impl<'a, T: Value, const N: usize> From<&'a [T; N]> for Column<'a, T> {
 
 /// The ids of rows that are being added: anything that makes a [`Column`] of `i64`, or [`Ids::NEXT`].
 #[derive(Clone, Copy, Debug)]
-pub struct Ids<'a>(pub(crate) Option<Column<'a, i64>>);
+pub struct Ids<'a>(#[doc(hidden)] pub Option<Column<'a, i64>>);
 
 impl Ids<'_> {
     /// Numbers the rows on from all those that the index was ever offered.
