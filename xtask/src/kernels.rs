@@ -16,7 +16,8 @@ const MAX_TOTAL_BYTES: u64 = 4_000_000;
 
 /// Without these, rustc and LLVM each copy a call that reaches a barrier or a vote into both arms of a branch,
 /// where the lanes of a warp then wait for each other for ever.
-const KEEP_LANES_TOGETHER: &str = "-Zmir-enable-passes=-JumpThreading -Cllvm-args=-force-attribute=convergent";
+const KEEP_LANES_TOGETHER: &str =
+    "-Zmir-enable-passes=-JumpThreading -Cllvm-args=-force-attribute=convergent";
 
 /// A file `kernels-rs/ptx/NAME.ARCHITECTURE.ptx`.
 struct Module {

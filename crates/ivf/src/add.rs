@@ -8,9 +8,7 @@ use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vectors};
 
 use crate::ids::NewIds;
-use crate::index::finished;
 use crate::lists::Payload;
-
 use crate::{AddReport, Column, IdStorage, Ids, Index};
 
 /// The scratch memory that a row's list, rank and id take while it is appended.
@@ -75,7 +73,9 @@ impl Index {
         }
         let mut copy = Vec::new();
         let rows = Vectors::from_bytes(aligned(codes, element, &mut copy)?, element);
-        self.check_and_append(rows, true, Some(lists.into()), ids.into())
+        let lists = self.checked_lists(lists.into(), rows.rows())?;
+        let offer = Offer { encoded: true, ..self.checked_offer(rows, Some(&lists), ids.into())? };
+        self.all_or_nothing(|index| index.append(offer, None))
     }
 
     fn add_rows(
@@ -84,6 +84,13 @@ impl Index {
         lists: Option<Column<'_, u32>>,
         ids: Ids<'_>,
     ) -> Result<AddReport> {
+        self.check_rows(rows)?;
+        let lists = lists.map(|lists| self.checked_lists(lists, rows.rows())).transpose()?;
+        let offer = self.checked_offer(rows, lists.as_deref(), ids)?;
+        self.all_or_nothing(|index| index.append(offer, None))
+    }
+
+    pub(crate) fn check_rows(&self, rows: Vectors<'_>) -> Result<()> {
         rows.check_dim("rows", self.dim())?;
         let offered = rows.element_type();
         match self.element_type() {
@@ -91,17 +98,29 @@ impl Index {
                 "this index stores {held} rows and cannot hold {offered} ones; convert them to {held}, \
                  or make the index with the element type f32"
             ))),
-            _ => self.check_and_append(rows, false, lists, ids),
+            _ => Ok(()),
         }
     }
 
-    fn check_and_append(
-        &mut self,
-        rows: Vectors<'_>,
-        encoded: bool,
-        lists: Option<Column<'_, u32>>,
-        ids: Ids<'_>,
-    ) -> Result<AddReport> {
+    fn checked_lists(&self, lists: Column<'_, u32>, rows: usize) -> Result<Vec<u32>> {
+        let lists = lists.for_rows("lists", rows)?.to_vec()?;
+        let unknown = |&(_, &list): &(usize, &u32)| list as usize >= self.lists() && list != NO_CLUSTER;
+        if let Some((row, list)) = lists.iter().enumerate().find(unknown) {
+            return Err(Error::InvalidInput(format!(
+                "the list of row {row} is {list}, but the index has {} lists, numbered from 0",
+                self.lists()
+            )));
+        }
+        Ok(lists)
+    }
+
+    /// Checks the ids, and that there is room.
+    pub(crate) fn checked_offer<'a>(
+        &self,
+        rows: Vectors<'a>,
+        lists: Option<&'a [u32]>,
+        ids: Ids<'a>,
+    ) -> Result<Offer<'a>> {
         let count = rows.rows();
         Error::check_range("the number of rows in the index", self.len.saturating_add(count), 0..=MAX_ROWS)?;
         let ids = match ids.0 {
@@ -109,30 +128,22 @@ impl Index {
             None => NewIds::From(self.next_id),
         };
         self.id_storage().check(ids, count)?;
-        let lists = lists.map(|lists| lists.for_rows("lists", count)?.to_vec()).transpose()?;
-        let unknown = |&(_, &list): &(usize, &u32)| list as usize >= self.lists() && list != NO_CLUSTER;
-        if let Some((row, list)) = lists.iter().flatten().enumerate().find(unknown) {
-            return Err(Error::InvalidInput(format!(
-                "the list of row {row} is {list}, but the index has {} lists, numbered from 0",
-                self.lists()
-            )));
-        }
-        self.append(Offer { rows, encoded, lists: lists.as_deref(), ids })
+        Ok(Offer { rows, encoded: false, lists, ids })
     }
 
-    pub(crate) fn append(&mut self, offer: Offer<'_>) -> Result<AddReport> {
-        let (device, count) = (self.device().clone(), offer.rows.rows());
-        let lengths = self.lists.lengths().to_vec();
+    /// Appends batch by batch, and so may fail halfway. `assigned` is given each row's list.
+    pub(crate) fn append(
+        &mut self,
+        offer: Offer<'_>,
+        mut assigned: Option<&mut Vec<u32>>,
+    ) -> Result<AddReport> {
+        let (device, count) = (self.device(), offer.rows.rows());
         let encoding_bytes =
             self.model.rotated_row_bytes() + self.model.coder().map_or(0, Coder::padded_bytes);
-        let row_bytes = offer.rows.staged_row_bytes(&device) + encoding_bytes + BOOKKEEPING_BYTES;
+        let row_bytes = offer.rows.staged_row_bytes(device) + encoding_bytes + BOOKKEEPING_BYTES;
         let mut skipped = Vec::new();
-        let outcome = batches(count, device.scratch_budget() / row_bytes)
-            .try_for_each(|batch| self.append_batch(offer, batch, &mut skipped));
-        if let Err(error) = finished(&device, outcome) {
-            self.lists.truncate(&lengths);
-            self.host_ids.iter_mut().zip(lengths).for_each(|(ids, length)| ids.truncate(length as usize));
-            return finished(&device, Err(error));
+        for batch in batches(count, device.scratch_budget() / row_bytes) {
+            self.append_batch(offer, batch, &mut skipped, assigned.as_deref_mut())?;
         }
         let added = count - skipped.len();
         self.len += added;
@@ -145,6 +156,7 @@ impl Index {
         offer: Offer<'_>,
         batch: Range<usize>,
         skipped: &mut Vec<usize>,
+        assigned: Option<&mut Vec<u32>>,
     ) -> Result<()> {
         let (model, mut staging, mut id_copy) = (&self.model, Staging::default(), None);
         let rows = offer.rows.slice_rows(batch.clone())?.on(&model.device, &mut staging)?;
@@ -169,14 +181,16 @@ impl Index {
         };
         let left_out =
             self.lists.append(model, payload, &lists, if on_host { NewIds::From(0) } else { ids })?;
-        if left_out > 0 || on_host {
-            for (row, list) in lists.to_vec()?.into_iter().enumerate() {
-                match list {
-                    NO_CLUSTER => skipped.push(batch.start + row),
-                    _ if on_host => push_id(&mut self.host_ids[list as usize], ids.host_id(row))?,
-                    _ => {}
-                }
+        let lists = if left_out > 0 || on_host || assigned.is_some() { lists.to_vec()? } else { Vec::new() };
+        for (row, &list) in lists.iter().enumerate() {
+            match list {
+                NO_CLUSTER => skipped.push(batch.start + row),
+                _ if on_host => push_id(&mut self.host_ids[list as usize], ids.host_id(row))?,
+                _ => {}
             }
+        }
+        if let Some(assigned) = assigned {
+            assigned.extend(lists);
         }
         Ok(())
     }
@@ -202,7 +216,7 @@ fn chosen_lists(device: &Device, rows: Vectors<'_>, chosen: &[u32]) -> Result<Bu
 }
 
 /// `codes` if they are aligned for `element`, else a view of a copy in `copy`.
-pub(crate) fn aligned<'a>(
+fn aligned<'a>(
     codes: MatrixView<'a, u8>,
     element: ElementType,
     copy: &'a mut Vec<u32>,

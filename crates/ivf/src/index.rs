@@ -4,6 +4,7 @@ use std::fmt;
 
 use warpnear_quant::internal::{Coder, Rotator};
 use warpnear_quant::{Codec, Quantizer};
+use warpnear_tensor::internal::Revision;
 pub(crate) use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Error, Matrix, Metric, Result};
 
@@ -22,13 +23,39 @@ pub struct Index {
     pub(crate) len: usize,
     /// How many rows were ever offered.
     pub(crate) next_id: i64,
+    pub(crate) revision: Revision,
 }
 
 impl Index {
     /// An empty index. Work on the device may still be queued.
     pub(crate) fn new(model: Model) -> Result<Self> {
         let host_ids = vec![Vec::new(); if model.id_storage == IdStorage::Host { model.lists() } else { 0 }];
-        Ok(Self { lists: lists::new(&model)?, model, host_ids, len: 0, next_id: 0 })
+        Ok(Self {
+            lists: lists::new(&model)?,
+            model,
+            host_ids,
+            len: 0,
+            next_id: 0,
+            revision: Revision::default(),
+        })
+    }
+
+    /// Runs a change and waits for it. If it fails, whatever it has appended is taken back.
+    pub(crate) fn all_or_nothing<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (device, lengths, next_id) = (self.device().clone(), self.lists.lengths().to_vec(), self.next_id);
+        self.revision = Revision::default();
+        finished(&device, change(self)).or_else(|error| {
+            self.truncate(&lengths);
+            self.next_id = next_id;
+            finished(&device, Err(error))
+        })
+    }
+
+    /// Cuts the lists to these lengths.
+    pub(crate) fn truncate(&mut self, lengths: &[u32]) {
+        self.lists.truncate(lengths);
+        self.host_ids.iter_mut().zip(lengths).for_each(|(ids, &length)| ids.truncate(length as usize));
+        self.len = lengths.iter().map(|&length| length as usize).sum();
     }
 
     /// Where the index lives.

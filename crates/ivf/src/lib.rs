@@ -17,12 +17,17 @@ mod file;
 mod ids;
 mod index;
 mod lists;
+mod marks;
+mod merge;
 mod model;
 mod params;
 mod read;
+mod remove;
+mod scope;
 mod search;
 mod train;
 mod transform;
+mod tune;
 
 pub use ids::IdStorage;
 pub use index::Index;

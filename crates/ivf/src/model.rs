@@ -110,6 +110,12 @@ impl Model {
         if self.changes_input() { self.dim() * size_of::<f32>() } else { 0 }
     }
 
+    /// The most memory that a stored row takes while it is copied out and decoded, with its id.
+    pub fn copied_row_bytes(&self) -> usize {
+        let decoding = self.coder().map_or(0, |coder| coder.padded_bytes() + self.dim() * size_of::<f32>());
+        self.code_bytes() + decoding + size_of::<i64>()
+    }
+
     /// Decodes aligned codes without padding, from the list that has this centroid, on the host.
     pub fn decode(&self, codes: &[u8], centroid: &[f32], out: &mut [f32]) {
         match &self.encoding {

@@ -1,7 +1,7 @@
 //! The parameters of building and searching.
 
 use warpnear_quant::Codec;
-use warpnear_tensor::{ElementType, Error, Metric, Result};
+use warpnear_tensor::{ElementType, Error, Filter, Metric, Result};
 
 use crate::IdStorage;
 
@@ -132,11 +132,12 @@ impl IndexParams {
 pub struct SearchParams {
     probes: Option<usize>,
     oversample: f64,
+    pub(crate) filter: Option<Filter>,
 }
 
 impl Default for SearchParams {
     fn default() -> Self {
-        Self { probes: None, oversample: 4.0 }
+        Self { probes: None, oversample: 4.0, filter: None }
     }
 }
 
@@ -158,6 +159,16 @@ impl SearchParams {
     #[must_use]
     pub fn oversample(mut self, factor: f64) -> Self {
         self.oversample = factor;
+        self
+    }
+
+    /// Returns only rows whose ids the filter allows, and `k` of them whenever the index has that many.
+    ///
+    /// The search probes more lists, the fewer rows are allowed. Where they are very few, it compares each query
+    /// with them all.
+    #[must_use]
+    pub fn filter(mut self, filter: &Filter) -> Self {
+        self.filter = Some(filter.clone());
         self
     }
 

@@ -2,20 +2,16 @@
 
 use std::collections::HashMap;
 
-use warpnear_core::internal::try_vec;
+use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_tensor::internal::{Picked, Staging};
+use warpnear_tensor::{Device, Error, Filter, Matrix, Result};
 
-use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
-
-use crate::add::{Offer, aligned};
-use crate::ids::{NewIds, locate, place};
+use crate::ids::{locate, place};
 use crate::index::finished;
-
 use crate::{Column, IdStorage, Index, Transform};
 
-/// Lists move between devices in pieces of about this many bytes, or of the scratch budget if that is less.
-const MOVE_BYTES: usize = 64 << 20;
-
-/// One list in host memory, in the order in which its rows were added.
+/// One list in host memory. Its rows are in the order of their adding, but for those that have filled the holes
+/// of a removal.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ListContents {
@@ -29,8 +25,16 @@ impl Index {
     /// Copies a list to the host.
     pub fn read_list(&self, list: usize) -> Result<ListContents> {
         Error::check_range("the list", list, 0..=self.lists() - 1)?;
-        let rows = 0..self.lists.lengths()[list] as usize;
-        Ok(ListContents { codes: self.lists.codes(&self.model, list, rows)?, ids: self.list_ids(list)? })
+        let rows = self.lists.lengths()[list] as usize;
+        let (mut codes, mut ids) = (try_vec(rows * self.code_bytes())?, try_vec(rows)?);
+        codes.clear();
+        ids.clear();
+        self.visit_places((0..rows).map(|offset| place(list, offset)), |places| {
+            codes.extend(self.codes_at(places)?.bytes().to_vec()?);
+            ids.extend(self.ids_at(places)?);
+            Ok(())
+        })?;
+        Ok(ListContents { codes, ids })
     }
 
     /// The stored vector of each id, decoded, on the index's device.
@@ -44,17 +48,16 @@ impl Index {
             ));
         }
         let (ids, dim) = (ids.into().view("ids")?.to_vec()?, self.dim());
-        let (mut values, mut copy) = (try_vec(ids.len().saturating_mul(dim))?, Vec::new());
-        let centroids = self.centroids().to_vec()?;
-        for ((list, offset), out) in self.find_places(&ids)?.into_iter().zip(values.chunks_exact_mut(dim)) {
-            let code = self.lists.codes(&self.model, list, offset..offset + 1)?;
-            let code = aligned(
-                MatrixView::from_slice(&code, [1, code.len()])?,
-                self.model.code_element(),
-                &mut copy,
-            )?;
-            self.model.decode(code.host_row(0), &centroids[list * dim..][..dim], out);
-        }
+        let (mut values, centroids) = (try_vec(ids.len().saturating_mul(dim))?, self.centroids().to_vec()?);
+        let mut rows = values.chunks_exact_mut(dim);
+        self.visit_places(self.find_places(&ids)?.into_iter(), |places| {
+            let (codes, mut staging) = (self.codes_at(places)?, Staging::default());
+            let codes = codes.vectors().on(&Device::cpu(), &mut staging)?.bytes();
+            for ((row, &place), out) in places.iter().enumerate().zip(&mut rows) {
+                self.model.decode(codes.host_row(row), &centroids[locate(place).0 * dim..][..dim], out);
+            }
+            Ok(())
+        })?;
         let decoded = Matrix::from_vec(self.device(), values, [ids.len(), dim])?;
         match &self.model.rotator {
             Some(rotator) => finished(self.device(), rotator.invert(&decoded)),
@@ -62,72 +65,61 @@ impl Index {
         }
     }
 
-    /// A copy of the index on `device`, with the same codes and ids in the same places.
-    pub fn to_device(&self, device: &Device) -> Result<Self> {
-        finished(device, self.copy_to(device))
+    /// The place of every row, ascending.
+    pub(crate) fn places(&self) -> impl Iterator<Item = i64> {
+        let lists = self.lists.lengths().iter().enumerate();
+        lists.flat_map(|(list, &length)| (0..length as usize).map(move |offset| place(list, offset)))
     }
 
-    fn copy_to(&self, device: &Device) -> Result<Self> {
-        let mut copy = Self::new(self.model.to_device(device)?)?;
-        let (mut piece, mut lists, element) =
-            (ListContents::default(), Vec::new(), self.model.code_element());
-        for list in 0..self.lists() {
-            let mut contents = self.read_list(list)?;
-            piece.codes.append(&mut contents.codes);
-            piece.ids.append(&mut contents.ids);
-            lists.resize(piece.ids.len(), list as u32);
-            if piece.codes.len() >= MOVE_BYTES.min(device.scratch_budget()) || list + 1 == self.lists() {
-                let (ListContents { codes, ids }, mut words) = (std::mem::take(&mut piece), Vec::new());
-                let codes = MatrixView::from_slice(&codes, [ids.len(), self.code_bytes()])?;
-                copy.append(Offer {
-                    rows: Vectors::from_bytes(aligned(codes, element, &mut words)?, element),
-                    encoded: true,
-                    lists: Some(&lists),
-                    ids: NewIds::Given(MatrixView::from_slice(&ids, [ids.len(), 1])?),
-                })?;
-                lists.clear();
+    /// Gives `visit` the places, as many at a time as have their codes and ids within the scratch budget.
+    pub(crate) fn visit_places(
+        &self,
+        mut places: impl Iterator<Item = i64>,
+        mut visit: impl FnMut(&[i64]) -> Result<()>,
+    ) -> Result<()> {
+        let most = (self.device().scratch_budget() / (self.code_bytes() + 2 * size_of::<i64>())).max(1);
+        loop {
+            match Vec::from_iter(places.by_ref().take(most)) {
+                some if some.is_empty() => return Ok(()),
+                some => visit(&some)?,
             }
         }
-        copy.next_id = self.next_id;
-        Ok(copy)
     }
 
-    fn list_ids(&self, list: usize) -> Result<Vec<i64>> {
+    /// The codes of the rows at these places, on the device. A card may only queue the work.
+    pub(crate) fn codes_at(&self, places: &[i64]) -> Result<Picked> {
+        self.lists.codes(&self.model, &Buffer::from_slice(self.device(), places)?)
+    }
+
+    pub(crate) fn ids_at(&self, places: &[i64]) -> Result<Vec<i64>> {
         match self.id_storage() {
-            IdStorage::Device64 | IdStorage::Device32 => self.lists.ids(&self.model, list),
-            IdStorage::Host => Ok(self.host_ids[list].clone()),
-            IdStorage::None => {
-                Ok((0..self.lists.lengths()[list] as usize).map(|row| place(list, row)).collect())
-            }
+            IdStorage::None => Ok(places.to_vec()),
+            IdStorage::Host => Ok(places.iter().map(|&place| self.host_id(place)).collect()),
+            _ => self.lists.ids(&self.model, &Buffer::from_slice(self.device(), places)?)?.to_vec(),
         }
     }
 
-    /// The list and offset of each id.
-    fn find_places(&self, ids: &[i64]) -> Result<Vec<(usize, usize)>> {
-        let mut places: HashMap<i64, Option<(usize, usize)>> = ids.iter().map(|&id| (id, None)).collect();
-        let lengths = self.lists.lengths();
-        if self.id_storage() == IdStorage::None {
-            let exists = |&(list, offset): &(usize, usize)| {
-                lengths.get(list).is_some_and(|&rows| offset < rows as usize)
+    /// The id at a place, under [`IdStorage::Host`].
+    pub(crate) fn host_id(&self, place: i64) -> i64 {
+        let (list, offset) = locate(place);
+        self.host_ids[list][offset]
+    }
+
+    /// The first place of each id.
+    fn find_places(&self, ids: &[i64]) -> Result<Vec<i64>> {
+        let places = if self.id_storage() == IdStorage::None {
+            let exists = |&id: &i64| {
+                let (list, offset) = locate(id);
+                self.lists.lengths().get(list).is_some_and(|&rows| offset < rows as usize)
             };
-            places.iter_mut().for_each(|(&id, found)| *found = Some(locate(id)).filter(exists));
+            ids.iter().copied().filter(exists).collect()
         } else {
-            let mut missing = places.len();
-            for list in 0..self.lists() {
-                if missing == 0 {
-                    break;
-                }
-                for (offset, id) in self.list_ids(list)?.iter().enumerate() {
-                    if let Some(found @ None) = places.get_mut(id) {
-                        *found = Some((list, offset));
-                        missing -= 1;
-                    }
-                }
-            }
-        }
+            self.mark(&Filter::allow(ids)?)?.places()?
+        };
+        let first: HashMap<i64, i64> = self.ids_at(&places)?.into_iter().zip(places).rev().collect();
         let unknown = |id| {
             Error::InvalidInput(format!("no row of the index has the id {id}; ask for ids that were added"))
         };
-        ids.iter().map(|id| places[id].ok_or_else(|| unknown(id))).collect()
+        ids.iter().map(|id| first.get(id).copied().ok_or_else(|| unknown(id))).collect()
     }
 }

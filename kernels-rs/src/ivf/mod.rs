@@ -1,6 +1,7 @@
 //! Inverted lists: appending to them, and searching them through the kernels of `tensor`.
 
 pub mod append;
+pub mod change;
 pub mod pages;
 pub mod probed;
 pub mod read;
@@ -13,6 +14,9 @@ crate::kernels! {
     SCATTER: ivf_scatter(append::Scatter) = append::scatter, threads 256, blocks 4;
     READ_CODES: ivf_read_codes(read::Read) = read::codes, threads 256, blocks 4;
     READ_IDS: ivf_read_ids(read::Read) = read::ids, threads 256, blocks 4;
+    ADD_ORIGINS: ivf_add_origins(read::AddOrigins) = read::add_origins, threads 256, blocks 4;
+    MARK: ivf_mark(change::Mark) = change::mark, threads 256, blocks 4;
+    SHIFT: ivf_shift(change::Shift) = change::shift, threads 256, blocks 4;
     SPANS: ivf_spans(probed::Spans) = probed::spans, threads 256, blocks 4;
     INVERT: ivf_invert(probed::Invert) = probed::invert, threads 256, blocks 4;
 }

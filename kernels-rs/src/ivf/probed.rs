@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use super::change::Marks;
 use super::pages::Pages;
 use crate::simt::thread::{self, stepping};
 use crate::simt::{Atomic, Global, warp};
@@ -52,6 +53,7 @@ impl Probes {
 pub struct Probed<F> {
     pub pages: Pages,
     pub probes: Probes,
+    pub allowed: Marks,
     /// The centroids if rows are stored as residuals, else null.
     pub origins: Global<f32>,
     pub format: F,
@@ -74,7 +76,7 @@ impl<F: Format> Source for Probed<F> {
 
     fn row(self, query: u32, position: u32) -> Row {
         let (list, offset) = self.probes.locate(query, position);
-        if list == NOWHERE || offset >= self.pages.lengths.read(list) {
+        if list == NOWHERE || offset >= self.pages.lengths.read(list) || !self.allowed.has(list, offset) {
             return Row::ABSENT;
         }
         let skipped = u64::from(list) * u64::from(self.format.dim());

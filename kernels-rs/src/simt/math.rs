@@ -1,6 +1,8 @@
 //! Arithmetic that `core` lacks, or that must be one instruction.
 
-pub use super::raw::{add_gaps_f16_pair, byte_gaps, dot_bytes, mul_add, narrow_f16_pair, sqrt, sqrt_f64, widen_f16};
+pub use super::raw::{
+    add_gaps_f16_pair, byte_gaps, dot_bytes, mul_add, narrow_f16_pair, sqrt, sqrt_f64, widen_f16,
+};
 
 pub fn widen_bf16(bits: u16) -> f32 {
     f32::from_bits(u32::from(bits) << 16)

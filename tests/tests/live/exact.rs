@@ -67,10 +67,6 @@ fn a_filter_leaves_the_nearest_allowed_rows(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn numbered(base: &Rows) -> Vec<(i64, &[f32])> {
-    (0..).zip(base.values().chunks(base.dim())).collect()
-}
-
 fn a_radius_gives_every_row_within_it(device: &Device) -> Result<()> {
     let (rows, count) = sized(device, [(300, 6), (2_000, 40), (5_000, 100)]);
     let base = Rows::gaussian([rows, 5], 1).spoiled([3]);

@@ -3,13 +3,15 @@
 mod cpu;
 mod gpu;
 
-use std::ops::Range;
-
 use warpnear_core::internal::Buffer;
-use warpnear_tensor::{MatrixView, NeighborsMut, Result, Vectors};
+use warpnear_kernels::ivf::change::Move;
+use warpnear_tensor::internal::Picked;
+use warpnear_tensor::{Filter, Matrix, MatrixView, NeighborsMut, Result, Vectors};
 
 use crate::ids::NewIds;
+use crate::marks::Marks;
 use crate::model::Model;
+use crate::scope::Scope;
 
 /// What is appended, on the index's device.
 #[derive(Clone, Copy)]
@@ -22,7 +24,9 @@ pub(crate) enum Payload<'a> {
 
 /// Rows in lists, with [`list_bytes`](crate::IdStorage::list_bytes) of id each.
 ///
-/// The operations are coarse, so that a card can fuse their steps and wait once. Arguments have been checked.
+/// The operations are coarse, so that a card can fuse their steps and wait once. Arguments have been checked:
+/// places are on the device, and each holds a row. Lists without ids give places for ids. A card may only queue
+/// the work behind what stays there.
 pub(crate) trait Lists: Send + Sync {
     /// The number of rows in each list, without waiting for the device.
     fn lengths(&self) -> &[u32];
@@ -38,21 +42,29 @@ pub(crate) trait Lists: Send + Sync {
         ids: NewIds<'_>,
     ) -> Result<usize>;
 
-    /// Goes back to earlier `lengths`.
+    /// Marks the rows whose ids `filter` allows.
+    fn mark(&self, model: &Model, filter: &Filter) -> Result<Marks>;
+
+    /// Copies single rows over others that no move reads, or fails before any.
+    fn shift(&mut self, model: &Model, moves: &[Move]) -> Result<()>;
+
+    /// Cuts the lists to these lengths, and gives back the memory that they no longer need.
     fn truncate(&mut self, lengths: &[u32]);
 
-    /// The codes of some of a list's rows, without padding.
-    fn codes(&self, model: &Model, list: usize, rows: Range<usize>) -> Result<Vec<u8>>;
+    /// The code at each place, without padding.
+    fn codes(&self, model: &Model, places: &Buffer<i64>) -> Result<Picked>;
 
-    /// A list's ids. Only called if the lists hold ids.
-    fn ids(&self, model: &Model, list: usize) -> Result<Vec<i64>>;
+    /// The id at each place.
+    fn ids(&self, model: &Model, places: &Buffer<i64>) -> Result<Buffer<i64>>;
 
-    /// Writes each query's nearest rows in its `probes` nearest lists, by the centroids' `probe_metric`.
+    /// Adds to each of `rows` the centroid of its place's list.
+    fn add_origins(&self, model: &Model, places: &Buffer<i64>, rows: &mut Matrix<f32>) -> Result<()>;
+
+    /// Writes each query's nearest selected rows in its nearest lists, by the centroids' `probe_metric`.
     ///
-    /// The queries may be anywhere; `out` is on the device and not empty; `probes` is from 1 to the number of
-    /// lists. Ties go to the earlier probe, then the earlier row. Lists without ids give places for ids. A card
-    /// may only queue the work.
-    fn search(&self, model: &Model, queries: Vectors<'_>, probes: usize, out: NeighborsMut<'_>)
+    /// The queries may be anywhere; `out` is on the device and not empty; there is at least one probe. Ties go to
+    /// the earlier probe, then the earlier row.
+    fn search(&self, model: &Model, queries: Vectors<'_>, scope: &Scope, out: NeighborsMut<'_>)
     -> Result<()>;
 
     /// The memory held on the device.

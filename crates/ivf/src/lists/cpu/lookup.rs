@@ -9,7 +9,7 @@ use warpnear_quant::internal::{Codewords, Table, Term};
 use warpnear_tensor::Metric;
 use warpnear_tensor::internal::cpu::{Seeker, UNDERFLOW, simd, sum_error};
 
-use super::pages::Pages;
+use super::pages::Eligible;
 use crate::model::Model;
 
 /// How many rows get their floors at a time.
@@ -40,7 +40,7 @@ impl Lookup {
     pub fn scan<'s, 'q: 's>(
         &mut self,
         (model, codewords): (&Model, &Codewords),
-        (pages, centroid): (&Pages, &[f32]),
+        (list, centroid): (Eligible<'_>, &[f32]),
         seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
         rows: Range<usize>,
     ) {
@@ -58,7 +58,7 @@ impl Lookup {
             for start in rows.clone().step_by(TILE_ROWS) {
                 self.floors.clear();
                 self.lengths.clear();
-                for codes in pages.codes(start..rows.end.min(start + TILE_ROWS)) {
+                for codes in list.codes(start..rows.end.min(start + TILE_ROWS)) {
                     codewords.look_up(&self.table, codes, &mut self.floors);
                     if metric == Metric::Cosine {
                         codewords.look_up(&self.length_table, codes, &mut self.lengths);
@@ -67,7 +67,7 @@ impl Lookup {
                 floor.apply(metric, &mut self.floors, &self.lengths);
                 seeker.offer_above(&self.floors, |row| {
                     let row = start + row;
-                    pages.codes(row..row + 1).for_each(|code| model.decode(code, centroid, &mut self.vector));
+                    list.codes(row..row + 1).for_each(|code| model.decode(code, centroid, &mut self.vector));
                     (query.key(&self.vector), tag + row as u64)
                 });
             }

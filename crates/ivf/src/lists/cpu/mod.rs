@@ -4,18 +4,20 @@ mod lookup;
 mod pages;
 mod search;
 
-use std::ops::Range;
-
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_core::internal::Buffer;
+use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::Codewords;
+use warpnear_tensor::internal::Picked;
 use warpnear_tensor::internal::cpu::{Groups, widen};
-use warpnear_tensor::{MatrixView, NeighborsMut, Result, Vectors};
+use warpnear_tensor::{Filter, Matrix, MatrixView, NeighborsMut, Result, Vectors};
 
 use self::pages::{Layout, Pages};
 use super::Payload;
-use crate::ids::NewIds;
+use crate::ids::{NewIds, locate, place};
+use crate::marks::Marks;
 use crate::model::{Encoding, Model};
+use crate::scope::Scope;
 
 pub(super) struct Lists {
     lists: Vec<Pages>,
@@ -27,6 +29,11 @@ impl Lists {
     pub fn new(model: &Model) -> Self {
         let lists = (0..model.lists()).map(|_| Pages::new(Layout::new(model))).collect();
         Self { lists, lengths: vec![0; model.lists()], codewords: model.coder().and_then(Codewords::of) }
+    }
+
+    #[inline]
+    fn id(&self, list: usize, offset: usize) -> i64 {
+        self.lists[list].id(offset).unwrap_or(place(list, offset))
     }
 
     /// Appends each group's rows to its list. `store` writes a row's code.
@@ -80,30 +87,64 @@ impl super::Lists for Lists {
         Ok(lists.len() - groups.total())
     }
 
+    fn mark(&self, _model: &Model, filter: &Filter) -> Result<Marks> {
+        Marks::new(&self.lengths, |list, offset| filter.allows(self.id(list, offset)))
+    }
+
+    fn shift(&mut self, _model: &Model, moves: &[Move]) -> Result<()> {
+        let mut code = Vec::new();
+        for &Move { list, from, to, .. } in moves {
+            let id = self.id(list as usize, from as usize);
+            let pages = &mut self.lists[list as usize];
+            pages.codes(from as usize, 1).clone_into(&mut code);
+            pages.write(to as usize, id).copy_from_slice(&code);
+        }
+        Ok(())
+    }
+
     fn truncate(&mut self, lengths: &[u32]) {
         self.lengths.copy_from_slice(lengths);
         self.lists.iter_mut().zip(lengths).for_each(|(pages, &length)| pages.truncate(length as usize));
     }
 
-    fn codes(&self, model: &Model, list: usize, rows: Range<usize>) -> Result<Vec<u8>> {
-        let mut codes = try_vec(rows.len() * model.code_bytes())?;
-        codes.clear();
-        self.lists[list].codes(rows).for_each(|piece| codes.extend_from_slice(piece));
+    fn codes(&self, model: &Model, places: &Buffer<i64>) -> Result<Picked> {
+        let mut codes =
+            Picked::unwritten(&model.device, [places.len(), model.code_bytes()], model.code_element())?;
+        codes.fill_host(|row, to| {
+            let (list, offset) = locate(places.host()[row]);
+            to.copy_from_slice(self.lists[list].codes(offset, 1));
+        });
         Ok(codes)
     }
 
-    fn ids(&self, _model: &Model, list: usize) -> Result<Vec<i64>> {
-        Ok((0..self.lengths[list] as usize).map(|row| self.lists[list].id(row)).collect())
+    fn ids(&self, model: &Model, places: &Buffer<i64>) -> Result<Buffer<i64>> {
+        let mut ids = Buffer::unwritten(&model.device, places.len())?;
+        for (id, &place) in ids.host_mut().iter_mut().zip(places.host()) {
+            let (list, offset) = locate(place);
+            *id = self.id(list, offset);
+        }
+        Ok(ids)
+    }
+
+    fn add_origins(&self, model: &Model, places: &Buffer<i64>, rows: &mut Matrix<f32>) -> Result<()> {
+        let centroids = model.centroids.matrix().view();
+        let rows = rows.buffer_mut().host_mut().par_chunks_exact_mut(model.dim());
+        rows.zip(places.host()).with_min_len(256).for_each(|(row, &place)| {
+            row.iter_mut()
+                .zip(centroids.host_row(locate(place).0))
+                .for_each(|(value, origin)| *value += origin);
+        });
+        Ok(())
     }
 
     fn search(
         &self,
         model: &Model,
         queries: Vectors<'_>,
-        probes: usize,
+        scope: &Scope,
         out: NeighborsMut<'_>,
     ) -> Result<()> {
-        search::search(self, model, queries, probes, out)
+        search::search(self, model, queries, scope, out)
     }
 
     fn bytes(&self) -> usize {

@@ -6,6 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use warpnear_core::internal::Buffer;
 use warpnear_tensor::{Device, Result};
 
+use crate::ids::locate;
 use crate::model::Model;
 
 /// A page has at most this many rows and, unless one row is larger, this many bytes of codes.
@@ -28,14 +29,22 @@ impl Layout {
         Self { rows, id_bytes: model.id_storage.list_bytes(), code_bytes }
     }
 
+    fn page_of(self, row: usize) -> usize {
+        row >> self.rows.trailing_zeros()
+    }
+
+    fn slot_of(self, row: usize) -> usize {
+        row & (self.rows - 1)
+    }
+
     fn id_range(self, row: usize) -> Range<usize> {
-        let start = row % self.rows * self.id_bytes;
+        let start = self.slot_of(row) * self.id_bytes;
         start..start + self.id_bytes
     }
 
     /// Where the codes of `count` rows from `row` on are in their page.
     fn code_range(self, row: usize, count: usize) -> Range<usize> {
-        let start = self.rows * self.id_bytes + row % self.rows * self.code_bytes;
+        let start = self.rows * self.id_bytes + self.slot_of(row) * self.code_bytes;
         start..start + count * self.code_bytes
     }
 }
@@ -67,25 +76,22 @@ impl Pages {
 
     /// Stores a row's id, and returns the room for its code.
     pub fn write(&mut self, row: usize, id: i64) -> &mut [u8] {
-        let page: &mut [u8] = cast_slice_mut(self.pages[row / self.layout.rows].host_mut());
+        let page: &mut [u8] = cast_slice_mut(self.pages[self.layout.page_of(row)].host_mut());
         page[self.layout.id_range(row)].copy_from_slice(&id.to_le_bytes()[..self.layout.id_bytes]);
         &mut page[self.layout.code_range(row, 1)]
     }
 
     /// A row's id, if ids are held.
-    pub fn id(&self, row: usize) -> i64 {
-        let mut bytes = [0; size_of::<i64>()];
-        bytes[..self.layout.id_bytes].copy_from_slice(&self.page(row)[self.layout.id_range(row)]);
-        i64::from_le_bytes(bytes)
+    #[inline]
+    pub fn id(&self, row: usize) -> Option<i64> {
+        let bytes = &self.page(row)[self.layout.id_range(row)];
+        let narrow = || bytes.try_into().ok().map(|bytes| u32::from_le_bytes(bytes).into());
+        bytes.try_into().ok().map(i64::from_le_bytes).or_else(narrow)
     }
 
-    /// The codes of some rows, a page's worth at a time.
-    pub fn codes(&self, mut rows: Range<usize>) -> impl Iterator<Item = &[u8]> {
-        std::iter::from_fn(move || {
-            let (row, count) = (rows.start, rows.len().min(self.layout.rows - rows.start % self.layout.rows));
-            rows.start += count;
-            (count > 0).then(|| &self.page(row)[self.layout.code_range(row, count)])
-        })
+    /// The codes of `count` rows of one page, from `row` on.
+    pub fn codes(&self, row: usize, count: usize) -> &[u8] {
+        &self.page(row)[self.layout.code_range(row, count)]
     }
 
     pub fn bytes(&self) -> usize {
@@ -93,6 +99,34 @@ impl Pages {
     }
 
     fn page(&self, row: usize) -> &[u8] {
-        cast_slice(self.pages[row / self.layout.rows].host())
+        cast_slice(self.pages[self.layout.page_of(row)].host())
+    }
+}
+
+/// The rows of a list that a search may return, numbered from 0.
+#[derive(Clone, Copy)]
+pub(super) struct Eligible<'a> {
+    pub pages: &'a Pages,
+    /// Their places, unless they are all the rows.
+    pub places: Option<&'a [i64]>,
+}
+
+impl<'a> Eligible<'a> {
+    /// Where a row is in the list.
+    pub fn offset(self, row: usize) -> usize {
+        self.places.map_or(row, |places| locate(places[row]).1)
+    }
+
+    /// The codes of some rows, in runs that lie together.
+    pub fn codes(self, mut rows: Range<usize>) -> impl Iterator<Item = &'a [u8]> {
+        std::iter::from_fn(move || {
+            let (row, layout) = (rows.next()?, self.pages.layout);
+            let first = self.offset(row);
+            let most = (1 + rows.len()).min(layout.rows - layout.slot_of(first));
+            let gap =
+                self.places.and_then(|_| (1..most).find(|&more| self.offset(row + more) != first + more));
+            rows.start = row + gap.unwrap_or(most);
+            Some(self.pages.codes(first, rows.start - row))
+        })
     }
 }

@@ -14,9 +14,10 @@ use warpnear_tensor::{ElementType, MAX_ROWS, Metric, NeighborsMut, Result, Vecto
 
 use super::Lists;
 use super::lookup::{self, Lookup};
-use super::pages::Pages;
+use super::pages::Eligible;
 use crate::ids::{locate, place};
 use crate::model::{Encoding, Model};
+use crate::scope::Scope;
 
 /// The scratch memory that one probe of one query takes.
 const PROBE_BYTES: usize = 24;
@@ -25,13 +26,17 @@ pub(super) fn search(
     lists: &Lists,
     model: &Model,
     queries: Vectors<'_>,
-    probes: usize,
+    scope: &Scope,
     mut out: NeighborsMut<'_>,
 ) -> Result<()> {
-    let (device, dim, metric, k) = (&model.device, model.dim(), model.metric(), out.k());
+    let (device, dim, metric, k) = (&scope.device, model.dim(), model.metric(), out.k());
+    let probes = scope.probes;
     let kept = k.min(lists.lengths.iter().map(|&length| length as usize).sum());
     let most = query_batch(device, dim, kept, probes * PROBE_BYTES + queries.staged_row_bytes(device));
-    let probing = exact::SearchParams::new().metric(model.centroids.probe_metric());
+    let mut probing = exact::SearchParams::new().metric(model.centroids.probe_metric());
+    if let Some(selection) = &scope.selection {
+        probing = probing.filter(&selection.lists);
+    }
     let (mut staging, mut buffer) = (Staging::default(), Vec::new());
     for batch in batches(queries.rows(), most.min(MAX_ROWS / probes)) {
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
@@ -40,7 +45,7 @@ pub(super) fn search(
         let probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();
         let values = floats(queries, 0..batch.len(), &mut buffer);
         let seekers: Vec<_> = values.chunks_exact(dim).map(|query| Seeker::new(metric, query, k)).collect();
-        scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, probes, k);
+        scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, scope, k);
 
         let mut out = out.slice(batch);
         let (ids, distances) = out.host();
@@ -50,11 +55,7 @@ pub(super) fn search(
                 let id_of = |tag: u64| {
                     let (probe, row) = locate(tag as i64);
                     let list = probed[probe] as usize;
-                    if model.id_storage.list_bytes() == 0 {
-                        place(list, row)
-                    } else {
-                        lists.lists[list].id(row)
-                    }
+                    lists.id(list, eligible(lists, scope, list).offset(row))
                 };
                 seeker.into_best().write(result, id_of, |key| distance_of(metric, key));
             },
@@ -63,10 +64,17 @@ pub(super) fn search(
     Ok(())
 }
 
+fn eligible<'a>(lists: &'a Lists, scope: &'a Scope, list: usize) -> Eligible<'a> {
+    let places =
+        scope.selection.as_ref().map(|rows| &rows.places.host()[rows.firsts[list]..rows.firsts[list + 1]]);
+    Eligible { pages: &lists.lists[list], places }
+}
+
 /// Offers each list to its visitors, which are numbered `query × probes + probe`. A tag is a probe and a row.
-fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups, probes: usize, k: usize) {
-    let (dim, metric) = (model.dim(), model.metric());
-    let sides = |list: usize| (visitors.members(list).len(), lists.lengths[list] as usize);
+fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups, scope: &Scope, k: usize) {
+    let (dim, metric, probes) = (model.dim(), model.metric(), scope.probes);
+    let length = |list| eligible(lists, scope, list).places.map_or(lists.lengths[list] as usize, <[_]>::len);
+    let sides = |list: usize| (visitors.members(list).len(), length(list));
     let total: usize = (0..model.lists()).map(sides).map(|(queries, rows)| queries * rows).sum();
     // Each share of a list makes its own tables, so those are worth only so many.
     let least_share = lists.codewords.as_ref().map_or(1, |codewords| codewords.terms() / codewords.codes());
@@ -78,22 +86,22 @@ fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups,
     work.collect::<Vec<_>>().into_par_iter().for_each_init(
         <(Scanner, Lookup, Vec<f32>, Vec<f32>)>::default,
         |(scanner, tables, centre, buffer), (list, share)| {
-            let centroid = model.centroids.matrix().view().host_row(list);
-
+            let (rows, centroid) =
+                (eligible(lists, scope, list), model.centroids.matrix().view().host_row(list));
             let seekers = visitors.members(list)[share.queries.clone()].iter().map(|&visitor| {
                 (&seekers[visitor as usize / probes], place(visitor as usize % probes, 0) as u64)
             });
             if let Some(codewords) = &lists.codewords
                 && lookup::pays(codewords, dim, k, share.queries.len(), share.rows.len())
             {
-                return tables.scan((model, codewords), (&lists.lists[list], centroid), seekers, share.rows);
+                return tables.scan((model, codewords), (rows, centroid), seekers, share.rows);
             }
             centroid.clone_into(centre);
             if metric == Metric::Cosine {
                 simd::normalize(centre);
             }
             scanner.scan(metric, centre, seekers, share.rows, |tile, visit| {
-                visit(decode(model, &lists.lists[list], centroid, tile, buffer));
+                visit(decode(model, rows, centroid, tile, buffer));
             });
         },
     );
@@ -102,13 +110,13 @@ fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups,
 /// Some of a list's rows as `f32`: where they are if that is possible, else in `buffer`.
 fn decode<'a>(
     model: &Model,
-    pages: &'a Pages,
+    list: Eligible<'a>,
     centroid: &[f32],
     rows: Range<usize>,
     buffer: &'a mut Vec<f32>,
 ) -> &'a [f32] {
     let (dim, code_bytes) = (model.dim(), model.code_bytes());
-    let mut pieces = pages.codes(rows.clone()).peekable();
+    let mut pieces = list.codes(rows.clone()).peekable();
     let is_f32 = matches!(model.encoding, Encoding::Flat(ElementType::F32));
     if let Some(whole) = pieces.next_if(|piece| is_f32 && piece.len() == rows.len() * code_bytes) {
         return bytemuck::cast_slice(whole);

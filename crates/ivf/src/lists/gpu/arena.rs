@@ -22,6 +22,12 @@ pub(super) struct Growth {
     spare: Buffer<u64>,
 }
 
+/// Which slabs stay, and a new one for the pages that those cannot hold.
+pub(super) struct Regrouping {
+    stays: Vec<bool>,
+    growth: Growth,
+}
+
 impl Arena {
     pub fn new(device: &Device, page_bytes: usize) -> Result<Self> {
         Ok(Self {
@@ -31,6 +37,10 @@ impl Arena {
             spare: Buffer::unwritten(device, 0)?,
             spare_count: 0,
         })
+    }
+
+    pub fn pages(&self) -> usize {
+        self.pages
     }
 
     /// The pages that lists have.
@@ -45,10 +55,8 @@ impl Arena {
         }
         let (device, pages) = (self.spare.device(), (wanted - self.spare_count).max(self.pages / GROWTH));
         let slab = Buffer::<u8>::unwritten(device, pages.saturating_mul(self.page_bytes))?;
-        let addresses =
-            (0..pages).rev().map(|page| slab.global().offset((page * self.page_bytes) as u64).address());
         let mut spare = Buffer::unwritten(device, pages + self.spare_count)?;
-        spare.write(0, &addresses.collect::<Vec<_>>())?;
+        spare.write(0, &Vec::from_iter(self.pages_of(&slab).rev()))?;
         spare.copy_from(pages, &self.spare, 0..self.spare_count)?;
         Ok(Some(Growth { slab, spare }))
     }
@@ -68,6 +76,45 @@ impl Arena {
             self.spare = spare;
         }
         self.spare_count = self.pages - taken;
+    }
+
+    /// Plans an arena of at `most` pages where lists have only the `held` ones, and says where each of those
+    /// must then be. The oldest slabs that fit stay; if they are too few, a new one makes up `wanted` pages.
+    pub fn regrouping(&self, held: &[u64], wanted: usize, most: usize) -> Result<(Regrouping, Vec<u64>)> {
+        let (device, mut pages) = (self.spare.device(), Vec::new());
+        let stays = Vec::from_iter(self.slabs.iter().map(|slab| {
+            let fits = self.pages_of(slab).len() <= most - pages.len();
+            pages.extend(self.pages_of(slab).filter(|_| fits));
+            fits
+        }));
+        let lacking = if pages.len() < held.len() { wanted - pages.len() } else { 0 };
+        let slab = Buffer::unwritten(device, lacking * self.page_bytes)?;
+        pages.extend(self.pages_of(&slab));
+        pages.sort_unstable();
+        let mut is_spare = vec![true; pages.len()];
+        let staying = Vec::from_iter(held.iter().map(|page| pages.binary_search(page).ok()));
+        staying.iter().flatten().for_each(|&at| is_spare[at] = false);
+        let mut spare = pages.iter().zip(is_spare).filter(|&(_, is_spare)| is_spare).map(|(&page, _)| page);
+        let homes = staying.iter().filter_map(|at| at.map(|at| pages[at]).or_else(|| spare.next())).collect();
+        let spare = Buffer::from_vec(device, spare.rev().collect())?;
+        Ok((Regrouping { stays, growth: Growth { slab, spare } }, homes))
+    }
+
+    /// Frees the slabs that do not stay, once the work that is queued is done.
+    pub fn adopt(&mut self, Regrouping { stays, growth: Growth { slab, spare } }: Regrouping) {
+        let mut stays = stays.into_iter();
+        self.slabs.retain(|_| stays.next() == Some(true));
+        self.slabs.extend(Some(slab).filter(|slab| !slab.is_empty()));
+        self.pages = self.slabs.iter().map(|slab| slab.len() / self.page_bytes).sum();
+        (self.spare_count, self.spare) = (spare.len(), spare);
+    }
+
+    fn pages_of(
+        &self,
+        slab: &Buffer<u8>,
+    ) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator + use<> {
+        let (start, page_bytes) = (slab.global().address(), self.page_bytes);
+        (0..slab.len() / page_bytes).map(move |page| start + (page * page_bytes) as u64)
     }
 
     pub fn bytes(&self) -> usize {

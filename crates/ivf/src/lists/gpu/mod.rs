@@ -2,27 +2,30 @@
 
 mod append;
 mod arena;
+mod change;
 mod plan;
 mod read;
 mod search;
 
-use std::ops::Range;
-
 use warpnear_core::internal::Buffer;
+use warpnear_kernels::ivf::change::Move;
 use warpnear_kernels::ivf::pages::{Layout, Pages};
 use warpnear_kernels::ivf::{coded, flat};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
 use warpnear_kernels::tensor::rows::Plain;
 use warpnear_quant::internal::Coder;
+use warpnear_tensor::internal::Picked;
 use warpnear_tensor::internal::gpu::kernel_element;
-use warpnear_tensor::{NeighborsMut, Result, Vectors};
+use warpnear_tensor::{Filter, Matrix, NeighborsMut, Result, Vectors};
 
 use self::arena::Arena;
 use self::search::Searcher;
 use super::Payload;
 use crate::ids::NewIds;
+use crate::marks::Marks;
 use crate::model::{Encoding, Model};
+use crate::scope::Scope;
 
 /// A page has a tile of rows, or fewer where those would take more than this.
 const PAGE_BYTES: usize = 128 << 10;
@@ -129,40 +132,55 @@ impl super::Lists for Lists {
         append::append(self, model, payload, lists, ids)
     }
 
+    fn mark(&self, model: &Model, filter: &Filter) -> Result<Marks> {
+        change::mark(self, &model.device, filter)
+    }
+
+    fn shift(&mut self, model: &Model, moves: &[Move]) -> Result<()> {
+        change::shift(&model.device, self.pages(), self.pages(), moves)
+    }
+
     fn truncate(&mut self, lengths: &[u32]) {
         if lengths != self.census.lengths {
             // A copy into memory that exists fails only once the card is lost, and then so does every later call.
             let _ = self.directory.counts.write(lengths.len() + 1, lengths);
             self.census = Census::new(lengths.to_vec(), self.layout);
+            // Without the memory for this, the index is right but larger, and the next removal tries again.
+            let _ = change::tidy(self);
         }
     }
 
-    fn codes(&self, model: &Model, list: usize, rows: Range<usize>) -> Result<Vec<u8>> {
-        read::codes(self, model, list, rows)
+    fn codes(&self, model: &Model, places: &Buffer<i64>) -> Result<Picked> {
+        read::codes(self, model, places)
     }
 
-    fn ids(&self, model: &Model, list: usize) -> Result<Vec<i64>> {
-        read::ids(self, model, list)
+    fn ids(&self, model: &Model, places: &Buffer<i64>) -> Result<Buffer<i64>> {
+        read::ids(self, model, places)
+    }
+
+    fn add_origins(&self, model: &Model, places: &Buffer<i64>, rows: &mut Matrix<f32>) -> Result<()> {
+        read::add_origins(model, places, rows)
     }
 
     fn search(
         &self,
         model: &Model,
         queries: Vectors<'_>,
-        probes: usize,
+        scope: &Scope,
         out: NeighborsMut<'_>,
     ) -> Result<()> {
+        let probes = scope.probes;
         match &model.encoding {
             Encoding::Flat(element) => {
                 let format =
                     Plain::new(model.dim() as u32, kernel_element(*element), self.layout.row_bytes.into());
                 let (kernels, origins) = (&flat::SEARCHERS, Global::NULL);
-                Searcher { lists: self, model, probes, kernels, format, origins }.search(queries, out)
+                Searcher { lists: self, model, scope, probes, kernels, format, origins }.search(queries, out)
             }
             Encoding::Coded { coder, residual } => {
                 let origins = if *residual { model.centroids.matrix().view().global() } else { Global::NULL };
                 let (kernels, format) = (&coded::SEARCHERS, coder.decoder());
-                Searcher { lists: self, model, probes, kernels, format, origins }.search(queries, out)
+                Searcher { lists: self, model, scope, probes, kernels, format, origins }.search(queries, out)
             }
         }
     }

@@ -1,17 +1,19 @@
 //! Searching the lists: query-major for a few queries, and list-major through the tensor cores for a batch.
 
 use warpnear_core::internal::{Buffer, Launch};
+use warpnear_kernels::ivf::change::Marks;
 use warpnear_kernels::ivf::probed::{Invert, Probed, Probes, Spans};
 use warpnear_kernels::ivf::{INVERT, SPANS};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
 use warpnear_kernels::tensor::filter::tiles::Visit;
+use warpnear_kernels::tensor::id_set::IdSet;
 use warpnear_kernels::tensor::output::Output;
 use warpnear_kernels::tensor::rows::Format;
 use warpnear_kernels::tensor::search::Searchers;
 use warpnear_tensor::internal::gpu::{
     Entries, Frame, Grouped, PackedRows, Request, Rooms, choose_group, kernel_output, multiprocessors,
-    ranking, scratch_bytes, search_matrix, tile_threads, tune, worth_filtering,
+    ranking, scratch_bytes, search_allowed, tile_threads, tune, worth_filtering,
 };
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Error, NeighborsMut, Result, Vectors};
@@ -19,6 +21,7 @@ use warpnear_tensor::{Error, NeighborsMut, Result, Vectors};
 use super::Lists;
 use super::plan::{Limits, Plan, visited_tiles};
 use crate::model::Model;
+use crate::scope::Scope;
 
 const TILE: usize = TILE_ROWS as usize;
 
@@ -29,6 +32,7 @@ const PROBE_BYTES: usize = 12 + size_of::<Visit>();
 pub(super) struct Searcher<'a, F: 'static> {
     pub lists: &'a Lists,
     pub model: &'a Model,
+    pub scope: &'a Scope,
     pub probes: usize,
     pub kernels: &'static Searchers<Probed<F>>,
     pub format: F,
@@ -46,7 +50,7 @@ struct Probing {
 
 impl<F: Format> Searcher<'_, F> {
     pub fn search(&self, queries: Vectors<'_>, mut out: NeighborsMut<'_>) -> Result<()> {
-        let (device, output) = (&self.model.device, kernel_output(&mut out));
+        let (device, output) = (&self.scope.device, kernel_output(&mut out));
         Error::check_range(
             "the number of rows that one query probes",
             self.most_positions(),
@@ -87,18 +91,21 @@ impl<F: Format> Searcher<'_, F> {
     }
 
     fn source(&self, probes: Probes) -> Probed<F> {
-        Probed { pages: self.lists.pages(), probes, origins: self.origins, format: self.format }
+        let allowed = self.scope.selection.as_ref().map_or(Marks::ALL, |rows| Marks(rows.marks.global()));
+        Probed { pages: self.lists.pages(), probes, allowed, origins: self.origins, format: self.format }
     }
 
     fn probe(&self, queries: Vectors<'_>, list_major: bool) -> Result<Probing> {
-        let (device, centroids, count) = (&self.model.device, &self.model.centroids, queries.rows());
+        let (device, centroids, count) = (&self.scope.device, &self.model.centroids, queries.rows());
         let lists = Buffer::unwritten(device, count * self.probes)?;
         let output = Output { positions: lists.global(), ..Output::of(self.probes as u32) };
-        // SAFETY: `lists` has a row for each query.
+        let occupied = self.scope.selection.as_ref().map_or(Ok(IdSet::ALL), |rows| rows.lists.on(device))?;
+        // SAFETY: `lists` has a row for each query, and the selection is borrowed.
         unsafe {
-            search_matrix(
+            search_allowed(
                 device,
                 centroids.matrix().into(),
+                occupied,
                 queries,
                 ranking(centroids.probe_metric()),
                 output,
@@ -115,7 +122,7 @@ impl<F: Format> Searcher<'_, F> {
     }
 
     fn search_batch(&self, queries: Vectors<'_>, output: Output) -> Result<()> {
-        let (device, count, kept) = (&self.model.device, queries.rows(), self.kept(output));
+        let (device, count, kept) = (&self.scope.device, queries.rows(), self.kept(output));
         let list_major = count * self.probes >= tune("VISITS", 3) * self.model.lists()
             && worth_filtering(device, count, self.typical_positions(), 4 * self.model.dim());
         let probing = self.probe(queries, list_major)?;
@@ -189,7 +196,7 @@ impl<F: Format> Searcher<'_, F> {
         visits: Global<Visit>,
         threads: u32,
     ) -> Result<()> {
-        let device = &self.model.device;
+        let device = &self.scope.device;
         let route = Buffer::from_slice(device, &[plan.lists.as_slice(), &plan.starts].concat())?;
         let works = Buffer::from_slice(device, &plan.works)?;
         for chunk in &plan.chunks {

@@ -49,7 +49,8 @@ fn distances(job: &Encode, row: Row, part: u32) -> Distances {
                     let value = warp::shuffle(held, 4 * row + step);
                     for member in 0..8 {
                         let difference = value - codewords[step as usize][member];
-                        sums[row as usize][member] = mul_add(difference, difference, sums[row as usize][member]);
+                        sums[row as usize][member] =
+                            mul_add(difference, difference, sums[row as usize][member]);
                     }
                 }
             }
