@@ -42,7 +42,7 @@ fn pq_codes(dim: usize) -> usize {
 }
 
 /// The peers' list counts for the benchmark sets, and fewer for a small set.
-fn lists(rows: usize) -> usize {
+pub fn lists(rows: usize) -> usize {
     if rows < 2_000_000 { rows.isqrt().next_power_of_two().min(1024) } else { 4096 }
 }
 

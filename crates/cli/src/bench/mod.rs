@@ -5,6 +5,7 @@
 mod exact;
 mod graph;
 mod ivf;
+mod live;
 mod refine;
 mod set;
 mod timing;
@@ -26,6 +27,9 @@ const JOBS: &[(&str, Job)] = &[
     ("ivf-flat", ivf::flat),
     ("ivf-sq8", ivf::sq8),
     ("ivf-pq", ivf::pq),
+    ("ivf-change", live::change),
+    ("ivf-filter", live::filter),
+    ("ivf-serve", live::serve),
     ("graph-l2", graph::l2),
     ("graph-l1", graph::l1),
 ];
