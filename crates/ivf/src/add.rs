@@ -138,11 +138,15 @@ impl Index {
         mut assigned: Option<&mut Vec<u32>>,
     ) -> Result<AddReport> {
         let (device, count) = (self.device(), offer.rows.rows());
-        let encoding_bytes =
-            self.model.rotated_row_bytes() + self.model.coder().map_or(0, Coder::padded_bytes);
-        let row_bytes = offer.rows.staged_row_bytes(device) + encoding_bytes + BOOKKEEPING_BYTES;
+        // A card encodes straight into the lists.
+        let code_bytes = self.model.coder().filter(|_| device.is_cpu()).map_or(0, Coder::padded_bytes);
+        let row_bytes = offer.rows.staged_row_bytes(device)
+            + self.model.rotated_row_bytes()
+            + code_bytes
+            + BOOKKEEPING_BYTES;
         let mut skipped = Vec::new();
-        for batch in batches(count, device.scratch_budget() / row_bytes) {
+        // Assignment takes the other half of the budget.
+        for batch in batches(count, device.scratch_budget() / 2 / row_bytes) {
             self.append_batch(offer, batch, &mut skipped, assigned.as_deref_mut())?;
         }
         let added = count - skipped.len();

@@ -3,7 +3,7 @@
 use warpnear_core::internal::{Buffer, try_vec};
 use warpnear_quant::internal::{Centroids, Coder, Rotator, Sample, train_centroids};
 use warpnear_quant::kmeans::KMeansParams;
-use warpnear_quant::{Codec, Quantizer};
+use warpnear_quant::{Codec, Quantizer, Rotation};
 use warpnear_tensor::internal::Staging;
 use warpnear_tensor::internal::cpu::{simd, widen};
 use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, Metric, Result, Vectors};
@@ -14,6 +14,9 @@ use crate::{Index, IndexParams};
 
 /// A codec is trained on a sample of at most this many rows.
 const CODEC_TRAINING_ROWS: usize = 100_000;
+
+/// A card that cannot fit this many in its scratch budget leaves the codec's training to the CPU.
+const FEWEST_CODEC_TRAINING_ROWS: usize = 16_384;
 
 impl Index {
     /// An empty index, trained on `rows` from any device. Rows with a NaN or an infinity are ignored.
@@ -63,9 +66,30 @@ impl Index {
 }
 
 fn train_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Model> {
-    let IndexParams { codec, metric, seed, id_storage, .. } = *params;
     params.check(rows.dim())?;
-    let mut centroids = Centroids::new(cluster(device, rows, params)?, metric)?;
+    let centroids = cluster(device, rows, params)?;
+    if device.is_cpu() || rows.device() == device || params.codec == Codec::Flat {
+        return train_codec(device, rows, centroids, CODEC_TRAINING_ROWS, params);
+    }
+    // Beside each row of the sample there may be a rotated one, and a residual.
+    let copies = if params.codec.rotation() == Rotation::None { 1 } else { 2 };
+    let fitting = device.scratch_budget() / (rows.bytes().columns() + copies * rows.dim() * size_of::<f32>());
+    if fitting >= rows.rows().min(FEWEST_CODEC_TRAINING_ROWS) {
+        return train_codec(device, rows, centroids, fitting.min(CODEC_TRAINING_ROWS), params);
+    }
+    let cpu = Device::cpu();
+    train_codec(&cpu, rows, centroids.to_device(&cpu)?, CODEC_TRAINING_ROWS, params)?.to_device(device)
+}
+
+fn train_codec(
+    device: &Device,
+    rows: Vectors<'_>,
+    centroids: Matrix<f32>,
+    count: usize,
+    params: &IndexParams,
+) -> Result<Model> {
+    let IndexParams { codec, metric, seed, id_storage, .. } = *params;
+    let mut centroids = Centroids::new(centroids, metric)?;
     if codec == Codec::Flat {
         let encoding = Encoding::Flat(params.element_type.unwrap_or(rows.element_type()));
         return Ok(Model {
@@ -78,7 +102,7 @@ fn train_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Resu
         });
     }
     let residual = params.is_residual();
-    let (coder, rotator) = Sample { count: CODEC_TRAINING_ROWS, seed }.train(device, rows, |sample| {
+    let (coder, rotator) = Sample { count, seed }.train(device, rows, |sample| {
         let lists = if residual { centroids.assign(sample)? } else { Buffer::unwritten(device, 0)? };
 
         let Some(rotator) = Rotator::train(device, codec, batch(&centroids, false, sample, &lists), seed)?

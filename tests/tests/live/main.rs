@@ -2,6 +2,7 @@
 
 mod changes;
 mod exact;
+mod limits;
 mod model;
 mod searches;
 

@@ -1,14 +1,17 @@
-//! Lloyd's algorithm on the CPU.
+//! Lloyd's algorithm on rows in host memory. A card may find their nearest centroids, batch by batch.
 
 use rayon::prelude::*;
 use warpnear_core::internal::try_vec;
+use warpnear_tensor::internal::batches;
 use warpnear_tensor::internal::cpu::{Groups, Targets, floats, simd, widen};
-use warpnear_tensor::{Device, Matrix, Result, Vectors};
+use warpnear_tensor::internal::gpu::ranking;
+use warpnear_tensor::{Device, Matrix, Neighbors, Result, Vectors, exact};
 
 use super::train::Lloyd;
 use crate::centroids::cluster_metric;
 
 pub(super) struct State<'a> {
+    device: &'a Device,
     rows: Vectors<'a>,
     spherical: bool,
     centroids: Matrix<f32>,
@@ -18,16 +21,42 @@ pub(super) struct State<'a> {
 }
 
 impl<'a> State<'a> {
-    pub fn new(device: &Device, rows: Vectors<'a>, clusters: usize, spherical: bool) -> Result<Self> {
-        let centroids = Matrix::zeros(device, [clusters, rows.dim()])?;
-        Ok(Self { rows, spherical, centroids, clusters: try_vec(rows.rows())?, keys: try_vec(rows.rows())? })
+    pub fn new(device: &'a Device, rows: Vectors<'a>, clusters: usize, spherical: bool) -> Result<Self> {
+        let centroids =
+            Matrix::zeros(if device.is_cpu() { device } else { rows.device() }, [clusters, rows.dim()])?;
+        Ok(Self {
+            device,
+            rows,
+            spherical,
+            centroids,
+            clusters: try_vec(rows.rows())?,
+            keys: try_vec(rows.rows())?,
+        })
     }
 
     fn regroup(&mut self) -> Result<Groups> {
-        let centroids = self.centroids.view();
-        let targets = Targets::new(centroids, cluster_metric(self.spherical));
-        targets.assign(centroids, self.rows, &mut self.clusters, &mut self.keys);
-        Groups::new(&self.clusters, centroids.rows())
+        if self.device.is_cpu() {
+            let targets = Targets::new(self.centroids.view(), cluster_metric(self.spherical));
+            targets.assign(self.centroids.view(), self.rows, &mut self.clusters, &mut self.keys);
+        } else {
+            self.assign_on_card()?;
+        }
+        Groups::new(&self.clusters, self.centroids.rows())
+    }
+
+    fn assign_on_card(&mut self) -> Result<()> {
+        let (budget, centroids) = (self.device.scratch_budget(), self.centroids.to_device(self.device)?);
+        let device = self.device.clone().with_scratch_budget(budget - budget / 8);
+        let params = exact::SearchParams::new().metric(ranking(cluster_metric(self.spherical)));
+        for batch in batches(self.rows.rows(), budget / 8 / Neighbors::RESULT_BYTES) {
+            let found = exact::search(&device, &centroids, self.rows.slice_rows(batch.clone())?, 1, &params)?;
+            for ((row, id), distance) in batch.zip(found.ids.to_vec()?).zip(found.distances.to_vec()?) {
+                let key = f64::from(distance).powi(if self.spherical { 1 } else { 2 });
+                // The −1 of a row that is not finite becomes a cluster that does not exist.
+                (self.clusters[row], self.keys[row]) = (id as u32, if id == -1 { f64::NAN } else { key });
+            }
+        }
+        Ok(())
     }
 
     /// The rows that pass a test, ascending.
@@ -80,7 +109,7 @@ impl Lloyd for State<'_> {
     }
 
     fn into_centroids(self) -> Result<Matrix<f32>> {
-        Ok(self.centroids)
+        if self.device.is_cpu() { Ok(self.centroids) } else { self.centroids.to_device(self.device) }
     }
 }
 

@@ -65,7 +65,7 @@ impl KMeansParams {
 
     /// Trains on a sample of at most this many rows for each cluster. By default every row is used.
     ///
-    /// The rows that are used must fit on the device together.
+    /// Rows in host memory go to a card once if they fit its scratch budget, and else in batches for each iteration.
     #[must_use]
     pub fn rows_per_cluster(mut self, rows: usize) -> Self {
         self.rows_per_cluster = rows;

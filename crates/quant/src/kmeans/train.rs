@@ -31,6 +31,8 @@ pub(super) trait Lloyd {
 }
 
 /// Trains centroids on `device` from rows anywhere. Errors call the clusters `what`.
+///
+/// A sample in host memory that is too large for a card's scratch budget stays there, and is streamed.
 pub fn train_centroids(
     device: &Device,
     rows: Vectors<'_>,
@@ -47,12 +49,20 @@ pub fn train_centroids(
     if rows.rows() < clusters {
         return Err(Error::TooFewTrainingVectors { rows: rows.rows(), centroids: clusters, what });
     }
-    Sample { count: clusters.saturating_mul(rows_per_cluster), seed }.train(device, rows, |sample| {
-        match device.is_cpu() {
-            true => run(cpu::State::new(device, sample, clusters, spherical)?, sample.rows(), params, what),
-            false => run(gpu::State::new(device, sample, clusters, spherical)?, sample.rows(), params, what),
-        }
-    })
+    let sample = Sample { count: clusters.saturating_mul(rows_per_cluster), seed };
+    let (copied, budget) =
+        (sample.count.min(rows.rows()) * rows.staged_row_bytes(device), device.scratch_budget());
+    if device.is_cpu() || (rows.device().is_cpu() && copied > budget - budget / 8) {
+        return sample.train(if device.is_cpu() { device } else { rows.device() }, rows, |sample| {
+            run(cpu::State::new(device, sample, clusters, spherical)?, sample.rows(), params, what)
+        });
+    }
+    let within = device.clone().with_scratch_budget(budget.saturating_sub(copied).max(budget / 8));
+    let centroids = sample.train(device, rows, |sample| {
+        run(gpu::State::new(&within, sample, clusters, spherical)?, sample.rows(), params, what)
+    })?;
+    // Work with these is planned for the budget of the device that they are made with.
+    if copied == 0 { Ok(centroids) } else { centroids.to_device(device) }
 }
 
 fn run(mut state: impl Lloyd, rows: usize, params: &KMeansParams, what: &'static str) -> Result<Matrix<f32>> {
