@@ -9,10 +9,11 @@ use criterion::Criterion;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use warpnear_ivf::{Index, IndexParams, SearchParams};
+use warpnear_nndescent::{GraphParams, Start, build};
 use warpnear_quant::kmeans::{KMeans, KMeansParams};
 use warpnear_refine::{RefineParams, refine};
 use warpnear_tensor::top_k::{self, Order};
-use warpnear_tensor::{Device, Matrix, Result, Value, exact};
+use warpnear_tensor::{Device, Matrix, Metric, Result, Value, exact};
 
 const K: usize = 10;
 const DIM: usize = 128;
@@ -80,6 +81,14 @@ fn main() -> Result<()> {
     })?;
     suite.measure("ivf-search", || index.search(&queries, K, &probes))?;
     suite.measure("ivf-search-one", || index.search(one_query, K, &probes))?;
+
+    // A fixed number of rounds from a random start, so that every join is of sampled sets.
+    let nodes = base.view().slice_rows(0..rows / 10)?;
+    let descent = GraphParams::new().start(Start::Random).exact_below(0).recall_sample(0).max_rounds(2);
+    for metric in [Metric::L2, Metric::L1] {
+        let params = descent.clone().metric(metric);
+        suite.measure(&format!("graph-{metric}"), || build(&device, nodes, 32, &params))?;
+    }
     suite.criterion.final_summary();
     Ok(())
 }

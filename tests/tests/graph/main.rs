@@ -1,6 +1,7 @@
 //! k-nearest-neighbour graphs.
 
 mod calls;
+mod fashion;
 mod inputs;
 mod recall;
 

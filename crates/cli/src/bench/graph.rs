@@ -1,4 +1,4 @@
-//! The `graph-l2` and `graph-l1` jobs.
+//! The `graph-*` jobs.
 
 use std::ops::ControlFlow;
 use std::time::Instant;
@@ -11,26 +11,17 @@ use super::Bench;
 use super::timing::rounded;
 use crate::recall::recall;
 
-const DEGREE: usize = 32;
-
 /// The rows of the build that loads the kernels.
 const WARM_ROWS: usize = 5001;
 
 /// The first rows, whose recall is measured.
 const CHECKED_ROWS: usize = 1000;
 
-pub fn l2(bench: &Bench<'_>) -> Result<()> {
-    run(bench, Metric::L2)
-}
-
-pub fn l1(bench: &Bench<'_>) -> Result<()> {
-    run(bench, Metric::L1)
-}
-
-fn run(bench: &Bench<'_>, metric: Metric) -> Result<()> {
-    let (device, base, truth) = (bench.device, bench.base, truth(bench, metric)?);
+pub fn run(bench: &Bench<'_>, metric: Metric) -> Result<()> {
+    let (device, base, degree) = (bench.device, bench.base, bench.options.degree);
+    let truth = truth(bench, metric)?;
     let params = GraphParams::new().metric(metric).seed(bench.seed);
-    build(device, base.slice_rows(0..base.rows().min(WARM_ROWS))?, DEGREE, &params.clone().exact_below(0))?;
+    build(device, base.slice_rows(0..base.rows().min(WARM_ROWS))?, degree, &params.clone().exact_below(0))?;
 
     device.ledger().take_peak();
     let held = device.ledger().used();
@@ -38,7 +29,7 @@ fn run(bench: &Bench<'_>, metric: Metric) -> Result<()> {
         || Ok(Instant::now()),
         |start| {
             let mut steps = Vec::new();
-            let graph = build_with_progress(device, base, DEGREE, &params, |progress| {
+            let graph = build_with_progress(device, base, degree, &params, |progress| {
                 steps.push((start.elapsed(), progress.clone()));
                 ControlFlow::Continue(())
             })?;
@@ -47,7 +38,7 @@ fn run(bench: &Bench<'_>, metric: Metric) -> Result<()> {
     )?;
     let found = graph.neighbors.ids.view().slice_rows(0..truth.rows())?;
     let details = [
-        ("degree", DEGREE.into()),
+        ("degree", degree.into()),
         ("iterations", graph.rounds.into()),
         ("recall", rounded(recall(found, truth.view())?)),
         ("estimate", graph.recall.map(|recall| rounded(recall.into())).into()),
@@ -66,13 +57,19 @@ fn run(bench: &Bench<'_>, metric: Metric) -> Result<()> {
 
 /// The nearest other rows of each of the first rows.
 fn truth(bench: &Bench<'_>, metric: Metric) -> Result<Matrix<i64>> {
-    let name = format!("graph-truth-{metric}");
+    let (name, degree) = (format!("graph-truth-{metric}"), bench.options.degree);
     if bench.options.set_dir.join(format!("{name}.npy")).exists() {
-        return bench.id_file(&name);
+        let truth = bench.id_file(&name)?;
+        if truth.columns() >= degree {
+            return truth.view().slice_columns(0..degree)?.to_device(bench.device);
+        }
     }
-    eprintln!("note: the set has no {name}.npy, so recall is against our exact search");
-    let (device, first) = (bench.device, bench.base.slice_rows(0..bench.base.rows().min(CHECKED_ROWS))?);
-    let found =
-        exact::search(device, bench.base, first, DEGREE + 1, &exact::SearchParams::new().metric(metric))?;
-    found.ids.view().slice_columns(1..DEGREE + 1)?.to_device(device)
+    eprintln!("note: the set has no graph for this metric and degree, so recall is against our exact search");
+    let count = bench.base.rows().min(CHECKED_ROWS);
+    let (first, params) = (bench.base.slice_rows(0..count)?, exact::SearchParams::new().metric(metric));
+    let ids = exact::search(bench.device, bench.base, first, degree + 1, &params)?.ids.to_vec()?;
+    // Under `ip` a row need not be its own nearest.
+    let lists = ids.chunks_exact(degree + 1).zip(0..);
+    let others = lists.flat_map(|(ids, row)| ids.iter().filter(move |&&id| id != row).take(degree));
+    Matrix::from_vec(bench.device, others.copied().collect(), [count, degree])
 }

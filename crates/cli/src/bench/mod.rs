@@ -13,7 +13,7 @@ mod timing;
 use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
-use warpnear_core::{Error, Result};
+use warpnear_core::{Error, Metric, Result};
 
 use self::set::Bench;
 use crate::Session;
@@ -30,8 +30,10 @@ const JOBS: &[(&str, Job)] = &[
     ("ivf-change", live::change),
     ("ivf-filter", live::filter),
     ("ivf-serve", live::serve),
-    ("graph-l2", graph::l2),
-    ("graph-l1", graph::l1),
+    ("graph-l2", |bench| graph::run(bench, Metric::L2)),
+    ("graph-l1", |bench| graph::run(bench, Metric::L1)),
+    ("graph-cosine", |bench| graph::run(bench, Metric::Cosine)),
+    ("graph-ip", |bench| graph::run(bench, Metric::InnerProduct)),
 ];
 
 /// Time each job on a benchmark set, and print a JSON line for each measurement
@@ -48,6 +50,9 @@ pub struct Options {
     /// How many neighbours to find for each query
     #[arg(short, default_value_t = 10, value_parser = count())]
     k: usize,
+    /// How many neighbours each row of a graph has
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = count())]
+    degree: usize,
     /// Use only the first N queries
     #[arg(long, value_name = "N", value_parser = count())]
     queries: Option<usize>,
