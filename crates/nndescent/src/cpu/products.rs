@@ -2,6 +2,7 @@
 
 use pulp::{Arch, Simd, WithSimd};
 use warpnear_tensor::Metric;
+use warpnear_tensor::internal::cpu::simd::add_gap;
 
 /// Rows are compared this many with this many.
 pub(super) const BLOCK: usize = 4;
@@ -101,7 +102,7 @@ impl WithSimd for Comparison<'_> {
             Metric::L1 => self.sums(
                 simd,
                 #[inline(always)]
-                |a, b, sum| simd.add_f32s(sum, simd.abs_f32s(simd.sub_f32s(a, b))),
+                |a, b, sum| add_gap(simd, sum, a, b),
             ),
             _ => self.sums(
                 simd,

@@ -12,6 +12,13 @@ pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     ARCH.dispatch(work)
 }
 
+/// `sum + |a − b|`. pulp's own `abs_f32s` is not always inlined, and is then twenty times as slow.
+#[inline(always)]
+pub fn add_gap<S: Simd>(simd: S, sum: S::f32s, a: S::f32s, b: S::f32s) -> S::f32s {
+    let gap = simd.and_u32s(bytemuck::cast(simd.sub_f32s(a, b)), simd.splat_u32s(!0 >> 1));
+    simd.add_f32s(sum, bytemuck::cast(gap))
+}
+
 /// One term of a sum over two vectors. It is zero where both are.
 trait Term: Copy {
     fn add<S: Simd>(self, simd: S, sum: S::f32s, a: S::f32s, b: S::f32s) -> S::f32s;
@@ -45,7 +52,7 @@ struct AbsoluteGap;
 impl Term for AbsoluteGap {
     #[inline(always)]
     fn add<S: Simd>(self, simd: S, sum: S::f32s, a: S::f32s, b: S::f32s) -> S::f32s {
-        simd.add_f32s(sum, simd.abs_f32s(simd.sub_f32s(a, b)))
+        add_gap(simd, sum, a, b)
     }
 }
 
