@@ -22,6 +22,8 @@
 // Register arrays must be indexed by constants, which counted loops make plain.
 #![allow(clippy::needless_range_loop)]
 
+#[cfg(feature = "cagra")]
+pub mod cagra;
 #[cfg(feature = "ivf")]
 pub mod ivf;
 pub mod kernel;

@@ -2,6 +2,7 @@
 //!
 //! A job is a function in a file of its own, and a line of [`JOBS`].
 
+mod cagra;
 mod exact;
 mod graph;
 mod ivf;
@@ -34,6 +35,10 @@ const JOBS: &[(&str, Job)] = &[
     ("graph-l1", |bench| graph::run(bench, Metric::L1)),
     ("graph-cosine", |bench| graph::run(bench, Metric::Cosine)),
     ("graph-ip", |bench| graph::run(bench, Metric::InnerProduct)),
+    ("graph-l2", graph::l2),
+    ("graph-l1", graph::l1),
+    ("cagra", cagra::run),
+    ("cagra-live", cagra::live),
 ];
 
 /// Time each job on a benchmark set, and print a JSON line for each measurement

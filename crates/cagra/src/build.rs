@@ -1,0 +1,131 @@
+//! Making an index.
+
+use std::ops::ControlFlow;
+
+use rayon::prelude::*;
+use warpnear_core::internal::try_vec;
+use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_nndescent::Progress;
+use warpnear_tensor::internal::{batches, finished};
+use warpnear_tensor::{Device, Error, Ids, Matrix, MatrixView, Result, Vectors};
+
+use crate::change::{Intake, Repeats};
+use crate::graph::Graph;
+use crate::params::Settings;
+use crate::store::Store;
+use crate::{Index, IndexParams};
+
+impl Index {
+    /// Builds an index of `rows`, which may be on any device but must fit on `device`. Ids are row numbers.
+    ///
+    /// A row with a NaN or an infinity is skipped. With no rows, the index is ready for [`add`](Self::add).
+    pub fn build<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
+        Self::build_with_ids(device, rows, Ids::NEXT, params)
+    }
+
+    /// Like [`build`](Self::build), with an id for each row.
+    pub fn build_with_ids<'a>(
+        device: &Device,
+        rows: impl Into<Vectors<'a>>,
+        ids: impl Into<Ids<'a>>,
+        params: &IndexParams,
+    ) -> Result<Self> {
+        Self::build_with_progress(device, rows, ids, params, |_| ControlFlow::Continue(()))
+    }
+
+    /// Like [`build_with_ids`](Self::build_with_ids), and calls `progress` after each step of the search for neighbours,
+    /// which is most of the work. If that breaks, the result is [`Error::Cancelled`].
+    pub fn build_with_progress<'a>(
+        device: &Device,
+        rows: impl Into<Vectors<'a>>,
+        ids: impl Into<Ids<'a>>,
+        params: &IndexParams,
+        mut progress: impl FnMut(&Progress) -> ControlFlow<()>,
+    ) -> Result<Self> {
+        assemble(device, rows.into(), ids.into(), params, &mut |rows, _, settings| {
+            Graph::build(rows, settings, &mut progress)
+        })
+    }
+
+    /// Like [`build_with_ids`](Self::build_with_ids), from the caller's nearest neighbours of each row.
+    ///
+    /// `graph` may be on any device. It has row numbers, the nearest first, with −1 for none. A row itself and repeats
+    /// are ignored, and so is whatever comes after the [intermediate degree](IndexParams::intermediate_degree). For
+    /// an index under `ip`, give the neighbours under `l2`.
+    pub fn from_graph<'a>(
+        device: &Device,
+        rows: impl Into<Vectors<'a>>,
+        graph: impl Into<MatrixView<'a, i64>>,
+        ids: impl Into<Ids<'a>>,
+        params: &IndexParams,
+    ) -> Result<Self> {
+        let (rows, graph) = (rows.into(), graph.into());
+        if graph.rows() != rows.rows() || graph.columns() == 0 {
+            return Err(Error::InvalidInput(format!(
+                "the graph is {} × {}, for {} vectors; supply a row of neighbours for each",
+                graph.rows(),
+                graph.columns(),
+                rows.rows()
+            )));
+        }
+        assemble(device, rows, ids.into(), params, &mut |rows, intake, settings| {
+            let near = cleaned(device, graph, &intake.places, settings.intermediate_degree)?;
+            Graph::from_neighbors(rows, near.view(), settings)
+        })
+    }
+}
+
+fn assemble(
+    device: &Device,
+    rows: Vectors<'_>,
+    ids: Ids<'_>,
+    params: &IndexParams,
+    link: &mut dyn FnMut(Vectors<'_>, &Intake, Settings) -> Result<Graph>,
+) -> Result<Index> {
+    rows.check_limits()?;
+    let settings = params.checked()?;
+    let mut make = || {
+        let mut store = Store::new(device, rows)?;
+        let intake = Intake::write(&mut store, rows, ids, 0, Repeats::Kept)?;
+        store.count = intake.ids.len();
+        let graph = link(store.rows(), &intake, settings)?;
+        Index::new(settings, store, graph, rows.rows() as i64)
+    };
+    finished(device, make())
+}
+
+/// The caller's graph among the rows at the `kept` places, with up to `most` distinct others for each.
+fn cleaned(device: &Device, graph: MatrixView<'_, i64>, kept: &[i64], most: usize) -> Result<Matrix<u32>> {
+    let (rows, columns) = (graph.rows(), most.min(graph.columns()));
+    let mut numbers = vec![NOWHERE; rows];
+    kept.iter().zip(0..).for_each(|(&place, number)| numbers[place as usize] = number);
+    let mut near = try_vec(kept.len() * columns)?;
+    for batch in batches(rows, device.scratch_budget() / (graph.columns() * size_of::<i64>())) {
+        let given = graph.slice_rows(batch.clone())?.to_vec()?;
+        if let Some(at) = given.iter().position(|link| !(-1..rows as i64).contains(link)) {
+            return Err(Error::InvalidInput(format!(
+                "row {} of the graph has the neighbour {}, but there are {rows} rows; \
+                 neighbours are row numbers from 0, or -1 for none",
+                batch.start + at / graph.columns(),
+                given[at]
+            )));
+        }
+        let [start, end] =
+            [batch.start, batch.end].map(|row| kept.partition_point(|&place| place < row as i64));
+        let lists = near[start * columns..end * columns].par_chunks_exact_mut(columns).zip(&kept[start..end]);
+        lists.for_each(|(list, &place)| {
+            let own = &given[(place as usize - batch.start) * graph.columns()..][..graph.columns()];
+            let mut filled = 0;
+            for link in
+                own.iter().filter(|&&link| link != -1 && link != place).map(|&link| numbers[link as usize])
+            {
+                if link != NOWHERE && filled < columns && !list[..filled].contains(&link) {
+                    list[filled] = link;
+                    filled += 1;
+                }
+            }
+            list[filled..].fill(NOWHERE);
+        });
+    }
+    Matrix::from_vec(device, near, [kept.len(), columns])
+}

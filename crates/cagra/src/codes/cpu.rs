@@ -1,0 +1,128 @@
+//! Encoding and measuring codes on the CPU.
+
+use rayon::prelude::*;
+use warpnear_core::internal::Buffer;
+use warpnear_kernels::cagra::gauge::{query_divisor, square_weight};
+use warpnear_kernels::cagra::grid::{REACH, code};
+use warpnear_tensor::internal::cpu::{floats, simd};
+use warpnear_tensor::internal::gpu::kernel_metric;
+use warpnear_tensor::{Metric, Result, Vectors};
+
+use super::{Grid, Scaled};
+
+/// The fewest rows that are worth a thread.
+const LEAST_SHARE: usize = 256;
+
+pub(super) fn row_scale(values: &[f32], unit: bool) -> f32 {
+    match (simd::is_finite(values), unit) {
+        (false, _) => f32::NAN,
+        (true, false) => 1.0,
+        (true, true) => Some(simd::squared_norm(values).sqrt().recip() as f32)
+            .filter(|scale| scale.is_finite())
+            .unwrap_or(0.0),
+    }
+}
+
+pub(super) fn row_scales(rows: Vectors<'_>, unit: bool) -> Result<Buffer<f32>> {
+    let mut scales = Buffer::unwritten(rows.device(), rows.rows())?;
+    let each = scales.host_mut().par_iter_mut().enumerate().with_min_len(LEAST_SHARE);
+    each.for_each_init(Vec::new, |buffer, (row, scale)| {
+        *scale = row_scale(floats(rows, row..row + 1, buffer), unit)
+    });
+    Ok(scales)
+}
+
+fn scale_of(scaled: &Scaled<'_>, row: usize) -> f32 {
+    scaled.scales.as_ref().map_or(1.0, |scales| scales.host()[row])
+}
+
+pub(super) fn ranges(scaled: &Scaled<'_>) -> Vec<[f32; 2]> {
+    let empty = || vec![[f32::INFINITY, f32::NEG_INFINITY]; scaled.rows.dim()];
+    let widen =
+        |range: &mut [f32; 2], [low, high]: [f32; 2]| *range = [range[0].min(low), range[1].max(high)];
+    let rows = (0..scaled.rows.rows()).into_par_iter().with_min_len(LEAST_SHARE);
+    rows.filter(|&row| scale_of(scaled, row) != 0.0)
+        .fold(
+            || (empty(), Vec::new()),
+            |(mut ranges, mut buffer), row| {
+                let (values, scale) = (floats(scaled.rows, row..row + 1, &mut buffer), scale_of(scaled, row));
+                ranges.iter_mut().zip(values).for_each(|(range, value)| widen(range, [value * scale; 2]));
+                (ranges, buffer)
+            },
+        )
+        .map(|(ranges, _)| ranges)
+        .reduce(empty, |mut ranges, others| {
+            ranges.iter_mut().zip(others).for_each(|(range, other)| widen(range, other));
+            ranges
+        })
+}
+
+impl Grid {
+    /// Where each value lies, once multiplied by `scale`.
+    fn steps<'a>(&'a self, values: &'a [f32], scale: f32) -> impl Iterator<Item = f32> + 'a {
+        let inverse_step = self.step.recip();
+        values.iter().zip(&self.centre).map(move |(value, centre)| (value * scale - centre) * inverse_step)
+    }
+
+    fn write_codes(&self, steps: impl Iterator<Item = f32>, words: &mut [u32]) {
+        let (codes, unsigned) = (bytemuck::cast_slice_mut::<u32, u8>(words), self.is_unsigned());
+        codes.iter_mut().zip(steps).for_each(|(to, steps)| *to = code(steps, unsigned));
+        codes[self.centre.len()..].fill(code(0.0, unsigned));
+    }
+
+    /// A row whose scale is zero has no direction, and goes to a corner of the grid.
+    pub(super) fn encode_row(&self, values: &[f32], scale: f32, words: &mut [u32]) {
+        match scale {
+            0.0 => self.write_codes(std::iter::repeat(REACH), words),
+            _ => self.write_codes(self.steps(values, scale), words),
+        }
+    }
+}
+
+pub(super) fn encode(grid: &Grid, scaled: &Scaled<'_>, words: &mut [u32]) {
+    let rows = words.par_chunks_exact_mut(grid.words()).enumerate().with_min_len(LEAST_SHARE);
+    rows.for_each_init(Vec::new, |buffer, (row, words)| {
+        grid.encode_row(floats(scaled.rows, row..row + 1, buffer), scale_of(scaled, row), words);
+    });
+}
+
+/// A query that ranks codes as the kernels' `Coded` gauge does.
+pub(crate) struct CodedQuery {
+    words: Vec<u32>,
+    square_weight: f32,
+    absolute: bool,
+}
+
+impl CodedQuery {
+    /// The values are finite. Codes for `ip` serve `l2` too.
+    pub fn new(grid: &Grid, metric: Metric, values: &[f32]) -> Self {
+        let steps = match metric {
+            Metric::InnerProduct => values.to_vec(),
+            _ => grid.steps(values, row_scale(values, metric == Metric::Cosine)).collect(),
+        };
+        let (metric, mut words) = (kernel_metric(metric), vec![0; grid.words()]);
+        let divisor = query_divisor(metric, steps.iter().fold(0.0, |most, steps| steps.abs().max(most)));
+        grid.write_codes(steps.into_iter().map(|steps| steps / divisor), &mut words);
+        Self { words, square_weight: square_weight(metric, divisor), absolute: grid.is_unsigned() }
+    }
+
+    /// The least is the best. It is quick only within [`simd::vectorized`].
+    #[inline(always)]
+    pub fn score(&self, row: &[u32]) -> f32 {
+        let (query, row): (&[u8], &[u8]) = (bytemuck::cast_slice(&self.words), bytemuck::cast_slice(row));
+        // Even the longest rows' sums fit, and wrapping arithmetic spares them the checks of a debug build.
+        let pairs = query.iter().zip(row);
+        if self.absolute {
+            return pairs
+                .fold(0u32, |sum, (&q, &x)| sum.wrapping_add((i32::from(q) - i32::from(x)).unsigned_abs()))
+                as f32;
+        }
+        let pairs = pairs.map(|(&q, &x)| (i32::from(q as i8), i32::from(x as i8)));
+        if self.square_weight == 1.0 {
+            return pairs.fold(0u32, |sum, (q, x)| sum.wrapping_add(((q - x) * (q - x)) as u32)) as f32;
+        }
+        let (qx, xx) =
+            pairs.fold((0i32, 0i32), |(qx, xx), (q, x)| (qx.wrapping_add(q * x), xx.wrapping_add(x * x)));
+        xx as f32 * self.square_weight - 2.0 * qx as f32
+    }
+}

@@ -1,0 +1,146 @@
+//! The 8-bit copy of the rows, which walks read in their place wherever it ranks neighbours well enough.
+
+mod cpu;
+mod gpu;
+mod trial;
+
+use std::ops::Range;
+
+use warpnear_core::internal::Buffer;
+use warpnear_kernels::cagra::grid::REACH;
+use warpnear_tensor::{Device, Metric, Result, Vectors};
+
+pub(crate) use self::cpu::CodedQuery;
+use crate::params::Settings;
+use crate::table::Table;
+
+/// New rows may be clamped to the grid if they lie no more than this many steps from its centre.
+const CLAMPED_REACH: f32 = 1.5 * REACH;
+
+/// The points that codes stand for: the same steps in every column, from that column's centre.
+#[derive(Clone)]
+pub(crate) struct Grid {
+    pub centre: Vec<f32>,
+    pub step: f32,
+    /// Under cosine, rows have unit length before they are encoded. Under L1, codes are unsigned.
+    pub metric: Metric,
+}
+
+pub(crate) struct Codes {
+    pub grid: Grid,
+    /// The grid's centre on the device, with a value for each code of a row.
+    centre: Buffer<f32>,
+    pub table: Table<u32>,
+}
+
+/// Rows on a device, with what each is multiplied by if that is not 1.
+struct Scaled<'a> {
+    rows: Vectors<'a>,
+    scales: Option<Buffer<f32>>,
+}
+
+/// What each row is multiplied by: 1, or what gives it `unit` length, or 0 if nothing does. NaN if it is not finite.
+pub(crate) fn row_scales(rows: Vectors<'_>, unit: bool) -> Result<Buffer<f32>> {
+    if rows.device().is_cpu() { cpu::row_scales(rows, unit) } else { gpu::row_scales(rows, unit) }
+}
+
+impl<'a> Scaled<'a> {
+    fn new(rows: Vectors<'a>, metric: Metric) -> Result<Self> {
+        Ok(Self { rows, scales: (metric == Metric::Cosine).then(|| row_scales(rows, true)).transpose()? })
+    }
+
+    /// The least and the greatest value of each column.
+    fn ranges(&self) -> Result<Vec<[f32; 2]>> {
+        if self.rows.device().is_cpu() { Ok(cpu::ranges(self)) } else { gpu::ranges(self) }
+    }
+}
+
+impl Grid {
+    /// The finest grid that holds the rows, unless their range is too extreme for one.
+    fn around(scaled: &Scaled<'_>, metric: Metric) -> Result<Option<Self>> {
+        let ranges = scaled.ranges()?;
+        let middles = ranges.iter().map(|[low, high]| low / 2.0 + high / 2.0);
+        let grid = if scaled.rows.element_type().size() == 1 && scaled.scales.is_none() {
+            // Bytes lose nothing.
+            Self { centre: middles.map(f32::ceil).collect(), step: 1.0, metric }
+        } else {
+            let widest = ranges.iter().map(|[low, high]| high / 2.0 - low / 2.0).fold(0.0, f32::max);
+            Self { centre: middles.collect(), step: if widest > 0.0 { widest / REACH } else { 1.0 }, metric }
+        };
+        Ok(grid.is_valid().then_some(grid))
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.step > 0.0 && self.step.is_normal() && self.centre.iter().all(|value| value.is_finite())
+    }
+
+    /// The words of a row's codes.
+    fn words(&self) -> usize {
+        self.centre.len().next_multiple_of(16) / 4
+    }
+
+    fn is_unsigned(&self) -> bool {
+        self.metric == Metric::L1
+    }
+}
+
+impl Codes {
+    /// Codes for rows that are on their device, or none if no grid is fine enough for them.
+    pub fn fit(rows: Vectors<'_>, settings: Settings) -> Result<Option<Self>> {
+        let scaled = Scaled::new(rows, settings.metric)?;
+        match Grid::around(&scaled, settings.metric)? {
+            Some(grid) if trial::ranks_well(&grid, rows, settings.seed)? => {
+                Self::of_scaled(grid, &scaled).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Encodes rows that are on their device.
+    pub fn new(grid: Grid, rows: Vectors<'_>) -> Result<Self> {
+        let scaled = Scaled::new(rows, grid.metric)?;
+        Self::of_scaled(grid, &scaled)
+    }
+
+    fn of_scaled(grid: Grid, scaled: &Scaled<'_>) -> Result<Self> {
+        let table = Table::unwritten(scaled.rows.device(), scaled.rows.rows(), grid.words())?;
+        let mut codes = Self::holding(grid, table)?;
+        codes.encode(scaled, 0)?;
+        Ok(codes)
+    }
+
+    fn holding(grid: Grid, table: Table<u32>) -> Result<Self> {
+        let mut centre = grid.centre.clone();
+        centre.resize(4 * grid.words(), 0.0);
+        Ok(Self { grid, centre: Buffer::from_vec(table.device(), centre)?, table })
+    }
+
+    /// Encodes the `new` ones of `rows` too, unless they lie far outside the grid. Returns whether it did.
+    pub fn extend(&mut self, rows: Vectors<'_>, new: Range<usize>) -> Result<bool> {
+        let (scaled, reach) =
+            (Scaled::new(rows.slice_rows(new.clone())?, self.grid.metric)?, CLAMPED_REACH * self.grid.step);
+        let ranges = scaled.ranges()?.into_iter().zip(&self.grid.centre);
+        if ranges.into_iter().any(|([low, high], centre)| centre - low > reach || high - centre > reach) {
+            return Ok(false);
+        }
+        self.table.reserve(new.start, new.len())?;
+        self.encode(&scaled, new.start).map(|()| true)
+    }
+
+    fn encode(&mut self, scaled: &Scaled<'_>, first: usize) -> Result<()> {
+        assert!(first + scaled.rows.rows() <= self.table.capacity());
+        if self.table.device().is_cpu() {
+            cpu::encode(&self.grid, scaled, self.table.host_rows_mut(first..first + scaled.rows.rows()));
+            return Ok(());
+        }
+        gpu::encode(self, scaled, first)
+    }
+
+    pub fn to_device(&self, device: &Device, rows: usize) -> Result<Self> {
+        Self::holding(self.grid.clone(), Table::from_view(device, self.table.view(rows))?)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.centre.bytes() + self.table.buffer.bytes()
+    }
+}

@@ -1,0 +1,63 @@
+//! Whether a grid is fine enough: outliers, tight clusters and few dimensions can each make it too coarse.
+
+use rayon::prelude::*;
+use warpnear_tensor::internal::cpu::simd;
+use warpnear_tensor::internal::gpu::ranking;
+use warpnear_tensor::{MatrixView, Metric, Result, Vectors, exact};
+
+use super::cpu::row_scale;
+use super::{CodedQuery, Grid};
+use crate::graph::sample_of;
+use crate::store::read_floats;
+
+/// The most rows that serve as queries, and the most values in all the rows that they find.
+const QUERIES: usize = 96;
+const MOST_VALUES: usize = 1 << 22;
+
+/// Among a query's `FOUND` nearest rows, the codes must put the `NEAREST` within the first `TOLERATED`. A search
+/// measures more than that exactly.
+const FOUND: usize = 40;
+const NEAREST: usize = 10;
+const TOLERATED: usize = 20;
+
+/// They may fail to for one row in this many.
+const FEW_MISSES: usize = 250;
+
+/// Tries the grid on some of the rows, which are on their device.
+pub(super) fn ranks_well(grid: &Grid, rows: Vectors<'_>, seed: u64) -> Result<bool> {
+    let (dim, found) = (rows.dim(), FOUND.min(rows.rows()));
+    let count = QUERIES.min(MOST_VALUES / (FOUND * dim)).min(rows.rows() / 16).max(4);
+    let queries = read_floats(rows, &Vec::from_iter(sample_of(0..rows.rows(), count, !seed).map(i64::from)))?;
+    let view = MatrixView::from_slice(&queries, [queries.len() / dim, dim])?;
+    let truth = exact::search(
+        rows.device(),
+        rows,
+        view,
+        found,
+        &exact::SearchParams::new().metric(ranking(grid.metric)),
+    )?;
+    let (ids, distances) = (truth.ids.to_vec()?, truth.distances.to_vec()?);
+    if ids.contains(&-1) {
+        // Distances overflow.
+        return Ok(false);
+    }
+    let neighbors = read_floats(rows, &ids)?;
+    let each =
+        queries.par_chunks(dim).zip(neighbors.par_chunks(found * dim)).zip(distances.par_chunks(found));
+    let missed: usize = each.map(|((query, rows), distances)| misses(grid, query, rows, distances)).sum();
+    Ok(FEW_MISSES * missed <= NEAREST * view.rows())
+}
+
+fn misses(grid: &Grid, query: &[f32], rows: &[f32], distances: &[f32]) -> usize {
+    let (coded, mut words) = (CodedQuery::new(grid, grid.metric, query), vec![0; grid.words()]);
+    let scores = Vec::from_iter(rows.chunks_exact(query.len()).map(|row| {
+        grid.encode_row(row, row_scale(row, grid.metric == Metric::Cosine), &mut words);
+        simd::vectorized(
+            #[inline(always)]
+            || coded.score(&words),
+        )
+    }));
+    let pairs = || scores.iter().zip(distances);
+    let rivals = |(score, distance)| pairs().filter(|&(other, at)| other <= score && at != distance).count();
+    pairs().take(NEAREST).filter(|&pair| rivals(pair) >= TOLERATED).count()
+}

@@ -1,0 +1,65 @@
+//! The rows that walks start from. A query is compared with them all, and starts at the nearest.
+
+use std::ops::Range;
+
+use warpnear_core::internal::Buffer;
+use warpnear_quant::internal::Sample;
+use warpnear_tensor::internal::Picked;
+use warpnear_tensor::internal::gpu::tune;
+use warpnear_tensor::{Metric, Result, Vectors, exact};
+
+use crate::params::Settings;
+
+pub(crate) struct Entries {
+    pub rows: Vec<u32>,
+    pub on_device: Buffer<u32>,
+    /// A contiguous copy of their vectors.
+    picked: Picked,
+}
+
+impl Entries {
+    /// `numbers` are some of `rows`, which are on the device.
+    pub(super) fn new(rows: Vectors<'_>, numbers: Vec<u32>) -> Result<Self> {
+        let picked = Picked::new(rows, &Vec::from_iter(numbers.iter().copied().map(i64::from)))?;
+        Ok(Self { on_device: Buffer::from_slice(rows.device(), &numbers)?, rows: numbers, picked })
+    }
+
+    pub fn vectors(&self) -> Vectors<'_> {
+        self.picked.vectors()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.on_device.bytes() + self.rows.len() * self.picked.bytes().columns()
+    }
+}
+
+/// `count` of the rows, ascending, or all if there are no more.
+pub(crate) fn sample_of(rows: Range<usize>, count: usize, seed: u64) -> impl Iterator<Item = u32> {
+    let sample = Sample { count: count.min(rows.len()), seed };
+    let place = move |pick, total| if sample.count == total { pick } else { sample.row(pick, total) };
+    (0..sample.count).map(move |pick| (rows.start + place(pick, rows.len())) as u32)
+}
+
+/// The entries that the rows from `first` on bring, ascending. A graph of n rows has about √n.
+pub(super) fn choose(rows: Vectors<'_>, first: usize, settings: Settings) -> Result<Vec<u32>> {
+    let (new, seed) = (first..rows.rows(), settings.seed ^ first as u64);
+    // Later rows are sampled as densely as those of a graph that is built at once.
+    let count = (new.end.isqrt() - first.isqrt()) * if first == 0 { 1 } else { 2 } * tune("ENTRIES", 1);
+    let mut chosen = Vec::from_iter(sample_of(new.clone(), count, seed));
+    if settings.metric == Metric::InnerProduct && count > 0 {
+        // The largest products are with rows at the rim of the data, which near links lead to only slowly.
+        let sample = Vec::from_iter(sample_of(new, tune("RIM_SAMPLE", 4) * count, !seed).map(i64::from));
+        let params = exact::SearchParams::new().metric(Metric::InnerProduct);
+        let found = exact::search(
+            rows.device(),
+            rows,
+            Picked::new(rows, &sample)?.vectors(),
+            tune("RIM", 1),
+            &params,
+        )?;
+        chosen.extend(found.ids.to_vec()?.into_iter().filter_map(|row| u32::try_from(row).ok()));
+        chosen.sort_unstable();
+        chosen.dedup();
+    }
+    Ok(chosen)
+}

@@ -1,0 +1,73 @@
+//! Pruning and linking on a card.
+
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_kernels::cagra::build::{ACCEPT, OFFER, PRUNE, REACH};
+use warpnear_kernels::cagra::link::{Link, head};
+use warpnear_kernels::cagra::prune::Prune;
+use warpnear_kernels::cagra::reach::Reach;
+use warpnear_tensor::{MatrixView, Result};
+
+use super::Joining;
+use crate::table::Table;
+
+/// How many levels of a breadth-first search are queued before the host asks whether there are more.
+const LEVELS: u32 = 4;
+
+pub(super) fn prune(
+    near: MatrixView<'_, u32>,
+    links: &Table<u32>,
+    first: usize,
+    pruned: &mut Table<u32>,
+) -> Result<()> {
+    let job = Prune {
+        near: near.global(),
+        columns: near.columns() as u32,
+        first: first as u32,
+        links: links.buffer.global(),
+        degree: links.columns as u32,
+        pruned: pruned.buffer.global(),
+    };
+    let threads = if near.columns() > 32 { 128 } else { 32 };
+    // SAFETY: each neighbour is an older row, which has links, or a new one, which has neighbours and room in `pruned`.
+    unsafe {
+        links.device().launch(&PRUNE, Launch::new(near.rows(), threads).shared(job.shared_bytes()), &job)
+    }
+}
+
+/// Adds the reverse links, and sets the key of each new row that can then be reached to its level and parent.
+pub(super) fn link(joining: &Joining<'_>, links: &mut Table<u32>, keys: &mut Buffer<u64>) -> Result<()> {
+    let Joining { new, pruned, older_ranks, before, parents } = joining;
+    let (device, degree, slots) = (links.device(), links.columns as u32, before.rows.len() + new.len());
+    let offers = Table::<u64>::padded(device, slots, (degree - head(degree)) as usize)?;
+    let job = Link {
+        degree,
+        first: new.start as u32,
+        count: new.len() as u32,
+        pruned: pruned.buffer.global(),
+        older_ranks: *older_ranks as u32,
+        older: before.rows.len() as u32,
+        touched: before.rows.global(),
+        before: before.values.global(),
+        offers: offers.buffer.global(),
+        parents: parents.buffer.global(),
+        keys: keys.global(),
+        links: links.buffer.global(),
+    };
+    // SAFETY: each row that gets an offer has a slot, each new row a key, and `links` has room for all rows.
+    unsafe {
+        device.launch(&OFFER, Launch::covering(new.len() * links.columns), &job)?;
+        device.launch(&ACCEPT, Launch::covering(slots), &job)?;
+    }
+
+    let deepest = Buffer::<u32>::filled(device, 1, 0)?;
+    let Link { first, count, keys, links, .. } = job;
+    for level in 0..count {
+        let job = Reach { links, degree, first, count, keys, level, deepest: deepest.global() };
+        // SAFETY: as above.
+        unsafe { device.launch(&REACH, Launch::covering(new.len()), &job)? };
+        if (level + 1).is_multiple_of(LEVELS) && deepest.to_vec()?[0] < level {
+            break;
+        }
+    }
+    Ok(())
+}

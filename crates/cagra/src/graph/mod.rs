@@ -1,0 +1,194 @@
+//! The links between rows, where walks enter them, and the codes that walks read.
+
+mod cpu;
+mod entries;
+mod gpu;
+mod growth;
+mod repair;
+
+use std::ops::{ControlFlow, Range};
+
+use warpnear_core::internal::Buffer;
+use warpnear_kernels::cagra::link::head;
+use warpnear_kernels::tensor::key::{NOWHERE, position};
+use warpnear_nndescent::internal::positions;
+use warpnear_nndescent::{GraphParams, Progress};
+use warpnear_tensor::internal::gpu::tune;
+use warpnear_tensor::internal::set_bits;
+use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
+
+pub(crate) use self::entries::{Entries, sample_of};
+use self::repair::repair;
+use crate::codes::Codes;
+use crate::params::Settings;
+use crate::table::{Patch, Table};
+
+pub(crate) type Listener<'a> = &'a mut dyn FnMut(&Progress) -> ControlFlow<()>;
+
+/// Every row can be reached from an entry, along the links from parents to their children. Work on a card may still
+/// be queued when a method returns.
+pub(crate) struct Graph {
+    /// `degree` distinct other rows for each row, padded at the end.
+    pub links: Table<u32>,
+    /// For each row, one that links to it and always will. An entry needs none, and may name itself.
+    parents: Table<u32>,
+    pub entries: Entries,
+    pub codes: Option<Codes>,
+}
+
+/// The rows that are joining a graph, and the older ones that are offered links to them.
+struct Joining<'a> {
+    new: Range<usize>,
+    /// The links that the new rows chose.
+    pruned: &'a Table<u32>,
+    /// An older row is offered only the reverse of links below this rank.
+    older_ranks: usize,
+    /// The older rows that get an offer, ascending, with their links.
+    before: &'a Patch<u32>,
+    parents: &'a Table<u32>,
+}
+
+/// The nearest others of each row, as far as they are worth finding: pruning forgives a few misses.
+fn neighbors(rows: Vectors<'_>, settings: Settings, listener: Listener<'_>) -> Result<Matrix<u32>> {
+    let params = GraphParams::new().metric(settings.link_metric()).seed(settings.seed);
+    let params = params.target_recall(tune("GRAPH_RECALL", 90) as f32 / 100.0).recall_sample(256);
+    positions(rows.device(), rows, settings.intermediate_degree, &params, listener)
+}
+
+impl Graph {
+    fn empty(rows: Vectors<'_>, degree: usize) -> Result<Self> {
+        let (device, count) = (rows.device(), rows.rows());
+        let (links, parents) =
+            (Table::unwritten(device, count, degree)?, Table::unwritten(device, count, 1)?);
+        Ok(Self { links, parents, entries: Entries::new(rows, Vec::new())?, codes: None })
+    }
+
+    /// Links finite rows, on their device.
+    pub fn build(rows: Vectors<'_>, settings: Settings, listener: Listener<'_>) -> Result<Self> {
+        Self::from_neighbors(rows, neighbors(rows, settings, listener)?.view(), settings)
+    }
+
+    /// `near` is contiguous and on the device. It has distinct other rows for each row: the nearest first, and padded.
+    pub fn from_neighbors(rows: Vectors<'_>, near: MatrixView<'_, u32>, settings: Settings) -> Result<Self> {
+        let mut graph = Self::empty(rows, settings.degree)?;
+        if rows.rows() > 0 {
+            graph.join(rows, 0, near, settings)?;
+            graph.codes = Codes::fit(rows, settings)?;
+        }
+        Ok(graph)
+    }
+
+    /// A graph with these links, which are in host memory and name only rows. So do the entries.
+    pub fn restore(
+        rows: Vectors<'_>,
+        links: MatrixView<'_, u32>,
+        entries: &[u32],
+        codes: Option<Codes>,
+    ) -> Result<Self> {
+        let device = rows.device();
+        let mut parents = vec![NOWHERE; rows.rows()];
+        entries.iter().for_each(|&entry| parents[entry as usize] = entry);
+        cpu::spread(0, &mut parents, entries.to_vec(), |row| links.host_row(row as usize));
+        if let Some(row) = parents.iter().position(|&parent| parent == NOWHERE) {
+            return Err(Error::InvalidInput(format!(
+                "row {row} of the graph cannot be reached from its entries"
+            )));
+        }
+        let parents = Table { buffer: Buffer::from_vec(device, parents)?, columns: 1 };
+        Ok(Self {
+            links: Table::from_view(device, links)?,
+            parents,
+            entries: Entries::new(rows, entries.to_vec())?,
+            codes,
+        })
+    }
+
+    /// A copy for the same rows on another device.
+    pub fn copy_for(&self, rows: Vectors<'_>) -> Result<Self> {
+        let (device, count) = (rows.device(), rows.rows());
+        Ok(Self {
+            links: Table::from_view(device, self.links.view(count))?,
+            parents: Table::from_view(device, self.parents.view(count))?,
+            entries: Entries::new(rows, self.entries.rows.clone())?,
+            codes: self.codes.as_ref().map(|codes| codes.to_device(device, count)).transpose()?,
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        let codes = self.codes.as_ref().map_or(0, Codes::bytes);
+        self.links.buffer.bytes() + self.parents.buffer.bytes() + self.entries.bytes() + codes
+    }
+
+    fn device(&self) -> &Device {
+        self.links.device()
+    }
+
+    /// Links in the rows from `first` on, for which there is room, given their `near` rows. If it fails, the older rows'
+    /// links are as they were.
+    fn join(
+        &mut self,
+        rows: Vectors<'_>,
+        first: usize,
+        near: MatrixView<'_, u32>,
+        settings: Settings,
+    ) -> Result<()> {
+        let (device, degree, new) = (self.device().clone(), settings.degree, first..rows.rows());
+        let mut pruned = Table::padded(&device, new.len(), degree)?;
+        let prune = if device.is_cpu() { cpu::prune } else { gpu::prune };
+        prune(near, &self.links, first, &mut pruned)?;
+
+        let older_ranks = tune("OLDER_RANKS", head(degree as u32) as usize);
+        let before = self.links.copy_of(&touched(&pruned, first, older_ranks)?)?;
+        let joining = Joining { new, pruned: &pruned, older_ranks, before: &before, parents: &self.parents };
+        match connect(&joining, &mut self.links, rows, &self.entries, settings) {
+            Ok((parents, entries)) => {
+                self.parents.buffer.write(first, &parents)?;
+                if let Some(entries) = entries {
+                    self.entries = entries;
+                }
+                Ok(())
+            }
+            Err(error) => self.links.apply(&before).and(Err(error)),
+        }
+    }
+}
+
+/// The rows before `first` that are among the first `ranks` links of a new row, ascending.
+fn touched(pruned: &Table<u32>, first: usize, ranks: usize) -> Result<Vec<u32>> {
+    let mut bits = vec![0u64; first.div_ceil(64)];
+    if first > 0 {
+        let lists = pruned.buffer.to_vec()?;
+        let links =
+            lists.chunks_exact(pruned.columns).flat_map(|list| &list[..ranks]).map(|&link| link as usize);
+        links.filter(|&link| link < first).for_each(|link| bits[link / 64] |= 1 << (link % 64));
+    }
+    Ok(set_bits(&bits).map(|row| row as u32).collect())
+}
+
+/// Writes the links to and from the new rows. Returns their parents, and the entries if there are new ones.
+fn connect(
+    joining: &Joining<'_>,
+    links: &mut Table<u32>,
+    rows: Vectors<'_>,
+    entries: &Entries,
+    settings: Settings,
+) -> Result<(Vec<u32>, Option<Entries>)> {
+    let (new, mut roots) = (joining.new.clone(), entries::choose(rows, joining.new.start, settings)?);
+    let mut keys = Table::<u64>::padded(rows.device(), new.len(), 1)?;
+    let places = Vec::from_iter(roots.iter().filter_map(|root| root.checked_sub(new.start as u32)));
+    let own_rows = places.iter().map(|&place| new.start as u64 + u64::from(place)).collect();
+    keys.apply(&keys.patch(&places, own_rows)?)?;
+
+    let link = if rows.device().is_cpu() { cpu::link } else { gpu::link };
+    link(joining, links, &mut keys.buffer)?;
+    let mut parents = Vec::from_iter(keys.buffer.to_vec()?.into_iter().map(position));
+    let mended = repair(links, joining.parents, new.start, &mut parents, &mut roots)?;
+
+    roots.extend(&entries.rows);
+    roots.sort_unstable();
+    roots.dedup();
+    let entries = (roots != entries.rows).then(|| Entries::new(rows, roots)).transpose()?;
+    // Last, since the caller cannot undo it.
+    links.apply(&mended)?;
+    Ok((parents, entries))
+}

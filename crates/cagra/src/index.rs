@@ -1,0 +1,129 @@
+//! The index, and what it tells about itself.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use warpnear_tensor::internal::{Revision, finished};
+use warpnear_tensor::{Column, Device, ElementType, Error, Filter, Matrix, Metric, Result};
+
+use crate::graph::Graph;
+use crate::params::Settings;
+use crate::store::{Store, read_floats};
+
+/// A graph index on one device. It keeps a copy of its rows, in their own element type.
+///
+/// Searches take `&self` and run side by side. A call that fails leaves the index as it was.
+pub struct Index {
+    pub(crate) settings: Settings,
+    pub(crate) store: Store,
+    pub(crate) graph: Graph,
+    /// How many of the store's rows are hidden.
+    pub(crate) removed: usize,
+    /// How many rows were ever offered.
+    pub(crate) next_id: i64,
+    pub(crate) revision: Revision,
+    /// Allows every id. It keeps what searches without a filter prepare.
+    pub(crate) no_filter: Filter,
+}
+
+impl Index {
+    pub(crate) fn new(settings: Settings, store: Store, graph: Graph, next_id: i64) -> Result<Self> {
+        let no_filter = Filter::deny([0i64; 0])?;
+        Ok(Self { settings, store, graph, removed: 0, next_id, revision: Revision::default(), no_filter })
+    }
+
+    /// Where the index lives.
+    pub fn device(&self) -> &Device {
+        self.store.device()
+    }
+
+    /// The number of rows that a search can find.
+    pub fn len(&self) -> usize {
+        self.store.count - self.removed
+    }
+
+    /// Whether there are no such rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The number of removed rows that still take up room, until [`compact`](Self::compact).
+    pub fn removed(&self) -> usize {
+        self.removed
+    }
+
+    /// The length of each vector.
+    pub fn dim(&self) -> usize {
+        self.store.dim
+    }
+
+    /// How nearness is measured.
+    pub fn metric(&self) -> Metric {
+        self.settings.metric
+    }
+
+    /// The most links that a row has.
+    pub fn degree(&self) -> usize {
+        self.settings.degree
+    }
+
+    /// What the rows are stored as.
+    pub fn element_type(&self) -> ElementType {
+        self.store.element
+    }
+
+    /// The id that [`add`](Self::add) gives next: the number of rows that were ever offered.
+    pub fn next_id(&self) -> i64 {
+        self.next_id
+    }
+
+    /// The bytes that the index takes on its device, spare room included.
+    pub fn memory_bytes(&self) -> usize {
+        self.store.bytes() + self.graph.bytes()
+    }
+
+    /// The vector of each id, on the index's device.
+    ///
+    /// Of rows that share an id, it gives the first. Each call reads through the index's ids, so ask for many vectors
+    /// at once.
+    pub fn reconstruct<'a>(&self, ids: impl Into<Column<'a, i64>>) -> Result<Matrix<f32>> {
+        let ids = ids.into().view("ids")?.to_vec()?;
+        let read = || {
+            let rows = self.rows_with(&ids)?;
+            let row_of = HashMap::<_, _>::from_iter(self.store.ids.read(&rows)?.into_iter().zip(rows).rev());
+            let rows = ids.iter().map(|id| {
+                row_of.get(id).map(|&row| i64::from(row)).ok_or_else(|| {
+                    Error::InvalidInput(format!(
+                        "no row of the index has the id {id}; ask for ids that were added"
+                    ))
+                })
+            });
+            let values = read_floats(self.store.rows(), &rows.collect::<Result<Vec<_>>>()?)?;
+            Matrix::from_vec(self.device(), values, [ids.len(), self.dim()])
+        };
+        finished(self.device(), read())
+    }
+
+    /// A copy of the index on `device`, with the same links.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        let copy = || {
+            let store = Store::copy_of(device, self.store.rows(), self.store.ids.view(self.store.count))?;
+            let graph = self.graph.copy_for(store.rows())?;
+            Ok(Self { removed: self.removed, ..Self::new(self.settings, store, graph, self.next_id)? })
+        };
+        finished(device, copy())
+    }
+}
+
+impl fmt::Debug for Index {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Index")
+            .field("rows", &self.len())
+            .field("dim", &self.dim())
+            .field("degree", &self.degree())
+            .field("metric", &self.metric())
+            .field("device", self.device())
+            .finish_non_exhaustive()
+    }
+}

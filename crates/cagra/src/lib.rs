@@ -1,0 +1,40 @@
+//! A graph index, after CAGRA: each row links to a few near ones, and a query walks along the links.
+//!
+//! ```
+//! use warpnear_cagra::{Device, Index, IndexParams, MatrixView, SearchParams};
+//!
+//! let rows = MatrixView::from_slice(&[0.0f32, 0.0, 3.0, 4.0, 1.0, 1.0, 9.0, 9.0], [4, 2])?;
+//! let mut index = Index::build(&Device::auto(), rows, &IndexParams::new())?;
+//! let query = MatrixView::from_slice(&[3.0f32, 3.0], [1, 2])?;
+//! index.add_with_ids(query, &[70])?;
+//! assert_eq!(index.search(query, 2, &SearchParams::new())?.ids.to_vec()?, [70, 1]);
+//! # Ok::<(), warpnear_cagra::Error>(())
+//! ```
+
+mod build;
+mod change;
+mod codes;
+mod graph;
+mod index;
+mod params;
+mod parts;
+mod search;
+mod selection;
+mod store;
+mod table;
+mod walk;
+
+pub use index::Index;
+pub use params::{IndexParams, SearchParams};
+pub use warpnear_nndescent::Progress;
+pub use warpnear_tensor::tune::{Trial, TuneParams, Tuning};
+pub use warpnear_tensor::{
+    AddReport, Column, Device, Error, Filter, Ids, Matrix, MatrixView, Metric, Neighbors, NeighborsMut,
+    Result, Vectors,
+};
+
+/// Shared with warpnear's other crates. Not part of the stable API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::parts::Parts;
+}

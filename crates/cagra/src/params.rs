@@ -1,0 +1,113 @@
+//! What users may choose.
+
+use warpnear_tensor::{Error, Filter, MAX_ROWS, Metric, Result};
+
+const MAX_DEGREE: usize = 512;
+const MAX_INTERMEDIATE_DEGREE: usize = 2 * MAX_DEGREE;
+const LEAST_DEFAULT_WIDTH: usize = 64;
+
+/// How to build an index.
+#[derive(Clone, Debug)]
+pub struct IndexParams {
+    metric: Metric,
+    degree: usize,
+    intermediate_degree: Option<usize>,
+    seed: u64,
+}
+
+impl Default for IndexParams {
+    fn default() -> Self {
+        Self { metric: Metric::L2, degree: 32, intermediate_degree: None, seed: 0 }
+    }
+}
+
+impl IndexParams {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How nearness is measured. The default is [`Metric::L2`].
+    #[must_use]
+    pub fn metric(self, metric: Metric) -> Self {
+        Self { metric, ..self }
+    }
+
+    /// How many links each row has, from 2 to 512. The default is 32. More suit hard data and very high recall.
+    #[must_use]
+    pub fn degree(self, degree: usize) -> Self {
+        Self { degree, ..self }
+    }
+
+    /// How many of a row's nearest neighbours its links are chosen from: from the degree to 1,024. The default is
+    /// twice the degree.
+    #[must_use]
+    pub fn intermediate_degree(self, neighbors: usize) -> Self {
+        Self { intermediate_degree: Some(neighbors), ..self }
+    }
+
+    /// Decides every random choice. The default is 0.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    pub(crate) fn checked(&self) -> Result<Settings> {
+        let Self { metric, degree, intermediate_degree, seed } = *self;
+        Error::check_range("the degree", degree, 2..=MAX_DEGREE)?;
+        let intermediate_degree = intermediate_degree.unwrap_or(2 * degree);
+        Error::check_range("the intermediate degree", intermediate_degree, degree..=MAX_INTERMEDIATE_DEGREE)?;
+        Ok(Settings { metric, degree, intermediate_degree, seed })
+    }
+}
+
+/// [`IndexParams`] that are complete and valid.
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    pub metric: Metric,
+    pub degree: usize,
+    pub intermediate_degree: usize,
+    pub seed: u64,
+}
+
+impl Settings {
+    /// What makes rows neighbours. By inner product, nearly all links would lead to the few longest rows.
+    pub fn link_metric(self) -> Metric {
+        if self.metric == Metric::InnerProduct { Metric::L2 } else { self.metric }
+    }
+}
+
+/// How to search.
+#[derive(Clone, Debug, Default)]
+pub struct SearchParams {
+    width: Option<usize>,
+    pub(crate) filter: Option<Filter>,
+}
+
+impl SearchParams {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many rows a walk keeps in hand. A wider one finds more and takes longer. A width below `k` counts as
+    /// `k`, and the default is twice `k`, but at least 64.
+    #[must_use]
+    pub fn width(mut self, width: usize) -> Self {
+        self.width = Some(width);
+        self
+    }
+
+    /// Returns only rows whose ids the filter allows, and `k` of them whenever the index has that many.
+    #[must_use]
+    pub fn filter(mut self, filter: &Filter) -> Self {
+        self.filter = Some(filter.clone());
+        self
+    }
+
+    pub(crate) fn width_for(&self, k: usize) -> Result<usize> {
+        let width = self.width.unwrap_or(k.saturating_mul(2).max(LEAST_DEFAULT_WIDTH));
+        Error::check_range("the width", width, 1..=usize::MAX)?;
+        Ok(width.max(k).min(MAX_ROWS))
+    }
+}

@@ -1,0 +1,144 @@
+//! Walks on the CPU: a thread for each query.
+
+use rayon::prelude::*;
+use warpnear_kernels::cagra::beam::{FOLLOWED, beam_key, row_of};
+use warpnear_kernels::cagra::wanted::REMOVED;
+use warpnear_kernels::tensor::key::{NO_KEY, NOWHERE};
+use warpnear_tensor::internal::cpu::{Query, distance_of, floats, simd};
+use warpnear_tensor::{Result, Vectors, exact};
+
+use super::{Ends, Peers, Walk, Wanted};
+use crate::codes::CodedQuery;
+
+/// How many rows ahead of the one being measured are on their way from memory.
+const LEAD: usize = 4;
+
+/// The state of a walk, which the next one reuses.
+struct Beam {
+    /// In order, as the kernels have them.
+    keys: Vec<u64>,
+    /// A bit for each row of the graph, set for those in `seen`.
+    marks: Vec<u64>,
+    seen: Vec<u32>,
+}
+
+impl Beam {
+    fn new(rows: usize) -> Self {
+        Self { keys: Vec::new(), marks: vec![0; rows.div_ceil(64)], seen: Vec::new() }
+    }
+
+    fn clear(&mut self) {
+        self.keys.clear();
+        self.seen.drain(..).for_each(|row| self.marks[row as usize / 64] = 0);
+    }
+
+    #[inline(always)]
+    fn propose(&mut self, row: u32) {
+        let (word, bit) = (row as usize / 64, 1 << (row % 64));
+        if row != NOWHERE && self.marks[word] & bit == 0 {
+            self.marks[word] |= bit;
+            self.seen.push(row);
+        }
+    }
+
+    /// Walks on from the proposed rows. `bytes` are what `score` will read of a row.
+    #[inline(always)]
+    fn settle<'a>(
+        &mut self,
+        walk: &Walk<'_>,
+        bytes: impl Fn(u32) -> &'a [u8],
+        mut score: impl FnMut(u32) -> f32,
+    ) {
+        // The links of every row before the `waiting` one have been followed.
+        let (mut measured, mut waiting) = (0, 0);
+        loop {
+            let fresh = &self.seen[measured..];
+            fresh.iter().take(LEAD).for_each(|&row| simd::prefetch(bytes(row)));
+            for (place, &row) in fresh.iter().enumerate() {
+                if let Some(&later) = fresh.get(place + LEAD) {
+                    simd::prefetch(bytes(later));
+                }
+                let key = beam_key(score(row), row);
+                if key < self.keys.get(walk.width - 1).copied().unwrap_or(NO_KEY) {
+                    let rank = self.keys.partition_point(|&other| other < key);
+                    self.keys.truncate(walk.width - 1);
+                    self.keys.insert(rank, key);
+                    waiting = waiting.min(rank);
+                    simd::prefetch(bytemuck::cast_slice(walk.links.host_row(row)));
+                }
+            }
+            measured = self.seen.len();
+            let Some(skipped) = self.keys[waiting..].iter().position(|key| key & FOLLOWED == 0) else {
+                return;
+            };
+            waiting += skipped;
+            self.keys[waiting] |= FOLLOWED;
+            walk.links.host_row(row_of(self.keys[waiting])).iter().for_each(|&link| self.propose(link));
+        }
+    }
+
+    fn walk(&mut self, walk: &Walk<'_>, query: Query<'_>) {
+        let Some(codes) = walk.codes else {
+            let (bytes, mut buffer) = (walk.rows.bytes(), Vec::new());
+            let score = |row: u32| {
+                distance_of(
+                    walk.ranking(),
+                    query.key(floats(walk.rows, row as usize..row as usize + 1, &mut buffer)),
+                ) * walk.metric.padding().signum()
+            };
+            return self.settle(walk, |row| bytes.host_row(row as usize), score);
+        };
+        let query = CodedQuery::new(&codes.grid, walk.metric, query.values());
+        simd::vectorized(
+            #[inline(always)]
+            || {
+                self.settle(
+                    walk,
+                    |row| bytemuck::cast_slice(codes.table.host_row(row)),
+                    #[inline(always)]
+                    |row| query.score(codes.table.host_row(row)),
+                );
+            },
+        );
+    }
+}
+
+impl Wanted<'_> {
+    /// For ids in host memory.
+    #[inline]
+    pub(crate) fn has(self, row: u32) -> bool {
+        let id = self.ids.host_row(row)[0];
+        id != REMOVED && self.filter.is_none_or(|filter| filter.allows(id))
+    }
+}
+
+pub(super) fn run(
+    walk: &Walk<'_>,
+    queries: Vectors<'_>,
+    peers: Option<Peers<'_>>,
+    ends: &mut Ends,
+) -> Result<()> {
+    let params = exact::SearchParams::new().metric(walk.ranking());
+    let nearest =
+        exact::search(walk.rows.device(), walk.entries.vectors(), queries, walk.starts(), &params)?.ids;
+    let results =
+        ends.candidates.buffer.host_mut().par_chunks_exact_mut(walk.kept).zip(ends.counts.host_mut());
+    let fresh_state = || (Beam::new(walk.rows.rows()), Vec::new());
+    results.enumerate().for_each_init(fresh_state, |(beam, buffer), (number, (candidates, count))| {
+        beam.clear();
+        if let Some(query) = Query::new(walk.metric, floats(queries, number..number + 1, buffer)) {
+            let places = nearest.view().host_row(number).iter().filter(|&&place| place != -1);
+            places.for_each(|&place| beam.propose(walk.entries.rows[place as usize]));
+            if let Some(Peers { numbers, first }) = peers {
+                let peers = numbers.host_row(number).iter().filter(|&&peer| peer != NOWHERE);
+                peers.for_each(|peer| beam.propose(first as u32 + peer));
+            }
+            beam.walk(walk, query);
+        }
+        beam.keys.retain(|&key| walk.wanted.is_none_or(|wanted| wanted.has(row_of(key))));
+        *count = beam.keys.len() as u32;
+        candidates.fill(NOWHERE);
+        candidates.iter_mut().zip(&beam.keys).for_each(|(to, &key)| *to = row_of(key));
+    });
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Beam search over the links, on either back end.
+
+mod cpu;
+mod gpu;
+
+use warpnear_core::internal::Buffer;
+use warpnear_tensor::internal::gpu::{ranking, tune};
+use warpnear_tensor::{Filter, MatrixView, Metric, Result, Vectors};
+
+use crate::codes::Codes;
+use crate::graph::Entries;
+use crate::table::Table;
+
+/// The rows that a walk may return: those that are not removed, and that the filter allows.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    pub ids: &'a Table<i64>,
+    pub filter: Option<&'a Filter>,
+}
+
+/// A graph, and how to walk it. All is on one device, and each link and entry is one of the rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Walk<'a> {
+    pub rows: Vectors<'a>,
+    pub links: &'a Table<u32>,
+    pub entries: &'a Entries,
+    pub codes: Option<&'a Codes>,
+    pub metric: Metric,
+    /// `None` if every row is.
+    pub wanted: Option<Wanted<'a>>,
+    /// How many rows the beam holds, and how many of the wanted ones are returned.
+    pub width: usize,
+    pub kept: usize,
+}
+
+/// More rows for each query to start from, which are numbered from `first` and may be `NOWHERE`.
+#[derive(Clone, Copy)]
+pub(crate) struct Peers<'a> {
+    /// Contiguous.
+    pub numbers: MatrixView<'a, u32>,
+    pub first: usize,
+}
+
+/// Where some walks ended.
+pub(crate) struct Ends {
+    /// For each query, `kept` rows: the best first, and padded.
+    pub candidates: Table<u32>,
+    /// How many wanted rows each beam holds.
+    pub counts: Buffer<u32>,
+}
+
+impl Walk<'_> {
+    /// From how many of the nearest entries a walk starts.
+    fn starts(&self) -> usize {
+        let share = tune("START_SHARE", if self.metric == Metric::InnerProduct { 2 } else { 8 });
+        (self.width / share).clamp(4, 64).min(self.entries.rows.len())
+    }
+
+    /// The metric of exact scores.
+    fn ranking(&self) -> Metric {
+        ranking(self.metric)
+    }
+
+    /// Whether the device can hold a beam this wide.
+    pub fn is_possible(&self, peers: usize) -> bool {
+        self.rows.device().is_cpu() || gpu::fits(self, peers)
+    }
+
+    /// The scratch memory of each query.
+    pub fn query_bytes(&self) -> usize {
+        4 * (self.kept + 1) + 12 * self.starts()
+    }
+
+    /// Walks for at least one query on the device. A card may only queue the work.
+    pub fn run(&self, queries: Vectors<'_>, peers: Option<Peers<'_>>) -> Result<Ends> {
+        let device = self.rows.device();
+        let mut ends = Ends {
+            candidates: Table::unwritten(device, queries.rows(), self.kept)?,
+            counts: Buffer::unwritten(device, queries.rows())?,
+        };
+        let run = if device.is_cpu() { cpu::run } else { gpu::run };
+        run(self, queries, peers, &mut ends).map(|()| ends)
+    }
+}

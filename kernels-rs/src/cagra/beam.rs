@@ -1,0 +1,216 @@
+//! The state of one walk in shared memory: the best rows so far, and the rows of the current step.
+//!
+//! A step *proposes* rows, measures those that are fresh, *offers* their keys and *merges* them in. The table of
+//! rows already seen may forget one, but that only costs time: measured again, the row is in the beam or
+//! beyond its limit. So the beam does not depend on the table, the number of threads or their order.
+
+use crate::simt::math::ordered_bits;
+use crate::simt::thread::{block_share, stepping, sync_threads, thread_idx_x};
+use crate::simt::{Atomic, Shared, warp};
+use crate::tensor::key::{NO_KEY, NOWHERE};
+
+/// The most rows whose links one step follows.
+pub const MOST_PARENTS: u32 = 8;
+
+/// The counters and the parents.
+const HEADER_BYTES: u32 = 16 + 4 * MOST_PARENTS;
+
+/// The last bit of a key, set once the row's links have been followed.
+pub const FOLLOWED: u64 = 1;
+
+/// A score, less its last bit, above a row. NaN has no key.
+#[inline]
+pub fn beam_key(score: f32, row: u32) -> u64 {
+    if score.is_nan() { NO_KEY } else { u64::from(ordered_bits(score) >> 1) << 33 | u64::from(row) << 1 }
+}
+
+#[inline]
+pub fn row_of(key: u64) -> u32 {
+    (key >> 1) as u32
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// How many rows the beam holds.
+    pub width: u32,
+    /// How many rows' links a step follows.
+    pub parents: u32,
+    /// The most rows that a step proposes.
+    pub proposals: u32,
+    /// The table has `1 << table_bits` slots. A row's higher bits must be below 65,535.
+    pub table_bits: u32,
+}
+
+impl Shape {
+    /// The shared memory of a beam, a multiple of 16.
+    pub fn bytes(self) -> u32 {
+        (HEADER_BYTES + (4 << self.table_bits) + 16 * self.width + 20 * self.proposals).next_multiple_of(16)
+    }
+}
+
+/// A list that threads append to. Its counter never goes back, which saves a barrier.
+struct List<T> {
+    items: Shared<T>,
+    counter: Shared<u32>,
+    taken: u32,
+}
+
+impl<T: bytemuck::Pod> List<T> {
+    fn push(&self, item: T) -> u32 {
+        let place = self.counter.atomic(0u32, Atomic::Add, 1).wrapping_sub(self.taken);
+        self.items.store(place, item);
+        place
+    }
+
+    /// Waits for the items and counts them. The next ones overwrite them, after another barrier.
+    fn take(&mut self) -> u32 {
+        sync_threads();
+        let total = self.counter.load(0u32);
+        total.wrapping_sub(core::mem::replace(&mut self.taken, total))
+    }
+}
+
+/// Every thread of the block holds the same copy. The methods that take `&mut self` need them all.
+pub struct Beam {
+    shape: Shape,
+    table: Shared<u32>,
+    /// `count` keys in order, and room to merge them into.
+    keys: Shared<u64>,
+    spare: Shared<u64>,
+    count: u32,
+    limit: u64,
+    /// Once these are measured, their room holds the places of the admitted keys.
+    fresh: List<u32>,
+    offered: List<u64>,
+    admitted: List<u64>,
+}
+
+impl Beam {
+    pub fn new(shape: Shape) -> Self {
+        let header = Shared::<u32>::base();
+        let table = header.offset(HEADER_BYTES / 4);
+        let keys = table.offset(1u32 << shape.table_bits).cast::<u64>();
+        let offered = keys.offset(2 * shape.width);
+        let (admitted, fresh) = (offered.offset(shape.proposals), offered.offset(2 * shape.proposals).cast());
+        let cleared = (HEADER_BYTES + (4 << shape.table_bits)) / 16;
+        block_share(cleared).for_each(|piece| header.cast::<[u32; 4]>().store(piece, [0; 4]));
+        sync_threads();
+        Self {
+            shape,
+            table,
+            keys,
+            spare: keys.offset(shape.width),
+            count: 0,
+            limit: NO_KEY,
+            fresh: List { items: fresh, counter: header, taken: 0 },
+            offered: List { items: offered, counter: header.offset(1u32), taken: 0 },
+            admitted: List { items: admitted, counter: header.offset(2u32), taken: 0 },
+        }
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// The row of this rank, or `NOWHERE`.
+    pub fn ranked(&self, rank: u32) -> u32 {
+        if rank < self.count { row_of(self.keys.load(rank)) } else { NOWHERE }
+    }
+
+    /// Lists a row to be measured, unless it is `NOWHERE` or has been seen. A slot holds its last two rows.
+    pub fn propose(&self, row: u32) {
+        let (bits, high) = (self.shape.table_bits, row >> self.shape.table_bits);
+        let (slot, tag) = ((row ^ high.wrapping_mul(0x9E37_79B1) >> 16) & ((1 << bits) - 1), high + 1);
+        let holds = |tags: u32| tags & 0xffff == tag || tags >> 16 == tag;
+        if row != NOWHERE {
+            let tags = self.table.atomic(slot, Atomic::Or, 0);
+            if !holds(tags) && !holds(self.table.atomic(slot, Atomic::Exchange, tags << 16 | tag)) {
+                self.fresh.push(row);
+            }
+        }
+    }
+
+    /// The rows to measure, and their number.
+    pub fn take_fresh(&mut self) -> (Shared<u32>, u32) {
+        (self.fresh.items, self.fresh.take())
+    }
+
+    pub fn offer(&self, score: f32, row: u32) {
+        let key = beam_key(score, row);
+        if key < self.limit {
+            self.offered.push(key);
+        }
+    }
+
+    /// How many of the beam's keys are below `key`.
+    fn place_of(&self, key: u64) -> u32 {
+        let (mut low, mut high) = (0, self.count);
+        while low < high {
+            let middle = (low + high) / 2;
+            if self.keys.load(middle) < key { low = middle + 1 } else { high = middle }
+        }
+        low
+    }
+
+    /// Moves the offered keys into the beam, each row once.
+    pub fn merge(&mut self) {
+        let (offered, places) = (self.offered.take(), self.fresh.items);
+        if offered == 0 {
+            return;
+        }
+        for item in block_share(offered) {
+            let key = self.offered.items.load(item);
+            let place = self.place_of(key);
+            let held = place < self.count && self.keys.load(place) & !FOLLOWED == key;
+            if !(0..item).fold(held, |known, earlier| known | (self.offered.items.load(earlier) == key)) {
+                places.store(self.admitted.push(key), place);
+            }
+        }
+        let admitted = self.admitted.take();
+        for item in block_share(self.count + admitted) {
+            let (key, place) = match item.checked_sub(self.count) {
+                None => (self.keys.load(item), item),
+                Some(item) => (self.admitted.items.load(item), places.load(item)),
+            };
+            let place = (0..admitted)
+                .fold(place, |place, other| place + u32::from(self.admitted.items.load(other) < key));
+            if place < self.shape.width {
+                self.spare.store(place, key);
+            }
+        }
+        sync_threads();
+        core::mem::swap(&mut self.keys, &mut self.spare);
+        self.count = (self.count + admitted).min(self.shape.width);
+    }
+
+    /// The best rows whose links have not been followed, which now count as followed, and their number.
+    pub fn take_parents(&mut self) -> (Shared<u32>, u32) {
+        let (found, parents) = (Shared::<u32>::base().offset(3u32), Shared::<u32>::base().offset(4u32));
+        if warp::warp_id() == 0 {
+            let mut count = 0;
+            for start in stepping(0, self.count, warp::LANES) {
+                let rank = start + warp::lane_id();
+                let key = if rank < self.count { self.keys.load(rank) } else { FOLLOWED };
+                let waiting = warp::ballot(key & FOLLOWED == 0);
+                let place = count + warp::count_below(waiting);
+                if key & FOLLOWED == 0 && place < self.shape.parents {
+                    parents.store(place, row_of(key));
+                    self.keys.store(rank, key | FOLLOWED);
+                }
+                count += waiting.count_ones();
+                if count >= self.shape.parents {
+                    break;
+                }
+            }
+            if thread_idx_x() == 0 {
+                found.store(0u32, count.min(self.shape.parents));
+            }
+        }
+        sync_threads();
+        if self.count == self.shape.width {
+            self.limit = self.keys.load(self.count - 1) & !FOLLOWED;
+        }
+        (parents, found.load(0u32))
+    }
+}

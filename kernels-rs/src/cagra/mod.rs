@@ -1,0 +1,40 @@
+//! The graph index: building its links and its 8-bit copy, and walking them.
+
+pub mod beam;
+pub mod gauge;
+pub mod grid;
+pub mod link;
+pub mod prune;
+pub mod reach;
+pub mod table;
+pub mod walk;
+pub mod wanted;
+
+use gauge::{Coded, Exact};
+
+crate::kernels! {
+    module "cagra_search" for "sm_80";
+    /// For batches over short codes: a team has several rows in flight.
+    WALK_SHORT: walk_short(walk::Walk) = walk::walk::<Coded<4, 1>>, threads 640, blocks 1;
+    WALK_PAIR: walk_pair(walk::Walk) = walk::walk::<Coded<2, 1>>, threads 512, blocks 2;
+    /// For long codes, and for few queries: a team has a whole row in flight.
+    WALK_LONG: walk_long(walk::Walk) = walk::walk::<Coded<1, 8>>, threads 768, blocks 1;
+    WALK_EXACT: walk_exact(walk::Walk) = walk::walk::<Exact>, threads 512, blocks 1;
+    CHOOSE: choose_rows(wanted::Choose) = wanted::choose, threads 256, blocks 4;
+}
+
+pub mod build {
+    use super::{grid, link, prune, reach, table};
+
+    crate::kernels! {
+        module "cagra_build" for "sm_80";
+        COPY: copy_rows(table::CopyRows) = table::copy_rows, threads 256, blocks 4;
+        SCALES: grid_scales(grid::Survey) = grid::scales, threads 256, blocks 4;
+        RANGES: grid_ranges(grid::Survey) = grid::ranges, threads 256, blocks 4;
+        ENCODE: grid_encode(grid::Encode) = grid::encode, threads 256, blocks 4;
+        PRUNE: prune_links(prune::Prune) = prune::prune, threads 128, blocks 12;
+        OFFER: offer_links(link::Link) = link::offer, threads 256, blocks 4;
+        ACCEPT: accept_links(link::Link) = link::accept, threads 256, blocks 4;
+        REACH: reach_rows(reach::Reach) = reach::reach, threads 256, blocks 4;
+    }
+}

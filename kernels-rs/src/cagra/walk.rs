@@ -1,0 +1,121 @@
+//! Beam search: follow the links of the best rows found, until those of every row in the beam are followed.
+
+use super::beam::{Beam, Shape};
+use super::gauge::Gauge;
+use super::grid::Grid;
+use super::wanted::Wanted;
+use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
+use crate::simt::{Global, Shared, warp};
+use crate::tensor::distance::Metric;
+use crate::tensor::key::NOWHERE;
+use crate::tensor::rows::Rows;
+
+/// `count` numbers for each query, which may be `NOWHERE`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Starts {
+    pub numbers: Global<u32>,
+    pub count: u32,
+}
+
+impl Starts {
+    fn propose(self, beam: &Beam, row: impl Fn(u32) -> u32) {
+        for rank in block_share(self.count) {
+            let number =
+                self.numbers.read(u64::from(block_idx_x()) * u64::from(self.count) + u64::from(rank));
+            beam.propose(if number == NOWHERE { NOWHERE } else { row(number) });
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Walk {
+    pub shape: Shape,
+    pub links: Global<u32>,
+    pub degree: u32,
+    pub rows: Rows,
+    /// These two are unused by an exact walk, whose grid has no words.
+    pub codes: Global<u32>,
+    pub grid: Grid,
+    pub queries: Rows,
+    pub metric: Metric,
+    pub entries: Global<u32>,
+    /// Places in `entries`.
+    pub nearest_entries: Starts,
+    /// More rows to start with, numbered from `first_peer`.
+    pub peers: Starts,
+    pub first_peer: u32,
+    pub wanted: Wanted,
+    /// For each query, the best `kept` wanted rows of its beam, padded.
+    pub candidates: Global<u32>,
+    pub kept: u32,
+    /// How many wanted rows each beam ends with.
+    pub counts: Global<u32>,
+}
+
+impl Walk {
+    pub fn shared_bytes(&self) -> u32 {
+        self.shape.bytes() + 4 * self.grid.words
+    }
+
+    fn propose_links(&self, beam: &Beam, parents: Shared<u32>, count: u32) {
+        let link = |parent: u32, place: u32| match parent < count {
+            true => {
+                self.links.read(u64::from(parents.load(parent)) * u64::from(self.degree) + u64::from(place))
+            }
+            false => NOWHERE,
+        };
+        let warps = block_dim_x() / warp::LANES;
+        for parent in stepping(warp::warp_id(), count, 2 * warps) {
+            for place in stepping(warp::lane_id(), self.degree, warp::LANES) {
+                // Both loads are in flight together.
+                let links = [link(parent, place), link(parent + warps, place)];
+                beam.propose(links[0]);
+                beam.propose(links[1]);
+            }
+        }
+    }
+
+    /// By one warp.
+    fn write(&self, beam: &Beam) {
+        let (candidates, mut count) =
+            (self.candidates.offset(u64::from(block_idx_x()) * u64::from(self.kept)), 0);
+        for start in stepping(0, beam.count(), warp::LANES) {
+            let row = beam.ranked(start + warp::lane_id());
+            let is_wanted = row != NOWHERE && self.wanted.has(row);
+            let wanted = warp::ballot(is_wanted);
+            let place = count + warp::count_below(wanted);
+            if is_wanted && place < self.kept {
+                candidates.store(place, row);
+            }
+            count += wanted.count_ones();
+        }
+        stepping(count + warp::lane_id(), self.kept, warp::LANES)
+            .for_each(|place| candidates.store(place, NOWHERE));
+        if thread_idx_x() == 0 {
+            self.counts.store(block_idx_x(), count);
+        }
+    }
+}
+
+/// A block for each query.
+pub fn walk<G: Gauge>(job: &Walk) {
+    let gauge = G::new(job, job.queries.row(block_idx_x()), Shared::base().offset(job.shape.bytes() / 4));
+    let mut beam = Beam::new(job.shape);
+    job.nearest_entries.propose(&beam, |place| job.entries.read(place));
+    job.peers.propose(&beam, |number| job.first_peer + number);
+    loop {
+        let (fresh, count) = beam.take_fresh();
+        gauge.measure(fresh, count, |score, row| beam.offer(score, row));
+        beam.merge();
+        let (parents, count) = beam.take_parents();
+        if count == 0 {
+            break;
+        }
+        job.propose_links(&beam, parents, count);
+    }
+    if warp::warp_id() == 0 {
+        job.write(&beam);
+    }
+}
