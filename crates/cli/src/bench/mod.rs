@@ -35,8 +35,6 @@ const JOBS: &[(&str, Job)] = &[
     ("graph-l1", |bench| graph::run(bench, Metric::L1)),
     ("graph-cosine", |bench| graph::run(bench, Metric::Cosine)),
     ("graph-ip", |bench| graph::run(bench, Metric::InnerProduct)),
-    ("graph-l2", graph::l2),
-    ("graph-l1", graph::l1),
     ("cagra", cagra::run),
     ("cagra-live", cagra::live),
 ];
