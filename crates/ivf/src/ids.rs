@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use warpnear_tensor::internal::first_id_above;
 use warpnear_tensor::{Error, MatrixView, Result};
 
 /// Where an index keeps its ids.
@@ -38,7 +39,8 @@ impl IdStorage {
                 "this index keeps no ids; add the rows without ids, or choose another id storage".into(),
             )),
             NewIds::Given(ids) => {
-                ids.to_vec()?.into_iter().enumerate().try_for_each(|(row, id)| self.check_one(row, id))
+                let most = if self == Self::Device32 { u32::MAX.into() } else { u64::MAX - 1 };
+                first_id_above(ids, most)?.map_or(Ok(()), |(row, id)| self.check_one(row, id))
             }
         }
     }

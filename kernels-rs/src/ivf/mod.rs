@@ -34,3 +34,15 @@ pub mod coded {
         scan_coded merge_coded pack_coded finish_coded
     }
 }
+
+pub mod hopper {
+    use super::probed::Probed;
+    use crate::tensor::filter::fused::{Fused, fused};
+    use crate::tensor::filter::products::WarpgroupProduct;
+    use crate::tensor::rows::Plain;
+
+    crate::kernels! {
+        module "ivf_hopper" for "sm_90a";
+        FUSED: fused_wgmma(Fused<Probed<Plain>>) = fused::<WarpgroupProduct, _>, threads 128, blocks 2;
+    }
+}

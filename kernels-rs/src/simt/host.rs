@@ -123,6 +123,8 @@ pub(super) fn atomic(space: Space, address: u64, bytes: usize, update: Atomic, v
     machine().atomic(space, address, bytes, update, value)
 }
 
+pub(super) fn prefetch(_: u64) {}
+
 pub(super) fn copy_async(to: u32, from: u64) {
     machine().copy_async(to, from);
 }
@@ -170,6 +172,12 @@ pub fn mul_add(a: f32, b: f32, c: f32) -> f32 {
 #[inline]
 pub fn sqrt(value: f32) -> f32 {
     value.sqrt()
+}
+
+/// For a normal number, to within 2⁻²².
+#[inline]
+pub fn inverse_sqrt(value: f32) -> f32 {
+    1.0 / value.sqrt()
 }
 
 #[inline]

@@ -1,7 +1,8 @@
 //! Arithmetic that `core` lacks, or that must be one instruction.
 
 pub use super::raw::{
-    add_gaps_f16_pair, byte_gaps, dot_bytes, mul_add, narrow_f16_pair, sqrt, sqrt_f64, widen_f16,
+    add_gaps_f16_pair, byte_gaps, dot_bytes, inverse_sqrt, mul_add, narrow_f16_pair, sqrt, sqrt_f64,
+    widen_f16,
 };
 
 pub fn widen_bf16(bits: u16) -> f32 {
@@ -17,4 +18,10 @@ pub fn ordered_bits(value: f32) -> u32 {
 /// The inverse of [`ordered_bits`].
 pub fn from_ordered_bits(bits: u32) -> f32 {
     f32::from_bits(bits ^ ((!bits as i32 >> 31) as u32 | 1 << 31))
+}
+
+/// The value, of which the compiler then knows nothing.
+pub fn opaque(mut value: f32) -> f32 {
+    super::raw::pin(&mut value);
+    value
 }

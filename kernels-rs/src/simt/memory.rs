@@ -94,6 +94,11 @@ impl<T> Global<T> {
     pub const fn is_null(self) -> bool {
         self.0 == 0
     }
+
+    /// Starts bringing the 128 bytes around this address into the L2 cache.
+    pub fn prefetch(self) {
+        raw::prefetch(self.0);
+    }
 }
 
 impl<T: Pod> Global<T> {

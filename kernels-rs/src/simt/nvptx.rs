@@ -163,6 +163,10 @@ pub fn atomic(space: Space, address: u64, bytes: usize, update: Atomic, value: u
     }
 }
 
+pub fn prefetch(address: u64) {
+    instruction!("prefetch.global.L2 [{}];", in(reg64) address, options(nostack));
+}
+
 pub fn copy_async(to: u32, from: u64) {
     instruction!("cp.async.cg.shared.global [{}], [{}], 16;", in(reg32) to, in(reg64) from, options(nostack));
 }
@@ -228,6 +232,12 @@ pub fn finish_products() {
 
 pub fn pin(sum: &mut f32) {
     instruction!("// {}", inout(reg32) * sum, options(nostack));
+}
+
+pub fn inverse_sqrt(value: f32) -> f32 {
+    let root;
+    instruction!("rsqrt.approx.ftz.f32 {}, {};", out(reg32) root, in(reg32) value, options(pure, nomem, nostack));
+    root
 }
 
 pub fn widen_f16(bits: u16) -> f32 {

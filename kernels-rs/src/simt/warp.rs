@@ -58,13 +58,20 @@ pub fn shuffle_xor<T: Shuffled>(value: T, mask: u32) -> T {
 }
 
 /// The sum over each aligned group of `lanes` lanes, a power of two. Every lane gets the same bits.
-pub fn group_sum(mut value: f32, lanes: u32) -> f32 {
+pub fn group_sum(value: f32, lanes: u32) -> f32 {
+    group_sums([value], lanes)[0]
+}
+
+/// Several such sums, whose exchanges overlap.
+pub fn group_sums<const N: usize>(mut values: [f32; N], lanes: u32) -> [f32; N] {
     for step in 0..5 {
         if lanes > 1 << step {
-            value += shuffle_xor(value, 1 << step);
+            for index in 0..N {
+                values[index] += shuffle_xor(values[index], 1 << step);
+            }
         }
     }
-    value
+    values
 }
 
 /// The sum of `value` over this lane and the lower ones.

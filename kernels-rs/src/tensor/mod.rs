@@ -15,12 +15,12 @@ pub mod source;
 pub mod top_k;
 pub mod transfer;
 
-use filter::{nearest, pack, products, tiles};
+use filter::{centre, nearest, products, tiles};
 
 crate::kernels! {
     module "select" for "sm_80";
     TOP_K: top_k(top_k::TopK) = top_k::top_k, threads 256, blocks 4;
-    CENTRE: find_centre(pack::Centre) = pack::centre, threads 1024, blocks 1;
+    CENTRE: find_centre(centre::Centre) = centre::centre, threads 1024, blocks 1;
     NEAREST: pick_nearest(nearest::Nearest) = nearest::nearest, threads 256, blocks 6;
 }
 

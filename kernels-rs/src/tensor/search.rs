@@ -69,7 +69,7 @@ macro_rules! searchers {
             module $module for "sm_80";
             SCAN: $scan(scan::Scan<$source>) = scan::scan, threads 256, blocks 2;
             MERGE: $merge(scan::Scan<$source>) = scan::merge, threads 1024, blocks 1;
-            PACK: $pack(pack::Pack<$source>) = pack::pack, threads 128, blocks 5;
+            PACK: $pack(pack::Pack<$source>) = pack::pack, threads 128, blocks 6;
             FINISH: $finish(finish::Finish<$source>) = finish::finish, threads 128, blocks 4;
         }
 

@@ -6,12 +6,14 @@ use warpnear_kernels::kernel::Kernel;
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::bounds::NUMBER_MASK;
 use warpnear_kernels::tensor::filter::finish::Finish;
+use warpnear_kernels::tensor::filter::fused::{self, Fused};
 use warpnear_kernels::tensor::filter::tiles::{Dense, Packed, Tiles, Visit, Work};
 use warpnear_kernels::tensor::filter::{Entry, TILE_ROWS, packed_dim, slack, steps, weight};
+use warpnear_kernels::tensor::rows::{Fit, Plain};
 use warpnear_kernels::tensor::source::Source;
 use warpnear_kernels::tensor::{baseline, hopper, l1};
 
-use super::{PackedRows, Request, Rooms, kernel_metric, multiprocessors, scratch_bytes, tune};
+use super::{Frame, PackedRows, Request, Rooms, kernel_metric, multiprocessors, scratch_bytes, tune};
 
 /// Packed queries that blocks read again and again should stay within this much of the L2 cache.
 const CACHED_QUERY_BYTES: usize = 16 << 20;
@@ -23,6 +25,13 @@ fn tile_kernel(device: &Device, metric: Metric) -> &'static Kernel<Tiles> {
         (_, true) => &hopper::TILES,
         (_, false) => &baseline::TILES,
     }
+}
+
+/// Whether rows of this format can be packed and multiplied by one kernel.
+pub fn can_fuse(device: &Device, format: Plain, metric: Metric) -> bool {
+    std::ptr::eq(tile_kernel(device, metric), &hopper::TILES)
+        && format.fit == Fit::Aligned
+        && format.dim <= fused::MOST_COLUMNS
 }
 
 /// Whether the filter beats the direct scan. It costs about three passes over the rows, and a few launches.
@@ -48,7 +57,7 @@ pub fn choose_group(k: usize, rows: usize, crowded: usize, row_bytes: usize) -> 
         6.0 * size_of::<Entry>() as f64 * rows as f64 / group
             + shared_groups * group * row_bytes.max(256) as f64
     };
-    let group = [32, TILE_ROWS]
+    let group = [8, 32, TILE_ROWS]
         .into_iter()
         .fold(4, |best, group| if bytes(group) < bytes(best) { group } else { best });
     if k == 1 { tune("ASSIGN_GROUP", group as usize) as u32 } else { group }
@@ -73,12 +82,16 @@ impl Entries {
     }
 
     fn job(&self, rows: &PackedRows) -> Tiles {
+        Tiles { rows: rows.starting_at(0), ..self.job_without_rows(rows.dim(), rows.metric()) }
+    }
+
+    fn job_without_rows(&self, dim: usize, metric: Metric) -> Tiles {
         Tiles {
             queries: self.queries,
-            rows: rows.starting_at(0),
-            pieces: packed_dim(rows.dim() as u32) / 8,
-            weight: weight(kernel_metric(rows.metric())),
-            slack: slack(rows.dim() as u32),
+            rows: Packed { halves: Global::NULL, terms: Global::NULL },
+            pieces: packed_dim(dim as u32) / 8,
+            weight: weight(kernel_metric(metric)),
+            slack: slack(dim as u32),
             group: self.group,
             number_mask: NUMBER_MASK,
             works: Global::NULL,
@@ -134,6 +147,25 @@ impl Entries {
         unsafe { rows.device().launch(tile_kernel(rows.device(), rows.metric()), shape, &job) }
     }
 
+    /// Like [`fill`](Self::fill), by a kernel that packs the rows as it goes.
+    ///
+    /// # Safety
+    ///
+    /// As for that. The works must name positions of `source`, whose format [`can_fuse`].
+    pub unsafe fn fill_fused<S: Source>(
+        &self,
+        kernel: &'static Kernel<Fused<S>>,
+        (source, frame): (S, &Frame),
+        (works, count): (Global<Work>, usize),
+        visits: Global<Visit>,
+    ) -> Result<()> {
+        let tiles = Tiles { works, visits, ..self.job_without_rows(frame.centre.len(), frame.metric) };
+        let job = Fused { tiles, source, metric: kernel_metric(frame.metric), centre: frame.centre.global() };
+        let shape = Launch::new(count, TILE_ROWS).shared(fused::SHARED_BYTES);
+        // SAFETY: the caller vouches for the works.
+        unsafe { frame.centre.device().launch(kernel, shape, &job) }
+    }
+
     /// Answers the request. `first_tiles` and `chosen` are as in the kernel's job.
     ///
     /// # Safety
@@ -149,7 +181,9 @@ impl Entries {
         let crowd = 16 * multiprocessors(device);
         let threads = match request.kept {
             _ if !chosen.is_null() => 32,
-            ..=64 if queries >= crowd => tune("FINISH_THREADS", 64) as u32,
+            ..=10 if queries >= crowd => tune("FINISH_THREADS", 32) as u32,
+            ..=40 if queries >= crowd => tune("FINISH_THREADS2", 32) as u32,
+            ..=80 if queries >= crowd => 64,
             _ => 128,
         };
         let affordable = scratch_bytes(device) / 8 / Rooms::block_bytes(request.kept).max(1);

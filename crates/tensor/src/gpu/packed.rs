@@ -6,19 +6,26 @@ use warpnear_core::internal::{Buffer, Launch};
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::kernel::Kernel;
 use warpnear_kernels::tensor::CENTRE;
-use warpnear_kernels::tensor::filter::pack::{CENTRE_SAMPLE, Centre, Pack};
+use warpnear_kernels::tensor::filter::centre::{CENTRE_SAMPLE, Centre};
+use warpnear_kernels::tensor::filter::pack::{Pack, turns};
 use warpnear_kernels::tensor::filter::tiles::Packed;
 use warpnear_kernels::tensor::filter::{TILE_ROWS, Terms, first_piece, steps};
 use warpnear_kernels::tensor::matrix::PACK;
+use warpnear_kernels::tensor::rows::Quads;
 use warpnear_kernels::tensor::source::Source;
 
 use super::{kernel_metric, kernel_rows, kernel_slice, multiprocessors, tune};
 use crate::Vectors;
 
+const PACK_THREADS: usize = 128;
+
+/// The most shared memory that a packing block keeps rows in: four of 4,096 columns.
+const MOST_KEPT_BYTES: usize = 64 << 10;
+
 /// The centre and metric that rows and their queries must both be packed with.
 pub struct Frame {
-    centre: Buffer<f32>,
-    metric: Metric,
+    pub(super) centre: Buffer<f32>,
+    pub(super) metric: Metric,
 }
 
 /// Whole tiles of packed vectors.
@@ -66,23 +73,36 @@ impl Frame {
         let count = positions.len().next_multiple_of(TILE_ROWS as usize);
         let halves = Buffer::unwritten(device, count * 8 * steps(dim as u32) as usize)?;
         let terms = Buffer::unwritten(device, count)?;
-        let lanes = dim.div_ceil(16).next_power_of_two().clamp(8, 32);
-        let warp_rows = (count / (64 * multiprocessors(device)))
-            .next_power_of_two()
-            .clamp(32 / lanes, tune("PACK_ROWS", 16));
+        // The widest team that wastes no more of its last turn than the narrowest.
+        let covered = |lanes: u32| lanes * turns(dim as u32, lanes);
+        let lanes = [32, 16].into_iter().find(|&lanes| 8 * covered(lanes) <= 9 * covered(8));
+        let lanes = if dim > 1024 { 32 } else { lanes.unwrap_or(8).max(tune("LANES", 8) as u32) };
+        let kept_bytes = PACK_THREADS * turns(dim as u32, lanes) as usize * size_of::<Quads>();
+        let spills = kept_bytes > MOST_KEPT_BYTES;
+        let teams = PACK_THREADS / lanes as usize;
+        let team_rows = match spills {
+            true => lanes as usize,
+            false => {
+                (count / (teams * 32 * multiprocessors(device))).next_power_of_two().min(tune("PACK_ROWS", 8))
+            }
+        };
+        let blocks = count / (teams * team_rows);
+        let spill = Buffer::unwritten(device, if spills { blocks * kept_bytes / 16 } else { 0 })?;
         let job = Pack {
             source,
             first: positions.start as u32,
-            count: count as u32,
             metric: kernel_metric(self.metric),
             centre: self.centre.global(),
-            lanes: lanes as u32,
-            warp_rows: warp_rows as u32,
+            lanes,
+            team_rows: team_rows as u32,
+            spill: spill.global(),
             halves: halves.global().cast(),
             terms: terms.global(),
         };
-        // SAFETY: both buffers hold `count` rows, and the caller vouches for the source.
-        unsafe { device.launch(kernel, Launch::new(count / warp_rows / 4, 128), &job)? };
+        let shape =
+            Launch::new(blocks, PACK_THREADS as u32).shared(if spills { 0 } else { kept_bytes as u32 });
+        // SAFETY: the buffers are sized for this grid, and the caller vouches for the source.
+        unsafe { device.launch(kernel, shape, &job)? };
         Ok(PackedRows { halves, terms, dim, metric: self.metric })
     }
 }

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::products::{Operands, Product, Sums};
 use super::tiles::Tiles;
 use super::{Entry, TILE_ROWS};
-use crate::simt::math::mul_add;
+use crate::simt::math::{mul_add, opaque};
 use crate::simt::{Shared, warp};
 
 /// The bits of a bound that remain when it is numbered among a thread's 32.
@@ -13,8 +13,8 @@ pub const NUMBER_MASK: u32 = !31;
 
 /// What a thread knows of its four queries.
 pub struct Bounds {
-    /// The negated factor of each query's products, and the same times the slack.
-    pub factors: [[f32; 2]; 4],
+    /// The negated factor of each query's products.
+    pub factors: [f32; 4],
     /// Where each query's entries for the block's first tile go, in tiles; `u32::MAX` for no query.
     pub first_tiles: [u32; 4],
 }
@@ -42,6 +42,12 @@ impl Bounds {
         }
     }
 
+    /// Hidden from the compiler, which would else compute what the paths share before the branch, and spill it.
+    fn factors_and_slack<const HALF: usize>(&self, job: &Tiles) -> ([f32; 2], [f32; 2]) {
+        let factors = [0, 1].map(|h| opaque(self.factors[2 * HALF + h]));
+        (factors, factors.map(|factor| factor * job.slack))
+    }
+
     /// The bounds of eight of this thread's rows, for both queries in one half of the tile.
     fn eight<P: Product>(
         sums: &[f32; 64],
@@ -63,22 +69,28 @@ impl Bounds {
         bounds
     }
 
-    fn write_fours<P: Product, const HALF: usize>(
+    fn write_small<P: Product, const HALF: usize, const GROUP: u32>(
         &self,
         job: &Tiles,
         tile: u32,
         terms: Shared<[f32; 4]>,
         sums: &Sums,
     ) {
-        // Spelt unlike the other path, which keeps the compiler from computing all these before the branch.
-        let scaled = |h: usize, sum: f32| (sum + job.slack) * self.factors[2 * HALF + h][0];
+        let (factors, slack) = self.factors_and_slack::<HALF>(job);
+        let scaled = |h: usize, sum: f32| mul_add(sum, factors[h], slack[h]);
         let write_eight = |eighth: usize| {
+            warp::sync_warp();
             let bounds = Self::eight::<P>(&sums[HALF], terms, eighth, scaled);
             for h in 0..2 {
-                let entries = [0, 4].map(|first| {
-                    least_two([0, 1, 2, 3].map(|row| bounds[h][first + row]), job.number_mask, 1)
-                });
-                self.store(job, 2 * HALF + h, tile, warp::lane_id() % 4 * 4 + eighth as u32, entries);
+                let index = warp::lane_id() % 4 * 4 + eighth as u32;
+                if GROUP == 8 {
+                    self.store(job, 2 * HALF + h, tile, index, least_two(bounds[h], job.number_mask, 1));
+                } else {
+                    let entries = [0, 4].map(|first| {
+                        least_two([0, 1, 2, 3].map(|row| bounds[h][first + row]), job.number_mask, 1)
+                    });
+                    self.store(job, 2 * HALF + h, tile, index, entries);
+                }
             }
         };
         crate::unrolled!(write_eight: 0 1 2 3);
@@ -92,8 +104,8 @@ impl Bounds {
         terms: Shared<[f32; 4]>,
         sums: &Sums,
     ) -> [Entry; 2] {
-        let scaled =
-            |h: usize, sum: f32| mul_add(sum, self.factors[2 * HALF + h][0], self.factors[2 * HALF + h][1]);
+        let (factors, slack) = self.factors_and_slack::<HALF>(job);
+        let scaled = |h: usize, sum: f32| mul_add(sum, factors[h], slack[h]);
         let (mut lines, mut columns) = ([[0.0; 4]; 2], [[0.0f32; 8]; 2]);
         let mut add_line = |line: usize| {
             let bounds = Self::eight::<P>(&sums[HALF], terms, line, scaled);
@@ -125,8 +137,10 @@ impl Bounds {
     ) {
         let within = warp::lane_id() % 4;
         let terms = operands.terms.offset(within);
-        if job.group == 4 {
-            return self.write_fours::<P, HALF>(job, tile, terms, sums);
+        match job.group {
+            4 => return self.write_small::<P, HALF, 4>(job, tile, terms, sums),
+            8 => return self.write_small::<P, HALF, 8>(job, tile, terms, sums),
+            _ => {}
         }
         let mut entries = self.of_all::<P, HALF>(job, terms, sums);
         if job.group == TILE_ROWS {

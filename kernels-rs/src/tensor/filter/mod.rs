@@ -6,11 +6,14 @@
 //! 3. [`finish`] measures the k most promising rows, and then all whose bound is within the k-th score.
 
 pub mod bounds;
+pub mod centre;
 pub mod finish;
+pub mod fused;
 pub mod nearest;
 pub mod pack;
 pub mod products;
 pub mod tiles;
+pub mod unit;
 
 use bytemuck::{Pod, Zeroable};
 

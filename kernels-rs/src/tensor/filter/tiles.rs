@@ -27,7 +27,9 @@ pub struct Work {
     pub tiles: u32,
     /// How many tiles of the same list come before those.
     pub skipped_tiles: u32,
-    pub unused: [u32; 3],
+    /// Which of the visited lists that is.
+    pub list: u32,
+    pub unused: [u32; 2],
 }
 
 /// A query's visit to a list of rows.
@@ -68,7 +70,7 @@ pub struct Tiles {
     pub pieces: u32,
     pub weight: f32,
     pub slack: f32,
-    /// The rows of an entry: 4, 32 or 128.
+    /// The rows of an entry: 4, 8, 32 or 128.
     pub group: u32,
     /// Clears a bound's low bits. From a register, clearing and numbering are one instruction.
     pub number_mask: u32,
@@ -85,7 +87,7 @@ impl Tiles {
     }
 
     /// The steps of 64 columns in a tile.
-    fn steps(&self) -> u32 {
+    pub(super) fn steps(&self) -> u32 {
         self.pieces.div_ceil(8)
     }
 
@@ -104,7 +106,7 @@ impl Tiles {
         let (batch, first_tile) = if shares_queries { (outer, inner * run) } else { (inner, outer * run) };
         let first_visit = batch * block_dim_x();
         let (visits, tiles) = (block_dim_x().min(queries - first_visit), run.min(tiles - first_tile));
-        Work { first_visit, visits, first_tile, tiles, skipped_tiles: first_tile, unused: [0; 3] }
+        Work { first_visit, visits, first_tile, tiles, skipped_tiles: first_tile, list: 0, unused: [0; 2] }
     }
 
     /// Lines past the last visit repeat it.
@@ -115,6 +117,33 @@ impl Tiles {
             false => self.visits.read(number),
         }
     }
+
+    /// This thread's piece, in the first step, of each of the eight queries that it helps to copy.
+    pub(super) fn query_pieces(&self, work: Work) -> [u32; 8] {
+        let (line, piece) = (thread_idx_x() / 8, thread_idx_x() % 8);
+        [0, 1, 2, 3, 4, 5, 6, 7].map(|index| {
+            first_piece(self.visit(work, line + index * block_dim_x() / 8).query, self.steps()) as u32 + piece
+        })
+    }
+
+    /// The norms and bounds of this thread's queries, among the 128 from `first_line`.
+    pub(super) fn own_queries(&self, work: Work, first_line: u32) -> ([f32; 4], Bounds) {
+        let visits = [0, 1, 2, 3].map(|slot| self.visit(work, first_line + query_line(slot)));
+        let norms = visits.map(|visit| self.queries.terms.read(visit.query).norm);
+        let bounds = Bounds {
+            factors: norms.map(|norm| -self.weight * norm),
+            first_tiles: [0, 1, 2, 3].map(|slot| match first_line + query_line(slot) < work.visits {
+                true => visits[slot].first_tile + work.skipped_tiles,
+                false => u32::MAX,
+            }),
+        };
+        (norms, bounds)
+    }
+}
+
+/// The row of a tile that is placed at a line.
+pub(super) fn row_at(line: u32) -> u32 {
+    line % 8 / 2 * 32 + line / 8 * 2 + line % 2
 }
 
 /// A place in a block's sequence of steps.
@@ -153,19 +182,14 @@ struct Loader {
     next: Cursor,
     /// This thread's first piece of the rows in the next step.
     rows: Global<Piece>,
-    /// Its piece, in the first step, of each of the eight queries that it helps to copy.
     queries: [u32; 8],
 }
 
 impl Loader {
     fn new(job: &Tiles, work: Work) -> Self {
-        let (line, piece) = (thread_idx_x() / 8, thread_idx_x() % 8);
-        let row = work.first_tile * TILE_ROWS + line % 8 / 2 * 32 + line / 8 * 2 + line % 2;
-        let queries = [0, 1, 2, 3, 4, 5, 6, 7].map(|index| {
-            first_piece(job.visit(work, line + index * block_dim_x() / 8).query, job.steps()) as u32 + piece
-        });
-        let rows = job.rows.halves.offset(first_piece(row, job.steps())).offset(piece);
-        Self { next: Cursor::default(), rows, queries }
+        let row = work.first_tile * TILE_ROWS + row_at(thread_idx_x() / 8);
+        let rows = job.rows.halves.offset(first_piece(row, job.steps())).offset(thread_idx_x() % 8);
+        Self { next: Cursor::default(), rows, queries: job.query_pieces(work) }
     }
 
     /// The block copies `LINES` lines at a time.
@@ -209,15 +233,7 @@ pub fn tiles<P: Product>(job: &Tiles) {
 
     // Each four warps have 128 of the queries.
     let first_line = warp::shuffle(warp::warp_id() / 4 * TILE_ROWS, 0);
-    let visits = [0, 1, 2, 3].map(|slot| job.visit(work, first_line + query_line(slot)));
-    let norms = visits.map(|visit| job.queries.terms.read(visit.query).norm);
-    let bounds = Bounds {
-        factors: norms.map(|norm| [-job.weight * norm, -job.weight * norm * job.slack]),
-        first_tiles: [0, 1, 2, 3].map(|slot| match first_line + query_line(slot) < work.visits {
-            true => visits[slot].first_tile + work.skipped_tiles,
-            false => u32::MAX,
-        }),
-    };
+    let (norms, bounds) = job.own_queries(work, first_line);
 
     let mut sums = [[0.0; 64]; 2];
     let mut at = Cursor::default();

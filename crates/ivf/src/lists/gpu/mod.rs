@@ -10,13 +10,13 @@ mod search;
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_kernels::ivf::pages::{Layout, Pages};
-use warpnear_kernels::ivf::{coded, flat};
+use warpnear_kernels::ivf::{coded, flat, hopper};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
 use warpnear_kernels::tensor::rows::Plain;
 use warpnear_quant::internal::Coder;
 use warpnear_tensor::internal::Picked;
-use warpnear_tensor::internal::gpu::kernel_element;
+use warpnear_tensor::internal::gpu::{can_fuse, kernel_element};
 use warpnear_tensor::{Filter, Matrix, NeighborsMut, Result, Vectors};
 
 use self::arena::Arena;
@@ -169,18 +169,19 @@ impl super::Lists for Lists {
         scope: &Scope,
         out: NeighborsMut<'_>,
     ) -> Result<()> {
-        let probes = scope.probes;
         match &model.encoding {
             Encoding::Flat(element) => {
                 let format =
                     Plain::new(model.dim() as u32, kernel_element(*element), self.layout.row_bytes.into());
                 let (kernels, origins) = (&flat::SEARCHERS, Global::NULL);
-                Searcher { lists: self, model, scope, probes, kernels, format, origins }.search(queries, out)
+                let fused = can_fuse(&scope.device, format, model.metric()).then_some(&hopper::FUSED);
+                Searcher { lists: self, model, scope, kernels, fused, format, origins }.search(queries, out)
             }
             Encoding::Coded { coder, residual } => {
                 let origins = if *residual { model.centroids.matrix().view().global() } else { Global::NULL };
                 let (kernels, format) = (&coded::SEARCHERS, coder.decoder());
-                Searcher { lists: self, model, scope, probes, kernels, format, origins }.search(queries, out)
+                Searcher { lists: self, model, scope, kernels, fused: None, format, origins }
+                    .search(queries, out)
             }
         }
     }

@@ -58,7 +58,8 @@ impl Plan {
                     first_tile,
                     tiles,
                     skipped_tiles: tile - start,
-                    unused: [0; 3],
+                    list: plan.lists.len() as u32,
+                    unused: [0; 2],
                 }));
                 tile += tiles;
                 if let Some(chunk) = plan.chunks.last_mut() {

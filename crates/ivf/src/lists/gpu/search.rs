@@ -4,8 +4,10 @@ use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::ivf::change::Marks;
 use warpnear_kernels::ivf::probed::{Invert, Probed, Probes, Spans};
 use warpnear_kernels::ivf::{INVERT, SPANS};
+use warpnear_kernels::kernel::Kernel;
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
+use warpnear_kernels::tensor::filter::fused::Fused;
 use warpnear_kernels::tensor::filter::tiles::Visit;
 use warpnear_kernels::tensor::id_set::IdSet;
 use warpnear_kernels::tensor::output::Output;
@@ -28,13 +30,16 @@ const TILE: usize = TILE_ROWS as usize;
 /// A probe's list, start, rank and visit.
 const PROBE_BYTES: usize = 12 + size_of::<Visit>();
 
+/// With more visits than this to the average list, it pays to pack its rows only once.
+const MOST_FUSED_VISITS: usize = 512;
+
 /// A search of lists whose rows have the format `F`.
 pub(super) struct Searcher<'a, F: 'static> {
     pub lists: &'a Lists,
     pub model: &'a Model,
     pub scope: &'a Scope,
-    pub probes: usize,
     pub kernels: &'static Searchers<Probed<F>>,
+    pub fused: Option<&'static Kernel<Fused<Probed<F>>>>,
     pub format: F,
     pub origins: Global<f32>,
 }
@@ -57,12 +62,13 @@ impl<F: Format> Searcher<'_, F> {
             0..=u32::MAX as usize,
         )?;
         let (kept, budget) = (self.kept(output), scratch_bytes(device));
-        let fixed = PROBE_BYTES * self.probes
+        let fixed = PROBE_BYTES * self.scope.probes
             + queries.staged_row_bytes(device)
             + PackedRows::row_bytes(queries.dim());
         let entries = self.typical_positions().div_ceil(TILE) * Entries::tile_bytes(self.group(kept));
+        // Each batch reads the lists anew, so most of the budget goes to making it large.
         let most =
-            (budget / 4 / (fixed + 8 * kept + Rooms::block_bytes(kept))).min(budget * 3 / 8 / entries.max(1));
+            (budget / 4 / (fixed + 8 * kept + Rooms::block_bytes(kept))).min(budget / 2 / entries.max(1));
         let mut staging = Staging::default();
         for batch in batches(queries.rows(), most) {
             let output = output.skip(batch.start);
@@ -76,11 +82,11 @@ impl<F: Format> Searcher<'_, F> {
     }
 
     fn most_positions(&self) -> usize {
-        TILE * self.lists.census.tiles.min(self.probes * self.lists.census.most_tiles)
+        TILE * self.lists.census.tiles.min(self.scope.probes * self.lists.census.most_tiles)
     }
 
     fn typical_positions(&self) -> usize {
-        self.most_positions().min(self.probes * (self.lists.census.typical_length + TILE / 2))
+        self.most_positions().min(self.scope.probes * (self.lists.census.typical_length + TILE / 2))
     }
 
     fn group(&self, kept: usize) -> u32 {
@@ -97,8 +103,8 @@ impl<F: Format> Searcher<'_, F> {
 
     fn probe(&self, queries: Vectors<'_>, list_major: bool) -> Result<Probing> {
         let (device, centroids, count) = (&self.scope.device, &self.model.centroids, queries.rows());
-        let lists = Buffer::unwritten(device, count * self.probes)?;
-        let output = Output { positions: lists.global(), ..Output::of(self.probes as u32) };
+        let lists = Buffer::unwritten(device, count * self.scope.probes)?;
+        let output = Output { positions: lists.global(), ..Output::of(self.scope.probes as u32) };
         let occupied = self.scope.selection.as_ref().map_or(Ok(IdSet::ALL), |rows| rows.lists.on(device))?;
         // SAFETY: `lists` has a row for each query, and the selection is borrowed.
         unsafe {
@@ -111,7 +117,7 @@ impl<F: Format> Searcher<'_, F> {
                 output,
             )?
         };
-        let starts = Buffer::unwritten(device, count * (self.probes + 1))?;
+        let starts = Buffer::unwritten(device, count * (self.scope.probes + 1))?;
         let first_tiles = Buffer::filled(device, if list_major { 1 + count } else { 0 }, 0)?;
         let probes =
             Probes { lists: lists.global(), starts: starts.global(), count: output.k, queries: count as u32 };
@@ -123,7 +129,7 @@ impl<F: Format> Searcher<'_, F> {
 
     fn search_batch(&self, queries: Vectors<'_>, output: Output) -> Result<()> {
         let (device, count, kept) = (&self.scope.device, queries.rows(), self.kept(output));
-        let list_major = count * self.probes >= tune("VISITS", 3) * self.model.lists()
+        let list_major = count * self.scope.probes >= tune("VISITS", 3) * self.model.lists()
             && worth_filtering(device, count, self.typical_positions(), 4 * self.model.dim());
         let probing = self.probe(queries, list_major)?;
         let (kernels, source, metric) = (self.kernels, self.source(probing.probes), self.model.metric());
@@ -166,25 +172,47 @@ impl<F: Format> Searcher<'_, F> {
         let (group, tiles, budget) =
             (self.group(request.kept), visited_tiles(lengths, &visit_counts), scratch_bytes(device));
         let entry_bytes = tiles * Entries::tile_bytes(group);
-        if entry_bytes > budget / 2 && request.queries.rows() > 1 {
+        if entry_bytes > budget / 8 * 5 && request.queries.rows() > 1 {
             return Ok(false);
         }
-        let threads = tile_threads(device, dim, tune("IVF_WIDE", 4) * visits.len() / lengths.len());
-        let packed_bytes = tune("PACKED_MB", 100000)
-            .saturating_mul(1 << 20)
-            .min((budget - budget / 4).saturating_sub(entry_bytes));
+        let mean_visits = visits.len() / lengths.len();
+        let fused = self.fused.filter(|_| mean_visits <= tune("FUSED", MOST_FUSED_VISITS));
+        let threads = tile_threads(device, dim, tune("IVF_WIDE", 4) * mean_visits);
+        let packed_bytes = (budget - budget / 4).saturating_sub(entry_bytes);
+        let chunk_tiles = (packed_bytes / (TILE * PackedRows::row_bytes(dim))).max(1) as u32;
         let limits = Limits {
-            chunk_tiles: (packed_bytes / (TILE * PackedRows::row_bytes(dim))).max(1) as u32,
+            chunk_tiles: if fused.is_some() { u32::MAX } else { chunk_tiles },
             work_tiles: (tiles / TILE / (8 * multiprocessors(device))).clamp(1, tune("WORK_TILES", 16))
                 as u32,
             work_visits: threads,
         };
         let plan = Plan::new(lengths, &visit_counts, &limits);
         let entries = Entries::new(device, queries.starting_at(0), tiles, group)?;
-        self.filter(&plan, &frame, &entries, visits.global(), threads)?;
+        match fused {
+            Some(kernel) => self.filter_fused(kernel, &plan, &frame, &entries, visits.global())?,
+            None => self.filter(&plan, &frame, &entries, visits.global(), threads)?,
+        }
         // SAFETY: every visit's entries are written, and the output has a row for each query.
         unsafe { entries.finish(request, job.first_tiles, Global::NULL)? };
         Ok(true)
+    }
+
+    fn filter_fused(
+        &self,
+        kernel: &'static Kernel<Fused<Probed<F>>>,
+        plan: &Plan,
+        frame: &Frame,
+        entries: &Entries,
+        visits: Global<Visit>,
+    ) -> Result<()> {
+        let (device, count) = (&self.scope.device, plan.lists.len());
+        // To the kernel, each list is the only probe of a query, and so starts at tile 0.
+        let route = Buffer::from_vec(device, [plan.lists.as_slice(), &vec![0; 2 * count]].concat())?;
+        let (lists, starts) = (route.global(), route.global().offset(count as u64));
+        let source = self.source(Probes { lists, starts, count: 1, queries: count as u32 });
+        let works = Buffer::from_slice(device, &plan.works)?;
+        // SAFETY: the lists are borrowed, and the plan's works name their tiles and visits.
+        unsafe { entries.fill_fused(kernel, (source, frame), (works.global(), works.len()), visits) }
     }
 
     /// Packs the visited lists chunk by chunk, and writes their visits' entries.
