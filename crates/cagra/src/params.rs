@@ -70,13 +70,6 @@ pub(crate) struct Settings {
     pub seed: u64,
 }
 
-impl Settings {
-    /// What makes rows neighbours. By inner product, nearly all links would lead to the few longest rows.
-    pub fn link_metric(self) -> Metric {
-        if self.metric == Metric::InnerProduct { Metric::L2 } else { self.metric }
-    }
-}
-
 /// How to search.
 #[derive(Clone, Debug, Default)]
 pub struct SearchParams {

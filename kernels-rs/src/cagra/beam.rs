@@ -4,13 +4,14 @@
 //! rows already seen may forget one, but that only costs time: measured again, the row is in the beam or
 //! beyond its limit. So the beam does not depend on the table, the number of threads or their order.
 
+use super::partition_point;
 use crate::simt::math::ordered_bits;
 use crate::simt::thread::{block_share, stepping, sync_threads, thread_idx_x};
 use crate::simt::{Atomic, Shared, warp};
 use crate::tensor::key::{NO_KEY, NOWHERE};
 
 /// The most rows whose links one step follows.
-pub const MOST_PARENTS: u32 = 8;
+pub const MOST_PARENTS: u32 = 32;
 
 /// The counters and the parents.
 const HEADER_BYTES: u32 = 16 + 4 * MOST_PARENTS;
@@ -82,6 +83,7 @@ pub struct Beam {
     limit: u64,
     /// Once these are measured, their room holds the places of the admitted keys.
     fresh: List<u32>,
+    /// Once these are admitted or not, their room holds those places in order.
     offered: List<u64>,
     admitted: List<u64>,
 }
@@ -143,16 +145,6 @@ impl Beam {
         }
     }
 
-    /// How many of the beam's keys are below `key`.
-    fn place_of(&self, key: u64) -> u32 {
-        let (mut low, mut high) = (0, self.count);
-        while low < high {
-            let middle = (low + high) / 2;
-            if self.keys.load(middle) < key { low = middle + 1 } else { high = middle }
-        }
-        low
-    }
-
     /// Moves the offered keys into the beam, each row once.
     pub fn merge(&mut self) {
         let (offered, places) = (self.offered.take(), self.fresh.items);
@@ -161,23 +153,31 @@ impl Beam {
         }
         for item in block_share(offered) {
             let key = self.offered.items.load(item);
-            let place = self.place_of(key);
+            let place = partition_point(self.count, |rank| self.keys.load(rank) < key);
             let held = place < self.count && self.keys.load(place) & !FOLLOWED == key;
             if !(0..item).fold(held, |known, earlier| known | (self.offered.items.load(earlier) == key)) {
                 places.store(self.admitted.push(key), place);
             }
         }
-        let admitted = self.admitted.take();
-        for item in block_share(self.count + admitted) {
-            let (key, place) = match item.checked_sub(self.count) {
-                None => (self.keys.load(item), item),
-                Some(item) => (self.admitted.items.load(item), places.load(item)),
-            };
-            let place = (0..admitted)
-                .fold(place, |place, other| place + u32::from(self.admitted.items.load(other) < key));
-            if place < self.shape.width {
-                self.spare.store(place, key);
+        let (admitted, ordered_places) = (self.admitted.take(), self.offered.items.cast::<u32>());
+        let put = |rank: u32, key: u64| {
+            if rank < self.shape.width {
+                self.spare.store(rank, key);
             }
+        };
+        for item in block_share(admitted) {
+            let (key, place) = (self.admitted.items.load(item), places.load(item));
+            let before: u32 =
+                (0..admitted).map(|other| u32::from(self.admitted.items.load(other) < key)).sum();
+            ordered_places.store(before, place);
+            put(place + before, key);
+        }
+        sync_threads();
+        for rank in block_share(self.count) {
+            put(
+                rank + partition_point(admitted, |item| ordered_places.load(item) <= rank),
+                self.keys.load(rank),
+            );
         }
         sync_threads();
         core::mem::swap(&mut self.keys, &mut self.spare);

@@ -3,6 +3,7 @@
 //! The head of a row's list stays. Behind it come the new rows that link to this one, those that rank it highest
 //! first, and then as much of the old tail as there is room for.
 
+use super::partition_point;
 use crate::simt::{Atomic, Global, thread};
 use crate::tensor::key::{NO_KEY, NOWHERE, position};
 
@@ -76,15 +77,6 @@ impl Link {
         let places = self.degree - head(self.degree);
         (self.offers.offset(u64::from(slot) * u64::from(places)), places)
     }
-
-    fn slot_of_older(&self, row: u32) -> u32 {
-        let (mut low, mut high) = (0, self.older);
-        while low < high {
-            let middle = low + (high - low) / 2;
-            if self.touched.read(middle) < row { low = middle + 1 } else { high = middle }
-        }
-        low
-    }
 }
 
 /// A thread for each new link, by rank and then by row, so that most offers arrive in order.
@@ -96,7 +88,9 @@ pub fn offer(job: &Link) {
     let in_head =
         |list: Global<u32>| (0..head(job.degree)).fold(false, |known, at| known | (list.read(at) == row));
     let slot = match target.checked_sub(job.first) {
-        None if rank < job.older_ranks.into() => job.slot_of_older(target),
+        None if rank < job.older_ranks.into() => {
+            partition_point(job.older, |slot| job.touched.read(slot) < target)
+        }
         Some(new) if target != NOWHERE && !in_head(job.list(job.pruned, new)) => job.older + new,
         _ => return,
     };

@@ -1,6 +1,8 @@
 //! The graph index: building its links and its 8-bit copy, and walking them.
 
 pub mod beam;
+pub mod blend;
+pub mod fingerprint;
 pub mod gauge;
 pub mod grid;
 pub mod link;
@@ -11,6 +13,16 @@ pub mod walk;
 pub mod wanted;
 
 use gauge::{Coded, Exact};
+
+/// How many of `0..count` are `before`; those come first.
+fn partition_point(count: u32, before: impl Fn(u32) -> bool) -> u32 {
+    let (mut low, mut high) = (0, count);
+    while low < high {
+        let middle = low + (high - low) / 2;
+        if before(middle) { low = middle + 1 } else { high = middle }
+    }
+    low
+}
 
 crate::kernels! {
     module "cagra_search" for "sm_80";
@@ -24,7 +36,7 @@ crate::kernels! {
 }
 
 pub mod build {
-    use super::{grid, link, prune, reach, table};
+    use super::{blend, fingerprint, grid, link, prune, reach, table};
 
     crate::kernels! {
         module "cagra_build" for "sm_80";
@@ -32,6 +44,8 @@ pub mod build {
         SCALES: grid_scales(grid::Survey) = grid::scales, threads 256, blocks 4;
         RANGES: grid_ranges(grid::Survey) = grid::ranges, threads 256, blocks 4;
         ENCODE: grid_encode(grid::Encode) = grid::encode, threads 256, blocks 4;
+        FINGERPRINT: fingerprint_rows(fingerprint::Fingerprint) = fingerprint::fingerprint, threads 256, blocks 4;
+        BLEND: blend_neighbors(blend::Blend) = blend::blend, threads 256, blocks 4;
         PRUNE: prune_links(prune::Prune) = prune::prune, threads 128, blocks 12;
         OFFER: offer_links(link::Link) = link::offer, threads 256, blocks 4;
         ACCEPT: accept_links(link::Link) = link::accept, threads 256, blocks 4;

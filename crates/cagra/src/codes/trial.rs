@@ -16,9 +16,9 @@ const MOST_VALUES: usize = 1 << 22;
 
 /// Among a query's `FOUND` nearest rows, the codes must put the `NEAREST` within the first `TOLERATED`. A search
 /// measures more than that exactly.
-const FOUND: usize = 40;
+const FOUND: usize = 32;
 const NEAREST: usize = 10;
-const TOLERATED: usize = 20;
+const TOLERATED: usize = 15;
 
 /// They may fail to for one row in this many.
 const FEW_MISSES: usize = 250;

@@ -1,15 +1,41 @@
-//! Pruning and linking on the CPU, by the kernels' rules.
+//! The steps of a build on the CPU, by the kernels' rules.
 
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_kernels::cagra::blend::blend_lists;
+use warpnear_kernels::cagra::fingerprint::term;
 use warpnear_kernels::cagra::link::{head, merge_links};
 use warpnear_kernels::cagra::prune::{first_slot, is_detour, rank_slots};
 use warpnear_kernels::tensor::key::{NO_KEY, NOWHERE, position};
-use warpnear_tensor::internal::cpu::simd;
-use warpnear_tensor::{MatrixView, Result};
+use warpnear_tensor::internal::cpu::{floats, simd};
+use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use super::Joining;
 use crate::table::Table;
+
+pub(super) fn fingerprints(rows: Vectors<'_>) -> Vec<u64> {
+    let print = |buffer: &mut Vec<f32>, row| {
+        let terms =
+            floats(rows, row..row + 1, buffer).iter().zip(0..).map(|(&value, column)| term(value, column));
+        terms.fold(0, u64::wrapping_add)
+    };
+    (0..rows.rows()).into_par_iter().map_init(Vec::new, print).collect()
+}
+
+pub(super) fn blend(first: &Matrix<u32>, second: &Matrix<u32>, blended: &mut Matrix<u32>) -> Result<()> {
+    blended.buffer_mut().host_mut().par_chunks_exact_mut(first.columns()).enumerate().for_each(
+        |(row, list)| {
+            let (first, second) = (first.view().host_row(row), second.view().host_row(row));
+            blend_lists(
+                first.len() as u32,
+                |rank| first[rank as usize],
+                |rank| second.get(rank as usize).copied().unwrap_or(NOWHERE),
+                |place, link| list[place as usize] = link,
+            );
+        },
+    );
+    Ok(())
+}
 
 /// The rank of each of a row's neighbours, by hashing.
 #[derive(Default)]

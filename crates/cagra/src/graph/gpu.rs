@@ -1,17 +1,54 @@
-//! Pruning and linking on a card.
+//! The steps of a build on a card.
 
 use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::cagra::build::{ACCEPT, OFFER, PRUNE, REACH};
+use warpnear_kernels::cagra::blend::Blend;
+use warpnear_kernels::cagra::build::{ACCEPT, BLEND, FINGERPRINT, OFFER, PRUNE, REACH};
+use warpnear_kernels::cagra::fingerprint::Fingerprint;
 use warpnear_kernels::cagra::link::{Link, head};
 use warpnear_kernels::cagra::prune::Prune;
 use warpnear_kernels::cagra::reach::Reach;
-use warpnear_tensor::{MatrixView, Result};
+use warpnear_kernels::simt::warp;
+use warpnear_tensor::internal::gpu::kernel_rows;
+use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use super::Joining;
 use crate::table::Table;
 
 /// How many levels of a breadth-first search are queued before the host asks whether there are more.
 const LEVELS: u32 = 4;
+
+/// None if no row can have more than `tolerated` copies, which spares the host most of the work.
+pub(super) fn fingerprints(rows: Vectors<'_>, tolerated: u32) -> Result<Vec<u64>> {
+    let (device, count) = (rows.device(), rows.rows());
+    let prints = Buffer::unwritten(device, count)?;
+    let (counters, crowded) =
+        (Buffer::<u32>::filled(device, count, 0)?, Buffer::<u32>::filled(device, 1, 0)?);
+    let job = Fingerprint {
+        rows: kernel_rows(rows),
+        count: count as u32,
+        prints: prints.global(),
+        counters: counters.global(),
+        crowded: crowded.global(),
+        tolerated,
+    };
+    // SAFETY: there is a print and a counter for each row.
+    unsafe { device.launch(&FINGERPRINT, Launch::covering(count * warp::LANES as usize), &job)? };
+    if crowded.to_vec()?[0] == 0 { Ok(Vec::new()) } else { prints.to_vec() }
+}
+
+/// All three have the same rows, and `blended` the columns of `first`.
+pub(super) fn blend(first: &Matrix<u32>, second: &Matrix<u32>, blended: &mut Matrix<u32>) -> Result<()> {
+    let job = Blend {
+        count: first.rows() as u32,
+        first: first.view().global(),
+        columns: first.columns() as u32,
+        second: second.view().global(),
+        second_columns: second.columns() as u32,
+        blended: blended.view().global(),
+    };
+    // SAFETY: the job has each matrix's own shape.
+    unsafe { first.device().launch(&BLEND, Launch::covering(first.rows()), &job) }
+}
 
 pub(super) fn prune(
     near: MatrixView<'_, u32>,

@@ -4,21 +4,23 @@ mod cpu;
 mod entries;
 mod gpu;
 mod growth;
+mod near;
 mod repair;
+mod twins;
 
 use std::ops::{ControlFlow, Range};
 
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::cagra::link::head;
 use warpnear_kernels::tensor::key::{NOWHERE, position};
-use warpnear_nndescent::internal::positions;
-use warpnear_nndescent::{GraphParams, Progress};
+use warpnear_nndescent::Progress;
 use warpnear_tensor::internal::gpu::tune;
-use warpnear_tensor::internal::set_bits;
-use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
+use warpnear_tensor::internal::{Picked, set_bits};
+use warpnear_tensor::{Device, Error, MatrixView, Result, Vectors};
 
 pub(crate) use self::entries::{Entries, sample_of};
 use self::repair::repair;
+use self::twins::Twins;
 use crate::codes::Codes;
 use crate::params::Settings;
 use crate::table::{Patch, Table};
@@ -48,13 +50,6 @@ struct Joining<'a> {
     parents: &'a Table<u32>,
 }
 
-/// The nearest others of each row, as far as they are worth finding: pruning forgives a few misses.
-fn neighbors(rows: Vectors<'_>, settings: Settings, listener: Listener<'_>) -> Result<Matrix<u32>> {
-    let params = GraphParams::new().metric(settings.link_metric()).seed(settings.seed);
-    let params = params.target_recall(tune("GRAPH_RECALL", 90) as f32 / 100.0).recall_sample(256);
-    positions(rows.device(), rows, settings.intermediate_degree, &params, listener)
-}
-
 impl Graph {
     fn empty(rows: Vectors<'_>, degree: usize) -> Result<Self> {
         let (device, count) = (rows.device(), rows.rows());
@@ -65,7 +60,12 @@ impl Graph {
 
     /// Links finite rows, on their device.
     pub fn build(rows: Vectors<'_>, settings: Settings, listener: Listener<'_>) -> Result<Self> {
-        Self::from_neighbors(rows, neighbors(rows, settings, listener)?.view(), settings)
+        let mut build = |rows: Vectors<'_>| {
+            Self::from_neighbors(rows, near::among(rows, settings, listener)?.view(), settings)
+        };
+        let Some(twins) = Twins::find(rows, settings.degree)? else { return build(rows) };
+        let graph = build(Picked::new(rows, &twins.distinct)?.vectors())?;
+        twins.complete(graph, rows)
     }
 
     /// `near` is contiguous and on the device. It has distinct other rows for each row: the nearest first, and padded.

@@ -25,10 +25,13 @@ const SHORT_WORDS: usize = 64;
 
 fn shape(walk: &Walk<'_>, peers: usize) -> Shape {
     let (width, degree) = (walk.width, walk.links.columns);
-    let parents =
-        (width / tune("PARENT_SHARE", 16)).min(AMPLE_PROPOSALS / degree).clamp(1, MOST_PARENTS as usize);
+    let parents = (width / tune("PARENT_SHARE", 16))
+        .min(tune("AMPLE", AMPLE_PROPOSALS) / degree)
+        .clamp(1, MOST_PARENTS as usize);
     // A walk meets about half as many rows as it follows links, and a slot holds two.
-    let slots = (width * degree / tune("TABLE_SHARE", 2)).clamp(256, 4096).max(walk.rows.rows() / 0xfffe + 1);
+    let slots = (width * degree / tune("TABLE_SHARE", 2))
+        .clamp(256, tune("TABLE_MOST", 4096))
+        .max(walk.rows.rows() / 0xfffe + 1);
     Shape {
         width: width as u32,
         parents: parents as u32,

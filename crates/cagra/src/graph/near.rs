@@ -1,0 +1,92 @@
+//! The near rows that each row chooses its links among.
+//!
+//! Under `ip` they are the nearest by `l2` and the largest products, in turn. The former alone lead only slowly to the
+//! long rows that most queries want, and the latter alone lead nowhere else.
+
+use std::ops::ControlFlow;
+
+use warpnear_nndescent::internal::positions;
+use warpnear_nndescent::{GraphParams, Progress};
+use warpnear_tensor::internal::batches;
+use warpnear_tensor::internal::gpu::tune;
+use warpnear_tensor::{Matrix, Metric, Result, Vectors};
+
+use super::{Listener, cpu, gpu};
+use crate::codes::row_scales;
+use crate::params::Settings;
+use crate::walk::{Peers, Walk};
+
+/// Pruning forgives missed neighbours, so the descent may stop early.
+const RECALL_SAMPLE: usize = 256;
+
+/// Rows whose lengths are within this ratio have much the same neighbours by product as by distance.
+const EVEN_LENGTHS: f32 = 1.1;
+
+/// The share of the work that the neighbours by distance take, where those by product follow.
+const FIRST_SHARE: f32 = 0.6;
+
+/// The metric of the first kind of neighbours.
+fn distance(metric: Metric) -> Metric {
+    if metric == Metric::InnerProduct { Metric::L2 } else { metric }
+}
+
+/// Distinct other rows for each row, on their device: the nearest first, and padded.
+pub(super) fn among(rows: Vectors<'_>, settings: Settings, listener: Listener<'_>) -> Result<Matrix<u32>> {
+    let Settings { metric, intermediate_degree: columns, seed, .. } = settings;
+    let mut descend = |metric, columns, [from, to]: [f32; 2]| {
+        let params = GraphParams::new().metric(metric).seed(seed).recall_sample(RECALL_SAMPLE);
+        let params = params.target_recall(tune("GRAPH_RECALL", 90) as f32 / 100.0);
+        positions(rows.device(), rows, columns, &params, &mut |progress: &Progress| {
+            let mut overall = progress.clone();
+            overall.done = from + (to - from) * progress.done;
+            listener(&overall)
+        })
+    };
+    if metric != Metric::InnerProduct || are_even(rows)? {
+        return descend(distance(metric), columns, [0.0, 1.0]);
+    }
+    blend(
+        &descend(Metric::L2, columns, [0.0, FIRST_SHARE])?,
+        &descend(metric, columns / tune("IP_SHARE", 2), [FIRST_SHARE, 1.0])?,
+    )
+}
+
+fn are_even(rows: Vectors<'_>) -> Result<bool> {
+    let scales = row_scales(rows, true)?.to_vec()?;
+    let greatest = scales.iter().copied().fold(0.0, f32::max);
+    Ok(scales.iter().all(|scale| EVEN_LENGTHS * scale >= greatest))
+}
+
+fn blend(first: &Matrix<u32>, second: &Matrix<u32>) -> Result<Matrix<u32>> {
+    let mut blended = Matrix::unwritten(first.device(), [first.rows(), first.columns()])?;
+    let blend = if first.device().is_cpu() { cpu::blend } else { gpu::blend };
+    blend(first, second, &mut blended).map(|()| blended)
+}
+
+/// The same for the rows from `first` on, among all. No link leads to those yet, so each walk is told of the nearest.
+pub(super) fn by_walks(walk: Walk<'_>, first: usize, settings: Settings) -> Result<Matrix<u32>> {
+    let (device, new) = (walk.rows.device(), walk.rows.slice_rows(first..walk.rows.rows())?);
+    let peers =
+        (new.rows() > 1).then(|| among(new, settings, &mut |_| ControlFlow::Continue(()))).transpose()?;
+    let run = |walk: Walk<'_>| {
+        let mut near = Matrix::unwritten(device, [new.rows(), walk.kept])?;
+        for batch in batches(new.rows(), device.scratch_budget() / 2 / walk.query_bytes()) {
+            let numbers = peers.as_ref().map(|peers| peers.view().slice_rows(batch.clone())).transpose()?;
+            let ends =
+                walk.run(new.slice_rows(batch.clone())?, numbers.map(|numbers| Peers { numbers, first }))?;
+            near.buffer_mut().copy_from(
+                batch.start * walk.kept,
+                &ends.candidates.buffer,
+                0..batch.len() * walk.kept,
+            )?;
+        }
+        Ok::<_, warpnear_tensor::Error>(near)
+    };
+    let near = run(Walk { metric: distance(walk.metric), ..walk })?;
+    match walk.metric {
+        Metric::InnerProduct => {
+            blend(&near, &run(Walk { width: walk.width / 2, kept: walk.kept / 2, ..walk })?)
+        }
+        _ => Ok(near),
+    }
+}

@@ -1,0 +1,151 @@
+//! Adding, removing, upserting and compacting.
+
+use warpnear_cagra::{Index, IndexParams};
+use warpnear_tests::{
+    Device, ElementType, Found, Metric, Reference, Result, Rows, fail_each_allocation, on_real_devices, sized,
+};
+
+use crate::{
+    Contents, assert_recall, assert_sound, checked_recall, index_of, on_each_back_end, params, surface, width,
+};
+
+fn added_rows_are_found(device: &Device) -> Result<()> {
+    let rows = sized(device, [300, 2_400, 24_000]);
+    for metric in sized(device, [&[Metric::Cosine], Metric::ALL, Metric::ALL]) {
+        let (base, queries) = (surface([rows, 14], 1), surface([sized(device, [5, 60, 60]), 14], 2));
+        let mut index = Index::build(&Device::cpu(), &base.select([]), &params(device, *metric))?;
+        let ends = [0, 2, rows * 3 / 4, rows * 3 / 4 + 1, rows];
+        for (step, ends) in ends.windows(2).enumerate() {
+            if step == sized(device, [2, 0, 0]) {
+                index = index.to_device(device)?;
+            }
+            assert_eq!(index.add(&base.select(ends[0]..ends[1]))?.added, ends[1] - ends[0]);
+            assert_sound(&index)?;
+        }
+        assert_recall(&index, [&base, &queries], 10, &width(sized(device, [32, 64, 64])), 0.97)?;
+    }
+    Ok(())
+}
+
+/// New rows far from the old: a cluster, a lone row, and many copies of one.
+fn added_rows_may_be_unlike_the_others(device: &Device) -> Result<()> {
+    let (old, new) = sized(device, [(260, 40), (2_100, 300), (20_000, 3_000)]);
+    let mut base = surface([old, 12], 1);
+    let mut index = Index::build(&Device::cpu(), &base, &params(device, Metric::L2))?.to_device(device)?;
+    let cluster = surface([new, 12], 2).map(|value| value + 9.0);
+    for more in [cluster, surface([1, 12], 3).map(|value| value - 300.0), base.select(vec![7; new])] {
+        index.add(&more)?;
+        assert_sound(&index)?;
+        base = base.followed_by(&more);
+        assert_recall(&index, [&base, &more.select(0..more.rows().min(3))], 4, &width(24), 1.0)?;
+    }
+    Ok(())
+}
+
+fn reports_what_changed(device: &Device) -> Result<()> {
+    let base = surface([100, 6], 1);
+    let mut index = index_of(device, &base, Metric::L2)?;
+    let more = surface([5, 6], 2).converted(ElementType::F16).spoiled([1, 4]);
+    let report = index.add(&more)?;
+    assert_eq!((report.added, report.skipped, index.len(), index.next_id()), (3, vec![1, 4], 103, 105));
+    assert_eq!(index.reconstruct(&[103, 100])?.to_vec()?, more.select([3, 0]).values());
+
+    index.add_with_ids(&base.select([0, 1]), &[50, 50])?;
+    assert_eq!(index.remove(&[50, 101, -1, 9, 9, 1 << 40])?, 4);
+    assert_eq!((index.remove(&[50])?, index.len(), index.removed()), (0, 101, 4));
+
+    let report = index.upsert(&more, &[7, 8, 7, 500, 7])?;
+    assert_eq!((report.added, report.replaced, report.skipped), (3, 2, vec![1, 4]));
+    assert_eq!(index.reconstruct(&[7, 500, 8])?.to_vec()?, [more.row(2), more.row(3), base.row(8)].concat());
+
+    assert_eq!(index.remove(&Vec::from_iter(0..600))?, 102);
+    assert_eq!(index.search(&base.select([0]), 2, &width(8))?.ids.to_vec()?, [-1, -1]);
+    index.compact()?;
+    assert_eq!((index.len(), index.removed(), index.next_id()), (0, 0, 112));
+    index.add(&base.select([0]))?;
+    assert_eq!(index.search(&base.select([0]), 2, &width(8))?.ids.to_vec()?, [112, -1]);
+    Ok(())
+}
+
+type Change<'a> = &'a dyn Fn(&mut Index) -> Result<()>;
+
+fn a_failed_change_leaves_the_index_as_it_was(device: &Device) -> Result<()> {
+    let (base, more, query) = (surface([30, 8], 1), surface([3, 8], 2).spoiled([1]), surface([1, 8], 3));
+    let mut index = Index::build(device, &base, &IndexParams::new().degree(4))?;
+    let changes: [Change<'_>; 4] = [
+        &|index| index.add(&more).map(drop),
+        &|index| index.upsert(&more.map(|value| value * 0.9), &[3, 4, 77]).map(drop),
+        &|index| index.remove(&Vec::from_iter(5..22)).map(drop),
+        &|index| index.compact(),
+    ];
+    let state = |index: &Index| {
+        Ok::<_, warpnear_cagra::Error>((
+            Contents::of(index)?,
+            Found::from(index.search(&query, 2, &width(3))?),
+        ))
+    };
+    for change in changes {
+        let (before, mut undisturbed) = (state(&index)?, index.to_device(device)?);
+        fail_each_allocation(device, &mut index, change, |index| {
+            state(index).map(|now| assert_eq!(now, before))
+        })?;
+        change(&mut undisturbed)?;
+        assert_eq!(state(&index)?, state(&undisturbed)?);
+    }
+    let mut copy = || fail_each_allocation(device, &mut index, |index| index.to_device(device), |_| Ok(()));
+    assert_eq!(state(&copy()?)?, state(&index)?);
+    Ok(())
+}
+
+on_each_back_end!(
+    added_rows_are_found,
+    added_rows_may_be_unlike_the_others,
+    reports_what_changed,
+    a_failed_change_leaves_the_index_as_it_was,
+);
+
+/// On hard data and at a small width, so that there is recall to lose.
+fn a_grown_index_is_nearly_as_good_as_a_fresh_one(device: &Device) -> Result<()> {
+    let rows = sized(device, [0, 6_000, 30_000]);
+    let (base, queries, params) =
+        (Rows::gaussian([rows, 20], 1), Rows::gaussian([400, 20], 2), IndexParams::new());
+    let fresh =
+        assert_recall(&Index::build(device, &base, &params)?, [&base, &queries], 10, &width(24), 0.8)?;
+    // By half at once, by half in small steps, and twentyfold.
+    for (start, step, loss) in
+        [(rows * 2 / 3, rows, 0.02), (rows * 2 / 3, rows / 150, 0.02), (rows / 20, rows / 100, 0.04)]
+    {
+        let mut index = Index::build(device, &base.select(0..start), &params)?;
+        for first in (start..rows).step_by(step) {
+            index.add(&base.select(first..rows.min(first + step)))?;
+        }
+        assert_sound(&index)?;
+        assert_recall(&index, [&base, &queries], 10, &width(24), fresh - loss)?;
+    }
+    Ok(())
+}
+
+fn replacing_every_row_keeps_the_recall_and_compacting_frees_the_room(device: &Device) -> Result<()> {
+    let rows = sized(device, [0, 2_000, 20_000]);
+    let (ids, queries) = (Vec::from_iter(0..rows as i64), surface([60, 16], 9));
+    let mut index = Index::build(device, &surface([rows, 16], 0), &IndexParams::new())?;
+    let fresh_bytes = index.memory_bytes();
+    for seed in 1..=2 {
+        let base = surface([rows, 16], seed);
+        for part in (0..rows).step_by(rows / 4).map(|first| first..first + rows / 4) {
+            assert_eq!(index.upsert(&base.select(part.clone()), &ids[part])?.replaced, rows / 4);
+        }
+        assert_recall(&index, [&base, &queries], 10, &width(32), 0.98)?;
+    }
+    assert_eq!((index.len(), index.removed()), (rows, 2 * rows));
+    index.compact()?;
+    assert!(index.removed() == 0 && index.memory_bytes() <= fresh_bytes * 101 / 100);
+    let (base, found) = (surface([rows, 16], 2), index.search(&queries, 10, &width(32))?);
+    assert!(checked_recall(&Reference::new(&base, &queries, Metric::L2), Metric::L2, found) >= 0.98);
+    Ok(())
+}
+
+on_real_devices!(
+    a_grown_index_is_nearly_as_good_as_a_fresh_one,
+    replacing_every_row_keeps_the_recall_and_compacting_frees_the_room,
+);
