@@ -2,8 +2,10 @@
 
 import os
 import time
+from functools import partial
 
 import faiss
+import numpy as np
 from sides import K, faiss_index, fashion_mnist, for_codec, option_parser, recall, run_ours
 
 LISTS, PROBES, SINGLE_QUERIES = 256, 16, 100
@@ -27,8 +29,9 @@ def time_faiss(codec, runs, base, queries):
         faiss.extract_index_ivf(index).nprobe = PROBES
     found = []
     times.append(least_ms(runs, lambda: found.append(index.search(queries, K)[1])))
-    singles = least_ms(runs, lambda: [index.search(query[None], K) for query in queries[:SINGLE_QUERIES]])
-    return [*times, singles / SINGLE_QUERIES], found[0]
+    singles = [partial(index.search, query[None], K) for query in queries[:SINGLE_QUERIES]]
+    alone = np.min([[least_ms(1, search) for search in singles] for _ in range(runs)], 0)
+    return [*times, alone.mean()], found[0]
 
 
 def main():

@@ -103,7 +103,10 @@ fn time(
         None => exact::search(&cpu, base, queries, k, &exact::SearchParams::new()),
     };
     let (batch, found) = least_ms(runs, || search(queries))?;
-    let alone = || (0..singles).try_for_each(|query| search(queries.slice_rows(query..query + 1)?).map(drop));
-    times[2..].copy_from_slice(&[batch, least_ms(runs, alone)?.0 / singles as f32]);
+    let mut alone = vec![f32::INFINITY; singles];
+    for query in (0..runs).flat_map(|_| 0..singles) {
+        alone[query] = alone[query].min(least_ms(1, || search(queries.slice_rows(query..query + 1)?))?.0);
+    }
+    times[2..].copy_from_slice(&[batch, alone.iter().sum::<f32>() / singles as f32]);
     Ok((times, found))
 }

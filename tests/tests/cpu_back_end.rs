@@ -27,7 +27,7 @@ fn awkward_sets(dim: usize, seed: u64) -> [Rows; 6] {
 
 #[test]
 fn a_batch_gives_the_bytes_of_its_queries_one_by_one() -> Result<()> {
-    for dim in [1, 3, 40, 300] {
+    for dim in [1, 3, 31, 41, 300] {
         for (set, (base, queries)) in awkward_sets(dim, 1).iter().zip(awkward_sets(dim, 2)).enumerate() {
             let queries = queries.select((0..24).map(|row| row * 4)).followed_by(&base.select(0..4));
             for &metric in Metric::ALL {
@@ -43,11 +43,13 @@ fn a_batch_gives_the_bytes_of_its_queries_one_by_one() -> Result<()> {
 }
 
 #[test]
-fn tables_for_one_query_find_what_decoding_for_a_batch_does() -> Result<()> {
-    for (set, (base, queries)) in awkward_sets(40, 1).iter().zip(awkward_sets(40, 2)).enumerate() {
+fn sums_for_one_query_find_what_decoding_for_a_batch_does() -> Result<()> {
+    for (set, (base, queries)) in awkward_sets(83, 1).iter().zip(awkward_sets(83, 2)).enumerate() {
         let queries = queries.select(0..200);
         for &metric in Metric::ALL {
-            for (codec, residual) in [(Codec::pq(9, 6), true), (Codec::pq(20, 4), false)] {
+            for (codec, residual) in
+                [(Codec::pq(9, 6), true), (Codec::pq(20, 4), false), (Codec::Sq8, false), (Codec::Sq6, true)]
+            {
                 let params = IndexParams::new().lists(2).metric(metric).codec(codec).residual(residual);
                 let index = Index::build(&Device::cpu(), base, &params)?;
                 let search = |queries: &Rows| index.search(queries, 7, &SearchParams::new()).map(Found::from);

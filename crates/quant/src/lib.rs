@@ -11,6 +11,7 @@ mod quantizer;
 mod rotation;
 mod sample;
 mod scalar;
+mod sums;
 
 pub use codec::{Codec, Rotation};
 pub use quantizer::{Quantizer, QuantizerParams};
@@ -22,7 +23,7 @@ pub mod internal {
     pub use crate::centroids::{Centroids, NO_CLUSTER};
     pub use crate::coder::Coder;
     pub use crate::kmeans::train::train_centroids;
-    pub use crate::pq::lookup::{Codewords, Table, Term};
     pub use crate::rotation::Rotator;
     pub use crate::sample::Sample;
+    pub use crate::sums::{Costs, Summer, Table, Term};
 }

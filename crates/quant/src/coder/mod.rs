@@ -16,6 +16,7 @@ use crate::Codec;
 use crate::batch::{Batch, Limits};
 use crate::pq::{self, Product};
 use crate::scalar::{self, Scalar};
+use crate::sums::Summer;
 
 /// The CPU encodes and decodes this many rows at a time.
 pub(crate) const TILE_ROWS: usize = 64;
@@ -33,6 +34,9 @@ pub(crate) trait Scheme: Send + Sync {
 
     /// Fills `rows` from codes that start `stride` bytes apart.
     fn decode_host(&self, codes: &[u8], stride: usize, rows: &mut [f32]);
+
+    /// How the CPU scans codes for few queries, if that can be quicker than decoding them.
+    fn summer(&self) -> Option<Box<dyn Summer>>;
 
     /// Queues the encoding of a batch on a card.
     ///
@@ -93,6 +97,11 @@ impl Coder {
         };
         device.synchronize()?;
         Ok(Self { device: device.clone(), codec, dim, parameters: parameters.to_vec(), scheme })
+    }
+
+    /// How the CPU scans codes for few queries, if that can be quicker than decoding them.
+    pub fn summer(&self) -> Option<Box<dyn Summer>> {
+        self.scheme.summer()
     }
 
     /// A copy on another device.

@@ -3,26 +3,14 @@
 use warpnear_tensor::internal::cpu::simd::{squared_norm, vectorized};
 
 use super::Shape;
-use crate::coder::Coder;
 use crate::packing::Unpacker;
+use crate::sums::{Costs, Summer, Table, Term};
 
-/// What is summed over a vector's values `v` and a decoded row's values `x`.
-#[derive(Clone, Copy, Debug)]
-pub enum Term {
-    /// (v − x)²
-    SquaredGap,
-    /// |v − x|
-    AbsoluteGap,
-    /// v · x
-    Product,
-}
-
-/// The sum of a term for each codeword of each sub-vector. Any byte is a valid place in a sub-vector's part.
-#[derive(Default)]
-pub struct Table(Vec<[f32; 256]>);
+/// A table has this many sums for each sub-vector, so that any byte is a valid place among them.
+const ENTRIES: usize = 256;
 
 /// A product quantizer's codewords, laid out for making tables.
-pub struct Codewords {
+pub(super) struct Codewords {
     shape: Shape,
     /// For each column, its value in every codeword.
     columns: Vec<f32>,
@@ -30,41 +18,14 @@ pub struct Codewords {
 }
 
 impl Codewords {
-    /// `None` unless the coder is a product quantizer.
-    pub fn of(coder: &Coder) -> Option<Self> {
-        let shape = Shape::of(coder.codec(), coder.dim())?;
+    pub fn new(shape: Shape, codebooks: &[f32]) -> Self {
         let (mut columns, mut reach) = (Vec::with_capacity(shape.parameter_count()), 0.0);
         for part in 0..shape.codes {
-            let (codebook, width) = (&coder.parameters()[shape.codebook(part)], shape.columns(part).len());
+            let (codebook, width) = (&codebooks[shape.codebook(part)], shape.columns(part).len());
             (0..width).for_each(|column| columns.extend(codebook[column..].iter().step_by(width)));
             reach += codebook.chunks(width).map(squared_norm).fold(0.0, f64::max);
         }
-        Some(Self { shape, columns, reach: reach.sqrt() })
-    }
-
-    /// The number of sub-vectors.
-    pub fn codes(&self) -> usize {
-        self.shape.codes
-    }
-
-    /// The number of terms in a table.
-    pub fn terms(&self) -> usize {
-        self.columns.len()
-    }
-
-    /// The length of the longest row that a code can stand for.
-    pub fn reach(&self) -> f64 {
-        self.reach
-    }
-
-    /// Fills `table` for `vector`, in `f32`.
-    pub fn tabulate(&self, term: Term, vector: &[f32], table: &mut Table) {
-        table.0.resize(self.shape.codes, [0.0; 256]);
-        match term {
-            Term::SquaredGap => self.fill(vector, table, |v, x| (v - x) * (v - x)),
-            Term::AbsoluteGap => self.fill(vector, table, |v, x| (v - x).abs()),
-            Term::Product => self.fill(vector, table, |v, x| v * x),
-        }
+        Self { shape, columns, reach: reach.sqrt() }
     }
 
     fn fill(&self, vector: &[f32], table: &mut Table, term: impl Fn(f32, f32) -> f32) {
@@ -80,7 +41,7 @@ impl Codewords {
         vectorized(
             #[inline(always)]
             || {
-                for (part, entries) in table.0.iter_mut().enumerate() {
+                for (part, entries) in table.values.as_chunks_mut::<ENTRIES>().0.iter_mut().enumerate() {
                     for (group, entries) in entries.as_chunks_mut().0[..groups].iter_mut().enumerate() {
                         let mut sums = [0.0; GROUP];
                         for column in self.shape.columns(part) {
@@ -95,11 +56,31 @@ impl Codewords {
             },
         );
     }
+}
 
-    /// Appends to `sums` the table's sum for each of `codes`, which have no padding.
-    pub fn look_up(&self, table: &Table, codes: &[u8], sums: &mut Vec<f32>) {
+impl Summer for Codewords {
+    fn costs(&self) -> Costs {
+        let Shape { dim, codes, .. } = self.shape;
+        Costs { table: self.columns.len() / 32, sum: codes / 2 + 4, decoding: dim / 2 + 2 * codes }
+    }
+
+    fn reach(&self) -> f64 {
+        self.reach
+    }
+
+    fn tabulate(&self, term: Term, vector: &[f32], table: &mut Table) {
+        table.values.resize(self.shape.codes * ENTRIES, 0.0);
+        match term {
+            Term::SquaredGap => self.fill(vector, table, |v, x| (v - x) * (v - x)),
+            Term::AbsoluteGap => self.fill(vector, table, |v, x| (v - x).abs()),
+            Term::Product => self.fill(vector, table, |v, x| v * x),
+        }
+    }
+
+    fn look_up(&self, table: &Table, codes: &[u8], sums: &mut Vec<f32>) {
         let Shape { codes: count, bits, .. } = self.shape;
-        let (mut unpacker, (fours, rest)) = (Unpacker::new(count, bits), table.0.as_chunks::<4>());
+        let (mut unpacker, (fours, rest)) =
+            (Unpacker::new(count, bits), table.values.as_chunks::<ENTRIES>().0.as_chunks::<4>());
         sums.extend(codes.chunks_exact((count * bits as usize).div_ceil(8)).map(|code| {
             let (numbers, last_numbers) = unpacker.unpack(code).as_chunks::<4>();
             let mut sums = [0.0; 4];

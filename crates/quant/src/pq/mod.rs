@@ -6,7 +6,7 @@
 mod cpu;
 mod gpu;
 mod lloyd;
-pub(crate) mod lookup;
+mod lookup;
 
 use std::ops::Range;
 
@@ -18,6 +18,7 @@ use warpnear_kernels::quant::codecs::{Decoder, Destination};
 use crate::Codec;
 use crate::batch::Batch;
 use crate::coder::Scheme;
+use crate::sums::Summer;
 
 /// The sizes of a product quantizer. Its codebooks lie one after another, and so do the codewords of each.
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +81,10 @@ impl Scheme for Product {
 
     fn decode_host(&self, codes: &[u8], stride: usize, rows: &mut [f32]) {
         cpu::decode(self.shape, &self.codebooks, codes, stride, rows);
+    }
+
+    fn summer(&self) -> Option<Box<dyn Summer>> {
+        Some(Box::new(lookup::Codewords::new(self.shape, &self.codebooks)))
     }
 
     unsafe fn encode_on_card(&self, batch: &Batch, to: Destination) -> Result<()> {

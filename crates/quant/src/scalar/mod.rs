@@ -2,6 +2,7 @@
 
 mod cpu;
 mod gpu;
+mod lookup;
 
 use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Error, Result};
@@ -10,6 +11,7 @@ use warpnear_kernels::quant::codecs::{Decoder, Destination, Layout};
 use crate::Codec;
 use crate::batch::{Batch, Limits};
 use crate::coder::Scheme;
+use crate::sums::Summer;
 
 /// The least magnitude that rounds to an infinite half.
 const F16_OVERFLOW: f32 = 65_520.0;
@@ -138,6 +140,10 @@ impl Scheme for Scalar {
 
     fn decode_host(&self, codes: &[u8], stride: usize, rows: &mut [f32]) {
         cpu::decode(self, codes, stride, rows);
+    }
+
+    fn summer(&self) -> Option<Box<dyn Summer>> {
+        (self.layout == Layout::Levels).then(|| Box::new(lookup::Levels::new(self)) as _)
     }
 
     unsafe fn encode_on_card(&self, batch: &Batch, to: Destination) -> Result<()> {

@@ -5,10 +5,11 @@
 //! `cosine` is the same on unit vectors. Under `ip` the query is not centred: q·x = q·c + q·b, off by at most
 //! ε ‖q‖ ‖b‖. Each pair gets a *score*, and a row is out if its score is above the query's *limit*. Whatever
 //! cannot be bounded (overflow, a zero vector under `cosine`, a row that is not finite) gives a NaN, which is
-//! above nothing.
+//! above nothing. An upper bound on a·b does as well as a·b itself, and [`bytes`](super::bytes) gives one sooner.
 
 use warpnear_core::Metric;
 
+use super::bytes::{ByteQueries, ByteRows, Unit};
 use super::simd::{dot, normalize, read_ahead, squared_norm, vectorized, wide_dot};
 
 /// More than underflow can take from any sum.
@@ -16,6 +17,12 @@ pub const UNDERFLOW: f32 = 1e-35;
 
 /// Squared norms up to this keep every product and score finite.
 const LARGEST_NORM: f32 = 1e37;
+
+/// In fewer dimensions than this, the product is a small part of a scan.
+const FEWEST_BYTES: usize = 32;
+
+/// Bytes are given up where more than one pair in this many passes them only to fail when it is measured.
+const MOST_WASTE: usize = 6;
 
 /// ε: twice the relative error of an `f32` sum of `dim` rounded terms, with a few more roundings around it.
 pub fn sum_error(dim: usize) -> f32 {
@@ -27,9 +34,28 @@ pub fn sum_error(dim: usize) -> f32 {
 pub(super) struct Frame<'a> {
     pub metric: Metric,
     pub centre: &'a [f32],
+    /// What multiplies both sides as bytes, unless they stay `f32`.
+    pub bytes: Option<Unit>,
 }
 
-impl Frame<'_> {
+impl<'a> Frame<'a> {
+    /// With bytes if they are `wanted`, and the processor and the dimension suit them.
+    pub fn new(metric: Metric, centre: &'a [f32], wanted: bool) -> Self {
+        Self { metric, centre, bytes: Unit::detect().filter(|_| wanted && centre.len() >= FEWEST_BYTES) }
+    }
+
+    /// Whether bytes are too coarse for the data, if `wasted` of so many `pairs` were measured in vain.
+    pub fn is_too_coarse(self, wasted: usize, pairs: usize) -> bool {
+        self.bytes.is_some() && wasted * MOST_WASTE > pairs
+    }
+
+    /// Where in `values` a panel's vector is prepared. As bytes it is needed only until the next one is.
+    fn room(self, values: &mut Vec<f32>, number: usize) -> &mut [f32] {
+        let start = if self.bytes.is_some() { 0 } else { number * self.centre.len() };
+        values.resize(values.len().max(start + self.centre.len()), 0.0);
+        &mut values[start..][..self.centre.len()]
+    }
+
     fn epsilon(self) -> f32 {
         sum_error(self.centre.len())
     }
@@ -64,6 +90,7 @@ fn bounded_norm(values: &[f32]) -> f32 {
 #[derive(Default)]
 pub(super) struct RowPanel {
     values: Vec<f32>,
+    bytes: ByteRows,
     /// What each row adds to a score, before the query's weight.
     offsets: Vec<f32>,
     /// Whether `values` holds a dimension after another, not a row after another.
@@ -74,22 +101,24 @@ impl RowPanel {
     pub fn load(&mut self, frame: Frame<'_>, rows: &[f32]) {
         let (dim, epsilon) = (frame.centre.len(), frame.epsilon());
         self.transposed = false;
-        self.values.resize(rows.len(), 0.0);
+        self.bytes.clear();
         self.offsets.clear();
-        self.offsets.extend(rows.chunks_exact(dim).zip(self.values.chunks_exact_mut(dim)).map(
-            |(row, out)| {
-                let norm = frame.place(row, out);
-                match frame.metric {
-                    Metric::InnerProduct => -epsilon * (norm + UNDERFLOW).sqrt(),
-                    _ => 0.5 * (1.0 - epsilon) * norm,
-                }
-            },
-        ));
+        for (number, row) in rows.chunks_exact(dim).enumerate() {
+            let out = frame.room(&mut self.values, number);
+            let norm = frame.place(row, out);
+            self.offsets.push(match frame.metric {
+                Metric::InnerProduct => -epsilon * (norm + UNDERFLOW).sqrt(),
+                _ => 0.5 * (1.0 - epsilon) * norm,
+            });
+            if let Some(unit) = frame.bytes {
+                self.bytes.push(unit, out);
+            }
+        }
     }
 
-    /// Lays the rows out as the product reads them, which pays when they are used many times.
-    pub fn transpose(&mut self) {
-        let (rows, dim) = (self.len(), self.values.len() / self.len());
+    /// Lays `f32` rows out as the product reads them, which pays when they are used many times.
+    pub fn transpose(&mut self, dim: usize) {
+        let rows = self.len();
         self.values = (0..rows * dim).map(|at| self.values[at % rows * dim + at / rows]).collect();
         self.transposed = true;
     }
@@ -141,32 +170,41 @@ impl Gauge {
 #[derive(Default)]
 pub(super) struct QueryPanel {
     values: Vec<f32>,
+    bytes: ByteQueries,
     pub gauges: Vec<Gauge>,
 }
 
 impl QueryPanel {
-    pub fn load<'a>(&mut self, frame: Frame<'_>, queries: impl ExactSizeIterator<Item = &'a [f32]>) {
-        let (Frame { metric, centre }, epsilon) = (frame, f64::from(frame.epsilon()));
+    pub fn load<'a>(&mut self, frame: Frame<'_>, queries: impl Iterator<Item = &'a [f32]>) {
+        let (Frame { metric, centre, .. }, epsilon) = (frame, f64::from(frame.epsilon()));
         // What the `f64` sums in q·c and in a key can be off by, for each unit of ‖q‖.
         let wide_error = 4.0 * centre.len() as f64 * f64::EPSILON * squared_norm(centre).sqrt();
-        self.values.resize(queries.len() * centre.len(), 0.0);
+        self.bytes.clear();
         self.gauges.clear();
-        self.gauges.extend(queries.zip(self.values.chunks_exact_mut(centre.len())).map(|(query, out)| {
-            if metric != Metric::InnerProduct {
-                let bias = -0.5 * (1.0 - epsilon) * f64::from(frame.place(query, out));
-                return Gauge { metric, epsilon, weight: 1.0, bias };
+        for (number, query) in queries.enumerate() {
+            let out = frame.room(&mut self.values, number);
+            let (weight, bias) = if metric == Metric::InnerProduct {
+                out.copy_from_slice(query);
+                let weight = (bounded_norm(out) + UNDERFLOW).sqrt();
+                (weight, wide_dot(query, centre) + wide_error * f64::from(weight))
+            } else {
+                (1.0, -0.5 * (1.0 - epsilon) * f64::from(frame.place(query, out)))
+            };
+            self.gauges.push(Gauge { metric, epsilon, weight, bias });
+            if let Some(unit) = frame.bytes {
+                self.bytes.push(unit, out);
             }
-            out.copy_from_slice(query);
-            let weight = (bounded_norm(out) + UNDERFLOW).sqrt();
-            Gauge { metric, epsilon, weight, bias: wide_dot(query, centre) + wide_error * f64::from(weight) }
-        }));
+        }
     }
 
-    /// Fills `products` with a row for each query and a column for each of `rows`.
-    pub fn multiply(&self, rows: &RowPanel, products: &mut Vec<f32>) {
-        let (m, n, dim) = (rows.len(), self.gauges.len(), rows.values.len() / rows.len());
-        assert_eq!(self.values.len(), n * dim);
+    /// Fills `products` with a row for each query and a column for each of `rows`, which share their frame.
+    pub fn multiply(&self, frame: Frame<'_>, rows: &RowPanel, products: &mut Vec<f32>) {
+        let (m, n, dim) = (rows.len(), self.gauges.len(), frame.centre.len());
         products.resize(m * n, 0.0);
+        if let Some(unit) = frame.bytes {
+            return unit.multiply(&self.bytes, &rows.bytes, dim, products);
+        }
+        assert!(rows.values.len() >= m * dim && self.values.len() >= n * dim);
         let (dim_step, row_step) = if rows.transposed { (m, 1) } else { (1, dim) };
         // SAFETY: the three slices hold m × n, m × dim and dim × n values at these strides.
         unsafe {

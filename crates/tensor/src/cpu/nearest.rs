@@ -21,20 +21,26 @@ const BLOCK_ROWS: (usize, usize) = (24, 384);
 pub struct Targets {
     metric: Metric,
     centre: Vec<f32>,
-    panel: RowPanel,
+    /// In the frames without bytes and with them.
+    panels: [RowPanel; 2],
 }
 
 impl Targets {
     /// Prepares at least one target in host memory.
     pub fn new(targets: MatrixView<'_, f32>, metric: Metric) -> Self {
         assert!(metric != Metric::L1 && targets.rows() > 0);
-        let (centre, mut panel) = (centre_of(targets.into(), metric), RowPanel::default());
-        panel.load(
-            Frame { metric, centre: &centre },
-            floats(targets.into(), 0..targets.rows(), &mut Vec::new()),
-        );
-        panel.transpose();
-        Self { metric, centre, panel }
+        let centre = centre_of(targets.into(), metric);
+        let panels = [false, true].map(|bytes| {
+            let (frame, mut panel) = (Frame::new(metric, &centre, bytes), RowPanel::default());
+            if frame.bytes.is_some() == bytes {
+                panel.load(frame, floats(targets.into(), 0..targets.rows(), &mut Vec::new()));
+            }
+            if !bytes {
+                panel.transpose(centre.len());
+            }
+            panel
+        });
+        Self { metric, centre, panels }
     }
 
     /// Writes the nearest of `targets`, which these were prepared from, and its key for each host row.
@@ -47,16 +53,18 @@ impl Targets {
         nearest: &mut [u32],
         keys: &mut [f64],
     ) {
-        let (frame, dim) = (Frame { metric: self.metric, centre: &self.centre }, self.centre.len());
-        let block = (BLOCK_VALUES / dim.max(self.panel.len())).clamp(BLOCK_ROWS.0, BLOCK_ROWS.1);
+        let dim = self.centre.len();
+        let block = (BLOCK_VALUES / dim.max(targets.rows())).clamp(BLOCK_ROWS.0, BLOCK_ROWS.1);
         let blocks = nearest.par_chunks_mut(block).zip(keys.par_chunks_mut(block)).enumerate();
         blocks.for_each_init(
-            <(Vec<f32>, QueryPanel, Vec<f32>)>::default,
-            |(buffer, panel, products), (index, (nearest, keys))| {
+            <(Vec<f32>, QueryPanel, Vec<f32>, bool)>::default,
+            |(buffer, panel, products, needs_floats), (index, (nearest, keys))| {
+                let (frame, mut wasted) = (Frame::new(self.metric, &self.centre, !*needs_floats), 0);
+                let prepared = &self.panels[usize::from(frame.bytes.is_some())];
                 let values = floats(rows, index * block..index * block + nearest.len(), buffer);
                 panel.load(frame, values.chunks_exact(dim));
-                panel.multiply(&self.panel, products);
-                for (row, scores) in products.chunks_exact_mut(self.panel.len()).enumerate() {
+                panel.multiply(frame, prepared, products);
+                for (row, scores) in products.chunks_exact_mut(targets.rows()).enumerate() {
                     (keys[row], nearest[row]) = (f64::NAN, NO_TARGET);
                     let Some(query) = Query::new(self.metric, &values[row * dim..][..dim]) else { continue };
                     let gauge = &panel.gauges[row];
@@ -68,11 +76,12 @@ impl Targets {
                     vectorized(
                         #[inline(always)]
                         || {
-                            gauge.score(&self.panel, scores);
+                            gauge.score(prepared, scores);
                             let lowest = low_score(scores, 1);
                             for_each_survivor(scores, lowest, |target, _| offer(&mut best, target));
                             for_each_survivor(scores, gauge.limit(best.0), |target, score| {
                                 if is_out(score, lowest) {
+                                    wasted += 1;
                                     offer(&mut best, target);
                                 }
                             });
@@ -80,6 +89,7 @@ impl Targets {
                     );
                     (keys[row], nearest[row]) = best;
                 }
+                *needs_floats |= frame.is_too_coarse(wasted, products.len());
             },
         );
     }

@@ -2,7 +2,9 @@
 
 use warpnear_core::Metric;
 
-use super::simd::{absolute_distance, is_finite, squared_distance, squared_norm, wide_dot};
+use super::simd::{
+    absolute_distance, is_finite, squared_distance, squared_distances, squared_norm, wide_dot,
+};
 
 /// A vector whose distance to many rows is wanted.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +39,15 @@ impl<'a> Query<'a> {
             _ => squared_distance(self.values, 1.0, row),
         };
         if key.is_finite() { key } else { f64::NAN }
+    }
+
+    /// The [`key`](Self::key) of each row.
+    #[inline]
+    pub fn keys<const N: usize>(&self, rows: [&[f32]; N]) -> [f64; N] {
+        if !matches!(self.metric, Metric::L2 | Metric::Euclidean) {
+            return rows.map(|row| self.key(row));
+        }
+        squared_distances(self.values, 1.0, rows).map(|key| if key.is_finite() { key } else { f64::NAN })
     }
 
     /// Half the squared distance between the unit vectors, which unlike 1 − cos does not cancel.

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rayon::prelude::*;
 use warpnear_core::{Device, Metric};
 
 use super::filter::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score};
-use super::simd::{read_ahead, vectorized};
+use super::simd::vectorized;
 use super::{Best, Query};
 use crate::vectors::batches;
 
@@ -26,8 +27,11 @@ const MOST_QUERIES: usize = 1024;
 /// The most values in the queries that meet a tile at once.
 const QUERY_PANEL: usize = 1 << 20;
 
+/// Rows in place are read from this many distant points at once, as one stream leaves memory half idle.
+const STREAMS: usize = 4;
+
 /// Less work than this many multiplications is not worth another thread's time.
-const LEAST_SHARE: usize = 1 << 17;
+const LEAST_SHARE: usize = 1 << 18;
 
 /// A query and the best rows that it has met, which many threads may add to.
 pub struct Seeker<'a> {
@@ -100,6 +104,12 @@ pub fn shares(queries: usize, rows: usize, dim: usize, wanted: usize) -> impl It
     })
 }
 
+/// Gives `work` each share, with its thread's buffers. A pool of one thread is not woken for that.
+pub fn share_out<S: Send, Buffers: Default>(shares: Vec<S>, work: impl Fn(&mut Buffers, S) + Send + Sync) {
+    let least = if rayon::current_num_threads() == 1 { shares.len() } else { 1 };
+    shares.into_par_iter().with_min_len(least).for_each_init(Buffers::default, work);
+}
+
 /// One thread's buffers for scans.
 #[derive(Default)]
 pub struct Scanner {
@@ -107,12 +117,56 @@ pub struct Scanner {
     rows: RowPanel,
     products: Vec<f32>,
     keys: Vec<f64>,
+    /// Whether bytes have proved too coarse for the data.
+    needs_floats: bool,
 }
 
 impl Scanner {
     /// Whether a scan by this many queries uses a matrix product. Only such a scan reads its centre's values.
     pub fn multiplies(metric: Metric, queries: usize) -> bool {
         metric != Metric::L1 && queries >= FEWEST_FOR_PRODUCT
+    }
+
+    /// Whether a scan by this many queries is quicker [in place](Self::scan_in_place). Many would crowd each other
+    /// out of the cache.
+    pub fn streams(queries: usize) -> bool {
+        queries < FEWEST_FOR_PRODUCT
+    }
+
+    /// Like [`scan`](Self::scan) without a product, where `row` can lend each row as it lies in memory.
+    pub fn scan_in_place<'s, 'q: 's, 'r>(
+        &mut self,
+        seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
+        rows: Range<usize>,
+        row: impl Fn(usize) -> &'r [f32],
+    ) {
+        let (seekers, stream) = (finite(seekers), rows.len().div_ceil(STREAMS));
+        let numbers =
+            |step: usize| std::array::from_fn::<_, STREAMS, _>(|turn| rows.start + turn * stream + step);
+        for steps in batches(stream, MOST_TILE_ROWS / STREAMS) {
+            self.keys.clear();
+            for numbers in steps.clone().map(numbers) {
+                let values = numbers.map(|number| row(number.min(rows.end - 1)));
+                for (query, seeker, tag) in &seekers {
+                    let own =
+                        |turn: usize| seeker.key_of(tag + numbers[turn] as u64, || query.key(values[turn]));
+                    self.keys.extend(if seeker.allowed.is_none() {
+                        query.keys(values)
+                    } else {
+                        std::array::from_fn(own)
+                    });
+                }
+            }
+            for (index, (_, seeker, tag)) in seekers.iter().enumerate() {
+                let (mut best, keys) =
+                    (seeker.best(), self.keys.chunks(STREAMS).skip(index).step_by(seekers.len()));
+                let offers = keys
+                    .flatten()
+                    .zip(steps.clone().flat_map(numbers))
+                    .filter(|&(_, number)| number < rows.end);
+                offers.for_each(|(&key, number)| best.offer(key, tag + number as u64));
+            }
+        }
     }
 
     /// Offers `rows` to each seeker. A row's tag is its number plus what stands beside the seeker.
@@ -128,12 +182,11 @@ impl Scanner {
         rows: Range<usize>,
         mut read: impl FnMut(Range<usize>, &mut dyn FnMut(&[f32])),
     ) {
-        let seekers: Vec<_> =
-            seekers.filter_map(|(seeker, tag)| Some((seeker.query?, seeker, tag))).collect();
+        let seekers = finite(seekers);
         if seekers.is_empty() {
             return;
         }
-        let (frame, dim) = (Frame { metric, centre }, centre.len());
+        let (mut frame, dim) = (Frame::new(metric, centre, !self.needs_floats), centre.len());
         let direct = !Self::multiplies(metric, seekers.len());
         let tile_rows = match direct {
             true => 1 << (DIRECT_TILE / dim).clamp(1, MOST_TILE_ROWS / 2).ilog2(),
@@ -145,24 +198,19 @@ impl Scanner {
         for start in rows.clone().step_by(tile_rows) {
             read(start..rows.end.min(start + tile_rows), &mut |tile| {
                 if direct {
-                    for (turn, (query, seeker, tag)) in seekers.iter().enumerate() {
-                        self.keys.clear();
+                    for (query, seeker, tag) in &seekers {
                         let tags = tag + start as u64..;
-                        self.keys.extend(tile.chunks_exact(dim).zip(tags.clone()).map(|(row, tag)| {
-                            seeker.key_of(tag, || {
-                                if turn == 0 {
-                                    read_ahead(row);
-                                }
-                                query.key(row)
-                            })
-                        }));
+                        let rows = tile.chunks_exact(dim).zip(tags.clone());
+                        self.keys.clear();
+                        self.keys.extend(rows.map(|(row, tag)| seeker.key_of(tag, || query.key(row))));
                         let mut best = seeker.best();
                         self.keys.iter().zip(tags).for_each(|(&key, tag)| best.offer(key, tag));
                     }
                     return;
                 }
                 self.rows.load(frame, tile);
-                self.queries.multiply(&self.rows, &mut self.products);
+                self.queries.multiply(frame, &self.rows, &mut self.products);
+                let mut wasted = 0;
                 let products = self.products.chunks_exact_mut(self.rows.len());
                 for (((query, seeker, tag), gauge), products) in
                     seekers.iter().zip(&self.queries.gauges).zip(products)
@@ -172,20 +220,33 @@ impl Scanner {
                         (seeker.key_of(tag, || query.key(&tile[row * dim..][..dim])), tag)
                     };
                     gauge.score(&self.rows, products);
-                    sift(products, |key| gauge.limit(key), &mut seeker.best(), rescore);
+                    wasted += sift(products, |key| gauge.limit(key), &mut seeker.best(), rescore);
+                }
+                if frame.is_too_coarse(wasted, self.products.len()) {
+                    (self.needs_floats, frame.bytes) = (true, None);
+                    self.queries.load(frame, seekers.iter().map(|(query, ..)| query.values()));
                 }
             });
         }
     }
 }
 
-/// Offers `best` each row whose score is not above the limit of the worst key that it keeps.
+/// The seekers whose queries are finite, each after its query.
+fn finite<'s, 'q>(
+    seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
+) -> Vec<(Query<'q>, &'s Seeker<'q>, u64)> {
+    seekers.filter_map(|(seeker, tag)| Some((seeker.query?, seeker, tag))).collect()
+}
+
+/// Offers `best` each row whose score is not above the limit of the worst key that it keeps, and returns
+/// how many of those were too far.
 fn sift(
     scores: &[f32],
     limit_of: impl Fn(f64) -> f32,
     best: &mut Best,
     mut rescore: impl FnMut(usize) -> (f64, u64),
-) {
+) -> usize {
+    let mut wasted = 0;
     vectorized(
         #[inline(always)]
         || {
@@ -204,6 +265,7 @@ fn sift(
                     |row, score| {
                         if is_out(score, likely) != first && !is_out(score, limit) {
                             let (key, tag) = rescore(row);
+                            wasted += usize::from(key > best.bound());
                             best.offer(key, tag);
                             limit = limit_of(best.bound());
                         }
@@ -212,4 +274,5 @@ fn sift(
             }
         },
     );
+    wasted
 }

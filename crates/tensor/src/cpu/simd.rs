@@ -56,37 +56,48 @@ impl Term for AbsoluteGap {
     }
 }
 
-struct Sum<'a, T>(T, &'a [f32], &'a [f32]);
+/// The sums of one vector with each of `N`. Each is the same for any `N`.
+struct Sums<'a, T, const N: usize>(T, &'a [f32], [&'a [f32]; N]);
 
-impl<T: Term> WithSimd for Sum<'_, T> {
-    type Output = f32;
+impl<T: Term, const N: usize> WithSimd for Sums<'_, T, N> {
+    type Output = [f32; N];
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> f32 {
-        let Self(term, a, b) = self;
-        assert_eq!(a.len(), b.len());
-        let ((a, a_tail), (b, b_tail)) = (S::as_simd_f32s(a), S::as_simd_f32s(b));
-        let ((a_fours, a_rest), (b_fours, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
-        let mut sums = [simd.splat_f32s(0.0); 4];
-        for (a, b) in a_fours.iter().zip(b_fours) {
-            for lane in 0..4 {
-                sums[lane] = term.add(simd, sums[lane], a[lane], b[lane]);
+    fn with_simd<S: Simd>(self, simd: S) -> [f32; N] {
+        let Self(term, a, others) = self;
+        assert!(others.iter().all(|b| b.len() == a.len()));
+        let (a, a_tail) = S::as_simd_f32s(a);
+        let (a_fours, a_rest) = a.as_chunks::<4>();
+        let (mut all, mut totals) = ([[simd.splat_f32s(0.0); 4]; N], [0.0; N]);
+        for (index, a) in a_fours.iter().enumerate() {
+            for (sums, b) in all.iter_mut().zip(others) {
+                let b = &S::as_simd_f32s(b).0.as_chunks::<4>().0[index];
+                for lane in 0..4 {
+                    sums[lane] = term.add(simd, sums[lane], a[lane], b[lane]);
+                }
             }
         }
-        for (&a, &b) in a_rest.iter().zip(b_rest) {
-            sums[0] = term.add(simd, sums[0], a, b);
+        for ((total, mut sums), b) in totals.iter_mut().zip(all).zip(others) {
+            let (b, b_tail) = S::as_simd_f32s(b);
+            for (&a, &b) in a_rest.iter().zip(b.as_chunks::<4>().1) {
+                sums[0] = term.add(simd, sums[0], a, b);
+            }
+            if !a_tail.is_empty() {
+                sums[1] =
+                    term.add(simd, sums[1], simd.partial_load_f32s(a_tail), simd.partial_load_f32s(b_tail));
+            }
+            *total = simd.reduce_sum_f32s(
+                simd.add_f32s(simd.add_f32s(sums[0], sums[1]), simd.add_f32s(sums[2], sums[3])),
+            );
         }
-        if !a_tail.is_empty() {
-            sums[1] = term.add(simd, sums[1], simd.partial_load_f32s(a_tail), simd.partial_load_f32s(b_tail));
-        }
-        simd.reduce_sum_f32s(simd.add_f32s(simd.add_f32s(sums[0], sums[1]), simd.add_f32s(sums[2], sums[3])))
+        totals
     }
 }
 
 /// Σ a·b in `f32`.
 #[inline]
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
-    ARCH.dispatch(Sum(Product, a, b))
+    ARCH.dispatch(Sums(Product, a, [b]))[0]
 }
 
 /// A sum in `f64`, where no term of finite `f32` values overflows or vanishes.
@@ -133,15 +144,24 @@ pub fn squared_norm(a: &[f32]) -> f64 {
 /// Σ (a − scale · b)², at any scale. It is finite exactly when the inputs are.
 #[inline]
 pub fn squared_distance(a: &[f32], scale: f64, b: &[f32]) -> f64 {
+    squared_distances(a, scale, [b])[0]
+}
+
+/// The [`squared_distance`] to each of several vectors, which are read side by side.
+#[inline]
+pub fn squared_distances<const N: usize>(a: &[f32], scale: f64, others: [&[f32]; N]) -> [f64; N] {
     let narrow = scale as f32;
-    let sum = if narrow.is_normal() { ARCH.dispatch(Sum(SquaredGap(narrow), a, b)) } else { f32::NAN };
-    or_wide(sum, || wide_sum(a, b, |a, b| (a - scale * b) * (a - scale * b)))
+    let sums =
+        if narrow.is_normal() { ARCH.dispatch(Sums(SquaredGap(narrow), a, others)) } else { [f32::NAN; N] };
+    std::array::from_fn(|at| {
+        or_wide(sums[at], || wide_sum(a, others[at], |a, b| (a - scale * b) * (a - scale * b)))
+    })
 }
 
 /// Σ |a − b|, at any scale. It is finite exactly when both vectors are.
 #[inline]
 pub fn absolute_distance(a: &[f32], b: &[f32]) -> f64 {
-    match ARCH.dispatch(Sum(AbsoluteGap, a, b)) {
+    match ARCH.dispatch(Sums(AbsoluteGap, a, [b]))[0] {
         sum if sum.is_finite() => sum.into(),
         _ => wide_sum(a, b, |a, b| (a - b).abs()),
     }

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use warpnear_core::{Device, Metric, Result};
 
-use crate::cpu::{Scanner, Seeker, centre_of, distance_of, floats, query_batch, shares};
+use crate::cpu::{Scanner, Seeker, centre_of, distance_of, floats, query_batch, share_out, shares};
 use crate::vectors::{Staging, batches};
 use crate::{Filter, NeighborsMut, Vectors};
 
@@ -51,8 +51,11 @@ fn scan(metric: Metric, seekers: &[Seeker<'_>], rows: Vectors<'_>, first_row: u6
     };
     let shares: Vec<_> =
         shares(seekers.len(), rows.rows(), rows.dim(), 8 * rayon::current_num_threads()).collect();
-    shares.into_par_iter().for_each_init(<(Scanner, Vec<f32>)>::default, |(scanner, buffer), share| {
+    share_out(shares, |(scanner, buffer): &mut (Scanner, Vec<f32>), share| {
         let seekers = seekers[share.queries].iter().map(|seeker| (seeker, first_row));
+        if let Some(rows) = rows.downcast::<f32>().filter(|_| Scanner::streams(seekers.len())) {
+            return scanner.scan_in_place(seekers, share.rows, |row| rows.host_row(row));
+        }
         scanner.scan(metric, &centre, seekers, share.rows, |tile, visit| visit(floats(rows, tile, buffer)));
     });
 }

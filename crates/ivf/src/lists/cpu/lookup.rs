@@ -1,11 +1,11 @@
-//! Scanning product-quantized rows for few queries.
+//! Scanning quantized rows for few queries.
 //!
-//! Table look-ups give each row a floor under its key, rounding included. Only the rows that their floor does
+//! The codec's sums give each row a floor under its key, rounding included. Only the rows that their floor does
 //! not rule out are decoded, so the results are those of any other scan.
 
 use std::ops::Range;
 
-use warpnear_quant::internal::{Codewords, Table, Term};
+use warpnear_quant::internal::{Costs, Summer, Table, Term};
 use warpnear_tensor::Metric;
 use warpnear_tensor::internal::cpu::{Seeker, UNDERFLOW, simd, sum_error};
 
@@ -15,17 +15,21 @@ use crate::model::Model;
 /// How many rows get their floors at a time.
 const TILE_ROWS: usize = 4096;
 
-/// Whether tables are quicker than decoding every row, by rough costs in nanoseconds.
-pub(super) fn pays(codewords: &Codewords, dim: usize, k: usize, queries: usize, rows: usize) -> bool {
-    let decoding = dim / 2 + 2 * codewords.codes();
-    let looking_up = codewords.terms() / 32 + rows * (codewords.codes() / 2 + 4) + k.min(rows) * decoding / 2;
-    queries * looking_up < rows * (decoding + queries * dim / 80)
+/// Whether sums are quicker than decoding every row.
+pub(super) fn pays(
+    Costs { table, sum, decoding }: Costs,
+    dim: usize,
+    k: usize,
+    queries: usize,
+    rows: usize,
+) -> bool {
+    queries * (table + rows * sum + k.min(rows) * decoding / 2) < rows * (decoding + queries * dim / 80)
 }
 
 /// One thread's buffers.
 #[derive(Default)]
 pub(super) struct Lookup {
-    /// What decoding adds to a codeword: the centroid, or zero.
+    /// What is added to a decoded code: the centroid, or zero.
     origin: Vec<f32>,
     vector: Vec<f32>,
     table: Table,
@@ -39,7 +43,7 @@ impl Lookup {
     /// Offers some of a list's rows to each seeker. A row's tag is its number plus what stands beside the seeker.
     pub fn scan<'s, 'q: 's>(
         &mut self,
-        (model, codewords): (&Model, &Codewords),
+        (model, summer): (&Model, &dyn Summer),
         (list, centroid): (Eligible<'_>, &[f32]),
         seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
         rows: Range<usize>,
@@ -50,18 +54,18 @@ impl Lookup {
         if metric == Metric::Cosine {
             self.vector.clear();
             self.vector.extend(self.origin.iter().map(|value| -value));
-            codewords.tabulate(Term::SquaredGap, &self.vector, &mut self.length_table);
+            summer.tabulate(Term::SquaredGap, &self.vector, &mut self.length_table);
         }
         for (seeker, tag) in seekers {
             let Some(query) = seeker.query() else { continue };
-            let floor = self.tabulate(metric, codewords, query.values());
+            let floor = self.tabulate(metric, summer, query.values());
             for start in rows.clone().step_by(TILE_ROWS) {
                 self.floors.clear();
                 self.lengths.clear();
                 for codes in list.codes(start..rows.end.min(start + TILE_ROWS)) {
-                    codewords.look_up(&self.table, codes, &mut self.floors);
+                    summer.look_up(&self.table, codes, &mut self.floors);
                     if metric == Metric::Cosine {
-                        codewords.look_up(&self.length_table, codes, &mut self.lengths);
+                        summer.look_up(&self.length_table, codes, &mut self.lengths);
                     }
                 }
                 floor.apply(metric, &mut self.floors, &self.lengths);
@@ -74,21 +78,21 @@ impl Lookup {
         }
     }
 
-    fn tabulate(&mut self, metric: Metric, codewords: &Codewords, query: &[f32]) -> Floor {
+    fn tabulate(&mut self, metric: Metric, summer: &dyn Summer, query: &[f32]) -> Floor {
         let length = |vector: &[f32]| simd::squared_norm(vector).sqrt();
         query.clone_into(&mut self.vector);
         let has_direction = metric != Metric::Cosine || simd::normalize(&mut self.vector);
         let (epsilon, rounding) = (f64::from(sum_error(query.len())), f64::from(f32::EPSILON));
-        // Adding the origin to a codeword moves a row by less than this.
-        let drift = rounding * (length(&self.origin) + codewords.reach());
+        // Adding the origin to a decoded code moves a row by less than this.
+        let drift = rounding * (length(&self.origin) + summer.reach());
         if metric == Metric::InnerProduct {
-            codewords.tabulate(Term::Product, query, &mut self.table);
-            let slack = length(query) * (epsilon * codewords.reach() + drift) + f64::from(UNDERFLOW);
+            summer.tabulate(Term::Product, query, &mut self.table);
+            let slack = length(query) * (epsilon * summer.reach() + drift) + f64::from(UNDERFLOW);
             return Floor { epsilon, slack: slack + simd::wide_dot(query, &self.origin) };
         }
         self.vector.iter_mut().zip(&self.origin).for_each(|(value, origin)| *value -= origin);
         let term = if metric == Metric::L1 { Term::AbsoluteGap } else { Term::SquaredGap };
-        codewords.tabulate(term, &self.vector, &mut self.table);
+        summer.tabulate(term, &self.vector, &mut self.table);
         let drift = drift + rounding * length(&self.vector);
         let slack = match metric {
             _ if !has_direction => f64::NAN,

@@ -7,7 +7,7 @@ mod search;
 use rayon::prelude::*;
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Move;
-use warpnear_quant::internal::Codewords;
+use warpnear_quant::internal::{Coder, Summer};
 use warpnear_tensor::internal::Picked;
 use warpnear_tensor::internal::cpu::{Groups, widen};
 use warpnear_tensor::{Filter, Matrix, MatrixView, NeighborsMut, Result, Vectors};
@@ -22,13 +22,13 @@ use crate::scope::Scope;
 pub(super) struct Lists {
     lists: Vec<Pages>,
     lengths: Vec<u32>,
-    codewords: Option<Codewords>,
+    summer: Option<Box<dyn Summer>>,
 }
 
 impl Lists {
     pub fn new(model: &Model) -> Self {
         let lists = (0..model.lists()).map(|_| Pages::new(Layout::new(model))).collect();
-        Self { lists, lengths: vec![0; model.lists()], codewords: model.coder().and_then(Codewords::of) }
+        Self { lists, lengths: vec![0; model.lists()], summer: model.coder().and_then(Coder::summer) }
     }
 
     #[inline]

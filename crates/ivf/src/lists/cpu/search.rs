@@ -1,13 +1,13 @@
 //! Searching lists on the CPU.
 //!
 //! Probes are inverted, so each list is read and decoded once for all the queries that probe it. The scan uses
-//! a matrix product where those are many, and direct distances or tables where they are few.
+//! a matrix product where those are many, and direct distances or sums over codes where they are few.
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 use warpnear_tensor::internal::cpu::{
-    Groups, Scanner, Seeker, distance_of, floats, query_batch, shares, simd,
+    Groups, Scanner, Seeker, distance_of, floats, query_batch, share_out, shares, simd,
 };
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{ElementType, MAX_ROWS, Metric, NeighborsMut, Result, Vectors, exact};
@@ -77,34 +77,36 @@ fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups,
     let sides = |list: usize| (visitors.members(list).len(), length(list));
     let total: usize = (0..model.lists()).map(sides).map(|(queries, rows)| queries * rows).sum();
     // Each share of a list makes its own tables, so those are worth only so many.
-    let least_share = lists.codewords.as_ref().map_or(1, |codewords| codewords.terms() / codewords.codes());
+    let costs = lists.summer.as_ref().map(|summer| summer.costs());
+    let least_share = costs.map_or(1, |costs| 1 + 16 * costs.table / costs.sum);
     let fair_share = total.div_ceil(4 * rayon::current_num_threads()).max(least_share);
     let work = (0..model.lists()).flat_map(|list| {
         let (queries, rows) = sides(list);
         shares(queries, rows, dim, (queries * rows).div_ceil(fair_share)).map(move |share| (list, share))
     });
-    work.collect::<Vec<_>>().into_par_iter().for_each_init(
-        <(Scanner, Lookup, Vec<f32>, Vec<f32>)>::default,
-        |(scanner, tables, centre, buffer), (list, share)| {
-            let (rows, centroid) =
-                (eligible(lists, scope, list), model.centroids.matrix().view().host_row(list));
-            let seekers = visitors.members(list)[share.queries.clone()].iter().map(|&visitor| {
-                (&seekers[visitor as usize / probes], place(visitor as usize % probes, 0) as u64)
-            });
-            if let Some(codewords) = &lists.codewords
-                && lookup::pays(codewords, dim, k, share.queries.len(), share.rows.len())
-            {
-                return tables.scan((model, codewords), (rows, centroid), seekers, share.rows);
-            }
-            centroid.clone_into(centre);
-            if metric == Metric::Cosine {
-                simd::normalize(centre);
-            }
-            scanner.scan(metric, centre, seekers, share.rows, |tile, visit| {
-                visit(decode(model, rows, centroid, tile, buffer));
-            });
-        },
-    );
+    type Buffers = (Scanner, Lookup, Vec<f32>, Vec<f32>);
+    share_out(work.collect(), |(scanner, tables, centre, buffer): &mut Buffers, (list, share)| {
+        let (rows, centroid) = (eligible(lists, scope, list), model.centroids.matrix().view().host_row(list));
+        let seekers = visitors.members(list)[share.queries.clone()].iter().map(|&visitor| {
+            (&seekers[visitor as usize / probes], place(visitor as usize % probes, 0) as u64)
+        });
+        if let Some(summer) = lists.summer.as_deref()
+            && lookup::pays(summer.costs(), dim, k, share.queries.len(), share.rows.len())
+        {
+            return tables.scan((model, summer), (rows, centroid), seekers, share.rows);
+        }
+        if matches!(model.encoding, Encoding::Flat(ElementType::F32)) && Scanner::streams(seekers.len()) {
+            let row = |row| bytemuck::cast_slice(rows.pages.codes(rows.offset(row), 1));
+            return scanner.scan_in_place(seekers, share.rows, row);
+        }
+        centroid.clone_into(centre);
+        if metric == Metric::Cosine {
+            simd::normalize(centre);
+        }
+        scanner.scan(metric, centre, seekers, share.rows, |tile, visit| {
+            visit(decode(model, rows, centroid, tile, buffer));
+        });
+    });
 }
 
 /// Some of a list's rows as `f32`: where they are if that is possible, else in `buffer`.

@@ -1,0 +1,20 @@
+//! Processors for which products of bytes are not written.
+
+use super::{ByteQueries, ByteRows, Rounding};
+
+#[derive(Clone, Copy)]
+pub enum Unit {}
+
+impl Unit {
+    pub fn detect() -> Option<Self> {
+        None
+    }
+
+    pub(super) fn round(self, _: &[f32], _: u8, _: &mut Vec<[u32; 4]>) -> Rounding {
+        match self {}
+    }
+
+    pub(in crate::cpu) fn multiply(self, _: &ByteQueries, _: &ByteRows, _: usize, _: &mut [f32]) {
+        match self {}
+    }
+}

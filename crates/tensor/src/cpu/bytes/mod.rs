@@ -1,0 +1,92 @@
+//! Upper bounds on inner products from vectors that are rounded to bytes, at four times the speed of `f32`.
+//!
+//! In units of its own step, a vector is `a = p + d`, with whole numbers `p` from −127 to 127. With `b = q + e`,
+//! a·b = p·q + d·q + a·e, which is at most p·q + ‖d‖ (‖b‖ + ‖e‖) + ‖a‖ ‖e‖. The rounding of that sum is far
+//! below what is allowed for in an `f32` product. A vector that is not finite gives nonsense.
+
+#[cfg_attr(target_arch = "x86_64", path = "vnni.rs")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "absent.rs")]
+mod unit;
+
+pub(super) use unit::Unit;
+
+/// How many values a vector register holds, and so how many rows are multiplied side by side.
+const LANES: usize = 16;
+
+/// What the bound needs of a vector besides its bytes.
+#[derive(Clone, Copy)]
+struct Rounding {
+    step: f32,
+    /// ‖a‖ and ‖d‖, rounded up.
+    length: f32,
+    residue: f32,
+    /// The sum of the bytes.
+    sum: i32,
+}
+
+/// One value for each row of a group.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(64))]
+struct Lanes<T>([T; LANES]);
+
+/// The [`Rounding`] of each row of a group, as the bound uses it.
+#[derive(Clone, Copy, Default)]
+struct Group {
+    step: Lanes<f32>,
+    /// ‖b‖ + ‖e‖
+    reach: Lanes<f32>,
+    residue: Lanes<f32>,
+    /// What takes the queries' offset of 128 out of p·q.
+    start: Lanes<i32>,
+}
+
+/// Rows as signed bytes: group after group, and in each, word after word of all its rows.
+#[derive(Default)]
+pub(super) struct ByteRows {
+    count: usize,
+    words: Vec<Lanes<u32>>,
+    groups: Vec<Group>,
+    latest: Vec<[u32; 4]>,
+}
+
+impl ByteRows {
+    pub fn clear(&mut self) {
+        self.count = 0;
+        self.groups.clear();
+    }
+
+    pub fn push(&mut self, unit: Unit, row: &[f32]) {
+        let (words, group, lane) = (row.len().div_ceil(4), self.count / LANES, self.count % LANES);
+        if lane == 0 {
+            self.groups.push(Group::default());
+            self.words.resize(self.words.len().max((group + 1) * words), Lanes::default());
+        }
+        self.latest.clear();
+        let Rounding { step, length, residue, sum } = unit.round(row, 0, &mut self.latest);
+        for (to, &word) in self.words[group * words..][..words].iter_mut().zip(self.latest.as_flattened()) {
+            to.0[lane] = word;
+        }
+        let terms = &mut self.groups[group];
+        (terms.step.0[lane], terms.reach.0[lane]) = (step, length + residue);
+        (terms.residue.0[lane], terms.start.0[lane]) = (residue, -128 * sum);
+        self.count += 1;
+    }
+}
+
+/// Queries as unsigned bytes, 128 above their values, one after another.
+#[derive(Default)]
+pub(super) struct ByteQueries {
+    words: Vec<[u32; 4]>,
+    roundings: Vec<Rounding>,
+}
+
+impl ByteQueries {
+    pub fn clear(&mut self) {
+        self.words.clear();
+        self.roundings.clear();
+    }
+
+    pub fn push(&mut self, unit: Unit, query: &[f32]) {
+        self.roundings.push(unit.round(query, 128, &mut self.words));
+    }
+}
