@@ -6,9 +6,16 @@ use warpnear_core::internal::Buffer;
 use warpnear_quant::internal::{Centroids, train_centroids};
 use warpnear_quant::kmeans::KMeansParams;
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::{ranking, tune};
+use warpnear_tensor::internal::gpu::{ranking, scratch_bytes, tune};
 use warpnear_tensor::{Device, Error, Matrix, Metric, Result, Vectors, exact};
 
+use crate::lists::Layout;
+
+/// An exact search for cells may take this many bytes of scratch memory for each row, which sets take later.
+const SCRATCH_PER_ROW: usize = 192;
+const LEAST_SCRATCH: usize = 32 << 20;
+
+/// Under `ip`, rows are grouped by direction.
 pub(crate) struct Cells {
     centroids: Centroids,
 }
@@ -20,14 +27,15 @@ impl Cells {
     }
 
     pub fn train(device: &Device, rows: Vectors<'_>, metric: Metric, seed: u64) -> Result<Self> {
-        let mut finite = rows.rows();
+        let (mut finite, by_angle) = (rows.rows(), matches!(metric, Metric::Cosine | Metric::InnerProduct));
+        let metric = if by_angle { Metric::Cosine } else { Metric::L2 };
         loop {
             // Cells grow with the rows, or else choosing among them would cost more than visiting them.
             let count = (finite / tune("CELL_ROWS", 256)).min(tune("CELL_ROOTS", 4) * finite.isqrt());
             if count < 2 {
                 return Self::whole(device, rows.dim());
             }
-            let params = KMeansParams::new(count).seed(seed).spherical(metric == Metric::Cosine);
+            let params = KMeansParams::new(count).seed(seed).spherical(by_angle);
             let params =
                 params.iterations(tune("CELL_ITERATIONS", 4)).rows_per_cluster(tune("CELL_SAMPLE", 32));
             match train_centroids(device, rows, &params, "cells") {
@@ -35,6 +43,10 @@ impl Cells {
                 centroids => return Ok(Self { centroids: Centroids::new(centroids?, metric)? }),
             }
         }
+    }
+
+    pub fn centroids(&self) -> &Matrix<f32> {
+        self.centroids.matrix()
     }
 
     pub fn count(&self) -> usize {
@@ -46,27 +58,40 @@ impl Cells {
         self.centroids.assign(rows)
     }
 
-    /// The first rank of the cells that a row has not seen at home. The largest product need not be there.
-    pub fn first_away(&self) -> usize {
-        usize::from(self.centroids.metric() != Metric::InnerProduct)
+    /// The device, with a scratch budget that suits a graph of this many rows.
+    fn frugal(&self, rows: usize) -> Device {
+        let device = self.centroids().device();
+        device
+            .clone()
+            .with_scratch_budget(scratch_bytes(device).min(LEAST_SCRATCH.max(SCRATCH_PER_ROW * rows)))
     }
 
     /// The batches of `rows` rows whose `probes` nearest cells, and the visits to those, fit the scratch budget.
     pub fn batches(&self, rows: usize, probes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        let budget = self.centroids.matrix().device().scratch_budget().min(16 << 30);
-        batches(rows, (budget / (16 * probes)).max(1024))
+        batches(rows, (self.frugal(rows).scratch_budget() / (12 * probes)).max(1024))
     }
 
-    /// The `probes` nearest cells of each of `rows`, nearest first.
-    pub fn nearest(&self, rows: Vectors<'_>, probes: usize) -> Result<Matrix<i64>> {
-        let (centroids, metric) = (self.centroids.matrix(), ranking(self.centroids.probe_metric()));
+    /// The `probes` nearest cells of each row in `batch`, nearest first.
+    pub fn nearest(&self, rows: Vectors<'_>, batch: Range<usize>, probes: usize) -> Result<Matrix<i64>> {
+        let params = exact::SearchParams::new().metric(ranking(self.centroids.metric()));
         Ok(exact::search(
-            centroids.device(),
-            centroids,
-            rows,
+            &self.frugal(rows.rows()),
+            self.centroids(),
+            rows.slice_rows(batch)?,
             probes,
-            &exact::SearchParams::new().metric(metric),
+            &params,
         )?
         .ids)
+    }
+
+    /// The slots of the `count` rows that have the largest products with each centroid, padded with −1.
+    ///
+    /// Under `ip` the neighbours of a cell's rows are long rows, which may live far from it.
+    pub fn favorites(&self, rows: Vectors<'_>, layout: &Layout, count: usize) -> Result<Matrix<i64>> {
+        let (device, slots) = (self.centroids().device(), layout.slots.to_vec()?);
+        let params = exact::SearchParams::new().metric(Metric::InnerProduct);
+        let mut ids = exact::search(device, rows, self.centroids(), count, &params)?.ids.to_vec()?;
+        ids.iter_mut().filter(|id| **id != -1).for_each(|id| *id = slots[*id as usize].into());
+        Matrix::from_vec(device, ids, [self.count(), count])
     }
 }

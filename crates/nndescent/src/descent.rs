@@ -1,16 +1,18 @@
 //! The descent, over either back end.
 
+use std::ops::Range;
+
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::nndescent::rules::{ACTIVE, hash};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::internal::gpu::tune;
-use warpnear_tensor::{Device, Matrix, MatrixView, Result, Vectors};
+use warpnear_tensor::{Device, Matrix, MatrixView, Metric, Result, Vectors};
 
 use crate::cells::Cells;
 use crate::lists::{Lists, Sets, Steps, Tally, Visits};
 use crate::progress::Reporter;
 use crate::space::Space;
-use crate::survey::{Estimate, Picked, Survey};
+use crate::survey::{Picked, Survey};
 use crate::{Draft, GraphParams, Start, cpu, gpu, seeds};
 
 /// The fewest rows that the centre and scale come from.
@@ -18,6 +20,12 @@ const SPACE_SAMPLE: usize = 64;
 
 /// The descent has settled once a round changes no more than one entry in this many.
 const FEW_CHANGES: u64 = 500;
+
+/// The same where a survey shows that it is short of its target, and stirring does more than further rounds.
+const FEW_CHANGES_TO_STIR: u64 = 150;
+
+/// How many cells a row visits at the start, its own included.
+const PROBES: usize = 16;
 
 /// A settled descent is stirred again only if the last time cut its misses to this share.
 const WORTH_STIRRING: f32 = 0.9;
@@ -33,7 +41,10 @@ struct Descent<'a, 'r> {
     cells: Cells,
     /// Each row has visited its cells up to this rank.
     probed: usize,
+    /// Under `ip`, the slots that visitors meet in each cell besides its residents.
+    favorites: Option<Matrix<i64>>,
     survey: Option<Survey<'a>>,
+    target_recall: f32,
     /// The entries that each list must have, and those that are candidates.
     wanted: usize,
     width: usize,
@@ -51,12 +62,15 @@ pub(crate) fn draft(
     params: &GraphParams<'_>,
     mut reporter: Reporter<'_>,
 ) -> Result<Draft> {
-    let GraphParams { metric, seed, recall_sample, .. } = *params;
+    let GraphParams { metric, seed, recall_sample, target_recall, .. } = *params;
     let surveys = recall_sample > 0;
     let picked = Picked::new(rows, if surveys { recall_sample } else { SPACE_SAMPLE }, seed)?;
     let surveys = surveys && !picked.numbers.is_empty();
     let survey = surveys.then(|| Survey::new(device, rows, &picked, k, metric)).transpose()?;
-    let space = Space::new(picked, metric, survey.as_ref().map_or(&[], |survey| &survey.truth));
+    let truth = survey.as_ref().map_or(&[][..], |survey| &survey.truth);
+    let allowed_misses = (1.0 - target_recall) * tune("BYTES", 1) as f32;
+    let space = Space::of_bytes(rows.element_type(), rows.dim(), metric)
+        .unwrap_or_else(|| Space::new(picked, metric, truth, allowed_misses));
     reporter.report(0.0)?;
 
     let cells = match params.start {
@@ -65,7 +79,7 @@ pub(crate) fn draft(
     };
     let homes = cells.homes(rows)?;
     let prepare = if device.is_cpu() { cpu::prepare } else { gpu::prepare };
-    let (steps, layout, terms) = prepare(rows, space, &homes, cells.count())?;
+    let (steps, layout, terms) = prepare(rows, space, &homes, &cells)?;
     reporter.report(CELLS_DONE)?;
     if layout.count < 2 {
         let candidates =
@@ -75,14 +89,19 @@ pub(crate) fn draft(
 
     let (wanted, kept) =
         (k.min(layout.count - 1), tune("KEPT", k + (k / 2).clamp(16, 64)).max(width).max(24));
-    let (lists, probed) = (Lists::new(layout, terms, kept, seed)?, cells.first_away());
+    let has_favorites = metric == Metric::InnerProduct && cells.count() > 1;
+    let favorites =
+        has_favorites.then(|| cells.favorites(rows, &layout, (4 * k).clamp(256, 1024).next_multiple_of(128)));
+    let (favorites, lists) = (favorites.transpose()?, Lists::new(layout, terms, kept, seed)?);
     let mut descent = Descent {
         rows,
         steps,
         lists,
         cells,
-        probed,
+        probed: 1,
+        favorites,
         survey,
+        target_recall,
         wanted,
         width,
         tally: Tally::default(),
@@ -94,7 +113,7 @@ pub(crate) fn draft(
         Start::Random => descent.meet_strangers()?,
         Start::Graph(graph) => descent.start_from(graph)?,
     }
-    descent.descend(params)?;
+    descent.descend(params.max_rounds)?;
     descent.finish()
 }
 
@@ -112,34 +131,45 @@ impl Descent<'_, '_> {
     }
 
     fn start_from_cells(&mut self, homes: Buffer<u32>) -> Result<()> {
-        self.steps.join_cells(&mut self.lists, Visits::Home(&homes))?;
-        drop(homes);
-        self.merge(false)?;
-        self.visit_cells(tune("PROBES", if self.lists.device().is_cpu() { 6 } else { 16 }))
-    }
-
-    /// Has each row visit its nearest cells, up to rank `probes`.
-    fn visit_cells(&mut self, probes: usize) -> Result<()> {
-        let ranks = self.probed..probes.min(self.cells.count());
-        if ranks.is_empty() || self.cells.count() == 1 {
+        self.visit(Visits::Home(&homes))?;
+        let probes = tune("PROBES", PROBES).min(self.cells.count());
+        if probes == 1 {
             return Ok(());
         }
-        for batch in self.cells.batches(self.rows.rows(), ranks.end) {
-            let nearest = self.cells.nearest(self.rows.slice_rows(batch.clone())?, ranks.end)?;
-            // Each merge lowers the limits, so that ever more cells bring no more offers than an inbox holds.
-            let mut rank = ranks.start;
-            while rank < ranks.end {
-                let end = ranks.end.min(2 * rank + tune("STAGE", 2));
-                let cells = nearest.view().slice_columns(rank..end)?;
-                self.steps.join_cells(&mut self.lists, Visits::Away { first: batch.start, cells })?;
-                self.merge(false)?;
-                let visited = batch.start as f32 + batch.len() as f32 * end as f32 / ranks.end as f32;
-                self.reporter
-                    .report(CELLS_DONE + (START_DONE - CELLS_DONE) * visited / self.rows.rows() as f32)?;
-                rank = end;
-            }
+        match self.steps.rank_cells(&mut self.lists, &self.cells, &homes, probes)? {
+            Some(nearest) => self.visit_ranked(0..self.rows.rows(), &nearest),
+            None => self.visit_nearest(probes),
         }
-        self.probed = ranks.end;
+    }
+
+    fn visit(&mut self, visits: Visits<'_>) -> Result<()> {
+        if self.favorites.is_some() {
+            self.steps.join_cells(&mut self.lists, visits, self.favorites.as_ref())?;
+            self.merge(false)?;
+        }
+        self.steps.join_cells(&mut self.lists, visits, None)?;
+        self.merge(false)
+    }
+
+    /// Has each row visit its `probes` nearest cells.
+    fn visit_nearest(&mut self, probes: usize) -> Result<()> {
+        self.cells.batches(self.rows.rows(), probes).try_for_each(|batch| {
+            self.visit_ranked(batch.clone(), &self.cells.nearest(self.rows, batch, probes)?)
+        })
+    }
+
+    /// Has the rows in `batch` visit their `nearest` cells after the first, which is their own, until that is enough.
+    fn visit_ranked(&mut self, batch: Range<usize>, nearest: &Matrix<i64>) -> Result<()> {
+        let (rows, probes, mut rank) = (self.rows.rows(), nearest.columns(), 1);
+        self.probed = probes;
+        // Each merge lowers the limits, so that ever more cells bring no more offers than an inbox holds.
+        while rank < probes && !(batch.end == rows && self.is_good_enough()?) {
+            let end = probes.min(2 * rank + tune("STAGE", 2));
+            self.visit(Visits::Away { first: batch.start, cells: nearest.view().slice_columns(rank..end)? })?;
+            let visited = batch.start as f32 + batch.len() as f32 * end as f32 / probes as f32;
+            self.reporter.report(CELLS_DONE + (START_DONE - CELLS_DONE) * visited / rows as f32)?;
+            rank = end;
+        }
         Ok(())
     }
 
@@ -160,36 +190,38 @@ impl Descent<'_, '_> {
         self.meet_strangers()
     }
 
-    fn estimate(&mut self) -> Result<Option<Estimate>> {
-        let Some(survey) = &self.survey else { return Ok(None) };
+    /// Renews the estimate of the recall, and says whether the target is reached.
+    fn is_good_enough(&mut self) -> Result<bool> {
+        let Some(survey) = &self.survey else { return Ok(false) };
         let estimate =
             survey.estimate(&self.steps.export(&self.lists, Some(&survey.picks), self.width)?)?;
         self.reporter.progress.recall = Some(estimate.recall);
-        Ok(Some(estimate))
+        Ok(estimate.at_least >= self.target_recall)
     }
 
-    fn descend(&mut self, params: &GraphParams<'_>) -> Result<()> {
+    fn descend(&mut self, max_rounds: usize) -> Result<()> {
         let entries = (self.lists.layout.count * self.lists.kept) as u64;
+        let few = entries / if self.survey.is_some() { FEW_CHANGES_TO_STIR } else { FEW_CHANGES };
         let (mut settled, mut missed_before, mut done) = (false, f32::INFINITY, START_DONE);
         loop {
-            let estimate = self.estimate()?;
+            let reached = self.is_good_enough()?;
             self.reporter.report(done)?;
-            let reached = estimate.is_some_and(|estimate| estimate.at_least >= params.target_recall);
-            if reached || self.reporter.progress.rounds >= params.max_rounds {
+            if reached || self.reporter.progress.rounds >= max_rounds {
                 return Ok(());
             }
-            if settled {
-                let missed = estimate.map_or(0.0, |estimate| 1.0 - estimate.recall);
+            if std::mem::take(&mut settled) {
+                let missed = self.reporter.progress.recall.map_or(0.0, |recall| 1.0 - recall);
                 if missed == 0.0 || missed > WORTH_STIRRING * missed_before {
                     return Ok(());
                 }
                 missed_before = missed;
                 self.stir()?;
+                continue;
             }
             let sets = self.steps.sample(&mut self.lists, tune("ACTIVE", ACTIVE as usize) as u32)?;
             self.join(&sets)?;
             self.reporter.progress.rounds += 1;
-            settled = self.tally.changes <= entries / FEW_CHANGES;
+            settled = self.tally.changes <= few;
             done += (1.0 - done) / 4.0;
         }
     }
@@ -198,7 +230,7 @@ impl Descent<'_, '_> {
     fn stir(&mut self) -> Result<()> {
         match self.cells.count() {
             1 => self.meet_strangers()?,
-            _ => self.visit_cells(3 * self.probed)?,
+            cells => self.visit_nearest(cells.min(3 * self.probed))?,
         }
         self.merge(true)
     }

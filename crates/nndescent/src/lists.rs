@@ -5,6 +5,8 @@ use warpnear_kernels::nndescent::Terms;
 use warpnear_kernels::nndescent::rules::{FORWARD, INBOX, hash};
 use warpnear_tensor::{Device, Matrix, MatrixView, Result};
 
+use crate::cells::Cells;
+
 /// The finite rows, sorted by cell. A row's place in that order is its *slot*.
 pub(crate) struct Layout {
     pub count: usize,
@@ -86,7 +88,7 @@ pub(crate) struct Tally {
 pub(crate) enum Visits<'a> {
     /// Every row visits its own cell, which this gives.
     Home(&'a Buffer<u32>),
-    /// The rows from `first` on visit these cells, or none for −1. The residents are offered their visitors too.
+    /// The rows from `first` on visit these cells, or none for −1. Residents are offered their visitors too.
     Away { first: usize, cells: MatrixView<'a, i64> },
 }
 
@@ -96,8 +98,19 @@ pub(crate) type Prepared<'a> = (Box<dyn Steps + 'a>, Layout, Buffer<Terms>);
 /// A back end, which holds the rows in the form that its joins read. A join leaves offers in the inboxes, and must
 /// be followed by a merge.
 pub(crate) trait Steps {
-    /// Compares rows with the cells that they visit.
-    fn join_cells(&self, lists: &mut Lists, visits: Visits<'_>) -> Result<()>;
+    /// Compares rows with the residents of the cells that they visit, or with the slots that `hosts` has for those.
+    fn join_cells(&self, lists: &mut Lists, visits: Visits<'_>, hosts: Option<&Matrix<i64>>) -> Result<()>;
+    /// Nearly [`Cells::nearest`] for all rows, if the back end has a shortcut to that. Only [`Steps::join_cells`]
+    /// may read it, from its second column on.
+    fn rank_cells(
+        &self,
+        _: &mut Lists,
+        _: &Cells,
+        _homes: &Buffer<u32>,
+        _probes: usize,
+    ) -> Result<Option<Matrix<i64>>> {
+        Ok(None)
+    }
     /// Compares the active rows of each set with all its rows.
     fn join_sets(&self, lists: &mut Lists, sets: &Sets) -> Result<()>;
     /// Makes each row's set from its neighbours and reverse neighbours, with up to `active` new ones active.

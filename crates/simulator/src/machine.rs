@@ -31,6 +31,7 @@ pub enum Stop {
     Exchange,
     LoadMatrices,
     Multiply,
+    MultiplyBytes,
     WarpgroupMultiply,
 }
 
@@ -156,6 +157,7 @@ impl<'a> Multiprocessor<'a> {
                 }
             }
             Stop::Multiply => products.multiply_fragments(operands),
+            Stop::MultiplyBytes => products.multiply_byte_fragments(operands),
             Stop::WarpgroupMultiply => {
                 if !self.has_warpgroups {
                     return Err("a warpgroup product needs an sm_90a module and whole warpgroups".into());
@@ -292,6 +294,12 @@ impl Machine for Multiprocessor<'_> {
         let lane = self.meet(Stop::Multiply, [a[0], a[1], a[2], a[3], b[0], b[1]]);
         let products = self.state.borrow().products.fragment(lane, 0);
         std::array::from_fn(|index| sums[index] + products[index])
+    }
+
+    fn multiply_bytes(&self, a: [u32; 4], b: [u32; 2], sums: [i32; 4]) -> [i32; 4] {
+        let lane = self.meet(Stop::MultiplyBytes, [a[0], a[1], a[2], a[3], b[0], b[1]]);
+        let products = self.state.borrow().products.fragment(lane, 0);
+        std::array::from_fn(|index| sums[index].wrapping_add(products[index] as i32))
     }
 
     fn warpgroup_multiply(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {

@@ -10,6 +10,18 @@ type Row = [u32; 8];
 /// The products of a warp's 16 rows of `a` with up to 128 rows of `b`, indexed by `b`'s row first.
 pub struct Products([[f32; 16]; 128]);
 
+/// The operands of an `mma`, from the registers of each lane.
+fn fragment_rows(registers: &[[u32; 6]; LANES]) -> ([Row; 16], [Row; 8]) {
+    let (mut a, mut b) = ([Row::default(); 16], [Row::default(); 8]);
+    for (lane, &held) in registers.iter().enumerate() {
+        let (row, pair) = (lane / 4, lane % 4);
+        [a[row][pair], a[row + 8][pair], a[row][pair + 4], a[row + 8][pair + 4]] =
+            [held[0], held[1], held[2], held[3]];
+        [b[row][pair], b[row][pair + 4]] = [held[4], held[5]];
+    }
+    (a, b)
+}
+
 impl Products {
     pub fn new() -> Self {
         Self([[0.0; 16]; 128])
@@ -24,14 +36,18 @@ impl Products {
 
     /// `mma.m16n8k16`, given each lane's four registers of `a` and then two of `b`.
     pub fn multiply_fragments(&mut self, registers: &[[u32; 6]; LANES]) {
-        let (mut a, mut b) = ([Row::default(); 16], [Row::default(); 8]);
-        for (lane, &held) in registers.iter().enumerate() {
-            let (row, pair) = (lane / 4, lane % 4);
-            [a[row][pair], a[row + 8][pair], a[row][pair + 4], a[row + 8][pair + 4]] =
-                [held[0], held[1], held[2], held[3]];
-            [b[row][pair], b[row][pair + 4]] = [held[4], held[5]];
-        }
+        let (a, b) = fragment_rows(registers);
         self.multiply(&a, &b);
+    }
+
+    /// `mma.m16n8k32` of signed bytes. An f32 holds each of its products exactly.
+    pub fn multiply_byte_fragments(&mut self, registers: &[[u32; 6]; LANES]) {
+        let (a, b) = fragment_rows(registers);
+        let (a, b): ([[i8; 32]; 16], [[i8; 32]; 8]) = (bytemuck::cast(a), bytemuck::cast(b));
+        for (products, b) in self.0.iter_mut().zip(b) {
+            *products =
+                a.map(|a| a.iter().zip(b).map(|(&a, b)| i32::from(a) * i32::from(b)).sum::<i32>() as f32);
+        }
     }
 
     /// One warp's quarter of `wgmma.m64n128k16`.

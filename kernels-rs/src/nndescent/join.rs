@@ -8,59 +8,16 @@ use bytemuck::{Pod, Zeroable};
 use super::offers::{QUEUE_BYTES, offer_pairs};
 use super::pack::Compact;
 use super::products::{Operands, Product};
-use super::rules::{ACTIVE, MEMBERS, hash, visited_part};
+use super::ranking::{Ranking, rank_hosts};
+use super::rules::{ACTIVE, MEMBERS, hash};
+use super::visits::Visits;
 use super::{Lists, Sets, Terms};
 use crate::simt::thread::{block_idx_x, sync_threads, thread_idx_x};
-use crate::simt::{Global, Shared, tiles, warp};
+use crate::simt::{Shared, tiles, warp};
 use crate::tensor::filter::products::{Piece, piece_of};
 use crate::tensor::key::NOWHERE;
 
 pub const THREADS: u32 = MEMBERS;
-
-/// Where each cell's part of an array starts, and its size.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Spans {
-    pub starts: Global<u32>,
-    pub sizes: Global<u32>,
-}
-
-/// Rows that are compared with whole cells.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Visits {
-    /// The cell of each visit. Visit `v` is by row `v / per_row`.
-    pub labels: Global<u32>,
-    pub per_row: u32,
-    /// The slot of each of those rows.
-    pub slots: Global<u32>,
-    /// The visits, cell after cell.
-    pub order: Global<u32>,
-    pub visitors: Spans,
-    pub residents: Spans,
-    pub cells: u32,
-    /// The most residents that a visitor sees.
-    pub most: u32,
-    /// Whether residents are offered their visitors too.
-    pub mutual: bool,
-}
-
-impl Visits {
-    pub const NONE: Self = {
-        let (none, spans) = (Global::NULL, Spans { starts: Global::NULL, sizes: Global::NULL });
-        Self {
-            labels: none,
-            per_row: 1,
-            slots: none,
-            order: none,
-            visitors: spans,
-            residents: spans,
-            cells: 0,
-            most: 0,
-            mutual: false,
-        }
-    };
-}
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -70,6 +27,8 @@ pub struct Join {
     /// A block for each set; or, if they are null, for each [`ACTIVE`] visits.
     pub sets: Sets,
     pub visits: Visits,
+    /// Unless it is null, visitors only rank their hosts, and nothing is offered.
+    pub ranking: Ranking,
 }
 
 /// The row on a line.
@@ -85,6 +44,14 @@ impl Member {
     /// Each line's, at the start of shared memory.
     pub fn all() -> Shared<Self> {
         Shared::base()
+    }
+
+    pub fn terms_on(line: u32) -> Terms {
+        Self::all().offset(line).cast().load(0u32)
+    }
+
+    pub fn slot_on(line: u32) -> u32 {
+        Self::all().offset(line).cast().load(2u32)
     }
 }
 
@@ -146,16 +113,15 @@ impl Join {
         Tile { first_active: 0, active, others }
     }
 
-    /// Seats those of the visits `next..end` that go to one cell, and its residents after the `seen` first.
+    /// Seats those of the visits `next..end` that go to one cell, and the rows there after the `seen` first.
     fn seat_visits(&self, next: &mut u32, end: u32, seen: &mut u32) -> Tile {
         let (visits, line) = (&self.visits, thread_idx_x());
         let cell = visits.labels.read(visits.order.read(*next));
         let active = end.min(visits.visitors.starts.read(cell) + visits.visitors.sizes.read(cell)) - *next;
-        let draw = hash(*next, self.lists.salt);
-        let (skipped, length) = visited_part(visits.residents.sizes.read(cell), visits.most, draw);
+        let (skipped, length) = visits.part(cell, hash(*next, self.lists.salt));
         let others = (length - *seen).min(MEMBERS);
-        let first = visits.residents.starts.read(cell) + skipped + *seen;
-        self.seat(line, if line < others { first + line } else { NOWHERE }, visits.mutual);
+        let slot = if line < others { visits.slot(cell, skipped + *seen + line) } else { NOWHERE };
+        self.seat(line, slot, visits.mutual);
         if *seen == 0 && line < ACTIVE {
             let row = || visits.order.read(*next + line) / visits.per_row;
             self.seat(MEMBERS + line, if line < active { visits.slots.read(row()) } else { NOWHERE }, true);
@@ -184,7 +150,7 @@ impl Join {
                     Some(visitor) => visitor < visitors,
                 };
                 if wanted {
-                    let slot = Member::all().offset(16 * run + first).cast::<u32>().load(2u32);
+                    let slot = Member::slot_on(16 * run + first);
                     match slot {
                         NOWHERE => to.store(128 * run, [0; 4]),
                         _ => tiles::copy_async(
@@ -217,8 +183,10 @@ impl Join {
             }
             self.load(tile, turn);
         }
-        if runs > 0 {
-            offer_pairs(&self.lists, tile, &sums, P::factor(metric));
+        if !self.ranking.keys.is_null() {
+            rank_hosts::<P>(self, tile, &sums);
+        } else if runs > 0 {
+            offer_pairs::<P>(&self.lists, tile, &sums, metric);
         }
     }
 }

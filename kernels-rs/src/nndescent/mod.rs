@@ -8,9 +8,11 @@ pub mod merge;
 pub mod offers;
 pub mod pack;
 pub mod products;
+pub mod ranking;
 pub mod results;
 pub mod rules;
 pub mod sample;
+pub mod visits;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -19,7 +21,7 @@ use crate::simt::Global;
 crate::kernels! {
     module "descent" for "sm_80";
     PACK: descent_pack(pack::Pack) = pack::pack, threads 256, blocks 4;
-    LABEL: descent_label(sample::Label) = sample::label, threads 256, blocks 4;
+    LABEL: descent_label(visits::Label) = visits::label, threads 256, blocks 4;
     REVERSE: descent_reverse(Lists) = sample::reverse, threads 256, blocks 6;
     SAMPLE: descent_sample(sample::Sample) = sample::sample, threads 256, blocks 6;
     MERGE: descent_merge(merge::Merge) = merge::merge, threads 256, blocks 6;
@@ -29,12 +31,14 @@ crate::kernels! {
 
 pub mod joins {
     use super::join::{Join, join};
-    use super::products::{FloatGaps, HalfGaps, TensorCores};
+    use super::products::{ByteGaps, ByteProducts, FloatGaps, HalfGaps, HalfProducts};
 
     crate::kernels! {
         module "joins" for "sm_80";
-        DOT: join_mma(Join) = join::<TensorCores>, threads 128, blocks 4;
-        L1: join_l1(Join) = join::<HalfGaps>, threads 128, blocks 3;
+        DOT_BYTES: join_mma_i8(Join) = join::<ByteProducts>, threads 128, blocks 4;
+        DOT_HALVES: join_mma_f16(Join) = join::<HalfProducts>, threads 128, blocks 4;
+        L1_BYTES: join_l1_u8(Join) = join::<ByteGaps>, threads 128, blocks 4;
+        L1_HALVES: join_l1_f16(Join) = join::<HalfGaps>, threads 128, blocks 3;
         FLOATS: join_f32(Join) = join::<FloatGaps>, threads 128, blocks 3;
     }
 }

@@ -3,13 +3,13 @@
 //! Most pairs are under neither row's limit, and most of the rest are in its list already. So a thread first
 //! queues the pairs that pass a limit, without a branch, and then asks the rows' filters about those.
 
+use super::Lists;
 use super::join::{Member, THREADS, Tile, workspace};
-use super::products::{Sums, pair_of};
+use super::products::{Product, Sums, pair_of};
 use super::rules::{below, entry, filter_bits, inbox_place};
-use super::{Lists, Terms};
-use crate::simt::math::mul_add;
 use crate::simt::thread::{stepping, thread_idx_x};
 use crate::simt::{Atomic, Shared};
+use crate::tensor::distance::Metric;
 
 /// A queued score gives up its last bits to say which of the thread's sums it is.
 const NUMBER_MASK: u32 = 63;
@@ -19,19 +19,17 @@ pub const QUEUE_BYTES: u32 = 4 * THREADS * (NUMBER_MASK + 1);
 /// The queued pairs whose filter words are loaded together.
 const BATCH: usize = 4;
 
-fn terms(line: u32) -> Terms {
-    Member::all().offset(line).cast().load(0u32)
-}
-
 /// Returns the end of the queue, whose items are [`THREADS`] apart.
-fn queue_pairs(tile: Tile, sums: &Sums, factor: f32, mut end: Shared<u32>) -> Shared<u32> {
-    let others = [0, 1, 4, 5, 8, 9, 12, 13].map(|number| terms(Tile::first_other() + pair_of(number).1));
+fn queue_pairs<P: Product>(tile: Tile, sums: &Sums, metric: Metric, mut end: Shared<u32>) -> Shared<u32> {
+    let others =
+        [0, 1, 4, 5, 8, 9, 12, 13].map(|number| Member::terms_on(Tile::first_other() + pair_of(number).1));
     let mut queue_run = |run: u32| {
         if run < tile.runs() {
-            let active = [0, 2].map(|number| terms(tile.first_active + pair_of(16 * run + number).0));
+            let active =
+                [0, 2].map(|number| Member::terms_on(tile.first_active + pair_of(16 * run + number).0));
             for index in 0..16 {
                 let (a, b) = (active[index / 2 % 2], others[index / 4 * 2 + index % 2]);
-                let score = mul_add(sums[run as usize][index], factor, a.bias + b.bias);
+                let score = P::score(sums[run as usize][index], a.bias + b.bias, metric);
                 if score < a.limit.max(b.limit) {
                     end.store(0u32, score.to_bits() & !NUMBER_MASK | (16 * run + index as u32));
                     end = end.offset(THREADS);
@@ -54,9 +52,9 @@ struct Offer {
     known: u32,
 }
 
-pub fn offer_pairs(lists: &Lists, tile: Tile, sums: &Sums, factor: f32) {
+pub fn offer_pairs<P: Product>(lists: &Lists, tile: Tile, sums: &Sums, metric: Metric) {
     let queue = workspace::<u32>().offset(thread_idx_x());
-    let count = (queue_pairs(tile, sums, factor, queue).address() - queue.address()) / (4 * THREADS);
+    let count = (queue_pairs::<P>(tile, sums, metric, queue).address() - queue.address()) / (4 * THREADS);
     for first in stepping(0, count, BATCH as u32) {
         let mut offers = [Offer::default(); 2 * BATCH];
         for index in 0..BATCH {

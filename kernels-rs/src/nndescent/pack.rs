@@ -13,14 +13,26 @@ pub const LARGEST_HALF: f32 = 1000.0;
 /// Floats are clamped to this, so that no score overflows.
 pub const LARGEST_FLOAT: f32 = 1e15;
 
+/// Added to a value, this leaves it rounded to a whole number in the low bits.
+const ROUNDER: f32 = (3 << 22) as f32;
+
+/// The type of the values, and their size.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// Signed; under L1, with 128 added.
+    Bytes = 1,
+    Halves = 2,
+    Floats = 4,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Compact {
     pub values: Global<[u32; 4]>,
     /// The 16-byte pieces of a row: an even number.
     pub pieces: u32,
-    /// Whether values are f32, as opposed to f16.
-    pub wide: bool,
+    pub precision: Precision,
     pub metric: Metric,
 }
 
@@ -28,7 +40,7 @@ pub struct Compact {
 #[derive(Clone, Copy)]
 pub struct Pack {
     pub rows: Rows,
-    /// The row of each slot.
+    /// The row of each slot. If it is null, rows keep their order and `slots` is not written.
     pub order: Global<u32>,
     pub count: u32,
     pub centre: Global<f32>,
@@ -56,31 +68,45 @@ pub fn pack(job: &Pack) {
     if slot >= job.count {
         return;
     }
-    let (number, format) = (job.order.read(slot), job.rows.format);
-    let Compact { values, pieces, wide, metric } = job.compact;
+    let (number, format) = (if job.order.is_null() { slot } else { job.order.read(slot) }, job.rows.format);
+    let Compact { values, pieces, precision, metric } = job.compact;
     let (row, to) = (job.rows.row(number), values.offset(u64::from(slot) * u64::from(pieces)));
     let [first, second] = if metric == Metric::Cosine { to_unit(format, row) } else { [1.0; 2] };
-    let (largest, quads) = if wide { (LARGEST_FLOAT, pieces) } else { (LARGEST_HALF, 2 * pieces) };
+    let (least, largest, quads) = match precision {
+        Precision::Bytes => (-128.0, 127.0, 4 * pieces),
+        Precision::Halves => (-LARGEST_HALF, LARGEST_HALF, 2 * pieces),
+        Precision::Floats => (-LARGEST_FLOAT, LARGEST_FLOAT, pieces),
+    };
     let mut bias = 0.0;
     for quad in stepping(warp::lane_id(), quads, warp::LANES) {
         let centre = Plain::floats(format.dim).quad(job.centre.cast(), 4 * quad);
         let mut x = format.quad(row, 4 * quad);
         for part in 0..4 {
-            x[part] = (mul_add(x[part] * first, second, -centre[part]) * job.scale).clamp(-largest, largest);
+            x[part] = (mul_add(x[part] * first, second, -centre[part]) * job.scale).max(least).min(largest);
         }
-        if wide {
-            to.cast().store(quad, x);
-            continue;
-        }
-        let pairs = [narrow_f16_pair(x[0], x[1]), narrow_f16_pair(x[2], x[3])];
-        to.cast().store(quad, pairs);
+        let rounded = match precision {
+            Precision::Bytes => {
+                let shifted = x.map(|x| x + ROUNDER);
+                let word = u32::from_le_bytes(shifted.map(|x| x.to_bits() as u8));
+                to.cast().store(quad, if metric == Metric::L1 { word ^ 0x8080_8080 } else { word });
+                shifted.map(|x| x - ROUNDER)
+            }
+            Precision::Halves => {
+                let pairs = [narrow_f16_pair(x[0], x[1]), narrow_f16_pair(x[2], x[3])];
+                to.cast().store(quad, pairs);
+                [0, 1, 2, 3].map(|part| widen_f16((pairs[part / 2] >> (part % 2 * 16)) as u16))
+            }
+            Precision::Floats => {
+                to.cast().store(quad, x);
+                continue;
+            }
+        };
         // With the norms of the rounded rows, a score is the distance between those, however near they are.
         for part in 0..4 {
-            let rounded = widen_f16((pairs[part / 2] >> (part % 2 * 16)) as u16);
             bias += match metric {
                 Metric::L1 => 0.0,
                 Metric::InnerProduct => -x[part] * (centre[part] * job.scale),
-                _ => 0.5 * rounded * rounded,
+                _ => 0.5 * rounded[part] * rounded[part],
             };
         }
     }
@@ -89,6 +115,8 @@ pub fn pack(job: &Pack) {
         warp::group_sum(bias, warp::LANES) + if second == 0.0 { 0.5 * job.scale * job.scale } else { 0.0 };
     if warp::lane_id() == 0 {
         job.terms.store(slot, Terms { bias, limit: f32::INFINITY });
-        job.slots.store(number, slot);
+        if !job.order.is_null() {
+            job.slots.store(number, slot);
+        }
     }
 }

@@ -1,12 +1,12 @@
 //! The ways in which a warp compares the active rows with its 32 others. All leave the same layout of sums.
 
-use crate::simt::math::{add_gaps_f16_pair, mul_add, widen_f16};
+use crate::simt::math::{add_gaps_f16_pair, byte_gaps, mul_add, widen_f16};
 use crate::simt::thread::stepping;
 use crate::simt::{Shared, tiles, warp};
 use crate::tensor::distance::Metric;
 use crate::tensor::filter::products::{Piece, piece_of};
 
-/// A thread's sums, by run of 16 active rows. [`pair_of`] says whose each is.
+/// A thread's sums, by run of 16 active rows. [`pair_of`] says whose each is. Sums of bytes are the bits of an i32.
 pub type Sums = [[f32; 16]; 4];
 
 /// The active row and the warp's other row of this thread's sum `number % 16` in run `number / 16`.
@@ -27,46 +27,76 @@ pub struct Operands {
 }
 
 pub trait Product {
-    /// A score is this times a sum, plus the biases of both rows.
-    fn factor(metric: Metric) -> f32;
+    /// The score of a pair whose rows' biases add up to `biases`.
+    fn score(sum: f32, biases: f32, metric: Metric) -> f32;
 
     fn add(operands: Operands, sums: &mut Sums);
 }
 
-/// Dot products of halves.
-pub struct TensorCores;
+fn as_integer(sum: f32) -> i32 {
+    sum.to_bits() as i32
+}
 
-impl Product for TensorCores {
-    fn factor(_: Metric) -> f32 {
-        -1.0
-    }
+fn from_integer(sum: i32) -> f32 {
+    f32::from_bits(sum as u32)
+}
 
-    fn add(operands: Operands, sums: &mut Sums) {
-        let lane = warp::lane_id();
-        for piece in stepping(0, operands.pieces, 2) {
-            let others = [0, 16].map(|first| {
-                tiles::load_matrices(piece_of(
-                    operands.others,
-                    first + lane / 16 * 8 + lane % 8,
-                    piece + lane / 8 % 2,
-                ))
-            });
-            for run in 0..4 {
-                if (run as u32) < operands.runs {
-                    let line = 16 * run as u32 + lane % 16;
-                    let active = tiles::load_matrices(piece_of(operands.active, line, piece + lane / 16));
-                    for eighth in 0..4 {
-                        let (sums, at, other) = (&mut sums[run], 4 * eighth, others[eighth / 2]);
-                        let before = [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]];
-                        [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] = tiles::multiply(
-                            active,
-                            [other[eighth % 2 * 2], other[eighth % 2 * 2 + 1]],
-                            before,
-                        );
-                    }
+/// Feeds a step to the tensor cores, 32 bytes of each line at a time.
+#[inline(always)]
+fn multiply_step(
+    operands: Operands,
+    sums: &mut Sums,
+    multiply: impl Fn([u32; 4], [u32; 2], [f32; 4]) -> [f32; 4],
+) {
+    let lane = warp::lane_id();
+    for piece in stepping(0, operands.pieces, 2) {
+        let others = [0, 16].map(|first| {
+            tiles::load_matrices(piece_of(
+                operands.others,
+                first + lane / 16 * 8 + lane % 8,
+                piece + lane / 8 % 2,
+            ))
+        });
+        for run in 0..4 {
+            if (run as u32) < operands.runs {
+                let line = 16 * run as u32 + lane % 16;
+                let active = tiles::load_matrices(piece_of(operands.active, line, piece + lane / 16));
+                for eighth in 0..4 {
+                    let (sums, at, other) = (&mut sums[run], 4 * eighth, others[eighth / 2]);
+                    let before = [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]];
+                    [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] =
+                        multiply(active, [other[eighth % 2 * 2], other[eighth % 2 * 2 + 1]], before);
                 }
             }
         }
+    }
+}
+
+/// Dot products of signed bytes.
+pub struct ByteProducts;
+
+impl Product for ByteProducts {
+    fn score(sum: f32, biases: f32, _: Metric) -> f32 {
+        biases - as_integer(sum) as f32
+    }
+
+    fn add(operands: Operands, sums: &mut Sums) {
+        multiply_step(operands, sums, |a, b, sums| {
+            tiles::multiply_bytes(a, b, sums.map(as_integer)).map(from_integer)
+        });
+    }
+}
+
+/// Dot products of halves.
+pub struct HalfProducts;
+
+impl Product for HalfProducts {
+    fn score(sum: f32, biases: f32, _: Metric) -> f32 {
+        biases - sum
+    }
+
+    fn add(operands: Operands, sums: &mut Sums) {
+        multiply_step(operands, sums, tiles::multiply);
     }
 }
 
@@ -93,12 +123,32 @@ fn fold_run<T: Copy>(
     sums
 }
 
-/// L1 distances, which no tensor core computes. A step is summed in pairs of halves, and steps in f32.
+/// L1 distances, which no tensor core computes, of unsigned bytes.
+pub struct ByteGaps;
+
+impl Product for ByteGaps {
+    fn score(sum: f32, biases: f32, _: Metric) -> f32 {
+        biases + as_integer(sum) as f32
+    }
+
+    fn add(operands: Operands, sums: &mut Sums) {
+        let mut add_run = |run: usize| {
+            if (run as u32) < operands.runs {
+                sums[run] = fold_run(operands, run, sums[run], |a, b, sum| {
+                    from_integer(byte_gaps(a, b, as_integer(sum)))
+                });
+            }
+        };
+        crate::unrolled!(add_run: 0 1 2 3);
+    }
+}
+
+/// L1 distances of halves. A step is summed in pairs of halves, and steps in f32.
 pub struct HalfGaps;
 
 impl Product for HalfGaps {
-    fn factor(_: Metric) -> f32 {
-        1.0
+    fn score(sum: f32, biases: f32, _: Metric) -> f32 {
+        biases + sum
     }
 
     fn add(operands: Operands, sums: &mut Sums) {
@@ -119,8 +169,8 @@ impl Product for HalfGaps {
 pub struct FloatGaps;
 
 impl Product for FloatGaps {
-    fn factor(metric: Metric) -> f32 {
-        if metric == Metric::L1 { 1.0 } else { 0.5 }
+    fn score(sum: f32, biases: f32, metric: Metric) -> f32 {
+        mul_add(sum, if metric == Metric::L1 { 1.0 } else { 0.5 }, biases)
     }
 
     fn add(operands: Operands, sums: &mut Sums) {

@@ -1,9 +1,9 @@
-//! Choosing what is joined: a set around each row, or the cells that it visits.
+//! Choosing the set that is joined around each row.
 
 use super::rules::{BUCKET, NEW, OLD_REVERSE, Quota, below, filter_bits, hash, reverse_key, reverse_place};
 use super::{Lists, Sets};
 use crate::simt::thread::{self, stepping};
-use crate::simt::{Atomic, Global, warp};
+use crate::simt::{Atomic, warp};
 use crate::tensor::key::{NO_KEY, NOWHERE, position};
 
 /// The lanes that share a list in [`reverse`].
@@ -92,26 +92,5 @@ pub fn sample(job: &Sample) {
     if lane == 0 {
         set.store(active, slot);
         job.sets.sizes.store(slot, [active as u16, used as u16]);
-    }
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Label {
-    /// The cells that each row visits, or −1.
-    pub probes: Global<i64>,
-    pub stride: u32,
-    pub per_row: u32,
-    /// The same, narrow and without gaps.
-    pub labels: Global<u32>,
-    pub count: u32,
-}
-
-/// A thread for each label.
-pub fn label(job: &Label) {
-    if thread::index() < job.count.into() {
-        let visit = thread::index() as u32;
-        let probes = job.probes.offset(u64::from(visit / job.per_row) * u64::from(job.stride));
-        job.labels.store(visit, probes.read(visit % job.per_row) as u32);
     }
 }

@@ -30,6 +30,7 @@ pub trait Machine {
     fn wait_for_copies(&self, pending: usize);
     fn load_matrices(&self, row: u32) -> [u32; 4];
     fn multiply(&self, a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4];
+    fn multiply_bytes(&self, a: [u32; 4], b: [u32; 2], sums: [i32; 4]) -> [i32; 4];
     fn warpgroup_multiply(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
 }
 
@@ -143,6 +144,10 @@ pub(super) fn load_matrices(row: u32) -> [u32; 4] {
 
 pub(super) fn multiply(a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4] {
     machine().multiply(a, b, sums)
+}
+
+pub(super) fn multiply_bytes(a: [u32; 4], b: [u32; 2], sums: [i32; 4]) -> [i32; 4] {
+    machine().multiply_bytes(a, b, sums)
 }
 
 pub(super) fn warpgroup_multiply(a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {

@@ -197,6 +197,15 @@ pub fn multiply(a: [u32; 4], b: [u32; 2], mut sums: [f32; 4]) -> [f32; 4] {
     sums
 }
 
+pub fn multiply_bytes(a: [u32; 4], b: [u32; 2], mut sums: [i32; 4]) -> [i32; 4] {
+    instruction!(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, {{{0}, {1}, {2}, {3}}};",
+        inout(reg32) sums[0], inout(reg32) sums[1], inout(reg32) sums[2], inout(reg32) sums[3],
+        in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],
+        options(nomem, nostack));
+    sums
+}
+
 pub fn warpgroup_multiply(a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
     // The address, 1,024 bytes between groups of eight rows, and the 128-byte swizzle.
     let descriptor = |address: u32| u64::from(address >> 4 & 0x3fff) | 1 << 16 | 64 << 32 | 1 << 62;

@@ -28,6 +28,11 @@ pub fn multiply(a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4] {
     raw::multiply(a, b, sums)
 }
 
+/// The same for 16×32 and 8×32 signed bytes, two in the place of each half (`mma.m16n8k32`).
+pub fn multiply_bytes(a: [u32; 4], b: [u32; 2], sums: [i32; 4]) -> [i32; 4] {
+    raw::multiply_bytes(a, b, sums)
+}
+
 /// Hopper's asynchronous products, each by four warps together (`wgmma`).
 pub mod warpgroup {
     pub use super::raw::{begin_products, commit_products, finish_products, publish_shared};

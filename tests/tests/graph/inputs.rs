@@ -2,7 +2,7 @@
 
 use warpnear_nndescent::{GraphParams, Start, build};
 use warpnear_tests::{
-    Device, ELEMENT_TYPES, Found, Metric, Result, Rows, on_devices, on_real_devices, sized,
+    Device, ELEMENT_TYPES, ElementType, Found, Metric, Result, Rows, on_devices, on_real_devices, sized,
 };
 
 use crate::{assert_recall, assert_well_formed, by_descent};
@@ -84,3 +84,28 @@ fn an_outlier_and_zero_rows_disturb_nobody(device: &Device) -> Result<()> {
     Ok(())
 }
 on_devices!(an_outlier_and_zero_rows_disturb_nobody: cpu, simulator, cuda);
+
+fn the_join_is_as_precise_as_the_rows_need(device: &Device) -> Result<()> {
+    let plain = Rows::gaussian([sized(device, [140, 0, 5000]), 150], 9);
+    let (mut spiked, narrow) = (plain.map(|value| value), Rows::gaussian([plain.rows(), 5], 9));
+    (0..plain.rows()).step_by(10).for_each(|row| spiked.row_mut(row)[0] = 200.0);
+    for (rows, metric, kernel) in [
+        (&plain, Metric::L2, "join_mma_i8"),
+        (&plain, Metric::Cosine, "join_mma_i8"),
+        (&plain, Metric::L1, "join_l1_u8"),
+        (&plain, Metric::InnerProduct, "join_mma_f16"),
+        (&plain.converted(ElementType::U8), Metric::InnerProduct, "join_mma_i8"),
+        (&spiked, Metric::L2, "join_mma_f16"),
+        (&spiked, Metric::L1, "join_l1_f16"),
+        (&narrow, Metric::L2, "join_f32"),
+    ] {
+        let params = by_descent(metric).recall_sample(140).target_recall(0.98);
+        let (graph, launched) =
+            device.ledger().time_kernels(|| assert_recall(device, rows, 8, (metric, params), 0.97));
+        graph?;
+        let joins = launched.iter().map(|launch| launch.name).filter(|name| name.starts_with("join"));
+        assert_eq!(Vec::from_iter(joins), [kernel], "{metric}");
+    }
+    Ok(())
+}
+on_devices!(the_join_is_as_precise_as_the_rows_need: simulator, cuda);

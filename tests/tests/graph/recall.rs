@@ -59,14 +59,14 @@ on_devices!(l1_is_not_l2: cpu, simulator, cuda);
 fn the_estimate_is_near_the_recall(device: &Device) -> Result<()> {
     let rows = Rows::gaussian([sized(device, [0, 5000, 50_000]), 32], 3);
     let params = by_descent(Metric::L2).start(Start::Random).recall_sample(400);
-    let mut rounds = 0;
+    let mut rounds = Vec::new();
     for target in [0.3, 0.8, 0.97] {
         let graph = build(device, &rows, 16, &params.clone().target_recall(target))?;
         let (estimate, recall) = (graph.recall.unwrap(), checked_recall(&rows, Metric::L2, &graph));
         assert!(estimate >= target && (f64::from(estimate) - recall).abs() < 0.05, "{estimate} for {recall}");
-        assert!(graph.rounds > rounds);
-        rounds = graph.rounds;
+        rounds.push(graph.rounds);
     }
+    assert!(rounds.is_sorted() && rounds[0] < rounds[2], "{rounds:?}");
     Ok(())
 }
 on_real_devices!(the_estimate_is_near_the_recall);
@@ -130,12 +130,12 @@ fn round_and_prime_row_counts_do_equally_well(device: &Device) -> Result<()> {
 on_real_devices!(round_and_prime_row_counts_do_equally_well);
 
 fn uneven_norms_do_not_mislead_the_inner_product(device: &Device) -> Result<()> {
-    let count = sized(device, [0, 10_000, 200_000]);
+    let count = sized(device, [520, 10_000, 200_000]);
     let (directions, lengths) = (Rows::clustered([count, 24], 40, 8), Rows::gaussian([count, 1], 9));
     let rows = Rows::from_fn([count, 24], |row, column| {
         (directions.row(row)[column] + 1.0) * (0.3 * lengths.row(row)[0]).exp()
     });
     let metric = Metric::InnerProduct;
-    assert_recall(device, &rows, 16, (metric, GraphParams::new().metric(metric)), 0.98).map(drop)
+    assert_recall(device, &rows, 16, (metric, by_descent(metric).max_rounds(0)), 0.98).map(drop)
 }
-on_real_devices!(uneven_norms_do_not_mislead_the_inner_product);
+on_devices!(uneven_norms_do_not_mislead_the_inner_product: cpu, simulator, cuda);

@@ -1,19 +1,17 @@
 //! Joins on the CPU. Each tile's rows are gathered and brought into the joins' space as they are needed.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
 
 use pulp::Arch;
 use rayon::prelude::*;
 use warpnear_kernels::nndescent::Terms;
 use warpnear_kernels::nndescent::pack::LARGEST_FLOAT;
-use warpnear_kernels::nndescent::rules::{self, entry, hash, inbox_place, visited_part};
+use warpnear_kernels::nndescent::rules::{self, entry, hash, visited_part};
 use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_tensor::internal::cpu::{Groups, simd, widen};
-use warpnear_tensor::{Metric, Result, Vectors};
+use warpnear_tensor::{Matrix, Metric, Result, Vectors};
 
-use super::atomic;
 use super::products::{BLOCK, Lines};
 use super::upkeep::{INBOX, knows};
 use crate::lists::{Layout, Lists, Sets};
@@ -56,7 +54,8 @@ struct Join<'a> {
     order: &'a [u32],
     terms: &'a [Terms],
     known: &'a [u32],
-    inboxes: &'a [AtomicU64],
+    /// Each keeps its best offers in order, so unlike a card's it loses none to a collision.
+    inboxes: Vec<Mutex<&'a mut [u64]>>,
     words: usize,
     salt: u32,
 }
@@ -106,6 +105,7 @@ impl<'a> Host<'a> {
         lists: &mut Lists,
         labels: &[u32],
         row_of: impl Fn(usize) -> usize + Sync,
+        hosts: Option<&Matrix<i64>>,
         mutual: bool,
     ) -> Result<()> {
         let (join, layout) = Join::new(self, lists);
@@ -118,10 +118,18 @@ impl<'a> Host<'a> {
                     Vec::from_iter(visits.iter().map(|&visit| layout.slots.host()[row_of(visit as usize)]));
                 join.seat(tile, MEMBERS, &visitors, true);
                 let cell = labels[visits[0] as usize] as usize;
-                let (skipped, length) =
-                    visited_part(layout.sizes.host()[cell], most, hash(visits[0], join.salt));
-                let first = layout.starts.host()[cell] + skipped;
-                for residents in Vec::from_iter(first..first + length).chunks(MEMBERS) {
+                let met = match hosts {
+                    Some(hosts) => {
+                        Vec::from_iter(hosts.view().host_row(cell).iter().map(|&slot| slot as u32))
+                    }
+                    None => {
+                        let (skipped, length) =
+                            visited_part(layout.sizes.host()[cell], most, hash(visits[0], join.salt));
+                        let first = layout.starts.host()[cell] + skipped;
+                        Vec::from_iter(first..first + length)
+                    }
+                };
+                for residents in met.chunks(MEMBERS) {
                     join.seat(tile, 0, residents, mutual);
                     join.compare(tile, MEMBERS..MEMBERS + visitors.len(), residents.len());
                 }
@@ -147,7 +155,8 @@ fn place(space: &Space, root: f32, values: &mut [f32]) {
 impl<'a> Join<'a> {
     fn new(host: &'a Host<'a>, lists: &'a mut Lists) -> (Self, &'a Layout) {
         let Lists { layout, inboxes, known, terms, words, salt, .. } = lists;
-        let (order, inboxes) = (layout.order.host(), atomic(inboxes.host_mut()));
+        let (order, inboxes) =
+            (layout.order.host(), inboxes.host_mut().chunks_exact_mut(INBOX).map(Mutex::new).collect());
         (
             Self {
                 host,
@@ -191,24 +200,35 @@ impl<'a> Join<'a> {
         for first_other in (0..others).step_by(BLOCK) {
             for first in active.clone().step_by(BLOCK).take_while(|&first| !in_set || first <= first_other) {
                 let sums = tile.lines.compare(self.host.arch, metric, first, first_other);
-                for (sums, a) in sums.iter().zip(&tile.members[first..]) {
-                    for (sum, b) in sums.iter().zip(&tile.members[first_other..]) {
-                        let score = sum * factor + (a.terms.bias + b.terms.bias);
-                        self.offer(a, b, score);
-                        self.offer(b, a, score);
-                    }
+                let (active, others) =
+                    (&tile.members[first..][..BLOCK], &tile.members[first_other..][..BLOCK]);
+                // Few pairs pass a limit, and at random: finding them takes no branch.
+                let (mut scores, mut passing) = ([0.0; BLOCK * BLOCK], 0u32);
+                for (pair, score) in scores.iter_mut().enumerate() {
+                    let (a, b) = (active[pair / BLOCK].terms, others[pair % BLOCK].terms);
+                    *score = sums[pair / BLOCK][pair % BLOCK] * factor + (a.bias + b.bias);
+                    passing |= (u32::from(*score < a.limit) | u32::from(*score < b.limit) << 1) << (2 * pair);
+                }
+                while passing != 0 {
+                    let (pair, side) =
+                        (passing.trailing_zeros() as usize / 2, passing.trailing_zeros() as usize % 2);
+                    let members = [&active[pair / BLOCK], &others[pair % BLOCK]];
+                    self.offer(members[side].slot, members[1 - side], scores[pair]);
+                    passing &= passing - 1;
                 }
             }
         }
     }
 
+    /// A pair has the same score wherever it meets, so a repeated offer has the same key.
     #[inline(always)]
-    fn offer(&self, to: &Member, offered: &Member, score: f32) {
-        if score < to.terms.limit && !knows(self.known, self.words, to.slot, offered.hash) {
-            let place = &self.inboxes[to.slot as usize * INBOX + inbox_place(offered.hash) as usize];
+    fn offer(&self, to: u32, offered: &Member, score: f32) {
+        if !knows(self.known, self.words, to, offered.hash) {
             let key = entry(score, offered.slot);
-            if key < place.load(Relaxed) {
-                place.fetch_min(key, Relaxed);
+            let mut inbox = self.inboxes[to as usize].lock().unwrap_or_else(PoisonError::into_inner);
+            if let Err(place @ ..INBOX) = inbox.binary_search(&key) {
+                inbox.copy_within(place..INBOX - 1, place + 1);
+                inbox[place] = key;
             }
         }
     }

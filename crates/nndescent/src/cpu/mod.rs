@@ -15,6 +15,7 @@ use warpnear_tensor::{Matrix, Result, Vectors};
 
 pub(crate) use self::finish::finish;
 use self::join::Host;
+use crate::cells::Cells;
 use crate::lists::{Layout, Lists, Prepared, Sets, Steps, Tally, Visits};
 use crate::space::Space;
 
@@ -23,8 +24,9 @@ pub(crate) fn prepare<'a>(
     rows: Vectors<'a>,
     space: Space,
     homes: &Buffer<u32>,
-    cells: usize,
+    cells: &Cells,
 ) -> Result<Prepared<'a>> {
+    let cells = cells.count();
     let (device, groups) = (homes.device(), Groups::new(homes.host(), cells)?);
     let order = Vec::from_iter((0..cells).flat_map(|cell| groups.members(cell)).copied());
     let mut slots = Buffer::filled(device, rows.rows(), 0xff)?;
@@ -49,13 +51,19 @@ fn atomic(keys: &mut [u64]) -> &[AtomicU64] {
 }
 
 impl Steps for Host<'_> {
-    fn join_cells(&self, lists: &mut Lists, visits: Visits<'_>) -> Result<()> {
+    fn join_cells(&self, lists: &mut Lists, visits: Visits<'_>, hosts: Option<&Matrix<i64>>) -> Result<()> {
         match visits {
-            Visits::Home(homes) => self.visit(lists, homes.host(), |visit| visit, false),
+            Visits::Home(homes) => self.visit(lists, homes.host(), |visit| visit, hosts, false),
             Visits::Away { first, cells } => {
                 let (labels, per_row) =
                     (cells.to_vec()?.into_iter().map(|cell| cell as u32), cells.columns());
-                self.visit(lists, &Vec::from_iter(labels), |visit| first + visit / per_row, true)
+                self.visit(
+                    lists,
+                    &Vec::from_iter(labels),
+                    |visit| first + visit / per_row,
+                    hosts,
+                    hosts.is_none(),
+                )
             }
         }
     }

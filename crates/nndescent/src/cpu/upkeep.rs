@@ -86,31 +86,23 @@ pub(super) fn merge(lists: &mut Lists, wanted: usize, renew: bool) -> Tally {
         .par_chunks_mut(lists.kept)
         .zip(lists.inboxes.host_mut().par_chunks_mut(INBOX));
     let guards = lists.known.host_mut().par_chunks_mut(lists.words).zip(lists.terms.host_mut());
-    let tallies = sources.zip(guards).enumerate().map_init(
-        Vec::new,
-        |offers, (slot, ((list, inbox), (filter, terms)))| {
-            offers.clear();
-            offers.extend(inbox.iter().filter(|&&key| key != NO_KEY));
-            offers.sort_unstable();
-            inbox.fill(NO_KEY);
-            let changes = merge_sorted(list, offers);
-            terms.limit = limit(list[list.len() - 1]);
-            filter.fill(0);
-            for slot in list
-                .iter()
-                .filter(|&&entry| entry != NO_KEY)
-                .map(|&entry| position(entry))
-                .chain([slot as u32])
-            {
-                let hash = hash(slot, salt);
-                filter[below(hash, filter.len() as u32) as usize] |= filter_bits(hash);
-            }
-            if renew {
-                list.iter_mut().for_each(|entry| *entry |= NEW);
-            }
-            Tally { changes, short: (list[wanted - 1] == NO_KEY).into() }
-        },
-    );
+    let tallies = sources.zip(guards).enumerate().map(|(slot, ((list, inbox), (filter, terms)))| {
+        let offered = inbox.partition_point(|&key| key != NO_KEY);
+        let changes = merge_sorted(list, &inbox[..offered]);
+        inbox[..offered].fill(NO_KEY);
+        terms.limit = limit(list[list.len() - 1]);
+        filter.fill(0);
+        for slot in
+            list.iter().filter(|&&entry| entry != NO_KEY).map(|&entry| position(entry)).chain([slot as u32])
+        {
+            let hash = hash(slot, salt);
+            filter[below(hash, filter.len() as u32) as usize] |= filter_bits(hash);
+        }
+        if renew {
+            list.iter_mut().for_each(|entry| *entry |= NEW);
+        }
+        Tally { changes, short: (list[wanted - 1] == NO_KEY).into() }
+    });
     tallies.reduce(Tally::default, |a, b| Tally { changes: a.changes + b.changes, short: a.short + b.short })
 }
 

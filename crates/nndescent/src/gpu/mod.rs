@@ -1,39 +1,46 @@
 //! The steps on a card.
 
+mod finish;
+
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::kernel::Kernel;
-use warpnear_kernels::nndescent::join::{self, Join, Spans, THREADS};
+use warpnear_kernels::nndescent::join::{Join, THREADS};
 use warpnear_kernels::nndescent::merge::{Merge, SHORT_SHIFT, TALLIES};
-use warpnear_kernels::nndescent::pack::{Compact, Pack};
-use warpnear_kernels::nndescent::results::{Export, Finish};
+use warpnear_kernels::nndescent::pack::{Compact, Pack, Precision};
+use warpnear_kernels::nndescent::ranking::Ranking;
+use warpnear_kernels::nndescent::results::Export;
 use warpnear_kernels::nndescent::rules::ACTIVE;
-use warpnear_kernels::nndescent::sample::{Label, REVERSE_LANES, Sample};
+use warpnear_kernels::nndescent::sample::{REVERSE_LANES, Sample};
+use warpnear_kernels::nndescent::visits::{self, Hosts, Label, Spans};
 use warpnear_kernels::nndescent::{self as kernels, joins};
 use warpnear_kernels::simt::Global;
-use warpnear_kernels::tensor::matrix::SEARCHERS;
-use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::{
-    Grouped, Ordered, Request, Rooms, kernel_metric, kernel_output, kernel_rows, kernel_slice, scratch_bytes,
-    tune,
-};
-use warpnear_tensor::{Matrix, MatrixView, Metric, NeighborsMut, Result, Vectors};
+use warpnear_kernels::simt::warp::LANES;
+use warpnear_tensor::internal::gpu::{Grouped, Ordered, kernel_metric, kernel_rows, tune};
+use warpnear_tensor::{Device, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vectors};
 
+pub(crate) use self::finish::finish;
+use crate::cells::Cells;
 use crate::lists::{Layout, Lists, Prepared, Sets, Steps, Tally, Visits};
 use crate::space::Space;
-use crate::{Draft, GraphParams};
 
-/// Which kernel joins, and whether it reads f32 values. docs/graphs.md has the same as a table.
-fn join_kernel(space: &Space) -> (&'static Kernel<Join>, bool) {
-    match (space.metric, space.needs_floats) {
-        (Metric::InnerProduct, _) => (&joins::DOT, false),
-        (_, true) => (&joins::FLOATS, true),
-        (Metric::L1, false) => (&joins::L1, false),
-        (_, false) => (&joins::DOT, false),
+/// A row looks for its nearest cells among this many that are nearest to its own, or a share of all if that is more.
+const SHORTLIST: usize = 512;
+const SHORTLIST_SHARE: usize = 16;
+
+/// Which kernel joins. docs/graphs.md has the same as a table.
+fn join_kernel(space: &Space) -> &'static Kernel<Join> {
+    match (space.precision, space.metric) {
+        (Precision::Bytes, Metric::L1) => &joins::L1_BYTES,
+        (Precision::Bytes, _) => &joins::DOT_BYTES,
+        (Precision::Halves, Metric::L1) => &joins::L1_HALVES,
+        (Precision::Halves, _) => &joins::DOT_HALVES,
+        (Precision::Floats, _) => &joins::FLOATS,
     }
 }
 
 struct Card {
     kernel: &'static Kernel<Join>,
+    /// The rows by slot, and after them the centroids.
     compact: Compact,
     _values: Buffer<[u32; 4]>,
 }
@@ -43,19 +50,23 @@ pub(crate) fn prepare<'a>(
     rows: Vectors<'a>,
     space: Space,
     homes: &Buffer<u32>,
-    cells: usize,
+    cells: &Cells,
 ) -> Result<Prepared<'a>> {
-    let (device, (kernel, wide)) = (homes.device(), join_kernel(&space));
+    let (device, kernel, precision) = (homes.device(), join_kernel(&space), space.precision);
     // SAFETY: each row has one of the cells, or none.
-    let grouped = unsafe { Grouped::new(homes, cells)? };
+    let grouped = unsafe { Grouped::new(homes, cells.count())? };
     let (Ordered { starts, order }, sizes) = (grouped.ordered()?, grouped.sizes);
     let count = sizes.to_vec()?.iter().sum::<u32>() as usize;
-    let pieces = 2 * rows.dim().div_ceil(if wide { 8 } else { 16 });
-    let (values, terms) = (Buffer::unwritten(device, count * pieces)?, Buffer::unwritten(device, count)?);
+    let (pieces, lines) = (2 * (rows.dim() * precision as usize).div_ceil(32), count + cells.count());
+    let (values, terms) = (Buffer::unwritten(device, lines * pieces)?, Buffer::unwritten(device, lines)?);
     let (slots, centre) =
         (Buffer::filled(device, rows.rows(), 0xff)?, Buffer::from_slice(device, &space.centre)?);
-    let compact =
-        Compact { values: values.global(), pieces: pieces as u32, wide, metric: kernel_metric(space.metric) };
+    let compact = Compact {
+        values: values.global(),
+        pieces: pieces as u32,
+        precision,
+        metric: kernel_metric(space.metric),
+    };
     let job = Pack {
         rows: kernel_rows(rows),
         order: order.global(),
@@ -66,8 +77,18 @@ pub(crate) fn prepare<'a>(
         terms: terms.global(),
         slots: slots.global(),
     };
-    // SAFETY: the order has `count` rows, and each buffer has room for those.
-    unsafe { device.launch(&kernels::PACK, Launch::covering(32 * count), &job)? };
+    let centroids = Pack {
+        rows: kernel_rows(cells.centroids().into()),
+        order: Global::NULL,
+        count: cells.count() as u32,
+        compact: Compact { values: compact.values.offset((count * pieces) as u64), ..compact },
+        terms: job.terms.offset(count as u64),
+        ..job
+    };
+    for job in [job, centroids] {
+        // SAFETY: the order has `count` rows, and each buffer has room for those and the centroids.
+        unsafe { device.launch(&kernels::PACK, Launch::covering(32 * job.count as usize), &job)? };
+    }
     Ok((
         Box::new(Card { kernel, compact, _values: values }),
         Layout { count, order, slots, starts, sizes },
@@ -108,39 +129,40 @@ fn labels(cells: MatrixView<'_, i64>) -> Result<Buffer<u32>> {
 }
 
 impl Card {
+    fn job(&self, lists: &Lists) -> Join {
+        let (sets, visits, ranking) = (kernels::Sets::NONE, visits::Visits::NONE, Ranking::NONE);
+        Join { lists: kernel_lists(lists), compact: self.compact, sets, visits, ranking }
+    }
+
     /// # Safety
     ///
-    /// The sets or visits must be live, name slots of these lists, and have work for this many blocks.
-    unsafe fn join(
+    /// The job's parts must be live, name lines of the compact copy, and have work for this many blocks.
+    unsafe fn join(&self, device: &Device, job: Join, blocks: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the job.
+        unsafe { device.launch(self.kernel, Launch::new(blocks, THREADS).shared(job.shared_bytes()), &job) }
+    }
+
+    /// `hosts` has a row for each cell, of lines from the given one on.
+    fn visit(
         &self,
         lists: &mut Lists,
-        sets: kernels::Sets,
-        visits: join::Visits,
-        blocks: usize,
+        visits: Visits<'_>,
+        hosts: Option<(MatrixView<'_, i64>, usize)>,
+        ranking: Ranking,
     ) -> Result<()> {
-        let job = Join { lists: kernel_lists(lists), compact: self.compact, sets, visits };
-        // SAFETY: the compact copy has a row for each slot, and the caller vouches for the rest.
-        unsafe {
-            lists.device().launch(self.kernel, Launch::new(blocks, THREADS).shared(job.shared_bytes()), &job)
-        }
-    }
-}
-
-impl Steps for Card {
-    fn join_cells(&self, lists: &mut Lists, visits: Visits<'_>) -> Result<()> {
         let narrowed;
         let (labels, first, per_row, mutual) = match visits {
             Visits::Home(homes) => (homes, 0, 1, false),
             Visits::Away { first, cells } => {
                 narrowed = labels(cells)?;
-                (&narrowed, first, cells.columns(), true)
+                (&narrowed, first, cells.columns(), hosts.is_none())
             }
         };
         let layout = &lists.layout;
         // SAFETY: each label is one of the cells, or none.
         let grouped = unsafe { Grouped::new(labels, layout.sizes.len())? };
         let ordered = grouped.ordered()?;
-        let visits = join::Visits {
+        let visits = visits::Visits {
             labels: labels.global(),
             per_row: per_row as u32,
             slots: layout.slots.global().offset(first as u64),
@@ -148,16 +170,60 @@ impl Steps for Card {
             visitors: Spans { starts: ordered.starts.global(), sizes: grouped.sizes.global() },
             residents: Spans { starts: layout.starts.global(), sizes: layout.sizes.global() },
             cells: layout.sizes.len() as u32,
-            most: layout.most_visited(),
+            hosts: hosts.map_or(Hosts::NONE, |(ids, first)| Hosts {
+                ids: ids.global(),
+                stride: ids.stride() as u32,
+                first: first as u32,
+            }),
+            most: hosts.map_or(layout.most_visited(), |(ids, _)| ids.columns() as u32),
             mutual,
         };
-        // SAFETY: the visits are sorted, and by rows that the layout has.
-        unsafe { self.join(lists, kernels::Sets::NONE, visits, labels.len().div_ceil(ACTIVE as usize)) }
+        let job = Join { visits, ranking, ..self.job(lists) };
+        // SAFETY: the visits are sorted, and by rows that the layout has. A ranking has room for every row.
+        unsafe { self.join(lists.device(), job, labels.len().div_ceil(ACTIVE as usize)) }
+    }
+}
+
+impl Steps for Card {
+    fn join_cells(&self, lists: &mut Lists, visits: Visits<'_>, hosts: Option<&Matrix<i64>>) -> Result<()> {
+        self.visit(lists, visits, hosts.map(|hosts| (hosts.view(), 0)), Ranking::NONE)
+    }
+
+    fn rank_cells(
+        &self,
+        lists: &mut Lists,
+        cells: &Cells,
+        homes: &Buffer<u32>,
+        probes: usize,
+    ) -> Result<Option<Matrix<i64>>> {
+        let (count, centroids) = (lists.layout.count, cells.centroids());
+        // Under `ip`, centroids have unit length and rows any, so one compact copy cannot hold both.
+        if self.compact.metric == kernel_metric(Metric::InnerProduct)
+            || probes > 1 + LANES as usize
+            || count + cells.count() > MAX_ROWS
+        {
+            return Ok(None);
+        }
+        let listed =
+            tune("SHORTLIST", SHORTLIST).max((cells.count() / SHORTLIST_SHARE).next_multiple_of(128));
+        let shortlists = cells.nearest(centroids.into(), 0..cells.count(), cells.count().min(1 + listed))?;
+        let hosts = shortlists.view().slice_columns(1..shortlists.columns())?;
+        let keys = Buffer::<i64>::filled(homes.device(), homes.len() * probes, 0xff)?;
+        let ranking = Ranking {
+            keys: keys.global().offset(1u32).cast(),
+            stride: probes as u32,
+            count: probes as u32 - 1,
+            order: lists.layout.order.global(),
+        };
+        self.visit(lists, Visits::Home(homes), Some((hosts, count)), ranking)?;
+        Ok(Some(Matrix::from_buffer(keys, [homes.len(), probes])))
     }
 
     fn join_sets(&self, lists: &mut Lists, sets: &Sets) -> Result<()> {
         // SAFETY: there is a set of slots for each slot.
-        unsafe { self.join(lists, kernel_sets(sets), join::Visits::NONE, lists.layout.count) }
+        unsafe {
+            self.join(lists.device(), Join { sets: kernel_sets(sets), ..self.job(lists) }, lists.layout.count)
+        }
     }
 
     fn sample(&self, lists: &mut Lists, active: u32) -> Result<Sets> {
@@ -201,40 +267,4 @@ impl Steps for Card {
         unsafe { lists.device().launch(&kernels::EXPORT, Launch::covering(32 * count), &job)? };
         Ok(positions)
     }
-}
-
-/// Measures each row's candidates exactly, and writes the best. Everything is on the card.
-pub(crate) fn finish(
-    rows: Vectors<'_>,
-    draft: &Draft,
-    params: &GraphParams<'_>,
-    mut out: NeighborsMut<'_>,
-) -> Result<()> {
-    let (device, width) = (draft.candidates.device(), draft.candidates.columns());
-    let request = Request {
-        device,
-        kernels: &SEARCHERS,
-        source: kernel_slice(rows, 0),
-        queries: rows,
-        metric: params.metric,
-        kept: width.min(out.k()),
-        carried: Global::NULL,
-        output: kernel_output(&mut out),
-    };
-    let threads = if width <= 64 { tune("RESCORE_THREADS", 64) as u32 } else { 128 };
-    for batch in batches(rows.rows(), scratch_bytes(device) / Rooms::block_bytes(request.kept).max(8)) {
-        let rooms = Rooms::new(device, request.kept, batch.len(), threads)?;
-        let job = Finish {
-            search: request.search(&rooms),
-            candidates: draft.candidates.view().global(),
-            width: width as u32,
-            order: draft.order.as_ref().map_or(Global::NULL, Buffer::global),
-            first: batch.start as u32,
-            selves: params.include_self.into(),
-        };
-        let shape = Launch::new(batch.len(), threads).shared(rooms.room.shared_bytes());
-        // SAFETY: the candidates and the output have a row for each row, and `rooms` is sized for this grid.
-        unsafe { device.launch(&kernels::FINISH, shape, &job)? };
-    }
-    Ok(())
 }
