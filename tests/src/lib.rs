@@ -20,6 +20,7 @@
 //! | `WARPNEAR_REQUIRE_GPU=1` | A CUDA test fails where it would skip: without a card, or without the `cuda` feature |
 //! | `WARPNEAR_SCHEDULE=N` | The simulator runs threads in another order |
 
+pub mod damage;
 pub mod devices;
 mod failures;
 mod found;

@@ -14,6 +14,7 @@
 mod build;
 mod change;
 mod codes;
+mod file;
 mod graph;
 mod index;
 mod params;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_core::internal::Buffer;
 use warpnear_quant::internal::{Centroids, Coder, NO_CLUSTER};
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vectors};
@@ -72,7 +72,7 @@ impl Index {
             )));
         }
         let mut copy = Vec::new();
-        let rows = Vectors::from_bytes(aligned(codes, element, &mut copy)?, element);
+        let rows = Vectors::from_any_bytes(codes, element, &mut copy)?;
         let lists = self.checked_lists(lists.into(), rows.rows())?;
         let offer = Offer { encoded: true, ..self.checked_offer(rows, Some(&lists), ids.into())? };
         self.all_or_nothing(|index| index.append(offer, None))
@@ -217,20 +217,4 @@ fn chosen_lists(device: &Device, rows: Vectors<'_>, chosen: &[u32]) -> Result<Bu
     let mut lists = origin.assign(rows)?.to_vec()?;
     lists.iter_mut().zip(chosen).filter(|(list, _)| **list != NO_CLUSTER).for_each(|(list, &to)| *list = to);
     Buffer::from_vec(device, lists)
-}
-
-/// `codes` if they are aligned for `element`, else a view of a copy in `copy`.
-fn aligned<'a>(
-    codes: MatrixView<'a, u8>,
-    element: ElementType,
-    copy: &'a mut Vec<u32>,
-) -> Result<MatrixView<'a, u8>> {
-    if (codes.as_ptr().addr() | codes.stride()).is_multiple_of(element.size()) {
-        return Ok(codes);
-    }
-    let bytes = codes.to_vec()?;
-    *copy = try_vec(bytes.len().div_ceil(size_of::<u32>()))?;
-    let to = &mut bytemuck::cast_slice_mut(copy)[..bytes.len()];
-    to.copy_from_slice(&bytes);
-    MatrixView::from_slice(to, [codes.rows(), codes.columns()])
 }

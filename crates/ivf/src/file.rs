@@ -49,6 +49,7 @@ impl Index {
     fn write(&self, out: &mut Writer<'_>) -> Result<()> {
         let model = &self.model;
         out.text("metric", model.metric())?;
+        out.text("probe_metric", self.probe_metric())?;
         out.text("codec", self.codec())?;
         out.text("element", self.element_type().unwrap_or(ElementType::F32))?;
         out.number("residual", self.is_residual().into())?;
@@ -96,6 +97,7 @@ impl Index {
             return Err(damaged(format!("{} of its rows are not finite", rows - index.len())));
         }
         index.set_next_id(fields.number("next_id")? as i64)?;
+        index.set_probe_metric(fields.text("probe_metric")?.parse()?);
         index.set_transforms(read_transforms(fields)?)?;
         Ok(index)
     }

@@ -135,11 +135,13 @@ impl Model {
     }
 
     pub fn to_device(&self, device: &Device) -> Result<Self> {
+        let mut centroids = Centroids::new(self.centroids.matrix().to_device(device)?, self.metric())?;
+        centroids.set_probe_metric(self.centroids.probe_metric());
         Ok(Self {
             device: device.clone(),
             transforms: self.transforms.clone(),
             rotator: self.rotator.as_ref().map(|rotator| rotator.to_device(device)).transpose()?,
-            centroids: Centroids::new(self.centroids.matrix().to_device(device)?, self.metric())?,
+            centroids,
             encoding: match self.encoding {
                 Encoding::Flat(element) => Encoding::Flat(element),
                 Encoding::Coded { ref coder, residual } => {

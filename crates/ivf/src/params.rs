@@ -172,14 +172,16 @@ impl SearchParams {
         self
     }
 
-    pub(crate) fn probes_among(&self, lists: usize) -> Result<usize> {
+    #[doc(hidden)]
+    pub fn probes_among(&self, lists: usize) -> Result<usize> {
         match self.probes.unwrap_or(lists.div_ceil(32).max(8)) {
             0 => Err(Error::InvalidInput("probes is 0; a search must probe at least 1 list".into())),
             probes => Ok(probes.min(lists)),
         }
     }
 
-    pub(crate) fn candidates_for(&self, k: usize) -> Result<usize> {
+    #[doc(hidden)]
+    pub fn candidates_for(&self, k: usize) -> Result<usize> {
         match self.oversample {
             factor if factor >= 1.0 => Ok((k as f64 * factor).ceil() as usize),
             factor => Err(Error::InvalidInput(format!("oversample is {factor}; make it at least 1"))),

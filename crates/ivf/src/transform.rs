@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use warpnear_core::internal::try_vec;
 use warpnear_tensor::internal::Staging;
 use warpnear_tensor::internal::cpu::{floats, simd};
-use warpnear_tensor::{Device, Error, MAX_DIM, Matrix, Result, Vectors};
+use warpnear_tensor::{Device, Error, MAX_DIM, Matrix, Metric, Result, Vectors};
 
 use crate::Index;
 
@@ -76,6 +76,23 @@ pub(crate) fn apply(
 }
 
 impl Index {
+    /// The metric between transformed queries and stored rows.
+    #[doc(hidden)]
+    pub fn stored_metric(&self) -> Metric {
+        self.model.metric()
+    }
+
+    /// The metric that chooses a query's lists.
+    #[doc(hidden)]
+    pub fn probe_metric(&self) -> Metric {
+        self.model.centroids.probe_metric()
+    }
+
+    #[doc(hidden)]
+    pub fn set_probe_metric(&mut self, metric: Metric) {
+        self.model.centroids.set_probe_metric(metric);
+    }
+
     /// What rows and queries pass through, in order, before the codec's own rotation.
     #[doc(hidden)]
     pub fn transforms(&self) -> &[Transform] {

@@ -67,7 +67,7 @@ impl<'a> Fields<'a> {
         match fields.text("kind")? {
             found if found == kind => Ok(fields),
             found => Err(Error::InvalidInput(format!(
-                "the index is of the kind {found:?}, not {kind:?}; load it as that kind, or as an `AnyIndex`"
+                "the index is of the kind {found:?}, not {kind:?}; load it as that kind"
             ))),
         }
     }

@@ -68,6 +68,21 @@ impl<'a> Vectors<'a> {
         Self { region: bytes.region, element }
     }
 
+    /// Like [`from_bytes`](Self::from_bytes). Bytes that are not aligned are copied into `copy`.
+    #[doc(hidden)]
+    pub fn from_any_bytes(
+        bytes: MatrixView<'a, u8>,
+        element: ElementType,
+        copy: &'a mut Vec<u32>,
+    ) -> Result<Self> {
+        if (bytes.as_ptr().addr() | bytes.stride()).is_multiple_of(element.size()) {
+            return Ok(Self::from_bytes(bytes, element));
+        }
+        *copy = bytes.region.to_vec()?;
+        let copied = &bytemuck::cast_slice(copy)[..bytes.rows() * bytes.columns()];
+        Ok(Self::from_bytes(MatrixView::from_slice(copied, [bytes.rows(), bytes.columns()])?, element))
+    }
+
     /// The rows as bytes.
     #[doc(hidden)]
     pub fn bytes(&self) -> MatrixView<'a, u8> {

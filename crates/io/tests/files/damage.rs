@@ -1,62 +1,12 @@
 //! Cut, flipped and inflated files give an error or a valid read, and no allocation out of proportion.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
-use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 use warpnear_io::{Error, read_id_rows, read_ids};
+use warpnear_tests::damage::{Watched, damaged, largest_allocation};
 
 use super::*;
 
-thread_local! {
-    static LARGEST_ALLOCATION: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Watched;
-
-// SAFETY: every call goes on to the system's allocator.
-unsafe impl GlobalAlloc for Watched {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LARGEST_ALLOCATION.set(LARGEST_ALLOCATION.get().max(layout.size()));
-        // SAFETY: the caller's promises are those that this needs.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(address, layout) }
-    }
-}
-
 #[global_allocator]
 static ALLOCATOR: Watched = Watched;
-
-/// Large counts, as each format would write them.
-const LARGE: &[&[u8]] = &[
-    &[0xff, 0xff, 0xff, 0xff],
-    &[0xff, 0xff, 0xff, 0x7f],
-    &[0x7f, 0xff, 0xff, 0xff],
-    &[0, 0, 0, 0],
-    &[0xfe, 0xff, 0xff, 0xff, 0x07],
-    b"4000000000",
-    b"99999999999999999999",
-];
-
-/// Every cut; and at every byte a flipped bit, and a large count over it and in place of it.
-fn damaged(original: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-    let mut random = ChaCha8Rng::seed_from_u64(original.len() as u64);
-    (0..original.len()).flat_map(move |at| {
-        let (before, large) = (&original[..at], *LARGE.choose(&mut random).unwrap());
-        [
-            before.to_vec(),
-            [before, &[original[at] ^ 1 << random.random_range(0..8)], &original[at + 1..]].concat(),
-            [before, large, original.get(at + large.len()..).unwrap_or_default()].concat(),
-            [before, large, &original[at + 1..]].concat(),
-        ]
-    })
-}
 
 /// Whether damage that shortens a file must be noticed.
 #[derive(PartialEq)]
@@ -69,25 +19,20 @@ fn survives(name: &str, original: &[u8], cuts: Cuts, most_bytes: usize) {
     with_file(name, original, |path| {
         for content in damaged(original) {
             std::fs::write(path, &content).unwrap();
-            LARGEST_ALLOCATION.set(0);
-            let vectors = VectorFile::open(path).map(|file| drop(rows_of(&file)));
+            let (outcomes, largest) = largest_allocation(|| {
+                let vectors = VectorFile::open(path).map(|file| drop(rows_of(&file)));
+                [vectors, read_id_rows(path).map(drop), read_ids(path).map(drop)]
+            });
             let is_cut = content.len() < original.len();
             assert!(
-                !(is_cut && cuts == Cuts::AreNoticed && vectors.is_ok()),
+                !(is_cut && cuts == Cuts::AreNoticed && outcomes[0].is_ok()),
                 "{name} cut to {} bytes",
                 content.len()
             );
-            for error in [vectors, read_id_rows(path).map(drop), read_ids(path).map(drop)]
-                .into_iter()
-                .filter_map(Result::err)
-            {
+            for error in outcomes.into_iter().filter_map(Result::err) {
                 assert!(matches!(&error, Error::InvalidFile { path: named, .. } if named == path), "{error}");
             }
-            assert!(
-                LARGEST_ALLOCATION.get() <= most_bytes,
-                "{} bytes for {name}: {content:?}",
-                LARGEST_ALLOCATION.get()
-            );
+            assert!(largest <= most_bytes, "{largest} bytes for {name}: {content:?}");
         }
     });
 }

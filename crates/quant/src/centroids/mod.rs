@@ -18,6 +18,7 @@ enum Prepared {
 pub struct Centroids {
     matrix: Matrix<f32>,
     metric: Metric,
+    probe_metric: Metric,
     prepared: Prepared,
 }
 
@@ -29,7 +30,8 @@ impl Centroids {
             true => Prepared::Cpu(cpu::Prepared::new(&matrix, by_angle)),
             false => Prepared::Gpu(gpu::Prepared::new(&matrix, by_angle)?),
         };
-        Ok(Self { matrix, metric, prepared })
+        let probe_metric = if by_angle || metric == Metric::InnerProduct { metric } else { Metric::L2 };
+        Ok(Self { matrix, metric, probe_metric, prepared })
     }
 
     /// A row for each centroid.
@@ -44,10 +46,12 @@ impl Centroids {
 
     /// The metric that ranks the centroids for a query.
     pub fn probe_metric(&self) -> Metric {
-        match self.metric {
-            Metric::InnerProduct | Metric::Cosine => self.metric,
-            _ => Metric::L2,
-        }
+        self.probe_metric
+    }
+
+    /// Ranks the centroids by another metric, as an index from Faiss may.
+    pub fn set_probe_metric(&mut self, metric: Metric) {
+        self.probe_metric = metric;
     }
 
     /// The nearest centroid of each of `rows`, which are on this device: by angle under `cosine`, else by L2.

@@ -1,0 +1,175 @@
+//! Makes an index of a parsed file.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use warpnear_ivf::{Codec, Index, IndexParams, SearchParams, Transform};
+use warpnear_quant::Quantizer;
+use warpnear_store::internal::{read_file, values_of};
+use warpnear_tensor::internal::cpu::{centre_of, simd};
+use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Result};
+
+use crate::read::{Parsed, Rows, is_faiss, parse};
+use crate::write::ExportParams;
+
+/// Rows are appended in pieces of about this many bytes.
+const PIECE_BYTES: usize = 64 << 20;
+
+/// Numbering goes on after the largest id below this. Larger ones are hashes, not counts.
+const COUNTED_IDS: i64 = 1 << 48;
+
+/// What a Faiss file held.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The same codes and ids in the same lists. An index without lists gets a single one.
+    pub index: Index,
+    /// The vectors of an `IndexRefine`, in host memory, for [`Index::search_and_refine`].
+    pub originals: Option<Matrix<f32>>,
+    /// What was left out and may change results, in sentences for the user.
+    pub notes: Vec<String>,
+    #[doc(hidden)]
+    pub probes: usize,
+    #[doc(hidden)]
+    pub oversample: Option<f64>,
+    has_id_map: bool,
+    dropped: Vec<&'static str>,
+}
+
+impl Imported {
+    /// The file's `nprobe` and `k_factor`.
+    pub fn search_params(&self) -> SearchParams {
+        let params = SearchParams::new().probes(self.probes);
+        self.oversample.into_iter().fold(params, SearchParams::oversample)
+    }
+
+    /// How to write the index back as it came, unless that would lose some of the file.
+    #[doc(hidden)]
+    pub fn export_params(&self) -> Result<ExportParams> {
+        if !self.dropped.is_empty() {
+            return Err(Error::InvalidInput(format!(
+                "rewriting this Faiss file would lose its {}; convert it with `warpnear import`, and change the copy",
+                self.dropped.join(" and ")
+            )));
+        }
+        Ok(ExportParams { has_id_map: self.has_id_map, ..ExportParams::new().probes(self.probes) })
+    }
+}
+
+/// Reads a file that Faiss's `write_index` wrote, onto `device`.
+pub fn import(device: &Device, path: impl AsRef<Path>) -> Result<Imported> {
+    read_file(path.as_ref(), |bytes| import_bytes(device, bytes))
+}
+
+/// Like [`import`], from what Faiss's `serialize_index` gives.
+pub fn import_bytes(device: &Device, bytes: &[u8]) -> Result<Imported> {
+    if bytes.len() >= 4 && !is_faiss(bytes) {
+        return Err(Error::InvalidInput("it is not a Faiss index; name a file from `write_index`".into()));
+    }
+    let mut parsed = parse(bytes)?;
+    let mut index = empty_index(device, &mut parsed)?;
+    let Parsed { rows, dim, has_id_map, refinement, mut notes, mut dropped, .. } = parsed;
+    append(&mut index, &rows)?;
+    if index.len() < rows.ids.len() {
+        notes.push(format!("left out {} rows that hold a NaN or an infinity", rows.ids.len() - index.len()));
+        dropped.push("rows that are not finite");
+    }
+    // Faiss would go on from the number of rows, and so repeat ids after a removal.
+    let after_last = rows.ids.iter().filter(|&&id| id < COUNTED_IDS).map(|id| id + 1);
+    index.set_next_id(after_last.fold(rows.ids.len() as i64, i64::max))?;
+    let originals = refinement.as_ref().map(|refinement| {
+        let values = values_of::<f32>(refinement.values)?.into_owned();
+        let shape = [values.len() / dim, dim];
+        Matrix::from_vec(&Device::cpu(), values, shape)
+    });
+    Ok(Imported {
+        index,
+        originals: originals.transpose()?,
+        notes,
+        probes: rows.coarse.map_or(1, |coarse| coarse.probes),
+        oversample: refinement.map(|refinement| refinement.factor.into()),
+        has_id_map,
+        dropped,
+    })
+}
+
+fn empty_index(device: &Device, parsed: &mut Parsed<'_>) -> Result<Index> {
+    let quantizer = quantizer(parsed)?;
+    let Parsed { rows, transforms, .. } = parsed;
+    let centroids = match &rows.coarse {
+        Some(coarse) => Cow::Borrowed(&*coarse.centroids),
+        None => centre(rows)?.into(),
+    };
+    let centroids = MatrixView::from_slice(&centroids, [centroids.len() / rows.dim, rows.dim])?;
+    let mut transforms: Vec<Transform> = transforms.drain(..).map(|(transform, _)| transform).collect();
+    // Flat rows of unit length need no transform to be compared by angle.
+    let by_angle = rows.metric == Metric::InnerProduct
+        && rows.codec == Codec::Flat
+        && transforms.pop_if(|last| *last == Transform::Normalize).is_some();
+    let params = IndexParams::new().metric(if by_angle { Metric::Cosine } else { rows.metric });
+    let mut index = Index::from_trained(device, centroids, &quantizer, &params.residual(rows.residual))?;
+    let has_unit_centroids = (0..centroids.rows()).all(|list| is_unit(centroids.host_row(list)));
+    match &rows.coarse {
+        // Those rank alike by either metric, whatever a query's length.
+        Some(coarse) if by_angle && has_unit_centroids && coarse.metric != Metric::L1 => {}
+        Some(coarse) => {
+            index.set_probe_metric(coarse.metric);
+            transforms
+                .extend((by_angle && coarse.metric != Metric::InnerProduct).then_some(Transform::Normalize));
+        }
+        None => {}
+    }
+    index.set_transforms(transforms).map(|()| index)
+}
+
+fn is_unit(vector: &[f32]) -> bool {
+    (simd::squared_norm(vector) - 1.0).abs() < 1e-4
+}
+
+/// The centroid of a single list. No result depends on it, but a search is quickest around the rows' centre.
+fn centre(rows: &Rows<'_>) -> Result<Vec<f32>> {
+    const SAMPLE: usize = 256;
+    let codes = if rows.codec == Codec::Flat { rows.lists[0].1 } else { &[] };
+    let values = values_of::<f32>(&codes[..codes.len().min(SAMPLE * rows.codec.code_bytes(rows.dim))])?;
+    Ok(centre_of(MatrixView::from_slice(&values, [values.len() / rows.dim, rows.dim])?.into(), Metric::L2))
+}
+
+/// The codec. A last transform that only turns the rows for PQ becomes its rotation, which a card can apply.
+fn quantizer(Parsed { rows, transforms, .. }: &mut Parsed<'_>) -> Result<Quantizer> {
+    let make = |codec, parameters: &[f32], rotation| {
+        Quantizer::from_parameters(&Device::cpu(), codec, rows.dim, parameters, rotation)
+    };
+    match (rows.codec, transforms.last()) {
+        (Codec::Pq { codes, bits, .. }, Some((Transform::Linear { matrix, bias }, rotation)))
+            if rows.metric != Metric::L1 && bias.iter().all(|&value| value == 0.0) =>
+        {
+            let rotated = make(Codec::rotated_pq(codes, bits, *rotation), &rows.parameters, Some(matrix));
+            if rotated.is_ok() {
+                transforms.pop();
+                return rotated;
+            }
+        }
+        // Our direct codecs store no residuals, but these ranges have the same levels.
+        (Codec::Sq8Direct, _) if rows.residual => return make(Codec::Sq8Uniform, &[-0.5, 255.0], None),
+        (Codec::Sq8Signed, _) if rows.residual => return make(Codec::Sq8Uniform, &[-128.5, 255.0], None),
+        _ => {}
+    }
+    Quantizer::from_parameters(&Device::cpu(), rows.codec, rows.dim, &rows.parameters, None)
+}
+
+fn append(index: &mut Index, rows: &Rows<'_>) -> Result<()> {
+    let (code_bytes, mut codes, mut lists) = (index.code_bytes(), Vec::new(), Vec::new());
+    let piece_rows = PIECE_BYTES / (code_bytes + size_of::<i64>());
+    let mut all =
+        rows.lists.iter().flat_map(|&(list, codes)| codes.chunks(code_bytes).map(move |code| (list, code)));
+    for ids in rows.ids.chunks(piece_rows) {
+        codes.clear();
+        lists.clear();
+        for (list, code) in all.by_ref().take(ids.len()) {
+            codes.extend_from_slice(code);
+            lists.push(list);
+        }
+        index.add_encoded(MatrixView::from_slice(&codes, [ids.len(), code_bytes])?, &lists, ids)?;
+    }
+    Ok(())
+}

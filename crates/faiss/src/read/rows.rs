@@ -1,0 +1,188 @@
+//! The indexes that hold rows, each seen as lists of codes.
+
+use std::borrow::Cow;
+
+use warpnear_ivf::Codec;
+use warpnear_store::internal::{damaged, values_of};
+use warpnear_tensor::{Metric, Result};
+
+use super::cursor::{Cursor, Header, Tag, agree, unknown_tag, unsupported};
+use crate::numbers::{METRICS, SCALAR_CODECS};
+
+pub struct Rows<'a> {
+    pub dim: usize,
+    pub metric: Metric,
+    pub codec: Codec,
+    pub parameters: Cow<'a, [f32]>,
+    pub residual: bool,
+    /// Without these, there is one list.
+    pub coarse: Option<Coarse<'a>>,
+    /// The number and the codes of each list that has rows.
+    pub lists: Vec<(u32, &'a [u8])>,
+    /// In the order of the codes.
+    pub ids: Vec<i64>,
+    pub had_graph: bool,
+}
+
+/// What chooses the lists of an IVF index.
+pub struct Coarse<'a> {
+    pub centroids: Cow<'a, [f32]>,
+    pub metric: Metric,
+    pub probes: usize,
+    pub had_direct_map: bool,
+}
+
+/// A codec and its trained parameters.
+type Trained<'a> = (Codec, Cow<'a, [f32]>);
+
+const FLAT: Trained<'_> = (Codec::Flat, Cow::Borrowed(&[]));
+
+/// What follows `tag`, if that is of an index that holds rows.
+pub fn read<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Option<Rows<'a>>> {
+    match &tag {
+        b"IwFl" | b"IwSq" | b"IwPQ" => ivf(cursor, tag).map(Some),
+        b"IxSQ" | b"IxPq" => coded(cursor, tag).map(Some),
+        _ => match vectors(cursor, tag)? {
+            Some((header, codes)) => {
+                Ok(Some(Rows { had_graph: is_hnsw(tag), ..one_list(header, FLAT, codes)? }))
+            }
+            None => Ok(None),
+        },
+    }
+}
+
+/// The vectors of a flat index, if `tag` is of one.
+pub fn flat<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Option<(Header, &'a [u8])>> {
+    if !METRICS.iter().any(|(.., known)| **known == tag) {
+        return Ok(None);
+    }
+    let (header, values) = (cursor.header()?, cursor.array_bytes::<f32>()?);
+    let expected = header.rows.saturating_mul(header.dim);
+    agree("the number of a flat index's values", values.len() / size_of::<f32>(), expected)?;
+    Ok(Some((header, values)))
+}
+
+fn is_hnsw(tag: Tag) -> bool {
+    matches!(&tag, b"IHNf" | b"IHc2")
+}
+
+/// Like [`flat`], also where an HNSW graph comes first.
+fn vectors<'a>(cursor: &mut Cursor<'a>, mut tag: Tag) -> Result<Option<(Header, &'a [u8])>> {
+    if !is_hnsw(tag) {
+        return flat(cursor, tag);
+    }
+    cursor.header()?;
+    if &tag == b"IHc2" {
+        // How it seeds its searches.
+        cursor.value::<[u8; 10]>()?;
+    }
+    // The odds and degree of each level; each node's level, offset and links; and five settings.
+    cursor.array_bytes::<f64>()?;
+    cursor.array_bytes::<i32>()?;
+    cursor.array_bytes::<i32>()?;
+    cursor.array_bytes::<u64>()?;
+    cursor.array_bytes::<i32>()?;
+    cursor.value::<[i32; 5]>()?;
+    tag = cursor.value()?;
+    flat(cursor, tag)?.ok_or_else(|| unknown_tag("an HNSW graph over", tag, "HNSW-Flat")).map(Some)
+}
+
+fn no_lists(Header { dim, metric, .. }: Header, (codec, parameters): Trained<'_>) -> Result<Rows<'_>> {
+    codec.check(dim, metric)?;
+    let (lists, ids) = Default::default();
+    Ok(Rows { dim, metric, codec, parameters, residual: false, coarse: None, lists, ids, had_graph: false })
+}
+
+fn one_list<'a>(header: Header, trained: Trained<'a>, codes: &'a [u8]) -> Result<Rows<'a>> {
+    let rows = no_lists(header, trained)?;
+    agree("the size of the codes", codes.len(), header.rows.saturating_mul(rows.codec.code_bytes(rows.dim)))?;
+    Ok(Rows { lists: vec![(0, codes)], ids: (0..header.rows as i64).collect(), ..rows })
+}
+
+fn coded<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
+    let (header, is_product) = (cursor.header()?, &tag == b"IxPq");
+    let trained = if is_product { product(cursor, header.dim)? } else { scalar(cursor, header.dim)? };
+    let codes = cursor.array_bytes::<u8>()?;
+    if is_product {
+        // The settings of polysemous search.
+        cursor.value::<[u8; 9]>()?;
+    }
+    one_list(header, trained, codes)
+}
+
+fn scalar<'a>(cursor: &mut Cursor<'a>, dim: usize) -> Result<Trained<'a>> {
+    let [kind, _range_statistic, _its_argument] = cursor.value::<[u32; 3]>()?;
+    let codec = *SCALAR_CODECS.get(kind as usize).ok_or_else(|| {
+        unsupported(format!("the scalar quantizer of qtype {kind}"), "SQ8, SQ6, SQ4, SQfp16 or SQbf16")
+    })?;
+    cursor.expect_size("the quantizer's dimension", dim)?;
+    cursor.expect_size("the size of a code", codec.code_bytes(dim))?;
+    Ok((codec, cursor.array()?))
+}
+
+fn product<'a>(cursor: &mut Cursor<'a>, dim: usize) -> Result<Trained<'a>> {
+    cursor.expect_size("the quantizer's dimension", dim)?;
+    let (codes, bits) = (cursor.size()?, cursor.size()?);
+    if !(4..=8).contains(&bits) {
+        return Err(unsupported(format!("PQ codes of {bits} bits"), "4 to 8 bits"));
+    }
+    if !dim.is_multiple_of(codes) {
+        return Err(damaged(format!("{codes} PQ codes do not divide {dim} dimensions")));
+    }
+    Ok((Codec::pq(codes, bits as u32), cursor.array()?))
+}
+
+fn ivf<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
+    let (header, lists, probes) = (cursor.header()?, cursor.size()?, cursor.size()?);
+    let coarse_tag = cursor.value()?;
+    let (quantizer, centroids) = vectors(cursor, coarse_tag)?
+        .ok_or_else(|| unknown_tag("the coarse quantizer", coarse_tag, "a Flat or HNSW one"))?;
+    agree("the number of centroids", quantizer.rows, lists)?;
+    agree("the dimension of the centroids", quantizer.dim, header.dim)?;
+    let direct_map = cursor.value::<u8>()?;
+    cursor.array_bytes::<i64>()?;
+    if direct_map == 2 {
+        cursor.array_bytes::<[i64; 2]>()?;
+    }
+    // The lists state the size of a code again.
+    let (trained, residual) = match &tag {
+        b"IwSq" => (scalar(cursor, header.dim)?, cursor.size().and_then(|_| cursor.flag())?),
+        b"IwPQ" => {
+            let (residual, _) = (cursor.flag()?, cursor.size()?);
+            (product(cursor, header.dim)?, residual)
+        }
+        _ => (FLAT, false),
+    };
+    let (centroids, probes) = (values_of(centroids)?, probes.max(1));
+    let coarse =
+        Some(Coarse { centroids, metric: quantizer.metric, probes, had_direct_map: direct_map != 0 });
+    let mut rows = Rows { residual, coarse, had_graph: is_hnsw(coarse_tag), ..no_lists(header, trained)? };
+    inverted_lists(cursor, lists, &mut rows)?;
+    agree("the number of rows in the lists", rows.ids.len(), header.rows)?;
+    Ok(rows)
+}
+
+fn inverted_lists<'a>(cursor: &mut Cursor<'a>, lists: usize, rows: &mut Rows<'a>) -> Result<()> {
+    let (tag, code_bytes): (Tag, _) = (cursor.value()?, rows.codec.code_bytes(rows.dim));
+    if &tag != b"ilar" {
+        return Err(unknown_tag("the inverted lists", tag, "ArrayInvertedLists, the default"));
+    }
+    cursor.expect_size("the number of lists", lists)?;
+    cursor.expect_size("the size of a code", code_bytes)?;
+    let (layout, sizes): (Tag, _) = (cursor.value()?, cursor.array::<u64>()?);
+    let sizes: Vec<[u64; 2]> = match (&layout, sizes.as_chunks()) {
+        (b"full", _) if sizes.len() == lists => {
+            (0..).zip(sizes.iter()).map(|(list, &size)| [list, size]).collect()
+        }
+        (b"sprs", (pairs, [])) if pairs.is_sorted_by(|a, b| a[0] < b[0]) => pairs.into(),
+        _ => return Err(damaged("the table of list sizes is wrong")),
+    };
+    for [list, size] in sizes.into_iter().filter(|&[_, size]| size > 0) {
+        if list >= lists as u64 {
+            return Err(damaged(format!("it has rows in list {list} of {lists}")));
+        }
+        rows.lists.push((list as u32, cursor.bytes(size as usize, code_bytes)?));
+        rows.ids.extend_from_slice(&values_of(cursor.bytes(size as usize, size_of::<i64>())?)?);
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+"""Checks index files against faiss-cpu, through the command line: python check_files.py PATH_OF_WARPNEAR
+
+Files that Faiss wrote must give its results here, and files exported here must give ours in Faiss.
+"""
+
+import itertools
+import subprocess
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import faiss
+import numpy as np
+from sides import DIRECT_STARTS, SCALARS
+
+PROGRAM = Path(sys.argv[1]).resolve()
+ROWS, DIM, LISTS, PROBES, K = 1_500, 24, 12, 3, 10
+METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT, "l1": faiss.METRIC_L1}
+PRODUCTS = ["pq6", "pq12x4", "pq8x5", "pq4x6", "pq3x7"]
+IDS = np.random.default_rng(1).permutation(ROWS) * 7 + 5_000_000_000
+
+
+def data(codec="flat"):
+    """Rows and queries that the codec can hold, which are saved too."""
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(30, DIM))[random.integers(30, size=ROWS + 50)] + random.normal(
+        size=(ROWS + 50, DIM)
+    )
+    if codec in DIRECT_STARTS:
+        vectors = np.clip(np.round(vectors * 20 + 128), 0, 255) + DIRECT_STARTS[codec]
+    base, queries = np.split(vectors.astype("f4"), [ROWS])
+    np.save("base.npy", base), np.save("queries.npy", queries), np.save("ids.npy", IDS)
+    return base, queries
+
+
+def run(line, status=0):
+    done = subprocess.run([PROGRAM, *line.split()], capture_output=True, text=True)
+    assert done.returncode == status, f"{line}: {done.stderr}"
+    return done.stderr
+
+
+def ours(index, options=""):
+    run(f"search {index} queries.npy -k {K} -o out {options}")
+    return np.load("out/distances.npy"), np.load("out/ids.npy")
+
+
+def assert_same(name, found, expected):
+    """The same distances, and the same ids but among near ties."""
+    (distances, ids), (their_distances, their_ids) = found, expected
+    real = their_ids != -1
+    np.testing.assert_array_equal(ids != -1, real, name)
+    slack = 1e-4 * np.abs(their_distances[real]).max(initial=0)
+    np.testing.assert_allclose(distances[real], their_distances[real], rtol=0, atol=slack, err_msg=name)
+    for query, rank in np.argwhere(ids != their_ids):
+        tied = np.abs(their_distances[query] - their_distances[query, rank]) <= slack
+        assert tied[-1] or ids[query, rank] in their_ids[query, tied], f"{name}: query {query}, rank {rank}"
+
+
+def in_our_units(metric, found):
+    distances, ids = found
+    return {"cosine": 1 - distances, "euclidean": np.sqrt(np.abs(distances))}.get(metric, distances), ids
+
+
+def faiss_ivf(codec, metric, residual):
+    coarse = faiss.IndexFlat(DIM, metric)
+    if codec == "flat":
+        return faiss.IndexIVFFlat(coarse, DIM, LISTS, metric)
+    if codec in SCALARS:
+        return faiss.IndexIVFScalarQuantizer(coarse, DIM, LISTS, SCALARS[codec], metric, residual)
+    index = faiss.index_factory(DIM, f"IVF{LISTS},PQ{codec[2:]}np", metric)
+    index.by_residual, index.pq.cp.niter = residual, 3
+    return index
+
+
+def check_import(name, index, codec="flat", ids=None, metric=None, prepare=None):
+    """As the file is, as our own file, and once more as Faiss's."""
+    base, queries = data(codec)
+    index.train(base)
+    index.add(base) if ids is None else index.add_with_ids(base, ids)
+    if (inverted := faiss.try_extract_index_ivf(index)) is not None:
+        inverted.nprobe = PROBES
+    if prepare:
+        prepare(index)
+    faiss.write_index(index, "theirs.faiss")
+    expected = index.search(queries, K)
+    assert_same(name, ours("theirs.faiss"), in_our_units(metric, expected))
+    if "RFlat" not in name:
+        run("import theirs.faiss -o ours.index")
+        run(f"export ours.index -o again.faiss --probes {PROBES}")
+        assert_same(f"{name}, exported again", faiss.read_index("again.faiss").search(queries, K), expected)
+
+
+def check_imports():
+    for codec, metric, residual in itertools.product([*SCALARS, *PRODUCTS], ["l2", "ip"], [True, False]):
+        check_import(f"{codec} {metric} {residual}", faiss_ivf(codec, METRICS[metric], residual), codec, IDS)
+    for metric, number in METRICS.items():
+        check_import(f"Flat {metric}", faiss.IndexFlat(DIM, number))
+        check_import(f"IVF-Flat {metric}", faiss_ivf("flat", number, False), ids=IDS)
+    wrapped = ["IDMap,Flat", "IDMap2,IVF12,SQ8", "IDMap,RR24,IVF12,Flat", "IVF12,SQ4,RFlat"]
+    transformed = ["PCA9,IVF12,SQ4", "PCAW9,Flat", "RR24,IVF12,PQ6x4np", "L2norm,IVF12,SQ8"]
+    factories = [*wrapped, *transformed, "SQ6", "PQ6x4np", "IVF12,PQ6x4", "IVF12_HNSW8,Flat"]
+    for factory, metric in itertools.product(factories, ["l2", "ip"]):
+        index = faiss.index_factory(DIM, factory, METRICS[metric])
+        check_import(f"{factory} {metric}", index, ids=IDS if factory.startswith("IDMap") else None)
+    for factory in ["OPQ6,IVF12,PQ6x4np", "OPQ4_16,IVF12,PQ4x4np"]:
+        index = faiss.index_factory(DIM, factory)
+        rotation = faiss.downcast_VectorTransform(index.chain.at(0))
+        rotation.niter, rotation.niter_pq_0 = 2, 2
+        check_import(factory, index)
+    for factory in ["L2norm,Flat", "L2norm,IVF12,Flat"]:
+        check_import(factory, faiss.index_factory(DIM, factory, METRICS["ip"]), metric="cosine")
+    changes = {
+        "an array as direct map": lambda index: index.make_direct_map(),
+        "a hash as direct map": lambda index: index.set_direct_map_type(faiss.DirectMap.Hashtable),
+        "sparse lists": lambda index: index.remove_ids(np.arange(4, ROWS)),
+        "no rows": lambda index: index.reset(),
+    }
+    for name, prepare in changes.items():
+        check_import(name, faiss.index_factory(DIM, "IVF12,Flat"), prepare=prepare)
+
+
+def check_exports():
+    build = f"build base.npy -o a.index --ids ids.npy --lists {LISTS}"
+    cases = itertools.product(["flat", *SCALARS, *PRODUCTS, "rpq6x4", "opq6x4"], ["l2", "ip", "cosine"], [""])
+    more = [
+        ("flat", "l1", ""),
+        ("flat", "euclidean", ""),
+        ("sq8", "l2", "--no-residual"),
+        ("pq6", "ip", "--no-residual"),
+    ]
+    for codec, metric, options in [*cases, *more]:
+        if metric == "cosine" and codec in DIRECT_STARTS:
+            continue
+        _, queries = data(codec)
+        run(f"{build} --codec {codec} --metric {metric} {options}")
+        run(f"export a.index -o a.faiss --probes {PROBES}")
+        index = faiss.read_index("a.faiss")
+        found = (
+            by_angle(index, queries) if metric == "cosine" and codec != "flat" else index.search(queries, K)
+        )
+        name = f"export of {codec} {metric} {options}"
+        assert_same(name, in_our_units(metric, found), ours("a.index", f"--probes {PROBES}"))
+
+
+def by_angle(index, queries):
+    """Faiss takes a decoded row to be of unit length, where we divide by the length that it has."""
+    products, ids, rows = index.search_and_reconstruct(queries, ROWS)
+    cosines = np.where(ids == -1, -np.inf, products / np.linalg.norm(rows, axis=2))
+    order = np.argsort(-cosines)[:, :K]
+    return np.take_along_axis(cosines, order, 1), np.take_along_axis(ids, order, 1)
+
+
+def check_graphs():
+    base, queries = data()
+    np.save("gone.npy", IDS[:100])
+    for metric, options in itertools.product(["l2", "ip", "cosine", "l1"], ["--degree 15", "--ids ids.npy"]):
+        run(f"build base.npy -o a.index --kind cagra --metric {metric} {options}")
+        run("remove a.index gone.npy")
+        run("export a.index -o a.faiss --width 400")
+        index = faiss.read_index("a.faiss")
+        found = in_our_units(metric, index.search(queries, K))
+        assert_same(f"HNSW {metric} {options}", found, ours("a.index", "--width 400"))
+    run("build base.npy -o a.index --kind cagra")
+    run("export a.index -o a.faiss")
+    index = faiss.read_index("a.faiss")
+    index.add(queries)
+    np.testing.assert_array_equal(index.search(queries, 1)[1].ravel(), ROWS + np.arange(len(queries)))
+    for rows in [0, 1, 3]:
+        np.save("few.npy", base[:rows])
+        run("build few.npy -o a.index --kind cagra")
+        run("export a.index -o a.faiss")
+        assert_same(f"HNSW of {rows} rows", faiss.read_index("a.faiss").search(queries, K), ours("a.index"))
+
+
+def check_refusals():
+    base, _ = data()
+    cases = [
+        ("IVF12,PQ6x4fs", faiss.METRIC_L2, "FastScan"),
+        ("IMI2x2,Flat", faiss.METRIC_L2, "MultiIndexQuantizer"),
+        ("IVF12,PQ6x3", faiss.METRIC_L2, "3 bits"),
+        ("LSH", faiss.METRIC_L2, "IndexLSH"),
+        ("HNSW8,SQ8", faiss.METRIC_L2, "IndexHNSWSQ"),
+        ("Flat", faiss.METRIC_Linf, "Linf"),
+    ]
+    for factory, metric, name in cases:
+        index = faiss.index_factory(DIM, factory, metric)
+        index.train(base)
+        index.add(base)
+        faiss.write_index(index, "theirs.faiss")
+        assert name in (said := run("info theirs.faiss", status=1)), said
+
+
+faiss.omp_set_num_threads(1)
+with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    for check in [check_imports, check_exports, check_graphs, check_refusals]:
+        if check.__name__ in sys.argv[2:] or len(sys.argv) == 2:
+            check()
+            print(f"{check.__name__} passed", flush=True)

@@ -1,0 +1,73 @@
+//! Files that `fixtures/make.py` wrote once. Every later release must open them.
+
+use warpnear_ivf::Index;
+use warpnear_tests::{Metric, Reference, on_real_devices};
+
+use super::*;
+
+macro_rules! fixture {
+    ($name:literal) => {
+        include_bytes!(concat!("fixtures/", $name))
+    };
+}
+
+pub const IVF: [&[u8]; 4] = [
+    fixture!("v1-ivf-flat.index"),
+    fixture!("v1-ivf-sq8.index"),
+    fixture!("v1-ivf-opq.index"),
+    fixture!("v1-ivf-transformed.index"),
+];
+
+pub const CAGRA: &[u8] = fixture!("v1-cagra.index");
+
+const FIRST_ID: i64 = 5_000_000_000;
+
+/// Each with the two neighbours that Faiss finds for rows 3, 20 and 41.
+pub const FAISS: [(&[u8], [i64; 6]); 4] = [
+    (fixture!("idmap-flat.faiss"), [id(3), id(36), id(20), id(15), id(41), id(18)]),
+    (fixture!("pca-hnsw-sq6.faiss"), [3, 25, 20, 15, 41, 18]),
+    (fixture!("rotated-pq-refined.faiss"), [3, 1, 20, 38, 41, 39]),
+    (fixture!("normalized-sq4.faiss"), [3, 25, 15, 20, 39, 41]),
+];
+
+const fn id(row: i64) -> i64 {
+    FIRST_ID + 3 * row
+}
+
+pub fn fixture_rows() -> Rows {
+    Rows::from_fn([48, 4], |row, column| (((row * 4 + column + 1).pow(3) % 251) as f64 / 25.0 - 5.0) as f32)
+}
+
+fn version_1_ivf_files_hold_their_rows(device: &Device) -> Result<()> {
+    let (rows, ids) = (fixture_rows(), Vec::from_iter((0..48).map(id)));
+    // The values span 10, and the last of each triple is how far its codec may move one.
+    let expected = [("flat", Metric::Cosine, 0.0), ("sq8", Metric::L1, 0.02), ("opq4x4", Metric::L2, 0.7)];
+    for (file, (codec, metric, error)) in IVF.into_iter().zip(expected) {
+        let index = Index::from_bytes(device, file)?;
+        assert_eq!(
+            (index.codec(), index.metric(), index.len(), index.next_id()),
+            (codec.parse()?, metric, 48, 48)
+        );
+        let decoded = Rows::from_values(index.reconstruct(&ids)?.to_vec()?, 4);
+        assert!(decoded.values().iter().zip(rows.values()).all(|(a, b)| (a - b).abs() <= error), "{codec}");
+        let found = index.search(&rows, 3, &SearchParams::new().probes(3))?;
+        Reference::new(&decoded, &rows, metric).ids(&ids).assert_exact(found);
+    }
+    let found = Index::from_bytes(device, IVF[3])?.search(
+        &rows.select([3, 20, 41]),
+        2,
+        &SearchParams::new().probes(1),
+    )?;
+    assert_eq!(found.ids.to_vec()?, FAISS[1].1);
+    Ok(())
+}
+
+fn a_version_1_cagra_file_holds_its_rows(device: &Device) -> Result<()> {
+    let (rows, ids) = (fixture_rows(), Vec::from_iter((0..48).map(id)));
+    let index = warpnear_cagra::Index::from_bytes(device, CAGRA)?;
+    assert_eq!((index.degree(), index.len(), index.next_id()), (6, 48, 48));
+    let found = index.search(&rows, 3, &warpnear_cagra::SearchParams::new())?;
+    Reference::new(&rows, &rows, Metric::L2).ids(&ids).assert_exact(found);
+    Ok(())
+}
+on_real_devices!(version_1_ivf_files_hold_their_rows, a_version_1_cagra_file_holds_its_rows);
