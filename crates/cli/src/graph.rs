@@ -1,9 +1,7 @@
 //! `warpnear graph`.
 
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use indicatif::ProgressStyle;
 use warpnear_core::Result;
 use warpnear_nndescent::{GraphParams, build_with_progress};
 
@@ -51,15 +49,7 @@ impl Graph {
         self.destination.prepare()?;
         let params = GraphParams::new().metric(self.measure.metric).seed(*seed);
         let params = params.include_self(self.include_self).target_recall(self.recall);
-
-        let style =
-            ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("the template is valid");
-        let bar = progress::bar("building the graph", 1000).with_style(style);
-        let graph = build_with_progress(device, rows, self.k, &params, |progress| {
-            bar.set_position((1000.0 * progress.done) as u64);
-            ControlFlow::Continue(())
-        })?;
-        drop(bar);
+        let graph = build_with_progress(device, rows, self.k, &params, progress::of_graph())?;
         match graph.recall.filter(|_| graph.rounds > 0 || graph.recall != Some(1.0)) {
             Some(recall) if recall < self.recall => {
                 eprintln!(

@@ -33,19 +33,30 @@ pub fn open(path: &Path, Tables { columns, header }: &Tables) -> Result<VectorFi
     Ok(file)
 }
 
+/// Opens a file of vectors that must have the `dim` dimensions of those in `other`.
+pub fn open_for(path: &Path, tables: &Tables, other: &Path, dim: usize) -> Result<VectorFile> {
+    let file = open(path, tables)?;
+    check_dim(path, file.vectors(), other, dim).map(|()| file)
+}
+
+pub fn check_dim(path: &Path, vectors: Vectors<'_>, other: &Path, dim: usize) -> Result<()> {
+    if vectors.dim() == dim {
+        return Ok(());
+    }
+    let reason = format!(
+        "its vectors have {} dimensions, but those of {} have {dim}; supply vectors of one length",
+        vectors.dim(),
+        other.display()
+    );
+    Err(Error::InvalidFile { path: path.into(), reason })
+}
+
 /// Opens a data set and its queries, which must have one dimension.
 pub fn open_pair(base: &Path, queries: &Path, tables: &Tables) -> Result<(VectorFile, VectorFile)> {
-    let files = (open(base, tables)?, open(queries, tables)?);
-    let (expected, found) = (files.0.vectors().dim(), files.1.vectors().dim());
-    if found != expected {
-        let reason = format!(
-            "its vectors have {found} dimensions, but those of {} have {expected}; supply vectors of one length",
-            base.display()
-        );
-        return Err(Error::InvalidFile { path: queries.into(), reason });
-    }
-    warn_of_non_finite(queries, files.1.vectors(), 0..files.1.vectors().rows(), "they find nothing");
-    Ok(files)
+    let base_file = open(base, tables)?;
+    let query_file = open_for(queries, tables, base, base_file.vectors().dim())?;
+    warn_of_non_finite(queries, query_file.vectors(), 0..query_file.vectors().rows(), "they find nothing");
+    Ok((base_file, query_file))
 }
 
 /// Says how many of these rows of a file hold a NaN or an infinity, if any do, and what follows from that.
@@ -58,13 +69,17 @@ pub fn warn_of_non_finite(
     let check =
         |buffer: &mut Vec<f32>, row| (!simd::is_finite(floats(vectors, row..row + 1, buffer))).then_some(row);
     let bad: Vec<usize> = rows.into_par_iter().map_init(Vec::new, check).flatten().collect();
+    warn_of_rows(path, &bad, vectors.rows(), consequence);
+}
+
+/// Like [`warn_of_non_finite`], where the `bad` ones among a file's `rows` are known.
+pub fn warn_of_rows(path: &Path, bad: &[usize], rows: usize, consequence: &str) {
     if let Some(first) = bad.iter().min() {
         eprintln!(
-            "warning: {}: {} of {} rows hold a NaN, an infinity or an empty cell, starting with row {first}; \
+            "warning: {}: {} of {rows} rows hold a NaN, an infinity or an empty cell, starting with row {first}; \
              {consequence}",
             path.display(),
-            bad.len(),
-            vectors.rows()
+            bad.len()
         );
     }
 }

@@ -1,14 +1,23 @@
 //! The `warpnear` program.
 
+mod append;
 mod bench;
+mod build;
+mod change;
+mod convert;
 mod demo;
 mod exact;
 mod graph;
+mod index_file;
+mod info;
 mod input;
 mod output;
+mod plot;
 mod progress;
 mod recall;
 mod refine;
+mod search;
+mod tune;
 
 use std::io::ErrorKind::BrokenPipe;
 use std::process::ExitCode;
@@ -39,6 +48,14 @@ enum Command {
     Exact(exact::Exact),
     Refine(refine::Refine),
     Graph(graph::Graph),
+    Build(build::Build),
+    Add(change::Add),
+    Remove(change::Remove),
+    Search(search::Search),
+    Tune(tune::Tune),
+    Info(info::Info),
+    Export(convert::Export),
+    Import(convert::Import),
     Bench(bench::Options),
 }
 
@@ -60,9 +77,14 @@ fn main() -> ExitCode {
     }
 }
 
+/// Ends the program with status 2.
+fn usage_error(message: &str) -> ! {
+    Arguments::command().error(InvalidValue, message).exit()
+}
+
 fn run(Arguments { command, device, seed }: Arguments) -> Result<()> {
     let device = match device.parse() {
-        Err(Error::InvalidInput(misspelling)) => Arguments::command().error(InvalidValue, misspelling).exit(),
+        Err(Error::InvalidInput(misspelling)) => usage_error(&misspelling),
         device => device?,
     };
     let session = Session { device, seed };
@@ -71,6 +93,14 @@ fn run(Arguments { command, device, seed }: Arguments) -> Result<()> {
         Command::Exact(command) => command.run(&session),
         Command::Refine(command) => command.run(&session),
         Command::Graph(command) => command.run(&session),
+        Command::Build(command) => command.run(&session),
+        Command::Add(command) => command.run(&session),
+        Command::Remove(command) => command.run(&session),
+        Command::Search(command) => command.run(&session),
+        Command::Tune(command) => command.run(&session),
+        Command::Info(command) => command.run(),
+        Command::Export(command) => command.run(),
+        Command::Import(command) => command.run(),
         Command::Bench(options) => options.run(&session),
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use warpnear_core::{Error, Metric, Result};
-use warpnear_tensor::{MAX_ROWS, Neighbors};
+use warpnear_tensor::{MAX_ROWS, Neighbors, RangeNeighbors};
 
 /// Parses a count of at least one.
 pub fn count() -> RangedU64ValueParser<usize> {
@@ -43,17 +43,30 @@ impl Destination {
     pub fn write(&self, found: &Neighbors) -> Result<()> {
         match &self.out {
             Some(folder) => warpnear_io::write_neighbors(folder, found),
-            None => print_csv(&found.ids.to_vec()?, &found.distances.to_vec()?, found.ids.columns())
-                .map_err(stdout_error),
+            None => {
+                let (ids, distances, k) =
+                    (found.ids.to_vec()?, found.distances.to_vec()?, found.ids.columns());
+                print_csv(ids.chunks(k).zip(distances.chunks(k))).map_err(stdout_error)
+            }
+        }
+    }
+
+    pub fn write_range(&self, found: &RangeNeighbors) -> Result<()> {
+        match &self.out {
+            Some(folder) => warpnear_io::write_range_neighbors(folder, found),
+            None => print_csv((0..found.queries()).map(|query| found.of(query))).map_err(stdout_error),
         }
     }
 }
 
-fn print_csv(ids: &[i64], distances: &[f32], k: usize) -> io::Result<()> {
+/// Prints each query's ids and distances.
+fn print_csv<'a>(results: impl Iterator<Item = (&'a [i64], &'a [f32])>) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     writeln!(out, "query,rank,id,distance")?;
-    for (slot, (id, distance)) in ids.iter().zip(distances).enumerate() {
-        writeln!(out, "{},{},{id},{distance}", slot / k, slot % k)?;
+    for (query, (ids, distances)) in results.enumerate() {
+        for (rank, (id, distance)) in ids.iter().zip(distances).enumerate() {
+            writeln!(out, "{query},{rank},{id},{distance}")?;
+        }
     }
     out.flush()
 }

@@ -1,9 +1,11 @@
 //! Progress bars. They go to standard error, and only if that is a terminal.
 
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use warpnear_core::{Device, Result};
+use warpnear_nndescent::Progress;
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Neighbors, NeighborsMut};
 
@@ -14,6 +16,26 @@ pub fn bar(action: &'static str, total: usize) -> ProgressBar {
     let bar = bar.with_message(action).with_finish(ProgressFinish::AndClear);
     bar.tick();
     bar
+}
+
+/// A bar for the building of a graph, and the listener that moves it. It is gone once that is dropped.
+pub fn of_graph() -> impl FnMut(&Progress) -> ControlFlow<()> {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("the template is valid");
+    let bar = bar("building the graph", 1000).with_style(style);
+    move |progress| {
+        bar.set_position((1000.0 * progress.done) as u64);
+        ControlFlow::Continue(())
+    }
+}
+
+/// Runs work that cannot be counted under a spinner.
+pub fn spin<R>(action: &'static str, work: impl FnOnce() -> R) -> R {
+    let style = ProgressStyle::with_template("{msg} {spinner} {elapsed}").expect("the template is valid");
+    let spinner = ProgressBar::new_spinner().with_style(style).with_message(action);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    let outcome = work();
+    spinner.finish_and_clear();
+    outcome
 }
 
 /// Has `answer` fill in the results of each batch of queries, in host memory, under a bar.

@@ -33,7 +33,7 @@ pub use ids::{read_id_rows, read_ids};
 pub use table::ReadOptions;
 pub use vector_file::VectorFile;
 pub use warpnear_core::{Error, Result};
-pub use write::{NpyValue, write_neighbors, write_npy, write_npy_flat};
+pub use write::{NpyValue, write_neighbors, write_npy, write_npy_flat, write_range_neighbors};
 
 /// What a reader makes of a file's bytes, or why it cannot. The caller adds the file's name.
 type Parsed<T> = std::result::Result<T, String>;

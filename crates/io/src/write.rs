@@ -5,7 +5,7 @@ use std::path::Path;
 use warpnear_core::Result;
 use warpnear_store::internal::{Draft, io_error};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::{MatrixView, Neighbors, Value, f16};
+use warpnear_tensor::{MatrixView, Neighbors, RangeNeighbors, Value, f16};
 
 use crate::npy;
 
@@ -39,19 +39,39 @@ pub fn write_npy<'a, T: NpyValue>(
 
 /// Writes values as a one-dimensional array.
 pub fn write_npy_flat<T: NpyValue>(path: impl AsRef<Path>, values: &[T]) -> Result<()> {
-    draft(path.as_ref(), MatrixView::from_slice(values, [values.len(), 1])?, &[values.len()])?.publish()
+    flat_draft(path.as_ref(), values)?.publish()
 }
 
 /// Writes `ids.npy` and `distances.npy` into a folder, which is made if it is missing.
 pub fn write_neighbors(folder: impl AsRef<Path>, found: &Neighbors) -> Result<()> {
-    let folder = folder.as_ref();
-    std::fs::create_dir_all(folder).map_err(io_error(folder))?;
-    let (ids_path, distances_path) = (folder.join("ids.npy"), folder.join("distances.npy"));
-    let Neighbors { ids, distances, .. } = found;
-    // Both are written before either is replaced, so that a full disk leaves the old pair.
-    let ids = draft(&ids_path, ids.view(), &[ids.rows(), ids.columns()])?;
-    let distances = draft(&distances_path, distances.view(), &[distances.rows(), distances.columns()])?;
-    ids.publish().and_then(|()| distances.publish())
+    let (folder, Neighbors { ids, distances, .. }) = (made(folder.as_ref())?, found);
+    publish([
+        draft(&folder.join("ids.npy"), ids.view(), &[ids.rows(), ids.columns()])?,
+        draft(&folder.join("distances.npy"), distances.view(), &[distances.rows(), distances.columns()])?,
+    ])
+}
+
+/// Like [`write_neighbors`], with flat arrays and `offsets.npy`, which says where each query's results start.
+pub fn write_range_neighbors(folder: impl AsRef<Path>, found: &RangeNeighbors) -> Result<()> {
+    let (folder, offsets) = (made(folder.as_ref())?, found.offsets.iter().map(|&offset| offset as i64));
+    publish([
+        flat_draft(&folder.join("ids.npy"), &found.ids)?,
+        flat_draft(&folder.join("distances.npy"), &found.distances)?,
+        flat_draft(&folder.join("offsets.npy"), &Vec::from_iter(offsets))?,
+    ])
+}
+
+fn made(folder: &Path) -> Result<&Path> {
+    std::fs::create_dir_all(folder).map(|()| folder).map_err(io_error(folder))
+}
+
+/// All are written before any is replaced, so that a full disk leaves the old set.
+fn publish(drafts: impl IntoIterator<Item = Draft>) -> Result<()> {
+    drafts.into_iter().try_for_each(Draft::publish)
+}
+
+fn flat_draft<T: NpyValue>(path: &Path, values: &[T]) -> Result<Draft> {
+    draft(path, MatrixView::from_slice(values, [values.len(), 1])?, &[values.len()])
 }
 
 /// A complete file under a temporary name beside `path`.

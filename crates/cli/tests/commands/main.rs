@@ -1,5 +1,7 @@
 //! The program as scripts see it: its output, its files and its exit status.
 
+mod indexes;
+
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 

@@ -1,0 +1,107 @@
+//! `warpnear build`.
+
+use std::path::PathBuf;
+
+use warpnear::internal::AnyIndex;
+use warpnear::ivf::Codec;
+use warpnear::{cagra, ivf};
+use warpnear_core::Result;
+use warpnear_tensor::Vectors;
+
+use crate::append::{IdsOption, append, ids_of};
+use crate::output::{MetricOption, count, print_line};
+use crate::{Session, index_file, input, progress, usage_error};
+
+/// Make an index of a file of vectors
+///
+/// An IVF index is quick to build and to change, and can compress its rows. A CAGRA index is a graph, which is
+/// the quickest to search at high recall. Either file works on every device.
+///
+/// Example: warpnear build base.npy -o base.index --metric cosine --codec sq8
+#[derive(clap::Args)]
+#[command(after_help = input::FORMATS)]
+pub struct Build {
+    /// The vectors to index, a row each
+    base: PathBuf,
+    /// The index file to write
+    #[arg(short, long, value_name = "INDEX")]
+    out: PathBuf,
+    #[command(flatten)]
+    measure: MetricOption,
+    #[command(flatten)]
+    naming: IdsOption,
+    /// The kind of index
+    #[arg(long, value_enum, default_value_t = Kind::Ivf)]
+    kind: Kind,
+    /// How many lists the rows are divided into [default: the square root of their number]
+    #[arg(long, value_name = "N", value_parser = count(), help_heading = "IVF options")]
+    lists: Option<usize>,
+    /// How rows are stored [default: flat]
+    ///
+    /// One of flat, f16, bf16, sq8, sq8-uniform, sq8-direct, sq8-signed, sq6, sq4, sq4-uniform, pqM and pqMxB
+    /// (M codes of B bits, 8 by default). opq or rpq in place of pq adds a learned or a random rotation.
+    #[arg(long, value_name = "C", help_heading = "IVF options")]
+    codec: Option<Codec>,
+    /// Encode each row itself, and not its difference from its list's centroid
+    #[arg(long, help_heading = "IVF options")]
+    no_residual: bool,
+    /// How many links each row has [default: 32]
+    #[arg(long, value_name = "N", value_parser = count(), help_heading = "CAGRA options")]
+    degree: Option<usize>,
+    #[command(flatten)]
+    tables: input::Tables,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Kind {
+    Ivf,
+    Cagra,
+}
+
+impl Build {
+    pub fn run(&self, session: &Session) -> Result<()> {
+        match self.kind {
+            Kind::Ivf if self.degree.is_some() => usage_error("--degree is for a graph; add --kind cagra"),
+            Kind::Cagra if self.lists.is_some() || self.codec.is_some() || self.no_residual => usage_error(
+                "--lists, --codec and --no-residual are for IVF; leave them out with --kind cagra",
+            ),
+            _ => {}
+        }
+        let base = input::open(&self.base, &self.tables)?;
+        let base = base.vectors();
+        let ids = self.naming.read(&self.base, base.rows())?;
+        index_file::check_output(&self.out, [&self.base].into_iter().chain(&self.naming.ids))?;
+        input::warn_of_non_finite(&self.base, base, 0..base.rows(), "they are skipped");
+        let index = match self.kind {
+            Kind::Ivf => self.ivf(session, base, ids.as_deref())?,
+            Kind::Cagra => self.cagra(session, base, ids.as_deref())?,
+        };
+        index_file::replace(&self.out, |path| index.save(path))?;
+        print_line(format!(
+            "indexed {} rows of {} dimensions in {}",
+            index.rows(),
+            index.dim(),
+            self.out.display()
+        ))
+    }
+
+    fn ivf(&self, session: &Session, base: Vectors<'_>, ids: Option<&[i64]>) -> Result<AnyIndex> {
+        let params = ivf::IndexParams::new().metric(self.measure.metric).seed(session.seed);
+        let params = self
+            .lists
+            .into_iter()
+            .fold(params.codec(self.codec.unwrap_or_default()), ivf::IndexParams::lists);
+        let params = if self.no_residual { params.residual(false) } else { params };
+        let mut index =
+            AnyIndex::Ivf(progress::spin("training", || ivf::Index::train(&session.device, base, &params))?);
+        append(&mut index, &self.base, base, ids).map(|_| index)
+    }
+
+    fn cagra(&self, session: &Session, base: Vectors<'_>, ids: Option<&[i64]>) -> Result<AnyIndex> {
+        let params = cagra::IndexParams::new().metric(self.measure.metric).seed(session.seed);
+        let params = self.degree.into_iter().fold(params, cagra::IndexParams::degree);
+        let ids = ids_of(ids, 0..base.rows());
+        cagra::Index::build_with_progress(&session.device, base, ids, &params, progress::of_graph())
+            .map(AnyIndex::Cagra)
+    }
+}

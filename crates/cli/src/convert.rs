@@ -1,0 +1,79 @@
+//! `warpnear export` and `warpnear import`.
+
+use std::path::PathBuf;
+
+use warpnear::internal::FaissFile;
+use warpnear_core::{Device, Metric, Result};
+
+use crate::index_file;
+use crate::search::Effort;
+
+/// Write an index as a Faiss index file
+///
+/// IVF becomes Faiss's IVF-Flat, IVF-SQ or IVF-PQ, or Flat if it has one flat list. CAGRA becomes HNSW. --probes
+/// sets the file's nprobe, and --width its efSearch.
+///
+/// Example: warpnear export base.index -o base.faiss
+#[derive(clap::Args)]
+pub struct Export {
+    /// The index to export
+    index: PathBuf,
+    /// The file to write, for faiss.read_index
+    #[arg(short, long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    effort: Effort,
+}
+
+impl Export {
+    pub fn run(&self) -> Result<()> {
+        index_file::check_output(&self.out, [&self.index])?;
+        let (index, faiss) = index_file::open(&Device::cpu(), &self.index)?;
+        note_refinement(&self.index, faiss.as_ref());
+        let settings =
+            faiss.iter().fold(self.effort.settings(), |settings, faiss| settings.or(&faiss.settings));
+        index_file::replace(&self.out, |path| index.export(path, &settings))?;
+        match index.metric() {
+            Metric::Euclidean => {
+                eprintln!("note: Faiss will report the squares of these euclidean distances")
+            }
+            Metric::Cosine => {
+                eprintln!("note: Faiss will report inner products with rows stored at unit length")
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Convert a Faiss index file to an index file of warpnear's own
+///
+/// Every command reads Faiss files as they are. A converted file has a checksum, and can always be changed.
+///
+/// Example: warpnear import base.faiss -o base.index
+#[derive(clap::Args)]
+pub struct Import {
+    /// A file that faiss.write_index wrote
+    file: PathBuf,
+    /// The index file to write
+    #[arg(short, long, value_name = "INDEX")]
+    out: PathBuf,
+}
+
+impl Import {
+    pub fn run(&self) -> Result<()> {
+        index_file::check_output(&self.out, [&self.file])?;
+        let (index, faiss) = index_file::open(&Device::cpu(), &self.file)?;
+        note_refinement(&self.file, faiss.as_ref());
+        index_file::replace(&self.out, |path| index.save(path))
+    }
+}
+
+fn note_refinement(path: &std::path::Path, faiss: Option<&FaissFile>) {
+    if faiss.is_some_and(|faiss| faiss.originals.is_some()) {
+        eprintln!(
+            "note: {}: the copy lacks the vectors of its IndexRefine; search with --refine",
+            path.display()
+        );
+    }
+}

@@ -1,0 +1,67 @@
+//! The INDEX of a command: a file of ours or of Faiss's.
+
+use std::path::{Path, PathBuf};
+
+use warpnear::FileLock;
+use warpnear::faiss::ExportParams;
+use warpnear::internal::{AnyIndex, FaissFile};
+use warpnear_core::{Device, Error, Result};
+use warpnear_store::internal::Draft;
+
+use crate::progress;
+
+/// Reads an index, and says what of it was left out.
+pub fn open(device: &Device, path: &Path) -> Result<(AnyIndex, Option<FaissFile>)> {
+    let (index, faiss) = progress::spin("loading", || AnyIndex::load(device, path))?;
+    let notes = faiss.iter().flat_map(|faiss| &faiss.notes);
+    notes.for_each(|note| eprintln!("note: {}: {note}", path.display()));
+    Ok((index, faiss))
+}
+
+/// An index that no other command changes until this one has saved it or given up.
+pub struct Changing {
+    pub index: AnyIndex,
+    path: PathBuf,
+    /// A Faiss file stays one.
+    as_faiss: Option<ExportParams>,
+    _lock: FileLock,
+}
+
+impl Changing {
+    pub fn open(device: &Device, path: &Path) -> Result<Self> {
+        let _lock = lock(path)?;
+        let (index, faiss) = open(device, path)?;
+        let named = |error: Error| Error::InvalidFile { path: path.into(), reason: error.to_string() };
+        let as_faiss = faiss.map(|faiss| faiss.rewrite).transpose().map_err(named)?;
+        Ok(Self { index, path: path.into(), as_faiss, _lock })
+    }
+
+    pub fn save(&self) -> Result<()> {
+        progress::spin("saving", || match &self.as_faiss {
+            Some(params) => self.index.export_with(&self.path, params),
+            None => self.index.save(&self.path),
+        })
+    }
+}
+
+/// Fails before the work, and not after it, if `path` cannot be written or is one of the command's inputs.
+pub fn check_output<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let target = path.canonicalize().ok();
+    if target.is_some() && inputs.into_iter().any(|input| input.canonicalize().ok() == target) {
+        let reason = "this is an input too, and would be lost; name another file for the output".into();
+        return Err(Error::InvalidFile { path: path.into(), reason });
+    }
+    Draft::new(path).map(drop)
+}
+
+/// Has `write` replace a file, once no other command is changing it.
+pub fn replace(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let _lock = lock(path)?;
+    progress::spin("saving", || write(path))
+}
+
+fn lock(path: &Path) -> Result<FileLock> {
+    FileLock::acquire_or_say(path, || {
+        eprintln!("note: {}: waiting for another command to save it", path.display())
+    })
+}

@@ -1,0 +1,119 @@
+//! `warpnear search`.
+
+use std::path::PathBuf;
+
+use warpnear::Filter;
+use warpnear::internal::Settings;
+use warpnear_core::{Error, Result};
+use warpnear_io::VectorFile;
+use warpnear_tensor::Vectors;
+
+use crate::output::{Destination, count};
+use crate::{Session, index_file, input, progress};
+
+/// Find each query's nearest rows in an index
+///
+/// More probes or a greater width find more of the true neighbours, and take longer; `warpnear tune` says how
+/// many are enough. A query with fewer than K results is padded with id -1.
+///
+/// Example: warpnear search base.index queries.npy -k 10 --probes 32 --refine base.npy -o results
+#[derive(clap::Args)]
+#[command(after_help = input::FORMATS, group = clap::ArgGroup::new("wanted").required(true))]
+pub struct Search {
+    /// The index, or a Faiss index file
+    index: PathBuf,
+    /// The vectors to search for, a row each
+    queries: PathBuf,
+    /// How many neighbours to find for each query
+    #[arg(short, value_parser = count(), group = "wanted")]
+    k: Option<usize>,
+    /// Find every row within this distance, in the index's metric: squared under l2, and at least R under ip
+    #[arg(long, value_name = "R", group = "wanted", allow_hyphen_values = true)]
+    #[arg(value_parser = number(f64::MIN, f64::INFINITY), conflicts_with_all = ["refine", "oversample"])]
+    radius: Option<f64>,
+    #[command(flatten)]
+    effort: Effort,
+    /// Find only the rows with these ids, given as .npy or as text with one a line
+    #[arg(long, value_name = "IDS")]
+    allow: Option<PathBuf>,
+    /// Rank candidates by their exact distance to these vectors, whose row numbers are the index's ids
+    #[arg(long, value_name = "BASE")]
+    refine: Option<PathBuf>,
+    /// How many candidates --refine takes for each result [default: 4]
+    #[arg(long, value_name = "F", value_parser = number(1.0, f64::INFINITY))]
+    oversample: Option<f64>,
+    #[command(flatten)]
+    destination: Destination,
+    #[command(flatten)]
+    tables: input::Tables,
+}
+
+#[derive(clap::Args)]
+pub struct Effort {
+    /// How many lists of an IVF index a query reads [default: one in 32 and at least 8, or a Faiss file's nprobe]
+    #[arg(long, value_name = "N", value_parser = count())]
+    probes: Option<usize>,
+    /// How many rows a walk through a CAGRA index keeps in view [default: 64]
+    #[arg(long, value_name = "N", value_parser = count(), conflicts_with = "probes")]
+    width: Option<usize>,
+}
+
+impl Effort {
+    pub fn settings(&self) -> Settings {
+        Settings { probes: self.probes, width: self.width, ..Settings::default() }
+    }
+}
+
+/// Parses a number from `least` to `most`.
+pub fn number(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| match text.parse::<f64>() {
+        Ok(number) if number < least => Err(format!("it must be at least {least}")),
+        Ok(number) if number > most => Err(format!("it must be at most {most}")),
+        Ok(number) if !number.is_nan() => Ok(number),
+        _ => Err("it must be a number".into()),
+    }
+}
+
+impl Search {
+    pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
+        let (index, faiss) = index_file::open(device, &self.index)?;
+        let open = |path: &PathBuf| input::open_for(path, &self.tables, &self.index, index.dim());
+        let (queries, base) = (open(&self.queries)?, self.refine.as_ref().map(open).transpose()?);
+        let queries = queries.vectors();
+        input::warn_of_non_finite(&self.queries, queries, 0..queries.rows(), "they find nothing");
+        let filter =
+            self.allow.as_ref().map(|path| Filter::allow(warpnear_io::read_ids(path)?)).transpose()?;
+        let mut settings = Settings { oversample: self.oversample, filter, ..self.effort.settings() };
+        let mut originals = base.as_ref().map(VectorFile::vectors);
+        if let Some(faiss) = &faiss {
+            settings = settings.or(&faiss.settings);
+            originals = originals.or(faiss.originals.as_ref().map(Vectors::from));
+        }
+        if settings.oversample.is_some() && originals.is_none() {
+            crate::usage_error("--oversample is for refining; add --refine BASE");
+        }
+        self.destination.prepare()?;
+        let Some(k) = self.k else {
+            let radius = self.radius.expect("one of the two is required") as f32;
+            let found = progress::spin("searching", || index.range_search(queries, radius, &settings))?;
+            return self.destination.write_range(&found);
+        };
+        let found = progress::answer_in_batches(device, [queries.rows(), k], |batch, out| {
+            index.search_into(queries.slice_rows(batch)?, originals, &settings, out)
+        });
+        self.destination.write(&found.map_err(|error| match &self.refine {
+            Some(base) => not_the_base(base, error),
+            None => error,
+        })?)
+    }
+}
+
+/// Puts the failure to refine an id in the user's terms.
+pub fn not_the_base(base: &std::path::Path, error: Error) -> Error {
+    let Error::NoSuchCandidate { candidate, rows, .. } = error else { return error };
+    let reason = format!(
+        "it has {rows} rows, but the index has the id {candidate}; supply every vector of the index, \
+         each in the row whose number is its id"
+    );
+    Error::InvalidFile { path: base.into(), reason }
+}

@@ -1,0 +1,142 @@
+//! The commands that make, change and search index files.
+
+use std::fs;
+
+use super::*;
+
+impl Folder {
+    fn info(&self, index: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("info {index} --json"), 0, &[])).unwrap()
+    }
+
+    /// The ids that a search prints.
+    fn ids(&self, line: &str) -> Vec<i64> {
+        let printed = self.run(line, 0, &[]);
+        printed.lines().skip(1).map(|line| line.split(',').nth(2).unwrap().parse().unwrap()).collect()
+    }
+}
+
+#[test]
+fn either_kind_is_built_changed_and_searched() {
+    for kind in ["ivf", "cagra"] {
+        let folder = Folder::new();
+        folder.write("ids.txt", "10\n11\n12\n13\n");
+        folder.write("two.txt", "11\n99\n");
+        folder.run(&format!("build base.csv -o a.index --ids ids.txt --kind {kind}"), 0, &["1 of 4 rows"]);
+        let info = folder.info("a.index");
+        assert!(
+            info["rows"] == 3 && info["dim"] == 2 && info["metric"] == "l2" && info["kind"] == kind,
+            "{info}"
+        );
+        assert_eq!(folder.ids("search a.index queries.csv -k 4")[..4], [11, 12, 10, -1]);
+        assert_eq!(folder.ids("search a.index queries.csv -k 2 --allow two.txt"), [11, -1, 11, -1]);
+
+        assert!(folder.run("add a.index queries.csv", 0, &[]).contains("numbered from 4"));
+        assert_eq!(folder.ids("search a.index queries.csv -k 1"), [4, 5]);
+        folder.write("new.txt", "4\n5\n");
+        assert!(folder.run("remove a.index new.txt", 0, &[]).contains("removed 2 rows"));
+        assert!(
+            folder.run("add a.index queries.csv --ids two.txt --replace", 0, &[]).contains("in place of 1")
+        );
+        assert_eq!(folder.ids("search a.index queries.csv -k 1"), [11, 99]);
+        assert_eq!(folder.info("a.index")["rows"], 4);
+    }
+}
+
+#[test]
+fn a_search_by_radius_writes_flat_files() {
+    let folder = Folder::new();
+    folder.run("build base.csv -o a.index", 0, &[]);
+    assert_eq!(folder.ids("search a.index queries.csv --radius 1"), [1, 0, 2]);
+    folder.run("search a.index queries.csv --radius 1 -o out", 0, &[]);
+    let read = |name| warpnear_io::read_ids(folder.path(name)).unwrap();
+    assert_eq!((read("out/offsets.npy"), read("out/ids.npy")), (vec![0, 1, 3], vec![1, 0, 2]));
+}
+
+#[test]
+fn refining_a_coarse_index_gives_exact_results() {
+    let folder = Folder::new().with_set();
+    folder.run("build base.npy -o a.index --codec pq2x4 --lists 5 --no-residual --metric l1", 0, &[]);
+    let exact = folder.ids("exact base.npy queries.npy -k 3 --metric l1");
+    assert_ne!(folder.ids("search a.index queries.npy -k 3 --probes 5"), exact);
+    assert_eq!(
+        folder.ids("search a.index queries.npy -k 3 --probes 5 --refine base.npy --oversample 100"),
+        exact
+    );
+    folder.run("search a.index queries.npy -k 3 --refine queries.npy", 1, &["queries.npy: it has 20 rows"]);
+}
+
+#[test]
+fn the_options_that_tune_prints_reach_the_recall() {
+    let folder = Folder::new().with_set();
+    let exact = folder.ids("exact base.npy queries.npy -k 10");
+    for options in ["--codec sq4", "--kind cagra --degree 8"] {
+        folder.run(&format!("build base.npy -o a.index {options}"), 0, &[]);
+        let printed = folder.run("tune a.index base.npy queries.npy --recall 0.97 --plot a.svg", 0, &[]);
+        let found =
+            folder.ids(&format!("search a.index queries.npy -k 10 {}", printed.lines().last().unwrap()));
+        let hits = |(found, exact): (&[i64], &[i64])| found.iter().filter(|id| exact.contains(id)).count();
+        assert!(found.chunks(10).zip(exact.chunks(10)).map(hits).sum::<usize>() >= 194, "{printed}");
+        assert!(fs::read_to_string(folder.path("a.svg")).unwrap().contains("Queries a second"));
+    }
+}
+
+#[test]
+fn commands_that_change_one_file_at_once_lose_no_rows() {
+    let folder = Folder::new().with_set();
+    folder.run("build base.npy -o a.index", 0, &[]);
+    let spawn =
+        |_| folder.command("add a.index queries.npy").stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    for child in Vec::from_iter((0..8).map(spawn)) {
+        assert!(child.unwrap().wait().unwrap().success());
+    }
+    assert_eq!(folder.info("a.index")["rows"], 2_003 + 8 * 20);
+}
+
+#[test]
+fn a_command_that_fails_leaves_every_file_as_it_was() {
+    let folder = Folder::new();
+    folder.run("build base.csv -o a.index --codec f16", 0, &[]);
+    let files = || ["a.index", "base.csv"].map(|name| fs::read(folder.path(name)).unwrap());
+    let before = files();
+    folder.write("huge.csv", "1,2\n1e9,0.5\n");
+    folder.write("wide.csv", "1,2,3\n");
+    folder.write("none.txt", "5\n-1\n");
+    folder.run("add a.index huge.csv --columns all", 1, &["huge.csv", "row 1"]);
+    folder.run("add a.index wide.csv", 1, &["wide.csv", "3 dimensions"]);
+    folder.run("add a.index base.csv --ids none.txt", 1, &["none.txt", "2 ids for the 4 rows"]);
+    folder.run("add a.index queries.csv --ids none.txt", 1, &["none.txt", "row 1 is -1"]);
+    folder.run("add base.csv a.index", 1, &["a.index", "a warpnear index"]);
+    folder.run("build base.csv -o a.index --lists 9", 1, &["9 lists", "4 finite"]);
+    folder.run("build base.csv -o base.csv", 1, &["an input too"]);
+    folder.run("export a.index -o a.index", 1, &["an input too"]);
+    folder.run("search a.index queries.csv -k 1 --width 9", 1, &["this is an IVF index"]);
+    assert_eq!(files(), before);
+}
+
+#[test]
+fn options_that_contradict_each_other_are_bad_usage() {
+    let folder = Folder::new();
+    folder.run("build base.csv -o a.index --kind cagra --lists 2", 2, &["--lists"]);
+    folder.run("build base.csv -o a.index --codec sq5", 2, &["sq5"]);
+    folder.run("add a.index base.csv --replace", 2, &["--ids"]);
+    folder.run("search a.index queries.csv", 2, &["--radius"]);
+    folder.run("search a.index queries.csv -k 1 --radius 1", 2, &["--radius"]);
+    folder.run("tune a.index base.csv queries.csv --recall 95", 2, &["at most 1"]);
+}
+
+#[test]
+fn a_faiss_file_works_as_an_index_and_stays_one() {
+    let folder = Folder::new().with_set();
+    folder.run("build base.npy -o a.index --codec sq8 --lists 9", 0, &[]);
+    folder.run("export a.index -o a.faiss --probes 2", 0, &[]);
+    assert_eq!(
+        folder.ids("search a.faiss queries.npy -k 5"),
+        folder.ids("search a.index queries.npy -k 5 --probes 2")
+    );
+    folder.run("add a.faiss queries.npy", 0, &[]);
+    let info = folder.info("a.faiss");
+    assert!(info["format"] == "faiss" && info["rows"] == 2_023 && info["probes"] == 2, "{info}");
+    folder.run("import a.faiss -o b.index", 0, &[]);
+    assert_eq!(folder.ids("search b.index queries.npy -k 1"), Vec::from_iter(2_003..2_023));
+}

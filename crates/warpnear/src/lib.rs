@@ -1,0 +1,75 @@
+//! Nearest-neighbour search on GPU and CPU, with its kernels written in Rust.
+//!
+//! ```
+//! use warpnear::{Device, MatrixView, ivf};
+//!
+//! let rows = MatrixView::from_slice(&[0.0f32, 0.0, 3.0, 4.0, 1.0, 1.0, 9.0, 9.0], [4, 2])?;
+//! let index = ivf::Index::build(&Device::auto(), rows, &ivf::IndexParams::new())?;
+//! let query = MatrixView::from_slice(&[3.0f32, 3.0], [1, 2])?;
+//! assert_eq!(index.search(query, 2, &ivf::SearchParams::new())?.ids.to_vec()?, [1, 2]);
+//! # Ok::<(), warpnear::Error>(())
+//! ```
+//!
+//! Each module below is a crate of its own too, and a feature of its name here. All are on by default.
+//!
+//! | Module | For |
+//! |---|---|
+//! | `ivf` | Inverted-file indexes, flat or compressed: quick to build and to change |
+//! | `cagra` | Graph indexes: the quickest search at high recall |
+//! | `nndescent` | The k-nearest-neighbour graph of a data set |
+//! | `refine` | Exact re-ranking of candidates |
+//! | `quant` | k-means, and scalar and product quantizers |
+//! | `io` | Files of vectors, ids and results |
+//! | `faiss` | Faiss index files, in and out |
+//!
+//! The feature `cuda` adds NVIDIA cards, and the program then needs their driver to start. `parquet` lets `io`
+//! read Parquet.
+
+#[cfg(feature = "faiss")]
+mod any;
+#[cfg(feature = "faiss")]
+mod tuned;
+
+#[cfg(feature = "cagra")]
+#[doc(inline)]
+pub use warpnear_cagra as cagra;
+#[cfg(feature = "faiss")]
+#[doc(inline)]
+pub use warpnear_faiss as faiss;
+#[cfg(feature = "io")]
+#[doc(inline)]
+pub use warpnear_io as io;
+#[cfg(feature = "ivf")]
+#[doc(inline)]
+pub use warpnear_ivf as ivf;
+#[cfg(feature = "nndescent")]
+#[doc(inline)]
+pub use warpnear_nndescent as nndescent;
+#[cfg(feature = "quant")]
+#[doc(inline)]
+pub use warpnear_quant as quant;
+#[cfg(feature = "refine")]
+#[doc(inline)]
+pub use warpnear_refine as refine;
+#[cfg(any(feature = "cagra", feature = "ivf"))]
+pub use warpnear_store::FileLock;
+pub use warpnear_tensor::*;
+
+/// Shared with the command line and the Python package. Not part of the stable API.
+#[cfg(feature = "faiss")]
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::any::{AnyIndex, FaissFile, Settings};
+    pub use crate::tuned::{Point, Tuned};
+}
+
+/// The pages whose Rust is tested.
+#[cfg(doctest)]
+mod pages {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/from-faiss-and-cuvs.md")]
+    struct Guide;
+    #[doc = include_str!("../../../docs/index-files.md")]
+    struct IndexFiles;
+}
