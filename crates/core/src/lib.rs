@@ -6,6 +6,7 @@ mod buffer;
 mod cuda;
 mod device;
 mod error;
+mod interrupt;
 mod launch;
 mod ledger;
 mod metric;
@@ -19,6 +20,7 @@ pub use metric::Metric;
 pub mod internal {
     pub use crate::accelerator::{Accelerator, Properties, check_capability};
     pub use crate::buffer::{Buffer, try_vec};
+    pub use crate::interrupt::{check_interrupt, set_interrupt};
     pub use crate::launch::Launch;
     pub use crate::ledger::{KernelTime, Ledger};
 }

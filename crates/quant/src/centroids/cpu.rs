@@ -15,7 +15,7 @@ impl Prepared {
 
     pub fn assign(&self, centroids: &Matrix<f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
         let mut clusters = Buffer::unwritten(centroids.device(), rows.rows())?;
-        self.0.assign(centroids.view(), rows, clusters.host_mut(), &mut try_vec(rows.rows())?);
+        self.0.assign(centroids.view(), rows, clusters.host_mut(), &mut try_vec(rows.rows())?)?;
         Ok(clusters)
     }
 }

@@ -3,6 +3,7 @@
 use rand::seq::index;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use warpnear_core::internal::check_interrupt;
 use warpnear_tensor::{Device, Error, Matrix, Result, Vectors};
 
 use super::{KMeansParams, cpu, gpu};
@@ -74,6 +75,7 @@ fn run(mut state: impl Lloyd, rows: usize, params: &KMeansParams, what: &'static
     }
     state.set_centroids(&first_picks(&mut random, finite, &unusable, params.clusters))?;
     for _ in 0..params.iterations {
+        check_interrupt()?;
         let empty = empty_clusters(&state.step()?);
         if !empty.is_empty() {
             reseed(&mut state, &empty, &mut random)?;

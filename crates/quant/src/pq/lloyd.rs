@@ -1,5 +1,6 @@
 //! Trains all the codebooks together, by Lloyd's iterations.
 
+use warpnear_core::internal::check_interrupt;
 use warpnear_core::{Device, Error, Result};
 use warpnear_tensor::Matrix;
 
@@ -60,6 +61,7 @@ pub(crate) fn train(
     let few_rows = sample.rows().min(ROWS_PER_CODEWORD[0] * shape.codewords());
     let early = iterations / 5 * 2;
     for iteration in 0..iterations {
+        check_interrupt()?;
         lloyd.assign(if iteration < early { few_rows } else { sample.rows() })?;
         lloyd.update(true)?;
     }

@@ -20,4 +20,4 @@ pub use groups::Groups;
 pub use nearest::{NO_TARGET, Targets};
 pub use query::{Query, distance_of};
 pub use rows::{centre_of, floats, widen};
-pub use scan::{Scanner, Seeker, Share, query_batch, share_out, shares};
+pub use scan::{Scanner, Seeker, Share, query_batch, share_out, shares, stint};

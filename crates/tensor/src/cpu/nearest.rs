@@ -1,11 +1,13 @@
 //! Finding the nearest of a few fixed targets, such as centroids, for each of many rows.
 
 use rayon::prelude::*;
-use warpnear_core::Metric;
+use warpnear_core::internal::check_interrupt;
+use warpnear_core::{Metric, Result};
 
 use super::filter::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score};
 use super::simd::vectorized;
-use super::{Query, centre_of, floats};
+use super::{Query, centre_of, floats, stint};
+use crate::vectors::batches;
 use crate::{MatrixView, Vectors};
 
 /// What a row that is not finite is assigned to.
@@ -47,6 +49,24 @@ impl Targets {
     ///
     /// Ties go to the lower target. A row that is not finite gets [`NO_TARGET`] and a NaN.
     pub fn assign(
+        &self,
+        targets: MatrixView<'_, f32>,
+        rows: Vectors<'_>,
+        nearest: &mut [u32],
+        keys: &mut [f64],
+    ) -> Result<()> {
+        batches(rows.rows(), stint(targets.rows() * targets.columns())).try_for_each(|part| {
+            self.assign_all(
+                targets,
+                rows.slice_rows(part.clone())?,
+                &mut nearest[part.clone()],
+                &mut keys[part],
+            );
+            check_interrupt()
+        })
+    }
+
+    fn assign_all(
         &self,
         targets: MatrixView<'_, f32>,
         rows: Vectors<'_>,

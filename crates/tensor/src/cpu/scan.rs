@@ -85,6 +85,12 @@ pub fn query_batch(device: &Device, dim: usize, kept: usize, other_bytes: usize)
     device.scratch_budget() / bytes
 }
 
+/// How many rows, of this many multiplications each, keep every thread busy for a fraction of a second. Between such
+/// stints, a call can be interrupted.
+pub fn stint(row_work: usize) -> usize {
+    (rayon::current_num_threads().saturating_mul(1 << 33) / row_work.max(1)).max(8 * MOST_TILE_ROWS)
+}
+
 /// One thread's part of a scan.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)] // the two sides of the part

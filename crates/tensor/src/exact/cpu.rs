@@ -1,9 +1,10 @@
 //! Exact search on the CPU.
 
 use rayon::prelude::*;
+use warpnear_core::internal::check_interrupt;
 use warpnear_core::{Device, Metric, Result};
 
-use crate::cpu::{Scanner, Seeker, centre_of, distance_of, floats, query_batch, share_out, shares};
+use crate::cpu::{Scanner, Seeker, centre_of, distance_of, floats, query_batch, share_out, shares, stint};
 use crate::vectors::{Staging, batches};
 use crate::{Filter, NeighborsMut, Vectors};
 
@@ -29,9 +30,10 @@ pub(super) fn search(
             .chunks_exact(dim)
             .map(|query| Seeker::new(metric, query, k).among(allowed.as_ref()))
             .collect();
-        for part in batches(base.rows(), most_rows.unwrap_or(usize::MAX)) {
+        for part in batches(base.rows(), most_rows.unwrap_or(usize::MAX).min(stint(values.len()))) {
             let rows = base.slice_rows(part.clone())?.on(device, &mut base_staging)?;
             scan(metric, &seekers, rows, part.start as u64);
+            check_interrupt()?;
         }
         let mut out = out.slice(batch);
         let (ids, distances) = out.host();
