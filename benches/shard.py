@@ -1,0 +1,45 @@
+"""Times one worker's part in a sharded index of a billion rows, without Dask: shard.py SET_DIR
+
+The set's rows are one block, and the shard is that block several times over. docs/scale.md uses the figures.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from warpnear import _shards
+
+LISTS, CODEC, BLOCKS, PROBES, QUERIES = 32_768, "pq48", 4, 64, 40_000
+
+Result = TypeVar("Result")
+
+
+def timed(job: str, call: Callable[[], Result]) -> Result:
+    start = time.perf_counter()
+    result = call()
+    print(json.dumps({"job": job, "seconds": round(time.perf_counter() - start, 4)}), flush=True)
+    return result
+
+
+def main(folder: str) -> None:
+    base, queries = (np.load(Path(folder, f"{name}.npy")) for name in ("base", "queries"))
+    queries = np.resize(queries, (QUERIES, base.shape[1]))
+    model = timed("train", lambda: _shards.train(base, {"lists": LISTS, "codec": CODEC}))
+    block = timed(
+        f"encode {len(base)} rows", lambda: _shards.encode(model, "auto", base, slice(0, len(base)))
+    )
+    shard = timed(f"join {BLOCKS} blocks", lambda: _shards.extend((), model, "auto", *[block] * BLOCKS))
+    print(
+        json.dumps({"rows": len(shard[0]), "memory_bytes": shard[0].memory_bytes, "device": shard[0].device})
+    )
+    for job in ("warm up", f"search for {QUERIES} queries"):
+        found = timed(job, lambda: _shards.search(shard, queries, 10, PROBES, None))
+    timed("merge 8 shards' results", lambda: _shards.merge("l2", 10, *[found] * 8))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,96 @@
+//! The structures in a DLPack capsule, of version 1 or from before there were versions.
+
+use std::ffi::c_void;
+
+use pyo3::exceptions::PyBufferError;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+pub const CPU: i32 = 1;
+pub const CUDA: i32 = 2;
+pub const CUDA_PINNED: i32 = 3;
+pub const CUDA_MANAGED: i32 = 13;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DataType {
+    code: u8,
+    bits: u8,
+    lanes: u16,
+}
+
+impl DataType {
+    pub const I8: Self = Self::of(0, 8);
+    pub const I64: Self = Self::of(0, 64);
+    pub const U8: Self = Self::of(1, 8);
+    pub const F16: Self = Self::of(2, 16);
+    pub const F32: Self = Self::of(2, 32);
+    pub const BF16: Self = Self::of(4, 16);
+
+    const fn of(code: u8, bits: u8) -> Self {
+        Self { code, bits, lanes: 1 }
+    }
+
+    pub fn size(self) -> usize {
+        usize::from(self.bits) * usize::from(self.lanes) / 8
+    }
+}
+
+/// `DLTensor`, which an unversioned capsule starts with.
+#[repr(C)]
+pub struct Description {
+    data: *mut c_void,
+    pub device_type: i32,
+    pub device_number: i32,
+    axes: i32,
+    pub data_type: DataType,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+/// `DLManagedTensorVersioned`.
+#[repr(C)]
+struct Versioned {
+    major: u32,
+    minor: u32,
+    manager: *mut c_void,
+    deleter: *mut c_void,
+    flags: u64,
+    description: Description,
+}
+
+impl Description {
+    /// The capsule is left unconsumed, so it gives the array back when Python drops it.
+    pub fn of<'a>(capsule: &'a Bound<'_, PyCapsule>) -> PyResult<&'a Self> {
+        if capsule.is_valid_checked(Some(c"dltensor")) {
+            // SAFETY: that is what a capsule of this name holds, for as long as it lives.
+            return Ok(unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast().as_ref() });
+        }
+        let pointer = capsule.pointer_checked(Some(c"dltensor_versioned"))?;
+        // SAFETY: every version starts with its number.
+        match unsafe { pointer.cast::<u32>().read() } {
+            // SAFETY: this is the layout of version 1, and the capsule holds it for as long as it lives.
+            1 => Ok(&unsafe { pointer.cast::<Versioned>().as_ref() }.description),
+            major => Err(PyBufferError::new_err(format!("DLPack {major} is too new; upgrade warpnear"))),
+        }
+    }
+
+    pub fn address(&self) -> usize {
+        self.data.expose_provenance() + self.byte_offset as usize
+    }
+
+    pub fn shape(&self) -> &[i64] {
+        self.per_axis(self.shape).unwrap_or_default()
+    }
+
+    /// In elements. Without them, the array is contiguous.
+    pub fn strides(&self) -> Option<&[i64]> {
+        self.per_axis(self.strides)
+    }
+
+    fn per_axis(&self, values: *const i64) -> Option<&[i64]> {
+        // SAFETY: both of a description's arrays are null or have a value for each axis.
+        (!values.is_null()).then(|| unsafe { std::slice::from_raw_parts(values, self.axes as usize) })
+    }
+}

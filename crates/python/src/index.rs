@@ -1,0 +1,277 @@
+//! Either kind of index, behind a lock.
+
+use std::path::PathBuf;
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use pyo3::prelude::*;
+use warpnear::internal::{AnyIndex, Point, Settings};
+use warpnear::tune::TuneParams;
+use warpnear::{AddReport, Error, Ids, Result, cagra, ivf};
+use warpnear_core::internal::check_interrupt;
+use warpnear_tensor::internal::batches;
+
+use crate::call::{released, until_interrupted};
+use crate::search::{Filter, Ranges, ranges};
+use crate::tensor::{Room, Tensor, device_for};
+
+/// The lock is taken only without the GIL, which its holder needs to look for signals.
+#[pyclass(frozen, module = "warpnear._native")]
+pub struct Index(RwLock<AnyIndex>);
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct IvfOptions {
+    metric: String,
+    lists: Option<usize>,
+    codec: String,
+    residual: Option<bool>,
+    seed: u64,
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct CagraOptions {
+    metric: String,
+    degree: usize,
+    intermediate_degree: Option<usize>,
+    seed: u64,
+}
+
+/// The probes, the width, the oversampling and the filter of a search.
+#[derive(FromPyObject)]
+pub struct Effort(Option<usize>, Option<usize>, Option<f64>, Option<Py<Filter>>);
+
+impl From<Effort> for Settings {
+    fn from(Effort(probes, width, oversample, filter): Effort) -> Self {
+        Self { probes, width, oversample, filter: filter.map(|filter| filter.get().0.clone()) }
+    }
+}
+
+#[derive(IntoPyObject)]
+struct Facts {
+    rows: usize,
+    dim: usize,
+    metric: String,
+    device: String,
+    next_id: i64,
+    memory_bytes: usize,
+    lists: Option<usize>,
+    codec: Option<String>,
+    degree: Option<usize>,
+    removed: Option<usize>,
+}
+
+/// The effort, the oversampling, the recall and the queries a second.
+type Trial = (usize, Option<f64>, f64, f64);
+
+fn counts(AddReport { added, replaced, skipped, .. }: AddReport) -> (usize, usize, Vec<usize>) {
+    (added, replaced, skipped)
+}
+
+fn ids_of(ids: Option<&Tensor>) -> Result<Ids<'_>> {
+    ids.map_or(Ok(Ids::NEXT), |ids| ids.view::<i64>().map(Ids::from))
+}
+
+impl From<AnyIndex> for Index {
+    fn from(index: AnyIndex) -> Self {
+        Self(RwLock::new(index))
+    }
+}
+
+impl Index {
+    fn read(&self) -> RwLockReadGuard<'_, AnyIndex> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, AnyIndex> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Index {
+    #[staticmethod]
+    fn train_ivf(py: Python<'_>, device: Option<&str>, rows: Tensor, options: IvfOptions) -> PyResult<Self> {
+        released(py, || {
+            let params =
+                ivf::IndexParams::new().metric(options.metric.parse()?).codec(options.codec.parse()?);
+            let params = options.lists.into_iter().fold(params.seed(options.seed), ivf::IndexParams::lists);
+            let params = options.residual.into_iter().fold(params, ivf::IndexParams::residual);
+            let index = ivf::Index::train(&device_for(device, &[&rows])?, rows.vectors()?, &params)?;
+            Ok(AnyIndex::Ivf(index).into())
+        })
+    }
+
+    #[staticmethod]
+    fn build_cagra(
+        py: Python<'_>,
+        device: Option<&str>,
+        rows: Tensor,
+        ids: Option<Tensor>,
+        options: CagraOptions,
+    ) -> PyResult<Self> {
+        released(py, || {
+            let params = cagra::IndexParams::new().metric(options.metric.parse()?).degree(options.degree);
+            let widen = cagra::IndexParams::intermediate_degree;
+            let params = options.intermediate_degree.into_iter().fold(params.seed(options.seed), widen);
+            let (device, ids) = (device_for(device, &[&rows])?, ids_of(ids.as_ref())?);
+            let index =
+                cagra::Index::build_with_progress(&device, rows.vectors()?, ids, &params, until_interrupted)?;
+            Ok(AnyIndex::Cagra(index).into())
+        })
+    }
+
+    /// The index, and of a Faiss file its `nprobe` and what was left out.
+    #[staticmethod]
+    fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Option<usize>, Vec<String>)> {
+        let (index, faiss) = released(py, || AnyIndex::load(&device.parse()?, &path))?;
+        let Some(mut faiss) = faiss else { return Ok((index.into(), None, Vec::new())) };
+        let unrefined = "left out the vectors of its IndexRefine: give the original vectors to `refine`";
+        faiss.notes.extend(faiss.originals.map(|_| unrefined.into()));
+        Ok((index.into(), faiss.settings.probes, faiss.notes))
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, device: &str, bytes: &[u8]) -> PyResult<Self> {
+        released(py, || Ok(AnyIndex::from_bytes(&device.parse()?, bytes)?.0.into()))
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        released(py, || self.read().save(&path))
+    }
+
+    fn to_bytes(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        released(py, || self.read().to_bytes())
+    }
+
+    fn export(&self, py: Python<'_>, path: PathBuf, effort: Effort) -> PyResult<()> {
+        let settings = effort.into();
+        released(py, || self.read().export(&path, &settings))
+    }
+
+    fn to_device(&self, py: Python<'_>, device: &str) -> PyResult<Self> {
+        released(py, || self.read().to_device(&device.parse()?).map(Self::from))
+    }
+
+    fn facts(&self, py: Python<'_>) -> PyResult<Facts> {
+        released(py, || {
+            let index = self.read();
+            let (ivf, cagra) = match &*index {
+                AnyIndex::Ivf(index) => (Some(index), None),
+                AnyIndex::Cagra(index) => (None, Some(index)),
+            };
+            Ok(Facts {
+                rows: index.rows(),
+                dim: index.dim(),
+                metric: index.metric().to_string(),
+                device: index.device().to_string(),
+                next_id: index.next_id(),
+                memory_bytes: index.memory_bytes(),
+                lists: ivf.map(ivf::Index::lists),
+                codec: ivf.map(|index| index.codec().to_string()),
+                degree: cagra.map(cagra::Index::degree),
+                removed: cagra.map(cagra::Index::removed),
+            })
+        })
+    }
+
+    fn add(&self, py: Python<'_>, rows: Tensor, ids: Option<Tensor>) -> PyResult<(usize, usize, Vec<usize>)> {
+        released(py, || self.write().add(rows.vectors()?, ids_of(ids.as_ref())?).map(counts))
+    }
+
+    fn upsert(&self, py: Python<'_>, rows: Tensor, ids: Tensor) -> PyResult<(usize, usize, Vec<usize>)> {
+        released(py, || self.write().upsert(rows.vectors()?, ids.view()?.into()).map(counts))
+    }
+
+    fn remove(&self, py: Python<'_>, ids: Tensor) -> PyResult<usize> {
+        released(py, || self.write().remove(ids.view()?.into()))
+    }
+
+    fn compact(&self, py: Python<'_>) -> PyResult<()> {
+        released(py, || match &mut *self.write() {
+            AnyIndex::Cagra(index) => index.compact(),
+            AnyIndex::Ivf(_) => Ok(()),
+        })
+    }
+
+    fn merge(&self, py: Python<'_>, other: &Self) -> PyResult<()> {
+        let refuse = |reason: &str| Err(Error::InvalidInput(reason.into()));
+        released(py, || {
+            // In the order of their addresses, so that two merges cannot wait for each other.
+            let (mut ours, theirs) = match std::ptr::from_ref(self).cmp(&std::ptr::from_ref(other)) {
+                std::cmp::Ordering::Less => (self.write(), other.read()),
+                std::cmp::Ordering::Equal => return refuse("an index cannot be merged with itself; copy it"),
+                std::cmp::Ordering::Greater => {
+                    let theirs = other.read();
+                    (self.write(), theirs)
+                }
+            };
+            match (&mut *ours, &*theirs) {
+                (AnyIndex::Ivf(ours), AnyIndex::Ivf(theirs)) => ours.merge(theirs),
+                _ => refuse("only IVF indexes can be merged; add the rows instead"),
+            }
+        })
+    }
+
+    fn reconstruct(&self, py: Python<'_>, ids: Tensor, mut out: Tensor) -> PyResult<()> {
+        released(py, || out.fill(&self.read().reconstruct(ids.view()?.into())?))
+    }
+
+    fn search(
+        &self,
+        py: Python<'_>,
+        queries: Tensor,
+        originals: Option<Tensor>,
+        effort: Effort,
+        mut out: Room,
+    ) -> PyResult<()> {
+        let settings = effort.into();
+        released(py, || {
+            let (index, queries, mut out) = (self.read(), queries.vectors()?, out.neighbors()?);
+            let originals = originals.as_ref().map(Tensor::vectors).transpose()?;
+            // Enough to keep the device busy, and few enough for Ctrl-C.
+            let most = if index.device().is_cpu() { 2048 * rayon::current_num_threads() } else { 1 << 20 };
+            if queries.rows() <= most {
+                return index.search_into(queries, originals, &settings, out);
+            }
+            batches(queries.rows(), most).try_for_each(|batch| {
+                check_interrupt()?;
+                index.search_into(queries.slice_rows(batch.clone())?, originals, &settings, out.slice(batch))
+            })
+        })
+    }
+
+    fn range_search<'py>(
+        &self,
+        py: Python<'py>,
+        queries: Tensor,
+        radius: f32,
+        effort: Effort,
+    ) -> PyResult<Ranges<'py>> {
+        let settings = effort.into();
+        Ok(ranges(py, &released(py, || self.read().range_search(queries.vectors()?, radius, &settings))?))
+    }
+
+    /// The best trial, whether it reaches the recall, and every trial.
+    fn tune(
+        &self,
+        py: Python<'_>,
+        originals: Option<Tensor>,
+        queries: Tensor,
+        wanted: (f64, usize, bool),
+        filter: Option<&Filter>,
+    ) -> PyResult<(Trial, bool, Vec<Trial>)> {
+        let (recall, k, refine) = wanted;
+        let params = TuneParams::new(recall).k(k).refine(refine);
+        let params = filter.into_iter().fold(params, |params, filter| params.filter(&filter.0));
+        let tuned = released(py, || {
+            self.read().tune(
+                originals.as_ref().map(Tensor::vectors).transpose()?,
+                queries.vectors()?,
+                &params,
+            )
+        })?;
+        let trial = |point: &Point| (point.effort, point.oversample, point.recall, point.speed);
+        Ok((trial(&tuned.best), tuned.reached, tuned.points.iter().map(trial).collect()))
+    }
+}

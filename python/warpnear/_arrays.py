@@ -1,0 +1,112 @@
+"""Checks the caller's arrays, and lends them to the native module."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ._libraries import library_of
+from ._results import Neighbors, RangeNeighbors
+from ._types import Array, Device
+
+ELEMENTS = ("float32", "float16", "bfloat16", "uint8", "int8")
+MOST_ROWS = 2**32 - 2
+
+
+class Input:
+    """An argument. Results are made like it."""
+
+    capsule: object
+
+    def __init__(self, array: Array) -> None:
+        self._given = array
+        self._library = library_of(array)
+        self._array = self._library.adopt(array)
+        self._type = self._library.type_name(self._array)
+        self.shape: tuple[int, ...] = tuple(self._array.shape)
+
+    def room(self, shape: tuple[int, ...], type_name: str) -> tuple[Array, object]:
+        """An array for a result, and its capsule. It goes to the caller through `deliver`."""
+        return self._library.room(self._given, shape, type_name)
+
+    def deliver(self, result: Array) -> Array:
+        return self._library.deliver(self._given, result)
+
+    def ranges(self, found: tuple[bytearray, bytearray, bytearray]) -> RangeNeighbors:
+        arrays = (np.frombuffer(values, name) for values, name in zip(found, ("i8", "i8", "f4"), strict=True))
+        return RangeNeighbors(*map(self.deliver, arrays))
+
+
+class Rows(Input):
+    """Vectors, as float32 unless they are of a type that warpnear holds."""
+
+    def __init__(self, array: Array, what: str) -> None:
+        super().__init__(array)
+        if len(self.shape) != 2:
+            raise ValueError(f"the {what} have the shape {self.shape}; give them a row each, on two axes")
+        if self._type not in ELEMENTS and not self._type.startswith(("float", "int", "uint", "bool")):
+            raise TypeError(f"the {what} are of type {self._type}; supply real numbers")
+        self.capsule = self._library.capsule(self._array, self._type if self._type in ELEMENTS else "float32")
+
+
+class Integers(Input):
+    """Ids or candidates, as int64."""
+
+    def __init__(self, array: Array, what: str = "ids", axes: int = 1) -> None:
+        super().__init__(array)
+        if len(self.shape) != axes:
+            raise ValueError(
+                f"the {what} have the shape {self.shape}; give them {('one axis', 'two axes')[axes - 1]}"
+            )
+        if not self._type.startswith(("int", "uint")) and 0 not in self.shape:
+            remedy = (
+                "for a mask, give the positions where it is true"
+                if self._type == "bool"
+                else "supply integers"
+            )
+            raise TypeError(f"the {what} are of type {self._type}; {remedy}")
+        if self._type == "uint64" and (self._library.to_numpy(self._array) >> 63).any():
+            raise ValueError(f"the {what} do not fit int64; view them as int64 if their bits are what counts")
+        self.capsule = self._library.capsule(self._array, "int64")
+
+    def copy(self) -> Any:
+        """The values, in a NumPy array of their own."""
+        return np.array(self._library.to_numpy(self._array), np.int64)
+
+
+class Codes(Input):
+    def __init__(self, array: Array) -> None:
+        super().__init__(array)
+        if len(self.shape) != 2 or self._type != "uint8":
+            raise TypeError(
+                f"the codes are {self._type} of shape {self.shape}; supply a row of uint8 for each"
+            )
+        self.capsule = self._library.capsule(self._array, "uint8")
+
+
+class Room:
+    """Where a search writes `k` results for each query."""
+
+    def __init__(self, queries: Input, k: int) -> None:
+        shape = (queries.shape[0], count(k, "k"))
+        self._queries = queries
+        self._ids, id_capsule = queries.room(shape, "int64")
+        self._distances, distance_capsule = queries.room(shape, "float32")
+        self.capsules = (id_capsule, distance_capsule)
+
+    def found(self) -> Neighbors:
+        return Neighbors(self._queries.deliver(self._ids), self._queries.deliver(self._distances))
+
+
+def count(value: int, what: str) -> int:
+    if not 0 <= operator.index(value) <= MOST_ROWS:
+        raise ValueError(f"{what} is {value}, but must be from 0 to {MOST_ROWS}")
+    return operator.index(value)
+
+
+def id_capsule(ids: Array | None) -> object:
+    return None if ids is None else Integers(ids).capsule
+
+
+def device_name(device: Device) -> str | None:
+    return None if device is None else str(device)

@@ -1,0 +1,65 @@
+from . import _native
+from ._arrays import Room, Rows, device_name, id_capsule
+from ._filter import Filter, native_filter
+from ._index import Index
+from ._results import Neighbors, Tuning
+from ._types import Array, Device, Metric, Path
+
+
+class CagraIndex(Index):
+    """Rows linked in a graph that searches walk: the quickest search at high recall."""
+
+    @classmethod
+    def build(
+        cls,
+        rows: Array,
+        ids: Array | None = None,
+        *,
+        metric: Metric = "l2",
+        degree: int = 32,
+        intermediate_degree: int | None = None,
+        seed: int = 0,
+        device: Device = None,
+    ) -> "CagraIndex":
+        """Gives each row `degree` links, chosen from its `intermediate_degree` nearest rows."""
+        options = {
+            "metric": metric,
+            "degree": degree,
+            "intermediate_degree": intermediate_degree,
+            "seed": seed,
+        }
+        return cls(
+            _native.Index.build_cagra(
+                device_name(device), Rows(rows, "rows").capsule, id_capsule(ids), options
+            )
+        )
+
+    @property
+    def degree(self) -> int:
+        return self._native.facts()["degree"]
+
+    @property
+    def removed(self) -> int:
+        """How many removed rows walks still pass through."""
+        return self._native.facts()["removed"]
+
+    def search(
+        self, queries: Array, k: int, *, width: int | None = None, filter: Filter | None = None
+    ) -> Neighbors:
+        """Finds about the `k` nearest rows of each query. A greater `width` (64 by default) misses fewer."""
+        asked = Rows(queries, "queries")
+        room = Room(asked, k)
+        self._native.search(asked.capsule, None, (None, width, None, native_filter(filter)), room.capsules)
+        return room.found()
+
+    def tune(self, queries: Array, recall: float, *, k: int = 10, filter: Filter | None = None) -> Tuning:
+        """Finds the least `width` that reaches this recall."""
+        return self._tune(None, queries, (recall, k, False), filter)
+
+    def compact(self) -> None:
+        """Frees the room of removed rows, and links the others past them."""
+        self._native.compact()
+
+    def export_faiss(self, path: Path, *, width: int | None = None) -> None:
+        """Writes an HNSW index for `faiss.read_index`, with `width` as its `efSearch`."""
+        self._native.export(path, (None, width, None, None))

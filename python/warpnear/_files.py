@@ -1,0 +1,19 @@
+import os
+import warnings
+
+from . import _native
+from ._cagra import CagraIndex
+from ._ivf import IvfIndex
+from ._types import Device, Path
+
+
+def load(path: Path, device: Device = "auto") -> IvfIndex | CagraIndex:
+    """Reads a file that `save` or `faiss.write_index` wrote. It warns of what it leaves out of the latter."""
+    native, probes, notes = _native.Index.load(str(device or "auto"), path)
+    for note in notes:
+        warnings.warn(f"{os.fspath(path)}: {note}", stacklevel=2)
+    if native.facts()["degree"] is not None:
+        return CagraIndex(native)
+    index = IvfIndex(native)
+    index.probes = probes
+    return index

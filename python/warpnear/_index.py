@@ -1,0 +1,109 @@
+from typing import Any, TypeVar
+
+from . import _native
+from ._arrays import Integers, Rows, id_capsule
+from ._filter import Filter, native_filter
+from ._results import AddReport, Neighbors, Trial, Tuning
+from ._search import nearest_device
+from ._types import Array, Device, Metric, Path
+
+Self = TypeVar("Self", bound="Index")
+
+
+class Index:
+    """What every index can do.
+
+    Searches from many threads run side by side, and a change waits for them. A call that fails or is
+    interrupted leaves the index as it was.
+    """
+
+    def __init__(self, native: _native.Index) -> None:
+        """Use `build`, `train` or `warpnear.load`."""
+        if not isinstance(native, _native.Index):
+            raise TypeError(f"make an index with {type(self).__name__}.build or warpnear.load")
+        self._native = native
+
+    def __len__(self) -> int:
+        return self._native.facts()["rows"]
+
+    @property
+    def dim(self) -> int:
+        return self._native.facts()["dim"]
+
+    @property
+    def metric(self) -> Metric:
+        return self._native.facts()["metric"]
+
+    @property
+    def device(self) -> str:
+        return self._native.facts()["device"]
+
+    @property
+    def next_id(self) -> int:
+        """The id that `add` gives next: the number of rows that were ever offered."""
+        return self._native.facts()["next_id"]
+
+    @property
+    def memory_bytes(self) -> int:
+        """What the index takes on its device."""
+        return self._native.facts()["memory_bytes"]
+
+    def search(self, queries: Array, k: int, *, filter: Filter | None = None) -> Neighbors:
+        """Finds about the `k` nearest rows of each query. Each kind has options for how hard it looks."""
+        raise NotImplementedError
+
+    def add(self, rows: Array, ids: Array | None = None) -> AddReport:
+        """Appends rows, numbered from `next_id` unless they have `ids`: any int64 but -1.
+
+        It does not look for rows that have those ids, and skips rows with a NaN or an infinity.
+        """
+        return AddReport(*self._native.add(Rows(rows, "rows").capsule, id_capsule(ids)))
+
+    def upsert(self, rows: Array, ids: Array) -> AddReport:
+        """Like `add`, in place of the rows that have these ids."""
+        return AddReport(*self._native.upsert(Rows(rows, "rows").capsule, Integers(ids).capsule))
+
+    def remove(self, ids: Array) -> int:
+        """Removes every row that has one of these ids, and returns how many there were."""
+        return self._native.remove(Integers(ids).capsule)
+
+    def reconstruct(self, ids: Array) -> Array:
+        """The stored vector of each id, as float32."""
+        given = Integers(ids)
+        rows, capsule = given.room((given.shape[0], self.dim), "float32")
+        self._native.reconstruct(given.capsule, capsule)
+        return given.deliver(rows)
+
+    def save(self, path: Path) -> None:
+        """Writes a file that `warpnear.load` reads onto any device. It replaces the old one in one step."""
+        self._native.save(path)
+
+    def to(self: Self, device: Device) -> Self:
+        """A copy on this device."""
+        copy = type(self).__new__(type(self))
+        vars(copy).update(vars(self), _native=self._native.to_device(str(device)))
+        return copy
+
+    def _tune(
+        self, base: Array | None, queries: Array, wanted: tuple[float, int, bool], filter: Filter | None
+    ) -> Tuning:
+        originals = None if base is None else Rows(base, "base vectors").capsule
+        asked = Rows(queries, "queries").capsule
+        best, reached, trials = self._native.tune(originals, asked, wanted, native_filter(filter))
+        return Tuning(Trial(*best), reached, [Trial(*trial) for trial in trials])
+
+    def __repr__(self) -> str:
+        facts = ", ".join(
+            f"{name}={value!r}" for name, value in self._native.facts().items() if value is not None
+        )
+        return f"<{type(self).__name__} {facts}>"
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.memory_bytes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_native": (self.device, self._native.to_bytes())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        device, file = state["_native"]
+        vars(self).update(state, _native=_native.Index.from_bytes(nearest_device(device), file))

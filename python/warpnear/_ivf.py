@@ -1,0 +1,120 @@
+from . import _native
+from ._arrays import Room, Rows, device_name
+from ._filter import Filter, native_filter
+from ._index import Index
+from ._results import Neighbors, RangeNeighbors, Tuning
+from ._types import Array, Device, Metric, Path
+
+
+class IvfIndex(Index):
+    """Rows in lists around centroids: quick to build and to change, and compressed if you like."""
+
+    probes: int | None = None
+    """How many lists a search reads unless it is told. None is one in 32, and at least 8. `save` omits it."""
+
+    @classmethod
+    def train(
+        cls,
+        rows: Array,
+        *,
+        metric: Metric = "l2",
+        lists: int | None = None,
+        codec: str = "flat",
+        residual: bool | None = None,
+        seed: int = 0,
+        device: Device = None,
+    ) -> "IvfIndex":
+        """An empty index, trained on a sample of `rows`.
+
+        `lists` is the square root of their number by default. `codec` is how rows are stored: `flat`, `f16`,
+        `sq8`, `sq4`, `pq32`, `opq32x4` and so on. It encodes the `residual` from a centroid where it can.
+        """
+        options = {"metric": metric, "lists": lists, "codec": codec, "residual": residual, "seed": seed}
+        return cls(_native.Index.train_ivf(device_name(device), Rows(rows, "rows").capsule, options))
+
+    @classmethod
+    def build(
+        cls,
+        rows: Array,
+        ids: Array | None = None,
+        *,
+        metric: Metric = "l2",
+        lists: int | None = None,
+        codec: str = "flat",
+        residual: bool | None = None,
+        seed: int = 0,
+        device: Device = None,
+    ) -> "IvfIndex":
+        """`train` and then `add`, on the same rows."""
+        index = cls.train(
+            rows, metric=metric, lists=lists, codec=codec, residual=residual, seed=seed, device=device
+        )
+        index.add(rows, ids)
+        return index
+
+    @property
+    def lists(self) -> int:
+        return self._native.facts()["lists"]
+
+    @property
+    def codec(self) -> str:
+        return self._native.facts()["codec"]
+
+    def search(
+        self,
+        queries: Array,
+        k: int,
+        *,
+        probes: int | None = None,
+        filter: Filter | None = None,
+        refine: Array | None = None,
+        oversample: float | None = None,
+    ) -> Neighbors:
+        """Finds the `k` nearest rows of each query in its `probes` nearest lists.
+
+        `refine` takes the original vectors, whose row numbers are the index's ids. Then `oversample` times
+        `k` candidates (4 times by default) are ranked by their exact distances.
+        """
+        asked = Rows(queries, "queries")
+        originals = None if refine is None else Rows(refine, "original vectors").capsule
+        room = Room(asked, k)
+        self._native.search(asked.capsule, originals, self._effort(probes, oversample, filter), room.capsules)
+        return room.found()
+
+    def range_search(
+        self, queries: Array, radius: float, *, probes: int | None = None, filter: Filter | None = None
+    ) -> RangeNeighbors:
+        """Finds the rows within `radius` in each query's lists, as `warpnear.range_search` does in all."""
+        asked = Rows(queries, "queries")
+        return asked.ranges(
+            self._native.range_search(asked.capsule, radius, self._effort(probes, None, filter))
+        )
+
+    def tune(
+        self,
+        base: Array,
+        queries: Array,
+        recall: float,
+        *,
+        k: int = 10,
+        refine: bool = True,
+        filter: Filter | None = None,
+    ) -> Tuning:
+        """Finds the quickest `probes`, and `oversample` if it may `refine`, that reach this recall.
+
+        The index's ids must be row numbers of `base`.
+        """
+        return self._tune(base, queries, (recall, k, refine), filter)
+
+    def merge(self, other: "IvfIndex") -> None:
+        """Appends the rows of an index from the same training, with their ids."""
+        self._native.merge(other._native)
+
+    def export_faiss(self, path: Path, *, probes: int | None = None) -> None:
+        """Writes a file for `faiss.read_index`, with `probes` as its `nprobe`."""
+        self._native.export(path, self._effort(probes, None, None))
+
+    def _effort(
+        self, probes: int | None, oversample: float | None, filter: Filter | None
+    ) -> "_native.Effort":
+        return self.probes if probes is None else probes, None, oversample, native_filter(filter)

@@ -1,0 +1,167 @@
+"""What differs between array libraries. None of them is imported unless the caller has done so."""
+
+import sys
+from collections.abc import Iterator, Set
+from typing import Any
+
+import numpy as np
+
+from ._types import Array
+
+# DLPack's numbers. Each thread's own stream, on which warpnear works, waits for the legacy one.
+ON_CPU = 1
+LEGACY_STREAM = 1
+
+
+class NumPy:
+    """The library of anything that is not another's array, and the base of the others."""
+
+    def adopt(self, array: Array) -> Array:
+        """The array in a form that the other methods take."""
+        if isinstance(array, Set | Iterator):
+            return np.asarray(list(array))
+        if hasattr(array, "__dlpack__") and not hasattr(array, "__array__"):
+            return np.from_dlpack(array)
+        if hasattr(array, "toarray"):
+            raise TypeError("sparse matrices are not supported; make the matrix dense with toarray()")
+        return np.asarray(array)
+
+    def type_name(self, array: Array) -> str:
+        return str(array.dtype.name)
+
+    def capsule(self, array: Array, type_name: str) -> object:
+        """Lends the array as this type. It is copied only if it has another, or is not stored by rows."""
+        if type_name == "bfloat16":
+            type_name = "float32"
+        if not (array.flags.aligned and is_by_rows(array.shape, array.strides, array.itemsize)):
+            array = np.array(array, type_name, order="C")
+        return array.astype(type_name, copy=False).__dlpack__(max_version=(1, 0))
+
+    def room(self, like: Array, shape: tuple[int, ...], type_name: str) -> tuple[Array, object]:
+        """An array for a result, and its capsule."""
+        array = np.zeros(shape, type_name)
+        return array, array.__dlpack__()
+
+    def deliver(self, like: Array, result: Array) -> Array:
+        """A result in NumPy, or from `room`, as an array of the kind of `like` and on its device."""
+        return result
+
+    def to_numpy(self, array: Array) -> Any:
+        return array
+
+
+class Torch(NumPy):
+    """Results are in torch's own memory, whose allocator knows which streams may still use it."""
+
+    def adopt(self, array: Array) -> Array:
+        return array.detach() if array.requires_grad else array
+
+    def type_name(self, array: Array) -> str:
+        return str(array.dtype).removeprefix("torch.")
+
+    def capsule(self, array: Array, type_name: str) -> object:
+        torch = sys.modules["torch"]
+        if array.dtype != (dtype := getattr(torch, type_name)):
+            array = array.to(dtype)
+        if not (array.is_contiguous() or is_by_rows(array.shape, array.stride(), 1)):
+            array = array.contiguous()
+        return self._lend(array)
+
+    def room(self, like: Array, shape: tuple[int, ...], type_name: str) -> tuple[Array, object]:
+        torch = sys.modules["torch"]
+        make = torch.empty if like.is_cuda else torch.zeros
+        array = make(shape, dtype=getattr(torch, type_name), device=like.device)
+        return array, self._lend(array)
+
+    def deliver(self, like: Array, result: Array) -> Array:
+        return (
+            sys.modules["torch"].from_numpy(result).to(like.device) if type(result) is np.ndarray else result
+        )
+
+    def to_numpy(self, array: Array) -> Any:
+        return array.cpu().numpy()
+
+    def _lend(self, array: Array) -> object:
+        # Several times quicker than `__dlpack__`, which also refuses a tensor on any but the current card.
+        torch = sys.modules["torch"]
+        if array.is_cuda and (stream := torch.cuda.current_stream(array.get_device())).cuda_stream:
+            torch.cuda.default_stream(array.get_device()).wait_stream(stream)
+        return torch.utils.dlpack.to_dlpack(array)
+
+
+class CuPy(NumPy):
+    def adopt(self, array: Array) -> Array:
+        return array
+
+    def capsule(self, array: Array, type_name: str) -> object:
+        with array.device:
+            order = "K" if is_by_rows(array.shape, array.strides, array.itemsize) else "C"
+            return array.astype(type_name, order, copy=False).__dlpack__(stream=LEGACY_STREAM)
+
+    def room(self, like: Array, shape: tuple[int, ...], type_name: str) -> tuple[Array, object]:
+        with like.device:
+            array = sys.modules["cupy"].empty(shape, type_name)
+            return array, array.__dlpack__(stream=LEGACY_STREAM)
+
+    def deliver(self, like: Array, result: Array) -> Array:
+        with like.device:
+            return sys.modules["cupy"].asarray(result)
+
+    def to_numpy(self, array: Array) -> Any:
+        return array.get()
+
+
+class Standard(NumPy):
+    """Any library of the array API standard. JAX's arrays never change, so results pass through NumPy."""
+
+    def adopt(self, array: Array) -> Array:
+        is_for_numpy = array.__dlpack_device__()[0] == ON_CPU and self.type_name(array) != "bfloat16"
+        return np.from_dlpack(array) if is_for_numpy else array
+
+    def type_name(self, array: Array) -> str:
+        return str(array.dtype).rpartition(".")[2]
+
+    def capsule(self, array: Array, type_name: str) -> object:
+        # JAX has no int64 unless it is asked to.
+        if isinstance(array, np.ndarray) or type_name == "int64" != self.type_name(array):
+            return super().capsule(self.to_numpy(array), type_name)
+        if self.type_name(array) != type_name:
+            library = array.__array_namespace__()
+            array = library.astype(array, getattr(library, type_name))
+        return array.__dlpack__(stream=None if array.__dlpack_device__()[0] == ON_CPU else LEGACY_STREAM)
+
+    def deliver(self, like: Array, result: Array) -> Array:
+        library = like.__array_namespace__()
+        array = library.asarray(result, device=like.device)
+        if (
+            result.dtype == np.int64
+            and self.type_name(array) == "int32"
+            and (result != result.astype("i4")).any()
+        ):
+            raise OverflowError(
+                f"the ids do not fit {library.__name__}'s 32-bit integers; enable 64-bit ones"
+            )
+        return array
+
+    def to_numpy(self, array: Array) -> Any:
+        return np.asarray(array)
+
+
+NUMPY, TORCH, CUPY, STANDARD = NumPy(), Torch(), CuPy(), Standard()
+
+
+def library_of(array: Array) -> NumPy:
+    if isinstance(array, np.ndarray):
+        return NUMPY
+    if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return TORCH
+    if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return CUPY
+    return STANDARD if hasattr(array, "__array_namespace__") and hasattr(array, "__dlpack__") else NUMPY
+
+
+def is_by_rows(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> bool:
+    """Whether each row is contiguous, and starts a whole number of values after the end of the last."""
+    if len(shape) == 1:
+        return strides[0] == size
+    return strides[1] == size and strides[0] >= shape[1] * size and strides[0] % size == 0

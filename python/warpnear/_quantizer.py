@@ -1,0 +1,87 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._arrays import Codes, Rows, count, device_name
+from ._results import Clusters
+from ._search import nearest_device
+from ._types import Array, Device
+
+
+class Quantizer:
+    """Turns vectors into compact codes and back. Given the same parameters, the codes are those of Faiss."""
+
+    codec: str
+    dim: int
+    code_bytes: int
+    device: str
+
+    def __init__(self, native: _native.Quantizer) -> None:
+        """Use `train`."""
+        self._hold(native)
+
+    def _hold(self, native: _native.Quantizer) -> None:
+        self._native = native
+        self.device, self.codec, self.dim, self.code_bytes = native.facts()
+
+    @classmethod
+    def train(cls, rows: Array, codec: str, *, seed: int = 0, device: Device = None) -> "Quantizer":
+        """Trains a codec such as `sq8`, `sq4`, `pq32` or `opq32x4`. Rows that are not finite are ignored."""
+        return cls(_native.Quantizer.train(device_name(device), Rows(rows, "rows").capsule, codec, seed))
+
+    def encode(self, rows: Array) -> Array:
+        """A row of `code_bytes` uint8 for each vector."""
+        given = Rows(rows, "rows")
+        codes, capsule = given.room((given.shape[0], self.code_bytes), "uint8")
+        self._native.encode(given.capsule, capsule)
+        return given.deliver(codes)
+
+    def decode(self, codes: Array) -> Array:
+        """The float32 vector that each code stands for."""
+        given = Codes(codes)
+        rows, capsule = given.room((given.shape[0], self.dim), "float32")
+        self._native.decode(given.capsule, capsule)
+        return given.deliver(rows)
+
+    @property
+    def parameters(self) -> NDArray[np.float32]:
+        """The trained ranges or codebooks, flat and in Faiss's layout."""
+        return np.frombuffer(self._native.parameters(), np.float32)
+
+    @property
+    def rotation(self) -> NDArray[np.float32] | None:
+        """The matrix `A`, if the codec encodes `A @ x` in place of `x`."""
+        matrix = self._native.rotation()
+        return None if matrix is None else np.frombuffer(matrix, np.float32).reshape(self.dim, self.dim)
+
+    def __repr__(self) -> str:
+        return f"<Quantizer {self.codec} of {self.dim} dimensions on {self.device}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("device", "codec", "dim", "parameters", "rotation")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        device, codec, dim = nearest_device(state["device"]), state["codec"], state["dim"]
+        parameters = Rows(state["parameters"][None], "parameters").capsule
+        rotation = None if state["rotation"] is None else Rows(state["rotation"], "rotation").capsule
+        self._hold(_native.Quantizer.from_parameters(device, codec, dim, parameters, rotation))
+
+
+def kmeans(
+    rows: Array,
+    clusters: int,
+    *,
+    iterations: int = 20,
+    spherical: bool = False,
+    seed: int = 0,
+    device: Device = None,
+) -> Clusters:
+    """Clusters by Lloyd's algorithm: by L2, or by angle if `spherical`."""
+    given = Rows(rows, "rows")
+    centroids, centroid_capsule = given.room((count(clusters, "clusters"), given.shape[1]), "float32")
+    labels, label_capsule = given.room(given.shape[:1], "int64")
+    options = {"clusters": clusters, "iterations": iterations, "spherical": spherical, "seed": seed}
+    _native.kmeans(device_name(device), given.capsule, options, centroid_capsule, label_capsule)
+    return Clusters(given.deliver(centroids), given.deliver(labels))

@@ -1,0 +1,92 @@
+"""Searches that need no index. Ids are row numbers."""
+
+import warnings
+
+from . import _native
+from ._arrays import Integers, Room, Rows, device_name
+from ._filter import Filter, native_filter
+from ._results import Neighbors, RangeNeighbors
+from ._types import Array, Device, Metric
+
+
+def default_device() -> str:
+    """What `auto` stands for: `cuda:0` if this build has CUDA and that card can be used, else `cpu`."""
+    return _native.resolve_device("auto")
+
+
+def nearest_device(name: str) -> str:
+    """Where to unpickle what lived on this device, perhaps on another machine."""
+    try:
+        return _native.resolve_device(name)
+    except RuntimeError:
+        return default_device()
+
+
+def search(
+    base: Array,
+    queries: Array,
+    k: int,
+    *,
+    metric: Metric = "l2",
+    filter: Filter | None = None,
+    device: Device = None,
+) -> Neighbors:
+    """Finds the `k` nearest rows of `base` for each query, exactly."""
+    rows, asked = Rows(base, "base vectors"), Rows(queries, "queries")
+    room = Room(asked, k)
+    _native.search(
+        device_name(device), rows.capsule, asked.capsule, metric, native_filter(filter), room.capsules
+    )
+    return room.found()
+
+
+def range_search(
+    base: Array,
+    queries: Array,
+    radius: float,
+    *,
+    metric: Metric = "l2",
+    filter: Filter | None = None,
+    device: Device = None,
+) -> RangeNeighbors:
+    """Finds every row within `radius` of each query: squared under `l2`, and at least that under `ip`."""
+    rows, asked, allowed = Rows(base, "base vectors"), Rows(queries, "queries"), native_filter(filter)
+    return asked.ranges(
+        _native.range_search(device_name(device), rows.capsule, asked.capsule, radius, metric, allowed)
+    )
+
+
+def refine(
+    base: Array, queries: Array, candidates: Array, k: int, *, metric: Metric = "l2", device: Device = None
+) -> Neighbors:
+    """Finds the nearest `k` of each query's row of `candidates`, which are row numbers of `base` or -1."""
+    rows, asked = Rows(base, "base vectors"), Rows(queries, "queries")
+    offered, room = Integers(candidates, "candidates", axes=2), Room(asked, k)
+    _native.refine(device_name(device), rows.capsule, asked.capsule, offered.capsule, metric, room.capsules)
+    return room.found()
+
+
+def knn_graph(
+    rows: Array,
+    k: int,
+    *,
+    metric: Metric = "l2",
+    include_self: bool = False,
+    recall: float = 0.99,
+    seed: int = 0,
+    device: Device = None,
+) -> Neighbors:
+    """Finds each row's `k` nearest other rows. With `include_self`, it comes first among its own `k`.
+
+    A large set is searched by NN-Descent until a sample shows this `recall`, or with a warning if it stops
+    rising before that. Distances are always exact.
+    """
+    given = Rows(rows, "rows")
+    room = Room(given, k)
+    options = {"metric": metric, "include_self": include_self, "recall": recall, "seed": seed}
+    reached = _native.knn_graph(device_name(device), given.capsule, options, room.capsules)
+    if reached is not None and round(reached, 3) < recall:
+        warnings.warn(
+            f"the graph's recall stopped rising at about {reached:.3f}", RuntimeWarning, stacklevel=2
+        )
+    return room.found()
