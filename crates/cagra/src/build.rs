@@ -51,7 +51,7 @@ impl Index {
     ///
     /// `graph` may be on any device. It has row numbers, the nearest first, with −1 for none. A row itself and repeats
     /// are ignored, and so is whatever comes after the [intermediate degree](IndexParams::intermediate_degree). For
-    /// an index under `ip`, give the neighbours under `l2`.
+    /// an index under `ip`, give the neighbours under `l2`; rows of very uneven lengths do better with [`build`](Self::build).
     pub fn from_graph<'a>(
         device: &Device,
         rows: impl Into<Vectors<'a>>,

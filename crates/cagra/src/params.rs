@@ -84,7 +84,10 @@ impl SearchParams {
     }
 
     /// How many rows a walk keeps in hand. A wider one finds more and takes longer. A width below `k` counts as
-    /// `k`, and the default is twice `k`, but at least 64.
+    /// `k`.
+    ///
+    /// The default is twice `k`, but at least 64; and where such a walk would follow more links than there are rows, the
+    /// search is exact.
     #[must_use]
     pub fn width(mut self, width: usize) -> Self {
         self.width = Some(width);
@@ -98,8 +101,10 @@ impl SearchParams {
         self
     }
 
-    pub(crate) fn width_for(&self, k: usize) -> Result<usize> {
-        let width = self.width.unwrap_or(k.saturating_mul(2).max(LEAST_DEFAULT_WIDTH));
+    /// For an index with `rows` of `degree` links each.
+    pub(crate) fn width_for(&self, k: usize, rows: usize, degree: usize) -> Result<usize> {
+        let usual = k.saturating_mul(2).max(LEAST_DEFAULT_WIDTH);
+        let width = self.width.unwrap_or(if rows / degree < usual { MAX_ROWS } else { usual });
         Error::check_range("the width", width, 1..=usize::MAX)?;
         Ok(width.max(k).min(MAX_ROWS))
     }

@@ -48,7 +48,7 @@ impl Index {
         params: &SearchParams,
         out: NeighborsMut<'_>,
     ) -> Result<()> {
-        let (queries, width) = (queries.into(), params.width_for(out.k())?);
+        let (queries, width) = (queries.into(), params.width_for(out.k(), self.len(), self.degree())?);
         queries.check_dim("queries", self.dim())?;
         out.fill_on(self.device(), queries.rows(), |mut out| {
             self.find_rows(queries, width, params.filter.as_ref(), out.slice(0..queries.rows()))?;

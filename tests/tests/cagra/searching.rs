@@ -152,6 +152,11 @@ fn finds_nearly_all_of_a_thousand_rows_in_any_dimension(device: &Device) -> Resu
         let (base, queries) = (Rows::gaussian([1_000, dim], 1), Rows::gaussian([60, dim], 2));
         let index = Index::build(device, &base, &IndexParams::new())?;
         assert_recall(&index, [&base, &queries], 16, &width(256), 0.995)?;
+        Reference::new(&base, &queries, Metric::L2).assert_exact(index.search(
+            &queries,
+            16,
+            &SearchParams::new(),
+        )?);
     }
     Ok(())
 }
