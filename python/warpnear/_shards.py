@@ -34,7 +34,7 @@ def encode(model: bytes, device: str, rows: Array, ids: Array | slice) -> tuple[
 def extend(shard: Shard, model: bytes, device: str, *blocks: tuple[bytes, list[int]]) -> Shard:
     kept, newest = list(shard), restore(model, device)
     for file, _ in blocks:
-        newest.merge(restore(file, "cpu"))
+        newest.merge(restore(file, device))
     while kept and len(kept[-1]) <= 2 * len(newest):
         older = kept.pop().to(device)
         older.merge(newest)

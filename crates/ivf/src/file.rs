@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use warpnear_core::internal::check_interrupt;
 use warpnear_quant::internal::Coder;
 use warpnear_quant::{Codec, Quantizer};
 use warpnear_store::internal::{Fields, Writer, damaged, read_file};
@@ -13,7 +14,7 @@ use crate::{IdStorage, Ids, Index, IndexParams};
 
 const KIND: &str = "ivf";
 
-/// Rows are appended in pieces of about this many bytes.
+/// Rows are read and appended in pieces of about this many bytes.
 const PIECE_BYTES: usize = 64 << 20;
 
 const ID_STORAGES: [(IdStorage, &str); 4] = [
@@ -63,18 +64,19 @@ impl Index {
         out.array("rotation", model.rotator.as_ref().map_or(&[][..], |rotator| rotator.matrix()))?;
         write_transforms(out, &model.transforms)?;
         out.array("lengths", &Vec::from_iter(self.list_lengths().into_iter().map(|rows| rows as u32)))?;
-        let mut ids = Vec::new();
-        let codes = (0..self.lists()).map(|list| {
-            self.read_list(list).map(|contents| {
-                ids.push(contents.ids);
-                contents.codes
-            })
-        });
+        let codes = self.pieces().map(|places| self.codes_at(&places?)?.bytes().to_vec());
         out.pieces("codes", self.len() * self.code_bytes(), codes)?;
         match model.id_storage {
             IdStorage::None => Ok(()),
-            _ => out.pieces("ids", self.len(), ids.into_iter().map(Ok)),
+            _ => out.pieces("ids", self.len(), self.pieces().map(|places| self.ids_at(&places?))),
         }
+    }
+
+    /// The places of all rows. Pieces span lists, because each costs a wait for the card.
+    fn pieces(&self) -> impl Iterator<Item = Result<Vec<i64>>> {
+        let (budget, mut places) = (PIECE_BYTES.min(self.device().scratch_budget()), self.places());
+        batches(self.len(), budget / (self.code_bytes() + 2 * size_of::<i64>()))
+            .map(move |piece| check_interrupt().map(|()| places.by_ref().take(piece.len()).collect()))
     }
 
     #[doc(hidden)]
@@ -89,6 +91,7 @@ impl Index {
         let mut lists =
             (0..).zip(lengths.iter()).flat_map(|(list, &rows)| std::iter::repeat_n(list, rows as usize));
         for piece in batches(rows, PIECE_BYTES / (code_bytes + size_of::<i64>())) {
+            check_interrupt()?;
             let lists: Vec<u32> = lists.by_ref().take(piece.len()).collect();
             let ids = ids.as_ref().map_or(Ids::NEXT, |ids| ids[piece.clone()].into());
             index.add_encoded(codes.slice_rows(piece)?, &lists, ids)?;
