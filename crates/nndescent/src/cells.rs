@@ -6,10 +6,17 @@ use warpnear_core::internal::Buffer;
 use warpnear_quant::internal::{Centroids, train_centroids};
 use warpnear_quant::kmeans::KMeansParams;
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::{ranking, scratch_bytes, tune};
+use warpnear_tensor::internal::gpu::{ranking, scratch_bytes};
 use warpnear_tensor::{Device, Error, Matrix, Metric, Result, Vectors, exact};
 
 use crate::lists::Layout;
+
+/// The least average size of a cell.
+const CELL_ROWS: usize = 256;
+
+/// Rough cells do as well as settled ones.
+const ITERATIONS: usize = 4;
+const TRAINING_ROWS_PER_CELL: usize = 32;
 
 /// An exact search for cells may take this many bytes of scratch memory for each row, which sets take later.
 const SCRATCH_PER_ROW: usize = 192;
@@ -31,13 +38,12 @@ impl Cells {
         let metric = if by_angle { Metric::Cosine } else { Metric::L2 };
         loop {
             // Cells grow with the rows, or else choosing among them would cost more than visiting them.
-            let count = (finite / tune("CELL_ROWS", 256)).min(tune("CELL_ROOTS", 4) * finite.isqrt());
+            let count = (finite / CELL_ROWS).min(4 * finite.isqrt());
             if count < 2 {
                 return Self::whole(device, rows.dim());
             }
             let params = KMeansParams::new(count).seed(seed).spherical(by_angle);
-            let params =
-                params.iterations(tune("CELL_ITERATIONS", 4)).rows_per_cluster(tune("CELL_SAMPLE", 32));
+            let params = params.iterations(ITERATIONS).rows_per_cluster(TRAINING_ROWS_PER_CELL);
             match train_centroids(device, rows, &params, "cells") {
                 Err(Error::TooFewTrainingVectors { rows, .. }) => finite = rows,
                 centroids => return Ok(Self { centroids: Centroids::new(centroids?, metric)? }),

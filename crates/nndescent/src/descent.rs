@@ -5,7 +5,6 @@ use std::ops::Range;
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::nndescent::rules::{ACTIVE, hash};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::tune;
 use warpnear_tensor::{Device, Matrix, MatrixView, Metric, Result, Vectors};
 
 use crate::cells::Cells;
@@ -68,9 +67,8 @@ pub(crate) fn draft(
     let surveys = surveys && !picked.numbers.is_empty();
     let survey = surveys.then(|| Survey::new(device, rows, &picked, k, metric)).transpose()?;
     let truth = survey.as_ref().map_or(&[][..], |survey| &survey.truth);
-    let allowed_misses = (1.0 - target_recall) * tune("BYTES", 1) as f32;
     let space = Space::of_bytes(rows.element_type(), rows.dim(), metric)
-        .unwrap_or_else(|| Space::new(picked, metric, truth, allowed_misses));
+        .unwrap_or_else(|| Space::new(picked, metric, truth, 1.0 - target_recall));
     reporter.report(0.0)?;
 
     let cells = match params.start {
@@ -87,8 +85,7 @@ pub(crate) fn draft(
         return Ok(Draft { candidates, order: None, recall: Some(1.0), rounds: 0 });
     }
 
-    let (wanted, kept) =
-        (k.min(layout.count - 1), tune("KEPT", k + (k / 2).clamp(16, 64)).max(width).max(24));
+    let (wanted, kept) = (k.min(layout.count - 1), (k + (k / 2).clamp(16, 64)).max(width).max(24));
     let has_favorites = metric == Metric::InnerProduct && cells.count() > 1;
     let favorites =
         has_favorites.then(|| cells.favorites(rows, &layout, (4 * k).clamp(256, 1024).next_multiple_of(128)));
@@ -132,7 +129,7 @@ impl Descent<'_, '_> {
 
     fn start_from_cells(&mut self, homes: Buffer<u32>) -> Result<()> {
         self.visit(Visits::Home(&homes))?;
-        let probes = tune("PROBES", PROBES).min(self.cells.count());
+        let probes = PROBES.min(self.cells.count());
         if probes == 1 {
             return Ok(());
         }
@@ -164,7 +161,7 @@ impl Descent<'_, '_> {
         self.probed = probes;
         // Each merge lowers the limits, so that ever more cells bring no more offers than an inbox holds.
         while rank < probes && !(batch.end == rows && self.is_good_enough()?) {
-            let end = probes.min(2 * rank + tune("STAGE", 2));
+            let end = probes.min(2 * rank + 2);
             self.visit(Visits::Away { first: batch.start, cells: nearest.view().slice_columns(rank..end)? })?;
             let visited = batch.start as f32 + batch.len() as f32 * end as f32 / probes as f32;
             self.reporter.report(CELLS_DONE + (START_DONE - CELLS_DONE) * visited / rows as f32)?;
@@ -218,7 +215,7 @@ impl Descent<'_, '_> {
                 self.stir()?;
                 continue;
             }
-            let sets = self.steps.sample(&mut self.lists, tune("ACTIVE", ACTIVE as usize) as u32)?;
+            let sets = self.steps.sample(&mut self.lists, ACTIVE)?;
             self.join(&sets)?;
             self.reporter.progress.rounds += 1;
             settled = self.tally.changes <= few;

@@ -6,7 +6,7 @@ use warpnear_kernels::nndescent::results::Finish;
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::matrix::SEARCHERS;
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::{Request, Rooms, kernel_output, kernel_slice, scratch_bytes, tune};
+use warpnear_tensor::internal::gpu::{Request, Rooms, kernel_output, kernel_slice, scratch_bytes};
 use warpnear_tensor::{NeighborsMut, Result, Vectors};
 
 use crate::{Draft, GraphParams};
@@ -29,7 +29,7 @@ pub(crate) fn finish(
         carried: Global::NULL,
         output: kernel_output(&mut out),
     };
-    let threads = if width <= 64 { tune("RESCORE_THREADS", 64) as u32 } else { 128 };
+    let threads = if width <= 64 { 64 } else { 128 };
     for batch in batches(rows.rows(), scratch_bytes(device) / Rooms::block_bytes(request.kept).max(8)) {
         let rooms = Rooms::new(device, request.kept, batch.len(), threads)?;
         let job = Finish {

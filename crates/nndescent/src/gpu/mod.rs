@@ -15,7 +15,7 @@ use warpnear_kernels::nndescent::visits::{self, Hosts, Label, Spans};
 use warpnear_kernels::nndescent::{self as kernels, joins};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::simt::warp::LANES;
-use warpnear_tensor::internal::gpu::{Grouped, Ordered, kernel_metric, kernel_rows, tune};
+use warpnear_tensor::internal::gpu::{Grouped, Ordered, kernel_metric, kernel_rows};
 use warpnear_tensor::{Device, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vectors};
 
 pub(crate) use self::finish::finish;
@@ -204,8 +204,7 @@ impl Steps for Card {
         {
             return Ok(None);
         }
-        let listed =
-            tune("SHORTLIST", SHORTLIST).max((cells.count() / SHORTLIST_SHARE).next_multiple_of(128));
+        let listed = SHORTLIST.max((cells.count() / SHORTLIST_SHARE).next_multiple_of(128));
         let shortlists = cells.nearest(centroids.into(), 0..cells.count(), cells.count().min(1 + listed))?;
         let hosts = shortlists.view().slice_columns(1..shortlists.columns())?;
         let keys = Buffer::<i64>::filled(homes.device(), homes.len() * probes, 0xff)?;
