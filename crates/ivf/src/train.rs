@@ -102,20 +102,19 @@ fn train_codec(
         });
     }
     let residual = params.is_residual();
+    let by_squares = matches!(metric, Metric::L2 | Metric::Euclidean | Metric::Cosine);
+    let train = if residual && by_squares { Coder::train_for_ranking } else { Coder::train };
     let (coder, rotator) = Sample { count, seed }.train(device, rows, |sample| {
         let lists = if residual { centroids.assign(sample)? } else { Buffer::unwritten(device, 0)? };
 
         let Some(rotator) = Rotator::train(device, codec, batch(&centroids, false, sample, &lists), seed)?
         else {
-            return Ok((
-                Coder::train(device, codec, batch(&centroids, residual, sample, &lists), seed)?,
-                None,
-            ));
+            return Ok((train(device, codec, batch(&centroids, residual, sample, &lists), seed)?, None));
         };
         // A rotation keeps distances, so the lists stay as they are.
         let (turned, sample) =
             (Centroids::new(rotator.apply(centroids.matrix())?, metric)?, rotator.apply(sample)?);
-        let coder = Coder::train(device, codec, batch(&turned, residual, (&sample).into(), &lists), seed)?;
+        let coder = train(device, codec, batch(&turned, residual, (&sample).into(), &lists), seed)?;
         centroids = turned;
         Ok((coder, Some(rotator)))
     })?;

@@ -73,8 +73,9 @@ impl Quantizer {
             (Some(rotator), Some(shape)) => Some(rotator.apply(&pq::sample(device, shape, &batch, seed)?)?),
             _ => None,
         };
+        let codebooks = |shape, sample: &Matrix<f32>| pq::train(shape, sample, None, iterations);
         let coder =
-            Coder::train_for(device, codec, rotated.as_ref().map_or(batch, Batch::new), seed, iterations)?;
+            Coder::train_by(device, codec, rotated.as_ref().map_or(batch, Batch::new), seed, codebooks)?;
         Ok(Self { coder, rotator })
     }
 

@@ -1,7 +1,7 @@
 //! Taking an index apart, and putting one together.
 
 use warpnear_ivf::{IdStorage, Ids};
-use warpnear_tests::{MatrixView, assert_error, on_devices};
+use warpnear_tests::{MatrixView, assert_error, distance, on_devices};
 
 use super::*;
 
@@ -89,6 +89,33 @@ fn parts_that_do_not_fit_are_refused(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn codewords_are_stretched_by_a_quarter_of_what_they_lose(device: &Device) -> Result<()> {
+    // The last two columns have so few values that their codebook loses nothing.
+    let noise = Rows::gaussian([sized(device, [200, 600, 600]), 8], 1);
+    let rows = Rows::from_fn(
+        [noise.rows(), 8],
+        |row, at| if at < 6 { noise.row(row)[at] } else { (row % 3) as f32 },
+    );
+    let params = IndexParams::new().lists(1).iterations(1).codec(Codec::pq(4, 4));
+    let trained = |metric| Index::build(device, &rows, &params.clone().metric(metric));
+    let (plain, stretched) = (trained(Metric::L1)?, trained(Metric::L2)?);
+    let (decoded, centroid) =
+        (reconstructed(&plain, &row_numbers(rows.rows()))?, plain.centroids().to_vec()?);
+    let [plain, stretched] = [plain.quantizer()?, stretched.quantizer()?].map(Option::unwrap);
+    for (part, codebooks) in plain.parameters().chunks(32).zip(stretched.parameters().chunks(32)).enumerate()
+    {
+        let gap = |a: &[f32], b: &[f32]| distance(Metric::L2, &a[2 * part..][..2], &b[2 * part..][..2]);
+        let lost: f64 = (0..rows.rows()).map(|row| gap(rows.row(row), decoded.row(row))).sum();
+        let energy: f64 = (0..rows.rows()).map(|row| gap(rows.row(row), &centroid)).sum();
+        let gain = (1.0 + 0.25 * lost / energy) as f32;
+        assert!(if part < 3 { gain > 1.01 } else { codebooks.0 == codebooks.1 });
+        let expected = Vec::from_iter(codebooks.0.iter().map(|value| value * gain));
+        approx::assert_relative_eq!(codebooks.1, expected.as_slice(), max_relative = 1e-4);
+    }
+    Ok(())
+}
+
+on_devices!(codewords_are_stretched_by_a_quarter_of_what_they_lose: cpu, simulator, cuda);
 on_devices!(an_index_is_rebuilt_from_its_parts: cpu, simulator, cuda);
 on_devices!(an_index_moves_to_the_host_and_back: cpu, simulator, cuda);
 on_devices!(rows_go_to_the_lists_that_the_caller_chooses: cpu, simulator, cuda);

@@ -22,7 +22,7 @@ use crate::sums::Summer;
 pub(crate) const TILE_ROWS: usize = 64;
 
 /// A family of trained codecs on one device. A new family implements this, and joins the matches in
-/// [`Coder::train_for`] and [`Coder::from_parameters`].
+/// [`Coder::train_by`] and [`Coder::from_parameters`].
 pub(crate) trait Scheme: Send + Sync {
     /// What it can hold, unless that is every finite value.
     fn limits(&self) -> Option<Limits> {
@@ -63,19 +63,26 @@ pub struct Coder {
 impl Coder {
     /// Trains on the usable rows of `batch`, which may be on another device.
     pub fn train(device: &Device, codec: Codec, batch: Batch, seed: u64) -> Result<Self> {
-        Self::train_for(device, codec, batch, seed, pq::DEFAULT_ITERATIONS)
+        Self::train_by(device, codec, batch, seed, |shape, sample| {
+            pq::train(shape, sample, None, pq::DEFAULT_ITERATIONS)
+        })
     }
 
-    pub(crate) fn train_for(
+    /// Like [`train`](Self::train), for residuals that are to be ranked by their squared distance.
+    pub fn train_for_ranking(device: &Device, codec: Codec, batch: Batch, seed: u64) -> Result<Self> {
+        Self::train_by(device, codec, batch, seed, pq::train_stretched)
+    }
+
+    pub(crate) fn train_by(
         device: &Device,
         codec: Codec,
         batch: Batch,
         seed: u64,
-        iterations: usize,
+        codebooks: impl FnOnce(pq::Shape, &Matrix<f32>) -> Result<Vec<f32>>,
     ) -> Result<Self> {
         codec.check_shape(batch.dim())?;
         let parameters = match pq::Shape::of(codec, batch.dim()) {
-            Some(shape) => pq::train(shape, &pq::sample(device, shape, &batch, seed)?, None, iterations)?,
+            Some(shape) => codebooks(shape, &pq::sample(device, shape, &batch, seed)?)?,
             None => scalar::train(codec, &batch)?,
         };
         Self::from_parameters(device, codec, batch.dim(), &parameters)

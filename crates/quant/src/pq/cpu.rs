@@ -190,6 +190,10 @@ impl Lloyd for Training<'_> {
         Ok(self.refilled)
     }
 
+    fn nearest(&self, rows: usize) -> Result<Vec<u8>> {
+        Ok(self.nearest[..rows * self.shape.codes].to_vec())
+    }
+
     fn codebooks(&self) -> Result<Vec<f32>> {
         Ok(self.codebooks.clone())
     }

@@ -209,6 +209,12 @@ impl Lloyd for Training<'_> {
         Ok(self.states.to_vec()?.contains(&train::REFILLED))
     }
 
+    fn nearest(&self, rows: usize) -> Result<Vec<u8>> {
+        let stride = self.nearest.columns();
+        let padded = self.nearest.buffer().read(0..rows * stride)?;
+        Ok(padded.chunks(stride).flat_map(|row| &row[..self.shape.codes]).copied().collect())
+    }
+
     fn codebooks(&self) -> Result<Vec<f32>> {
         let (shape, by_column) = (self.shape, self.by_column.to_vec()?);
         let mut codebooks = try_vec(by_column.len())?;

@@ -25,8 +25,11 @@ pub(super) trait Lloyd {
     /// sub-vector that equals no other codeword. A codebook for which there is none is perfect, and stays as it is.
     fn update(&mut self, to_means: bool) -> Result<()>;
 
-    /// Whether the last update moved an empty codeword. This and `codebooks` alone wait for the device.
+    /// Whether the last update moved an empty codeword. Only this and the next two wait for the device.
     fn refilled(&self) -> Result<bool>;
+
+    /// What the last assignment gave the first `rows` rows: a byte for each sub-vector.
+    fn nearest(&self, rows: usize) -> Result<Vec<u8>>;
 
     fn codebooks(&self) -> Result<Vec<f32>>;
 }
@@ -50,6 +53,16 @@ pub(crate) fn train(
     start: Option<&[f32]>,
     iterations: usize,
 ) -> Result<Vec<f32>> {
+    iterate(shape, sample, start, iterations)?.codebooks()
+}
+
+/// Codebooks whose last assignment was of the whole sample.
+pub(super) fn iterate<'a>(
+    shape: Shape,
+    sample: &'a Matrix<f32>,
+    start: Option<&[f32]>,
+    iterations: usize,
+) -> Result<Box<dyn Lloyd + 'a>> {
     let mut lloyd: Box<dyn Lloyd> = match sample.as_slice() {
         Some(rows) => Box::new(cpu::Training::new(shape, rows, start)?),
         None => Box::new(gpu::Training::new(shape, sample, start)?),
@@ -74,5 +87,5 @@ pub(crate) fn train(
             break;
         }
     }
-    lloyd.codebooks()
+    Ok(lloyd)
 }

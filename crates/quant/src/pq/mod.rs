@@ -7,10 +7,12 @@ mod cpu;
 mod gpu;
 mod lloyd;
 mod lookup;
+mod stretch;
 
 use std::ops::Range;
 
 pub(crate) use lloyd::{DEFAULT_ITERATIONS, sample, train};
+pub(crate) use stretch::train_stretched;
 use warpnear_core::{Device, Result};
 use warpnear_kernels::quant::codecs::pq::Split;
 use warpnear_kernels::quant::codecs::{Decoder, Destination};
