@@ -10,8 +10,15 @@ use crate::{Found, Rows, recall};
 /// The error that a distance may have, relative to itself or, for `ip` and `cosine`, to the norms.
 const TOLERANCE: f64 = 1e-4;
 
+/// In several chains, which is several times as quick.
 fn sum(a: &[f32], b: &[f32], term: impl Fn(f64, f64) -> f64) -> f64 {
-    a.iter().zip(b).map(|(&a, &b)| term(a.into(), b.into())).sum()
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
+    let add = |sums: [f64; 4], (a, b): (&[f32; 4], &[f32; 4])| {
+        std::array::from_fn(|chain| sums[chain] + term(a[chain].into(), b[chain].into()))
+    };
+    let [first, second, third, fourth] = a.iter().zip(b).fold([0.0; 4], add);
+    let rest = a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a.into(), b.into()));
+    rest.fold((first + second) + (third + fourth), |sum, term| sum + term)
 }
 
 fn norm(vector: &[f32]) -> f64 {
@@ -20,7 +27,7 @@ fn norm(vector: &[f32]) -> f64 {
 
 /// The distance between two vectors.
 pub fn distance(metric: Metric, a: &[f32], b: &[f32]) -> f64 {
-    distance_given(metric, a, b, norm(a) * norm(b))
+    distance_given(metric, a, b, if metric == Metric::Cosine { norm(a) * norm(b) } else { f64::NAN })
 }
 
 fn distance_given(metric: Metric, a: &[f32], b: &[f32], norms: f64) -> f64 {
@@ -76,9 +83,20 @@ impl<'a> Reference<'a> {
     /// The `k` nearest rows of each query, padded. Ties go to the lower row.
     pub fn nearest(&self, k: usize) -> Found {
         let nearest = |query| {
-            let mut all = self.candidates(query, 0..self.base.rows());
-            all.sort_by(|a, b| self.rank(a.distance).total_cmp(&self.rank(b.distance)));
-            let results = all.into_iter().map(|row| (row.id, row.distance as f32));
+            let (mut kept, mut farthest) = (Vec::new(), f64::INFINITY);
+            let cut = |kept: &mut Vec<Candidate>| {
+                kept.sort_by(|a, b| self.rank(a.distance).total_cmp(&self.rank(b.distance)));
+                kept.truncate(k);
+            };
+            for row in self.candidates(query, 0..self.base.rows()) {
+                kept.extend((self.rank(row.distance) <= farthest).then_some(row));
+                if kept.len() / 2 > k {
+                    cut(&mut kept);
+                    farthest = kept.last().map_or(farthest, |last| self.rank(last.distance));
+                }
+            }
+            cut(&mut kept);
+            let results = kept.into_iter().map(|row| (row.id, row.distance as f32));
             results.chain(std::iter::repeat((-1, self.metric.padding()))).take(k)
         };
         let (ids, distances) = (0..self.queries.rows()).into_par_iter().flat_map_iter(nearest).unzip();
@@ -109,7 +127,7 @@ impl<'a> Reference<'a> {
         assert_eq!(found.ids.len(), self.queries.rows() * found.k, "there is not a row for each query");
         let fault = (0..self.queries.rows()).into_par_iter().find_map_first(|query| {
             let candidates = self.candidates(query, rows(query));
-            self.check(found.row(query), &candidates).err().map(|fault| format!("query {query}: {fault}"))
+            self.check(found.row(query), candidates).err().map(|fault| format!("query {query}: {fault}"))
         });
         if let Some(fault) = fault {
             let Self { base, queries, metric, .. } = self;
@@ -127,10 +145,12 @@ impl<'a> Reference<'a> {
     #[track_caller]
     pub fn assert_true_distances(&self, found: impl Into<Found>) {
         let found = found.into();
-        let row_of: HashMap<_, _> = (0..self.base.rows()).map(|row| (self.id(row), row)).collect();
-        self.assert_exact_among(&found, |query| {
-            found.row(query).0.iter().filter_map(|id| row_of.get(id).copied())
-        });
+        let rows = self.ids.map(|ids| HashMap::<_, _>::from_iter(ids.iter().copied().zip(0..)));
+        let row_of = |id: &i64| match &rows {
+            Some(rows) => rows.get(id).copied(),
+            None => usize::try_from(*id).ok().filter(|&row| row < self.base.rows()),
+        };
+        self.assert_exact_among(&found, |query| found.row(query).0.iter().filter_map(row_of));
     }
 
     fn id(&self, row: usize) -> i64 {
@@ -142,14 +162,16 @@ impl<'a> Reference<'a> {
         if self.metric == Metric::InnerProduct { 0.0 - distance } else { distance }
     }
 
-    /// Each finite one of `rows` once, by row number; none for a query that is not finite.
-    fn candidates(&self, query: usize, rows: impl IntoIterator<Item = usize>) -> Vec<Candidate> {
-        let (query, mut rows) = (self.queries.row(query), Vec::from_iter(rows));
+    /// The finite ones of `rows`; none for a query that is not finite.
+    fn candidates(
+        &self,
+        query: usize,
+        rows: impl IntoIterator<Item = usize>,
+    ) -> impl Iterator<Item = Candidate> {
+        let query = self.queries.row(query);
         let query_norm = norm(query);
-        rows.retain(|&row| query_norm.is_finite() && self.norms[row].is_finite());
-        rows.sort_unstable();
-        rows.dedup();
-        let candidate = |row: usize| {
+        let is_finite = move |&row: &usize| query_norm.is_finite() && self.norms[row].is_finite();
+        let candidate = move |row: usize| {
             let norms = query_norm * self.norms[row];
             let distance = distance_given(self.metric, query, self.base.row(row), norms);
             let scale = match self.metric {
@@ -159,11 +181,16 @@ impl<'a> Reference<'a> {
             };
             Candidate { id: self.id(row), distance, tolerance: TOLERANCE * scale }
         };
-        rows.into_iter().map(candidate).collect()
+        rows.into_iter().filter(is_finite).map(candidate)
     }
 
-    fn check(&self, (ids, distances): (&[i64], &[f32]), candidates: &[Candidate]) -> Result<(), String> {
-        let count = ids.len().min(candidates.len());
+    /// A candidate may come more than once.
+    fn check(
+        &self,
+        (ids, distances): (&[i64], &[f32]),
+        candidates: impl Iterator<Item = Candidate>,
+    ) -> Result<(), String> {
+        let count = ids.iter().take_while(|&&id| id != -1).count();
         if let Some(at) =
             (count..ids.len()).find(|&at| (ids[at], distances[at]) != (-1, self.metric.padding()))
         {
@@ -172,24 +199,27 @@ impl<'a> Reference<'a> {
         if !distances.is_sorted_by_key(|&distance| self.rank(distance.into())) {
             return Err(format!("the distances are not in order: {distances:?}"));
         }
-        let mut places = Vec::from_iter(ids[..count].iter().copied().zip(0..));
+        let mut places = Vec::from_iter(ids[..count].iter().copied().zip(0usize..));
         places.sort_unstable();
-        let (mut returned, mut omitted) = (Vec::new(), Vec::new());
-        for &row in candidates {
+        // Of the rows that are left out, only the one that is surest to be near matters.
+        let (mut returned, mut omitted) = (vec![None; count], None::<Candidate>);
+        let most_rank = |row: &Candidate| self.rank(row.distance) + row.tolerance;
+        for row in candidates {
             match places.binary_search_by_key(&row.id, |&(id, _)| id) {
-                Ok(place) => returned.push((places[place].1, row)),
-                Err(_) => omitted.push(row),
+                Ok(place) => returned[places[place].1] = Some(row),
+                Err(_) if omitted.is_none_or(|other| most_rank(&row) < most_rank(&other)) => {
+                    omitted = Some(row)
+                }
+                Err(_) => {}
             }
         }
-        returned.sort_unstable_by_key(|&(at, _)| at);
-        if let Some(at) = (0..count).find(|&at| returned.get(at).is_none_or(|&(place, _)| place != at)) {
-            let id = ids[at];
-            return Err(format!(
-                "result {at} is id {id}: a repeat, or not one of the {} rows",
-                candidates.len()
-            ));
+        if let Some(at) = returned.iter().position(Option::is_none) {
+            return Err(format!("result {at} is id {}: a repeat, or not one of the rows", ids[at]));
         }
-        for &(at, Candidate { id, distance, tolerance }) in &returned {
+        if let Some(row) = omitted.filter(|_| count < ids.len()) {
+            return Err(format!("result {count} is padding, though {row:?} is missing"));
+        }
+        for (at, &Candidate { id, distance, tolerance }) in returned.iter().flatten().enumerate() {
             let given = f64::from(distances[at]);
             let accurate = (given - distance).abs() <= tolerance;
             if !accurate || (given < 0.0 && self.metric != Metric::InnerProduct) {
@@ -199,10 +229,9 @@ impl<'a> Reference<'a> {
             }
         }
         let least_rank = |row: &Candidate| self.rank(row.distance) - row.tolerance;
-        let worst =
-            returned.iter().map(|(_, row)| row).max_by(|a, b| least_rank(a).total_cmp(&least_rank(b)));
+        let worst = returned.iter().flatten().max_by(|a, b| least_rank(a).total_cmp(&least_rank(b)));
         let Some(worst) = worst else { return Ok(()) };
-        match omitted.iter().find(|row| self.rank(row.distance) + row.tolerance < least_rank(worst)) {
+        match omitted.filter(|row| most_rank(row) < least_rank(worst)) {
             Some(row) => Err(format!("{row:?} is missing, though nearer than {worst:?}")),
             None => Ok(()),
         }

@@ -1,5 +1,7 @@
 //! One method on one device, and the cases that it is tried on.
 
+use std::sync::LazyLock;
+
 use warpnear_ivf::{Index, IndexParams, SearchParams};
 use warpnear_refine::{RefineParams, refine};
 use warpnear_tensor::{Vectors, exact};
@@ -7,6 +9,9 @@ use warpnear_tests::{Device, Error, Found, Matrix, Metric, Reference, Result, Ro
 
 /// A batch that a card searches directly, without tensor cores.
 pub const FEW: usize = 3;
+
+/// No base of the usual number of rows has more values.
+const MOST_VALUES: usize = 2_700_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Method {
@@ -113,6 +118,9 @@ impl Trial<'_> {
 
     /// The usual number of Gaussian rows, and some queries.
     pub fn gaussian(&self, dim: usize, queries: usize) -> (Rows, Rows) {
-        (Rows::gaussian([self.rows(), dim], 1), Rows::gaussian([queries, dim], 2))
+        // Drawing the base anew for each case would take longer than searching it.
+        static DRAWN: LazyLock<Rows> = LazyLock::new(|| Rows::gaussian([MOST_VALUES, 1], 1));
+        let base = Rows::from_values(DRAWN.values()[..self.rows() * dim].to_vec(), dim);
+        (base, Rows::gaussian([queries, dim], 2))
     }
 }

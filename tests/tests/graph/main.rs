@@ -5,6 +5,7 @@ mod fashion;
 mod inputs;
 mod recall;
 
+use rayon::prelude::*;
 use warpnear_nndescent::{Graph, GraphParams, build};
 use warpnear_tests::{Device, Found, Metric, Reference, Result, Rows};
 
@@ -22,16 +23,16 @@ fn assert_well_formed(rows: &Rows, found: &Found) {
     let finite = Vec::from_iter((0..rows.rows()).map(|row| rows.is_finite(row)));
     let others = finite.iter().filter(|&&finite| finite).count().saturating_sub(1);
     assert_eq!(found.ids.len(), rows.rows() * found.k);
-    for row in 0..rows.rows() {
+    let is_wrong = |&row: &usize| {
         let (ids, padding) = found.row(row).0.split_at(if finite[row] { found.k.min(others) } else { 0 });
         let mut distinct = ids.to_vec();
         distinct.sort_unstable();
         distinct.dedup();
         distinct.retain(|&id| id >= 0 && id != row as i64 && finite[id as usize]);
-        assert!(
-            distinct.len() == ids.len() && padding.iter().all(|&id| id == -1),
-            "row {row}: {ids:?} {padding:?}"
-        );
+        distinct.len() != ids.len() || padding.iter().any(|&id| id != -1)
+    };
+    if let Some(row) = (0..rows.rows()).into_par_iter().find_first(is_wrong) {
+        panic!("row {row}: {:?}", found.row(row).0);
     }
 }
 

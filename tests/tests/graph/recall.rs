@@ -3,16 +3,15 @@
 use warpnear_nndescent::{GraphParams, Start, build};
 use warpnear_tensor::MatrixView;
 use warpnear_tests::{
-    Device, Found, Metric, Reference, Result, Rows, on_devices, on_large_devices, on_real_devices, recall,
-    sized,
+    Device, Found, Metric, Reference, Result, Rows, on_devices, on_large_devices, on_real_devices,
+    on_threads, recall, sized,
 };
 
 use crate::{assert_recall, assert_well_formed, by_descent, checked_recall};
 
-fn from_random_start(device: &Device, metric: Metric, [count, dim, k]: [usize; 3]) -> Result<()> {
-    let (rows, params) =
-        (Rows::clustered([count, dim], 10, dim as u64), by_descent(metric).start(Start::Random));
-    let graph = assert_recall(device, &rows, k, (metric, params), 0.95)?;
+fn from_random_start(device: &Device, metric: Metric, rows: &Rows, k: usize) -> Result<()> {
+    let params = by_descent(metric).start(Start::Random);
+    let graph = assert_recall(device, rows, k, (metric, params), 0.95)?;
     assert!(graph.rounds > 0);
     Ok(())
 }
@@ -21,19 +20,20 @@ fn a_random_start_descends(device: &Device) -> Result<()> {
     let simulated = [[200, 31, 8], [150, 4, 8], [150, 150, 8], [150, 16, 8], [150, 70, 8]];
     let real = [[4000, 31, 32], [2000, 4, 64], [2000, 256, 32], [2000, 16, 64], [2000, 64, 32]];
     let shapes = sized(device, [simulated, real, real]);
-    Metric::ALL.iter().zip(shapes).try_for_each(|(&metric, shape)| from_random_start(device, metric, shape))
+    Metric::ALL.iter().zip(shapes).try_for_each(|(&metric, [count, dim, k])| {
+        from_random_start(device, metric, &Rows::clustered([count, dim], 10, dim as u64), k)
+    })
 }
 on_devices!(a_random_start_descends: cpu, simulator, cuda);
 
 fn a_random_start_descends_in_every_shape(device: &Device) -> Result<()> {
-    for &metric in Metric::ALL {
-        for dim in [4, 16, 31, 64, 256, 1024] {
-            for (count, k) in [(2000, 32), (2000, 64), (4000, 32), (4000, 64)] {
-                from_random_start(device, metric, [count, dim, k])?;
-            }
-        }
-    }
-    Ok(())
+    const DIMS: [usize; 6] = [4, 16, 31, 64, 256, 1024];
+    on_threads(2 * DIMS.len(), |thread| {
+        let (count, dim) = ([2000, 4000][thread % 2], DIMS[thread / 2]);
+        let rows = Rows::clustered([count, dim], 10, dim as u64);
+        let mut cases = Metric::ALL.iter().flat_map(|&metric| [(metric, 32), (metric, 64)]);
+        cases.try_for_each(|(metric, k)| from_random_start(device, metric, &rows, k))
+    })
 }
 on_large_devices!(a_random_start_descends_in_every_shape);
 
