@@ -162,7 +162,7 @@ impl Index {
         skipped: &mut Vec<usize>,
         assigned: Option<&mut Vec<u32>>,
     ) -> Result<()> {
-        let (model, mut staging, mut id_copy) = (&self.model, Staging::default(), None);
+        let (model, mut staging) = (&self.model, Staging::default());
         let rows = offer.rows.slice_rows(batch.clone())?.on(&model.device, &mut staging)?;
         let mut rotated = None;
         let rows = if offer.encoded { rows } else { model.rotate(rows, &mut rotated)? };
@@ -177,26 +177,39 @@ impl Index {
             }
             None => Payload::Rows(rows),
         };
-        let on_host = model.id_storage == IdStorage::Host;
-        let ids = match offer.ids.slice(batch.clone())? {
-            NewIds::Given(ids) if on_host => NewIds::Given(ids.on(&Device::cpu(), &mut id_copy)?),
-            NewIds::Given(ids) => NewIds::Given(ids.on(&model.device, &mut id_copy)?),
-            consecutive => consecutive,
-        };
-        let left_out =
-            self.lists.append(model, payload, &lists, if on_host { NewIds::From(0) } else { ids })?;
-        let lists = if left_out > 0 || on_host || assigned.is_some() { lists.to_vec()? } else { Vec::new() };
-        for (row, &list) in lists.iter().enumerate() {
-            match list {
-                NO_CLUSTER => skipped.push(batch.start + row),
-                _ if on_host => push_id(&mut self.host_ids[list as usize], ids.host_id(row))?,
-                _ => {}
-            }
-        }
+        let left_out = self.store(payload, &lists, offer.ids.slice(batch.clone())?)?;
+        let lists = if left_out > 0 || assigned.is_some() { lists.to_vec()? } else { Vec::new() };
+        skipped.extend(batch.zip(&lists).filter(|&(_, &list)| list == NO_CLUSTER).map(|(row, _)| row));
         if let Some(assigned) = assigned {
             assigned.extend(lists);
         }
         Ok(())
+    }
+
+    /// Appends to the lists, with ids from any device, and returns how many rows have no list.
+    pub(crate) fn store(
+        &mut self,
+        payload: Payload<'_>,
+        lists: &Buffer<u32>,
+        ids: NewIds<'_>,
+    ) -> Result<usize> {
+        let (model, cpu, mut id_copy) = (&self.model, Device::cpu(), None);
+        let on_host = model.id_storage == IdStorage::Host;
+        let ids = match ids {
+            NewIds::Given(ids) => {
+                NewIds::Given(ids.on(if on_host { &cpu } else { &model.device }, &mut id_copy)?)
+            }
+            consecutive => consecutive,
+        };
+        let left_out =
+            self.lists.append(model, payload, lists, if on_host { NewIds::From(0) } else { ids })?;
+        if on_host {
+            for (row, list) in lists.to_vec()?.into_iter().enumerate().filter(|&(_, list)| list != NO_CLUSTER)
+            {
+                push_id(&mut self.host_ids[list as usize], ids.host_id(row))?;
+            }
+        }
+        Ok(left_out)
     }
 }
 

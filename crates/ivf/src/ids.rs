@@ -88,6 +88,15 @@ pub(crate) fn place(list: usize, offset: usize) -> i64 {
     (list as i64) << 32 | offset as i64
 }
 
+/// The places in lists of these lengths, ascending, after the first `skipped`.
+pub(crate) fn places(lengths: &[u32], mut skipped: usize) -> impl Iterator<Item = i64> {
+    lengths.iter().enumerate().flat_map(move |(list, &length)| {
+        let first = skipped.min(length as usize);
+        skipped -= first;
+        (first..length as usize).map(move |offset| place(list, offset))
+    })
+}
+
 /// The list and offset of a [`place`].
 pub(crate) fn locate(place: i64) -> (usize, usize) {
     ((place as u64 >> 32) as usize, place as u32 as usize)

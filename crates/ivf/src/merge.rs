@@ -1,12 +1,15 @@
 //! Copying one index's rows into another, without decoding them.
 
+use std::ops::Range;
+
+use warpnear_core::internal::Buffer;
 use warpnear_quant::internal::{Coder, Rotator};
-use warpnear_tensor::internal::batches;
+use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Result};
 
-use crate::add::Offer;
-use crate::ids::{NewIds, locate};
+use crate::ids::NewIds;
 use crate::index::finished;
+use crate::lists::Payload;
 use crate::{IdStorage, Index};
 
 /// Rows are copied in pieces of about this many bytes, or of half a scratch budget if that is less.
@@ -45,18 +48,34 @@ impl Index {
 
     fn append_rows_of(&mut self, other: &Self) -> Result<()> {
         let budget = PIECE_BYTES.min(self.device().scratch_budget().min(other.device().scratch_budget()) / 2);
-        let mut all = other.places();
-        for piece in batches(other.len, budget / (self.code_bytes() + BOOKKEEPING_BYTES)) {
-            let places = Vec::from_iter(all.by_ref().take(piece.len()));
-            let lists = Vec::from_iter(places.iter().map(|&place| locate(place).0 as u32));
-            let (codes, ids) = (other.codes_at(&places)?, other.ids_at(&places)?);
-            let ids = match self.id_storage() {
-                IdStorage::None => NewIds::From(0),
-                _ => NewIds::Given(MatrixView::from_slice(&ids, [ids.len(), 1])?),
-            };
-            self.id_storage().check(ids, piece.len())?;
-            self.append(Offer { rows: codes.vectors(), encoded: true, lists: Some(&lists), ids }, None)?;
+        batches(other.len, budget / (self.code_bytes() + BOOKKEEPING_BYTES))
+            .try_for_each(|piece| self.append_run_of(other, piece))
+    }
+
+    /// Between indexes on one card, nothing of these rows passes through the host.
+    fn append_run_of(&mut self, other: &Self, rows: Range<usize>) -> Result<()> {
+        let (device, count) = (self.device().clone(), rows.len());
+        let (places, mut lists) = other.lists.run(&other.model, rows)?;
+        let codes = other.lists.codes(&other.model, &places)?;
+        let ids = match other.id_storage() {
+            IdStorage::None => None,
+            IdStorage::Host => Some(Buffer::from_vec(&Device::cpu(), other.ids_at(&places.to_vec()?)?)?),
+            _ => Some(other.lists.ids(&other.model, &places)?),
+        };
+        let ids =
+            ids.as_ref().map_or(NewIds::From(0), |ids| NewIds::Given(MatrixView::of_buffer(ids, [count, 1])));
+        if self.id_storage() != other.id_storage() {
+            self.id_storage().check(ids, count)?;
         }
+        if lists.device() != &device {
+            lists = Buffer::from_vec(&device, lists.to_vec()?)?;
+        }
+        let mut staging = Staging::default();
+        let codes = codes.vectors().on(&device, &mut staging)?;
+        let payload =
+            if self.model.coder().is_some() { Payload::Codes(codes.bytes()) } else { Payload::Rows(codes) };
+        self.store(payload, &lists, ids)?;
+        self.len += count;
         Ok(())
     }
 

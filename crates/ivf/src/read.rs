@@ -6,7 +6,7 @@ use warpnear_core::internal::{Buffer, try_vec};
 use warpnear_tensor::internal::{Picked, Staging};
 use warpnear_tensor::{Device, Error, Filter, Matrix, Result};
 
-use crate::ids::{locate, place};
+use crate::ids::{locate, place, places};
 use crate::index::finished;
 use crate::{Column, IdStorage, Index, Transform};
 
@@ -67,8 +67,7 @@ impl Index {
 
     /// The place of every row, ascending.
     pub(crate) fn places(&self) -> impl Iterator<Item = i64> {
-        let lists = self.lists.lengths().iter().enumerate();
-        lists.flat_map(|(list, &length)| (0..length as usize).map(move |offset| place(list, offset)))
+        places(self.lists.lengths(), 0)
     }
 
     /// Gives `visit` the places, as many at a time as have their codes and ids within the scratch budget.

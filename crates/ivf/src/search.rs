@@ -1,7 +1,7 @@
 //! Searching an index.
 
 use warpnear_refine::{RefineParams, refine_into};
-use warpnear_tensor::internal::{Widening, batches, rename};
+use warpnear_tensor::internal::{RangeSearch, batches, rename};
 use warpnear_tensor::{Error, Neighbors, NeighborsMut, RangeNeighbors, Result, Vectors, exact};
 
 use crate::scope::{Scope, Selection};
@@ -49,10 +49,10 @@ impl Index {
         let (queries, device) = (queries.into(), self.device());
         queries.check_dim("queries", self.dim())?;
         let mut scope = Scope::new(self, params, 1)?;
-        scope.device = Widening::searcher(device);
-        let most = scope.selection.as_deref().map_or(self.len, Selection::rows);
-        Widening { device, metric: self.metric(), radius, most }
-            .run(queries, |queries, out| self.find(queries, &scope, out))
+        scope.device = RangeSearch::searcher(device);
+        let name = |id| if self.id_storage() == IdStorage::Host { self.host_id(id) } else { id };
+        RangeSearch { device, metric: self.metric(), radius, name: &name }
+            .run(queries, |queries, out| self.find_in_lists(queries, &scope, out))
     }
 
     /// Searches for [more](SearchParams::oversample) than `k` candidates, and returns the `k` whose original

@@ -40,7 +40,7 @@ pub mod internal {
     pub use crate::column::first_id_above;
     pub use crate::filter::{Revision, set_bits};
     pub use crate::picked::{Picked, rename};
-    pub use crate::range::Widening;
+    pub use crate::range::RangeSearch;
     pub use crate::tune::Tuner;
     pub use crate::vectors::{Staging, batches};
 

@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use warpnear_core::{Device, Error, Result};
+use warpnear_core::internal::Buffer;
+use warpnear_core::{Device, Error, Metric, Result};
 use warpnear_kernels::simt::Global;
 
 use crate::matrix::check_length;
@@ -69,6 +70,17 @@ impl Neighbors {
     }
 }
 
+/// Makes a search write any `k` rows within a radius, in any order, and count all that there are.
+///
+/// The ids start as −1 and the counts as zero. The CPU may include rows that are a rounding outside.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ball {
+    pub metric: Metric,
+    pub radius: f32,
+    /// The address of a `u32` for each query, on the results' device.
+    pub counts: usize,
+}
+
 /// The caller's memory for results: two contiguous matrices of shape `[queries, k]` on one device.
 #[derive(Debug)]
 pub struct NeighborsMut<'a> {
@@ -76,6 +88,7 @@ pub struct NeighborsMut<'a> {
     ids: usize,
     distances: usize,
     shape: [usize; 2],
+    ball: Option<Ball>,
     memory: PhantomData<&'a mut [u8]>,
 }
 
@@ -101,7 +114,7 @@ impl<'a> NeighborsMut<'a> {
         shape: [usize; 2],
     ) -> Self {
         let (ids, distances) = (ids.expose_provenance(), distances.expose_provenance());
-        Self { device, ids, distances, shape, memory: PhantomData }
+        Self { device, ids, distances, shape, ball: None, memory: PhantomData }
     }
 
     /// The number of queries that there is room for.
@@ -123,7 +136,32 @@ impl<'a> NeighborsMut<'a> {
             ids: self.ids + skipped * size_of::<i64>(),
             distances: self.distances + skipped * size_of::<f32>(),
             shape: [range.len(), self.k()],
+            ball: self.ball.map(|ball| Ball { counts: ball.counts + range.start * size_of::<u32>(), ..ball }),
             ..*self
+        }
+    }
+
+    /// The same memory for a range search, with `counts` on the same device.
+    pub(crate) fn within(self, metric: Metric, radius: f32, counts: &'a mut Buffer<u32>) -> Self {
+        assert!(counts.device() == self.device && counts.len() == self.queries());
+        let counts = match self.device.is_cpu() {
+            true => counts.host_mut().as_mut_ptr().expose_provenance(),
+            false => counts.global().address() as usize,
+        };
+        Self { ball: Some(Ball { metric, radius, counts }), ..self }
+    }
+
+    pub(crate) fn ball(&self) -> Option<Ball> {
+        self.ball
+    }
+
+    /// The counts of a range search in host memory; otherwise none.
+    pub(crate) fn host_counts(&mut self) -> &mut [u32] {
+        assert!(self.device.is_cpu(), "device results are not host memory");
+        let Some(Ball { counts, .. }) = self.ball else { return &mut [] };
+        // SAFETY: there is a count for each query, borrowed exclusively through `self`.
+        unsafe {
+            std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(counts), self.queries())
         }
     }
 

@@ -1,20 +1,23 @@
-//! Range search, as searches for ever more neighbours until the last is outside the radius.
+//! Range search. A first search counts each query's rows, and a second has room for those that did not fit.
 
-use std::ops::Range;
+use std::cmp::Reverse;
 
+use rayon::prelude::*;
+use warpnear_core::internal::{Buffer, try_vec};
 use warpnear_core::{Device, Error, Metric, Result};
+use warpnear_kernels::simt::math::ordered_bits;
 
 use crate::picked::Picked;
-use crate::vectors::batches;
-use crate::{Neighbors, NeighborsMut, Vectors};
+use crate::{Matrix, Neighbors, NeighborsMut, Vectors};
 
-/// The first search costs little more than one for a single neighbour.
-const FIRST_K: usize = 32;
+/// The first search's room for each query. A card sends it all to the host; the CPU is slower to search again.
+const FIRST_ROOM_ON_CARD: usize = 64;
+const FIRST_ROOM_ON_CPU: usize = 512;
 
-/// A query whose results are all within the radius is searched again for this many times more.
-const WIDENING: usize = 8;
+/// A batch may have this many empty places, and one more for each result, before it is split.
+const SPARE_ROOM: usize = 1 << 18;
 
-/// The rows within a radius of each query, nearest first, in host memory.
+/// The rows within a radius of each query, in host memory: nearest first, and then by id.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct RangeNeighbors {
@@ -38,41 +41,52 @@ impl RangeNeighbors {
         (&self.ids[range.clone()], &self.distances[range])
     }
 
-    fn empty() -> Self {
-        Self { offsets: vec![0], ids: Vec::new(), distances: Vec::new() }
-    }
-
-    fn push(&mut self, (ids, distances): (&[i64], &[f32])) -> Result<()> {
-        if self.ids.try_reserve(ids.len()).and(self.distances.try_reserve(ids.len())).is_err() {
-            let bytes = (self.ids.len() + ids.len()) * Neighbors::RESULT_BYTES;
-            return Err(Error::OutOfMemory { device: Device::cpu().to_string(), bytes });
+    fn of_lists(lists: Vec<Vec<Hit>>) -> Result<Self> {
+        let total = lists.iter().map(Vec::len).sum();
+        let (mut offsets, mut ids, mut distances) = (vec![0], try_vec(total)?, try_vec(total)?);
+        ids.clear();
+        distances.clear();
+        for list in lists {
+            ids.extend(list.iter().map(|hit| hit.id));
+            distances.extend(list.iter().map(|hit| hit.distance));
+            offsets.push(ids.len());
         }
-        self.ids.extend_from_slice(ids);
-        self.distances.extend_from_slice(distances);
-        self.offsets.push(self.ids.len());
-        Ok(())
+        Ok(Self { offsets, ids, distances })
     }
 }
 
-/// A range search that is made of searches for the nearest rows.
-pub struct Widening<'a> {
-    /// Where the searches run.
+#[derive(Clone, Copy)]
+struct Hit {
+    distance: f32,
+    id: i64,
+}
+
+/// A query that is still to be answered, and the results that it gets room for.
+#[derive(Clone, Copy)]
+struct Open {
+    query: usize,
+    room: usize,
+}
+
+/// A search for all rows within a radius.
+pub struct RangeSearch<'a> {
+    /// Where it runs.
     pub device: &'a Device,
-    /// What they rank by.
+    /// What it measures.
     pub metric: Metric,
     /// The greatest distance that is kept, or under `ip` the least product.
     pub radius: f32,
-    /// No query has more results than this.
-    pub most: usize,
+    /// The id that users know, of an id that the search gives.
+    pub name: &'a (dyn Fn(i64) -> i64 + Sync),
 }
 
-impl Widening<'_> {
+impl RangeSearch<'_> {
     /// The device for `run`'s searches, whose results and queries take the rest of the budget.
     pub fn searcher(device: &Device) -> Device {
         device.clone().with_scratch_budget(device.scratch_budget() / 4 * 3)
     }
 
-    /// `search` writes the nearest rows of some queries on the device, and may only queue that work.
+    /// `search` must hand its output, or slices of it, to the back end's scans. It may only queue the work.
     pub fn run(
         &self,
         queries: Vectors<'_>,
@@ -81,57 +95,81 @@ impl Widening<'_> {
         if self.radius.is_nan() {
             return Err(Error::InvalidInput("the radius is NaN; supply a number".into()));
         }
-        let (mut settled, mut homes) = (RangeNeighbors::empty(), vec![0; queries.rows()]);
-        let (mut open, mut k) = (Vec::from_iter(0..queries.rows() as i64), FIRST_K.min(self.most).max(1));
+        let room = if self.device.is_cpu() { FIRST_ROOM_ON_CPU } else { FIRST_ROOM_ON_CARD };
+        let mut open = Vec::from_iter((0..queries.rows()).map(|query| Open { query, room }));
+        let mut lists = vec![Vec::new(); queries.rows()];
         while !open.is_empty() {
-            let query_bytes = k * Neighbors::RESULT_BYTES + queries.bytes().columns() + size_of::<i64>();
-            let mut still_open = Vec::new();
-            for batch in batches(open.len(), self.device.scratch_budget() / 4 / query_bytes) {
-                let found = self.nearest(queries, &open, batch.clone(), k, &search)?;
-                let (ids, distances) = (found.ids.to_vec()?, found.distances.to_vec()?);
-                for ((&query, ids), distances) in
-                    open[batch].iter().zip(ids.chunks(k)).zip(distances.chunks(k))
-                {
-                    let inside = (0..k).take_while(|&at| ids[at] != -1 && self.holds(distances[at])).count();
-                    if inside == k && k < self.most {
-                        still_open.push(query);
-                    } else {
-                        homes[query as usize] = settled.queries();
-                        settled.push((&ids[..inside], &distances[..inside]))?;
+            let (mut rest, mut crowded) = (open.as_slice(), Vec::new());
+            while !rest.is_empty() {
+                let batch;
+                (batch, rest) = rest.split_at(self.batch_length(queries, rest));
+                let (found, counts) = self.gather(queries, batch, &search)?;
+                let room = batch[0].room;
+                for ((&Open { query, .. }, count), list) in batch.iter().zip(counts).zip(found) {
+                    match count as usize {
+                        count if count > room => crowded.push(Open { query, room: count }),
+                        _ => lists[query] = list,
                     }
                 }
             }
-            (open, k) = (still_open, (k * WIDENING).min(self.most));
+            crowded.sort_by_key(|open| Reverse(open.room));
+            open = crowded;
         }
-        if homes.is_sorted() {
-            return Ok(settled);
-        }
-        let mut ordered = RangeNeighbors::empty();
-        homes.into_iter().try_for_each(|home| ordered.push(settled.of(home)))?;
-        Ok(ordered)
+        RangeNeighbors::of_lists(lists)
     }
 
-    fn holds(&self, distance: f32) -> bool {
-        if self.metric == Metric::InnerProduct { distance >= self.radius } else { distance <= self.radius }
+    /// How many of the `open` queries, which need ever less room, are searched with the first.
+    fn batch_length(&self, queries: Vectors<'_>, open: &[Open]) -> usize {
+        let room = open[0].room;
+        let bytes = room * Neighbors::RESULT_BYTES + queries.bytes().columns() + 2 * size_of::<i64>();
+        let (affordable, mut needed) = (self.device.scratch_budget() / 4 / bytes, 0);
+        let is_dense = |&(before, open): &(usize, &Open)| {
+            needed += open.room;
+            (before + 1) * room <= 2 * needed + SPARE_ROOM
+        };
+        open.iter().take(affordable.max(1)).enumerate().take_while(is_dense).count()
     }
 
-    /// The `k` nearest rows of the queries that are named in a batch of `open`.
-    fn nearest(
+    /// The results of each query of the batch that had room for them all, and how many each has met.
+    fn gather(
         &self,
         queries: Vectors<'_>,
-        open: &[i64],
-        batch: Range<usize>,
-        k: usize,
+        batch: &[Open],
         search: impl Fn(Vectors<'_>, NeighborsMut<'_>) -> Result<()>,
-    ) -> Result<Neighbors> {
-        let picked = (open.len() < queries.rows()).then(|| Picked::new(queries, &open[batch.clone()]));
-        let picked = picked.transpose()?;
+    ) -> Result<(Vec<Vec<Hit>>, Vec<u32>)> {
+        let (device, Open { query: first, room }) = (self.device, batch[0]);
+        let numbers = Vec::from_iter(batch.iter().map(|open| open.query as i64));
+        let is_run = numbers.is_sorted_by(|a, b| a + 1 == *b);
+        let picked = (!is_run).then(|| Picked::new(queries, &numbers)).transpose()?;
         let queries = match &picked {
             Some(picked) => picked.vectors(),
-            None => queries.slice_rows(batch.clone())?,
+            None => queries.slice_rows(first..first + batch.len())?,
         };
-        Neighbors::filled_by(self.device, [batch.len(), k], |out| {
-            out.fill_on(self.device, batch.len(), |out| search(queries, out))
-        })
+        let shape = [batch.len(), room];
+        let ids = Matrix::from_buffer(Buffer::filled(device, batch.len() * room, 0xff)?, shape);
+        let mut found = Neighbors { ids, distances: Matrix::zeros(device, shape)? };
+        let mut counts = Buffer::filled(device, batch.len(), 0)?;
+        let out = found.as_mut()?.within(self.metric, self.radius, &mut counts);
+        out.fill_on(device, batch.len(), |out| search(queries, out))?;
+
+        let (ids, distances, counts) = (found.ids.to_vec()?, found.distances.to_vec()?, counts.to_vec()?);
+        let rows = ids.par_chunks(room).zip(distances.par_chunks(room)).zip(&counts);
+        let lists = rows.map(|((ids, distances), &count)| {
+            self.sorted(ids.get(..count as usize).unwrap_or_default(), distances)
+        });
+        Ok((lists.collect::<Result<_>>()?, counts))
+    }
+
+    /// Nearest first, and then by id.
+    fn sorted(&self, ids: &[i64], distances: &[f32]) -> Result<Vec<Hit>> {
+        let (mut hits, sign) = (Vec::new(), self.metric.padding().signum());
+        hits.try_reserve_exact(ids.len()).map_err(|_| Error::OutOfMemory {
+            device: Device::cpu().to_string(),
+            bytes: ids.len() * size_of::<Hit>(),
+        })?;
+        let inside = ids.iter().zip(distances).filter(|&(_, distance)| sign * distance <= sign * self.radius);
+        hits.extend(inside.map(|(&id, &distance)| Hit { distance, id: (self.name)(id) }));
+        hits.sort_unstable_by_key(|hit| (ordered_bits(sign * hit.distance), hit.id));
+        Ok(hits)
     }
 }

@@ -1,6 +1,7 @@
 //! Finding the rows that have certain ids, and moving rows within their lists.
 
 use super::pages::Pages;
+use super::read::list_at;
 use crate::simt::{Global, warp};
 use crate::tensor::id_set::IdSet;
 use crate::tensor::transfer::Transfer;
@@ -37,13 +38,7 @@ pub fn mark(job: &Mark) {
     if word >= job.words {
         return;
     }
-    let (mut list, mut left) = (0, job.lists);
-    while left > 1 {
-        if starts.read(list + left / 2) <= word {
-            list += left / 2;
-        }
-        left -= left / 2;
-    }
+    let list = list_at(starts, job.lists, word);
     let offset = (word - starts.read(list)) * 32 + warp::lane_id();
     let bits =
         warp::ballot(offset < job.pages.lengths.read(list) && job.ids.allows(job.pages.id(list, offset)));

@@ -57,3 +57,38 @@ pub fn add_origins(job: &AddOrigins) {
         values.store(column, values.load(column) + origin.read(column));
     }
 }
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Enumerate {
+    /// How many rows there are before each list.
+    pub starts: Global<u32>,
+    pub places: Global<[u32; 2]>,
+    pub lists: Global<u32>,
+    pub list_count: u32,
+    pub first: u32,
+    pub count: u32,
+}
+
+/// A thread for each of a run of rows, counted list after list. It writes the row's place and its list.
+pub fn enumerate(job: &Enumerate) {
+    let index = thread::index();
+    if index < job.count.into() {
+        let row = job.first + index as u32;
+        let list = list_at(job.starts, job.list_count, row);
+        job.places.store(index, [row - job.starts.read(list), list]);
+        job.lists.store(index, list);
+    }
+}
+
+/// The last of `lists` whose start is at most `at`.
+pub(super) fn list_at(starts: Global<u32>, lists: u32, at: u32) -> u32 {
+    let (mut list, mut left) = (0, lists);
+    while left > 1 {
+        if starts.read(list + left / 2) <= at {
+            list += left / 2;
+        }
+        left -= left / 2;
+    }
+    list
+}

@@ -112,6 +112,16 @@ impl Best {
         }
     }
 
+    /// Hands each key that was offered to one thread's `take`, and forgets it. To be called within [`scan`](Self::scan).
+    pub fn drain(&self, take: impl Fn(u64)) {
+        sync_threads();
+        for slot in block_share(Self::counter().load(0u32)) {
+            take(self.get(slot));
+        }
+        sync_threads();
+        Self::restart(0);
+    }
+
     /// Takes the first `count` slots, which threads have `set` to any keys, as all that was offered.
     pub fn replace(&mut self, count: u32) {
         sync_threads();

@@ -16,7 +16,7 @@ pub struct Scan<S> {
     /// How many keys each of them keeps.
     pub share_k: u32,
     /// Keys by query, rank and share: the merge meets each share's best first, and so has a tight limit early.
-    /// Null if there is one share and nothing is carried; `scan` then writes the output.
+    /// Null if there is one share and nothing is carried, as `scan` then writes the output; and in a range search.
     pub partial: Global<u64>,
 }
 
@@ -36,9 +36,10 @@ pub fn scan<S: Source>(job: &Scan<S>) {
     let skipped = share.saturating_mul(size).min(total);
     let first = positions.start + skipped;
 
-    let mut best = Best::new(job.search.room);
+    let mut best = job.search.best();
     best.scan(size.min(total - skipped), |best, items| {
         comparison.measure(items, |item| first + item, |_, key| best.offer(key));
+        job.search.end_run(query, best);
     });
     if job.partial.is_null() {
         return job.search.write(query, &best);
@@ -48,9 +49,12 @@ pub fn scan<S: Source>(job: &Scan<S>) {
     }
 }
 
-/// A block for each query.
+/// A block for each query. It also ends a range search.
 pub fn merge<S: Source>(job: &Scan<S>) {
-    let query = block_idx_x();
+    let (query, Search { output, metric, source, .. }) = (block_idx_x(), &job.search);
+    if output.gathers() {
+        return output.write_gathered(query, *metric, |position| source.id(query, position));
+    }
     let mut best = Best::new(job.search.room);
     job.search.offer_keys(&mut best, query, job.partial_keys(query), job.shares * job.share_k);
     job.search.write(query, &best);

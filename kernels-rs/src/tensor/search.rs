@@ -45,8 +45,24 @@ impl<S: Source> Search<S> {
         });
     }
 
+    /// Nothing yet, under the limit of a range search if this is one.
+    pub fn best(&self) -> Best {
+        let mut best = Best::new(self.room);
+        best.limit = self.output.limit;
+        best
+    }
+
+    /// Ends each run of offers. A range search takes them out at once, so its limit never falls.
+    pub fn end_run(&self, query: u32, best: &Best) {
+        if self.output.gathers() {
+            best.drain(|key| self.output.gather(query, key));
+        }
+    }
+
     pub fn write(&self, query: u32, best: &Best) {
-        self.output.write(query, best, self.metric, |position| self.source.id(query, position));
+        if !self.output.gathers() {
+            self.output.write(query, best, self.metric, |position| self.source.id(query, position));
+        }
     }
 }
 

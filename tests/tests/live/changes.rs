@@ -75,13 +75,15 @@ fn a_merge_gives_the_index_of_one_append(device: &Device) -> Result<()> {
     Ok(())
 }
 
+type Change<'a> = &'a dyn Fn(&mut Index) -> Result<()>;
+
 fn a_change_that_runs_out_of_memory_changes_nothing(device: &Device) -> Result<()> {
     let (rows, ids) = (Rows::gaussian([300, 5], 1), row_numbers(300));
     for kind in [KINDS[0], KINDS[1], KINDS[3]].into_iter().take(sized(device, [2, 3, 3])) {
         let mut index =
             built(&device.clone().with_scratch_budget(12 << 10), &rows.select(0..40), &params(2, kind))?;
         let (mut untroubled, other) = (index.to_device(index.device())?, index.to_device(device)?);
-        let changes: [&dyn Fn(&mut Index) -> Result<()>; 3] = [
+        let changes: [Change<'_>; 3] = [
             &|index| index.upsert(&rows.select(30..300), &ids[30..]).map(drop),
             &|index| index.remove(&ids[20..290]).map(drop),
             &|index| index.merge(&other),

@@ -68,7 +68,7 @@ fn a_filter_leaves_the_nearest_allowed_rows(device: &Device) -> Result<()> {
 }
 
 fn a_radius_gives_every_row_within_it(device: &Device) -> Result<()> {
-    let (rows, count) = sized(device, [(300, 6), (2_000, 40), (5_000, 100)]);
+    let (rows, count) = sized(device, [(400, 6), (3_000, 40), (5_000, 100)]);
     let base = Rows::gaussian([rows, 5], 1).spoiled([3]);
     // Queries far from the middle have few rows around them, so they are settled before the others.
     let spread = Rows::gaussian([count, 5], 2);
@@ -79,15 +79,35 @@ fn a_radius_gives_every_row_within_it(device: &Device) -> Result<()> {
         let found =
             range_search(device, &placed, &placed_queries, radius, &SearchParams::new().metric(metric))?;
         assert_range(&found, &numbered(&base), &queries, metric, radius);
-        assert!(
-            found.offsets.windows(2).any(|pair| pair[1] - pair[0] > 32),
-            "{metric}: no query was widened"
-        );
+        let first_room = sized(device, [64, 512, 64]);
+        let is_crowded = |pair: &[usize]| pair[1] - pair[0] > first_room;
+        assert!(found.offsets.windows(2).any(is_crowded), "{metric}: no query was searched again");
     }
     let (even, tight) = (Filter::allow((0..200).step_by(2))?, device.clone().with_scratch_budget(8 << 10));
     let found = range_search(&tight, &base, &queries, f32::INFINITY, &SearchParams::new().filter(&even))?;
     let allowed = Vec::from_iter(numbered(&base).into_iter().filter(|&(id, _)| even.allows(id)));
     assert_range(&found, &allowed, &queries, Metric::L2, f32::INFINITY);
+    Ok(())
+}
+
+/// On a card a batch goes through the tensor cores, and a single query does not.
+fn a_radius_gives_a_batch_what_it_gives_each_query(device: &Device) -> Result<()> {
+    let (rows, count) = sized(device, [(700, 66), (5_000, 70), (200_000, 300)]);
+    let (base, queries) = (Rows::gaussian([rows, 6], 1), Rows::gaussian([count, 6], 2));
+    let (placed, tight) =
+        (base.on(device)?, device.clone().with_scratch_budget(sized(device, [3 << 20, 1 << 20, 16 << 20])));
+    for (device, metric, radius) in [(device, Metric::L2, 3.0), (&tight, Metric::InnerProduct, 3.5)] {
+        let params = SearchParams::new().metric(metric);
+        let together = range_search(device, &placed, &queries, radius, &params)?;
+        for query in (0..count).step_by(13) {
+            let alone = range_search(device, &placed, &queries.select([query]), radius, &params)?;
+            assert_eq!(together.of(query), alone.of(0));
+        }
+        let (sample, last) = (queries.select([count - 1]), together.of(count - 1));
+        let alone = range_search(device, &base, &sample, radius, &params)?;
+        assert_range(&alone, &numbered(&base), &sample, metric, radius);
+        assert_eq!(last, alone.of(0));
+    }
     Ok(())
 }
 
@@ -120,5 +140,6 @@ fn running_out_of_memory_is_an_error(device: &Device) -> Result<()> {
 
 on_every_device!(a_filter_leaves_the_nearest_allowed_rows);
 on_devices!(a_radius_gives_every_row_within_it: cpu, simulator, cuda);
+on_devices!(a_radius_gives_a_batch_what_it_gives_each_query: cpu, simulator_hopper, cuda);
 on_devices!(a_radius_includes_its_edge: cpu, simulator, cuda);
 on_devices!(running_out_of_memory_is_an_error: cpu, simulator, cuda);

@@ -6,6 +6,8 @@ mod limits;
 mod model;
 mod searches;
 
+use std::collections::HashMap;
+
 use warpnear_ivf::{Codec, IdStorage, Index, IndexParams, ListContents, Rotation, SearchParams};
 use warpnear_tensor::{Filter, RangeNeighbors};
 use warpnear_tests::{
@@ -74,10 +76,10 @@ fn assert_range(found: &RangeNeighbors, rows: &[(i64, &[f32])], queries: &Rows, 
     for query in 0..queries.rows() {
         let (ids, distances) = found.of(query);
         assert!(distances.is_sorted_by_key(|&given| sign * f64::from(given)));
-        let mut matched = 0;
+        let (mut matched, places) = (0, HashMap::<_, _>::from_iter(ids.iter().zip(0usize..)));
         for &(id, row) in rows {
             let truth = distance(metric, queries.row(query), row);
-            let Some(at) = ids.iter().position(|&other| other == id) else {
+            let Some(&at) = places.get(&id) else {
                 let is_due = truth.is_finite() && sign * truth < limit - slack;
                 assert!(!is_due, "{metric}: query {query} lacks id {id} at {truth}");
                 continue;

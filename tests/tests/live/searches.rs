@@ -92,6 +92,18 @@ fn a_radius_gives_every_row_within_it(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn a_radius_serves_a_batch_list_by_list(device: &Device) -> Result<()> {
+    let (count, queries) = sized(device, [(500, 66), (3_000, 66), (20_000, 300)]);
+    let (rows, queries) = (Rows::gaussian([count, 8], 1), Rows::gaussian([queries, 8], 2));
+    for kind in [KINDS[0], KINDS[1]] {
+        let index = built(device, &rows, &params(3, kind))?;
+        let decoded = reconstructed(&index, &row_numbers(count))?;
+        let found = index.range_search(&queries, 6.0, &every_list())?;
+        assert_range(&found, &numbered(&decoded), &queries, Metric::L2, 6.0);
+    }
+    Ok(())
+}
+
 fn a_search_that_runs_out_of_memory_is_an_error(device: &Device) -> Result<()> {
     let (rows, queries) = (Rows::gaussian([100, 5], 1), Rows::gaussian([2, 5], 2));
     let index = built(device, &rows, &params(2, KINDS[1]))?;
@@ -136,5 +148,6 @@ fn tuning_finds_the_least_that_reaches_the_recall(device: &Device) -> Result<()>
 on_every_device!(a_filter_leaves_the_nearest_allowed_rows);
 on_devices!(a_filter_is_filled_from_distant_lists: cpu, simulator, cuda);
 on_devices!(a_radius_gives_every_row_within_it: cpu, simulator, cuda);
+on_every_device!(a_radius_serves_a_batch_list_by_list);
 on_devices!(a_search_that_runs_out_of_memory_is_an_error: cpu, simulator, cuda);
 on_real_devices!(a_filter_costs_no_recall, tuning_finds_the_least_that_reaches_the_recall);

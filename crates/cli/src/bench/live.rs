@@ -104,10 +104,12 @@ pub fn serve(bench: &Bench<'_>) -> Result<()> {
     let (&Bench { device, base, queries, k, .. }, index) = (bench, build(bench, bench.base.rows())?);
     let (params, exactly) = (probing(bench), exact::SearchParams::new().metric(bench.metric));
 
-    // The radius within which the median query has k rows.
+    // The radius within which one query in ten has k rows. Those in dense regions may have thousands.
     let distances = index.search(queries, k, &params)?.distances.to_vec()?;
     let mut reaches = Vec::from_iter(distances.into_iter().skip(k - 1).step_by(k));
-    let radius = *reaches.select_nth_unstable_by(queries.rows() / 2, f32::total_cmp).1;
+    let sign = bench.metric.padding().signum();
+    let radius =
+        *reaches.select_nth_unstable_by(queries.rows() / 10, |a, b| (sign * a).total_cmp(&(sign * b))).1;
     let (timing, all) = bench.time(1, || exact::range_search(device, base, queries, radius, &exactly))?;
     bench.report("exact range search", &timing, &[("results", all.ids.len().into())])?;
     let (timing, found) = bench.time(3, || index.range_search(queries, radius, &params))?;

@@ -32,6 +32,8 @@ pub struct Best {
     k: usize,
     bound: f64,
     kept: BinaryHeap<Entry>,
+    /// In a range search, where the bound stays as it is, how many keys were within it.
+    within: Option<usize>,
 }
 
 impl Best {
@@ -40,7 +42,17 @@ impl Best {
 
     /// Nothing kept yet. Memory is taken only as entries arrive.
     pub fn new(k: usize) -> Self {
-        Self { k, bound: f64::INFINITY, kept: BinaryHeap::new() }
+        Self { k, bound: f64::INFINITY, kept: BinaryHeap::new(), within: None }
+    }
+
+    /// Counts the keys up to `bound`, and keeps any `k` of them.
+    pub fn within(k: usize, bound: f64) -> Self {
+        Self { bound, within: Some(0), ..Self::new(k) }
+    }
+
+    /// How many keys a range search has counted.
+    pub fn counted(&self) -> Option<usize> {
+        self.within
     }
 
     /// How many entries are wanted.
@@ -63,6 +75,10 @@ impl Best {
     }
 
     fn insert(&mut self, entry: Entry) {
+        if let Some(count) = &mut self.within {
+            *count += 1;
+            return self.kept.extend((*count <= self.k).then_some(entry));
+        }
         if self.kept.len() < self.k {
             self.kept.push(entry);
         } else if let Some(mut worst) = self.kept.peek_mut().filter(|worst| entry < **worst) {

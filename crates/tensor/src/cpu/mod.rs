@@ -12,6 +12,7 @@ mod nearest;
 mod query;
 mod rows;
 mod scan;
+mod seeker;
 pub mod simd;
 
 pub use best::Best;
@@ -20,4 +21,5 @@ pub use groups::Groups;
 pub use nearest::{NO_TARGET, Targets};
 pub use query::{Query, distance_of};
 pub use rows::{centre_of, floats, widen};
-pub use scan::{Scanner, Seeker, Share, query_batch, share_out, shares, stint};
+pub use scan::{Scanner, Share, share_out, shares, stint};
+pub use seeker::{Seeker, query_batch};

@@ -72,3 +72,12 @@ pub fn distance_of(metric: Metric, key: f64) -> f32 {
         _ => key as f32,
     }
 }
+
+/// No key above this has a [distance](distance_of) within `radius`.
+pub(super) fn farthest_key(metric: Metric, radius: f32) -> f64 {
+    match metric {
+        Metric::InnerProduct => -f64::from(radius.next_down()),
+        Metric::Euclidean => f64::from(radius.next_up().max(0.0)).powi(2),
+        _ => radius.next_up().into(),
+    }
+}

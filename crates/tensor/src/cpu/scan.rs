@@ -1,14 +1,13 @@
 //! Offering many rows to many queries.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rayon::prelude::*;
-use warpnear_core::{Device, Metric};
+use warpnear_core::Metric;
 
 use super::filter::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score};
 use super::simd::vectorized;
-use super::{Best, Query};
+use super::{Best, Query, Seeker};
 use crate::vectors::batches;
 
 /// With fewer queries than this, preparing rows for a product costs more than the product saves.
@@ -32,58 +31,6 @@ const STREAMS: usize = 4;
 
 /// Less work than this many multiplications is not worth another thread's time.
 const LEAST_SHARE: usize = 1 << 18;
-
-/// A query and the best rows that it has met, which many threads may add to.
-pub struct Seeker<'a> {
-    query: Option<Query<'a>>,
-    allowed: Option<&'a (dyn Fn(u64) -> bool + Sync)>,
-    best: Mutex<Best>,
-}
-
-impl<'a> Seeker<'a> {
-    /// A search for the `k` rows nearest to `values`. If those are not finite, it keeps nothing.
-    pub fn new(metric: Metric, values: &'a [f32], k: usize) -> Self {
-        Self { query: Query::new(metric, values), allowed: None, best: Mutex::new(Best::new(k)) }
-    }
-
-    /// Keeps only rows whose tags pass the test, if there is one.
-    #[must_use]
-    pub fn among(self, allowed: Option<&'a (impl Fn(u64) -> bool + Sync)>) -> Self {
-        Self { allowed: allowed.map(|allowed| allowed as _), ..self }
-    }
-
-    /// The key that `measure` gives, or NaN if the row is not allowed.
-    #[inline(always)]
-    pub fn key_of(&self, tag: u64, measure: impl FnOnce() -> f64) -> f64 {
-        if self.allowed.is_none_or(|allowed| allowed(tag)) { measure() } else { f64::NAN }
-    }
-
-    /// The query, if it is finite.
-    pub fn query(&self) -> Option<Query<'a>> {
-        self.query
-    }
-
-    /// Offers rows whose keys are no lower than their `floors`. `rescore` gives a row's key and tag, and is
-    /// called only for rows that might be kept.
-    pub fn offer_above(&self, floors: &[f32], rescore: impl FnMut(usize) -> (f64, u64)) {
-        sift(floors, |key| key as f32, &mut self.best(), rescore);
-    }
-
-    /// The rows found.
-    pub fn into_best(self) -> Best {
-        self.best.into_inner().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn best(&self) -> MutexGuard<'_, Best> {
-        self.best.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// How many queries fit the scratch budget, when each keeps `kept` rows and takes `other_bytes` besides.
-pub fn query_batch(device: &Device, dim: usize, kept: usize, other_bytes: usize) -> usize {
-    let bytes = size_of::<Seeker<'_>>() + dim * size_of::<f32>() + kept * Best::ENTRY_BYTES + other_bytes;
-    device.scratch_budget() / bytes
-}
 
 /// How many rows, of this many multiplications each, keep every thread busy for a fraction of a second. Between such
 /// stints, a call can be interrupted.
@@ -241,12 +188,12 @@ impl Scanner {
 fn finite<'s, 'q>(
     seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
 ) -> Vec<(Query<'q>, &'s Seeker<'q>, u64)> {
-    seekers.filter_map(|(seeker, tag)| Some((seeker.query?, seeker, tag))).collect()
+    seekers.filter_map(|(seeker, tag)| Some((seeker.query()?, seeker, tag))).collect()
 }
 
 /// Offers `best` each row whose score is not above the limit of the worst key that it keeps, and returns
 /// how many of those were too far.
-fn sift(
+pub(super) fn sift(
     scores: &[f32],
     limit_of: impl Fn(f64) -> f32,
     best: &mut Best,

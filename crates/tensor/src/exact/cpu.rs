@@ -1,10 +1,9 @@
 //! Exact search on the CPU.
 
-use rayon::prelude::*;
 use warpnear_core::internal::check_interrupt;
 use warpnear_core::{Device, Metric, Result};
 
-use crate::cpu::{Scanner, Seeker, centre_of, distance_of, floats, query_batch, share_out, shares, stint};
+use crate::cpu::{Scanner, Seeker, centre_of, floats, query_batch, share_out, shares, stint};
 use crate::vectors::{Staging, batches};
 use crate::{Filter, NeighborsMut, Vectors};
 
@@ -28,19 +27,14 @@ pub(super) fn search(
         let values = floats(queries, 0..batch.len(), &mut buffer);
         let seekers: Vec<_> = values
             .chunks_exact(dim)
-            .map(|query| Seeker::new(metric, query, k).among(allowed.as_ref()))
+            .map(|query| Seeker::new(metric, query, &out).among(allowed.as_ref()))
             .collect();
         for part in batches(base.rows(), most_rows.unwrap_or(usize::MAX).min(stint(values.len()))) {
             let rows = base.slice_rows(part.clone())?.on(device, &mut base_staging)?;
             scan(metric, &seekers, rows, part.start as u64);
             check_interrupt()?;
         }
-        let mut out = out.slice(batch);
-        let (ids, distances) = out.host();
-        let results = ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k));
-        results.zip(seekers).with_min_len(64).for_each(|(result, seeker)| {
-            seeker.into_best().write(result, |row| row as i64, |key| distance_of(metric, key));
-        });
+        Seeker::write_all(seekers, metric, out.slice(batch), |_, row| row as i64);
     }
     Ok(())
 }

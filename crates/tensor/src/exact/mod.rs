@@ -18,7 +18,7 @@ use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Metric, Result};
 
 use crate::picked::{Picked, rename};
-use crate::range::Widening;
+use crate::range::RangeSearch;
 use crate::{Filter, Neighbors, NeighborsMut, RangeNeighbors, Vectors};
 
 /// Where a filter allows at most one row in this many, copying those out costs less than passing the others.
@@ -91,11 +91,10 @@ pub fn range_search<'a>(
     radius: f32,
     params: &SearchParams,
 ) -> Result<RangeNeighbors> {
-    let (base, queries, searcher) = (base.into(), queries.into(), Widening::searcher(device));
+    let (base, queries, searcher) = (base.into(), queries.into(), RangeSearch::searcher(device));
     base.check_limits()?;
     queries.check_dim("queries", base.dim())?;
-    let most = params.filter.as_ref().map_or(base.rows(), |filter| filter.allowed_below(base.rows()));
-    Widening { device, metric: params.metric, radius, most }
+    RangeSearch { device, metric: params.metric, radius, name: &|row| row }
         .run(queries, |queries, out| find(&searcher, base, queries, params, out))
 }
 

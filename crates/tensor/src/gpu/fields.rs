@@ -1,12 +1,15 @@
 //! Host values as the fields of kernel jobs.
 
 use warpnear_core::Metric;
+use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::distance;
 use warpnear_kernels::tensor::id_set::IdSet;
+use warpnear_kernels::tensor::key::{NOWHERE, key};
 use warpnear_kernels::tensor::output::Output;
 use warpnear_kernels::tensor::rows::{Element, Plain, Rows};
 use warpnear_kernels::tensor::source::Slice;
 
+use crate::neighbors::Ball;
 use crate::{ElementType, NeighborsMut, Vectors};
 
 /// An element type as kernels know it.
@@ -52,5 +55,11 @@ pub fn kernel_metric(metric: Metric) -> distance::Metric {
 /// Results on a card, as kernels write them.
 pub fn kernel_output(out: &mut NeighborsMut<'_>) -> Output {
     let (ids, distances) = out.global();
-    Output { ids, distances, ..Output::of(out.k() as u32) }
+    let output = Output { ids, distances, ..Output::of(out.k() as u32) };
+    out.ball().map_or(output, |Ball { metric, radius, counts }| Output {
+        keys: ids.cast(),
+        counts: Global::at(counts as u64),
+        limit: key(kernel_metric(metric).distance(radius), NOWHERE),
+        ..output
+    })
 }

@@ -181,14 +181,15 @@ impl Entries {
         let crowd = 16 * multiprocessors(device);
         let threads = match request.kept {
             _ if !chosen.is_null() => 32,
+            _ if request.output.gathers() => 128,
             ..=10 if queries >= crowd => tune("FINISH_THREADS", 32) as u32,
             ..=40 if queries >= crowd => tune("FINISH_THREADS2", 32) as u32,
             ..=80 if queries >= crowd => 64,
             _ => 128,
         };
-        let affordable = scratch_bytes(device) / 8 / Rooms::block_bytes(request.kept).max(1);
+        let affordable = scratch_bytes(device) / 8 / Rooms::block_bytes(request.ranked()).max(1);
         let blocks = if chosen.is_null() { queries } else { queries.min(3 * crowd) }.min(affordable.max(1));
-        let rooms = Rooms::new(device, request.kept, blocks, threads)?;
+        let rooms = Rooms::new(device, request.ranked(), blocks, threads)?;
         let job = Finish {
             search: request.search(&rooms),
             query_terms: self.queries.terms,
@@ -200,6 +201,6 @@ impl Entries {
         };
         let shape = Launch::new(blocks, threads).shared(job.shared_bytes(threads));
         // SAFETY: `rooms` is sized for this grid, and the caller vouches for the rest.
-        unsafe { device.launch(request.kernels.finish, shape, &job) }
+        unsafe { device.launch(request.kernels.finish, shape, &job).and_then(|()| request.write_gathered()) }
     }
 }

@@ -22,6 +22,9 @@ const TILE: usize = TILE_ROWS as usize;
 /// With this many queries in a batch, packing the rows again for each batch is a small part of the work.
 const AMPLE_QUERIES: usize = 16_384;
 
+/// A range search is planned for at least this many results a query, as a few may have far more than the rest.
+const LEAST_GATHERED: usize = 1_024;
+
 /// How a search is cut up.
 struct Plan {
     /// The rows of an entry; none for the direct scan.
@@ -88,9 +91,10 @@ pub unsafe fn search_allowed(
     output: Output,
 ) -> Result<()> {
     let k = output.k as usize;
-    let plan = Plan::new(device, base, queries, k);
+    let plan = Plan::new(device, base, queries, if output.gathers() { k.max(LEAST_GATHERED) } else { k });
     let chunks = plan.chunks(base.rows());
-    let carry = Buffer::<u64>::unwritten(device, if chunks.len() > 1 { plan.batch_queries * k } else { 0 })?;
+    let carries = chunks.len() > 1 && !output.gathers();
+    let carry = Buffer::<u64>::unwritten(device, if carries { plan.batch_queries * k } else { 0 })?;
     let (mut query_staging, mut row_staging) = (Staging::default(), Staging::default());
     let mut frame = None;
     for batch in batches(queries.rows(), plan.batch_queries) {
@@ -105,9 +109,10 @@ pub unsafe fn search_allowed(
                 queries,
                 metric,
                 kept: k.min(base.rows()),
-                carried: if chunk.start == 0 { Global::NULL } else { carry.global() },
+                carried: if carries && chunk.start > 0 { carry.global() } else { Global::NULL },
                 output: match chunk.end == base.rows() {
                     true => output.skip(batch.start),
+                    false if output.gathers() => Output { ids: Global::NULL, ..output.skip(batch.start) },
                     false => Output { keys: carry.global(), ..Output::of(output.k) },
                 },
             };

@@ -9,7 +9,7 @@ use warpnear_kernels::tensor::search::Search;
 use warpnear_kernels::tensor::search::Searchers;
 use warpnear_kernels::tensor::source::Source;
 
-use super::{Rooms, kernel_metric, kernel_rows, multiprocessors, tune};
+use super::{Rooms, kernel_metric, kernel_rows, multiprocessors, scratch_bytes, tune};
 use crate::Vectors;
 
 const SCAN_THREADS: u32 = 256;
@@ -45,20 +45,27 @@ impl<S: Source> Request<'_, S> {
         Search { source, queries, metric, room: rooms.room, carried, output }
     }
 
+    /// How many keys a block ranks for each query.
+    pub(super) fn ranked(&self) -> usize {
+        if self.output.gathers() { 0 } else { self.kept }
+    }
+
     /// Measures every row for every query. Each has at most `positions` positions.
     ///
     /// # Safety
     ///
     /// The source, the carried keys and the output must be live memory of the card, for this many queries.
     pub unsafe fn scan(&self, positions: usize) -> Result<()> {
-        let (device, queries) = (self.device, self.queries.rows());
+        let (device, queries, ranked) = (self.device, self.queries.rows(), self.ranked());
         // Merging costs more than scanning once shares keep most of what they see.
-        let least_share = if self.kept > 256 { 2 * self.kept } else { SCAN_ROWS };
+        let least_share = if ranked > 256 { 2 * ranked } else { SCAN_ROWS };
         let wanted = tune("SCAN_BLOCKS", 3) * multiprocessors(device);
         let shares = if queries > wanted / 2 { (4 * wanted).div_ceil(queries) } else { wanted / queries };
-        let shares = shares.min(positions.div_ceil(least_share)).max(1);
-        let direct = shares == 1 && self.carried.is_null();
-        let share_k = self.kept.min(positions.div_ceil(shares)).max(1);
+        let share_bytes = queries * (ranked * size_of::<u64>() + Rooms::block_bytes(ranked));
+        let affordable = scratch_bytes(device) / 8 / share_bytes.max(1);
+        let shares = shares.min(positions.div_ceil(least_share)).min(affordable).max(1);
+        let direct = self.output.gathers() || shares == 1 && self.carried.is_null();
+        let share_k = ranked.min(positions.div_ceil(shares)).max(1);
 
         let partial = Buffer::<u64>::unwritten(device, if direct { 0 } else { queries * shares * share_k })?;
         let rooms = Rooms::new(device, share_k, queries * shares, SCAN_THREADS)?;
@@ -73,10 +80,27 @@ impl<S: Source> Request<'_, S> {
         // SAFETY: `partial` and `rooms` are sized for this grid, and the caller vouches for the rest.
         unsafe { device.launch(self.kernels.scan, shape, &job)? };
         if direct {
-            return Ok(());
+            // SAFETY: the scan has gathered, if it was to.
+            return unsafe { self.write_gathered() };
         }
         // SAFETY: the scan has written every partial key.
         unsafe { self.merge(job) }
+    }
+
+    /// Ends a range search, unless this is none or its output takes only keys.
+    ///
+    /// # Safety
+    ///
+    /// As for [`scan`](Self::scan), and every key must have been gathered.
+    pub(super) unsafe fn write_gathered(&self) -> Result<()> {
+        if !self.output.gathers() || self.output.ids.is_null() {
+            return Ok(());
+        }
+        let (queries, search) = (self.queries.rows(), self.search(&Rooms::new(self.device, 0, 0, 0)?));
+        let job = Scan { search, queries: queries as u32, shares: 0, share_k: 0, partial: Global::NULL };
+        let threads = self.output.k.min(1024).next_multiple_of(32);
+        // SAFETY: the caller vouches for the keys.
+        unsafe { self.device.launch(self.kernels.merge, Launch::new(queries, threads), &job) }
     }
 
     /// Merges the partial keys of `job`, whose `search` is replaced.

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::{Entry, NEVER, TILE_ROWS, Terms};
-use crate::simt::math::sqrt;
+use crate::simt::math::{opaque, sqrt};
 use crate::simt::thread::{block_dim_x, block_idx_x, grid_dim_x, stepping, sync_threads, thread_idx_x};
 use crate::simt::{Atomic, Global, Shared};
 use crate::tensor::best::Best;
@@ -161,9 +161,11 @@ fn select_by_bins(bounds: Bounds, k: u32, best: &mut Best) -> [u32; BINS] {
     }
     let keys = leaders.map(|(least, number)| bounds.least_key(number, Entry { least, second: least }));
     let bins = if merges { 1 } else { BINS as u32 };
+    // Or else these addresses are worked out once for all the block's queries, and spill.
+    let own = opaque(f32::from_bits(thread_idx_x())).to_bits();
     for bin in 0..BINS as u32 {
         if bin < bins {
-            best.set(bin * block_dim_x() + thread_idx_x(), keys[bin as usize]);
+            best.set(bin * block_dim_x() + own, keys[bin as usize]);
         }
     }
     best.replace(bins * block_dim_x());
@@ -192,7 +194,13 @@ fn measure_promising<S: Source>(
 }
 
 /// Measures every other row that could be among the best: a group's best row, or all of it if two could.
-fn measure_rest<S: Source>(comparison: Comparison<S>, bounds: Bounds, notes: Notes, best: &mut Best) {
+fn measure_rest<S: Source>(
+    search: &Search<S>,
+    comparison: Comparison<S>,
+    bounds: Bounds,
+    notes: Notes,
+    best: &mut Best,
+) {
     let (counters, queue, length) = (notes.counters(), notes.queues(), LOADS * block_dim_x());
     let group_shift = bounds.group.trailing_zeros();
     // The queue nearly always holds them all. Where it does not, runs shrink until it does.
@@ -233,6 +241,7 @@ fn measure_rest<S: Source>(comparison: Comparison<S>, bounds: Bounds, notes: Not
                     if is_open { start.saturating_add(row) } else { NOWHERE }
                 };
                 comparison.measure(items, position, |_, key| best.offer(key));
+                search.end_run(comparison.number, best);
             });
         }
         sync_threads();
@@ -256,13 +265,13 @@ fn finish_query<S: Source>(job: &Finish<S>, query: u32) {
         metric: search.metric,
     };
 
-    let mut best = Best::new(search.room);
-    if search.carried.is_null() {
-        measure_promising(comparison, bounds, search.room.k, notes, &mut best);
-    } else {
+    let mut best = search.best();
+    if !search.carried.is_null() {
         search.offer_keys(&mut best, query, Global::NULL, 0);
+    } else if !search.output.gathers() {
+        measure_promising(comparison, bounds, search.room.k, notes, &mut best);
     }
-    measure_rest(comparison, bounds, notes, &mut best);
+    measure_rest(search, comparison, bounds, notes, &mut best);
     search.write(query, &best);
 }
 

@@ -4,6 +4,8 @@ mod lookup;
 mod pages;
 mod search;
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Move;
@@ -14,7 +16,7 @@ use warpnear_tensor::{Filter, Matrix, MatrixView, NeighborsMut, Result, Vectors}
 
 use self::pages::{Layout, Pages};
 use super::Payload;
-use crate::ids::{NewIds, locate, place};
+use crate::ids::{NewIds, locate, place, places};
 use crate::marks::Marks;
 use crate::model::{Encoding, Model};
 use crate::scope::Scope;
@@ -105,6 +107,12 @@ impl super::Lists for Lists {
     fn truncate(&mut self, lengths: &[u32]) {
         self.lengths.copy_from_slice(lengths);
         self.lists.iter_mut().zip(lengths).for_each(|(pages, &length)| pages.truncate(length as usize));
+    }
+
+    fn run(&self, model: &Model, rows: Range<usize>) -> Result<(Buffer<i64>, Buffer<u32>)> {
+        let run = Vec::from_iter(places(&self.lengths, rows.start).take(rows.len()));
+        let lists = run.iter().map(|&place| locate(place).0 as u32).collect();
+        Ok((Buffer::from_vec(&model.device, run)?, Buffer::from_vec(&model.device, lists)?))
     }
 
     fn codes(&self, model: &Model, places: &Buffer<i64>) -> Result<Picked> {

@@ -5,10 +5,7 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
-use warpnear_tensor::internal::cpu::{
-    Groups, Scanner, Seeker, distance_of, floats, query_batch, share_out, shares, simd,
-};
+use warpnear_tensor::internal::cpu::{Groups, Scanner, Seeker, floats, query_batch, share_out, shares, simd};
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{ElementType, MAX_ROWS, Metric, NeighborsMut, Result, Vectors, exact};
 
@@ -44,22 +41,14 @@ pub(super) fn search(
         // The −1 of a query that is not finite becomes a list that does not exist.
         let probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();
         let values = floats(queries, 0..batch.len(), &mut buffer);
-        let seekers: Vec<_> = values.chunks_exact(dim).map(|query| Seeker::new(metric, query, k)).collect();
+        let seekers: Vec<_> =
+            values.chunks_exact(dim).map(|query| Seeker::new(metric, query, &out)).collect();
         scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, scope, k);
-
-        let mut out = out.slice(batch);
-        let (ids, distances) = out.host();
-        let results = ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k));
-        results.zip(seekers).zip(probed.par_chunks(probes)).with_min_len(64).for_each(
-            |((result, seeker), probed)| {
-                let id_of = |tag: u64| {
-                    let (probe, row) = locate(tag as i64);
-                    let list = probed[probe] as usize;
-                    lists.id(list, eligible(lists, scope, list).offset(row))
-                };
-                seeker.into_best().write(result, id_of, |key| distance_of(metric, key));
-            },
-        );
+        Seeker::write_all(seekers, metric, out.slice(batch), |query, tag| {
+            let (probe, row) = locate(tag as i64);
+            let list = probed[query * probes + probe] as usize;
+            lists.id(list, eligible(lists, scope, list).offset(row))
+        });
     }
     Ok(())
 }

@@ -7,6 +7,8 @@ mod plan;
 mod read;
 mod search;
 
+use std::ops::Range;
+
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_kernels::ivf::pages::{Layout, Pages};
@@ -148,6 +150,10 @@ impl super::Lists for Lists {
             // Without the memory for this, the index is right but larger, and the next removal tries again.
             let _ = change::tidy(self);
         }
+    }
+
+    fn run(&self, model: &Model, rows: Range<usize>) -> Result<(Buffer<i64>, Buffer<u32>)> {
+        read::run(self, model, rows)
     }
 
     fn codes(&self, model: &Model, places: &Buffer<i64>) -> Result<Picked> {

@@ -1,8 +1,10 @@
 //! Gathering the codes and ids of rows by their places.
 
+use std::ops::Range;
+
 use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::ivf::read::{AddOrigins, Read};
-use warpnear_kernels::ivf::{ADD_ORIGINS, READ_CODES, READ_IDS};
+use warpnear_kernels::ivf::read::{AddOrigins, Enumerate, Read};
+use warpnear_kernels::ivf::{ADD_ORIGINS, ENUMERATE, READ_CODES, READ_IDS};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::transfer::Transfer;
 use warpnear_tensor::internal::Picked;
@@ -15,6 +17,25 @@ fn job(lists: &Lists, model: &Model, places: &Buffer<i64>, to: Global<u8>) -> Re
     let bytes = model.code_bytes() as u32;
     let transfer = Transfer::new(bytes, bytes, lists.layout.row_bytes.into());
     Read { pages: lists.pages(), transfer, places: places.global().cast(), to, count: places.len() as u32 }
+}
+
+pub(super) fn run(lists: &Lists, model: &Model, rows: Range<usize>) -> Result<(Buffer<i64>, Buffer<u32>)> {
+    let (device, lengths) = (&model.device, &lists.census.lengths);
+    let starts = lengths.iter().scan(0, |start, length| Some(std::mem::replace(start, *start + length)));
+    let starts = Buffer::from_vec(device, starts.collect())?;
+    let (places, homes) =
+        (Buffer::<i64>::unwritten(device, rows.len())?, Buffer::unwritten(device, rows.len())?);
+    let job = Enumerate {
+        starts: starts.global(),
+        places: places.global().cast(),
+        lists: homes.global(),
+        list_count: lengths.len() as u32,
+        first: rows.start as u32,
+        count: rows.len() as u32,
+    };
+    // SAFETY: there is a start for each list, and both outputs have room for the rows.
+    unsafe { device.launch(&ENUMERATE, Launch::covering(rows.len()), &job)? };
+    Ok((places, homes))
 }
 
 pub(super) fn codes(lists: &Lists, model: &Model, places: &Buffer<i64>) -> Result<Picked> {
