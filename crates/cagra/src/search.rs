@@ -129,8 +129,7 @@ impl Index {
         let (exactly, mut staging) = (RefineParams::new().metric(self.metric()), Staging::default());
         // A query that is redone is copied, and so are its results.
         let redoing_bytes = queries.bytes().columns() + k * Neighbors::RESULT_BYTES;
-        let query_bytes = walk.query_bytes() + queries.staged_row_bytes(device) + redoing_bytes;
-        batches(queries.rows(), device.scratch_budget() / 2 / query_bytes).try_for_each(|batch| {
+        batches(queries.rows(), walk.batch(queries.staged_row_bytes(device) + redoing_bytes)).try_for_each(|batch| {
             let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
             let ends = walk.run(queries, None)?;
             let candidates = ends.candidates.view(batch.len());

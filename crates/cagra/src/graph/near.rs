@@ -70,7 +70,7 @@ pub(super) fn by_walks(walk: Walk<'_>, first: usize, settings: Settings) -> Resu
         (new.rows() > 1).then(|| among(new, settings, &mut |_| ControlFlow::Continue(()))).transpose()?;
     let run = |walk: Walk<'_>| {
         let mut near = Matrix::unwritten(device, [new.rows(), walk.kept])?;
-        for batch in batches(new.rows(), device.scratch_budget() / 2 / walk.query_bytes()) {
+        for batch in batches(new.rows(), walk.batch(0)) {
             let numbers = peers.as_ref().map(|peers| peers.view().slice_rows(batch.clone())).transpose()?;
             let ends =
                 walk.run(new.slice_rows(batch.clone())?, numbers.map(|numbers| Peers { numbers, first }))?;

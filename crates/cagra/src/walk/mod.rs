@@ -3,13 +3,17 @@
 mod cpu;
 mod gpu;
 
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, check_interrupt};
+use warpnear_tensor::internal::cpu::stint;
 use warpnear_tensor::internal::gpu::{ranking, tune};
 use warpnear_tensor::{Filter, MatrixView, Metric, Result, Vectors};
 
 use crate::codes::Codes;
 use crate::graph::Entries;
 use crate::table::Table;
+
+/// Fetching even the shortest row takes the CPU as long as this many multiplications.
+const FETCH_WORK: usize = 1024;
 
 /// The rows that a walk may return: those that are not removed, and that the filter allows.
 #[derive(Clone, Copy)]
@@ -66,13 +70,17 @@ impl Walk<'_> {
         self.rows.device().is_cpu() || gpu::fits(self, peers)
     }
 
-    /// The scratch memory of each query.
-    pub fn query_bytes(&self) -> usize {
-        4 * (self.kept + 1) + 12 * self.starts()
+    /// How many queries to walk for at once, if the caller needs `other_bytes` of scratch memory for each.
+    pub fn batch(&self, other_bytes: usize) -> usize {
+        let (device, own_bytes) = (self.rows.device(), 4 * (self.kept + 1) + 12 * self.starts());
+        let fitting = device.scratch_budget() / 2 / (own_bytes + other_bytes);
+        let work = self.width * self.links.columns * self.rows.dim().max(FETCH_WORK);
+        if device.is_cpu() { fitting.min(stint(work)) } else { fitting }
     }
 
     /// Walks for at least one query on the device. A card may only queue the work.
     pub fn run(&self, queries: Vectors<'_>, peers: Option<Peers<'_>>) -> Result<Ends> {
+        check_interrupt()?;
         let device = self.rows.device();
         let mut ends = Ends {
             candidates: Table::unwritten(device, queries.rows(), self.kept)?,
