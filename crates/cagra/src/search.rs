@@ -129,17 +129,19 @@ impl Index {
         let (exactly, mut staging) = (RefineParams::new().metric(self.metric()), Staging::default());
         // A query that is redone is copied, and so are its results.
         let redoing_bytes = queries.bytes().columns() + k * Neighbors::RESULT_BYTES;
-        batches(queries.rows(), walk.batch(queries.staged_row_bytes(device) + redoing_bytes)).try_for_each(|batch| {
-            let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
-            let ends = walk.run(queries, None)?;
-            let candidates = ends.candidates.view(batch.len());
-            refine_into(device, walk.rows, queries, candidates, &exactly, out.slice(batch.clone()))?;
-            let counts = ends.counts.to_vec()?.into_iter().zip(0..);
-            let short = Vec::from_iter(
-                counts.filter(|&(count, _)| (count as usize) < enough).map(|(_, query)| query),
-            );
-            if short.is_empty() { Ok(()) } else { self.redo(queries, &short, filter, out.slice(batch)) }
-        })
+        batches(queries.rows(), walk.batch(queries.staged_row_bytes(device) + redoing_bytes)).try_for_each(
+            |batch| {
+                let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
+                let ends = walk.run(queries, None)?;
+                let candidates = ends.candidates.view(batch.len());
+                refine_into(device, walk.rows, queries, candidates, &exactly, out.slice(batch.clone()))?;
+                let counts = ends.counts.to_vec()?.into_iter().zip(0..);
+                let short = Vec::from_iter(
+                    counts.filter(|&(count, _)| (count as usize) < enough).map(|(_, query)| query),
+                );
+                if short.is_empty() { Ok(()) } else { self.redo(queries, &short, filter, out.slice(batch)) }
+            },
+        )
     }
 
     fn find_exactly(

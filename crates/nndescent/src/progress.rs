@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use warpnear_core::internal::check_interrupt;
 use warpnear_tensor::{Error, Result};
 
 /// How far a build has come.
@@ -30,6 +31,7 @@ impl<'a> Reporter<'a> {
 
     /// Fails if the caller wants no more.
     pub fn report(&mut self, done: f32) -> Result<()> {
+        check_interrupt()?;
         self.progress.done = self.progress.done.max(done).min(1.0);
         (self.listener)(&self.progress).continue_value().ok_or(Error::Cancelled)
     }

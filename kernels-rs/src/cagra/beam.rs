@@ -121,7 +121,7 @@ impl Beam {
     }
 
     /// Lists a row to be measured, unless it is `NOWHERE` or has been seen. A slot holds its last two rows.
-    pub fn propose(&self, row: u32) {
+    pub fn propose(&self, row: u32) -> bool {
         let (bits, high) = (self.shape.table_bits, row >> self.shape.table_bits);
         let (slot, tag) = ((row ^ high.wrapping_mul(0x9E37_79B1) >> 16) & ((1 << bits) - 1), high + 1);
         let holds = |tags: u32| tags & 0xffff == tag || tags >> 16 == tag;
@@ -129,8 +129,10 @@ impl Beam {
             let tags = self.table.atomic(slot, Atomic::Or, 0);
             if !holds(tags) && !holds(self.table.atomic(slot, Atomic::Exchange, tags << 16 | tag)) {
                 self.fresh.push(row);
+                return true;
             }
         }
+        false
     }
 
     /// The rows to measure, and their number.

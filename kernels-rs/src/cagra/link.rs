@@ -54,7 +54,7 @@ pub struct Link {
     pub pruned: Global<u32>,
     /// An older row is offered only the reverse of links below this rank.
     pub older_ranks: u32,
-    /// The `older` rows that get such an offer, ascending, and a copy of their links.
+    /// The `older` rows that may get such an offer, ascending, and a copy of their links.
     pub older: u32,
     pub touched: Global<u32>,
     pub before: Global<u32>,

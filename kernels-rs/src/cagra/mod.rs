@@ -32,6 +32,7 @@ crate::kernels! {
     /// For long codes, and for few queries: a team has a whole row in flight.
     WALK_LONG: walk_long(walk::Walk) = walk::walk::<Coded<1, 8>>, threads 768, blocks 1;
     WALK_EXACT: walk_exact(walk::Walk) = walk::walk::<Exact>, threads 512, blocks 1;
+    FIRST_ENTRIES: first_entries(walk::FirstEntries) = walk::first_entries, threads 256, blocks 4;
     CHOOSE: choose_rows(wanted::Choose) = wanted::choose, threads 256, blocks 4;
 }
 

@@ -4,7 +4,7 @@ use super::beam::{Beam, Shape};
 use super::gauge::Gauge;
 use super::grid::Grid;
 use super::wanted::Wanted;
-use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
+use crate::simt::thread::{self, block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
 use crate::simt::{Global, Shared, warp};
 use crate::tensor::distance::Metric;
 use crate::tensor::key::NOWHERE;
@@ -19,10 +19,9 @@ pub struct Starts {
 }
 
 impl Starts {
-    fn propose(self, beam: &Beam, row: impl Fn(u32) -> u32) {
+    fn propose(self, query: u32, beam: &Beam, row: impl Fn(u32) -> u32) {
         for rank in block_share(self.count) {
-            let number =
-                self.numbers.read(u64::from(block_idx_x()) * u64::from(self.count) + u64::from(rank));
+            let number = self.numbers.read(u64::from(query) * u64::from(self.count) + u64::from(rank));
             beam.propose(if number == NOWHERE { NOWHERE } else { row(number) });
         }
     }
@@ -39,6 +38,9 @@ pub struct Walk {
     pub codes: Global<u32>,
     pub grid: Grid,
     pub queries: Rows,
+    /// The query of each block, or null if they are in order.
+    pub order: Global<u32>,
+    pub prefetch: u32,
     pub metric: Metric,
     pub entries: Global<u32>,
     /// Places in `entries`.
@@ -71,16 +73,21 @@ impl Walk {
             for place in stepping(warp::lane_id(), self.degree, warp::LANES) {
                 // Both loads are in flight together.
                 let links = [link(parent, place), link(parent + warps, place)];
-                beam.propose(links[0]);
-                beam.propose(links[1]);
+                for index in 0..2 {
+                    let link = links[index];
+                    if beam.propose(link) && self.prefetch != 0 {
+                        let codes = self.codes.offset(u64::from(link) * u64::from(self.grid.words));
+                        stepping(0, self.grid.words, self.prefetch)
+                            .for_each(|word| codes.offset(word).prefetch());
+                    }
+                }
             }
         }
     }
 
     /// By one warp.
-    fn write(&self, beam: &Beam) {
-        let (candidates, mut count) =
-            (self.candidates.offset(u64::from(block_idx_x()) * u64::from(self.kept)), 0);
+    fn write(&self, query: u32, beam: &Beam) {
+        let (candidates, mut count) = (self.candidates.offset(u64::from(query) * u64::from(self.kept)), 0);
         for start in stepping(0, beam.count(), warp::LANES) {
             let row = beam.ranked(start + warp::lane_id());
             let is_wanted = row != NOWHERE && self.wanted.has(row);
@@ -94,17 +101,18 @@ impl Walk {
         stepping(count + warp::lane_id(), self.kept, warp::LANES)
             .for_each(|place| candidates.store(place, NOWHERE));
         if thread_idx_x() == 0 {
-            self.counts.store(block_idx_x(), count);
+            self.counts.store(query, count);
         }
     }
 }
 
 /// A block for each query.
 pub fn walk<G: Gauge>(job: &Walk) {
-    let gauge = G::new(job, job.queries.row(block_idx_x()), Shared::base().offset(job.shape.bytes() / 4));
+    let query = if job.order.is_null() { block_idx_x() } else { job.order.read(block_idx_x()) };
+    let gauge = G::new(job, job.queries.row(query), Shared::base().offset(job.shape.bytes() / 4));
     let mut beam = Beam::new(job.shape);
-    job.nearest_entries.propose(&beam, |place| job.entries.read(place));
-    job.peers.propose(&beam, |number| job.first_peer + number);
+    job.nearest_entries.propose(query, &beam, |place| job.entries.read(place));
+    job.peers.propose(query, &beam, |number| job.first_peer + number);
     loop {
         let (fresh, count) = beam.take_fresh();
         gauge.measure(fresh, count, |score, row| beam.offer(score, row));
@@ -116,6 +124,24 @@ pub fn walk<G: Gauge>(job: &Walk) {
         job.propose_links(&beam, parents, count);
     }
     if warp::warp_id() == 0 {
-        job.write(&beam);
+        job.write(query, &beam);
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct FirstEntries {
+    pub nearest_entries: Starts,
+    pub queries: u32,
+    /// For each query, the place of its nearest entry, or 0 if it has none.
+    pub firsts: Global<u32>,
+}
+
+/// A thread for each query.
+pub fn first_entries(job: &FirstEntries) {
+    let (query, Starts { numbers, count }) = (thread::index(), job.nearest_entries);
+    if query < job.queries.into() {
+        let place = numbers.read(query * u64::from(count));
+        job.firsts.store(query, if place == NOWHERE { 0 } else { place });
     }
 }

@@ -45,7 +45,7 @@ struct Joining<'a> {
     pruned: &'a Table<u32>,
     /// An older row is offered only the reverse of links below this rank.
     older_ranks: usize,
-    /// The older rows that get an offer, ascending, with their links.
+    /// The older rows that may get an offer, ascending, with their links.
     before: &'a Patch<u32>,
     parents: &'a Table<u32>,
 }
@@ -153,15 +153,15 @@ impl Graph {
     }
 }
 
-/// The rows before `first` that are among the first `ranks` links of a new row, ascending.
+/// The rows before `first` that are among the first `ranks` links of a new row, ascending; or all, if most are.
 fn touched(pruned: &Table<u32>, first: usize, ranks: usize) -> Result<Vec<u32>> {
-    let mut bits = vec![0u64; first.div_ceil(64)];
-    if first > 0 {
-        let lists = pruned.buffer.to_vec()?;
-        let links =
-            lists.chunks_exact(pruned.columns).flat_map(|list| &list[..ranks]).map(|&link| link as usize);
-        links.filter(|&link| link < first).for_each(|link| bits[link / 64] |= 1 << (link % 64));
+    if pruned.capacity() * ranks >= first {
+        return Ok((0..first as u32).collect());
     }
+    let mut bits = vec![0u64; first.div_ceil(64)];
+    let lists = pruned.buffer.to_vec()?;
+    let links = lists.chunks_exact(pruned.columns).flat_map(|list| &list[..ranks]).map(|&link| link as usize);
+    links.filter(|&link| link < first).for_each(|link| bits[link / 64] |= 1 << (link % 64));
     Ok(set_bits(&bits).map(|row| row as u32).collect())
 }
 

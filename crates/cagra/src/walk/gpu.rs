@@ -3,12 +3,14 @@
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::cagra::beam::{MOST_PARENTS, Shape};
 use warpnear_kernels::cagra::grid::Grid;
-use warpnear_kernels::cagra::walk::{self, Starts};
-use warpnear_kernels::cagra::{WALK_EXACT, WALK_LONG, WALK_SHORT, wanted};
+use warpnear_kernels::cagra::walk::{self, FirstEntries, Starts};
+use warpnear_kernels::cagra::{FIRST_ENTRIES, WALK_EXACT, WALK_LONG, WALK_SHORT, wanted};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::id_set::IdSet;
 use warpnear_kernels::tensor::output::Output;
-use warpnear_tensor::internal::gpu::{kernel_metric, kernel_rows, multiprocessors, search_matrix, tune};
+use warpnear_tensor::internal::gpu::{
+    Grouped, kernel_metric, kernel_rows, multiprocessors, search_matrix, tune,
+};
 use warpnear_tensor::{Result, Vectors};
 
 use super::{Ends, Peers, Walk, Wanted};
@@ -57,6 +59,18 @@ impl Wanted<'_> {
     }
 }
 
+/// The queries in the order of their nearest entries. Walks that start together then share rows in the cache.
+fn order(walk: &Walk<'_>, nearest_entries: Starts, queries: usize) -> Result<Buffer<u32>> {
+    let device = walk.rows.device();
+    let firsts = Buffer::unwritten(device, queries)?;
+    let job = FirstEntries { nearest_entries, queries: queries as u32, firsts: firsts.global() };
+    // SAFETY: each query has its nearest entries and a first one, which is a place among the entries.
+    unsafe {
+        device.launch(&FIRST_ENTRIES, Launch::covering(queries), &job)?;
+        Ok(Grouped::new(&firsts, walk.entries.rows.len())?.ordered()?.order)
+    }
+}
+
 pub(super) fn run(
     walk: &Walk<'_>,
     queries: Vectors<'_>,
@@ -69,6 +83,10 @@ pub(super) fn run(
     // SAFETY: `nearest` has a row for each query.
     unsafe { search_matrix(device, walk.entries.vectors(), queries, walk.ranking(), output)? };
 
+    let nearest_entries = Starts { numbers: nearest.global(), count: starts as u32 };
+    let is_crowded = count >= tune("ORDER", 4) * walk.entries.rows.len();
+    let order = is_crowded.then(|| order(walk, nearest_entries, count)).transpose()?;
+
     let no_grid = Grid { centre: Global::NULL, inverse_step: 0.0, words: 0, unsigned: false };
     let all = wanted::Wanted { ids: Global::NULL, set: IdSet::ALL };
     let peer_count = peers.map_or(0, |peers| peers.numbers.columns());
@@ -80,9 +98,11 @@ pub(super) fn run(
         codes: walk.codes.map_or(Global::NULL, |codes| codes.table.buffer.global()),
         grid: walk.codes.map_or(no_grid, Codes::kernel_grid),
         queries: kernel_rows(queries),
+        order: order.as_ref().map_or(Global::NULL, Buffer::global),
+        prefetch: tune("PREFETCH", 0) as u32,
         metric: kernel_metric(walk.ranking()),
         entries: walk.entries.on_device.global(),
-        nearest_entries: Starts { numbers: nearest.global(), count: starts as u32 },
+        nearest_entries,
         peers: Starts {
             numbers: peers.map_or(Global::NULL, |peers| peers.numbers.global()),
             count: peer_count as u32,

@@ -72,7 +72,7 @@ impl Walk<'_> {
 
     /// How many queries to walk for at once, if the caller needs `other_bytes` of scratch memory for each.
     pub fn batch(&self, other_bytes: usize) -> usize {
-        let (device, own_bytes) = (self.rows.device(), 4 * (self.kept + 1) + 12 * self.starts());
+        let (device, own_bytes) = (self.rows.device(), 4 * (self.kept + 4) + 12 * self.starts());
         let fitting = device.scratch_budget() / 2 / (own_bytes + other_bytes);
         let work = self.width * self.links.columns * self.rows.dim().max(FETCH_WORK);
         if device.is_cpu() { fitting.min(stint(work)) } else { fitting }
