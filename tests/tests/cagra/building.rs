@@ -223,7 +223,7 @@ on_each_back_end!(
 
 /// With enough rows for NN-Descent to find the neighbours.
 fn a_large_build_repeats_and_is_served_by_the_cpu(device: &Device) -> Result<()> {
-    let (base, queries) = (surface([sized(device, [0, 9_001, 100_003]), 24], 1), surface([100, 24], 2));
+    let (base, queries) = (surface([sized(device, [9_001, 9_001, 100_003]), 24], 1), surface([100, 24], 2));
     let build = || Index::build(device, &base, &IndexParams::new().degree(16).seed(5));
     let index = build()?;
     assert!(Contents::of(&index)? == Contents::of(&build()?)?);

@@ -2,7 +2,8 @@
 
 use warpnear_cagra::{Index, IndexParams};
 use warpnear_tests::{
-    Device, ElementType, Found, Metric, Reference, Result, Rows, fail_each_allocation, on_real_devices, sized,
+    Device, ElementType, Found, Metric, Reference, Result, Rows, fail_each_allocation, is_simulated,
+    on_real_devices, sized,
 };
 
 use crate::{
@@ -16,7 +17,7 @@ fn added_rows_are_found(device: &Device) -> Result<()> {
         let mut index = Index::build(&Device::cpu(), &base.select([]), &params(device, *metric))?;
         let ends = [0, 2, rows * 3 / 4, rows * 3 / 4 + 1, rows];
         for (step, ends) in ends.windows(2).enumerate() {
-            if step == sized(device, [2, 0, 0]) {
+            if step == if is_simulated(device) { 2 } else { 0 } {
                 index = index.to_device(device)?;
             }
             assert_eq!(index.add(&base.select(ends[0]..ends[1]))?.added, ends[1] - ends[0]);
@@ -106,7 +107,7 @@ on_each_back_end!(
 
 /// On hard data and at a small width, so that there is recall to lose.
 fn a_grown_index_is_nearly_as_good_as_a_fresh_one(device: &Device) -> Result<()> {
-    let rows = sized(device, [0, 6_000, 30_000]);
+    let rows = sized(device, [6_000, 6_000, 30_000]);
     let (base, queries, params) =
         (Rows::gaussian([rows, 20], 1), Rows::gaussian([400, 20], 2), IndexParams::new());
     let fresh =
@@ -126,7 +127,7 @@ fn a_grown_index_is_nearly_as_good_as_a_fresh_one(device: &Device) -> Result<()>
 }
 
 fn replacing_every_row_keeps_the_recall_and_compacting_frees_the_room(device: &Device) -> Result<()> {
-    let rows = sized(device, [0, 2_000, 20_000]);
+    let rows = sized(device, [2_000, 2_000, 20_000]);
     let (ids, queries) = (Vec::from_iter(0..rows as i64), surface([60, 16], 9));
     let mut index = Index::build(device, &surface([rows, 16], 0), &IndexParams::new())?;
     let fresh_bytes = index.memory_bytes();

@@ -64,7 +64,7 @@ fn fills_k_where_a_whole_region_is_hidden(device: &Device) -> Result<()> {
 on_each_back_end!(filters_and_removals_hide_rows, fills_k_where_a_whole_region_is_hidden);
 
 fn a_filter_costs_no_recall(device: &Device) -> Result<()> {
-    let rows = sized(device, [0, 7_000, 50_000]);
+    let rows = sized(device, [7_000, 7_000, 50_000]);
     let (base, queries) = (Rows::gaussian([rows, 20], 1), Rows::gaussian([200, 20], 2));
     let index = Index::build(device, &base, &IndexParams::new())?;
     let unfiltered = assert_recall(&index, [&base, &queries], 5, &width(24), 0.8)?;

@@ -169,7 +169,7 @@ fn takes_the_longest_rows(device: &Device) -> Result<()> {
 
 /// Rows of very different lengths, whose largest products are nowhere near the query.
 fn finds_inner_products_among_uneven_rows(device: &Device) -> Result<()> {
-    let rows = sized(device, [0, 6_000, 40_000]);
+    let rows = sized(device, [6_000, 6_000, 40_000]);
     let (directions, lengths) = (surface([rows, 32], 1), Rows::gaussian([rows, 1], 3));
     let base = Rows::from_fn([rows, 32], |row, column| {
         directions.row(row)[column] * (lengths.row(row)[0] / 2.0).exp()
