@@ -17,11 +17,10 @@ pub struct Fingerprint {
     pub rows: Rows,
     pub count: u32,
     pub prints: Global<u64>,
-    /// `count` counters that start at zero. Rows with the same print share one.
-    pub counters: Global<u32>,
-    /// Set if a counter goes above `tolerated`.
-    pub crowded: Global<u32>,
-    pub tolerated: u32,
+    /// `count` slots that start as zero. Each holds a part of the last print that hashed to it.
+    pub latest: Global<u32>,
+    /// Set if a print finds itself there.
+    pub repeated: Global<u32>,
 }
 
 /// A warp for each row.
@@ -38,10 +37,9 @@ pub fn fingerprint(job: &Fingerprint) {
         }
         if warp::lane_id() == 0 {
             job.prints.store(row, sum);
-            if job.counters.atomic(((sum >> 32) * u64::from(job.count)) >> 32, Atomic::Add, 1)
-                == job.tolerated
-            {
-                job.crowded.atomic(0u32, Atomic::Or, 1);
+            let (slot, part) = (((sum >> 32) * u64::from(job.count)) >> 32, sum as u32 | 1);
+            if job.latest.atomic(slot, Atomic::Exchange, part) == part {
+                job.repeated.atomic(0u32, Atomic::Or, 1);
             }
         }
     }

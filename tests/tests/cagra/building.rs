@@ -103,6 +103,26 @@ fn reaches_separate_clusters(device: &Device) -> Result<()> {
     assert_recall(&index, [&base, &centres], 10, &width(16), 0.98).map(drop)
 }
 
+/// A stray link makes each cluster reachable, and leads no walk there.
+fn finds_clusters_that_one_link_reaches(device: &Device) -> Result<()> {
+    let (clusters, size) = sized(device, [(25, 16), (90, 70), (300, 70)]);
+    let (rows, centres) = (clusters * size, Rows::gaussian([clusters, 16], 1));
+    let noise = Rows::gaussian([rows, 16], 2);
+    let base = Rows::from_fn([rows, 16], |row, column| {
+        centres.row(row / size)[column] + noise.row(row)[column] / 100.0
+    });
+    let columns = size / 2;
+    let link = |row: usize, rank: usize| match (row % size, rank) {
+        (0, 0) => (row + size) % rows,
+        _ => row / size * size + (row + rank + 1) % size,
+    };
+    let graph = Vec::from_iter((0..rows * columns).map(|at| link(at / columns, at % columns) as i64));
+    let graph = MatrixView::from_slice(&graph, [rows, columns])?;
+    let index = Index::from_graph(device, &base, graph, Ids::NEXT, &params(device, Metric::L2))?;
+    assert!(index.parts().entries.len() <= rows.isqrt() + 2 * clusters);
+    assert_recall(&index, [&base, &centres], 4, &width(size), 0.95).map(drop)
+}
+
 fn identical_rows_are_all_linked(device: &Device) -> Result<()> {
     let copies = sized(device, [150, 2_000, 2_000]);
     let base = surface([50, 8], 1).select((0..50).chain(std::iter::repeat_n(3, copies)));
@@ -213,6 +233,7 @@ on_each_back_end!(
     prunes_by_detours_and_adds_reverse_links,
     cleans_and_checks_the_callers_graph,
     reaches_separate_clusters,
+    finds_clusters_that_one_link_reaches,
     identical_rows_are_all_linked,
     skips_rows_that_are_not_finite,
     few_rows_or_none_will_do,
@@ -232,4 +253,15 @@ fn a_large_build_repeats_and_is_served_by_the_cpu(device: &Device) -> Result<()>
     assert_recall(&index.to_device(&Device::cpu())?, [&base, &queries], 10, &width(64), 0.99).map(drop)
 }
 
-on_real_devices!(a_large_build_repeats_and_is_served_by_the_cpu);
+fn a_dozen_copies_of_each_row_do_not_trap_walks(device: &Device) -> Result<()> {
+    let distinct = sized(device, [1_000, 1_000, 3_000]);
+    let base = surface([distinct, 16], 1).select((0..12 * distinct).map(|row| row % distinct));
+    let index = Index::build(device, &base, &IndexParams::new())?;
+    assert_sound(&index)?;
+    assert_recall(&index, [&base, &surface([100, 16], 2)], 10, &width(64), 0.98).map(drop)
+}
+
+on_real_devices!(
+    a_large_build_repeats_and_is_served_by_the_cpu,
+    a_dozen_copies_of_each_row_do_not_trap_walks
+);

@@ -43,6 +43,23 @@ fn added_rows_may_be_unlike_the_others(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn copies_that_trickle_in_need_no_entries(device: &Device) -> Result<()> {
+    let mut base = surface([200, 6], 1);
+    let (mut index, copies) =
+        (Index::build(device, &base, &IndexParams::new().degree(4))?, base.select([7; 3]));
+    for _ in 0..16 {
+        index.add(&copies)?;
+        assert_sound(&index)?;
+        base = base.followed_by(&copies);
+    }
+    assert!(
+        index.parts().entries.iter().filter(|&&row| row >= 200).count() <= 6,
+        "{:?}",
+        index.parts().entries
+    );
+    assert_recall(&index, [&base, &copies], 49, &width(49), 1.0).map(drop)
+}
+
 fn reports_what_changed(device: &Device) -> Result<()> {
     let base = surface([100, 6], 1);
     let mut index = index_of(device, &base, Metric::L2)?;
@@ -101,6 +118,7 @@ fn a_failed_change_leaves_the_index_as_it_was(device: &Device) -> Result<()> {
 on_each_back_end!(
     added_rows_are_found,
     added_rows_may_be_unlike_the_others,
+    copies_that_trickle_in_need_no_entries,
     reports_what_changed,
     a_failed_change_leaves_the_index_as_it_was,
 );

@@ -11,6 +11,7 @@ use warpnear_tensor::{Metric, Result, Vectors, exact};
 use crate::params::Settings;
 
 pub(crate) struct Entries {
+    /// Ascending.
     pub rows: Vec<u32>,
     pub on_device: Buffer<u32>,
     /// A contiguous copy of their vectors.
@@ -19,7 +20,9 @@ pub(crate) struct Entries {
 
 impl Entries {
     /// `numbers` are some of `rows`, which are on the device.
-    pub(super) fn new(rows: Vectors<'_>, numbers: Vec<u32>) -> Result<Self> {
+    pub(super) fn new(rows: Vectors<'_>, mut numbers: Vec<u32>) -> Result<Self> {
+        numbers.sort_unstable();
+        numbers.dedup();
         let picked = Picked::new(rows, &Vec::from_iter(numbers.iter().copied().map(i64::from)))?;
         Ok(Self { on_device: Buffer::from_slice(rows.device(), &numbers)?, rows: numbers, picked })
     }

@@ -17,23 +17,21 @@ use crate::table::Table;
 /// How many levels of a breadth-first search are queued before the host asks whether there are more.
 const LEVELS: u32 = 4;
 
-/// None if no row can have more than `tolerated` copies, which spares the host most of the work.
-pub(super) fn fingerprints(rows: Vectors<'_>, tolerated: u32) -> Result<Vec<u64>> {
+/// None if none was seen twice, which spares the host most of the work.
+pub(super) fn fingerprints(rows: Vectors<'_>) -> Result<Vec<u64>> {
     let (device, count) = (rows.device(), rows.rows());
     let prints = Buffer::unwritten(device, count)?;
-    let (counters, crowded) =
-        (Buffer::<u32>::filled(device, count, 0)?, Buffer::<u32>::filled(device, 1, 0)?);
+    let (latest, repeated) = (Buffer::<u32>::filled(device, count, 0)?, Buffer::<u32>::filled(device, 1, 0)?);
     let job = Fingerprint {
         rows: kernel_rows(rows),
         count: count as u32,
         prints: prints.global(),
-        counters: counters.global(),
-        crowded: crowded.global(),
-        tolerated,
+        latest: latest.global(),
+        repeated: repeated.global(),
     };
-    // SAFETY: there is a print and a counter for each row.
+    // SAFETY: there is a print and a slot for each row.
     unsafe { device.launch(&FINGERPRINT, Launch::covering(count * warp::LANES as usize), &job)? };
-    if crowded.to_vec()?[0] == 0 { Ok(Vec::new()) } else { prints.to_vec() }
+    if repeated.to_vec()?[0] == 0 { Ok(Vec::new()) } else { prints.to_vec() }
 }
 
 /// All three have the same rows, and `blended` the columns of `first`.

@@ -1,5 +1,6 @@
 //! The links between rows, where walks enter them, and the codes that walks read.
 
+mod blind_spots;
 mod cpu;
 mod entries;
 mod gpu;
@@ -19,7 +20,7 @@ use warpnear_tensor::internal::{Picked, set_bits};
 use warpnear_tensor::{Device, Error, MatrixView, Result, Vectors};
 
 pub(crate) use self::entries::{Entries, sample_of};
-use self::repair::repair;
+use self::repair::{Mending, repair};
 use self::twins::Twins;
 use crate::codes::Codes;
 use crate::params::Settings;
@@ -48,6 +49,15 @@ struct Joining<'a> {
     /// The older rows that may get an offer, ascending, with their links.
     before: &'a Patch<u32>,
     parents: &'a Table<u32>,
+}
+
+/// What is left to do once new rows are linked. It needs no memory.
+struct Connected {
+    /// Of the new rows.
+    parents: Vec<u32>,
+    mending: Mending,
+    /// All of them, if there are new ones.
+    entries: Option<Entries>,
 }
 
 impl Graph {
@@ -141,8 +151,10 @@ impl Graph {
         let before = self.links.copy_of(&touched(&pruned, first, older_ranks)?)?;
         let joining = Joining { new, pruned: &pruned, older_ranks, before: &before, parents: &self.parents };
         match connect(&joining, &mut self.links, rows, &self.entries, settings) {
-            Ok((parents, entries)) => {
+            Ok(Connected { parents, mending, entries }) => {
                 self.parents.buffer.write(first, &parents)?;
+                self.links.apply(&mending.links)?;
+                self.parents.apply(&mending.older_parents)?;
                 if let Some(entries) = entries {
                     self.entries = entries;
                 }
@@ -165,14 +177,14 @@ fn touched(pruned: &Table<u32>, first: usize, ranks: usize) -> Result<Vec<u32>> 
     Ok(set_bits(&bits).map(|row| row as u32).collect())
 }
 
-/// Writes the links to and from the new rows. Returns their parents, and the entries if there are new ones.
+/// Writes the links to and from the new rows.
 fn connect(
     joining: &Joining<'_>,
     links: &mut Table<u32>,
     rows: Vectors<'_>,
     entries: &Entries,
     settings: Settings,
-) -> Result<(Vec<u32>, Option<Entries>)> {
+) -> Result<Connected> {
     let (new, mut roots) = (joining.new.clone(), entries::choose(rows, joining.new.start, settings)?);
     let mut keys = Table::<u64>::padded(rows.device(), new.len(), 1)?;
     let places = Vec::from_iter(roots.iter().filter_map(|root| root.checked_sub(new.start as u32)));
@@ -182,13 +194,11 @@ fn connect(
     let link = if rows.device().is_cpu() { cpu::link } else { gpu::link };
     link(joining, links, &mut keys.buffer)?;
     let mut parents = Vec::from_iter(keys.buffer.to_vec()?.into_iter().map(position));
-    let mended = repair(links, joining.parents, new.start, &mut parents, &mut roots)?;
+    let mending = repair(links, joining.parents, new.start, &mut parents, &mut roots)?;
 
-    roots.extend(&entries.rows);
-    roots.sort_unstable();
-    roots.dedup();
-    let entries = (roots != entries.rows).then(|| Entries::new(rows, roots)).transpose()?;
-    // Last, since the caller cannot undo it.
-    links.apply(&mended)?;
-    Ok((parents, entries))
+    let extended =
+        (!roots.is_empty()).then(|| Entries::new(rows, [&entries.rows[..], &roots].concat())).transpose()?;
+    let covering =
+        blind_spots::cover(rows, links, extended.as_ref().unwrap_or(entries), new.start, settings)?;
+    Ok(Connected { parents, mending, entries: covering.or(extended) })
 }

@@ -26,7 +26,7 @@ const EVEN_LENGTHS: f32 = 1.1;
 const FIRST_SHARE: f32 = 0.6;
 
 /// The metric of the first kind of neighbours.
-fn distance(metric: Metric) -> Metric {
+pub(super) fn distance(metric: Metric) -> Metric {
     if metric == Metric::InnerProduct { Metric::L2 } else { metric }
 }
 

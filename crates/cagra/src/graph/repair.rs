@@ -3,7 +3,7 @@
 //! A lone row gets a link from one of its neighbours. A whole group gets an entry: a link from afar would make it
 //! reachable, but no walk would think of following that.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 
 use warpnear_kernels::cagra::link::head;
 use warpnear_kernels::tensor::key::NOWHERE;
@@ -22,18 +22,25 @@ struct Mender<'a> {
     older_parents: HashMap<u32, u32>,
     /// Of the lost rows and their hosts.
     lists: HashMap<u32, Vec<u32>>,
-    /// For a host, the rows that it has taken in. They stand in once it is full, as among many identical rows.
-    guests: HashMap<u32, VecDeque<u32>>,
+    /// The rows whose lists have changed, and the older ones whose parents have.
+    relinked: BTreeSet<u32>,
+    adopted: BTreeSet<u32>,
 }
 
-/// Gives a parent to each row from `first` on that has none, and adds to `entries`. Returns the links to change.
+/// The changes to a graph's tables.
+pub(super) struct Mending {
+    pub links: Patch<u32>,
+    pub older_parents: Patch<u32>,
+}
+
+/// Gives a parent to each row from `first` on that has none, and adds to `entries`.
 pub(super) fn repair(
     links: &Table<u32>,
     older_parents: &Table<u32>,
     first: usize,
     parents: &mut [u32],
     entries: &mut Vec<u32>,
-) -> Result<Patch<u32>> {
+) -> Result<Mending> {
     let first = first as u32;
     let lost = Vec::from_iter(
         parents.iter().zip(first..).filter(|(parent, _)| **parent == NOWHERE).map(|(_, row)| row),
@@ -43,7 +50,8 @@ pub(super) fn repair(
         parents,
         older_parents: HashMap::new(),
         lists: HashMap::new(),
-        guests: HashMap::new(),
+        relinked: BTreeSet::new(),
+        adopted: BTreeSet::new(),
     };
     mender.fetch(links, &lost)?;
     let hosts = BTreeSet::from_iter(lost.iter().flat_map(|&row| mender.reached_links(row).take(HOSTS)));
@@ -52,20 +60,25 @@ pub(super) fn repair(
         Vec::from_iter(hosts.iter().flat_map(|host| &mender.lists[host]).copied().filter(|&row| row < first));
     mender.older_parents.extend(older.iter().copied().zip(older_parents.read(&older)?));
 
-    let mut changed = BTreeSet::new();
     for row in lost {
         if mender.parent(row) != NOWHERE {
             continue;
         }
         let hosts = Vec::from_iter(mender.reached_links(row).filter(|host| mender.lists.contains_key(host)));
         let is_group = mender.spread(row) > head(links.columns as u32) as usize;
-        match hosts.into_iter().filter(|_| !is_group).find_map(|host| mender.take_in(host, row)) {
-            Some(parent) => _ = changed.insert(parent),
-            None => entries.push(row),
+        let is_linked = !is_group
+            && (hosts.iter().any(|&host| mender.take_in(host, row).is_some())
+                || hosts.first().is_some_and(|&host| mender.splice(host, row).is_some()));
+        if !is_linked {
+            entries.push(row);
         }
     }
-    let values = changed.iter().flat_map(|row| &mender.lists[row]).copied().collect();
-    links.patch(&Vec::from_iter(changed), values)
+    let lists = mender.relinked.iter().flat_map(|row| &mender.lists[row]).copied().collect();
+    let adopters = mender.adopted.iter().map(|&row| mender.parent(row)).collect();
+    Ok(Mending {
+        links: links.patch(&Vec::from_iter(mender.relinked), lists)?,
+        older_parents: older_parents.patch(&Vec::from_iter(mender.adopted), adopters)?,
+    })
 }
 
 impl Mender<'_> {
@@ -102,19 +115,32 @@ impl Mender<'_> {
             .or_else(|| tail.rfind(|&place| self.parent(list[place]) != row))
     }
 
-    /// Links to `row` from the host or from one of its guests, and returns which.
-    fn take_in(&mut self, host: u32, row: u32) -> Option<u32> {
-        self.guests.entry(host).or_insert_with(|| [host].into());
-        loop {
-            let parent = *self.guests[&host].front()?;
-            let Some(place) = self.spare_place(parent) else {
-                self.guests.get_mut(&host)?.pop_front();
-                continue;
-            };
-            self.lists.get_mut(&parent)?[place] = row;
-            self.parents[(row - self.first) as usize] = parent;
-            self.guests.get_mut(&host)?.push_back(row);
-            return Some(parent);
+    /// Makes `parent` link to `child` for good, from this place in its list.
+    fn link(&mut self, parent: u32, place: usize, child: u32) {
+        self.lists.get_mut(&parent).expect("its list was fetched")[place] = child;
+        self.relinked.insert(parent);
+        match child.checked_sub(self.first) {
+            Some(place) => self.parents[place as usize] = parent,
+            None => {
+                self.older_parents.insert(child, parent);
+                self.adopted.insert(child);
+            }
         }
+    }
+
+    /// Links from the host to `row`, if it has a place to spare.
+    fn take_in(&mut self, host: u32, row: u32) -> Option<()> {
+        self.spare_place(host).map(|place| self.link(host, place, row))
+    }
+
+    /// Puts `row` between a host that has no place to spare, as among many identical rows, and its last child.
+    fn splice(&mut self, host: u32, row: u32) -> Option<()> {
+        let last = self.lists[&host].len() - 1;
+        let child = self.lists[&host][last];
+        let place =
+            self.lists[&row].iter().position(|&link| link == child).or_else(|| self.spare_place(row))?;
+        self.link(row, place, child);
+        self.link(host, last, row);
+        Some(())
     }
 }

@@ -1,17 +1,19 @@
-//! Rows that have many identical copies.
+//! Rows that have identical copies.
 //!
 //! Among the nearest neighbours of the rows around them, copies would leave room for nothing else, and walks that came
 //! there would be trapped. So the graph is built without them, and they then hang in a chain from the first.
 
 use rayon::prelude::*;
 use warpnear_core::internal::Buffer;
-use warpnear_kernels::cagra::link::head;
 use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_tensor::{Result, Vectors};
 
 use super::{Entries, Graph, cpu, gpu};
 use crate::codes::Codes;
 use crate::table::Table;
+
+/// Fewer copies do no harm, and nor does one row in this many if each crowd is small. A card cannot overlook so many.
+const FEW_COPIES: usize = 16;
 
 pub(super) struct Twins {
     /// The rows of each crowd, ascending.
@@ -21,19 +23,16 @@ pub(super) struct Twins {
 }
 
 impl Twins {
-    /// `None` if no row has enough copies to matter.
+    /// `None` if there are too few copies to matter.
     pub fn find(rows: Vectors<'_>, degree: usize) -> Result<Option<Self>> {
-        let tolerated = head(degree as u32);
-        let prints = if rows.device().is_cpu() {
-            cpu::fingerprints(rows)
-        } else {
-            gpu::fingerprints(rows, tolerated)?
-        };
+        let prints = if rows.device().is_cpu() { cpu::fingerprints(rows) } else { gpu::fingerprints(rows)? };
         let mut sorted = Vec::from_iter(prints.into_iter().zip(0..=u32::MAX));
         sorted.par_sort_unstable();
-        let crowds = sorted.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() > tolerated as usize);
+        let crowds = sorted.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() > 1);
         let crowds = Vec::from_iter(crowds.map(|same| Vec::from_iter(same.iter().map(|&(_, row)| row))));
-        if crowds.is_empty() {
+        let copies: usize = crowds.iter().map(|crowd| crowd.len() - 1).sum();
+        let are_small = crowds.iter().all(|crowd| crowd.len() <= degree / 2);
+        if copies < FEW_COPIES || are_small && copies <= rows.rows() / FEW_COPIES {
             return Ok(None);
         }
         let mut is_copy = vec![false; rows.rows()];
