@@ -27,7 +27,7 @@ impl Default for IndexParams {
             codec: Codec::Flat,
             residual: None,
             seed: 0,
-            iterations: 20,
+            iterations: 12,
             training_rows_per_list: 256,
             element_type: None,
             id_storage: IdStorage::default(),
@@ -81,7 +81,7 @@ impl IndexParams {
         self
     }
 
-    /// How many times k-means moves the centroids. The default is 20.
+    /// How many times k-means moves the centroids. The default is 12.
     #[must_use]
     pub fn iterations(mut self, iterations: usize) -> Self {
         self.iterations = iterations;

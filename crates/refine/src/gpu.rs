@@ -4,7 +4,7 @@ use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::refine::{REFINE, Refine};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::matrix::SEARCHERS;
-use warpnear_tensor::internal::gpu::{Request, Rooms, kernel_output, kernel_slice, scratch_bytes, tune};
+use warpnear_tensor::internal::gpu::{Request, Rooms, kernel_output, kernel_slice, scratch_bytes};
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, NeighborsMut, Result, Value, Vectors};
 
@@ -40,11 +40,7 @@ fn refine_typed<T: Value + Into<i64>>(
     let (output, kept) = (kernel_output(&mut out), out.k().min(count));
     let staged = if candidates.device() == device { 0 } else { count * size_of::<T>() };
     let per_query = staged + queries.staged_row_bytes(device) + Rooms::block_bytes(kept);
-    let threads = if kept <= 32 && count <= 256 && queries.rows() >= 2048 {
-        tune("REFINE_THREADS", 64) as u32
-    } else {
-        128
-    };
+    let threads = if kept <= 32 && count <= 256 && queries.rows() >= 2048 { 64 } else { 128 };
     for batch in batches(queries.rows(), scratch_bytes(device) / per_query.max(8)) {
         let (mut staging, mut copy) = (Staging::default(), None);
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;

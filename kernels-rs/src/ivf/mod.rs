@@ -2,6 +2,7 @@
 
 pub mod append;
 pub mod change;
+pub mod fused;
 pub mod pages;
 pub mod probed;
 pub mod read;
@@ -27,6 +28,15 @@ pub mod flat {
         module "ivf_flat" of super::probed::Probed<crate::tensor::rows::Plain>;
         scan_flat merge_flat pack_flat finish_flat
     }
+
+    pub mod hopper {
+        use crate::ivf::fused::{Fused, fused};
+
+        crate::kernels! {
+            module "ivf_flat_hopper" for "sm_90a";
+            FUSED: fused_flat(Fused<crate::tensor::rows::Plain>) = fused, threads 256, blocks 2;
+        }
+    }
 }
 
 pub mod coded {
@@ -34,16 +44,13 @@ pub mod coded {
         module "ivf_coded" of super::probed::Probed<crate::quant::codecs::Decoder>;
         scan_coded merge_coded pack_coded finish_coded
     }
-}
 
-pub mod hopper {
-    use super::probed::Probed;
-    use crate::tensor::filter::fused::{Fused, fused};
-    use crate::tensor::filter::products::WarpgroupProduct;
-    use crate::tensor::rows::Plain;
+    pub mod hopper {
+        use crate::ivf::fused::{Fused, fused};
 
-    crate::kernels! {
-        module "ivf_hopper" for "sm_90a";
-        FUSED: fused_wgmma(Fused<Probed<Plain>>) = fused::<WarpgroupProduct, _>, threads 128, blocks 2;
+        crate::kernels! {
+            module "ivf_coded_hopper" for "sm_90a";
+            FUSED: fused_coded(Fused<crate::quant::codecs::Decoder>) = fused, threads 256, blocks 2;
+        }
     }
 }

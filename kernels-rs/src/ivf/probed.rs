@@ -59,6 +59,21 @@ pub struct Probed<F> {
     pub format: F,
 }
 
+impl<F: Format> Probed<F> {
+    /// What the rows of a list are residuals of, or null.
+    pub fn origin(self, list: u32) -> Global<f32> {
+        let skipped = u64::from(list) * u64::from(self.format.dim());
+        if self.has_origins() { self.origins.offset(skipped) } else { Global::NULL }
+    }
+
+    pub fn row_in(self, list: u32, offset: u32) -> Row {
+        if offset >= self.pages.lengths.read(list) || !self.allowed.has(list, offset) {
+            return Row::ABSENT;
+        }
+        Row { values: self.pages.slot(list, offset).row, origin: self.origin(list) }
+    }
+}
+
 impl<F: Format> Source for Probed<F> {
     type Format = F;
 
@@ -76,12 +91,7 @@ impl<F: Format> Source for Probed<F> {
 
     fn row(self, query: u32, position: u32) -> Row {
         let (list, offset) = self.probes.locate(query, position);
-        if list == NOWHERE || offset >= self.pages.lengths.read(list) || !self.allowed.has(list, offset) {
-            return Row::ABSENT;
-        }
-        let skipped = u64::from(list) * u64::from(self.format.dim());
-        let origin = if self.has_origins() { self.origins.offset(skipped) } else { Global::NULL };
-        Row { values: self.pages.slot(list, offset).row, origin }
+        if list == NOWHERE { Row::ABSENT } else { self.row_in(list, offset) }
     }
 
     fn id(self, query: u32, position: u32) -> i64 {

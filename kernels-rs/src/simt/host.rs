@@ -201,6 +201,12 @@ pub fn narrow_f16_pair(low: f32, high: f32) -> u32 {
     u32::from(half::f16::from_f32(low).to_bits()) | u32::from(half::f16::from_f32(high).to_bits()) << 16
 }
 
+/// Both halves of the word, cut to the largest finite magnitude. It needs sm_86.
+#[inline]
+pub fn finite_f16_pair(pair: u32) -> u32 {
+    pair & 0x8000_8000 | (pair & 0x7fff).min(0x7bff) | (pair & 0x7fff_0000).min(0x7bff_0000)
+}
+
 /// `sums + |a − b|` on both halves of the words, in half precision.
 #[inline]
 pub fn add_gaps_f16_pair(a: u32, b: u32, sums: u32) -> u32 {

@@ -1,8 +1,8 @@
 //! Arithmetic that `core` lacks, or that must be one instruction.
 
 pub use super::raw::{
-    add_gaps_f16_pair, byte_gaps, dot_bytes, inverse_sqrt, mul_add, narrow_f16_pair, sqrt, sqrt_f64,
-    widen_f16,
+    add_gaps_f16_pair, byte_gaps, dot_bytes, finite_f16_pair, inverse_sqrt, mul_add, narrow_f16_pair, sqrt,
+    sqrt_f64, widen_f16,
 };
 
 pub fn widen_bf16(bits: u16) -> f32 {
@@ -21,7 +21,8 @@ pub fn from_ordered_bits(bits: u32) -> f32 {
 }
 
 /// The value, of which the compiler then knows nothing.
-pub fn opaque(mut value: f32) -> f32 {
-    super::raw::pin(&mut value);
-    value
+pub fn opaque<T: bytemuck::Pod>(value: T) -> T {
+    let mut bits = bytemuck::cast(value);
+    super::raw::pin(&mut bits);
+    bytemuck::cast(bits)
 }

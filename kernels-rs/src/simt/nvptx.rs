@@ -262,6 +262,13 @@ pub fn narrow_f16_pair(low: f32, high: f32) -> u32 {
     pair
 }
 
+pub fn finite_f16_pair(pair: u32) -> u32 {
+    let finite;
+    instruction!("min.xorsign.abs.f16x2 {}, {}, {};", out(reg32) finite, in(reg32) pair, in(reg32) 0x7bff_7bffu32,
+        options(pure, nomem, nostack));
+    finite
+}
+
 pub fn add_gaps_f16_pair(a: u32, b: u32, sums: u32) -> u32 {
     let total;
     instruction!("{{ .reg .b32 gap; sub.f16x2 gap, {1}, {2}; abs.f16x2 gap, gap; add.f16x2 {0}, {3}, gap; }}",

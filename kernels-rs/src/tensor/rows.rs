@@ -19,6 +19,9 @@ pub trait Format: Copy {
     /// The four values from `column`, a multiple of 4 below `dim`. Those past the row's end are zero.
     fn quad(self, row: Global<u8>, column: u32) -> Quad;
 
+    /// The same for four rows, whose loads overlap.
+    fn quad_of_each(self, rows: [Global<u8>; 4], column: u32) -> Quads;
+
     /// The quads at `first`, `first + step` and so on. Those past the row's end are zero.
     ///
     /// A format that branches should override this, and branch once around all the loads.
@@ -182,6 +185,10 @@ impl Format for Plain {
 
     fn quad(self, row: Global<u8>, column: u32) -> Quad {
         self.quads_at(row, [column])[0]
+    }
+
+    fn quad_of_each(self, rows: [Global<u8>; 4], column: u32) -> Quads {
+        self.quads_of(rows, [column; 4])
     }
 
     fn quads(self, row: Global<u8>, first: u32, step: u32) -> Quads {

@@ -6,32 +6,28 @@ use warpnear_kernels::kernel::Kernel;
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::bounds::NUMBER_MASK;
 use warpnear_kernels::tensor::filter::finish::Finish;
-use warpnear_kernels::tensor::filter::fused::{self, Fused};
 use warpnear_kernels::tensor::filter::tiles::{Dense, Packed, Tiles, Visit, Work};
 use warpnear_kernels::tensor::filter::{Entry, TILE_ROWS, packed_dim, slack, steps, weight};
-use warpnear_kernels::tensor::rows::{Fit, Plain};
 use warpnear_kernels::tensor::source::Source;
 use warpnear_kernels::tensor::{baseline, hopper, l1};
 
-use super::{Frame, PackedRows, Request, Rooms, kernel_metric, multiprocessors, scratch_bytes, tune};
+use super::{Frame, PackedRows, Request, Rooms, kernel_metric, multiprocessors, scratch_bytes};
 
 /// Packed queries that blocks read again and again should stay within this much of the L2 cache.
 const CACHED_QUERY_BYTES: usize = 16 << 20;
 
 /// Which kernel compares tiles. docs/architecture.md has the same as a table.
 fn tile_kernel(device: &Device, metric: Metric) -> &'static Kernel<Tiles> {
-    match (metric, device.properties().is_some_and(|card| card.is_hopper()) && tune("WGMMA", 1) == 1) {
+    match (metric, device.properties().is_some_and(|card| card.is_hopper())) {
         (Metric::L1, _) => &l1::TILES,
         (_, true) => &hopper::TILES,
         (_, false) => &baseline::TILES,
     }
 }
 
-/// Whether rows of this format can be packed and multiplied by one kernel.
-pub fn can_fuse(device: &Device, format: Plain, metric: Metric) -> bool {
+/// Whether tiles are compared by Hopper's `wgmma`.
+pub fn uses_wgmma(device: &Device, metric: Metric) -> bool {
     std::ptr::eq(tile_kernel(device, metric), &hopper::TILES)
-        && format.fit == Fit::Aligned
-        && format.dim <= fused::MOST_COLUMNS
 }
 
 /// Whether the filter beats the direct scan. It costs about three passes over the rows, and a few launches.
@@ -43,7 +39,7 @@ pub fn worth_filtering(device: &Device, queries: usize, rows: usize, row_bytes: 
 /// How many queries a block takes. Long rows are limited by the cache's bandwidth, which larger blocks spare.
 pub fn tile_threads(device: &Device, dim: usize, queries: usize) -> u32 {
     let roomy = device.properties().is_some_and(|card| card.shared_bytes >= 160 << 10);
-    if roomy && steps(dim as u32) as usize > tune("WIDE_STEPS", 4) && queries >= 1024 { 256 } else { 128 }
+    if roomy && steps(dim as u32) as usize > 4 && queries >= 1024 { 256 } else { 128 }
 }
 
 /// How many rows share an entry, for the `k` best of `rows` rows whose best lie among `crowded` of them.
@@ -57,10 +53,9 @@ pub fn choose_group(k: usize, rows: usize, crowded: usize, row_bytes: usize) -> 
         6.0 * size_of::<Entry>() as f64 * rows as f64 / group
             + shared_groups * group * row_bytes.max(256) as f64
     };
-    let group = [8, 32, TILE_ROWS]
+    [8, 32, TILE_ROWS]
         .into_iter()
-        .fold(4, |best, group| if bytes(group) < bytes(best) { group } else { best });
-    if k == 1 { tune("ASSIGN_GROUP", group as usize) as u32 } else { group }
+        .fold(4, |best, group| if bytes(group) < bytes(best) { group } else { best })
 }
 
 /// The filter's bounds for a batch of queries.
@@ -113,11 +108,9 @@ impl Entries {
         let (batches, sms) = (count.div_ceil(threads as usize), multiprocessors(device));
         // Neighbouring blocks run together, so they should share the side that is too large for the cache.
         let shares_queries = count > tiles * TILE_ROWS as usize;
-        let mut run = (batches * tiles / (16 * sms)).min(tune("RUN", 64));
+        let mut run = (batches * tiles / (16 * sms)).min(64);
         if shares_queries && steps(rows.dim() as u32) > 3 {
-            run = run.min(
-                tiles * tune("CACHED", CACHED_QUERY_BYTES) / (sms * 256 * PackedRows::row_bytes(rows.dim())),
-            );
+            run = run.min(tiles * CACHED_QUERY_BYTES / (sms * 256 * PackedRows::row_bytes(rows.dim())));
         }
         let runs = tiles.div_ceil(run.max(1));
         let run = tiles.div_ceil(runs.max(1)) as u32;
@@ -147,23 +140,9 @@ impl Entries {
         unsafe { rows.device().launch(tile_kernel(rows.device(), rows.metric()), shape, &job) }
     }
 
-    /// Like [`fill`](Self::fill), by a kernel that packs the rows as it goes.
-    ///
-    /// # Safety
-    ///
-    /// As for that. The works must name positions of `source`, whose format [`can_fuse`].
-    pub unsafe fn fill_fused<S: Source>(
-        &self,
-        kernel: &'static Kernel<Fused<S>>,
-        (source, frame): (S, &Frame),
-        (works, count): (Global<Work>, usize),
-        visits: Global<Visit>,
-    ) -> Result<()> {
-        let tiles = Tiles { works, visits, ..self.job_without_rows(frame.centre.len(), frame.metric) };
-        let job = Fused { tiles, source, metric: kernel_metric(frame.metric), centre: frame.centre.global() };
-        let shape = Launch::new(count, TILE_ROWS).shared(fused::SHARED_BYTES);
-        // SAFETY: the caller vouches for the works.
-        unsafe { frame.centre.device().launch(kernel, shape, &job) }
+    /// The job of a kernel that packs rows in `frame` as it goes, and writes the entries of `works`.
+    pub fn fused_job(&self, frame: &Frame, works: Global<Work>, visits: Global<Visit>) -> Tiles {
+        Tiles { works, visits, ..self.job_without_rows(frame.dim(), frame.metric) }
     }
 
     /// Answers the request. `first_tiles` and `chosen` are as in the kernel's job.
@@ -182,8 +161,7 @@ impl Entries {
         let threads = match request.kept {
             _ if !chosen.is_null() => 32,
             _ if request.output.gathers() => 128,
-            ..=10 if queries >= crowd => tune("FINISH_THREADS", 32) as u32,
-            ..=40 if queries >= crowd => tune("FINISH_THREADS2", 32) as u32,
+            ..=40 if queries >= crowd => 32,
             ..=80 if queries >= crowd => 64,
             _ => 128,
         };

@@ -8,7 +8,7 @@ use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::group::{Grouping, Order, RUNNING_SUMS_BYTES};
 use warpnear_kernels::tensor::grouping::{COUNT, ORDER, STARTS, SUM};
 
-use super::{multiprocessors, scratch_bytes, tune};
+use super::{multiprocessors, scratch_bytes};
 
 /// The most bytes of counts: beyond this, clearing and summing them costs more than longer chunks do.
 const TABLE_BYTES: usize = 32 << 20;
@@ -41,7 +41,7 @@ impl<'a> Grouped<'a> {
     pub unsafe fn new(groups: &'a Buffer<u32>, group_count: usize) -> Result<Self> {
         let (device, items) = (groups.device(), groups.len());
         let affordable = TABLE_BYTES.min(scratch_bytes(device) / 8) / (4 * group_count);
-        let most_chunks = affordable.clamp(1, tune("CHUNKS", 16) * multiprocessors(device));
+        let most_chunks = affordable.clamp(1, 16 * multiprocessors(device));
         let chunk = items.div_ceil(most_chunks).next_power_of_two().clamp(128, 1 << 31);
         let chunks = items.div_ceil(chunk);
         let table = Buffer::filled(device, group_count * chunks, 0)?;

@@ -12,7 +12,7 @@ mod room;
 
 pub use card::*;
 pub use fields::{kernel_element, kernel_metric, kernel_output, kernel_rows, kernel_slice};
-pub use filter::{Entries, can_fuse, choose_group, tile_threads, worth_filtering};
+pub use filter::{Entries, choose_group, tile_threads, uses_wgmma, worth_filtering};
 pub use group::{Grouped, Ordered};
 pub use matrix::{search_allowed, search_matrix};
 pub use nearest::{Landmarks, ranking};

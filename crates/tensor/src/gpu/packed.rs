@@ -5,6 +5,7 @@ use std::ops::Range;
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::kernel::Kernel;
+use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::CENTRE;
 use warpnear_kernels::tensor::filter::centre::{CENTRE_SAMPLE, Centre};
 use warpnear_kernels::tensor::filter::pack::{Pack, turns};
@@ -14,7 +15,7 @@ use warpnear_kernels::tensor::matrix::PACK;
 use warpnear_kernels::tensor::rows::Quads;
 use warpnear_kernels::tensor::source::Source;
 
-use super::{kernel_metric, kernel_rows, kernel_slice, multiprocessors, tune};
+use super::{kernel_metric, kernel_rows, kernel_slice, multiprocessors};
 use crate::Vectors;
 
 const PACK_THREADS: usize = 128;
@@ -24,7 +25,8 @@ const MOST_KEPT_BYTES: usize = 64 << 10;
 
 /// The centre and metric that rows and their queries must both be packed with.
 pub struct Frame {
-    pub(super) centre: Buffer<f32>,
+    /// The centre, and then the scale.
+    centre: Buffer<f32>,
     pub(super) metric: Metric,
 }
 
@@ -39,17 +41,28 @@ pub struct PackedRows {
 impl Frame {
     /// Centres on a sample of `rows`, which are on the card.
     pub fn new(device: &Device, rows: Vectors<'_>, metric: Metric) -> Result<Self> {
-        let centre = Buffer::unwritten(device, rows.dim())?;
+        let centre = Buffer::unwritten(device, rows.dim() + 1)?;
         let (count, kernel_metric) = (rows.rows() as u32, kernel_metric(metric));
-        let job = Centre { rows: kernel_rows(rows), count, metric: kernel_metric, centre: centre.global() };
+        let frame = Self { centre, metric };
+        let (centre, scale) = frame.centre_and_scale();
+        let job = Centre { rows: kernel_rows(rows), count, metric: kernel_metric, centre, scale };
         // SAFETY: the kernel reads `rows` and writes `centre`.
-        unsafe { device.launch(&CENTRE, Launch::new(1, 1024).shared(4 * CENTRE_SAMPLE), &job)? };
-        Ok(Self { centre, metric })
+        unsafe { device.launch(&CENTRE, Launch::new(1, 1024).shared(8 * CENTRE_SAMPLE), &job)? };
+        Ok(frame)
+    }
+
+    pub(super) fn dim(&self) -> usize {
+        self.centre.len() - 1
+    }
+
+    /// The fields of a job.
+    pub fn centre_and_scale(&self) -> (Global<f32>, Global<f32>) {
+        (self.centre.global(), self.centre.global().offset(self.dim() as u64))
     }
 
     /// The centre, as a single vector.
     pub fn centre(&self) -> Vectors<'_> {
-        crate::MatrixView::of_buffer(&self.centre, [1, self.centre.len()]).into()
+        crate::MatrixView::of_buffer(&self.centre, [1, self.dim()]).into()
     }
 
     /// Packs vectors that are on the card.
@@ -69,22 +82,20 @@ impl Frame {
         source: S,
         positions: Range<usize>,
     ) -> Result<PackedRows> {
-        let (device, dim) = (self.centre.device(), self.centre.len());
+        let (device, dim) = (self.centre.device(), self.dim());
         let count = positions.len().next_multiple_of(TILE_ROWS as usize);
         let halves = Buffer::unwritten(device, count * 8 * steps(dim as u32) as usize)?;
         let terms = Buffer::unwritten(device, count)?;
         // The widest team that wastes no more of its last turn than the narrowest.
         let covered = |lanes: u32| lanes * turns(dim as u32, lanes);
         let lanes = [32, 16].into_iter().find(|&lanes| 8 * covered(lanes) <= 9 * covered(8));
-        let lanes = if dim > 1024 { 32 } else { lanes.unwrap_or(8).max(tune("LANES", 8) as u32) };
+        let lanes = if dim > 1024 { 32 } else { lanes.unwrap_or(8) };
         let kept_bytes = PACK_THREADS * turns(dim as u32, lanes) as usize * size_of::<Quads>();
         let spills = kept_bytes > MOST_KEPT_BYTES;
         let teams = PACK_THREADS / lanes as usize;
         let team_rows = match spills {
             true => lanes as usize,
-            false => {
-                (count / (teams * 32 * multiprocessors(device))).next_power_of_two().min(tune("PACK_ROWS", 8))
-            }
+            false => (count / (teams * 32 * multiprocessors(device))).next_power_of_two().min(8),
         };
         let blocks = count / (teams * team_rows);
         let spill = Buffer::unwritten(device, if spills { blocks * kept_bytes / 16 } else { 0 })?;

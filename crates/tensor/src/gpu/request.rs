@@ -9,7 +9,7 @@ use warpnear_kernels::tensor::search::Search;
 use warpnear_kernels::tensor::search::Searchers;
 use warpnear_kernels::tensor::source::Source;
 
-use super::{Rooms, kernel_metric, kernel_rows, multiprocessors, scratch_bytes, tune};
+use super::{Rooms, kernel_metric, kernel_rows, multiprocessors, scratch_bytes};
 use crate::Vectors;
 
 const SCAN_THREADS: u32 = 256;
@@ -59,7 +59,7 @@ impl<S: Source> Request<'_, S> {
         let (device, queries, ranked) = (self.device, self.queries.rows(), self.ranked());
         // Merging costs more than scanning once shares keep most of what they see.
         let least_share = if ranked > 256 { 2 * ranked } else { SCAN_ROWS };
-        let wanted = tune("SCAN_BLOCKS", 3) * multiprocessors(device);
+        let wanted = 3 * multiprocessors(device);
         let shares = if queries > wanted / 2 { (4 * wanted).div_ceil(queries) } else { wanted / queries };
         let share_bytes = queries * (ranked * size_of::<u64>() + Rooms::block_bytes(ranked));
         let affordable = scratch_bytes(device) / 8 / share_bytes.max(1);
@@ -109,10 +109,7 @@ impl<S: Source> Request<'_, S> {
     ///
     /// As for [`scan`](Self::scan), and the partial keys must be written.
     unsafe fn merge(&self, job: Scan<S>) -> Result<()> {
-        let (queries, threads) = (
-            self.queries.rows(),
-            if job.shares * job.share_k > 256 { tune("MERGE_THREADS", 256) as u32 } else { 64 },
-        );
+        let (queries, threads) = (self.queries.rows(), if job.shares * job.share_k > 256 { 256 } else { 64 });
         let rooms = Rooms::new(self.device, self.kept, queries, threads)?;
         let shape = Launch::new(queries, threads).shared(rooms.room.shared_bytes());
         // SAFETY: `rooms` is sized for this grid, and the caller vouches for the rest.

@@ -1,5 +1,7 @@
 //! Reads the codes of any codec as rows of f32.
 
+use core::array::from_fn;
+
 use super::source::{Team, store_quad};
 use crate::simt::math::mul_add;
 use crate::simt::{Global, thread};
@@ -93,22 +95,29 @@ impl Decoder {
     /// The quads at any `N` columns, behind one branch. Those past the row's end are zero.
     #[inline(always)]
     pub fn quads_at<const N: usize>(self, code: Global<u8>, columns: [u32; N]) -> [Quad; N] {
-        let plain = |element| Plain::new(self.dim, element, self.bytes.into()).quads_at(code, columns);
+        self.quads_of([code; N], columns)
+    }
+
+    /// The same, each from its own code.
+    #[inline(always)]
+    fn quads_of<const N: usize>(self, codes: [Global<u8>; N], columns: [u32; N]) -> [Quad; N] {
+        let plain = |element| Plain::new(self.dim, element, self.bytes.into()).quads_of(codes, columns);
         // A quad past the end is read from column 0 and dropped, so that no branch parts the loads.
-        let within = columns.map(|column| if column < self.dim { column } else { 0 });
+        let within: [_; N] =
+            from_fn(|index| (codes[index], if columns[index] < self.dim { columns[index] } else { 0 }));
         let mut quads = match self.layout {
             Layout::F32 => return plain(Element::F32),
             Layout::F16 | Layout::Bf16 => {
                 return plain(if self.layout == Layout::F16 { Element::F16 } else { Element::Bf16 });
             }
-            Layout::Levels if self.bits == 8 => {
-                within.map(|column| Self { bits: 8, ..self }.levels(code.cast().read(column / 4), column))
-            }
-            Layout::Levels => within
-                .map(|column| self.levels(self.bits_at(code, column * self.bits, 4 * self.bits), column)),
-            Layout::QuadCodewords => within.map(|column| self.quad_codeword(code, column)),
-            Layout::PairCodewords => within.map(|column| self.pair_codewords(code, column)),
-            Layout::Codewords => within.map(|column| self.any_codewords(code, column)),
+            Layout::Levels if self.bits == 8 => within
+                .map(|(code, column)| Self { bits: 8, ..self }.levels(code.cast().read(column / 4), column)),
+            Layout::Levels => within.map(|(code, column)| {
+                self.levels(self.bits_at(code, column * self.bits, 4 * self.bits), column)
+            }),
+            Layout::QuadCodewords => within.map(|(code, column)| self.quad_codeword(code, column)),
+            Layout::PairCodewords => within.map(|(code, column)| self.pair_codewords(code, column)),
+            Layout::Codewords => within.map(|(code, column)| self.any_codewords(code, column)),
         };
         for index in 0..N {
             if columns[index] >= self.dim {
@@ -126,6 +135,11 @@ impl Format for Decoder {
 
     fn quad(self, code: Global<u8>, column: u32) -> Quad {
         self.quads_at(code, [column])[0]
+    }
+
+    #[inline(always)]
+    fn quad_of_each(self, codes: [Global<u8>; 4], column: u32) -> Quads {
+        self.quads_of(codes, [column; 4])
     }
 
     #[inline(always)]

@@ -1,22 +1,76 @@
 //! Turns a thread's share of a tile's sums into entries.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
-use super::products::{Operands, Product, Sums};
 use super::tiles::Tiles;
-use super::{Entry, TILE_ROWS};
+use super::{Entry, TILE_ROWS, Terms};
 use crate::simt::math::{mul_add, opaque};
-use crate::simt::{Shared, warp};
+use crate::simt::{Global, Shared, warp};
 
 /// The bits of a bound that remain when it is numbered among a thread's 32.
 pub const NUMBER_MASK: u32 = !31;
 
-/// What a thread knows of its four queries.
-pub struct Bounds {
-    /// The negated factor of each query's products.
-    pub factors: [f32; 4],
-    /// Where each query's entries for the block's first tile go, in tiles; `u32::MAX` for no query.
-    pub first_tiles: [u32; 4],
+/// A query's part in a bound.
+#[derive(Clone, Copy)]
+pub struct Factors {
+    of_sum: f32,
+    slack: f32,
+}
+
+/// A kind of sum over a packed query and row.
+pub trait Sum {
+    /// The lower bound on their score, without the query's bias.
+    fn bound(sum: f32, query: Factors, row: Terms) -> f32;
+}
+
+/// Products of unit vectors.
+pub struct OfUnitRows;
+
+impl Sum for OfUnitRows {
+    fn bound(sum: f32, query: Factors, row: Terms) -> f32 {
+        mul_add(mul_add(sum, query.of_sum, query.slack), row.norm, row.bias)
+    }
+}
+
+/// Products of a unit vector with rows that are all scaled alike.
+pub struct OfScaledRows;
+
+impl Sum for OfScaledRows {
+    fn bound(sum: f32, query: Factors, row: Terms) -> f32 {
+        mul_add(sum, query.of_sum, mul_add(query.slack, row.norm, row.bias))
+    }
+}
+
+/// L1 distances.
+pub struct OfDistances;
+
+impl Sum for OfDistances {
+    fn bound(sum: f32, _: Factors, row: Terms) -> f32 {
+        sum + row.bias
+    }
+}
+
+/// What a thread knows of one of its queries.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Visitor {
+    /// The negated factor of its products.
+    pub factor: f32,
+    /// Where its entries for the block's first tile go, in tiles; `u32::MAX` for no query.
+    pub first_tile: u32,
+}
+
+/// A thread's share of half a tile: 32 consecutive rows for each of two queries.
+pub struct Bounds<'a> {
+    pub job: &'a Tiles,
+    pub visitors: [Visitor; 2],
+    /// What a packed value of 1 stands for, in rows that are scaled alike.
+    pub unit: f32,
+    /// The tile's number in the block's work.
+    pub tile: u32,
+    /// As in [`Operands`](super::products::Operands).
+    pub terms: Shared<[f32; 4]>,
+    pub sums: &'a [f32; 64],
 }
 
 fn merged(a: Entry, b: Entry) -> Entry {
@@ -33,82 +87,67 @@ fn least_two<const N: usize>(bounds: [f32; N], mask: u32, step: u32) -> Entry {
     (1..N / 2).fold(pair(0), |entry, index| merged(entry, pair(2 * index)))
 }
 
-impl Bounds {
-    fn store<T: Pod>(&self, job: &Tiles, slot: usize, tile: u32, index: u32, value: T) {
-        if self.first_tiles[slot] != u32::MAX {
-            let per_tile = TILE_ROWS >> job.group.trailing_zeros();
-            let first = u64::from(self.first_tiles[slot] + tile) * u64::from(per_tile);
-            job.entries.offset(first).cast().store(index, value);
-        }
+impl Bounds<'_> {
+    /// Where this thread's entries for each query go, if it has the query.
+    fn places(&self, group: u32) -> [(bool, Global<Entry>); 2] {
+        self.visitors.map(|Visitor { first_tile, .. }| {
+            let tile = self
+                .job
+                .entries
+                .offset(u64::from(first_tile.wrapping_add(self.tile)) * u64::from(TILE_ROWS / group));
+            (first_tile != u32::MAX, tile.offset(opaque(warp::lane_id()) % 4 * 32 / group))
+        })
     }
 
     /// Hidden from the compiler, which would else compute what the paths share before the branch, and spill it.
-    fn factors_and_slack<const HALF: usize>(&self, job: &Tiles) -> ([f32; 2], [f32; 2]) {
-        let factors = [0, 1].map(|h| opaque(self.factors[2 * HALF + h]));
-        (factors, factors.map(|factor| factor * job.slack))
+    fn factors(&self) -> [Factors; 2] {
+        self.visitors.map(|visitor| {
+            let factor = opaque(visitor.factor);
+            Factors { of_sum: factor * self.unit, slack: factor * self.job.slack }
+        })
     }
 
-    /// The bounds of eight of this thread's rows, for both queries in one half of the tile.
-    fn eight<P: Product>(
-        sums: &[f32; 64],
-        terms: Shared<[f32; 4]>,
-        eighth: usize,
-        scaled: impl Fn(usize, f32) -> f32,
-    ) -> [[f32; 8]; 2] {
+    /// The bounds of eight of the rows, for both queries.
+    fn eight<S: Sum>(&self, eighth: usize, factors: [Factors; 2]) -> [[f32; 8]; 2] {
         let mut bounds = [[0.0; 8]; 2];
         for pair in 0..4 {
             let j = 4 * eighth + pair;
-            let terms = terms.load(4 * j as u32);
+            let terms = self.terms.offset(warp::lane_id() % 4).load(4 * j as u32);
             for index in 0..4 {
                 let (h, e) = (index / 2, index % 2);
-                let (sum, norm, bias) = (sums[4 * j + index], terms[2 * e], terms[2 * e + 1]);
-                bounds[h][2 * pair + e] =
-                    if P::IS_DOT { mul_add(scaled(h, sum), norm, bias) } else { sum + bias };
+                let terms = Terms { norm: terms[2 * e], bias: terms[2 * e + 1] };
+                bounds[h][2 * pair + e] = S::bound(self.sums[4 * j + index], factors[h], terms);
             }
         }
         bounds
     }
 
-    fn write_small<P: Product, const HALF: usize, const GROUP: u32>(
-        &self,
-        job: &Tiles,
-        tile: u32,
-        terms: Shared<[f32; 4]>,
-        sums: &Sums,
-    ) {
-        let (factors, slack) = self.factors_and_slack::<HALF>(job);
-        let scaled = |h: usize, sum: f32| mul_add(sum, factors[h], slack[h]);
+    fn write_small<S: Sum, const GROUP: u32>(&self) {
+        let (factors, places, mask) = (self.factors(), self.places(GROUP), self.job.number_mask);
         let write_eight = |eighth: usize| {
             warp::sync_warp();
-            let bounds = Self::eight::<P>(&sums[HALF], terms, eighth, scaled);
+            let bounds = self.eight::<S>(eighth, factors);
             for h in 0..2 {
-                let index = warp::lane_id() % 4 * 4 + eighth as u32;
-                if GROUP == 8 {
-                    self.store(job, 2 * HALF + h, tile, index, least_two(bounds[h], job.number_mask, 1));
-                } else {
-                    let entries = [0, 4].map(|first| {
-                        least_two([0, 1, 2, 3].map(|row| bounds[h][first + row]), job.number_mask, 1)
-                    });
-                    self.store(job, 2 * HALF + h, tile, index, entries);
+                let (exists, place) = places[h];
+                if exists && GROUP == 8 {
+                    place.store(eighth as u32, least_two(bounds[h], mask, 1));
+                } else if exists {
+                    let entries = [0, 4]
+                        .map(|first| least_two([0, 1, 2, 3].map(|row| bounds[h][first + row]), mask, 1));
+                    place.cast().store(eighth as u32, entries);
                 }
             }
         };
         crate::unrolled!(write_eight: 0 1 2 3);
     }
 
-    /// The entries of this thread's 32 rows, laid out as 4 × 8. The second least bound is in another line or
-    /// another column than the least, so only the twelve minima need numbering and ranking.
-    fn of_all<P: Product, const HALF: usize>(
-        &self,
-        job: &Tiles,
-        terms: Shared<[f32; 4]>,
-        sums: &Sums,
-    ) -> [Entry; 2] {
-        let (factors, slack) = self.factors_and_slack::<HALF>(job);
-        let scaled = |h: usize, sum: f32| mul_add(sum, factors[h], slack[h]);
+    /// The entries of all 32 rows, laid out as 4 × 8. The second least bound is in another line or another
+    /// column than the least, so only the twelve minima need numbering and ranking.
+    fn of_all<S: Sum>(&self) -> [Entry; 2] {
+        let (factors, mask) = (self.factors(), self.job.number_mask);
         let (mut lines, mut columns) = ([[0.0; 4]; 2], [[0.0f32; 8]; 2]);
         let mut add_line = |line: usize| {
-            let bounds = Self::eight::<P>(&sums[HALF], terms, line, scaled);
+            let bounds = self.eight::<S>(line, factors);
             for h in 0..2 {
                 let [a, b, c, d] = [0, 2, 4, 6].map(|at| bounds[h][at].min(bounds[h][at + 1]));
                 lines[h][line] = a.min(b).min(c.min(d));
@@ -120,30 +159,23 @@ impl Bounds {
         };
         crate::unrolled!(add_line: 0 1 2 3);
         [0, 1].map(|h| {
-            let (line, column) =
-                (least_two(lines[h], job.number_mask, 8), least_two(columns[h], job.number_mask, 1));
+            let (line, column) = (least_two(lines[h], mask, 8), least_two(columns[h], mask, 1));
             let least = f32::from_bits(line.least.to_bits() | column.least.to_bits());
             Entry { least, second: line.second.min(column.second) }
         })
     }
 
-    /// Writes the entries of one half of the tile's queries.
-    pub fn write<P: Product, const HALF: usize>(
-        &self,
-        job: &Tiles,
-        tile: u32,
-        operands: Operands,
-        sums: &Sums,
-    ) {
-        let within = warp::lane_id() % 4;
-        let terms = operands.terms.offset(within);
-        match job.group {
-            4 => return self.write_small::<P, HALF, 4>(job, tile, terms, sums),
-            8 => return self.write_small::<P, HALF, 8>(job, tile, terms, sums),
+    /// Writes the entries.
+    pub fn write<S: Sum>(&self) {
+        match self.job.group {
+            4 => return self.write_small::<S, 4>(),
+            8 => return self.write_small::<S, 8>(),
             _ => {}
         }
-        let mut entries = self.of_all::<P, HALF>(job, terms, sums);
-        if job.group == TILE_ROWS {
+        let (mut entries, within) = (self.of_all::<S>(), warp::lane_id() % 4);
+        let mut places = self.places(32);
+        if self.job.group == TILE_ROWS {
+            places = self.places(TILE_ROWS).map(|(exists, place)| (exists && within == 0, place));
             for entry in &mut entries {
                 entry.least = f32::from_bits(entry.least.to_bits() & !0x60 | within << 5);
                 for lanes in [1, 2] {
@@ -153,9 +185,9 @@ impl Bounds {
                 }
             }
         }
-        if job.group == 32 || within == 0 {
-            for h in 0..2 {
-                self.store(job, 2 * HALF + h, tile, within, entries[h]);
+        for h in 0..2 {
+            if let (true, place) = places[h] {
+                place.store(0u32, entries[h]);
             }
         }
     }

@@ -8,7 +8,6 @@
 pub mod bounds;
 pub mod centre;
 pub mod finish;
-pub mod fused;
 pub mod nearest;
 pub mod pack;
 pub mod products;

@@ -2,6 +2,7 @@
 //!
 //! In shared memory a tile is 128 rows of 64 halves, and 16-byte piece `p` of row `r` is at piece `p ^ (r % 8)`.
 
+use super::bounds::{OfDistances, OfUnitRows, Sum};
 use crate::simt::math::{mul_add, widen_f16};
 use crate::simt::tiles::{self, warpgroup};
 use crate::simt::{Shared, warp};
@@ -22,6 +23,12 @@ pub fn piece_of(tile: Shared<Piece>, line: u32, piece: u32) -> Shared<Piece> {
     tile.offset(8 * line + (piece ^ (line % 8)))
 }
 
+/// The same for four lines, from a multiple of 4. It takes one instruction for each, as tiles are aligned.
+pub fn piece_of_four(tile: Shared<Piece>, first_line: u32, piece: u32) -> [Shared<Piece>; 4] {
+    let first = piece_of(tile, first_line, piece).address();
+    [0, 1, 2, 3].map(|line| Shared::at(first ^ 16 * line).offset(8 * line))
+}
+
 /// One step's operands.
 #[derive(Clone, Copy)]
 pub struct Operands {
@@ -40,8 +47,11 @@ pub struct Operands {
 }
 
 pub trait Product {
-    /// Whether sums are products of unit vectors, as opposed to distances.
-    const IS_DOT: bool = true;
+    /// What the sums are.
+    type Sum: Sum;
+
+    /// Whether every step needs the rows' terms.
+    const READS_TERMS: bool = false;
 
     /// Called by each thread between writing a tile and the barrier.
     fn publish() {}
@@ -54,6 +64,8 @@ pub trait Product {
 pub struct WarpProduct;
 
 impl Product for WarpProduct {
+    type Sum = OfUnitRows;
+
     fn add(operands: Operands, sums: &mut Sums, meanwhile: impl FnOnce()) {
         meanwhile();
         if operands.first {
@@ -126,6 +138,8 @@ impl WarpgroupProduct {
 }
 
 impl Product for WarpgroupProduct {
+    type Sum = OfUnitRows;
+
     fn publish() {
         warpgroup::publish_shared();
     }
@@ -142,7 +156,9 @@ impl Product for WarpgroupProduct {
 pub struct AbsoluteDifferences;
 
 impl Product for AbsoluteDifferences {
-    const IS_DOT: bool = false;
+    type Sum = OfDistances;
+
+    const READS_TERMS: bool = true;
 
     fn add(operands: Operands, sums: &mut Sums, meanwhile: impl FnOnce()) {
         meanwhile();

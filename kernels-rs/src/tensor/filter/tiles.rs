@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::bounds::Bounds;
+use super::bounds::{Bounds, Visitor};
 use super::products::{Operands, Piece, Product, piece_of, query_line};
 use super::{Entry, STEP_PIECES, TILE_ROWS, Terms, first_piece};
 use crate::simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
@@ -27,7 +27,7 @@ pub struct Work {
     pub tiles: u32,
     /// How many tiles of the same list come before those.
     pub skipped_tiles: u32,
-    /// Which of the visited lists that is.
+    /// Which list that is.
     pub list: u32,
     pub unused: [u32; 2],
 }
@@ -87,7 +87,7 @@ impl Tiles {
     }
 
     /// The steps of 64 columns in a tile.
-    pub(super) fn steps(&self) -> u32 {
+    pub fn steps(&self) -> u32 {
         self.pieces.div_ceil(8)
     }
 
@@ -110,7 +110,7 @@ impl Tiles {
     }
 
     /// Lines past the last visit repeat it.
-    fn visit(&self, work: Work, line: u32) -> Visit {
+    pub fn visit(&self, work: Work, line: u32) -> Visit {
         let number = work.first_visit + line.min(work.visits - 1);
         match self.works.is_null() {
             true => Visit { query: number, first_tile: number * self.dense.tiles },
@@ -119,30 +119,24 @@ impl Tiles {
     }
 
     /// This thread's piece, in the first step, of each of the eight queries that it helps to copy.
-    pub(super) fn query_pieces(&self, work: Work) -> [u32; 8] {
+    fn query_pieces(&self, work: Work) -> [u32; 8] {
         let (line, piece) = (thread_idx_x() / 8, thread_idx_x() % 8);
         [0, 1, 2, 3, 4, 5, 6, 7].map(|index| {
             first_piece(self.visit(work, line + index * block_dim_x() / 8).query, self.steps()) as u32 + piece
         })
     }
 
-    /// The norms and bounds of this thread's queries, among the 128 from `first_line`.
-    pub(super) fn own_queries(&self, work: Work, first_line: u32) -> ([f32; 4], Bounds) {
-        let visits = [0, 1, 2, 3].map(|slot| self.visit(work, first_line + query_line(slot)));
-        let norms = visits.map(|visit| self.queries.terms.read(visit.query).norm);
-        let bounds = Bounds {
-            factors: norms.map(|norm| -self.weight * norm),
-            first_tiles: [0, 1, 2, 3].map(|slot| match first_line + query_line(slot) < work.visits {
-                true => visits[slot].first_tile + work.skipped_tiles,
-                false => u32::MAX,
-            }),
-        };
-        (norms, bounds)
+    /// The norm of a line's query, and what bounds need of it.
+    pub fn visitor(&self, work: Work, line: u32) -> (f32, Visitor) {
+        let visit = self.visit(work, line);
+        let norm = self.queries.terms.read(visit.query).norm;
+        let first_tile = if line < work.visits { visit.first_tile + work.skipped_tiles } else { u32::MAX };
+        (norm, Visitor { factor: -self.weight * norm, first_tile })
     }
 }
 
 /// The row of a tile that is placed at a line.
-pub(super) fn row_at(line: u32) -> u32 {
+pub fn row_at(line: u32) -> u32 {
     line % 8 / 2 * 32 + line / 8 * 2 + line % 2
 }
 
@@ -214,7 +208,7 @@ impl Loader {
             if 8 * at.step + thread % 8 < job.pieces {
                 if block_dim_x() == 128 { self.copy_lines::<16>(job) } else { self.copy_lines::<32>(job) }
             }
-            if thread < TERM_PIECES && (!P::IS_DOT || at.step == job.steps() - 1) {
+            if thread < TERM_PIECES && (P::READS_TERMS || at.step == job.steps() - 1) {
                 let piece = (work.first_tile + at.tile) * TERM_PIECES + thread % 4 * 16 + thread / 4;
                 tiles::copy_async(at.terms().offset(thread), job.rows.terms.cast().offset(piece));
             }
@@ -233,7 +227,8 @@ pub fn tiles<P: Product>(job: &Tiles) {
 
     // Each four warps have 128 of the queries.
     let first_line = warp::shuffle(warp::warp_id() / 4 * TILE_ROWS, 0);
-    let (norms, bounds) = job.own_queries(work, first_line);
+    let own = [0, 1, 2, 3].map(|slot| job.visitor(work, first_line + query_line(slot)));
+    let norms = own.map(|(norm, _)| norm);
 
     let mut sums = [[0.0; 64]; 2];
     let mut at = Cursor::default();
@@ -252,9 +247,14 @@ pub fn tiles<P: Product>(job: &Tiles) {
         };
         P::add(operands, &mut sums, || loader.load::<P>(job, work));
         if at.step == steps - 1 {
-            bounds.write::<P, 0>(job, at.tile, operands, &sums);
+            let write = |half: usize| {
+                let visitors = [own[2 * half].1, own[2 * half + 1].1];
+                Bounds { job, visitors, unit: 1.0, tile: at.tile, terms: operands.terms, sums: &sums[half] }
+                    .write::<P::Sum>();
+            };
+            write(0);
             if operands.tall {
-                bounds.write::<P, 1>(job, at.tile, operands, &sums);
+                write(1);
             }
         }
         at.advance(steps);

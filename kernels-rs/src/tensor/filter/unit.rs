@@ -10,16 +10,18 @@ use crate::tensor::rows::{Quad, Quads};
 const SMALLEST: f32 = 1e-30;
 pub const LARGEST: f32 = 1e35;
 
+const LARGEST_HALF: f32 = 65_504.0;
+
 /// Sums over a row's values.
 #[derive(Clone, Copy, Default)]
 pub struct Sums {
-    squares: f32,
-    magnitudes: f32,
+    pub squares: f32,
+    pub magnitudes: f32,
     /// Under the inner product, the sums with the centre.
-    along_centre: f32,
-    centre_squares: f32,
+    pub along_centre: f32,
+    pub centre_squares: f32,
     /// Under cosine, the bias of a row that has no direction.
-    extra_bias: f32,
+    pub extra_bias: f32,
 }
 
 impl Sums {
@@ -98,17 +100,35 @@ impl Sums {
         } else if (self.is_trusted() || self.magnitudes == 0.0) && bias.abs() < LARGEST {
             Terms { norm, bias: bias + self.extra_bias }
         } else {
-            Terms { norm: 0.0, bias: ALWAYS }
+            Terms::UNBOUNDED
         }
+    }
+
+    /// The terms of a row whose values were multiplied by `scale` before they were summed; not under L1.
+    pub fn scaled_terms(self, scale: f32, metric: Metric, dim: u32) -> Terms {
+        let (unit, Self { squares, along_centre, .. }) = (reciprocal(scale), self);
+        // Halves below 2⁻¹⁴ are rounded as coarsely as that, so each value counts as at least that.
+        let floor = dim as f32 / (1 << 28) as f32;
+        let padded =
+            Self { squares: (squares + floor) * unit * unit, along_centre: along_centre * unit, ..self };
+        let Terms { norm, bias } = padded.terms(metric, dim);
+        let bias = if metric == Metric::InnerProduct { bias } else { bias - floor * unit * unit };
+        if squares < LARGEST_HALF * LARGEST_HALF { Terms { norm, bias } } else { Terms::UNBOUNDED }
     }
 }
 
 impl Terms {
     pub const ABSENT: Self = Self { norm: 0.0, bias: NEVER };
+    const UNBOUNDED: Self = Self { norm: 0.0, bias: ALWAYS };
 }
 
 /// Four values of the unit vector, as halves.
 pub fn narrow([a, b, c, d]: Quad, to_unit: f32) -> [u32; 2] {
     let pairs = [narrow_f16_pair(a * to_unit, b * to_unit), narrow_f16_pair(c * to_unit, d * to_unit)];
     if to_unit > 0.0 { pairs } else { [0; 2] }
+}
+
+/// One over a power of two.
+pub fn reciprocal(scale: f32) -> f32 {
+    f32::from_bits(2 * 1f32.to_bits() - scale.to_bits())
 }

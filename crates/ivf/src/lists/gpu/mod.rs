@@ -12,13 +12,13 @@ use std::ops::Range;
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_kernels::ivf::pages::{Layout, Pages};
-use warpnear_kernels::ivf::{coded, flat, hopper};
+use warpnear_kernels::ivf::{coded, flat};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
 use warpnear_kernels::tensor::rows::Plain;
 use warpnear_quant::internal::Coder;
 use warpnear_tensor::internal::Picked;
-use warpnear_tensor::internal::gpu::{can_fuse, kernel_element};
+use warpnear_tensor::internal::gpu::{Frame, kernel_element};
 use warpnear_tensor::{Filter, Matrix, NeighborsMut, Result, Vectors};
 
 use self::arena::Arena;
@@ -88,6 +88,8 @@ struct Lists {
     arena: Arena,
     directory: Directory,
     census: Census,
+    /// What batches of queries and the rows that they visit are packed with.
+    frame: Frame,
 }
 
 pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
@@ -110,6 +112,7 @@ pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
             table: Buffer::unwritten(device, 0)?,
         },
         census: Census::new(vec![0; model.lists()], layout),
+        frame: Frame::new(device, model.centroids.matrix().into(), model.metric())?,
     }))
 }
 
@@ -180,13 +183,13 @@ impl super::Lists for Lists {
                 let format =
                     Plain::new(model.dim() as u32, kernel_element(*element), self.layout.row_bytes.into());
                 let (kernels, origins) = (&flat::SEARCHERS, Global::NULL);
-                let fused = can_fuse(&scope.device, format, model.metric()).then_some(&hopper::FUSED);
+                let fused = &flat::hopper::FUSED;
                 Searcher { lists: self, model, scope, kernels, fused, format, origins }.search(queries, out)
             }
             Encoding::Coded { coder, residual } => {
                 let origins = if *residual { model.centroids.matrix().view().global() } else { Global::NULL };
                 let (kernels, format) = (&coded::SEARCHERS, coder.decoder());
-                Searcher { lists: self, model, scope, kernels, fused: None, format, origins }
+                Searcher { lists: self, model, scope, kernels, fused: &coded::hopper::FUSED, format, origins }
                     .search(queries, out)
             }
         }

@@ -58,7 +58,7 @@ impl Plan {
                     first_tile,
                     tiles,
                     skipped_tiles: tile - start,
-                    list: plan.lists.len() as u32,
+                    list: list as u32,
                     unused: [0; 2],
                 }));
                 tile += tiles;

@@ -2,20 +2,20 @@
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::ivf::change::Marks;
+use warpnear_kernels::ivf::fused::{self, Fused};
 use warpnear_kernels::ivf::probed::{Invert, Probed, Probes, Spans};
 use warpnear_kernels::ivf::{INVERT, SPANS};
 use warpnear_kernels::kernel::Kernel;
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
-use warpnear_kernels::tensor::filter::fused::Fused;
 use warpnear_kernels::tensor::filter::tiles::Visit;
 use warpnear_kernels::tensor::id_set::IdSet;
 use warpnear_kernels::tensor::output::Output;
 use warpnear_kernels::tensor::rows::Format;
 use warpnear_kernels::tensor::search::Searchers;
 use warpnear_tensor::internal::gpu::{
-    Entries, Frame, Grouped, PackedRows, Request, Rooms, choose_group, kernel_output, multiprocessors,
-    ranking, scratch_bytes, search_allowed, tile_threads, tune, worth_filtering,
+    Entries, Grouped, PackedRows, Request, Rooms, choose_group, kernel_metric, kernel_output,
+    multiprocessors, ranking, scratch_bytes, search_allowed, tile_threads, tune, uses_wgmma, worth_filtering,
 };
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Error, NeighborsMut, Result, Vectors};
@@ -39,7 +39,7 @@ pub(super) struct Searcher<'a, F: 'static> {
     pub model: &'a Model,
     pub scope: &'a Scope,
     pub kernels: &'static Searchers<Probed<F>>,
-    pub fused: Option<&'static Kernel<Fused<Probed<F>>>>,
+    pub fused: &'static Kernel<Fused<F>>,
     pub format: F,
     pub origins: Global<f32>,
 }
@@ -93,7 +93,9 @@ impl<F: Format> Searcher<'_, F> {
         // A query's neighbours crowd into its first few lists.
         let positions = self.typical_positions();
         let crowded = positions.min(3 * self.lists.census.typical_length + 30 * kept);
-        tune("IVF_GROUP", choose_group(kept, positions, crowded, 4 * self.model.dim()) as usize) as u32
+        // Entries of whole tiles would save little here, as few tiles hold nearly all the results.
+        tune("IVF_GROUP", choose_group(kept, positions, crowded, 4 * self.model.dim()).min(32) as usize)
+            as u32
     }
 
     fn source(&self, probes: Probes) -> Probed<F> {
@@ -166,8 +168,7 @@ impl<F: Format> Searcher<'_, F> {
         };
         // SAFETY: each probe has its own place in `visits`.
         unsafe { device.launch(&INVERT, Launch::covering(visits.len()), &job)? };
-        let frame = Frame::new(device, self.model.centroids.matrix().into(), request.metric)?;
-        let queries = frame.pack(request.queries)?;
+        let queries = self.lists.frame.pack(request.queries)?;
 
         let (group, tiles, budget) =
             (self.group(request.kept), visited_tiles(lengths, &visit_counts), scratch_bytes(device));
@@ -176,21 +177,21 @@ impl<F: Format> Searcher<'_, F> {
             return Ok(false);
         }
         let mean_visits = visits.len() / lengths.len();
-        let fused = self.fused.filter(|_| mean_visits <= tune("FUSED", MOST_FUSED_VISITS));
-        let threads = tile_threads(device, dim, tune("IVF_WIDE", 4) * mean_visits);
+        let fuses = uses_wgmma(device, request.metric) && mean_visits <= tune("FUSED", MOST_FUSED_VISITS);
+        let threads = if fuses { TILE_ROWS } else { tile_threads(device, dim, mean_visits) };
         let packed_bytes = (budget - budget / 4).saturating_sub(entry_bytes);
         let chunk_tiles = (packed_bytes / (TILE * PackedRows::row_bytes(dim))).max(1) as u32;
         let limits = Limits {
-            chunk_tiles: if fused.is_some() { u32::MAX } else { chunk_tiles },
+            chunk_tiles: if fuses { u32::MAX } else { chunk_tiles },
             work_tiles: (tiles / TILE / (8 * multiprocessors(device))).clamp(1, tune("WORK_TILES", 16))
                 as u32,
             work_visits: threads,
         };
         let plan = Plan::new(lengths, &visit_counts, &limits);
         let entries = Entries::new(device, queries.starting_at(0), tiles, group)?;
-        match fused {
-            Some(kernel) => self.filter_fused(kernel, &plan, &frame, &entries, visits.global())?,
-            None => self.filter(&plan, &frame, &entries, visits.global(), threads)?,
+        match fuses {
+            true => self.filter_fused(&plan, &entries, request.source, visits.global())?,
+            false => self.filter(&plan, &entries, visits.global(), threads)?,
         }
         // SAFETY: every visit's entries are written, and the output has a row for each query.
         unsafe { entries.finish(request, job.first_tiles, Global::NULL)? };
@@ -199,31 +200,30 @@ impl<F: Format> Searcher<'_, F> {
 
     fn filter_fused(
         &self,
-        kernel: &'static Kernel<Fused<Probed<F>>>,
         plan: &Plan,
-        frame: &Frame,
         entries: &Entries,
+        source: Probed<F>,
         visits: Global<Visit>,
     ) -> Result<()> {
-        let (device, count) = (&self.scope.device, plan.lists.len());
-        // To the kernel, each list is the only probe of a query, and so starts at tile 0.
-        let route = Buffer::from_vec(device, [plan.lists.as_slice(), &vec![0; 2 * count]].concat())?;
-        let (lists, starts) = (route.global(), route.global().offset(count as u64));
-        let source = self.source(Probes { lists, starts, count: 1, queries: count as u32 });
-        let works = Buffer::from_slice(device, &plan.works)?;
+        let (device, frame) = (&self.scope.device, &self.lists.frame);
+        let (works, (centre, scale)) = (Buffer::from_slice(device, &plan.works)?, frame.centre_and_scale());
+        let job = Fused {
+            tiles: entries.fused_job(frame, works.global(), visits),
+            source,
+            metric: kernel_metric(self.model.metric()),
+            centre,
+            scale,
+            step_bytes: (64 * self.lists.layout.row_bytes).div_ceil(self.model.dim() as u32),
+            gap: tune("GAP", 64) as u32,
+        };
+        let most_tiles = plan.works.iter().map(|work| work.tiles).max().unwrap_or(0);
+        let shape = Launch::new(works.len(), fused::THREADS).shared(fused::shared_bytes(most_tiles));
         // SAFETY: the lists are borrowed, and the plan's works name their tiles and visits.
-        unsafe { entries.fill_fused(kernel, (source, frame), (works.global(), works.len()), visits) }
+        unsafe { device.launch(self.fused, shape, &job) }
     }
 
     /// Packs the visited lists chunk by chunk, and writes their visits' entries.
-    fn filter(
-        &self,
-        plan: &Plan,
-        frame: &Frame,
-        entries: &Entries,
-        visits: Global<Visit>,
-        threads: u32,
-    ) -> Result<()> {
+    fn filter(&self, plan: &Plan, entries: &Entries, visits: Global<Visit>, threads: u32) -> Result<()> {
         let device = &self.scope.device;
         let route = Buffer::from_slice(device, &[plan.lists.as_slice(), &plan.starts].concat())?;
         let works = Buffer::from_slice(device, &plan.works)?;
@@ -239,7 +239,7 @@ impl<F: Format> Searcher<'_, F> {
             let works = (works.global().offset(chunk.works.start as u64), chunk.works.len());
             // SAFETY: the lists are borrowed, and the plan's works name this chunk's tiles and their visits.
             unsafe {
-                let rows = frame.pack_source(
+                let rows = self.lists.frame.pack_source(
                     self.kernels.pack,
                     source,
                     TILE * chunk.tiles.start..TILE * chunk.tiles.end,

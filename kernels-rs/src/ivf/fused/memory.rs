@@ -1,0 +1,73 @@
+//! What a block keeps in shared memory, and which of it is a thread's own.
+
+use crate::simt::Shared;
+use crate::simt::math::opaque;
+use crate::simt::thread::thread_idx_x;
+use crate::tensor::distance::TEAM;
+use crate::tensor::filter::bounds::Visitor;
+use crate::tensor::filter::products::Piece;
+use crate::tensor::filter::{STEP_PIECES, TILE_ROWS, Terms};
+
+/// The shared memory of a block whose work has at most this many tiles.
+pub fn shared_bytes(tiles: u32) -> u32 {
+    let line = 2 * size_of::<Terms>() + size_of::<Visitor>() + 3 * size_of::<u32>();
+    16 * (4 * STEP_PIECES + 1) + TILE_ROWS * (line as u32 + 8 * tiles)
+}
+
+/// Steps take turns at two buffers, and so do the terms of tiles: one barrier a step is then enough.
+pub fn rows(buffer: u32) -> Shared<Piece> {
+    Shared::base().offset(buffer * STEP_PIECES)
+}
+
+pub fn queries(buffer: u32) -> Shared<Piece> {
+    rows(2 + buffer)
+}
+
+pub fn terms(tile: u32) -> Shared<Terms> {
+    rows(4).cast().offset(tile % 2 * TILE_ROWS)
+}
+
+pub fn visitors() -> Shared<Visitor> {
+    terms(0).offset(2 * TILE_ROWS).cast()
+}
+
+/// The first piece of each line's query.
+pub fn query_pieces() -> Shared<u32> {
+    visitors().offset(TILE_ROWS).cast()
+}
+
+/// What each line's row is multiplied by, which differs only under cosine.
+pub fn row_scales() -> Shared<f32> {
+    query_pieces().offset(TILE_ROWS).cast()
+}
+
+/// The bias of each line's row for having no direction, under cosine.
+pub fn extra_biases() -> Shared<f32> {
+    row_scales().offset(TILE_ROWS)
+}
+
+pub fn centre_squares() -> Shared<f32> {
+    extra_biases().offset(TILE_ROWS)
+}
+
+/// Where each line's row is. The centre stands in for an absent row, whose terms rule it out.
+pub fn addresses(tile: u32) -> Shared<u64> {
+    centre_squares().offset(4u32).cast().offset(tile * TILE_ROWS)
+}
+
+/// This thread's number in its team.
+pub fn member() -> u32 {
+    thread_idx_x() % TEAM
+}
+
+/// The first of the team's four lines.
+pub fn first_line() -> u32 {
+    thread_idx_x() / TEAM * 4
+}
+
+/// The line whose terms this thread works out; two members have each. Hidden from the compiler, which would
+/// else keep every address that follows from it in a register.
+pub fn own_line() -> u32 {
+    let thread = opaque(thread_idx_x());
+    thread / TEAM * 4 + thread % 4
+}
