@@ -84,9 +84,19 @@ pub fn is_simulated(device: &Device) -> bool {
     device.to_string().starts_with("simulator")
 }
 
+/// Whether `WARPNEAR_SMALL_TESTS=1` asks for tests that a sanitizer can afford.
+fn keeps_small() -> bool {
+    env::var_os("WARPNEAR_SMALL_TESTS").is_some_and(|value| value == "1")
+}
+
+/// Whether `device` can afford only a cross-section of the combinations that a test has.
+pub fn is_slow(device: &Device) -> bool {
+    is_simulated(device) || keeps_small()
+}
+
 /// The choice that suits `device`.
 pub fn sized<T>(device: &Device, [simulated, cpu, cuda]: [T; 3]) -> T {
-    match (is_simulated(device), device.is_cpu()) {
+    match (is_simulated(device), device.is_cpu() || keeps_small()) {
         (true, _) => simulated,
         (_, true) => cpu,
         _ => cuda,

@@ -11,20 +11,20 @@ use crate::tensor::filter::{STEP_PIECES, TILE_ROWS, Terms};
 /// The shared memory of a block whose work has at most this many tiles.
 pub fn shared_bytes(tiles: u32) -> u32 {
     let line = 2 * size_of::<Terms>() + size_of::<Visitor>() + 3 * size_of::<u32>();
-    16 * (4 * STEP_PIECES + 1) + TILE_ROWS * (line as u32 + 8 * tiles)
+    16 * (3 * STEP_PIECES + 1) + TILE_ROWS * (line as u32 + 8 * tiles)
 }
 
 /// Steps take turns at two buffers, and so do the terms of tiles: one barrier a step is then enough.
 pub fn rows(buffer: u32) -> Shared<Piece> {
-    Shared::base().offset(buffer * STEP_PIECES)
+    Shared::base().offset(buffer)
 }
 
 pub fn queries(buffer: u32) -> Shared<Piece> {
-    rows(2 + buffer)
+    rows(0).offset((1 + buffer) * STEP_PIECES)
 }
 
 pub fn terms(tile: u32) -> Shared<Terms> {
-    rows(4).cast().offset(tile % 2 * TILE_ROWS)
+    queries(2).cast().offset(tile % 2 * TILE_ROWS)
 }
 
 pub fn visitors() -> Shared<Visitor> {

@@ -42,7 +42,7 @@ pub struct Fused<F> {
     pub scale: Global<f32>,
     /// About how many bytes of a row hold one step's columns.
     pub step_bytes: u32,
-    pub gap: u32,
+    pub second: u32,
 }
 
 impl<F: Format> Fused<F> {
@@ -80,8 +80,7 @@ impl<F: Format> Fused<F> {
             let (row, first) =
                 (Global::<u8>::at(memory::addresses(tile).load(own_line())), step * self.step_bytes);
             let end = self.source.pages.layout.row_bytes.min(first + self.step_bytes);
-            stepping(first + member() / 4 * self.gap, end, 2 * self.gap)
-                .for_each(|byte| row.offset(byte).prefetch());
+            stepping(first + member() / 4 * 64, end, 128).for_each(|byte| row.offset(byte).prefetch());
         }
     }
 
@@ -117,7 +116,10 @@ pub fn fused<F: Format>(job: &Fused<F>) {
             if steps > 2 || tile * steps + step < 2 {
                 job.copy_queries(work, step, buffer);
             }
-            rows.pack(tile, step, buffer, &mut partial);
+            if job.second == 0 {
+                sync_threads();
+            }
+            rows.pack(tile, step, buffer * job.second, &mut partial);
             if step == steps - 1 {
                 rows.write_terms(tile, &partial);
             }
@@ -127,7 +129,7 @@ pub fn fused<F: Format>(job: &Fused<F>) {
             if work.visits > first_query {
                 let operands = Operands {
                     queries: memory::queries(buffer).offset(8 * first_query),
-                    rows: memory::rows(buffer),
+                    rows: memory::rows(buffer * job.second),
                     terms: memory::terms(tile).cast(),
                     norms: [0.0; 4],
                     runs: (job.tiles.pieces / 2 - 4 * step).min(4),

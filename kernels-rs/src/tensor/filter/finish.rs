@@ -18,6 +18,9 @@ const LOADS: u32 = 8;
 /// The bins of each thread, when a small k is selected.
 const BINS: usize = 4;
 
+/// How many more groups than k are measured whole under one limit.
+const FEW_GROUPS: u32 = 16;
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Finish<S> {
@@ -203,10 +206,10 @@ fn measure_rest<S: Source>(
 ) {
     let (counters, queue, length) = (notes.counters(), notes.queues(), LOADS * block_dim_x());
     let group_shift = bounds.group.trailing_zeros();
-    // The queue nearly always holds them all. Where it does not, runs shrink until it does.
+    // One run nearly always does. Many open groups mean a loose limit, which a shorter run tightens.
     let (mut first, mut run) = (0, bounds.count);
     while first < bounds.count {
-        let (end, ceiling) = (bounds.count.min(first + run), bounds.ceiling(best.limit));
+        let (end, ceiling) = (bounds.count.min(first.saturating_add(run)), bounds.ceiling(best.limit));
         bounds.sweep(first..end, |_, number, entry| {
             if entry.least.min(entry.second) > ceiling {
                 return;
@@ -226,10 +229,10 @@ fn measure_rest<S: Source>(
         if thread_idx_x() < 2 {
             counters.store(thread_idx_x(), 0);
         }
-        if rows.max(groups) > length {
-            run = ((run / 4) & !(length - 1)).max(length);
+        if run > block_dim_x() && (rows > length || groups > length.min(search.room.k + FEW_GROUPS)) {
+            run = ((end - first) / 8).next_multiple_of(block_dim_x()).max(block_dim_x());
         } else {
-            first = end;
+            (first, run) = (end, run.saturating_mul(4));
             best.scan(rows + (groups << group_shift), |best, items| {
                 // The limit may have fallen since an item was queued.
                 let position = |item: u32| {

@@ -39,7 +39,13 @@ pub(super) fn visited_tiles(lengths: &[u32], visits: &[u32]) -> usize {
 
 impl Plan {
     pub fn new(lengths: &[u32], visits: &[u32], limits: &Limits) -> Self {
-        let mut plan = Self { starts: vec![0], ..Self::default() };
+        // The card waits for the plan, and growing a large vector takes longer than filling it.
+        let list_works = |(length, visits): (&u32, &u32)| {
+            length.div_ceil(TILE_ROWS * limits.work_tiles) as usize
+                * visits.div_ceil(limits.work_visits) as usize
+        };
+        let works = Vec::with_capacity(lengths.iter().zip(visits).map(list_works).sum());
+        let mut plan = Self { starts: vec![0], works, ..Self::default() };
         let (mut first_visit, mut tile) = (0, 0);
         for (list, (length, &count)) in lengths.iter().zip(visits).enumerate() {
             let (start, end) = (tile, tile + length.div_ceil(TILE_ROWS) * count.min(1));

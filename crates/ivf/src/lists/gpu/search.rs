@@ -18,11 +18,11 @@ use warpnear_tensor::internal::gpu::{
     multiprocessors, ranking, scratch_bytes, search_allowed, tile_threads, tune, uses_wgmma, worth_filtering,
 };
 use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{Error, NeighborsMut, Result, Vectors};
+use warpnear_tensor::{Error, Metric, NeighborsMut, Result, Vectors};
 
 use super::Lists;
 use super::plan::{Limits, Plan, visited_tiles};
-use crate::model::Model;
+use crate::model::{Encoding, Model};
 use crate::scope::Scope;
 
 const TILE: usize = TILE_ROWS as usize;
@@ -30,8 +30,8 @@ const TILE: usize = TILE_ROWS as usize;
 /// A probe's list, start, rank and visit.
 const PROBE_BYTES: usize = 12 + size_of::<Visit>();
 
-/// With more visits than this to the average list, it pays to pack its rows only once.
-const MOST_FUSED_VISITS: usize = 512;
+/// The longest run of tiles that one block takes.
+const WORK_TILES: usize = 10;
 
 /// A search of lists whose rows have the format `F`.
 pub(super) struct Searcher<'a, F: 'static> {
@@ -94,8 +94,14 @@ impl<F: Format> Searcher<'_, F> {
         let positions = self.typical_positions();
         let crowded = positions.min(3 * self.lists.census.typical_length + 30 * kept);
         // Entries of whole tiles would save little here, as few tiles hold nearly all the results.
-        tune("IVF_GROUP", choose_group(kept, positions, crowded, 4 * self.model.dim()).min(32) as usize)
-            as u32
+        choose_group(kept, positions, crowded, 4 * self.model.dim()).min(32)
+    }
+
+    /// The fused kernel decodes a list for every 128 visits, and twice under cosine. With more visits than this
+    /// to the average list, it pays to pack it once.
+    fn most_fused_visits(&self) -> usize {
+        let most = if matches!(self.model.encoding, Encoding::Flat(_)) { 256 } else { 160 };
+        if self.model.metric() == Metric::Cosine { most / 2 } else { most }
     }
 
     fn source(&self, probes: Probes) -> Probed<F> {
@@ -131,7 +137,7 @@ impl<F: Format> Searcher<'_, F> {
 
     fn search_batch(&self, queries: Vectors<'_>, output: Output) -> Result<()> {
         let (device, count, kept) = (&self.scope.device, queries.rows(), self.kept(output));
-        let list_major = count * self.scope.probes >= tune("VISITS", 3) * self.model.lists()
+        let list_major = count * self.scope.probes >= 3 * self.model.lists()
             && worth_filtering(device, count, self.typical_positions(), 4 * self.model.dim());
         let probing = self.probe(queries, list_major)?;
         let (kernels, source, metric) = (self.kernels, self.source(probing.probes), self.model.metric());
@@ -177,14 +183,15 @@ impl<F: Format> Searcher<'_, F> {
             return Ok(false);
         }
         let mean_visits = visits.len() / lengths.len();
-        let fuses = uses_wgmma(device, request.metric) && mean_visits <= tune("FUSED", MOST_FUSED_VISITS);
+        let fuses =
+            uses_wgmma(device, request.metric) && mean_visits <= tune("FUSED", self.most_fused_visits());
         let threads = if fuses { TILE_ROWS } else { tile_threads(device, dim, mean_visits) };
         let packed_bytes = (budget - budget / 4).saturating_sub(entry_bytes);
         let chunk_tiles = (packed_bytes / (TILE * PackedRows::row_bytes(dim))).max(1) as u32;
         let limits = Limits {
             chunk_tiles: if fuses { u32::MAX } else { chunk_tiles },
-            work_tiles: (tiles / TILE / (8 * multiprocessors(device))).clamp(1, tune("WORK_TILES", 16))
-                as u32,
+            work_tiles: (tiles / TILE / (8 * multiprocessors(device)))
+                .clamp(1, tune("WORK_TILES", WORK_TILES)) as u32,
             work_visits: threads,
         };
         let plan = Plan::new(lengths, &visit_counts, &limits);
@@ -207,6 +214,8 @@ impl<F: Format> Searcher<'_, F> {
     ) -> Result<()> {
         let (device, frame) = (&self.scope.device, &self.lists.frame);
         let (works, (centre, scale)) = (Buffer::from_slice(device, &plan.works)?, frame.centre_and_scale());
+        let most_tiles = plan.works.iter().map(|work| work.tiles).max().unwrap_or(0);
+        let (bytes, two) = (fused::shared_bytes(most_tiles), tune("TWO", 1) as u32);
         let job = Fused {
             tiles: entries.fused_job(frame, works.global(), visits),
             source,
@@ -214,10 +223,13 @@ impl<F: Format> Searcher<'_, F> {
             centre,
             scale,
             step_bytes: (64 * self.lists.layout.row_bytes).div_ceil(self.model.dim() as u32),
-            gap: tune("GAP", 64) as u32,
+            second: two * bytes.next_multiple_of(1024) / 16,
         };
-        let most_tiles = plan.works.iter().map(|work| work.tiles).max().unwrap_or(0);
-        let shape = Launch::new(works.len(), fused::THREADS).shared(fused::shared_bytes(most_tiles));
+        let shape = Launch::new(works.len(), fused::THREADS).shared(if two == 1 {
+            bytes.next_multiple_of(1024) + 16384
+        } else {
+            bytes
+        });
         // SAFETY: the lists are borrowed, and the plan's works name their tiles and visits.
         unsafe { device.launch(self.fused, shape, &job) }
     }
