@@ -2,10 +2,9 @@
 
 use warpnear_core::internal::Buffer;
 use warpnear_refine::{RefineParams, refine_into};
-use warpnear_tensor::internal::gpu::tune;
 use warpnear_tensor::internal::{Picked, Staging, Tuner, batches, rename};
 use warpnear_tensor::tune::{TuneParams, Tuning};
-use warpnear_tensor::{Filter, Neighbors, NeighborsMut, Result, Vectors, exact};
+use warpnear_tensor::{Filter, Metric, Neighbors, NeighborsMut, Result, Vectors, exact};
 
 use crate::table::{copy_rows, side};
 use crate::walk::Walk;
@@ -14,8 +13,12 @@ use crate::{Index, SearchParams};
 /// A filter that allows at most one row in this many may be quicker without the graph.
 const SPARSE: usize = 4;
 
-/// How many rows an exact search gets through while a walk follows one link: on the CPU, and on a card.
-const SCANNED_FOR_A_LINK: [usize; 2] = [4, 64];
+/// How many rows an exact search gets through while a walk follows one link: with tensor cores, and without.
+const SCANNED_BY_TENSOR_CORES: usize = 64;
+const SCANNED_OTHERWISE: usize = 4;
+
+/// Codes rank rows roughly, so twice `k` and this many more are measured exactly.
+const SPARE: usize = 8;
 
 /// The widest walk that tuning tries.
 const MOST_TUNED_WIDTH: usize = 4096;
@@ -97,7 +100,9 @@ impl Index {
         let share = wanted as f64 / rows as f64;
         let held = (width as f64).max(k as f64 + 4.0 * (k as f64 * (1.0 - share)).sqrt());
         let widened = (held / share).round() as usize;
-        let scanned = SCANNED_FOR_A_LINK[usize::from(!self.device().is_cpu())] * self.degree() * widened;
+        let is_plain = self.device().is_cpu() || self.metric() == Metric::L1;
+        let scanned =
+            if is_plain { SCANNED_OTHERWISE } else { SCANNED_BY_TENSOR_CORES } * self.degree() * widened;
         let walk = Walk {
             rows: self.store.rows(),
             links: &self.graph.links,
@@ -106,8 +111,7 @@ impl Index {
             metric: self.metric(),
             wanted: (wanted < rows).then(|| self.wanted(filter)),
             width: widened,
-            // Codes rank rows roughly, so more than k are measured exactly.
-            kept: if self.graph.codes.is_some() { widened.min(2 * k + tune("SPARE", 8)) } else { k },
+            kept: if self.graph.codes.is_some() { widened.min(2 * k + SPARE) } else { k },
         };
         let is_better = widened < rows && (SPARSE * wanted > rows || wanted > scanned) && walk.is_possible(0);
         let enough = if wanted < rows { k.max(width / 2) } else { k };

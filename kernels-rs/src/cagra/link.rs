@@ -1,7 +1,8 @@
 //! Adding reverse links, from new rows to all.
 //!
 //! The head of a row's list stays. Behind it come the new rows that link to this one, those that rank it highest
-//! first, and then as much of the old tail as there is room for.
+//! first, and then as much of the old tail as there is room for. An older row links back only to those that have it in
+//! their heads.
 
 use super::partition_point;
 use crate::simt::{Atomic, Global, thread};
@@ -52,9 +53,7 @@ pub struct Link {
     pub first: u32,
     pub count: u32,
     pub pruned: Global<u32>,
-    /// An older row is offered only the reverse of links below this rank.
-    pub older_ranks: u32,
-    /// The `older` rows that may get such an offer, ascending, and a copy of their links.
+    /// The `older` rows that may get an offer, ascending, and a copy of their links.
     pub older: u32,
     pub touched: Global<u32>,
     pub before: Global<u32>,
@@ -88,7 +87,7 @@ pub fn offer(job: &Link) {
     let in_head =
         |list: Global<u32>| (0..head(job.degree)).fold(false, |known, at| known | (list.read(at) == row));
     let slot = match target.checked_sub(job.first) {
-        None if rank < job.older_ranks.into() => {
+        None if rank < head(job.degree).into() => {
             partition_point(job.older, |slot| job.touched.read(slot) < target)
         }
         Some(new) if target != NOWHERE && !in_head(job.list(job.pruned, new)) => job.older + new,

@@ -126,6 +126,20 @@ fn results_depend_on_neither_batch_nor_thread_nor_budget(device: &Device) -> Res
     Ok(())
 }
 
+fn an_index_outlives_its_thread_and_results_their_index(device: &Device) -> Result<()> {
+    let (base, queries) = (surface([200, 8], 1), surface([2, 8], 2));
+    let mut index = elsewhere(|| index_of(device, &base.select(0..190), Metric::L2))?;
+    index.add(&base.select(190..200))?;
+    let found = elsewhere(|| index.search(&queries, 3, &width(32)))?;
+    elsewhere(move || drop(index));
+    Reference::new(&base, &queries, Metric::L2).assert_exact(found);
+    Ok(())
+}
+
+fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join().expect("the thread panicked"))
+}
+
 fn a_search_survives_failed_allocations(device: &Device) -> Result<()> {
     let (base, queries) = (surface([200, 8], 1), surface([2, 8], 2).spoiled([1]));
     let mut index = index_of(device, &base, Metric::L2)?;
@@ -144,6 +158,7 @@ on_each_back_end!(
     zero_vectors_are_at_one_under_cosine,
     any_k_and_any_width_will_do,
     results_depend_on_neither_batch_nor_thread_nor_budget,
+    an_index_outlives_its_thread_and_results_their_index,
     a_search_survives_failed_allocations,
 );
 

@@ -97,7 +97,7 @@ pub(super) fn prune(
 
 /// The best offers to each slot, as in the kernels' job. Each thread looks through all links for its own slots.
 fn offers(joining: &Joining<'_>, places: usize) -> Result<Vec<u64>> {
-    let Joining { new, pruned, older_ranks, before, .. } = joining;
+    let Joining { new, pruned, before, .. } = joining;
     let (touched, first, kept) = (before.rows.host(), new.start as u32, head(pruned.columns as u32) as usize);
     let slots = touched.len() + new.len();
     let row_of =
@@ -109,7 +109,7 @@ fn offers(joining: &Joining<'_>, places: usize) -> Result<Vec<u64>> {
         for (list, row) in pruned.buffer.host().chunks_exact(pruned.columns).zip(first..) {
             for (rank, target) in list.iter().enumerate().filter(|(_, target)| targets.contains(target)) {
                 let slot = match target.checked_sub(first) {
-                    None if rank < *older_ranks => touched.partition_point(|other| other < target),
+                    None if rank < kept => touched.partition_point(|other| other < target),
                     Some(new) if !pruned.host_row(new)[..kept].contains(&row) => touched.len() + new as usize,
                     _ => continue,
                 };

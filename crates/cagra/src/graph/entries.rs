@@ -5,10 +5,12 @@ use std::ops::Range;
 use warpnear_core::internal::Buffer;
 use warpnear_quant::internal::Sample;
 use warpnear_tensor::internal::Picked;
-use warpnear_tensor::internal::gpu::tune;
 use warpnear_tensor::{Metric, Result, Vectors, exact};
 
 use crate::params::Settings;
+
+/// Under `ip`, this many rows are searched for with each entry that is sampled. Most have the same few winners.
+const RIM_SAMPLE: usize = 4;
 
 pub(crate) struct Entries {
     /// Ascending.
@@ -47,19 +49,13 @@ pub(crate) fn sample_of(rows: Range<usize>, count: usize, seed: u64) -> impl Ite
 pub(super) fn choose(rows: Vectors<'_>, first: usize, settings: Settings) -> Result<Vec<u32>> {
     let (new, seed) = (first..rows.rows(), settings.seed ^ first as u64);
     // Later rows are sampled as densely as those of a graph that is built at once.
-    let count = (new.end.isqrt() - first.isqrt()) * if first == 0 { 1 } else { 2 } * tune("ENTRIES", 1);
+    let count = (new.end.isqrt() - first.isqrt()) * if first == 0 { 1 } else { 2 };
     let mut chosen = Vec::from_iter(sample_of(new.clone(), count, seed));
     if settings.metric == Metric::InnerProduct && count > 0 {
         // The largest products are with rows at the rim of the data, which near links lead to only slowly.
-        let sample = Vec::from_iter(sample_of(new, tune("RIM_SAMPLE", 4) * count, !seed).map(i64::from));
+        let sample = Vec::from_iter(sample_of(new, RIM_SAMPLE * count, !seed).map(i64::from));
         let params = exact::SearchParams::new().metric(Metric::InnerProduct);
-        let found = exact::search(
-            rows.device(),
-            rows,
-            Picked::new(rows, &sample)?.vectors(),
-            tune("RIM", 1),
-            &params,
-        )?;
+        let found = exact::search(rows.device(), rows, Picked::new(rows, &sample)?.vectors(), 1, &params)?;
         chosen.extend(found.ids.to_vec()?.into_iter().filter_map(|row| u32::try_from(row).ok()));
         chosen.sort_unstable();
         chosen.dedup();

@@ -2,7 +2,6 @@
 
 use std::ops::ControlFlow;
 
-use warpnear_tensor::internal::gpu::tune;
 use warpnear_tensor::{Result, Vectors};
 
 use super::{Graph, near};
@@ -36,7 +35,7 @@ impl Graph {
             codes: refitted.as_ref().unwrap_or(&self.codes).as_ref(),
             metric: settings.metric,
             wanted: None,
-            width: settings.intermediate_degree * tune("ADD_WIDTH", 3) / 2,
+            width: settings.intermediate_degree * 3 / 2,
             kept: settings.intermediate_degree,
         };
         let walk = Walk { codes: walk.codes.filter(|_| walk.is_possible(walk.kept)), ..walk };

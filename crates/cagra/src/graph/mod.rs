@@ -15,7 +15,6 @@ use warpnear_core::internal::Buffer;
 use warpnear_kernels::cagra::link::head;
 use warpnear_kernels::tensor::key::{NOWHERE, position};
 use warpnear_nndescent::Progress;
-use warpnear_tensor::internal::gpu::tune;
 use warpnear_tensor::internal::{Picked, set_bits};
 use warpnear_tensor::{Device, Error, MatrixView, Result, Vectors};
 
@@ -44,8 +43,6 @@ struct Joining<'a> {
     new: Range<usize>,
     /// The links that the new rows chose.
     pruned: &'a Table<u32>,
-    /// An older row is offered only the reverse of links below this rank.
-    older_ranks: usize,
     /// The older rows that may get an offer, ascending, with their links.
     before: &'a Patch<u32>,
     parents: &'a Table<u32>,
@@ -147,9 +144,8 @@ impl Graph {
         let prune = if device.is_cpu() { cpu::prune } else { gpu::prune };
         prune(near, &self.links, first, &mut pruned)?;
 
-        let older_ranks = tune("OLDER_RANKS", head(degree as u32) as usize);
-        let before = self.links.copy_of(&touched(&pruned, first, older_ranks)?)?;
-        let joining = Joining { new, pruned: &pruned, older_ranks, before: &before, parents: &self.parents };
+        let before = self.links.copy_of(&touched(&pruned, first)?)?;
+        let joining = Joining { new, pruned: &pruned, before: &before, parents: &self.parents };
         match connect(&joining, &mut self.links, rows, &self.entries, settings) {
             Ok(Connected { parents, mending, entries }) => {
                 self.parents.buffer.write(first, &parents)?;
@@ -165,8 +161,9 @@ impl Graph {
     }
 }
 
-/// The rows before `first` that are among the first `ranks` links of a new row, ascending; or all, if most are.
-fn touched(pruned: &Table<u32>, first: usize, ranks: usize) -> Result<Vec<u32>> {
+/// The rows before `first` that are in the head of a new row's list, ascending; or all, if most are.
+fn touched(pruned: &Table<u32>, first: usize) -> Result<Vec<u32>> {
+    let ranks = head(pruned.columns as u32) as usize;
     if pruned.capacity() * ranks >= first {
         return Ok((0..first as u32).collect());
     }

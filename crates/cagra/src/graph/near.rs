@@ -8,7 +8,6 @@ use std::ops::ControlFlow;
 use warpnear_nndescent::internal::positions;
 use warpnear_nndescent::{GraphParams, Progress};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::tune;
 use warpnear_tensor::{Matrix, Metric, Result, Vectors};
 
 use super::{Listener, cpu, gpu};
@@ -17,6 +16,7 @@ use crate::params::Settings;
 use crate::walk::{Peers, Walk};
 
 /// Pruning forgives missed neighbours, so the descent may stop early, and a rough estimate will do.
+const RECALL: f32 = 0.9;
 const RECALL_SAMPLE: usize = 256;
 
 /// Rows whose lengths are within this ratio have much the same neighbours by product as by distance.
@@ -34,8 +34,8 @@ pub(super) fn distance(metric: Metric) -> Metric {
 pub(super) fn among(rows: Vectors<'_>, settings: Settings, listener: Listener<'_>) -> Result<Matrix<u32>> {
     let Settings { metric, intermediate_degree: columns, seed, .. } = settings;
     let mut descend = |metric, columns, [from, to]: [f32; 2]| {
-        let params = GraphParams::new().metric(metric).seed(seed).recall_sample(RECALL_SAMPLE);
-        let params = params.target_recall(tune("GRAPH_RECALL", 90) as f32 / 100.0);
+        let params =
+            GraphParams::new().metric(metric).seed(seed).target_recall(RECALL).recall_sample(RECALL_SAMPLE);
         positions(rows.device(), rows, columns, &params, &mut |progress: &Progress| {
             let mut overall = progress.clone();
             overall.done = from + (to - from) * progress.done;
@@ -47,7 +47,7 @@ pub(super) fn among(rows: Vectors<'_>, settings: Settings, listener: Listener<'_
     }
     blend(
         &descend(Metric::L2, columns, [0.0, FIRST_SHARE])?,
-        &descend(metric, columns / tune("IP_SHARE", 2), [FIRST_SHARE, 1.0])?,
+        &descend(metric, columns / 2, [FIRST_SHARE, 1.0])?,
     )
 }
 
