@@ -7,8 +7,7 @@ use pyo3::prelude::*;
 use warpnear::internal::{AnyIndex, Point, Settings};
 use warpnear::tune::TuneParams;
 use warpnear::{AddReport, Error, Ids, Result, cagra, ivf};
-use warpnear_core::internal::check_interrupt;
-use warpnear_tensor::internal::batches;
+use warpnear_tensor::internal::short_batches;
 
 use crate::call::{released, until_interrupted};
 use crate::search::{Filter, Ranges, ranges};
@@ -229,13 +228,12 @@ impl Index {
         released(py, || {
             let (index, queries, mut out) = (self.read(), queries.vectors()?, out.neighbors()?);
             let originals = originals.as_ref().map(Tensor::vectors).transpose()?;
-            // Enough to keep the device busy, and few enough for Ctrl-C.
-            let most = if index.device().is_cpu() { 2048 * rayon::current_num_threads() } else { 1 << 20 };
-            if queries.rows() <= most {
+            // With no queries there is no batch, but their dimension and the settings are still checked.
+            if queries.rows() == 0 {
                 return index.search_into(queries, originals, &settings, out);
             }
-            batches(queries.rows(), most).try_for_each(|batch| {
-                check_interrupt()?;
+            short_batches(index.device(), queries.rows(), 1 << 20).try_for_each(|batch| {
+                let batch = batch?;
                 index.search_into(queries.slice_rows(batch.clone())?, originals, &settings, out.slice(batch))
             })
         })

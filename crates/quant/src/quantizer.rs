@@ -1,7 +1,7 @@
 //! A trained codec, for use by itself.
 
 use warpnear_core::{Device, Error, Result};
-use warpnear_tensor::internal::{Staging, batches};
+use warpnear_tensor::internal::{Staging, batches, short_batches};
 use warpnear_tensor::{Matrix, MatrixView, Vectors};
 
 use crate::batch::Batch;
@@ -149,7 +149,8 @@ impl Quantizer {
         rows.check_dim("vectors", self.dim())?;
         let mut codes = Matrix::unwritten(device, [rows.rows(), self.code_bytes()])?;
         let mut staging = Staging::default();
-        for range in batches(rows.rows(), self.batch_rows(rows.staged_row_bytes(device))) {
+        for range in short_batches(device, rows.rows(), self.batch_rows(rows.staged_row_bytes(device))) {
+            let range = range?;
             let first_row = range.start;
             let part = rows.slice_rows(range)?.on(device, &mut staging)?;
             let rotated = self.rotator.as_ref().map(|rotator| rotator.apply(part)).transpose()?;

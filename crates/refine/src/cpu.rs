@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use warpnear_tensor::internal::cpu::{Best, Query, distance_of, floats, simd};
-use warpnear_tensor::internal::{Staging, batches};
+use warpnear_tensor::internal::{Staging, short_batches};
 use warpnear_tensor::{Device, Error, MatrixView, Metric, NeighborsMut, Result, Value, Vectors};
 
 use crate::candidates::{Candidates, Rows};
@@ -42,7 +42,8 @@ impl Job<'_> {
         let Self { device, base, queries, metric } = *self;
         let k = out.k();
         let staged_bytes = queries.staged_row_bytes(device) + candidates.columns() * size_of::<T>();
-        for batch in batches(queries.rows(), device.scratch_budget() / staged_bytes.max(1)) {
+        for batch in short_batches(device, queries.rows(), device.scratch_budget() / staged_bytes.max(1)) {
+            let batch = batch?;
             let (mut staging, mut copy) = (Staging::default(), None);
             let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
             let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;

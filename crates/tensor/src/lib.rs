@@ -42,7 +42,7 @@ pub mod internal {
     pub use crate::picked::{Picked, rename};
     pub use crate::range::RangeSearch;
     pub use crate::tune::Tuner;
-    pub use crate::vectors::{Staging, batches};
+    pub use crate::vectors::{Staging, batches, short_batches};
 
     /// The host side of the shared kernels.
     pub mod gpu {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
+use warpnear_core::internal::check_interrupt;
 use warpnear_core::{Device, Error, Result};
 
 use crate::region::Region;
@@ -147,4 +148,16 @@ impl<'a, T: Element> From<&'a Matrix<T>> for Vectors<'a> {
 pub fn batches(total: usize, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     let size = total.div_ceil(total.div_ceil(most.max(1)).max(1)).max(1);
     (0..total).step_by(size).map(move |start| start..total.min(start + size))
+}
+
+/// Like [`batches`], for work that may be interrupted before each. On a CPU they are short enough for that.
+pub fn short_batches(
+    device: &Device,
+    total: usize,
+    most: usize,
+) -> impl Iterator<Item = Result<Range<usize>>> + use<> {
+    const MOST_FOR_A_THREAD: usize = 2048;
+    let most =
+        if device.is_cpu() { most.min(MOST_FOR_A_THREAD * rayon::current_num_threads()) } else { most };
+    batches(total, most).map(|batch| check_interrupt().map(|()| batch))
 }

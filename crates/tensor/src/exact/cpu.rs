@@ -4,7 +4,7 @@ use warpnear_core::internal::check_interrupt;
 use warpnear_core::{Device, Metric, Result};
 
 use crate::cpu::{Scanner, Seeker, centre_of, floats, query_batch, share_out, shares, stint};
-use crate::vectors::{Staging, batches};
+use crate::vectors::{Staging, batches, short_batches};
 use crate::{Filter, NeighborsMut, Vectors};
 
 pub(super) fn search(
@@ -22,7 +22,8 @@ pub(super) fn search(
     // Half of the budget is for queries, and half for rows that are fetched from a card.
     let most_queries = query_batch(device, dim, k.min(base.rows()), queries.staged_row_bytes(device)) / 2;
     let most_rows = (device.scratch_budget() / 2).checked_div(base.staged_row_bytes(device));
-    for batch in batches(queries.rows(), most_queries) {
+    for batch in short_batches(device, queries.rows(), most_queries) {
+        let batch = batch?;
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut query_staging)?;
         let values = floats(queries, 0..batch.len(), &mut buffer);
         let seekers: Vec<_> = values

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, check_interrupt};
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
@@ -101,6 +101,7 @@ pub unsafe fn search_allowed(
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut query_staging)?;
         let mut packed_queries = None;
         for chunk in &chunks {
+            check_interrupt()?;
             let rows = base.slice_rows(chunk.clone())?.on(device, &mut row_staging)?;
             let request = Request {
                 device,

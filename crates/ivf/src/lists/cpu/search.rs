@@ -5,7 +5,10 @@
 
 use std::ops::Range;
 
-use warpnear_tensor::internal::cpu::{Groups, Scanner, Seeker, floats, query_batch, share_out, shares, simd};
+use warpnear_core::internal::check_interrupt;
+use warpnear_tensor::internal::cpu::{
+    Groups, Scanner, Seeker, floats, query_batch, share_out, shares, simd, stint,
+};
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{ElementType, MAX_ROWS, Metric, NeighborsMut, Result, Vectors, exact};
 
@@ -28,14 +31,16 @@ pub(super) fn search(
 ) -> Result<()> {
     let (device, dim, metric, k) = (&scope.device, model.dim(), model.metric(), out.k());
     let probes = scope.probes;
-    let kept = k.min(lists.lengths.iter().map(|&length| length as usize).sum());
-    let most = query_batch(device, dim, kept, probes * PROBE_BYTES + queries.staged_row_bytes(device));
+    let rows: usize = lists.lengths.iter().map(|&length| length as usize).sum();
+    let most = query_batch(device, dim, k.min(rows), probes * PROBE_BYTES + queries.staged_row_bytes(device))
+        .min(stint(rows / model.lists() * probes * dim));
     let mut probing = exact::SearchParams::new().metric(model.centroids.probe_metric());
     if let Some(selection) = &scope.selection {
         probing = probing.filter(&selection.lists);
     }
     let (mut staging, mut buffer) = (Staging::default(), Vec::new());
     for batch in batches(queries.rows(), most.min(MAX_ROWS / probes)) {
+        check_interrupt()?;
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
         let nearest = exact::search(device, model.centroids.matrix(), queries, probes, &probing)?;
         // The −1 of a query that is not finite becomes a list that does not exist.
