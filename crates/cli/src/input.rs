@@ -9,6 +9,8 @@ use warpnear_io::{ReadOptions, VectorFile};
 use warpnear_tensor::Vectors;
 use warpnear_tensor::internal::cpu::{floats, simd};
 
+use crate::progress;
+
 /// The end of the help of each subcommand that reads vectors.
 pub const FORMATS: &str = "Vectors may be in .npy, .fvecs, .bvecs, .ivecs, .fbin (or .u8bin, .i8bin, .f16bin), \
                            IDX, CSV or Parquet files, gzipped or not.";
@@ -28,7 +30,8 @@ pub struct Tables {
 /// Opens a file of vectors, and says what of it was left out.
 pub fn open(path: &Path, Tables { columns, header }: &Tables) -> Result<VectorFile> {
     let options = columns.iter().fold(ReadOptions::new(), ReadOptions::columns);
-    let file = VectorFile::open_with(path, &header.iter().copied().fold(options, ReadOptions::header))?;
+    let options = header.iter().copied().fold(options, ReadOptions::header);
+    let file = progress::spin("reading", || VectorFile::open_with(path, &options))?;
     file.notes().iter().for_each(|note| eprintln!("note: {}: {note}", path.display()));
     Ok(file)
 }
