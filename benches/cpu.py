@@ -27,6 +27,7 @@ GRAPH_SAMPLE, GRAPH_DEGREE, WARM_ROWS = 1_000, 32, 5_001
 STREAM_BATCH, STREAM_BATCHES = 1_000, 30
 IVF_KINDS = {"ivf-flat": "Flat", "ivf-sq8": "SQ8", "ivf-pq": "PQ196np"}
 GRAPH_METRICS = {"graph-l2": "euclidean", "graph-l1": "manhattan", "graph-cosine": "cosine"}
+TIMES = {"ms": "", "one_query_ms": ", one query"}
 JOBS = ("exact", *IVF_KINDS, *GRAPH_METRICS)
 
 Line = dict[str, Any]
@@ -122,19 +123,30 @@ def run_warpnear(program: str, folder: Path, job: str, threads: int) -> list[Lin
     return [json.loads(line) for line in output.splitlines()]
 
 
+def quickest(runs: list[list[Line]]) -> list[Line]:
+    """Each measurement's least times over several runs."""
+    return [
+        {**lines[0], **{key: min(line[key] for line in lines) for key in TIMES if key in lines[0]}}
+        for lines in zip(*runs, strict=False)
+    ]
+
+
 def compare(ours: list[Line], theirs: list[Line]) -> Iterator[str]:
-    """A row for each of their lines that we have too."""
+    """A row for each of their times that we have too."""
 
     def name(line: Line) -> str:
         return line["job"] + (f", {line['effort']} probes" if "effort" in line else "")
 
-    def cells(line: Line) -> str:
-        return f"{line['ms']:10.1f} {line.get('recall', ''):>7}"
+    def cells(line: Line, key: str) -> str:
+        return f"{line[key]:10.2f} {line.get('recall', ''):>7}"
 
     by_name = {name(line): line for line in ours}
     for line in theirs:
-        if our := by_name.get(name(line)):
-            yield f"{name(line):32}{cells(our)}{cells(line)}{line['ms'] / our['ms']:7.2f}"
+        our = by_name.get(name(line), {})
+        for key, suffix in TIMES.items():
+            if key in line and key in our:
+                ratio = line[key] / our[key]
+                yield f"{name(line) + suffix:40}{cells(our, key)}{cells(line, key)}{ratio:7.2f}"
 
 
 def main() -> None:
@@ -143,6 +155,7 @@ def main() -> None:
     parser.add_argument("--program", default="target/release/warpnear")
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--runs", type=int, default=1, help="take turns this often, and keep the least times")
     arguments = parser.parse_args()
     jobs, threads = arguments.jobs or list(JOBS), arguments.threads
     if unknown := set(jobs) - set(JOBS):
@@ -150,17 +163,18 @@ def main() -> None:
 
     faiss.omp_set_num_threads(threads)
     arrays = make_set(arguments.data, jobs)
-    table = [f"{'job':32}{'our ms':>10} {'recall':>7}{'their ms':>10} {'recall':>7}{'ratio':>7}"]
+    table = [f"{'job':40}{'our ms':>10} {'recall':>7}{'their ms':>10} {'recall':>7}{'ratio':>7}"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "fashion-mnist"
         folder.mkdir()
         for name, array in arrays.items():
             np.save(folder / f"{name}.npy", array)
         for job in jobs:
-            ours, theirs = (
-                run_warpnear(arguments.program, folder, job, threads),
-                run_peer(arrays, job, threads),
-            )
+            turns = [
+                (run_warpnear(arguments.program, folder, job, threads), run_peer(arrays, job, threads))
+                for _ in range(arguments.runs)
+            ]
+            ours, theirs = (quickest(list(side)) for side in zip(*turns, strict=True))
             print(*map(json.dumps, ours + theirs), sep="\n", flush=True)
             table += compare(ours, theirs)
     print(*table, sep="\n", file=sys.stderr)

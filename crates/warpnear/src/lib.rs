@@ -72,4 +72,10 @@ mod pages {
     struct Guide;
     #[doc = include_str!("../../../docs/index-files.md")]
     struct IndexFiles;
+    #[doc = include_str!("../../../docs/ivf.md")]
+    struct Ivf;
+    #[doc = include_str!("../../../docs/codecs.md")]
+    struct Codecs;
+    #[doc = include_str!("../../../docs/live.md")]
+    struct Live;
 }

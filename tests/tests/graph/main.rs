@@ -76,10 +76,7 @@ fn assert_recall(
     let graph = build(device, &rows.on(device)?, k, &params)?;
     let recall = checked_recall(rows, metric, &graph);
     let (count, dim, element) = (rows.rows(), rows.dim(), rows.element_type());
-    assert!(
-        recall >= least,
-        "{metric}, k = {k}, {count} × {dim} {element}: {recall} after {} rounds",
-        graph.rounds
-    );
+    println!("{metric}, k = {k}, {count} × {dim} {element}: {recall:.4} after {} rounds", graph.rounds);
+    assert!(recall >= least, "the recall is {recall}, where {least} is due");
     Ok(graph)
 }

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use serde_json::Value;
 use warpnear_core::Result;
-use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
+use warpnear_ivf::{Codec, Index, IndexParams, Rotation, SearchParams};
 use warpnear_tensor::Matrix;
 
 use super::Bench;
 use super::timing::rounded;
 
 const PROBES: &[usize] = &[4, 8, 16, 32, 64, 128];
+const CODEC_PROBES: usize = 16;
 const TRAINING_ROWS_PER_LIST: usize = 256;
 const STREAM_BATCH: usize = 1_000;
 const STREAM_BATCHES: usize = 100;
@@ -30,6 +31,38 @@ pub fn pq(bench: &Bench<'_>) -> Result<()> {
         let params = SearchParams::new().probes(probes).oversample(OVERSAMPLE);
         index.search_and_refine(bench.base, queries, bench.k, &params)
     })
+}
+
+/// What each kind of codec takes, finds and costs, from the largest codes to the smallest.
+pub fn codecs(bench: &Bench<'_>) -> Result<()> {
+    let &Bench { device, base, queries, k, .. } = bench;
+    let (quarter, sixteenth) = (base.dim().div_ceil(4), base.dim().div_ceil(16));
+    let scalars = [Codec::Flat, Codec::F16, Codec::Bf16, Codec::Sq8, Codec::Sq6, Codec::Sq4];
+    let products = [Codec::pq(quarter, 8), Codec::pq(quarter, 4), Codec::pq(sixteenth, 8)];
+    let rotated =
+        [Rotation::Random, Rotation::Learned].map(|rotation| Codec::rotated_pq(sixteenth, 8, rotation));
+    let probes = bench.options.efforts.first().copied().unwrap_or(CODEC_PROBES);
+    let (params, search) = (IndexParams::new().lists(lists(base.rows())), SearchParams::new().probes(probes));
+    for codec in scalars.into_iter().chain(products).chain(rotated) {
+        let params = params.clone().codec(codec).metric(bench.metric).seed(bench.seed);
+        if codec.check(base.dim(), bench.metric).is_err() {
+            continue;
+        }
+        let (build, index) = bench.time_once(|| Ok(()), |()| Index::build(device, base, &params))?;
+        let (timing, found) = bench.time(3, || index.search(queries, k, &search))?;
+        let alone = bench.time(51, || index.search(queries.slice_rows(0..1)?, k, &search))?.0;
+        let refined = index.search_and_refine(base, queries, k, &search.clone().oversample(OVERSAMPLE))?;
+        let details = [
+            ("effort", probes.into()),
+            ("code_bytes", index.code_bytes().into()),
+            ("recall", rounded(bench.recall(&found)?)),
+            ("refined_recall", rounded(bench.recall(&refined)?)),
+            ("one_query_ms", rounded(alone.ms)),
+            ("build_ms", rounded(build.ms)),
+        ];
+        bench.report(&format!("ivf codec {codec}"), &timing, &details)?;
+    }
+    Ok(())
 }
 
 /// The peers' code counts for the benchmark sets, and a code for every four dimensions of another set.

@@ -28,6 +28,7 @@ const JOBS: &[(&str, Job)] = &[
     ("ivf-flat", ivf::flat),
     ("ivf-sq8", ivf::sq8),
     ("ivf-pq", ivf::pq),
+    ("ivf-codecs", ivf::codecs),
     ("ivf-change", live::change),
     ("ivf-filter", live::filter),
     ("ivf-serve", live::serve),
