@@ -29,7 +29,7 @@ pub(crate) struct Space {
     pub centre: Vec<f32>,
     /// It fills the range of bytes. Otherwise it is a power of two that brings a typical row's largest value near 1/4.
     pub scale: f32,
-    /// The least that a card's compact copy needs.
+    /// The least that the compact copy needs. The CPU makes one only of bytes.
     pub precision: Precision,
 }
 

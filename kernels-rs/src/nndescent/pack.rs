@@ -14,7 +14,7 @@ pub const LARGEST_HALF: f32 = 1000.0;
 pub const LARGEST_FLOAT: f32 = 1e15;
 
 /// Added to a value, this leaves it rounded to a whole number in the low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
+pub const ROUNDER: f32 = (3 << 22) as f32;
 
 /// The type of the values, and their size.
 #[repr(u32)]

@@ -86,7 +86,7 @@ fn an_outlier_and_zero_rows_disturb_nobody(device: &Device) -> Result<()> {
 on_devices!(an_outlier_and_zero_rows_disturb_nobody: cpu, simulator, cuda);
 
 fn the_join_is_as_precise_as_the_rows_need(device: &Device) -> Result<()> {
-    let plain = Rows::gaussian([sized(device, [140, 0, 5000]), 150], 9);
+    let plain = Rows::gaussian([sized(device, [140, 1000, 5000]), 150], 9);
     let (mut spiked, narrow) = (plain.map(|value| value), Rows::gaussian([plain.rows(), 5], 9));
     (0..plain.rows()).step_by(10).for_each(|row| spiked.row_mut(row)[0] = 200.0);
     for (rows, metric, kernel) in [
@@ -104,8 +104,8 @@ fn the_join_is_as_precise_as_the_rows_need(device: &Device) -> Result<()> {
             device.ledger().time_kernels(|| assert_recall(device, rows, 8, (metric, params), 0.97));
         graph?;
         let joins = launched.iter().map(|launch| launch.name).filter(|name| name.starts_with("join"));
-        assert_eq!(Vec::from_iter(joins), [kernel], "{metric}");
+        assert!(device.is_cpu() || Vec::from_iter(joins) == [kernel], "{metric} did not take {kernel}");
     }
     Ok(())
 }
-on_devices!(the_join_is_as_precise_as_the_rows_need: simulator, cuda);
+on_devices!(the_join_is_as_precise_as_the_rows_need: cpu, simulator, cuda);

@@ -1,4 +1,4 @@
-//! Joins on the CPU. Each tile's rows are gathered and brought into the joins' space as they are needed.
+//! Joins on the CPU. Each tile's rows are gathered as they are needed.
 
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
@@ -6,13 +6,14 @@ use std::sync::{Mutex, PoisonError};
 use pulp::Arch;
 use rayon::prelude::*;
 use warpnear_kernels::nndescent::Terms;
-use warpnear_kernels::nndescent::pack::LARGEST_FLOAT;
+use warpnear_kernels::nndescent::pack::{LARGEST_FLOAT, Precision};
 use warpnear_kernels::nndescent::rules::{self, entry, hash, visited_part};
 use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_tensor::internal::cpu::{Groups, simd, widen};
-use warpnear_tensor::{Matrix, Metric, Result, Vectors};
+use warpnear_tensor::{Device, Matrix, Metric, Result, Vectors};
 
-use super::products::{BLOCK, Lines};
+use super::bytes::{ByteLines, Compact};
+use super::products::{BLOCK, FloatLines};
 use super::upkeep::{INBOX, knows};
 use crate::lists::{Layout, Lists, Sets};
 use crate::space::Space;
@@ -28,6 +29,7 @@ pub(super) struct Host<'a> {
     space: Space,
     /// By slot: what gives a row unit length when applied twice, under cosine, and else 1.
     roots: Vec<f32>,
+    compact: Option<Compact>,
     arch: Arch,
 }
 
@@ -41,6 +43,11 @@ struct Member {
 
 const ABSENT: Member =
     Member { terms: Terms { bias: f32::INFINITY, limit: f32::NEG_INFINITY }, slot: NOWHERE, hash: 0 };
+
+enum Lines {
+    Floats(FloatLines),
+    Bytes(ByteLines),
+}
 
 /// A thread's rows: those of a set or of a cell, and from line [`MEMBERS`] on the cell's visitors.
 struct Tile {
@@ -62,7 +69,12 @@ struct Join<'a> {
 
 impl<'a> Host<'a> {
     /// Also gives the terms of the rows in `order`.
-    pub fn new(rows: Vectors<'a>, space: Space, order: &[u32]) -> (Self, Vec<Terms>) {
+    pub fn new(
+        device: &Device,
+        rows: Vectors<'a>,
+        space: Space,
+        order: &[u32],
+    ) -> Result<(Self, Vec<Terms>)> {
         let describe = |values: &mut Vec<f32>, &row: &u32| {
             widen(rows.element_type(), rows.bytes().host_row(row as usize), values);
             let (root, bias) = match space.metric {
@@ -79,12 +91,33 @@ impl<'a> Host<'a> {
             };
             (root, Terms { bias, limit: f32::INFINITY })
         };
-        let (roots, terms) = order.par_iter().map_init(|| vec![0.0; rows.dim()], describe).unzip();
-        (Self { rows, space, roots, arch: Arch::new() }, terms)
+        let (roots, mut terms): (_, Vec<_>) =
+            order.par_iter().map_init(|| vec![0.0; rows.dim()], describe).unzip();
+        let (metric, mut host) =
+            (space.metric, Self { rows, space, roots, compact: None, arch: Arch::new() });
+        if host.space.precision == Precision::Bytes && Compact::is_possible() {
+            let read = |slot, values: &mut [f32]| host.read(slot, order, values);
+            let (compact, squares) = Compact::new(device, [order.len(), rows.dim()], metric, read)?;
+            if !matches!(metric, Metric::L1 | Metric::InnerProduct) {
+                terms.iter_mut().zip(squares).for_each(|(terms, square)| terms.bias += 0.5 * square);
+            }
+            host.compact = Some(compact);
+        }
+        Ok((host, terms))
+    }
+
+    /// A slot's values in the joins' space.
+    fn read(&self, slot: usize, order: &[u32], values: &mut [f32]) {
+        widen(self.rows.element_type(), self.rows.bytes().host_row(order[slot] as usize), values);
+        place(&self.space, self.roots[slot], values);
     }
 
     fn tile(&self) -> Tile {
-        Tile { lines: Lines::new(MEMBERS + ACTIVE, self.rows.dim()), members: [ABSENT; MEMBERS + ACTIVE] }
+        let lines = match &self.compact {
+            Some(compact) => Lines::Bytes(compact.lines(MEMBERS + ACTIVE)),
+            None => Lines::Floats(FloatLines::new(MEMBERS + ACTIVE, self.rows.dim())),
+        };
+        Tile { lines, members: [ABSENT; MEMBERS + ACTIVE] }
     }
 
     pub fn join(&self, lists: &mut Lists, sets: &Sets) {
@@ -173,16 +206,24 @@ impl<'a> Join<'a> {
 
     /// Puts these rows on the lines from `first` on, and nobody on the rest of the last block.
     fn seat(&self, tile: &mut Tile, first: usize, slots: &[u32], takes_offers: bool) {
-        let Host { rows, space, roots, .. } = self.host;
-        let bytes = |slot: u32| rows.bytes().host_row(self.order[slot as usize] as usize);
+        let Host { rows, compact, .. } = self.host;
+        let bytes = |slot: u32| match compact {
+            Some(compact) => compact.row(slot),
+            None => rows.bytes().host_row(self.order[slot as usize] as usize),
+        };
         tile.members[first..first + slots.len().next_multiple_of(BLOCK)].fill(ABSENT);
         for (index, &slot) in slots.iter().enumerate().filter(|&(_, &slot)| slot != NOWHERE) {
             if let Some(&next) = slots.get(index + PREFETCH_ROWS).filter(|&&next| next != NOWHERE) {
                 simd::prefetch(bytes(next));
             }
-            let values = &mut tile.lines.line_mut(first + index)[..rows.dim()];
-            widen(rows.element_type(), bytes(slot), values);
-            place(space, roots[slot as usize], values);
+            match &mut tile.lines {
+                Lines::Floats(lines) => self.host.read(
+                    slot as usize,
+                    self.order,
+                    &mut lines.line_mut(first + index)[..rows.dim()],
+                ),
+                Lines::Bytes(lines) => lines.set(first + index, bytes(slot)),
+            }
             let own = self.terms[slot as usize];
             let terms = if takes_offers { own } else { Terms { bias: own.bias, ..ABSENT.terms } };
             tile.members[first + index] = Member { terms, slot, hash: hash(slot, self.salt) };
@@ -192,14 +233,17 @@ impl<'a> Join<'a> {
     /// Compares the `active` lines with the first `others`. In a set, only pairs in rising order count.
     fn compare(&self, tile: &Tile, active: Range<usize>, others: usize) {
         let (metric, in_set) = (self.host.space.metric, active.start == 0);
-        let factor = match metric {
-            Metric::InnerProduct => -1.0,
-            Metric::L1 => 1.0,
+        let factor = match (metric, &tile.lines) {
+            (Metric::L1, _) => 1.0,
+            (Metric::InnerProduct, _) | (_, Lines::Bytes(_)) => -1.0,
             _ => 0.5,
         };
         for first_other in (0..others).step_by(BLOCK) {
             for first in active.clone().step_by(BLOCK).take_while(|&first| !in_set || first <= first_other) {
-                let sums = tile.lines.compare(self.host.arch, metric, first, first_other);
+                let sums = match &tile.lines {
+                    Lines::Floats(lines) => lines.compare(self.host.arch, metric, first, first_other),
+                    Lines::Bytes(lines) => lines.compare(first, first_other),
+                };
                 let (active, others) =
                     (&tile.members[first..][..BLOCK], &tile.members[first_other..][..BLOCK]);
                 // Few pairs pass a limit, and at random: finding them takes no branch.

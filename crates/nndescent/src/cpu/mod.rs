@@ -1,5 +1,6 @@
-//! The steps on the CPU. They follow the kernels' rules, but read the caller's rows and score them in f32.
+//! The steps on the CPU. They follow the kernels' rules, but where bytes will not do they score the caller's rows in f32.
 
+mod bytes;
 mod finish;
 mod join;
 mod products;
@@ -32,7 +33,7 @@ pub(crate) fn prepare<'a>(
     let mut slots = Buffer::filled(device, rows.rows(), 0xff)?;
     (0..).zip(&order).for_each(|(slot, &row)| slots.host_mut()[row as usize] = slot);
     let starts = groups.sizes().scan(0, |next, size| Some(std::mem::replace(next, *next + size)));
-    let (host, terms) = Host::new(rows, space, &order);
+    let (host, terms) = Host::new(device, rows, space, &order)?;
     let layout = Layout {
         count: order.len(),
         order: Buffer::from_vec(device, order)?,

@@ -11,13 +11,13 @@ pub(super) const BLOCK: usize = 4;
 const VECTOR: usize = 16;
 
 /// Rows of f32 values, each padded with zeros and starting a cache line.
-pub(super) struct Lines {
+pub(super) struct FloatLines {
     values: Vec<f32>,
     start: usize,
     stride: usize,
 }
 
-impl Lines {
+impl FloatLines {
     pub fn new(lines: usize, dim: usize) -> Self {
         let stride = dim.next_multiple_of(VECTOR);
         let values = vec![0.0; lines * stride + VECTOR];
@@ -40,7 +40,7 @@ impl Lines {
 }
 
 struct Comparison<'a> {
-    lines: &'a Lines,
+    lines: &'a FloatLines,
     metric: Metric,
     active: usize,
     others: usize,

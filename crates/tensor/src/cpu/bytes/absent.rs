@@ -1,6 +1,6 @@
 //! Processors for which products of bytes are not written.
 
-use super::{ByteQueries, ByteRows, Rounding};
+use super::{ByteQueries, ByteRows, Rounding, Side};
 
 #[derive(Clone, Copy)]
 pub enum Unit {}
@@ -10,7 +10,11 @@ impl Unit {
         None
     }
 
-    pub(super) fn round(self, _: &[f32], _: u8, _: &mut Vec<[u32; 4]>) -> Rounding {
+    pub(super) fn query_side(self) -> Side {
+        match self {}
+    }
+
+    pub(super) fn round(self, _: &[f32], _: Side, _: &mut Vec<[u32; 4]>) -> Rounding {
         match self {}
     }
 

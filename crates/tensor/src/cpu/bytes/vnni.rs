@@ -4,59 +4,16 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{ByteQueries, ByteRows, LANES, Rounding};
+use super::{ByteQueries, ByteRows, LANES, LEAST_EXTENT, ROUNDED_UP, Rounding, Side};
 
 /// The sums of this many queries with this many groups of rows fill 24 of the 32 registers.
 const QUERIES: usize = 6;
 const GROUPS: usize = 4;
 
-/// A vector's largest value counts as at least this, so that its reciprocal is finite.
-const LEAST_EXTENT: f32 = 1e-30;
-
-/// More than the relative error of a length, in any dimension.
-const ROUNDED_UP: f32 = 1.001;
-
-/// Proof that the processor has the instructions.
-#[derive(Clone, Copy)]
-pub struct Unit(());
-
-impl Unit {
-    pub fn detect() -> Option<Self> {
-        is_x86_feature_detected!("avx512vnni").then_some(Self(()))
-    }
-
-    /// Appends the bytes of `values`, plus `offset`, to `out`.
-    pub(super) fn round(self, values: &[f32], offset: u8, out: &mut Vec<[u32; 4]>) -> Rounding {
-        // SAFETY: the processor has the instructions.
-        unsafe { round(values, offset, out) }
-    }
-
-    /// Fills `bounds` with a row for each query and a column for each of `rows`.
-    pub(in crate::cpu) fn multiply(
-        self,
-        queries: &ByteQueries,
-        rows: &ByteRows,
-        dim: usize,
-        bounds: &mut [f32],
-    ) {
-        assert_eq!(bounds.len(), queries.roundings.len() * rows.count);
-        for (block, bounds) in bounds.chunks_mut(QUERIES * rows.count).enumerate() {
-            for group in (0..rows.groups.len()).step_by(GROUPS) {
-                let multiply = match rows.groups.len() - group {
-                    1 => multiply::<1>,
-                    2 => multiply::<2>,
-                    3 => multiply::<3>,
-                    _ => multiply::<GROUPS>,
-                };
-                // SAFETY: the processor has the instructions.
-                unsafe { multiply((queries, block * QUERIES), (rows, group), dim, bounds) };
-            }
-        }
-    }
-}
+pub(super) const QUERY_SIDE: Side = Side { largest: 127.0, offset: 128 };
 
 #[target_feature(enable = "avx512vnni")]
-fn round(values: &[f32], offset: u8, out: &mut Vec<[u32; 4]>) -> Rounding {
+pub(super) fn round(values: &[f32], side: Side, out: &mut Vec<[u32; 4]>) -> Rounding {
     let (whole, rest) = values.as_chunks::<LANES>();
     let mut last = [0.0; LANES];
     last[..rest.len()].copy_from_slice(rest);
@@ -64,8 +21,8 @@ fn round(values: &[f32], offset: u8, out: &mut Vec<[u32; 4]>) -> Rounding {
     for &piece in whole {
         extent = _mm512_max_ps(_mm512_abs_ps(cast(piece)), extent);
     }
-    let step = _mm512_reduce_max_ps(extent) / 127.0;
-    let (scale, offset) = (_mm512_set1_ps(step.recip()), _mm_set1_epi8(offset as i8));
+    let step = _mm512_reduce_max_ps(extent) / side.largest;
+    let (scale, offset) = (_mm512_set1_ps(step.recip()), _mm_set1_epi8(side.offset as i8));
     let (mut squares, mut residues, mut sums) =
         (_mm512_setzero_ps(), _mm512_setzero_ps(), _mm512_setzero_si512());
     let start = out.len();
@@ -83,8 +40,22 @@ fn round(values: &[f32], offset: u8, out: &mut Vec<[u32; 4]>) -> Rounding {
         step,
         length: ROUNDED_UP * _mm512_reduce_add_ps(squares).sqrt(),
         residue: ROUNDED_UP * _mm512_reduce_add_ps(residues).sqrt(),
-        // The sum is in range unless the vector is not finite.
-        sum: _mm512_reduce_add_epi32(sums).clamp(-1 << 23, 1 << 23),
+        sum: _mm512_reduce_add_epi32(sums),
+    }
+}
+
+#[target_feature(enable = "avx512vnni")]
+pub(super) fn multiply_all(queries: &ByteQueries, rows: &ByteRows, dim: usize, bounds: &mut [f32]) {
+    for (block, bounds) in bounds.chunks_mut(QUERIES * rows.count).enumerate() {
+        for group in (0..rows.groups.len()).step_by(GROUPS) {
+            let (queries, groups) = ((queries, block * QUERIES), (rows, group));
+            match rows.groups.len() - group {
+                1 => multiply::<1>(queries, groups, dim, bounds),
+                2 => multiply::<2>(queries, groups, dim, bounds),
+                3 => multiply::<3>(queries, groups, dim, bounds),
+                _ => multiply::<GROUPS>(queries, groups, dim, bounds),
+            }
+        }
     }
 }
 
@@ -100,9 +71,7 @@ fn multiply<const N: usize>(
     let (mut own, mut theirs) = ([&[][..]; QUERIES], [&[][..]; N]);
     let mut sums = [[_mm512_setzero_si512(); N]; QUERIES];
     for query in 0..QUERIES {
-        // The last query stands in for those that are missing.
-        let number = (first_query + query).min(queries.roundings.len() - 1);
-        own[query] = &queries.words[number * dim.div_ceil(LANES)..].as_flattened()[..words];
+        own[query] = queries.words_of(first_query + query, dim);
         for group in 0..N {
             theirs[group] = &rows.words[(first_group + group) * words..][..words];
             sums[query][group] = cast(groups[group].start.0);
