@@ -24,6 +24,7 @@ import numpy as np
 
 K, LISTS, PROBES, ENOUGH_RECALL = 10, 256, (4, 8, 16, 32, 64, 128), 0.99
 GRAPH_SAMPLE, GRAPH_DEGREE, WARM_ROWS = 1_000, 32, 5_001
+GRAPH_EFFORTS = ((32, 2), (32, 3), (32, 4), (32, None), (40, None), (48, None), (64, None))
 STREAM_BATCH, STREAM_BATCHES = 1_000, 30
 IVF_KINDS = {"ivf-flat": "Flat", "ivf-sq8": "SQ8", "ivf-pq": "PQ196np"}
 GRAPH_METRICS = {"graph-l2": "euclidean", "graph-l1": "manhattan", "graph-cosine": "cosine"}
@@ -91,21 +92,23 @@ def faiss_ivf(arrays: Arrays, kind: str) -> Iterator[Line]:
 
 
 def pynndescent_graph(arrays: Arrays, job: str, threads: int) -> Iterator[Line]:
-    """Lengthens its lists until the first 32 neighbours have enough recall."""
+    """Takes more rounds, and then longer lists, until the first 32 neighbours have enough recall."""
     from pynndescent import NNDescent
 
-    def build(rows: np.ndarray, degree: int) -> np.ndarray:
-        return NNDescent(rows, GRAPH_METRICS[job], n_neighbors=degree + 1, n_jobs=threads).neighbor_graph[0]
+    def build(rows: np.ndarray, degree: int, rounds: int | None) -> np.ndarray:
+        options = {"n_neighbors": degree + 1, "n_iters": rounds, "n_jobs": threads, "random_state": 0}
+        return NNDescent(rows, GRAPH_METRICS[job], **options).neighbor_graph[0]
 
-    build(arrays["base"][:WARM_ROWS], GRAPH_DEGREE)
-    for degree in (32, 40, 48, 64):
-        ms, found = timed(partial(build, arrays["base"], degree))
+    build(arrays["base"][:WARM_ROWS], GRAPH_DEGREE, None)
+    for degree, rounds in GRAPH_EFFORTS:
+        ms, found = timed(partial(build, arrays["base"], degree, rounds))
         quality = recall(
             found[:GRAPH_SAMPLE, : GRAPH_DEGREE + 1], arrays[job.replace("graph", "graph-truth")]
         )
-        yield {"job": f"knn {job.replace('-', ' ')}", "ms": ms, "degree": degree, "recall": quality}
         if quality >= ENOUGH_RECALL:
             break
+    details = {"degree": degree, "iterations": rounds, "recall": quality}
+    yield {"job": f"knn {job.replace('-', ' ')}", "ms": ms, **details}
 
 
 def run_peer(arrays: Arrays, job: str, threads: int) -> list[Line]:
