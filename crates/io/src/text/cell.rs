@@ -60,6 +60,10 @@ pub fn may_be_grouped(text: &str) -> bool {
 
 fn items(text: &str) -> Option<impl Iterator<Item = &str>> {
     let inside = text.strip_prefix(['[', '{'])?.strip_suffix([']', '}'])?;
+    // `[1 2],[3 4]` is two lists, which another separator would part.
+    if inside.contains([']', '}']) {
+        return None;
+    }
     let items =
         inside.split(|letter: char| letter == ',' || letter.is_whitespace()).filter(|item| !item.is_empty());
     // A list of NumPy's scalars prints each as `np.float32(0.5)`.

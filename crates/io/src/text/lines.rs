@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use csv::{ReaderBuilder, StringRecord};
 
-use super::cell::Cell;
+use super::cell::{Cell, number};
 use crate::Parsed;
 
 /// The separator and the header are judged from this many rows.
@@ -39,8 +39,12 @@ impl<'a> Sheet<'a> {
         for line in self.lines().take(SAMPLE_ROWS) {
             for cell in line.cells() {
                 match Cell::of(cell) {
-                    // Cut at its comma, `1,5` would give two numbers, and a list many.
+                    // Cut at its comma, `1,5` or `1.234,5` would give two numbers, and a list many.
                     Cell::Number(_) if cell.contains(',') && line.record.len() > 1 => numbers += 2,
+                    Cell::Malformed if line.record.len() > 1 => {
+                        numbers += cell.split(',').filter_map(number).count();
+                        pieces += 1;
+                    }
                     Cell::Number(_) => numbers += 1,
                     Cell::List => numbers += cell.len(),
                     Cell::Missing => {}

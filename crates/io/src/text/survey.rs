@@ -79,7 +79,8 @@ impl Tally {
                 self.numbers += 1;
                 self.trend.observe(number.rounded());
                 self.has_point |= cell.contains('.');
-                if cell.contains(',') && self.comma.as_deref().is_none_or(may_be_grouped) {
+                let is_clearer = |known: &str| may_be_grouped(known) && !may_be_grouped(cell);
+                if cell.contains(',') && self.comma.as_deref().is_none_or(is_clearer) {
                     self.comma = Some(cell.into());
                 }
             }

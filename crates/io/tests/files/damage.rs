@@ -18,6 +18,8 @@ enum Cuts {
 fn survives(name: &str, original: &[u8], cuts: Cuts, most_bytes: usize) {
     with_file(name, original, |path| {
         for content in damaged(original) {
+            // Writing over a file makes ext4 wait for the disk.
+            std::fs::remove_file(path).unwrap();
             std::fs::write(path, &content).unwrap();
             let (outcomes, largest) = largest_allocation(|| {
                 let vectors = VectorFile::open(path).map(|file| drop(rows_of(&file)));

@@ -70,6 +70,11 @@ fn missing_values_are_nan_and_keep_their_row() {
 }
 
 #[test]
+fn a_list_on_each_line_needs_no_quotes() {
+    assert_eq!(read("a.jsonl", "[0.5,1.5,2.5]\n[3.5, 4.5, 5.5]\n"), [[0.5, 1.5, 2.5], [3.5, 4.5, 5.5]]);
+}
+
+#[test]
 fn whatever_is_left_out_is_noted() {
     let file = open("a.csv", "Title\n\n,0,1,name\n0,0.5,1.5,a\n1,2.5,3.5,b\n", &ReadOptions::new()).unwrap();
     assert_eq!(
@@ -129,7 +134,8 @@ fn a_mistake_is_named_with_its_line() {
     assert_refused("a.csv", "0.5,1.5,a\n0.5,1.5,\"b\n2.5,3.5,c\n", &["line 2", "never closed"]);
     assert_refused("a.csv", "0.5,\"1,234\"\n1.5,\"2,500\"\n", &["\"1,234\"", "thousands"]);
     assert_refused("a.csv", "0,5;1.234,5\n1,5;2.500,5\n", &["line 1, column 2", "\"1.234,5\""]);
-    assert_refused("a.csv", "[0.5,1.5,2.5]\n[0.5,1.5,2.5]\n", &["line 1"]);
+    assert_refused("a.csv", "1.234,5;2.345,6\n3.456,7;4.567,8\n", &["no rows of plain numbers", "4.567,8"]);
+    assert_refused("a.csv", "a,[0.5,1.5,2.5]\nb,[0.5,1.5,2.5]\n", &["line 1"]);
     assert_refused("a.csv", "v\n[0.5 1.5 ... 2.5]\n", &["line 2", "shortened"]);
     assert_refused("a.csv", "id,v\n1,[0.5 1.5]\n2,[2.5]\n", &["line 3", "1 numbers", "has 2"]);
     assert_refused("a.csv", "1e39,0.5\n", &["line 1, column 1", "too large"]);
