@@ -19,7 +19,7 @@ crate::kernels! {
     SPREAD: kmeans_spread(Spread) = spread, threads 256, blocks 3;
 }
 
-/// The columns that a block of [`sum`] covers: a quad for each lane.
+/// The columns that a block of `sum` covers: a quad for each lane.
 pub const SUM_COLUMNS: u32 = 4 * warp::LANES;
 
 /// Pick number `pick` of `picks` among `rows` rows: one from each of that many equal stretches.

@@ -26,7 +26,7 @@ pub fn piece_of(tile: Shared<Piece>, line: u32, piece: u32) -> Shared<Piece> {
 /// The same for four lines, from a multiple of 4. It takes one instruction for each, as tiles are aligned.
 pub fn piece_of_four(tile: Shared<Piece>, first_line: u32, piece: u32) -> [Shared<Piece>; 4] {
     let first = piece_of(tile, first_line, piece).address();
-    [0, 1, 2, 3].map(|line| Shared::at(first ^ 16 * line).offset(8 * line))
+    [0, 1, 2, 3].map(|line| Shared::at(first ^ (16 * line)).offset(8 * line))
 }
 
 /// One step's operands.
