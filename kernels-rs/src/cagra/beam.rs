@@ -120,7 +120,7 @@ impl Beam {
         if rank < self.count { row_of(self.keys.load(rank)) } else { NOWHERE }
     }
 
-    /// Lists a row to be measured, unless it is `NOWHERE` or has been seen. A slot holds its last two rows.
+    /// Lists a row to be measured and returns true, unless it is `NOWHERE` or has been seen. A slot holds its last two.
     pub fn propose(&self, row: u32) -> bool {
         let (bits, high) = (self.shape.table_bits, row >> self.shape.table_bits);
         let (slot, tag) = ((row ^ high.wrapping_mul(0x9E37_79B1) >> 16) & ((1 << bits) - 1), high + 1);

@@ -26,13 +26,11 @@ fn partition_point(count: u32, before: impl Fn(u32) -> bool) -> u32 {
 
 crate::kernels! {
     module "cagra_search" for "sm_80";
-    /// For batches over short codes: a team has several rows in flight.
+    /// For short codes: a team has several rows in flight.
     WALK_SHORT: walk_short(walk::Walk) = walk::walk::<Coded<4, 1>>, threads 640, blocks 1;
-    WALK_PAIR: walk_pair(walk::Walk) = walk::walk::<Coded<2, 1>>, threads 512, blocks 2;
-    /// For long codes, and for few queries: a team has a whole row in flight.
+    /// For long codes: a team has a whole row in flight.
     WALK_LONG: walk_long(walk::Walk) = walk::walk::<Coded<1, 8>>, threads 768, blocks 1;
     WALK_EXACT: walk_exact(walk::Walk) = walk::walk::<Exact>, threads 512, blocks 1;
-    FIRST_ENTRIES: first_entries(walk::FirstEntries) = walk::first_entries, threads 256, blocks 4;
     CHOOSE: choose_rows(wanted::Choose) = wanted::choose, threads 256, blocks 4;
 }
 

@@ -4,11 +4,14 @@ use super::beam::{Beam, Shape};
 use super::gauge::Gauge;
 use super::grid::Grid;
 use super::wanted::Wanted;
-use crate::simt::thread::{self, block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
+use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
 use crate::simt::{Global, Shared, warp};
 use crate::tensor::distance::Metric;
 use crate::tensor::key::NOWHERE;
 use crate::tensor::rows::Rows;
+
+/// Codes of up to a cache line are asked for as soon as their row is known. Longer ones would evict each other.
+const PREFETCHED_WORDS: u32 = 32;
 
 /// `count` numbers for each query, which may be `NOWHERE`.
 #[repr(C)]
@@ -38,9 +41,6 @@ pub struct Walk {
     pub codes: Global<u32>,
     pub grid: Grid,
     pub queries: Rows,
-    /// The query of each block, or null if they are in order.
-    pub order: Global<u32>,
-    pub prefetch: u32,
     pub metric: Metric,
     pub entries: Global<u32>,
     /// Places in `entries`.
@@ -61,6 +61,12 @@ impl Walk {
         self.shape.bytes() + 4 * self.grid.words
     }
 
+    fn propose(&self, beam: &Beam, row: u32) {
+        if beam.propose(row) && (1..=PREFETCHED_WORDS).contains(&self.grid.words) {
+            self.codes.offset(u64::from(row) * u64::from(self.grid.words)).prefetch();
+        }
+    }
+
     fn propose_links(&self, beam: &Beam, parents: Shared<u32>, count: u32) {
         let link = |parent: u32, place: u32| match parent < count {
             true => {
@@ -73,14 +79,8 @@ impl Walk {
             for place in stepping(warp::lane_id(), self.degree, warp::LANES) {
                 // Both loads are in flight together.
                 let links = [link(parent, place), link(parent + warps, place)];
-                for index in 0..2 {
-                    let link = links[index];
-                    if beam.propose(link) && self.prefetch != 0 {
-                        let codes = self.codes.offset(u64::from(link) * u64::from(self.grid.words));
-                        stepping(0, self.grid.words, self.prefetch)
-                            .for_each(|word| codes.offset(word).prefetch());
-                    }
-                }
+                self.propose(beam, links[0]);
+                self.propose(beam, links[1]);
             }
         }
     }
@@ -108,7 +108,7 @@ impl Walk {
 
 /// A block for each query.
 pub fn walk<G: Gauge>(job: &Walk) {
-    let query = if job.order.is_null() { block_idx_x() } else { job.order.read(block_idx_x()) };
+    let query = block_idx_x();
     let gauge = G::new(job, job.queries.row(query), Shared::base().offset(job.shape.bytes() / 4));
     let mut beam = Beam::new(job.shape);
     job.nearest_entries.propose(query, &beam, |place| job.entries.read(place));
@@ -125,23 +125,5 @@ pub fn walk<G: Gauge>(job: &Walk) {
     }
     if warp::warp_id() == 0 {
         job.write(query, &beam);
-    }
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct FirstEntries {
-    pub nearest_entries: Starts,
-    pub queries: u32,
-    /// For each query, the place of its nearest entry, or 0 if it has none.
-    pub firsts: Global<u32>,
-}
-
-/// A thread for each query.
-pub fn first_entries(job: &FirstEntries) {
-    let (query, Starts { numbers, count }) = (thread::index(), job.nearest_entries);
-    if query < job.queries.into() {
-        let place = numbers.read(query * u64::from(count));
-        job.firsts.store(query, if place == NOWHERE { 0 } else { place });
     }
 }

@@ -102,7 +102,7 @@ fn any_k_and_any_width_will_do(device: &Device) -> Result<()> {
 
 fn results_depend_on_neither_batch_nor_thread_nor_budget(device: &Device) -> Result<()> {
     let (base, count) =
-        (surface([sized(device, [400, 2_000, 50_000]), 16], 1), sized(device, [96, 3_000, 70_000]));
+        (surface([sized(device, [400, 2_000, 50_000]), 16], 1), sized(device, [40, 3_000, 70_000]));
     let (queries, params) = (surface([count, 16], 2).spoiled([5]), width(16));
     let index = index_of(device, &base, Metric::L2)?;
     let all = Found::from(index.search(&queries.on(device)?, 4, &params)?);

@@ -19,8 +19,10 @@ use crate::walk::{Peers, Walk};
 const RECALL: f32 = 0.9;
 const RECALL_SAMPLE: usize = 256;
 
-/// Rows whose lengths are within this ratio have much the same neighbours by product as by distance.
+/// Rows whose lengths are within this ratio have much the same neighbours by product as by distance. One in
+/// `FEW_SHORT` may be shorter, since those seldom have a query's largest products.
 const EVEN_LENGTHS: f32 = 1.1;
+const FEW_SHORT: usize = 20;
 
 /// The share of the work that the neighbours by distance take, where those by product follow.
 const FIRST_SHARE: f32 = 0.6;
@@ -53,8 +55,9 @@ pub(super) fn among(rows: Vectors<'_>, settings: Settings, listener: Listener<'_
 
 fn are_even(rows: Vectors<'_>) -> Result<bool> {
     let scales = row_scales(rows, true)?.to_vec()?;
-    let greatest = scales.iter().copied().fold(0.0, f32::max);
-    Ok(scales.iter().all(|scale| EVEN_LENGTHS * scale >= greatest))
+    let of_longest = scales.iter().copied().filter(|&scale| scale > 0.0).fold(f32::INFINITY, f32::min);
+    let long = scales.iter().filter(|scale| (of_longest..=EVEN_LENGTHS * of_longest).contains(scale)).count();
+    Ok(scales.len() - long <= scales.len() / FEW_SHORT)
 }
 
 fn blend(first: &Matrix<u32>, second: &Matrix<u32>) -> Result<Matrix<u32>> {

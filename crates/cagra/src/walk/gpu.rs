@@ -3,14 +3,12 @@
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::cagra::beam::{MOST_PARENTS, Shape};
 use warpnear_kernels::cagra::grid::Grid;
-use warpnear_kernels::cagra::walk::{self, FirstEntries, Starts};
-use warpnear_kernels::cagra::{FIRST_ENTRIES, WALK_EXACT, WALK_LONG, WALK_SHORT, wanted};
+use warpnear_kernels::cagra::walk::{self, Starts};
+use warpnear_kernels::cagra::{WALK_EXACT, WALK_LONG, WALK_SHORT, wanted};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::id_set::IdSet;
 use warpnear_kernels::tensor::output::Output;
-use warpnear_tensor::internal::gpu::{
-    Grouped, kernel_metric, kernel_rows, multiprocessors, search_matrix, tune,
-};
+use warpnear_tensor::internal::gpu::{kernel_metric, kernel_rows, multiprocessors, search_matrix};
 use warpnear_tensor::{Result, Vectors};
 
 use super::{Ends, Peers, Walk, Wanted};
@@ -19,21 +17,21 @@ use crate::codes::Codes;
 /// A beam takes 16 bytes for each row, and no card has more shared memory than this needs.
 const MOST_WIDTH: usize = 1 << 14;
 
-/// The most proposals that a step is widened to.
+/// A step follows the links of one row in this many of the beam, up to `AMPLE_PROPOSALS` links.
+const PARENT_SHARE: usize = 16;
 const AMPLE_PROPOSALS: usize = 256;
 
 /// The most words of codes that a team reads at once.
 const SHORT_WORDS: usize = 64;
 
+/// The threads that keep a multiprocessor busy.
+const CROWD: usize = 768;
+
 fn shape(walk: &Walk<'_>, peers: usize) -> Shape {
     let (width, degree) = (walk.width, walk.links.columns);
-    let parents = (width / tune("PARENT_SHARE", 16))
-        .min(tune("AMPLE", AMPLE_PROPOSALS) / degree)
-        .clamp(1, MOST_PARENTS as usize);
+    let parents = (width / PARENT_SHARE).min(AMPLE_PROPOSALS / degree).clamp(1, MOST_PARENTS as usize);
     // A walk meets about half as many rows as it follows links, and a slot holds two.
-    let slots = (width * degree / tune("TABLE_SHARE", 2))
-        .clamp(256, tune("TABLE_MOST", 4096))
-        .max(walk.rows.rows() / 0xfffe + 1);
+    let slots = (width * degree / 2).clamp(256, 4096).max(walk.rows.rows() / 0xfffe + 1);
     Shape {
         width: width as u32,
         parents: parents as u32,
@@ -59,18 +57,6 @@ impl Wanted<'_> {
     }
 }
 
-/// The queries in the order of their nearest entries. Walks that start together then share rows in the cache.
-fn order(walk: &Walk<'_>, nearest_entries: Starts, queries: usize) -> Result<Buffer<u32>> {
-    let device = walk.rows.device();
-    let firsts = Buffer::unwritten(device, queries)?;
-    let job = FirstEntries { nearest_entries, queries: queries as u32, firsts: firsts.global() };
-    // SAFETY: each query has its nearest entries and a first one, which is a place among the entries.
-    unsafe {
-        device.launch(&FIRST_ENTRIES, Launch::covering(queries), &job)?;
-        Ok(Grouped::new(&firsts, walk.entries.rows.len())?.ordered()?.order)
-    }
-}
-
 pub(super) fn run(
     walk: &Walk<'_>,
     queries: Vectors<'_>,
@@ -84,8 +70,6 @@ pub(super) fn run(
     unsafe { search_matrix(device, walk.entries.vectors(), queries, walk.ranking(), output)? };
 
     let nearest_entries = Starts { numbers: nearest.global(), count: starts as u32 };
-    let is_crowded = count >= tune("ORDER", 4) * walk.entries.rows.len();
-    let order = is_crowded.then(|| order(walk, nearest_entries, count)).transpose()?;
 
     let no_grid = Grid { centre: Global::NULL, inverse_step: 0.0, words: 0, unsigned: false };
     let all = wanted::Wanted { ids: Global::NULL, set: IdSet::ALL };
@@ -98,8 +82,6 @@ pub(super) fn run(
         codes: walk.codes.map_or(Global::NULL, |codes| codes.table.buffer.global()),
         grid: walk.codes.map_or(no_grid, Codes::kernel_grid),
         queries: kernel_rows(queries),
-        order: order.as_ref().map_or(Global::NULL, Buffer::global),
-        prefetch: tune("PREFETCH", 0) as u32,
         metric: kernel_metric(walk.ranking()),
         entries: walk.entries.on_device.global(),
         nearest_entries,
@@ -117,14 +99,13 @@ pub(super) fn run(
     // Few blocks to a multiprocessor, for want of queries or of shared memory, need more threads each.
     let room = device.properties().map_or(0, |card| card.shared_bytes);
     let resident = count.div_ceil(multiprocessors(device)).min((room / shared) as usize).max(1);
-    let threads = (tune("WALK_CROWD", 768) / resident).clamp(tune("WALK_THREADS", 64), 512);
-    let threads = 1 << threads.min(8 * job.shape.proposals as usize).max(32).ilog2();
-    let kernel = match walk.codes {
-        None => &WALK_EXACT,
-        Some(_) if tune("PAIR", 0) == 1 => &warpnear_kernels::cagra::WALK_PAIR,
-        Some(codes) if codes.table.columns <= tune("SHORT_WORDS", SHORT_WORDS) => &WALK_SHORT,
-        Some(_) => &WALK_LONG,
+    let proposals = job.shape.proposals as usize;
+    let (kernel, least_threads) = match walk.codes {
+        Some(codes) if codes.table.columns <= SHORT_WORDS => (&WALK_SHORT, 32),
+        Some(_) => (&WALK_LONG, proposals.clamp(64, 256)),
+        None => (&WALK_EXACT, proposals.clamp(64, 256)),
     };
+    let threads = 1 << (CROWD / resident).min(8 * proposals).clamp(least_threads, 512).ilog2();
     // SAFETY: links, entries and peers are rows of the graph, and `ends` has a row for each query.
     unsafe { device.launch(kernel, Launch::new(count, threads).shared(shared), &job) }
 }

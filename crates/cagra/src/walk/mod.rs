@@ -5,7 +5,7 @@ mod gpu;
 
 use warpnear_core::internal::{Buffer, check_interrupt};
 use warpnear_tensor::internal::cpu::stint;
-use warpnear_tensor::internal::gpu::{ranking, tune};
+use warpnear_tensor::internal::gpu::ranking;
 use warpnear_tensor::{Filter, MatrixView, Metric, Result, Vectors};
 
 use crate::codes::Codes;
@@ -56,7 +56,7 @@ pub(crate) struct Ends {
 impl Walk<'_> {
     /// From how many of the nearest entries a walk starts.
     fn starts(&self) -> usize {
-        let share = tune("START_SHARE", if self.metric == Metric::InnerProduct { 2 } else { 8 });
+        let share = if self.metric == Metric::InnerProduct { 2 } else { 32 };
         (self.width / share).clamp(4, 64).min(self.entries.rows.len())
     }
 
@@ -72,7 +72,7 @@ impl Walk<'_> {
 
     /// How many queries to walk for at once, if the caller needs `other_bytes` of scratch memory for each.
     pub fn batch(&self, other_bytes: usize) -> usize {
-        let (device, own_bytes) = (self.rows.device(), 4 * (self.kept + 4) + 12 * self.starts());
+        let (device, own_bytes) = (self.rows.device(), 4 * (self.kept + 1) + 12 * self.starts());
         let fitting = device.scratch_budget() / 2 / (own_bytes + other_bytes);
         let work = self.width * self.links.columns * self.rows.dim().max(FETCH_WORK);
         if device.is_cpu() { fitting.min(stint(work)) } else { fitting }
