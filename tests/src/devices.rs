@@ -79,28 +79,26 @@ fn schedule() -> u64 {
     env::var("WARPNEAR_SCHEDULE").map_or(0, |seed| seed.parse().expect("WARPNEAR_SCHEDULE is a whole number"))
 }
 
-/// Whether `device` is the simulator, which takes tens of nanoseconds for each thread's every access or shuffle.
+/// 0 for the simulator, which takes tens of nanoseconds for each access or shuffle, 1 for the CPU and 2 for a
+/// card. `WARPNEAR_TEST_SIZE` gives a card one of the others' sizes, which a sanitizer can afford.
+fn size(device: &Device) -> usize {
+    let name = match (device.to_string().starts_with("simulator"), device.is_cpu()) {
+        (true, _) => return 0,
+        (_, true) => return 1,
+        _ => env::var("WARPNEAR_TEST_SIZE").unwrap_or("cuda".into()),
+    };
+    let size = ["simulator", "cpu", "cuda"].iter().position(|&size| size == name);
+    size.expect("WARPNEAR_TEST_SIZE is simulator, cpu or cuda")
+}
+
+/// Whether `device` takes the simulator's sizes, and its cross-sections of combinations.
 pub fn is_simulated(device: &Device) -> bool {
-    device.to_string().starts_with("simulator")
-}
-
-/// Whether `WARPNEAR_SMALL_TESTS=1` asks for tests that a sanitizer can afford.
-fn keeps_small() -> bool {
-    env::var_os("WARPNEAR_SMALL_TESTS").is_some_and(|value| value == "1")
-}
-
-/// Whether `device` can afford only a cross-section of the combinations that a test has.
-pub fn is_slow(device: &Device) -> bool {
-    is_simulated(device) || keeps_small()
+    size(device) == 0
 }
 
 /// The choice that suits `device`.
-pub fn sized<T>(device: &Device, [simulated, cpu, cuda]: [T; 3]) -> T {
-    match (is_simulated(device), device.is_cpu() || keeps_small()) {
-        (true, _) => simulated,
-        (_, true) => cpu,
-        _ => cuda,
-    }
+pub fn sized<T>(device: &Device, choices: [T; 3]) -> T {
+    choices.into_iter().nth(size(device)).expect("there are three sizes")
 }
 
 /// Runs `work(0)` to `work(count - 1)` at once, each on a thread of its own.

@@ -29,7 +29,7 @@ mod placed;
 mod reference;
 mod rows;
 
-pub use devices::{is_simulated, is_slow, on_threads, sized};
+pub use devices::{is_simulated, on_threads, sized};
 pub use failures::{assert_error, fail_each_allocation};
 pub use found::{Found, recall};
 pub use huge::HugeRows;

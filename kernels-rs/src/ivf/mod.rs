@@ -20,6 +20,7 @@ crate::kernels! {
     MARK: ivf_mark(change::Mark) = change::mark, threads 256, blocks 4;
     SHIFT: ivf_shift(change::Shift) = change::shift, threads 256, blocks 4;
     SPANS: ivf_spans(probed::Spans) = probed::spans, threads 256, blocks 4;
+    CUT: ivf_cut(fused::works::Cut) = fused::works::cut, threads 256, blocks 4;
     INVERT: ivf_invert(probed::Invert) = probed::invert, threads 256, blocks 4;
 }
 

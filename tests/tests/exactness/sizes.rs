@@ -1,7 +1,7 @@
 //! Dimensions, k, and the numbers of rows and queries.
 
 use warpnear_tensor::MAX_DIM;
-use warpnear_tests::{ELEMENT_TYPES, ElementType, Metric, Result, Rows, is_slow, sized};
+use warpnear_tests::{ELEMENT_TYPES, ElementType, Metric, Result, Rows, is_simulated, sized};
 
 use crate::trial::{FEW, Method, Trial};
 
@@ -34,10 +34,10 @@ fn the_largest_dimension_works(trial: &Trial) -> Result<()> {
             |rows, seed| Rows::gaussian([rows, dim], seed).map(|value| value + 1.5).converted(element);
         let (base, queries) = (generate(rows, 1), generate(many, 2));
         for (turn, &metric) in Metric::ALL.iter().enumerate() {
-            if !is_slow(trial.device) {
+            if !is_simulated(trial.device) {
                 trial.check(&base, &queries, 3, metric)?;
             }
-            if !is_slow(trial.device) || turn % 3 == dim % 3 {
+            if !is_simulated(trial.device) || turn % 3 == dim % 3 {
                 trial.check(&base, &queries.select(0..1), 3, metric)?;
             }
         }
@@ -59,7 +59,7 @@ fn k_may_be_thousands(trial: &Trial) -> Result<()> {
     let queries = sized(trial.device, [1, FEW, FEW]);
     trial.check(&base, &Rows::gaussian([queries, 4], 2), 5_000, Metric::L2)?;
     trial.check(&base, &Rows::gaussian([queries, 4], 3), 2_049, Metric::InnerProduct)?;
-    if !is_slow(trial.device) {
+    if !is_simulated(trial.device) {
         trial.check(&base, &Rows::gaussian([trial.many(), 4], 4), 5_000, Metric::Euclidean)?;
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use warpnear_ivf::{Index, IndexParams, SearchParams};
 use warpnear_refine::{RefineParams, refine};
 use warpnear_tensor::{Vectors, exact};
-use warpnear_tests::{Device, Error, Found, Matrix, Metric, Reference, Result, Rows, is_slow, sized};
+use warpnear_tests::{Device, Error, Found, Matrix, Metric, Reference, Result, Rows, is_simulated, sized};
 
 /// A batch that a card searches directly, without tensor cores.
 pub const FEW: usize = 3;
@@ -46,7 +46,7 @@ impl Trial<'_> {
         let (metrics, batches) = (Metric::ALL, [FEW, self.many()]);
         let mut cases = Vec::new();
         for (size, queries) in batches.into_iter().enumerate() {
-            if is_slow(self.device) {
+            if is_simulated(self.device) {
                 let shift =
                     size + 2 * usize::from(self.device.properties().is_some_and(|card| card.is_hopper()));
                 let case = |turn| {

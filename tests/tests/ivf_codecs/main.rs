@@ -38,8 +38,8 @@ const FAMILIES: [Codec; 4] =
 /// Every codec, but for those whose training is too slow to simulate.
 fn codecs(device: &Device) -> impl Iterator<Item = Codec> {
     let simulated = is_simulated(device);
-    let is_slow = |codec: Codec| codec == Codec::pq(4, 8) || codec.rotation() == Rotation::Learned;
-    CODECS.into_iter().filter(move |&codec| !(simulated && is_slow(codec)))
+    let is_simulated = |codec: Codec| codec == Codec::pq(4, 8) || codec.rotation() == Rotation::Learned;
+    CODECS.into_iter().filter(move |&codec| !(simulated && is_simulated(codec)))
 }
 
 fn row_count(device: &Device) -> usize {

@@ -7,7 +7,7 @@ use super::*;
 fn every_codec_is_searched_under_every_metric(device: &Device) -> Result<()> {
     for (turn, codec) in codecs(device).enumerate() {
         let (rows, queries) =
-            (rows_for(codec, row_count(device), 1), rows_for(codec, sized(device, [20, 40, 300]), 2));
+            (rows_for(codec, row_count(device), 1), rows_for(codec, sized(device, [64, 64, 300]), 2));
         // The simulator takes a different pair of metrics for each codec.
         let (skipped, taken) = sized(device, [(turn % 5, 2), (0, 5), (0, 5)]);
         let metrics = Vec::from_iter(metrics(codec));

@@ -84,7 +84,7 @@ impl<F: Format> Rows<'_, F> {
     }
 
     /// Centres and scales a step's columns, adds them to the sums, and stores them as halves.
-    pub fn pack(&self, tile: u32, step: u32, buffer: u32, partial: &mut Partial) {
+    pub fn pack(&self, tile: u32, step: u32, partial: &mut Partial) {
         for first in stepping(64 * step, (8 * self.job.tiles.pieces).min(64 * step + 64), 4 * TEAM) {
             let column = first + 4 * member();
             let (mut values, centre) = self.load(tile, column);
@@ -94,7 +94,7 @@ impl<F: Format> Rows<'_, F> {
                 values[line][part] = mul_add(values[line][part], scales[line], shifts[part]);
             }
             add_up(&mut partial.squares, &values, |value, _, sum| mul_add(value, value, sum));
-            let places = piece_of_four(memory::rows(buffer), first_line(), column % 64 / 8);
+            let places = piece_of_four(memory::rows(), first_line(), column % 64 / 8);
             for line in 0..4 {
                 let [a, b, c, d] = values[line];
                 // A row that overflows is always measured, but only if its products stay finite.

@@ -14,17 +14,19 @@ pub fn shared_bytes(tiles: u32) -> u32 {
     16 * (3 * STEP_PIECES + 1) + TILE_ROWS * (line as u32 + 8 * tiles)
 }
 
-/// Steps take turns at two buffers, and so do the terms of tiles: one barrier a step is then enough.
-pub fn rows(buffer: u32) -> Shared<Piece> {
-    Shared::base().offset(buffer)
+/// One step. A second buffer would spare a barrier, but take the cache that PQ's codebooks need.
+pub fn rows() -> Shared<Piece> {
+    Shared::base()
 }
 
-pub fn queries(buffer: u32) -> Shared<Piece> {
-    rows(0).offset((1 + buffer) * STEP_PIECES)
+/// Queries of up to two steps are copied only once.
+pub fn queries(step: u32) -> Shared<Piece> {
+    rows().offset((1 + step % 2) * STEP_PIECES)
 }
 
+/// Some warps write a tile's terms while others still read those of the one before.
 pub fn terms(tile: u32) -> Shared<Terms> {
-    queries(2).cast().offset(tile % 2 * TILE_ROWS)
+    rows().offset(3 * STEP_PIECES).cast().offset(tile % 2 * TILE_ROWS)
 }
 
 pub fn visitors() -> Shared<Visitor> {

@@ -6,6 +6,7 @@
 
 mod decode;
 mod memory;
+pub mod works;
 
 use decode::{Partial, Rows};
 pub use memory::shared_bytes;
@@ -42,7 +43,6 @@ pub struct Fused<F> {
     pub scale: Global<f32>,
     /// About how many bytes of a row hold one step's columns.
     pub step_bytes: u32,
-    pub second: u32,
 }
 
 impl<F: Format> Fused<F> {
@@ -84,11 +84,11 @@ impl<F: Format> Fused<F> {
         }
     }
 
-    fn copy_queries(&self, work: Work, step: u32, buffer: u32) {
+    fn copy_queries(&self, work: Work, step: u32) {
         if 8 * step + member() < self.tiles.pieces && first_line() < work.visits.next_multiple_of(64) {
             let from = self.tiles.queries.halves.offset(step * STEP_PIECES + member());
             let pieces: [u32; 4] = memory::query_pieces().offset(first_line()).cast().load(0u32);
-            let places = piece_of_four(memory::queries(buffer), first_line(), member());
+            let places = piece_of_four(memory::queries(step), first_line(), member());
             (0..4).for_each(|line| tiles::copy_async(places[line], from.offset(pieces[line])));
         }
         tiles::commit_copies();
@@ -104,7 +104,6 @@ pub fn fused<F: Format>(job: &Fused<F>) {
     let rows = Rows { job, origin: job.source.origin(work.list), scale: job.scale.read(0u32) };
     let first_query = warp::shuffle(warp::warp_id() / 4 * 64, 0);
 
-    let mut buffer = 0;
     for tile in stepping(0, work.tiles, 1) {
         if job.metric == Metric::Cosine {
             rows.normalise(tile);
@@ -112,14 +111,10 @@ pub fn fused<F: Format>(job: &Fused<F>) {
         let (mut sums, mut partial) = ([[0.0; 64]; 2], Partial::default());
         for step in stepping(0, steps, 1) {
             job.prefetch(work, tile, step + lead);
-            // With one or two steps, each buffer always gets the same queries.
-            if steps > 2 || tile * steps + step < 2 {
-                job.copy_queries(work, step, buffer);
+            if steps > 2 || tile == 0 {
+                job.copy_queries(work, step);
             }
-            if job.second == 0 {
-                sync_threads();
-            }
-            rows.pack(tile, step, buffer * job.second, &mut partial);
+            rows.pack(tile, step, &mut partial);
             if step == steps - 1 {
                 rows.write_terms(tile, &partial);
             }
@@ -128,8 +123,8 @@ pub fn fused<F: Format>(job: &Fused<F>) {
             sync_threads();
             if work.visits > first_query {
                 let operands = Operands {
-                    queries: memory::queries(buffer).offset(8 * first_query),
-                    rows: memory::rows(buffer * job.second),
+                    queries: memory::queries(step).offset(8 * first_query),
+                    rows: memory::rows(),
                     terms: memory::terms(tile).cast(),
                     norms: [0.0; 4],
                     runs: (job.tiles.pieces / 2 - 4 * step).min(4),
@@ -138,7 +133,7 @@ pub fn fused<F: Format>(job: &Fused<F>) {
                 };
                 WarpgroupProduct::add(operands, &mut sums, || ());
             }
-            buffer = 1 - buffer;
+            sync_threads();
         }
         if work.visits > first_query {
             let visitors = [0, 1].map(|slot| memory::visitors().load(first_query + query_line(slot)));

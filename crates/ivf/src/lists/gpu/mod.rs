@@ -3,6 +3,7 @@
 mod append;
 mod arena;
 mod change;
+mod list_major;
 mod plan;
 mod read;
 mod search;

@@ -1,10 +1,10 @@
-//! Searching the lists: query-major for a few queries, and list-major through the tensor cores for a batch.
+//! Searching the lists: probing, and then query-major for a few queries or list-major for a batch.
 
 use warpnear_core::internal::{Buffer, Launch};
+use warpnear_kernels::ivf::SPANS;
 use warpnear_kernels::ivf::change::Marks;
-use warpnear_kernels::ivf::fused::{self, Fused};
-use warpnear_kernels::ivf::probed::{Invert, Probed, Probes, Spans};
-use warpnear_kernels::ivf::{INVERT, SPANS};
+use warpnear_kernels::ivf::fused::Fused;
+use warpnear_kernels::ivf::probed::{Probed, Probes, Spans};
 use warpnear_kernels::kernel::Kernel;
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::TILE_ROWS;
@@ -14,24 +14,20 @@ use warpnear_kernels::tensor::output::Output;
 use warpnear_kernels::tensor::rows::Format;
 use warpnear_kernels::tensor::search::Searchers;
 use warpnear_tensor::internal::gpu::{
-    Entries, Grouped, PackedRows, Request, Rooms, choose_group, kernel_metric, kernel_output,
-    multiprocessors, ranking, scratch_bytes, search_allowed, tile_threads, tune, uses_wgmma, worth_filtering,
+    Entries, PackedRows, Request, Rooms, choose_group, kernel_output, ranking, scratch_bytes, search_allowed,
+    worth_filtering,
 };
 use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{Error, Metric, NeighborsMut, Result, Vectors};
+use warpnear_tensor::{Error, NeighborsMut, Result, Vectors};
 
 use super::Lists;
-use super::plan::{Limits, Plan, visited_tiles};
-use crate::model::{Encoding, Model};
+use crate::model::Model;
 use crate::scope::Scope;
 
-const TILE: usize = TILE_ROWS as usize;
+pub(super) const TILE: usize = TILE_ROWS as usize;
 
 /// A probe's list, start, rank and visit.
 const PROBE_BYTES: usize = 12 + size_of::<Visit>();
-
-/// The longest run of tiles that one block takes.
-const WORK_TILES: usize = 10;
 
 /// A search of lists whose rows have the format `F`.
 pub(super) struct Searcher<'a, F: 'static> {
@@ -45,12 +41,12 @@ pub(super) struct Searcher<'a, F: 'static> {
 }
 
 /// The lists that a batch of queries probes.
-struct Probing {
-    lists: Buffer<u32>,
+pub(super) struct Probing {
+    pub lists: Buffer<u32>,
     _starts: Buffer<u32>,
     /// As in the job of `spans`; empty for a query-major search.
-    first_tiles: Buffer<u32>,
-    probes: Probes,
+    pub first_tiles: Buffer<u32>,
+    pub probes: Probes,
 }
 
 impl<F: Format> Searcher<'_, F> {
@@ -89,7 +85,7 @@ impl<F: Format> Searcher<'_, F> {
         self.most_positions().min(self.scope.probes * (self.lists.census.typical_length + TILE / 2))
     }
 
-    fn group(&self, kept: usize) -> u32 {
+    pub fn group(&self, kept: usize) -> u32 {
         // A query's neighbours crowd into its first few lists.
         let positions = self.typical_positions();
         let crowded = positions.min(3 * self.lists.census.typical_length + 30 * kept);
@@ -97,14 +93,7 @@ impl<F: Format> Searcher<'_, F> {
         choose_group(kept, positions, crowded, 4 * self.model.dim()).min(32)
     }
 
-    /// The fused kernel decodes a list for every 128 visits, and twice under cosine. With more visits than this
-    /// to the average list, it pays to pack it once.
-    fn most_fused_visits(&self) -> usize {
-        let most = if matches!(self.model.encoding, Encoding::Flat(_)) { 256 } else { 160 };
-        if self.model.metric() == Metric::Cosine { most / 2 } else { most }
-    }
-
-    fn source(&self, probes: Probes) -> Probed<F> {
+    pub fn source(&self, probes: Probes) -> Probed<F> {
         let allowed = self.scope.selection.as_ref().map_or(Marks::ALL, |rows| Marks(rows.marks.global()));
         Probed { pages: self.lists.pages(), probes, allowed, origins: self.origins, format: self.format }
     }
@@ -154,111 +143,5 @@ impl<F: Format> Searcher<'_, F> {
         batches(count, count.div_ceil(2)).try_for_each(|half| {
             self.search_batch(queries.slice_rows(half.clone())?, output.skip(half.start))
         })
-    }
-
-    /// Returns false, with nothing written, if these queries probe so many rows that they must be split.
-    fn list_major(&self, request: &Request<'_, Probed<F>>, probing: &Probing) -> Result<bool> {
-        let (device, dim, lengths) = (request.device, self.model.dim(), &self.lists.census.lengths);
-        // SAFETY: every probe is a list or none.
-        let grouped = unsafe { Grouped::new(&probing.lists, lengths.len())? };
-        let visit_counts = grouped.sizes.to_vec()?;
-
-        // The card works on these while the host plans.
-        let (first_visits, visits) = (grouped.starts()?, Buffer::unwritten(device, probing.lists.len())?);
-        let job = Invert {
-            probes: probing.probes,
-            grouping: grouped.grouping,
-            first_tiles: probing.first_tiles.global().offset(1u32),
-            first_visits: first_visits.global(),
-            visits: visits.global(),
-        };
-        // SAFETY: each probe has its own place in `visits`.
-        unsafe { device.launch(&INVERT, Launch::covering(visits.len()), &job)? };
-        let queries = self.lists.frame.pack(request.queries)?;
-
-        let (group, tiles, budget) =
-            (self.group(request.kept), visited_tiles(lengths, &visit_counts), scratch_bytes(device));
-        let entry_bytes = tiles * Entries::tile_bytes(group);
-        if entry_bytes > budget / 8 * 5 && request.queries.rows() > 1 {
-            return Ok(false);
-        }
-        let mean_visits = visits.len() / lengths.len();
-        let fuses =
-            uses_wgmma(device, request.metric) && mean_visits <= tune("FUSED", self.most_fused_visits());
-        let threads = if fuses { TILE_ROWS } else { tile_threads(device, dim, mean_visits) };
-        let packed_bytes = (budget - budget / 4).saturating_sub(entry_bytes);
-        let chunk_tiles = (packed_bytes / (TILE * PackedRows::row_bytes(dim))).max(1) as u32;
-        let limits = Limits {
-            chunk_tiles: if fuses { u32::MAX } else { chunk_tiles },
-            work_tiles: (tiles / TILE / (8 * multiprocessors(device)))
-                .clamp(1, tune("WORK_TILES", WORK_TILES)) as u32,
-            work_visits: threads,
-        };
-        let plan = Plan::new(lengths, &visit_counts, &limits);
-        let entries = Entries::new(device, queries.starting_at(0), tiles, group)?;
-        match fuses {
-            true => self.filter_fused(&plan, &entries, request.source, visits.global())?,
-            false => self.filter(&plan, &entries, visits.global(), threads)?,
-        }
-        // SAFETY: every visit's entries are written, and the output has a row for each query.
-        unsafe { entries.finish(request, job.first_tiles, Global::NULL)? };
-        Ok(true)
-    }
-
-    fn filter_fused(
-        &self,
-        plan: &Plan,
-        entries: &Entries,
-        source: Probed<F>,
-        visits: Global<Visit>,
-    ) -> Result<()> {
-        let (device, frame) = (&self.scope.device, &self.lists.frame);
-        let (works, (centre, scale)) = (Buffer::from_slice(device, &plan.works)?, frame.centre_and_scale());
-        let most_tiles = plan.works.iter().map(|work| work.tiles).max().unwrap_or(0);
-        let (bytes, two) = (fused::shared_bytes(most_tiles), tune("TWO", 1) as u32);
-        let job = Fused {
-            tiles: entries.fused_job(frame, works.global(), visits),
-            source,
-            metric: kernel_metric(self.model.metric()),
-            centre,
-            scale,
-            step_bytes: (64 * self.lists.layout.row_bytes).div_ceil(self.model.dim() as u32),
-            second: two * bytes.next_multiple_of(1024) / 16,
-        };
-        let shape = Launch::new(works.len(), fused::THREADS).shared(if two == 1 {
-            bytes.next_multiple_of(1024) + 16384
-        } else {
-            bytes
-        });
-        // SAFETY: the lists are borrowed, and the plan's works name their tiles and visits.
-        unsafe { device.launch(self.fused, shape, &job) }
-    }
-
-    /// Packs the visited lists chunk by chunk, and writes their visits' entries.
-    fn filter(&self, plan: &Plan, entries: &Entries, visits: Global<Visit>, threads: u32) -> Result<()> {
-        let device = &self.scope.device;
-        let route = Buffer::from_slice(device, &[plan.lists.as_slice(), &plan.starts].concat())?;
-        let works = Buffer::from_slice(device, &plan.works)?;
-        for chunk in &plan.chunks {
-            // To the packing kernel, the chunk's lists are the probes of one query.
-            let first = plan.starts.partition_point(|&start| start as usize <= chunk.tiles.start) - 1;
-            let end = plan.starts.partition_point(|&start| (start as usize) < chunk.tiles.end);
-            let (lists, starts) = (
-                route.global().offset(first as u64),
-                route.global().offset((plan.lists.len() + first) as u64),
-            );
-            let source = self.source(Probes { lists, starts, count: (end - first) as u32, queries: 1 });
-            let works = (works.global().offset(chunk.works.start as u64), chunk.works.len());
-            // SAFETY: the lists are borrowed, and the plan's works name this chunk's tiles and their visits.
-            unsafe {
-                let rows = self.lists.frame.pack_source(
-                    self.kernels.pack,
-                    source,
-                    TILE * chunk.tiles.start..TILE * chunk.tiles.end,
-                )?;
-                entries.fill(&rows, works, visits, threads)?;
-            }
-        }
-        Ok(())
     }
 }

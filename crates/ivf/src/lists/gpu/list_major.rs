@@ -1,0 +1,165 @@
+//! Searching a batch list by list: each list is multiplied with all the queries that visit it.
+
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_kernels::ivf::fused::works::{Cut, runs_and_batches};
+use warpnear_kernels::ivf::fused::{self, Fused};
+use warpnear_kernels::ivf::probed::{Invert, Probed, Probes};
+use warpnear_kernels::ivf::{CUT, INVERT};
+use warpnear_kernels::simt::Global;
+use warpnear_kernels::tensor::filter::tiles::Visit;
+use warpnear_kernels::tensor::rows::Format;
+use warpnear_tensor::internal::gpu::{
+    Entries, Grouped, PackedRows, Request, kernel_metric, multiprocessors, scratch_bytes, tile_threads,
+    uses_wgmma,
+};
+use warpnear_tensor::{Metric, Result};
+
+use super::plan::{Limits, Plan, visited_tiles};
+use super::search::{Probing, Searcher, TILE};
+use crate::model::Encoding;
+
+/// The longest run of tiles that one block takes. Two fused blocks then leave half the cache to their loads.
+const MOST_WORK_TILES: usize = 13;
+
+/// The probes of a batch, inverted.
+struct Visits {
+    by_list: Buffer<Visit>,
+    /// Where each list's start, and how many they are, on the card and on the host.
+    starts: Buffer<u32>,
+    sizes: Buffer<u32>,
+    counts: Vec<u32>,
+    /// The tiles of entries that they write.
+    tiles: usize,
+}
+
+impl Visits {
+    fn new(probing: &Probing, lengths: &[u32]) -> Result<Self> {
+        let device = probing.lists.device();
+        // SAFETY: every probe is a list or none.
+        let grouped = unsafe { Grouped::new(&probing.lists, lengths.len())? };
+        let counts = grouped.sizes.to_vec()?;
+
+        // The card works on the rest while the host plans.
+        let (starts, by_list) = (grouped.starts()?, Buffer::unwritten(device, probing.lists.len())?);
+        let job = Invert {
+            probes: probing.probes,
+            grouping: grouped.grouping,
+            first_tiles: probing.first_tiles.global().offset(1u32),
+            first_visits: starts.global(),
+            visits: by_list.global(),
+        };
+        // SAFETY: each probe has its own place in `by_list`.
+        unsafe { device.launch(&INVERT, Launch::covering(by_list.len()), &job)? };
+        Ok(Self { by_list, starts, sizes: grouped.sizes, tiles: visited_tiles(lengths, &counts), counts })
+    }
+
+    /// How many the average list has.
+    fn mean(&self) -> usize {
+        self.by_list.len() / self.counts.len()
+    }
+
+    /// As many tiles for a block as leave several blocks for each multiprocessor.
+    fn work_tiles(&self) -> u32 {
+        let block_tiles = self.tiles / self.mean().clamp(1, TILE);
+        (block_tiles / (8 * multiprocessors(self.starts.device()))).clamp(1, MOST_WORK_TILES) as u32
+    }
+}
+
+impl<F: Format> Searcher<'_, F> {
+    /// Returns false, with nothing written, if these queries probe so many rows that they must be split.
+    pub(super) fn list_major(&self, request: &Request<'_, Probed<F>>, probing: &Probing) -> Result<bool> {
+        let device = request.device;
+        let visits = Visits::new(probing, &self.lists.census.lengths)?;
+        let (group, budget) = (self.group(request.kept), scratch_bytes(device));
+        let entry_bytes = visits.tiles * Entries::tile_bytes(group);
+        if entry_bytes > budget / 8 * 5 && request.queries.rows() > 1 {
+            return Ok(false);
+        }
+        let queries = self.lists.frame.pack(request.queries)?;
+        let entries = Entries::new(device, queries.starting_at(0), visits.tiles, group)?;
+        if uses_wgmma(device, request.metric) && visits.mean() <= self.most_fused_visits() {
+            self.filter_fused(&visits, &entries, request.source)?;
+        } else {
+            self.filter(&visits, &entries, (budget - budget / 4).saturating_sub(entry_bytes))?;
+        }
+        // SAFETY: every visit's entries are written, and the output has a row for each query.
+        unsafe { entries.finish(request, probing.first_tiles.global().offset(1u32), Global::NULL)? };
+        Ok(true)
+    }
+
+    /// The fused kernel decodes a list for every 128 visits, and twice under cosine. With more visits than this
+    /// to the average list, it pays to pack it once.
+    fn most_fused_visits(&self) -> usize {
+        let most = if matches!(self.model.encoding, Encoding::Flat(_)) { 256 } else { 160 };
+        if self.model.metric() == Metric::Cosine { most / 2 } else { most }
+    }
+
+    /// Writes the entries by one kernel, which packs the rows as it goes.
+    fn filter_fused(&self, visits: &Visits, entries: &Entries, source: Probed<F>) -> Result<()> {
+        let (device, lengths, work_tiles) =
+            (&self.scope.device, &self.lists.census.lengths, visits.work_tiles());
+        let shapes = lengths
+            .iter()
+            .zip(&visits.counts)
+            .map(|(&length, &count)| runs_and_batches(length, count, work_tiles));
+        let works =
+            Buffer::unwritten(device, shapes.map(|[runs, batches]| runs as usize * batches as usize).sum())?;
+        let total = Buffer::filled(device, 1, 0)?;
+        let cut = Cut {
+            lists: lengths.len() as u32,
+            work_tiles,
+            lengths: source.pages.lengths,
+            visits: visits.sizes.global(),
+            first_visits: visits.starts.global(),
+            total: total.global(),
+            works: works.global(),
+        };
+        let (centre, scale) = self.lists.frame.centre_and_scale();
+        let job = Fused {
+            tiles: entries.fused_job(&self.lists.frame, works.global(), visits.by_list.global()),
+            source,
+            metric: kernel_metric(self.model.metric()),
+            centre,
+            scale,
+            step_bytes: (64 * self.lists.layout.row_bytes).div_ceil(self.model.dim() as u32),
+        };
+        let shape = Launch::new(works.len(), fused::THREADS).shared(fused::shared_bytes(work_tiles));
+        // SAFETY: the works are counted as the kernel cuts them, and name the borrowed lists' tiles and visits.
+        unsafe {
+            device.launch(&CUT, Launch::covering(32 * lengths.len()), &cut)?;
+            device.launch(self.fused, shape, &job)
+        }
+    }
+
+    /// Packs the visited lists chunk by chunk, and writes their visits' entries.
+    fn filter(&self, visits: &Visits, entries: &Entries, spare_bytes: usize) -> Result<()> {
+        let (device, dim, lengths) = (&self.scope.device, self.model.dim(), &self.lists.census.lengths);
+        let threads = tile_threads(device, dim, visits.mean());
+        let chunk_tiles = (spare_bytes / (TILE * PackedRows::row_bytes(dim))).max(1) as u32;
+        let limits = Limits { chunk_tiles, work_tiles: visits.work_tiles(), work_visits: threads };
+        let plan = Plan::new(lengths, &visits.counts, &limits);
+        let route = Buffer::from_slice(device, &[plan.lists.as_slice(), &plan.starts].concat())?;
+        let works = Buffer::from_slice(device, &plan.works)?;
+        for chunk in &plan.chunks {
+            // To the packing kernel, the chunk's lists are the probes of one query.
+            let first = plan.starts.partition_point(|&start| start as usize <= chunk.tiles.start) - 1;
+            let end = plan.starts.partition_point(|&start| (start as usize) < chunk.tiles.end);
+            let (lists, starts) = (
+                route.global().offset(first as u64),
+                route.global().offset((plan.lists.len() + first) as u64),
+            );
+            let source = self.source(Probes { lists, starts, count: (end - first) as u32, queries: 1 });
+            let works = (works.global().offset(chunk.works.start as u64), chunk.works.len());
+            // SAFETY: the lists are borrowed, and the plan's works name this chunk's tiles and their visits.
+            unsafe {
+                let rows = self.lists.frame.pack_source(
+                    self.kernels.pack,
+                    source,
+                    TILE * chunk.tiles.start..TILE * chunk.tiles.end,
+                )?;
+                entries.fill(&rows, works, visits.by_list.global(), threads)?;
+            }
+        }
+        Ok(())
+    }
+}
