@@ -20,7 +20,7 @@ class Input:
 
     def __init__(self, array: Array) -> None:
         self._given = array
-        self._library = library_of(array)
+        self._library = library_of(array.__class__)
         self._array = self._library.adopt(array)
         self._type = self._library.type_name(self._array)
         self.shape: tuple[int, ...] = tuple(self._array.shape)

@@ -1,5 +1,6 @@
 """What differs between array libraries. None of them is imported unless the caller has done so."""
 
+import functools
 import sys
 from collections.abc import Iterator, Set
 from typing import Any
@@ -51,7 +52,17 @@ class NumPy:
 
 
 class Torch(NumPy):
-    """Results are in torch's own memory, whose allocator knows which streams may still use it."""
+    """Results are in torch's own memory, whose allocator knows which streams may still use it.
+
+    A search for one query takes tens of microseconds on a card, so each call into torch counts.
+    """
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._types = vars(torch)
+        self._to_capsule = torch.utils.dlpack.to_dlpack
+        # The public `current_stream` builds an object each time. Without this shortcut, we always wait.
+        self._stream_number = getattr(torch._C, "_cuda_getCurrentRawStream", lambda card: True)
 
     def adopt(self, array: Array) -> Array:
         return array.detach() if array.requires_grad else array
@@ -60,33 +71,27 @@ class Torch(NumPy):
         return str(array.dtype).removeprefix("torch.")
 
     def capsule(self, array: Array, type_name: str) -> object:
-        torch = sys.modules["torch"]
-        if array.dtype != (dtype := getattr(torch, type_name)):
+        if array.dtype != (dtype := self._types[type_name]):
             array = array.to(dtype)
         if not (array.is_contiguous() or is_by_rows(array.shape, array.stride(), 1)):
             array = array.contiguous()
         return self._lend(array)
 
     def room(self, like: Array, shape: tuple[int, ...], type_name: str) -> tuple[Array, object]:
-        torch = sys.modules["torch"]
-        make = torch.empty if like.is_cuda else torch.zeros
-        array = make(shape, dtype=getattr(torch, type_name), device=like.device)
+        array = (like.new_empty if like.is_cuda else like.new_zeros)(shape, dtype=self._types[type_name])
         return array, self._lend(array)
 
     def deliver(self, like: Array, result: Array) -> Array:
-        return (
-            sys.modules["torch"].from_numpy(result).to(like.device) if type(result) is np.ndarray else result
-        )
+        return self._torch.from_numpy(result).to(like.device) if type(result) is np.ndarray else result
 
     def to_numpy(self, array: Array) -> Any:
         return array.cpu().numpy()
 
     def _lend(self, array: Array) -> object:
         # Several times quicker than `__dlpack__`, which also refuses a tensor on any but the current card.
-        torch = sys.modules["torch"]
-        if array.is_cuda and (stream := torch.cuda.current_stream(array.get_device())).cuda_stream:
-            torch.cuda.default_stream(array.get_device()).wait_stream(stream)
-        return torch.utils.dlpack.to_dlpack(array)
+        if array.is_cuda and self._stream_number(card := array.get_device()):
+            self._torch.cuda.default_stream(card).wait_stream(self._torch.cuda.current_stream(card))
+        return self._to_capsule(array)
 
 
 class CuPy(NumPy):
@@ -147,17 +152,16 @@ class Standard(NumPy):
         return np.asarray(array)
 
 
-NUMPY, TORCH, CUPY, STANDARD = NumPy(), Torch(), CuPy(), Standard()
-
-
-def library_of(array: Array) -> NumPy:
-    if isinstance(array, np.ndarray):
-        return NUMPY
-    if isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ())):
-        return TORCH
-    if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
-        return CUPY
-    return STANDARD if hasattr(array, "__array_namespace__") and hasattr(array, "__dlpack__") else NUMPY
+@functools.lru_cache
+def library_of(kind: type) -> NumPy:
+    """The library of arrays of this class."""
+    if issubclass(kind, np.ndarray):
+        return NumPy()
+    if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return Torch(sys.modules["torch"])
+    if issubclass(kind, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return CuPy()
+    return Standard() if hasattr(kind, "__array_namespace__") and hasattr(kind, "__dlpack__") else NumPy()
 
 
 def is_by_rows(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> bool:

@@ -49,7 +49,7 @@ def search(
 
 
 def on_host(found: Neighbors) -> Neighbors:
-    return Neighbors(*(library_of(array).to_numpy(array) for array in found))
+    return Neighbors(*(library_of(array.__class__).to_numpy(array) for array in found))
 
 
 def merge(metric: Metric, k: int, *parts: list[Neighbors]) -> Neighbors:
