@@ -62,6 +62,13 @@ def test_shards_give_the_results_of_a_single_index(client, data, metric, codec):
     assert_same(dask.compute(*lazy), single.search(queries, 5))
 
 
+def test_rows_that_tie_come_in_the_order_of_their_ids(client, data):
+    index = ShardedIndex.build(chunked(np.tile(data[0][:300], (6, 1))))
+    np.testing.assert_array_equal(
+        index.search(data[0][:9], 4).ids, np.arange(9)[:, None] + 300 * np.arange(4)
+    )
+
+
 def test_training_samples_a_large_array(client):
     rows = dask.array.random.default_rng(0).random((120_000, 2), dtype="f4", chunks=(25_000, 2))
     rows = rows[rows[:, 0] > 0.1]

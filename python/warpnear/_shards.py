@@ -56,8 +56,13 @@ def merge(metric: Metric, k: int, *parts: list[Neighbors]) -> Neighbors:
     """The best `k` of every shard's results. Ties go to the lower id."""
     results = [found for part in parts for found in part]
     ids, distances = (np.hstack(arrays) for arrays in zip(*results, strict=True))
-    order = np.lexsort((ids, -distances if metric == "ip" else distances, ids == -1))[:, :k]
-    return Neighbors(np.take_along_axis(ids, order, 1), np.take_along_axis(distances, order, 1))
+    keys = -distances if metric == "ip" else distances
+    order = np.argsort(keys)
+    # A sort by several keys takes four times as long, so only queries with a tie get one.
+    best = np.take_along_axis(keys, order[:, : k + 1], 1)
+    tied = (best[:, 1:] == best[:, :-1]).any(1)
+    order[tied] = np.lexsort((ids[tied], keys[tied], ids[tied] == -1))
+    return Neighbors(*(np.take_along_axis(array, order[:, :k], 1) for array in (ids, distances)))
 
 
 def save(shard: Shard, stem: str) -> list[tuple[str, int]]:
