@@ -11,6 +11,7 @@ use crate::{Found, Rows, recall};
 const TOLERANCE: f64 = 1e-4;
 
 /// In several chains, which is several times as quick.
+#[inline]
 fn sum(a: &[f32], b: &[f32], term: impl Fn(f64, f64) -> f64) -> f64 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
     let add = |sums: [f64; 4], (a, b): (&[f32; 4], &[f32; 4])| {
@@ -30,10 +31,11 @@ pub fn distance(metric: Metric, a: &[f32], b: &[f32]) -> f64 {
     distance_given(metric, a, b, if metric == Metric::Cosine { norm(a) * norm(b) } else { f64::NAN })
 }
 
+#[inline]
 fn distance_given(metric: Metric, a: &[f32], b: &[f32], norms: f64) -> f64 {
     match metric {
         Metric::L2 => sum(a, b, |a, b| (a - b) * (a - b)),
-        Metric::Euclidean => distance_given(Metric::L2, a, b, norms).sqrt(),
+        Metric::Euclidean => sum(a, b, |a, b| (a - b) * (a - b)).sqrt(),
         Metric::InnerProduct => sum(a, b, |a, b| a * b),
         Metric::Cosine if norms == 0.0 => 1.0,
         Metric::Cosine => 1.0 - sum(a, b, |a, b| a * b) / norms,
@@ -153,11 +155,13 @@ impl<'a> Reference<'a> {
         self.assert_exact_among(&found, |query| found.row(query).0.iter().filter_map(row_of));
     }
 
+    #[inline]
     fn id(&self, row: usize) -> i64 {
         self.ids.map_or(row as i64, |ids| ids[row])
     }
 
     /// Smaller for nearer rows.
+    #[inline]
     fn rank(&self, distance: f64) -> f64 {
         if self.metric == Metric::InnerProduct { 0.0 - distance } else { distance }
     }

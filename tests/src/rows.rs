@@ -125,6 +125,7 @@ impl Rows {
     }
 
     /// One row.
+    #[inline]
     pub fn row(&self, row: usize) -> &[f32] {
         &self.values[row * self.dim..][..self.dim]
     }

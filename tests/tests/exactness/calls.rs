@@ -7,7 +7,7 @@ use warpnear_tests::{
     assert_error, fail_each_allocation, sized,
 };
 
-use crate::trial::{FEW, Trial};
+use crate::trial::{FEW, Trial, assert_exact};
 
 for_every_method!(on_every_device:
     strided_and_misaligned_views_work,
@@ -26,12 +26,7 @@ fn strided_and_misaligned_views_work(trial: &Trial) -> Result<()> {
         let [base, queries] = [base, queries].map(|rows| rows.converted(ELEMENT_TYPES[element]));
         let placed_base = base.laid_out(trial.device, Layout::GAPPED[layout])?;
         let placed_queries = queries.laid_out(trial.device, Layout::GAPPED[(layout + element) % 4])?;
-        Reference::new(&base, &queries, metric).assert_exact(trial.search(
-            &placed_base,
-            &placed_queries,
-            5,
-            metric,
-        )?);
+        assert_exact(&base, &queries, metric, &trial.search(&placed_base, &placed_queries, 5, metric)?);
     }
     Ok(())
 }
@@ -46,7 +41,7 @@ fn inputs_may_be_on_other_devices(trial: &Trial) -> Result<()> {
             base.select(0..if base_place == other { 40 } else { base.rows() }).converted(ElementType::F16);
         let placed_base = base.laid_out(base_place, Layout::GAPPED[3])?;
         let found = trial.search(&placed_base, &queries.on(query_place)?, 5, metric)?;
-        Reference::new(&base, &queries, metric).assert_exact(found);
+        assert_exact(&base, &queries, metric, &found);
     }
     Ok(())
 }

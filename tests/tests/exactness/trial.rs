@@ -1,6 +1,8 @@
 //! One method on one device, and the cases that it is tried on.
 
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use warpnear_ivf::{Index, IndexParams, SearchParams};
 use warpnear_refine::{RefineParams, refine};
@@ -112,7 +114,7 @@ impl Trial<'_> {
     #[track_caller]
     pub fn check(&self, base: &Rows, queries: &Rows, k: usize, metric: Metric) -> Result<Found> {
         let found = self.search(&base.on(self.device)?, &queries.on(self.device)?, k, metric)?;
-        Reference::new(base, queries, metric).assert_exact(&found);
+        assert_exact(base, queries, metric, &found);
         Ok(found)
     }
 
@@ -123,4 +125,16 @@ impl Trial<'_> {
         let base = Rows::from_values(DRAWN.values()[..self.rows() * dim].to_vec(), dim);
         (base, Rows::gaussian([queries, dim], 2))
     }
+}
+
+/// Compares results with the reference, unless the same bytes have passed for the same input. The methods mostly
+/// agree to the byte, and on a card the reference takes far longer than they do.
+#[track_caller]
+pub fn assert_exact(base: &Rows, queries: &Rows, metric: Metric, found: &Found) {
+    static PASSED: Mutex<BTreeMap<u64, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
+    let mut hasher = DefaultHasher::new();
+    let values = [base.values(), queries.values(), &found.distances].map(bytemuck::cast_slice::<f32, u8>);
+    (values, base.dim(), metric, &found.ids).hash(&mut hasher);
+    let passed = PASSED.lock().expect("nothing panics under it").entry(hasher.finish()).or_default().clone();
+    passed.get_or_init(|| Reference::new(base, queries, metric).assert_exact(found));
 }

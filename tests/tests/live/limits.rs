@@ -63,7 +63,7 @@ fn scratch_of<T>(device: &Device, call: impl FnOnce() -> Result<T>) -> Result<(u
 
 fn scratch_keeps_to_its_budget(device: &Device) -> Result<()> {
     let (count, queries, budget) =
-        sized(device, [(1_200, 12, 128 << 10), (0, 0, 0), (300_000, 3_000, 8 << 20)]);
+        sized(device, [(1_200, 12, 128 << 10), (20_000, 200, 2 << 20), (300_000, 3_000, 8 << 20)]);
     let (rows, queries) = (Rows::clustered([count, 64], 9, 1), Rows::clustered([queries, 64], 9, 2));
     let (tight, ids) = (device.clone().with_scratch_budget(budget), row_numbers(count));
     for kind in [KINDS[0], KINDS[1], KINDS[3]].into_iter().skip(sized(device, [1, 0, 0])) {
@@ -72,7 +72,7 @@ fn scratch_keeps_to_its_budget(device: &Device) -> Result<()> {
             assert!(scratch <= budget, "{kind:?}: {what} took {scratch} bytes of {budget}");
             Ok(())
         };
-        let mut index = trained(&tight, &rows, &params(sized(device, [4, 0, 64]), kind))?;
+        let mut index = trained(&tight, &rows, &params(sized(device, [4, 16, 64]), kind))?;
         check("add", &mut || index.add(&rows).map(drop))?;
         let mut found = warpnear_tensor::Neighbors::zeros(device, queries.rows(), 10)?;
         for step in [1, 12] {
@@ -99,7 +99,7 @@ fn rows_that_outsize_the_card_are_streamed() -> Result<()> {
 }
 
 fn streamed_training_finds_the_same_clusters(device: &Device) -> Result<()> {
-    let (count, budget) = sized(device, [(600, 64 << 10), (0, 0), (200_000, 4 << 20)]);
+    let (count, budget) = sized(device, [(600, 64 << 10), (20_000, 1 << 20), (200_000, 4 << 20)]);
     let (rows, tight) =
         (Rows::clustered([count, 32], 6, 1).spoiled([5]), device.clone().with_scratch_budget(budget));
     for spherical in [false, true] {

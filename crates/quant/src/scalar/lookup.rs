@@ -1,6 +1,7 @@
 //! Sums over rows of levels, which are decoded in registers.
 
-use warpnear_tensor::internal::cpu::simd::{prefetch, vectorized};
+use pulp::{Arch, Simd, WithSimd};
+use warpnear_tensor::internal::cpu::simd::{add_gap, prefetch};
 
 use super::Scalar;
 use crate::packing::Unpacker;
@@ -23,59 +24,92 @@ impl Levels {
         let reach = bases.iter().zip(steps).map(|column| farthest(column).powi(2)).sum::<f64>().sqrt();
         Self { bits, bases: bases.to_vec(), steps: steps.to_vec(), reach }
     }
+}
 
-    fn sum_each(
-        &self,
-        vector: &[f32],
-        codes: &[u8],
-        sums: &mut Vec<f32>,
-        add: impl Fn(f32, f32, f32) -> f32,
-    ) {
-        let (dim, bytes) = (vector.len(), (vector.len() * self.bits as usize).div_ceil(8));
-        let mut unpacker = Unpacker::new(dim, self.bits);
-        vectorized(
-            #[inline(always)]
-            || {
-                for (row, code) in codes.chunks_exact(bytes).enumerate() {
-                    let ahead = row * bytes + bytes.max(1_024);
-                    prefetch(codes.get(ahead..ahead + bytes).unwrap_or_default());
-                    let levels = unpacker.unpack(code);
-                    let sum = self.sum::<64>(vector, levels, 0, &add)
-                        + self.sum::<16>(vector, levels, dim - dim % 64, &add)
-                        + self.sum::<1>(vector, levels, dim - dim % 16, &add);
-                    sums.push(sum);
-                }
-            },
-        );
-    }
+/// The sum of a term for each of some codes.
+struct Sums<'a> {
+    levels: &'a Levels,
+    table: &'a Table,
+    codes: &'a [u8],
+    sums: &'a mut Vec<f32>,
+}
 
-    /// The sum over all the whole runs of `LANES` columns from `first` on.
+impl WithSimd for Sums<'_> {
+    type Output = ();
+
     #[inline(always)]
-    fn sum<const LANES: usize>(
-        &self,
-        vector: &[f32],
-        levels: &[u8],
-        first: usize,
-        add: impl Fn(f32, f32, f32) -> f32,
-    ) -> f32 {
-        let [vector, bases, steps] =
-            [vector, &self.bases, &self.steps].map(|all| all[first..].as_chunks::<LANES>().0);
-        let mut sums = [0.0; LANES];
-        for (((vector, bases), steps), levels) in
-            vector.iter().zip(bases).zip(steps).zip(levels[first..].as_chunks::<LANES>().0)
-        {
-            for lane in 0..LANES {
-                sums[lane] =
-                    add(sums[lane], vector[lane], f32::from(levels[lane]).mul_add(steps[lane], bases[lane]));
-            }
+    fn with_simd<S: Simd>(self, simd: S) {
+        match self.table.term {
+            Term::SquaredGap => self.each(
+                simd,
+                #[inline(always)]
+                |sum, v, x| {
+                    let gap = simd.sub_f32s(v, x);
+                    simd.mul_add_e_f32s(gap, gap, sum)
+                },
+            ),
+            Term::AbsoluteGap => self.each(
+                simd,
+                #[inline(always)]
+                |sum, v, x| add_gap(simd, sum, v, x),
+            ),
+            Term::Product => self.each(
+                simd,
+                #[inline(always)]
+                |sum, v, x| simd.mul_add_e_f32s(v, x, sum),
+            ),
         }
-        for half in [32, 16, 8, 4, 2, 1] {
-            for lane in 0..if half < LANES { half } else { 0 } {
-                sums[lane] += sums[lane + half];
-            }
-        }
-        sums[0]
     }
+}
+
+impl Sums<'_> {
+    #[inline(always)]
+    fn each<S: Simd>(self, simd: S, add: impl Fn(S::f32s, S::f32s, S::f32s) -> S::f32s) {
+        let Self { levels: Levels { bits, bases, steps, .. }, table, codes, sums } = self;
+        let (dim, lanes) = (bases.len(), S::F32_LANES);
+        let (bytes, mut unpacker) = ((dim * *bits as usize).div_ceil(8), Unpacker::new(dim, *bits));
+        let [(vector, vector_rest), (bases, base_rest), (steps, step_rest)] =
+            [S::as_simd_f32s(&table.values), S::as_simd_f32s(bases), S::as_simd_f32s(steps)];
+        let rest = [
+            simd.partial_load_f32s(vector_rest),
+            simd.partial_load_f32s(base_rest),
+            simd.partial_load_f32s(step_rest),
+        ];
+        let ((vector, vector_left), (bases, bases_left), (steps, steps_left)) =
+            (vector.as_chunks::<4>(), bases.as_chunks::<4>(), steps.as_chunks::<4>());
+        for (row, code) in codes.chunks_exact(bytes).enumerate() {
+            let ahead = row * bytes + bytes.max(1_024);
+            prefetch(codes.get(ahead..ahead + bytes).unwrap_or_default());
+            let (mut chains, fours) =
+                ([simd.splat_f32s(0.0); 4], unpacker.unpack(code).chunks_exact(4 * lanes));
+            let left = fours.remainder().chunks_exact(lanes);
+            if !vector_rest.is_empty() {
+                chains[1] = add(chains[1], rest[0], decode(simd, left.remainder(), rest[2], rest[1]));
+            }
+            for (((levels, &v), &base), &step) in left.zip(vector_left).zip(bases_left).zip(steps_left) {
+                chains[0] = add(chains[0], v, decode(simd, levels, step, base));
+            }
+            for (((levels, v), base), step) in fours.zip(vector).zip(bases).zip(steps) {
+                for chain in 0..4 {
+                    let x = decode(simd, &levels[chain * lanes..][..lanes], step[chain], base[chain]);
+                    chains[chain] = add(chains[chain], v[chain], x);
+                }
+            }
+            let [a, b, c, d] = chains;
+            sums.push(simd.reduce_sum_f32s(simd.add_f32s(simd.add_f32s(a, b), simd.add_f32s(c, d))));
+        }
+    }
+}
+
+/// The values of up to a register of levels.
+#[inline(always)]
+fn decode<S: Simd>(simd: S, levels: &[u8], step: S::f32s, base: S::f32s) -> S::f32s {
+    let mut wide = [simd.splat_f32s(0.0)];
+    bytemuck::cast_slice_mut::<_, f32>(&mut wide)
+        .iter_mut()
+        .zip(levels)
+        .for_each(|(to, &level)| *to = level.into());
+    simd.mul_add_f32s(wide[0], step, base)
 }
 
 impl Summer for Levels {
@@ -93,11 +127,7 @@ impl Summer for Levels {
         vector.clone_into(&mut table.values);
     }
 
-    fn look_up(&self, Table { term, values }: &Table, codes: &[u8], sums: &mut Vec<f32>) {
-        match term {
-            Term::SquaredGap => self.sum_each(values, codes, sums, |sum, v, x| (v - x).mul_add(v - x, sum)),
-            Term::AbsoluteGap => self.sum_each(values, codes, sums, |sum, v, x| sum + (v - x).abs()),
-            Term::Product => self.sum_each(values, codes, sums, |sum, v, x| v.mul_add(x, sum)),
-        }
+    fn look_up(&self, table: &Table, codes: &[u8], sums: &mut Vec<f32>) {
+        Arch::new().dispatch(Sums { levels: self, table, codes, sums });
     }
 }
