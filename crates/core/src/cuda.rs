@@ -2,16 +2,17 @@
 
 mod driver;
 mod functions;
+mod lane;
 mod pool;
-mod staging;
 
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use cust::sys::CUstream;
 use warpnear_kernels::kernel::Entry;
 
-use self::driver::{Context, STREAM, call};
+use self::driver::{Context, call};
 use self::functions::Functions;
 use self::pool::Pool;
 use crate::accelerator::{Accelerator, Properties, check_capability};
@@ -57,22 +58,27 @@ impl Card {
     }
 
     /// The context must be current.
+    fn stream(&self) -> CUstream {
+        lane::stream(self.context)
+    }
+
+    /// The context must be current.
     fn wait(&self) -> Result<()> {
-        call!("finish its work", cuStreamSynchronize(STREAM))?;
-        staging::release(self.context);
+        call!("finish its work", cuStreamSynchronize(self.stream()))?;
+        lane::release(self.context);
         Ok(())
     }
 
     /// Pinned memory that stays reserved until the next wait, if the transfer is small enough for that.
     fn stage(&self, bytes: usize) -> Result<Option<*mut u8>> {
-        if bytes > staging::CAPACITY {
+        if bytes > lane::CAPACITY {
             return Ok(None);
         }
-        if let Some(room) = staging::reserve(self.context, bytes) {
+        if let Some(room) = lane::reserve(self.context, bytes) {
             return Ok(Some(room));
         }
         self.wait()?;
-        Ok(staging::reserve(self.context, bytes))
+        Ok(lane::reserve(self.context, bytes))
     }
 }
 
@@ -83,13 +89,13 @@ impl Accelerator for Card {
 
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
         let _current = self.context.enter()?;
-        self.pool.allocate(bytes)
+        self.pool.allocate(bytes, self.stream())
     }
 
     unsafe fn free(&self, address: u64) {
         // This fails only once the driver has shut down or the context is lost, and the memory with it.
         if let Ok(_current) = self.context.enter() {
-            let _ = call!("free memory", cuMemFreeAsync(address, STREAM));
+            let _ = call!("free memory", cuMemFreeAsync(address, self.stream()));
         }
     }
 
@@ -99,7 +105,7 @@ impl Accelerator for Card {
         }
         let _current = self.context.enter()?;
         let send = |source: *const u8| {
-            call!("copy from the host", cuMemcpyHtoDAsync_v2(to, source.cast(), from.len(), STREAM))
+            call!("copy from the host", cuMemcpyHtoDAsync_v2(to, source.cast(), from.len(), self.stream()))
         };
         let Some(room) = self.stage(from.len())? else {
             // If the caller's memory is pinned, the card reads it until the copy is done.
@@ -117,7 +123,7 @@ impl Accelerator for Card {
         let _current = self.context.enter()?;
         let room = self.stage(to.len())?;
         let target = room.unwrap_or(to.as_mut_ptr());
-        call!("copy to the host", cuMemcpyDtoHAsync_v2(target.cast(), from, to.len(), STREAM))?;
+        call!("copy to the host", cuMemcpyDtoHAsync_v2(target.cast(), from, to.len(), self.stream()))?;
         self.wait()?;
         if let Some(room) = room {
             // SAFETY: the copy has filled `room`, and this thread has reserved nothing since.
@@ -131,7 +137,7 @@ impl Accelerator for Card {
             return Ok(());
         }
         let _current = self.context.enter()?;
-        call!("copy memory", cuMemcpyDtoDAsync_v2(to, from, bytes, STREAM))
+        call!("copy memory", cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream()))
     }
 
     unsafe fn fill(&self, to: u64, byte: u8, bytes: usize) -> Result<()> {
@@ -139,7 +145,7 @@ impl Accelerator for Card {
             return Ok(());
         }
         let _current = self.context.enter()?;
-        call!("fill memory", cuMemsetD8Async(to, byte, bytes, STREAM))
+        call!("fill memory", cuMemsetD8Async(to, byte, bytes, self.stream()))
     }
 
     unsafe fn launch(&self, kernel: &'static Entry, shape: Launch, job: *const ()) -> Result<()> {
@@ -151,7 +157,19 @@ impl Accelerator for Card {
         let parameters = parameters.as_mut_ptr();
         call!(
             format!("launch {}", kernel.name),
-            cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, STREAM, parameters, null_mut())
+            cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared,
+                self.stream(),
+                parameters,
+                null_mut()
+            )
         )
     }
 

@@ -53,6 +53,26 @@ fn things_are_dropped_in_any_order_on_any_thread(device: &Device) -> Result<()> 
     Ok(())
 }
 
+/// Each new thread takes over what an ended one had on the card, while others load kernels and allocate.
+fn threads_come_and_go(device: &Device) -> Result<()> {
+    let rows = Rows::gaussian([60, 4], 1);
+    let reference = Reference::new(&rows, &rows, Metric::L2);
+    on_threads(8, |thread| {
+        (0..sized(device, [1, 3, 100])).try_for_each(|round| {
+            on_threads(1, |_| {
+                let index = built(device, &rows, &params(2, KINDS[(thread + round) % KINDS.len()]))?;
+                reference.assert_exact(index.search_and_refine(
+                    &rows,
+                    &rows,
+                    1,
+                    &every_list().oversample(60.0),
+                )?);
+                Ok(())
+            })
+        })
+    })
+}
+
 /// The most memory that `call` holds at once beyond what there is before it or after it.
 fn scratch_of<T>(device: &Device, call: impl FnOnce() -> Result<T>) -> Result<(usize, T)> {
     let before = device.ledger().used();
@@ -145,6 +165,7 @@ fn four_gigabytes_are_filtered_changed_and_merged(device: &Device) -> Result<()>
 
 on_devices!(eight_threads_find_what_one_does: cpu, simulator, cuda);
 on_devices!(things_are_dropped_in_any_order_on_any_thread: cpu, simulator, cuda);
+on_devices!(threads_come_and_go: cpu, cuda);
 on_devices!(scratch_keeps_to_its_budget: simulator, cuda);
 on_devices!(streamed_training_finds_the_same_clusters: simulator, cuda);
 on_large_devices!(four_gigabytes_are_filtered_changed_and_merged);

@@ -10,9 +10,6 @@ use cust::sys::{self, CUresult};
 use crate::accelerator::Properties;
 use crate::{Error, Result};
 
-/// `CU_STREAM_PER_THREAD`: the calling thread's own stream in the current context.
-pub const STREAM: sys::CUstream = std::ptr::without_provenance_mut(2);
-
 /// CUDA 12.0, the first to read version 8.0 of PTX.
 const OLDEST_DRIVER: i32 = 12_000;
 

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use cust::device::Device;
 use cust::sys::{self, CUresult};
 
-use super::driver::{Handle, STREAM, call, failed, status};
+use super::driver::{Handle, call, failed, status};
 use crate::Result;
 
 /// Keeps what is freed, so that a steady state takes no memory from the driver. It is not the card's
@@ -36,13 +36,13 @@ impl Pool {
     }
 
     /// `None` when there is not enough memory, which leaves the context as it was.
-    pub fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+    pub fn allocate(&self, bytes: usize, stream: sys::CUstream) -> Result<Option<u64>> {
         if bytes > self.card_bytes {
             return Ok(None);
         }
         for _ in 0..2 {
             let mut address = 0;
-            match status!(cuMemAllocFromPoolAsync(&mut address, bytes, self.handle.0, STREAM)) {
+            match status!(cuMemAllocFromPoolAsync(&mut address, bytes, self.handle.0, stream)) {
                 CUresult::CUDA_SUCCESS => return Ok(Some(address)),
                 CUresult::CUDA_ERROR_OUT_OF_MEMORY => self.trim()?,
                 failure => return Err(failed(format!("allocate {bytes} bytes"), failure)),

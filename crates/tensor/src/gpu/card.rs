@@ -11,13 +11,3 @@ pub fn multiprocessors(device: &Device) -> usize {
 pub fn scratch_bytes(device: &Device) -> usize {
     device.scratch_budget().min(16 << 30)
 }
-
-/// TEMPORARY
-pub fn tune(name: &str, default: usize) -> usize {
-    static VALUES: std::sync::LazyLock<Vec<(String, usize)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("WN_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    VALUES.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
-}

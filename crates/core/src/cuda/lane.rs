@@ -1,0 +1,84 @@
+//! Each thread's way to a card: a stream, and pinned memory for small transfers. The card's context must be
+//! current for every call.
+
+use std::cell::RefCell;
+use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError};
+
+use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUstream};
+
+use super::driver::{Context, Handle, call};
+
+/// The pinned bytes of a lane.
+pub const CAPACITY: usize = 1 << 20;
+
+/// The lanes of threads that have ended. Destroying one would make the thread wait for the whole card.
+static SPARE_LANES: Mutex<Vec<Lane>> = Mutex::new(Vec::new());
+
+thread_local! {
+    static OWN_LANES: OwnLanes = const { OwnLanes(RefCell::new(Vec::new())) };
+}
+
+struct Lane {
+    context: Context,
+    /// It waits for the legacy stream, on which other libraries in the process hand over their arrays.
+    stream: Handle<CUstream>,
+    /// Null if there was none to be had.
+    block: Handle<*mut u8>,
+    /// The bytes, from the start, that queued copies may still touch.
+    reserved: usize,
+}
+
+impl Lane {
+    fn take(context: Context) -> Option<Self> {
+        let mut spares = SPARE_LANES.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(place) = spares.iter().rposition(|lane| lane.context == context) {
+            return Some(spares.swap_remove(place));
+        }
+        drop(spares);
+        let (mut stream, mut block) = (null_mut(), null_mut());
+        call!("create a stream", cuStreamCreate(&mut stream, 0)).ok()?;
+        let pinned = call!("pin memory", cuMemHostAlloc(&mut block, CAPACITY, CU_MEMHOSTALLOC_PORTABLE));
+        let block = pinned.map_or(null_mut(), |()| block.cast());
+        Some(Self { context, stream: Handle(stream), block: Handle(block), reserved: 0 })
+    }
+}
+
+struct OwnLanes(RefCell<Vec<Lane>>);
+
+impl Drop for OwnLanes {
+    fn drop(&mut self) {
+        SPARE_LANES.lock().unwrap_or_else(PoisonError::into_inner).append(self.0.get_mut());
+    }
+}
+
+/// `None` if this thread is ending, or can have no lane.
+fn with_lane<T>(context: Context, work: impl FnOnce(&mut Lane) -> Option<T>) -> Option<T> {
+    let find = |OwnLanes(lanes): &OwnLanes| {
+        let mut lanes = lanes.borrow_mut();
+        if !lanes.iter().any(|lane| lane.context == context) {
+            lanes.push(Lane::take(context)?);
+        }
+        lanes.iter_mut().find(|lane| lane.context == context).and_then(work)
+    };
+    OWN_LANES.try_with(find).ok().flatten()
+}
+
+/// This thread's stream; without a lane, the legacy one, which is ordered with all the others.
+pub fn stream(context: Context) -> CUstream {
+    with_lane(context, |lane| Some(lane.stream.0)).unwrap_or(null_mut())
+}
+
+/// Pinned room that is the caller's until [`release`]. `None` when the block is full, or there is none.
+pub fn reserve(context: Context, bytes: usize) -> Option<*mut u8> {
+    with_lane(context, |lane| {
+        let start = lane.reserved.next_multiple_of(256);
+        lane.reserved = Some(start + bytes).filter(|&end| end <= CAPACITY && !lane.block.0.is_null())?;
+        Some(lane.block.0.wrapping_add(start))
+    })
+}
+
+/// Ends every reservation, once this thread's stream on the card is idle.
+pub fn release(context: Context) {
+    with_lane(context, |lane| Some(std::mem::take(&mut lane.reserved)));
+}
