@@ -11,6 +11,7 @@ for_every_method!(on_every_device:
     scale_and_offset_lose_no_neighbours,
     squares_outside_the_range_of_f32_lose_no_neighbours,
     uneven_data_loses_no_neighbours,
+    queries_may_be_far_shorter_or_longer_than_rows,
     a_vector_is_at_distance_zero_from_itself,
     a_zero_vector_is_at_cosine_one_from_everything,
     identical_rows_are_found_once_each,
@@ -91,6 +92,15 @@ fn uneven_data_loses_no_neighbours(trial: &Trial) -> Result<()> {
         };
         let (base, queries) = trial.gaussian(16, queries);
         trial.check(&changed(base), &changed(queries), 10, metric)?;
+    }
+    Ok(())
+}
+
+fn queries_may_be_far_shorter_or_longer_than_rows(trial: &Trial) -> Result<()> {
+    let (base, queries) = trial.gaussian(16, trial.many());
+    for (offset, scale) in [(300.0, 1e-5), (0.0, 1e7)] {
+        let (base, queries) = (base.map(|value| value + offset), queries.map(|value| value * scale));
+        trial.check(&base, &queries, 10, Metric::InnerProduct)?;
     }
     Ok(())
 }

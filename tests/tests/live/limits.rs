@@ -55,7 +55,7 @@ fn things_are_dropped_in_any_order_on_any_thread(device: &Device) -> Result<()> 
 
 /// Each new thread takes over what an ended one had on the card, while others load kernels and allocate.
 fn threads_come_and_go(device: &Device) -> Result<()> {
-    let rows = Rows::gaussian([60, 4], 1);
+    let rows = Rows::gaussian([60, 6], 1);
     let reference = Reference::new(&rows, &rows, Metric::L2);
     on_threads(8, |thread| {
         (0..sized(device, [1, 3, 100])).try_for_each(|round| {

@@ -65,19 +65,33 @@ impl Frame {
         crate::MatrixView::of_buffer(&self.centre, [1, self.dim()]).into()
     }
 
-    /// Packs vectors that are on the card.
+    /// Packs vectors that are on the card. Under `ip` they can serve only as queries.
     pub fn pack(&self, rows: Vectors<'_>) -> Result<PackedRows> {
         // SAFETY: the slice is borrowed memory of the card.
-        unsafe { self.pack_source(&PACK, kernel_slice(rows, 0), 0..rows.rows()) }
+        unsafe { self.pack_as(true, &PACK, kernel_slice(rows, 0), 0..rows.rows()) }
     }
 
-    /// Packs the `positions` that query 0 has in `source`.
+    /// Packs as rows the `positions` that query 0 has in `source`.
     ///
     /// # Safety
     ///
     /// The source must be live memory of the card, with rows of the centre's dimension.
     pub unsafe fn pack_source<S: Source>(
         &self,
+        kernel: &'static Kernel<Pack<S>>,
+        source: S,
+        positions: Range<usize>,
+    ) -> Result<PackedRows> {
+        // SAFETY: the caller vouches for the source.
+        unsafe { self.pack_as(false, kernel, source, positions) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`pack_source`](Self::pack_source).
+    unsafe fn pack_as<S: Source>(
+        &self,
+        are_queries: bool,
         kernel: &'static Kernel<Pack<S>>,
         source: S,
         positions: Range<usize>,
@@ -103,6 +117,7 @@ impl Frame {
             source,
             first: positions.start as u32,
             metric: kernel_metric(self.metric),
+            are_queries,
             centre: self.centre.global(),
             lanes,
             team_rows: team_rows as u32,

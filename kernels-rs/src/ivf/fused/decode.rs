@@ -5,26 +5,17 @@ use super::memory::{self, first_line, member, own_line};
 use crate::simt::math::{finite_f16_pair, mul_add, narrow_f16_pair};
 use crate::simt::thread::stepping;
 use crate::simt::{Global, warp};
-use crate::tensor::distance::{Metric, TEAM};
+use crate::tensor::distance::TEAM;
 use crate::tensor::filter::Terms;
 use crate::tensor::filter::products::piece_of_four;
 use crate::tensor::filter::unit::Sums;
 use crate::tensor::rows::{Format, Plain, Quad, Quads};
 
-/// The sums of a tile's steps so far.
-#[derive(Default)]
-pub struct Partial {
-    /// This thread's share, for each of its team's lines.
-    squares: Quad,
-    /// The total for its own line, which spares three registers.
-    along_centre: f32,
-}
-
-/// Adds each value to the sum for its line. `add` is also told its place in the quad.
-fn add_up(sums: &mut Quad, values: &Quads, add: impl Fn(f32, usize, f32) -> f32) {
+/// Adds each value to the sum for its line.
+fn add_up(sums: &mut Quad, values: &Quads, add: impl Fn(f32, f32) -> f32) {
     for index in 0..16 {
         let (line, part) = (index % 4, index / 4);
-        sums[line] = add(values[line][part], part, sums[line]);
+        sums[line] = add(values[line][part], sums[line]);
     }
 }
 
@@ -70,11 +61,10 @@ impl<F: Format> Rows<'_, F> {
         let (mut squares, mut magnitudes) = ([0.0; 4], [0.0; 4]);
         for first in stepping(0, self.job.source.format.dim(), 4 * TEAM) {
             let (values, _) = self.load(tile, first + 4 * member());
-            add_up(&mut squares, &values, |value, _, sum| mul_add(value, value, sum));
-            add_up(&mut magnitudes, &values, |value, _, sum| sum + value.abs());
+            add_up(&mut squares, &values, |value, sum| mul_add(value, value, sum));
+            add_up(&mut magnitudes, &values, |value, sum| sum + value.abs());
         }
-        let sums = Sums { squares: own_total(squares), magnitudes: own_total(magnitudes), ..Sums::default() };
-        let (to_unit, sums) = sums.normalised();
+        let (to_unit, sums) = Sums::of(own_total(squares), own_total(magnitudes), 0.0).normalised();
         warp::sync_warp();
         if member() < 4 {
             memory::row_scales().store(own_line(), to_unit * self.scale);
@@ -83,8 +73,8 @@ impl<F: Format> Rows<'_, F> {
         warp::sync_warp();
     }
 
-    /// Centres and scales a step's columns, adds them to the sums, and stores them as halves.
-    pub fn pack(&self, tile: u32, step: u32, partial: &mut Partial) {
+    /// Centres and scales a step's columns, adds to this thread's squares, and stores them as halves.
+    pub fn pack(&self, tile: u32, step: u32, squares: &mut Quad) {
         for first in stepping(64 * step, (8 * self.job.tiles.pieces).min(64 * step + 64), 4 * TEAM) {
             let column = first + 4 * member();
             let (mut values, centre) = self.load(tile, column);
@@ -93,7 +83,7 @@ impl<F: Format> Rows<'_, F> {
             for (line, part) in (0..16).map(|index| (index / 4, index % 4)) {
                 values[line][part] = mul_add(values[line][part], scales[line], shifts[part]);
             }
-            add_up(&mut partial.squares, &values, |value, _, sum| mul_add(value, value, sum));
+            add_up(squares, &values, |value, sum| mul_add(value, value, sum));
             let places = piece_of_four(memory::rows(), first_line(), column % 64 / 8);
             for line in 0..4 {
                 let [a, b, c, d] = values[line];
@@ -101,24 +91,14 @@ impl<F: Format> Rows<'_, F> {
                 let pairs = [narrow_f16_pair(a, b), narrow_f16_pair(c, d)].map(finite_f16_pair);
                 places[line].cast().store(member() % 2, pairs);
             }
-            if self.job.metric == Metric::InnerProduct {
-                let mut products = [0.0; 4];
-                add_up(&mut products, &values, |value, part, sum| mul_add(value, centre[part], sum));
-                partial.along_centre += own_total(products);
-            }
         }
     }
 
     /// Once every step of a tile is packed.
-    pub fn write_terms(&self, tile: u32, partial: &Partial) {
+    pub fn write_terms(&self, tile: u32, squares: Quad) {
         let (metric, line) = (self.job.metric, own_line());
-        let sums = Sums {
-            squares: own_total(partial.squares),
-            magnitudes: 1.0,
-            along_centre: partial.along_centre,
-            centre_squares: memory::centre_squares().load(0u32),
-            extra_bias: memory::extra_biases().load(line),
-        };
+        // Stored rows are finite, whatever their squares come to.
+        let sums = Sums::of(own_total(squares), 1.0, memory::extra_biases().load(line));
         let terms = sums.scaled_terms(self.scale, metric, 8 * self.job.tiles.pieces);
         let is_absent = memory::addresses(tile).load(line) == self.job.centre.address();
         if member() < 4 {

@@ -11,7 +11,7 @@ use crate::tensor::filter::{STEP_PIECES, TILE_ROWS, Terms};
 /// The shared memory of a block whose work has at most this many tiles.
 pub fn shared_bytes(tiles: u32) -> u32 {
     let line = 2 * size_of::<Terms>() + size_of::<Visitor>() + 3 * size_of::<u32>();
-    16 * (3 * STEP_PIECES + 1) + TILE_ROWS * (line as u32 + 8 * tiles)
+    16 * 3 * STEP_PIECES + TILE_ROWS * (line as u32 + 8 * tiles)
 }
 
 /// One step. A second buffer would spare a barrier, but take the cache that PQ's codebooks need.
@@ -48,13 +48,9 @@ pub fn extra_biases() -> Shared<f32> {
     row_scales().offset(TILE_ROWS)
 }
 
-pub fn centre_squares() -> Shared<f32> {
-    extra_biases().offset(TILE_ROWS)
-}
-
 /// Where each line's row is. The centre stands in for an absent row, whose terms rule it out.
 pub fn addresses(tile: u32) -> Shared<u64> {
-    centre_squares().offset(4u32).cast().offset(tile * TILE_ROWS)
+    extra_biases().offset(TILE_ROWS).cast().offset(tile * TILE_ROWS)
 }
 
 /// This thread's number in its team.

@@ -8,12 +8,11 @@ mod decode;
 mod memory;
 pub mod works;
 
-use decode::{Partial, Rows};
+use decode::Rows;
 pub use memory::shared_bytes;
 use memory::{first_line, member, own_line};
 
 use super::probed::Probed;
-use crate::simt::math::mul_add;
 use crate::simt::thread::{block_idx_x, stepping, sync_threads, thread_idx_x};
 use crate::simt::{Global, tiles, warp};
 use crate::tensor::distance::Metric;
@@ -61,15 +60,6 @@ impl<F: Format> Fused<F> {
             memory::row_scales().store(line, self.scale.read(0u32));
             memory::extra_biases().store(line, 0.0);
         }
-        if warp::warp_id() == 0 {
-            let end = if self.metric == Metric::InnerProduct { self.source.format.dim() } else { 0 };
-            let values = stepping(line, end, warp::LANES).map(|column| self.centre.read(column));
-            let squares = values.fold(0.0, |sum, value| mul_add(value, value, sum));
-            let squares = warp::group_sum(squares, warp::LANES);
-            if line == 0 {
-                memory::centre_squares().store(0u32, squares);
-            }
-        }
         sync_threads();
     }
 
@@ -108,15 +98,15 @@ pub fn fused<F: Format>(job: &Fused<F>) {
         if job.metric == Metric::Cosine {
             rows.normalise(tile);
         }
-        let (mut sums, mut partial) = ([[0.0; 64]; 2], Partial::default());
+        let (mut sums, mut squares) = ([[0.0; 64]; 2], [0.0; 4]);
         for step in stepping(0, steps, 1) {
             job.prefetch(work, tile, step + lead);
             if steps > 2 || tile == 0 {
                 job.copy_queries(work, step);
             }
-            rows.pack(tile, step, &mut partial);
+            rows.pack(tile, step, &mut squares);
             if step == steps - 1 {
-                rows.write_terms(tile, &partial);
+                rows.write_terms(tile, squares);
             }
             tiles::wait_for_copies::<0>();
             WarpgroupProduct::publish();

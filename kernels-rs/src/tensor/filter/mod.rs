@@ -30,7 +30,7 @@ pub const ALWAYS: f32 = -1e37;
 /// With `a` and `r` a centred query and row, and `u` their unit vectors' product, a score is at least
 /// `a.bias + r.bias − weight × a.norm × r.norm × (u + slack)`.
 ///
-/// Under L1 it is at least `a.bias + r.bias` plus the distance between the packed vectors.
+/// Under the inner product the query is not centred. Under L1 a score is at least `a.bias + r.bias` plus the distance between the packed vectors.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Terms {

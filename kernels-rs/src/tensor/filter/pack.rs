@@ -15,6 +15,7 @@ pub struct Pack<S> {
     pub source: S,
     pub first: u32,
     pub metric: Metric,
+    pub are_queries: bool,
     pub centre: Global<f32>,
     /// The lanes that share a row: 8, 16 or 32.
     pub lanes: u32,
@@ -69,7 +70,9 @@ impl<S: Source> Pack<S> {
                 if row.is_present() { row.quads(format, first, 4 * lanes) } else { [[0.0; 4]; 4] };
             match metric {
                 Metric::Cosine => sums.add(&values),
-                _ => sums.add_centred(&mut values, 1.0, &centre(first), metric),
+                // Centring would make a short query as long as the centre, and its bounds as loose.
+                Metric::InnerProduct if self.are_queries => sums.add_beside_centre(&values, &centre(first)),
+                _ => sums.add_centred(&mut values, 1.0, &centre(first)),
             }
             self.keep(turn, &values);
         }
@@ -78,7 +81,7 @@ impl<S: Source> Pack<S> {
             (scale, sums) = sums.of_team(lanes, Metric::Cosine).normalised();
             for (first, turn) in turns() {
                 let mut values = self.kept(turn);
-                sums.add_centred(&mut values, scale, &centre(first), Metric::Cosine);
+                sums.add_centred(&mut values, scale, &centre(first));
                 self.keep(turn, &values);
             }
         }

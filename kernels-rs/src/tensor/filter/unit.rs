@@ -15,16 +15,21 @@ const LARGEST_HALF: f32 = 65_504.0;
 /// Sums over a row's values.
 #[derive(Clone, Copy, Default)]
 pub struct Sums {
-    pub squares: f32,
-    pub magnitudes: f32,
-    /// Under the inner product, the sums with the centre.
-    pub along_centre: f32,
-    pub centre_squares: f32,
+    squares: f32,
+    magnitudes: f32,
+    /// For a query under the inner product, the sums with the centre.
+    along_centre: f32,
+    centre_squares: f32,
     /// Under cosine, the bias of a row that has no direction.
     pub extra_bias: f32,
 }
 
 impl Sums {
+    /// Sums that were made elsewhere.
+    pub fn of(squares: f32, magnitudes: f32, extra_bias: f32) -> Self {
+        Self { squares, magnitudes, extra_bias, ..Self::default() }
+    }
+
     pub fn add(&mut self, values: &Quads) {
         let (mut squares, mut magnitudes) = (0.0, 0.0);
         for index in 0..16 {
@@ -37,22 +42,25 @@ impl Sums {
     }
 
     /// Scales and centres the values, and adds them.
-    pub fn add_centred(&mut self, values: &mut Quads, scale: f32, centre: &Quads, metric: Metric) {
+    pub fn add_centred(&mut self, values: &mut Quads, scale: f32, centre: &Quads) {
         for index in 0..16 {
             let value = &mut values[index / 4][index % 4];
             *value = mul_add(*value, scale, -centre[index / 4][index % 4]);
         }
         self.add(values);
-        if metric == Metric::InnerProduct {
-            let (mut along, mut squares) = (0.0, 0.0);
-            for index in 0..16 {
-                let middle = centre[index / 4][index % 4];
-                along = mul_add(values[index / 4][index % 4], middle, along);
-                squares = mul_add(middle, middle, squares);
-            }
-            self.along_centre += along;
-            self.centre_squares += squares;
+    }
+
+    /// Adds the values as they are, and their products with the centre.
+    pub fn add_beside_centre(&mut self, values: &Quads, centre: &Quads) {
+        let (mut along, mut squares) = (0.0, 0.0);
+        for index in 0..16 {
+            let middle = centre[index / 4][index % 4];
+            along = mul_add(values[index / 4][index % 4], middle, along);
+            squares = mul_add(middle, middle, squares);
         }
+        self.add(values);
+        self.along_centre += along;
+        self.centre_squares += squares;
     }
 
     pub fn of_team(mut self, lanes: u32, metric: Metric) -> Self {
@@ -86,10 +94,7 @@ impl Sums {
         let (norm, dim) = (sqrt(self.squares), dim as f32);
         let error = ENTRY_ERROR + dim / (1 << 28) as f32;
         let bias = match metric {
-            Metric::InnerProduct => {
-                let rounding = error * (self.centre_squares + norm * sqrt(self.centre_squares));
-                -self.along_centre - 0.5 * self.centre_squares - rounding
-            }
+            Metric::InnerProduct => -self.along_centre - error * norm * sqrt(self.centre_squares),
             Metric::L1 => -self.magnitudes * (1.0 / 2048.0 + 2.0 * ENTRY_ERROR + dim / (1 << 23) as f32),
             // Normalising moves a vector by up to 2⁻²², whatever its distance from the centre.
             Metric::Cosine => 0.5 * self.squares * (1.0 - error) - norm / (1 << 21) as f32,
@@ -106,11 +111,10 @@ impl Sums {
 
     /// The terms of a row whose values were multiplied by `scale` before they were summed; not under L1.
     pub fn scaled_terms(self, scale: f32, metric: Metric, dim: u32) -> Terms {
-        let (unit, Self { squares, along_centre, .. }) = (reciprocal(scale), self);
+        let (unit, squares) = (reciprocal(scale), self.squares);
         // Halves below 2⁻¹⁴ are rounded as coarsely as that, so each value counts as at least that.
         let floor = dim as f32 / (1 << 28) as f32;
-        let padded =
-            Self { squares: (squares + floor) * unit * unit, along_centre: along_centre * unit, ..self };
+        let padded = Self { squares: (squares + floor) * unit * unit, ..self };
         let Terms { norm, bias } = padded.terms(metric, dim);
         let bias = if metric == Metric::InnerProduct { bias } else { bias - floor * unit * unit };
         if squares < LARGEST_HALF * LARGEST_HALF { Terms { norm, bias } } else { Terms::UNBOUNDED }
