@@ -78,4 +78,6 @@ mod pages {
     struct Codecs;
     #[doc = include_str!("../../../docs/live.md")]
     struct Live;
+    #[doc = include_str!("../../../docs/cagra.md")]
+    struct Cagra;
 }
