@@ -12,7 +12,8 @@ use super::driver::{Context, Handle, call};
 /// The pinned bytes of a lane.
 pub const CAPACITY: usize = 1 << 20;
 
-/// The lanes of threads that have ended. Destroying one would make the thread wait for the whole card.
+/// The lanes of threads that have ended. Freeing pinned memory would stall every stream, and the driver can
+/// deadlock when several threads end at once that have used its own per-thread streams.
 static SPARE_LANES: Mutex<Vec<Lane>> = Mutex::new(Vec::new());
 
 thread_local! {

@@ -18,8 +18,8 @@ use super::plan::{Limits, Plan, visited_tiles};
 use super::search::{Probing, Searcher, TILE};
 use crate::model::Encoding;
 
-/// The longest run of tiles that one block takes. Two fused blocks then leave half the cache to their loads.
-const MOST_WORK_TILES: usize = 13;
+/// The longest run of tiles that one block takes. Two fused blocks then fit 132 KB, and the rest is cache.
+const MOST_WORK_TILES: usize = 12;
 
 /// The probes of a batch, inverted.
 struct Visits {
