@@ -7,6 +7,9 @@ use super::Scalar;
 use crate::packing::Unpacker;
 use crate::sums::{Costs, Summer, Table, Term};
 
+/// The values of the widest vector register.
+const MOST_LANES: usize = 16;
+
 pub(super) struct Levels {
     bits: u32,
     bases: Vec<f32>,
@@ -84,7 +87,9 @@ impl Sums<'_> {
                 ([simd.splat_f32s(0.0); 4], unpacker.unpack(code).chunks_exact(4 * lanes));
             let left = fours.remainder().chunks_exact(lanes);
             if !vector_rest.is_empty() {
-                chains[1] = add(chains[1], rest[0], decode(simd, left.remainder(), rest[2], rest[1]));
+                let mut last = [0; MOST_LANES];
+                last[..vector_rest.len()].copy_from_slice(left.remainder());
+                chains[1] = add(chains[1], rest[0], decode(simd, &last, rest[2], rest[1]));
             }
             for (((levels, &v), &base), &step) in left.zip(vector_left).zip(bases_left).zip(steps_left) {
                 chains[0] = add(chains[0], v, decode(simd, levels, step, base));
@@ -101,15 +106,14 @@ impl Sums<'_> {
     }
 }
 
-/// The values of up to a register of levels.
+/// The values of the first register of levels. The compiler widens them all at once only from `opt-level` 3.
 #[inline(always)]
 fn decode<S: Simd>(simd: S, levels: &[u8], step: S::f32s, base: S::f32s) -> S::f32s {
-    let mut wide = [simd.splat_f32s(0.0)];
-    bytemuck::cast_slice_mut::<_, f32>(&mut wide)
-        .iter_mut()
-        .zip(levels)
-        .for_each(|(to, &level)| *to = level.into());
-    simd.mul_add_f32s(wide[0], step, base)
+    let (levels, mut wide) = (&levels[..S::F32_LANES], [0.0; MOST_LANES]);
+    for lane in 0..S::F32_LANES {
+        wide[lane] = levels[lane].into();
+    }
+    simd.mul_add_f32s(S::as_simd_f32s(&wide).0[0], step, base)
 }
 
 impl Summer for Levels {
