@@ -46,6 +46,7 @@ def test_copies_are_equal_and_independent(kind, data, tmp_path):
     index.save(tmp_path / "a.index")
     copies = [
         warpnear.load(tmp_path / "a.index"),
+        kind.load(tmp_path / "a.index"),
         pickle.loads(pickle.dumps(index)),
         copy.copy(index),
         index.to("cpu"),
@@ -134,6 +135,8 @@ def test_failures_are_ordinary_and_change_nothing(kind, data, tmp_path):
     with pytest.raises(FileNotFoundError, match="missing"):
         warpnear.load(tmp_path / "missing")
     index.save(path := tmp_path / "a.index")
+    with pytest.raises(ValueError, match=f"read it with {kind.__name__}.load"):
+        (IvfIndex if kind is CagraIndex else CagraIndex).load(path)
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(ValueError, match="a.index.*cut short"):
         warpnear.load(path)

@@ -85,6 +85,8 @@ def test_a_quantizer_encodes_decodes_and_pickles(data, codec, size, error):
         (lambda rows: warpnear.search(rows, rows, 1, filter=[1]), TypeError, "Filter.allow"),
         (lambda rows: warpnear.refine(rows, rows, [[0], [1], [3]], 1), IndexError, "candidate 3 of query 2"),
         (lambda rows: warpnear.kmeans(rows, 4), ValueError, "4 clusters from 3"),
+        (lambda rows: warpnear.kmeans(rows, 2, seed=-1), ValueError, "seed is -1"),
+        (lambda rows: warpnear.IvfIndex.build(rows).search(rows, 1, probes=-2), ValueError, "probes is -2"),
         (lambda rows: Filter.allow(rows[0] > 0), TypeError, "mask"),
         (lambda rows: Filter.allow([1.5]), TypeError, "integers"),
         (lambda rows: Filter.allow([2**63]), ValueError, "int64"),

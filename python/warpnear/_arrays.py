@@ -98,10 +98,15 @@ class Room:
         return Neighbors(self._queries.deliver(self._ids), self._queries.deliver(self._distances))
 
 
-def count(value: int, what: str) -> int:
-    if not 0 <= operator.index(value) <= MOST_ROWS:
-        raise ValueError(f"{what} is {value}, but must be from 0 to {MOST_ROWS}")
+def count(value: int, what: str, most: int = MOST_ROWS) -> int:
+    if not 0 <= operator.index(value) <= most:
+        raise ValueError(f"{what} is {value}, but must be from 0 to {most}")
     return operator.index(value)
+
+
+def unsigned(**options: int | None) -> dict[str, Any]:
+    """Checks that each option fits the native module's type, whose own error would not name it."""
+    return {name: None if value is None else count(value, name, 2**64 - 1) for name, value in options.items()}
 
 
 def id_capsule(ids: Array | None) -> object:

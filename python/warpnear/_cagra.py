@@ -1,5 +1,5 @@
 from . import _native
-from ._arrays import Room, Rows, device_name, id_capsule
+from ._arrays import Room, Rows, count, device_name, id_capsule, unsigned
 from ._filter import Filter, native_filter
 from ._index import Index
 from ._results import Neighbors, Tuning
@@ -24,9 +24,7 @@ class CagraIndex(Index):
         """Gives each row `degree` links, chosen from its `intermediate_degree` nearest rows."""
         options = {
             "metric": metric,
-            "degree": degree,
-            "intermediate_degree": intermediate_degree,
-            "seed": seed,
+            **unsigned(degree=degree, intermediate_degree=intermediate_degree, seed=seed),
         }
         return cls(
             _native.Index.build_cagra(
@@ -49,7 +47,7 @@ class CagraIndex(Index):
         """Finds about the `k` nearest rows of each query. A greater `width` (64 by default) misses fewer."""
         asked = Rows(queries, "queries")
         room = Room(asked, k)
-        self._native.search(asked.capsule, None, (None, width, None, native_filter(filter)), room.capsules)
+        self._native.search(asked.capsule, None, _effort(width, filter), room.capsules)
         return room.found()
 
     def tune(self, queries: Array, recall: float, *, k: int = 10, filter: Filter | None = None) -> Tuning:
@@ -62,4 +60,8 @@ class CagraIndex(Index):
 
     def export_faiss(self, path: Path, *, width: int | None = None) -> None:
         """Writes an HNSW index for `faiss.read_index`, with `width` as its `efSearch`."""
-        self._native.export(path, (None, width, None, None))
+        self._native.export(path, _effort(width, None))
+
+
+def _effort(width: int | None, filter: Filter | None) -> "_native.Effort":
+    return None, None if width is None else count(width, "width"), None, native_filter(filter)

@@ -78,6 +78,15 @@ class Index:
         """Writes a file that `warpnear.load` reads onto any device. It replaces the old one in one step."""
         self._native.save(path)
 
+    @classmethod
+    def load(cls: type[Self], path: Path, device: Device = "auto") -> Self:
+        """Like `warpnear.load`, for a file that must hold an index of this kind."""
+        from ._files import load  # which imports every kind
+
+        if not isinstance(index := load(path, device), cls):
+            raise ValueError(f"{path} holds {index!r}; read it with {type(index).__name__}.load")
+        return index
+
     def to(self: Self, device: Device) -> Self:
         """A copy on this device."""
         copy = type(self).__new__(type(self))

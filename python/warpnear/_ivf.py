@@ -1,5 +1,5 @@
 from . import _native
-from ._arrays import Room, Rows, device_name
+from ._arrays import Room, Rows, count, device_name, unsigned
 from ._filter import Filter, native_filter
 from ._index import Index
 from ._results import Neighbors, RangeNeighbors, Tuning
@@ -29,7 +29,7 @@ class IvfIndex(Index):
         `lists` is the square root of their number by default. `codec` is how rows are stored: `flat`, `f16`,
         `sq8`, `sq4`, `pq32`, `opq32x4` and so on. It encodes the `residual` from a centroid where it can.
         """
-        options = {"metric": metric, "lists": lists, "codec": codec, "residual": residual, "seed": seed}
+        options = {"metric": metric, "codec": codec, "residual": residual, **unsigned(lists=lists, seed=seed)}
         return cls(_native.Index.train_ivf(device_name(device), Rows(rows, "rows").capsule, options))
 
     @classmethod
@@ -117,4 +117,5 @@ class IvfIndex(Index):
     def _effort(
         self, probes: int | None, oversample: float | None, filter: Filter | None
     ) -> "_native.Effort":
-        return self.probes if probes is None else probes, None, oversample, native_filter(filter)
+        probes = self.probes if probes is None else probes
+        return None if probes is None else count(probes, "probes"), None, oversample, native_filter(filter)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import Codes, Rows, count, device_name
+from ._arrays import Codes, Rows, count, device_name, unsigned
 from ._results import Clusters
 from ._search import nearest_device
 from ._types import Array, Device
@@ -29,7 +29,8 @@ class Quantizer:
     @classmethod
     def train(cls, rows: Array, codec: str, *, seed: int = 0, device: Device = None) -> "Quantizer":
         """Trains a codec such as `sq8`, `sq4`, `pq32` or `opq32x4`. Rows that are not finite are ignored."""
-        return cls(_native.Quantizer.train(device_name(device), Rows(rows, "rows").capsule, codec, seed))
+        given = Rows(rows, "rows")
+        return cls(_native.Quantizer.train(device_name(device), given.capsule, codec, **unsigned(seed=seed)))
 
     def encode(self, rows: Array) -> Array:
         """A row of `code_bytes` uint8 for each vector."""
@@ -82,6 +83,6 @@ def kmeans(
     given = Rows(rows, "rows")
     centroids, centroid_capsule = given.room((count(clusters, "clusters"), given.shape[1]), "float32")
     labels, label_capsule = given.room(given.shape[:1], "int64")
-    options = {"clusters": clusters, "iterations": iterations, "spherical": spherical, "seed": seed}
+    options = {"spherical": spherical, **unsigned(clusters=clusters, iterations=iterations, seed=seed)}
     _native.kmeans(device_name(device), given.capsule, options, centroid_capsule, label_capsule)
     return Clusters(given.deliver(centroids), given.deliver(labels))

@@ -3,7 +3,7 @@
 import warnings
 
 from . import _native
-from ._arrays import Integers, Room, Rows, device_name
+from ._arrays import Integers, Room, Rows, device_name, unsigned
 from ._filter import Filter, native_filter
 from ._results import Neighbors, RangeNeighbors
 from ._types import Array, Device, Metric
@@ -83,7 +83,7 @@ def knn_graph(
     """
     given = Rows(rows, "rows")
     room = Room(given, k)
-    options = {"metric": metric, "include_self": include_self, "recall": recall, "seed": seed}
+    options = {"metric": metric, "include_self": include_self, "recall": recall, **unsigned(seed=seed)}
     reached = _native.knn_graph(device_name(device), given.capsule, options, room.capsules)
     if reached is not None and round(reached, 3) < recall:
         warnings.warn(

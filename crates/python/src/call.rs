@@ -72,7 +72,10 @@ pub fn exception(error: Error) -> PyErr {
     match error {
         // Python picks the subclass, such as `FileNotFoundError`, by the number.
         Error::Io { path, source } => match source.raw_os_error() {
-            Some(number) => PyOSError::new_err((number, source.kind().to_string(), path.into_os_string())),
+            Some(number) => {
+                let cause = source.to_string().replace(&format!(" (os error {number})"), "");
+                PyOSError::new_err((number, cause, path.into_os_string()))
+            }
             None => PyOSError::new_err(message),
         },
         Error::OutOfMemory { .. } => PyMemoryError::new_err(message),

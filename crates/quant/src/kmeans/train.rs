@@ -43,9 +43,8 @@ pub fn train_centroids(
     let KMeansParams { clusters, seed, spherical, rows_per_cluster, .. } = *params;
     rows.check_limits()?;
     if clusters == 0 || rows_per_cluster == 0 {
-        return Err(Error::InvalidInput(format!(
-            "cannot train {clusters} {what} from {rows_per_cluster} rows each; make both at least 1"
-        )));
+        let each = if clusters == 0 { "" } else { " from 0 rows each" };
+        return Err(Error::InvalidInput(format!("cannot train {clusters} {what}{each}; ask for at least 1")));
     }
     if rows.rows() < clusters {
         return Err(Error::TooFewTrainingVectors { rows: rows.rows(), centroids: clusters, what });
