@@ -15,6 +15,9 @@ pub const FEW: usize = 3;
 /// No base of the usual number of rows has more values.
 const MOST_VALUES: usize = 2_700_000;
 
+/// Training multiplies whole tiles several times, which takes the simulator a minute in the largest dimension.
+const MOST_SIMULATED_TRAINING_DIM: usize = 4_096;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Method {
     Exact,
@@ -99,13 +102,15 @@ impl Trial<'_> {
 
     fn index(&self, base: Vectors<'_>, metric: Metric) -> Result<Index> {
         let params = IndexParams::new().metric(metric).iterations(1).training_rows_per_list(16);
-        let mut index =
+        let untrained = || Index::from_centroids(self.device, &Rows::gaussian([2, base.dim()], 0), &params);
+        let mut index = if is_simulated(self.device) && base.dim() > MOST_SIMULATED_TRAINING_DIM {
+            untrained()?
+        } else {
             match Index::train(self.device, base, &params.clone().lists(sized(self.device, [2, 7, 20]))) {
-                Err(Error::TooFewTrainingVectors { .. }) => {
-                    Index::from_centroids(self.device, &Rows::gaussian([2, base.dim()], 0), &params)?
-                }
+                Err(Error::TooFewTrainingVectors { .. }) => untrained()?,
                 outcome => outcome?,
-            };
+            }
+        };
         index.add(base)?;
         Ok(index)
     }
