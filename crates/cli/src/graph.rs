@@ -6,6 +6,7 @@ use warpnear_core::Result;
 use warpnear_nndescent::{GraphParams, build_with_progress};
 
 use crate::output::{Destination, MetricOption, count};
+use crate::search::number;
 use crate::{Session, input, progress};
 
 /// Find each row's nearest other rows: a k-nearest-neighbour graph
@@ -28,8 +29,8 @@ pub struct Graph {
     #[arg(long)]
     include_self: bool,
     /// The share of the true neighbours to aim for
-    #[arg(long, value_name = "R", default_value_t = 0.99)]
-    recall: f32,
+    #[arg(long, value_name = "R", default_value_t = 0.99, value_parser = number(0.0, 1.0))]
+    recall: f64,
     #[command(flatten)]
     destination: Destination,
     #[command(flatten)]
@@ -48,10 +49,10 @@ impl Graph {
         );
         self.destination.prepare()?;
         let params = GraphParams::new().metric(self.measure.metric).seed(*seed);
-        let params = params.include_self(self.include_self).target_recall(self.recall);
+        let params = params.include_self(self.include_self).target_recall(self.recall as f32);
         let graph = build_with_progress(device, rows, self.k, &params, progress::of_graph())?;
         match graph.recall.filter(|_| graph.rounds > 0 || graph.recall != Some(1.0)) {
-            Some(recall) if recall < self.recall => {
+            Some(recall) if recall < self.recall as f32 => {
                 eprintln!(
                     "warning: recall stopped rising at about {recall:.3}; `warpnear exact` finds every neighbour"
                 );

@@ -50,6 +50,12 @@ impl Tune {
         let (index, _) = index_file::open(device, &self.index)?;
         let (base, queries) = input::open_pair(&self.base, &self.queries, &self.tables)?;
         input::check_dim(&self.base, base.vectors(), &self.index, index.dim())?;
+        input::warn_of_non_finite(
+            &self.base,
+            base.vectors(),
+            0..base.vectors().rows(),
+            "they are never found",
+        );
         let params = TuneParams::new(self.recall).k(self.k);
         let tuned = progress::spin("tuning", || index.tune(Some(base.vectors()), queries.vectors(), &params));
         self.show(&tuned.map_err(|error| not_the_base(&self.base, error))?)

@@ -142,7 +142,7 @@ fn bad_requests_are_explained(device: &Device) -> Result<()> {
 on_devices!(bad_requests_are_explained: cpu, simulator, cuda);
 
 fn running_out_of_memory_is_an_error(device: &Device) -> Result<()> {
-    let rows = Rows::gaussian([600, 10], 9);
+    let rows = Rows::gaussian([sized(device, [40, 600, 600]), 10], 9);
     let params = by_descent(Metric::L2).max_rounds(1).target_recall(1.0);
     let nothing_is_held = |_: &()| {
         assert_eq!(device.ledger().used(), 0);
@@ -152,4 +152,4 @@ fn running_out_of_memory_is_an_error(device: &Device) -> Result<()> {
     assert_well_formed(&rows, &graph.neighbors.into());
     Ok(())
 }
-on_real_devices!(running_out_of_memory_is_an_error);
+on_devices!(running_out_of_memory_is_an_error: cpu, simulator, cuda);

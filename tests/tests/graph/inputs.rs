@@ -2,7 +2,8 @@
 
 use warpnear_nndescent::{GraphParams, Start, build};
 use warpnear_tests::{
-    Device, ELEMENT_TYPES, ElementType, Found, Metric, Result, Rows, on_devices, on_real_devices, sized,
+    Device, ELEMENT_TYPES, ElementType, Found, HugeRows, Metric, Result, Rows, on_devices, on_large_devices,
+    on_real_devices, sized,
 };
 
 use crate::{assert_recall, assert_well_formed, by_descent};
@@ -49,17 +50,44 @@ fn rows_that_are_not_finite_are_left_out(device: &Device) -> Result<()> {
 on_devices!(rows_that_are_not_finite_are_left_out: cpu, simulator, cuda);
 
 fn scale_and_offset_do_not_matter(device: &Device) -> Result<()> {
-    let rows = Rows::clustered([sized(device, [0, 1500, 20_000]), 16], 8, 5);
-    for (scale, offset) in [(1e5, 0.0), (1e-6, 0.0), (1.0, 1000.0), (1e15, 0.0), (1e-15, 0.0)] {
+    let rows = Rows::clustered([sized(device, [70, 1500, 20_000]), 16], 8, 5);
+    let changes = [(1e5, 0.0), (1e-6, 0.0), (1.0, 1000.0), (1e15, 0.0), (1e-15, 0.0)];
+    for ((scale, offset), &simulated) in changes.into_iter().zip(Metric::ALL.iter().rev().cycle().skip(1)) {
         let rows = rows.map(|value| value * scale + offset);
         // With an offset, products differ by less than an f32 can show.
-        for &metric in Metric::ALL.iter().filter(|&&metric| offset == 0.0 || metric != Metric::InnerProduct) {
+        for &metric in sized(device, [&[simulated][..], Metric::ALL, Metric::ALL])
+            .iter()
+            .filter(|&&metric| offset == 0.0 || metric != Metric::InnerProduct)
+        {
             assert_recall(device, &rows, 10, (metric, by_descent(metric)), 0.97)?;
         }
     }
     Ok(())
 }
-on_real_devices!(scale_and_offset_do_not_matter);
+on_devices!(scale_and_offset_do_not_matter: cpu, simulator, cuda);
+
+fn the_largest_dimension_works(device: &Device) -> Result<()> {
+    let rows = Rows::clustered([70, 65_536], 4, 9);
+    for metric in [Metric::L2, Metric::L1] {
+        assert_recall(device, &rows, 6, (metric, by_descent(metric)), 0.97)?;
+    }
+    Ok(())
+}
+on_real_devices!(the_largest_dimension_works);
+
+fn rows_may_take_over_four_gigabytes(device: &Device) -> Result<()> {
+    // Random bytes have no neighbours to speak of, so this checks distances and not recall.
+    let params = GraphParams::new().max_rounds(1);
+    let found =
+        Found::from(build(device, &HugeRows::on(device)?.matrix, 3, &params.include_self(true))?.neighbors);
+    for row in HugeRows::landmarks(50) {
+        let (ids, distances) = found.row(row);
+        assert!(ids[0] != ids[1] && ids[1] != ids[2] && distances.is_sorted());
+        HugeRows::assert_found(&[row], Found { ids: ids.to_vec(), distances: distances.to_vec(), k: 3 });
+    }
+    Ok(())
+}
+on_large_devices!(rows_may_take_over_four_gigabytes);
 
 fn tight_clusters_far_apart_are_resolved(device: &Device) -> Result<()> {
     let count = sized(device, [120, 2000, 40_000]);

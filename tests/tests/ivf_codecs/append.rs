@@ -1,7 +1,8 @@
 //! What is stored when rows are appended.
 
 use warpnear_tests::{
-    ELEMENT_TYPES, assert_error, distance, fail_each_allocation, on_devices, on_real_devices,
+    ELEMENT_TYPES, HugeRows, assert_error, distance, fail_each_allocation, on_devices, on_large_devices,
+    on_real_devices,
 };
 
 use super::*;
@@ -181,6 +182,40 @@ fn parameters_that_conflict_are_refused(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn small_appends_waste_little_memory(device: &Device) -> Result<()> {
+    let (count, batch) = sized(device, [(4_000, 400), (40_000, 333), (400_000, 3_333)]);
+    let (rows, page_rows) = (Rows::clustered([count, 32], 6, 1), if device.is_cpu() { 256 } else { 128 });
+    for codec in [Codec::Flat, Codec::Sq8, Codec::pq(16, 4)] {
+        let mut index = trained(device, &rows.select(0..1_000), &params(codec))?;
+        let (empty, row_bytes) = (index.memory_bytes(), index.code_bytes() + size_of::<i64>());
+        for first in (0..count).step_by(batch) {
+            index.add(&rows.select(first..count.min(first + batch)))?;
+            let (held, most) =
+                (index.memory_bytes() - empty, (index.len() * 115 / 100 + LISTS * page_rows) * row_bytes);
+            assert!(held <= most, "{codec}: {} rows take {held} bytes, and may take {most}", index.len());
+        }
+    }
+    Ok(())
+}
+
+fn the_largest_dimension_works(device: &Device) -> Result<()> {
+    let (rows, queries) = (Rows::gaussian([40, 65_536], 1), Rows::gaussian([3, 65_536], 2));
+    for codec in [Codec::Sq6, Codec::pq(8_192, 4)] {
+        assert_searches_decoded_rows(&built(device, &rows, &params(codec))?, &queries, 5)?;
+    }
+    Ok(())
+}
+
+fn codes_may_take_over_four_gigabytes(device: &Device) -> Result<()> {
+    let index = Index::build(device, &HugeRows::on(device)?.matrix, &params(Codec::Sq8Direct))?;
+    for rows in [2, 100].map(HugeRows::landmarks) {
+        HugeRows::assert_found(&rows, index.search(&HugeRows::select(&rows), 3, &every_list())?);
+    }
+    Ok(())
+}
+
+on_large_devices!(codes_may_take_over_four_gigabytes);
+on_devices!(small_appends_waste_little_memory: cpu, simulator, cuda);
 on_devices!(rows_come_back_as_closely_as_their_bits_allow: cpu, simulator, cuda);
 on_devices!(codes_are_the_quantizers_codes_of_the_residuals: cpu, simulator, cuda);
 on_devices!(cosine_stores_unit_vectors: cpu, simulator, cuda);
@@ -190,4 +225,4 @@ on_devices!(spoiled_rows_are_ignored_by_training_and_skipped: cpu, simulator, cu
 on_devices!(a_constant_column_is_kept_and_later_values_are_clamped: cpu, simulator, cuda);
 on_devices!(a_value_that_cannot_be_held_undoes_the_earlier_batches: cpu, simulator, cuda);
 on_devices!(running_out_of_memory_leaves_the_index_as_it_was: cpu, simulator, cuda);
-on_real_devices!(training_is_repeatable, parameters_that_conflict_are_refused);
+on_real_devices!(the_largest_dimension_works, training_is_repeatable, parameters_that_conflict_are_refused);

@@ -52,6 +52,33 @@ fn a_query_reads_only_its_nearest_lists(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Rows of several steps, with codewords of four, two and eight values: each has a decoder of its own.
+fn long_rows_are_searched(device: &Device) -> Result<()> {
+    let shapes =
+        [(Codec::pq(32, 8), 128), (Codec::pq(48, 8), 96), (Codec::pq(17, 8), 136), (Codec::Sq8, 260)];
+    for ((codec, dim), metric) in
+        shapes.into_iter().zip([Metric::L2, Metric::Cosine, Metric::InnerProduct, Metric::L2])
+    {
+        let rows = Rows::clustered([sized(device, [260, 600, 5_000]), dim], 6, 1);
+        let index = built(device, &rows, &params(codec).metric(metric))?;
+        for queries in sized(device, [&[1, 64][..], &[1, 64], &[1, 100, 300]]) {
+            assert_searches_decoded_rows(&index, &Rows::clustered([*queries, dim], 6, 2), 5)?;
+        }
+    }
+    Ok(())
+}
+
+fn scale_and_offset_lose_no_decoded_row(device: &Device) -> Result<()> {
+    for (codec, scale, offset) in
+        [(Codec::Sq8, 1e5, 0.0), (Codec::Sq4, 1e-6, 0.0), (Codec::pq(6, 4), 1.0, 1e3)]
+    {
+        let shifted = |rows, seed| rows_for(codec, rows, seed).map(|value| value * scale + offset);
+        let index = built(device, &shifted(row_count(device), 1), &params(codec))?;
+        assert_searches_decoded_rows(&index, &shifted(64, 2), 5)?;
+    }
+    Ok(())
+}
+
 fn scale_and_offset_cost_no_recall(device: &Device) -> Result<()> {
     for codec in [Codec::Bf16, Codec::Sq8, Codec::Sq4Uniform, Codec::pq(6, 4)] {
         let recall = |scale: f32, offset: f32| -> Result<f64> {
@@ -71,7 +98,7 @@ fn scale_and_offset_cost_no_recall(device: &Device) -> Result<()> {
 
 fn identical_rows_give_distinct_ids_at_distance_zero(device: &Device) -> Result<()> {
     for codec in codecs(device).filter(|codec| codec.rotation() == Rotation::None) {
-        let rows = rows_for(codec, 1, 1).select(vec![0; 2_000]);
+        let rows = rows_for(codec, 1, 1).select(vec![0; sized(device, [200, 2_000, 2_000])]);
         let found = Found::from(built(device, &rows, &params(codec))?.search(
             &rows.select([0]),
             30,
@@ -139,13 +166,14 @@ fn a_small_scratch_budget_changes_nothing(device: &Device) -> Result<()> {
     Ok(())
 }
 
-on_every_device!(every_codec_is_searched_under_every_metric);
+on_every_device!(
+    every_codec_is_searched_under_every_metric,
+    long_rows_are_searched,
+    scale_and_offset_lose_no_decoded_row
+);
+on_devices!(identical_rows_give_distinct_ids_at_distance_zero: cpu, simulator, cuda);
 on_devices!(raw_rows_are_searched_like_residuals: cpu, simulator, cuda);
 on_devices!(a_query_reads_only_its_nearest_lists: cpu, simulator, cuda);
 on_devices!(too_few_results_and_spoiled_queries_are_padded: cpu, simulator, cuda);
 on_devices!(refining_ranks_the_candidates_by_their_originals: cpu, simulator, cuda);
-on_real_devices!(
-    scale_and_offset_cost_no_recall,
-    identical_rows_give_distinct_ids_at_distance_zero,
-    a_small_scratch_budget_changes_nothing,
-);
+on_real_devices!(scale_and_offset_cost_no_recall, a_small_scratch_budget_changes_nothing,);

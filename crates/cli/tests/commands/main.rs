@@ -70,6 +70,19 @@ fn exact_prints_csv_and_says_what_it_left_out() {
 }
 
 #[test]
+fn graph_lists_each_rows_nearest_others() {
+    let folder = Folder::new();
+    let printed = folder.run("graph base.csv -k 1", 0, &["warning: base.csv: 1 of 4 rows"]);
+    assert_eq!(printed, "query,rank,id,distance\n0,0,2,2\n1,0,2,13\n2,0,0,2\n3,0,-1,inf\n");
+    folder.run("graph base.csv -k 2 --include-self -o graph", 0, &[]);
+    assert_eq!(
+        read_id_rows(folder.path("graph/ids.npy")).unwrap().to_vec().unwrap(),
+        [0, 2, 1, 2, 2, 0, -1, -1]
+    );
+    folder.run("graph base.csv -k 1 --recall 5", 2, &["--recall"]);
+}
+
+#[test]
 fn refine_takes_the_ids_that_exact_saves() {
     let folder = Folder::new();
     assert_eq!(folder.run("exact base.csv queries.csv -k 2 --metric ip -o rough --seed 3", 0, &[]), "");
