@@ -4,7 +4,7 @@ use warpnear_core::internal::Buffer;
 use warpnear_refine::{RefineParams, refine_into};
 use warpnear_tensor::internal::{Picked, Staging, Tuner, batches, rename};
 use warpnear_tensor::tune::{TuneParams, Tuning};
-use warpnear_tensor::{Filter, Metric, Neighbors, NeighborsMut, Result, Vectors, exact};
+use warpnear_tensor::{Device, Filter, Metric, Neighbors, NeighborsMut, Result, Vectors, exact};
 
 use crate::table::{copy_rows, side};
 use crate::walk::Walk;
@@ -128,8 +128,9 @@ impl Index {
     ) -> Result<()> {
         let (device, k) = (self.device(), out.k());
         let Some(Plan { walk, enough }) = self.plan(k, width, filter)? else {
-            return self.find_exactly(queries, filter, out);
+            return self.find_exactly(device, queries, filter, out);
         };
+        let inner = walk.inner_device();
         let (exactly, mut staging) = (RefineParams::new().metric(self.metric()), Staging::default());
         // A query that is redone is copied, and so are its results.
         let redoing_bytes = queries.bytes().columns() + k * Neighbors::RESULT_BYTES;
@@ -138,18 +139,23 @@ impl Index {
                 let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
                 let ends = walk.run(queries, None)?;
                 let candidates = ends.candidates.view(batch.len());
-                refine_into(device, walk.rows, queries, candidates, &exactly, out.slice(batch.clone()))?;
+                refine_into(&inner, walk.rows, queries, candidates, &exactly, out.slice(batch.clone()))?;
                 let counts = ends.counts.to_vec()?.into_iter().zip(0..);
                 let short = Vec::from_iter(
                     counts.filter(|&(count, _)| (count as usize) < enough).map(|(_, query)| query),
                 );
-                if short.is_empty() { Ok(()) } else { self.redo(queries, &short, filter, out.slice(batch)) }
+                if short.is_empty() {
+                    Ok(())
+                } else {
+                    self.redo(&inner, queries, &short, filter, out.slice(batch))
+                }
             },
         )
     }
 
     fn find_exactly(
         &self,
+        device: &Device,
         queries: Vectors<'_>,
         filter: Option<&Filter>,
         out: NeighborsMut<'_>,
@@ -158,21 +164,22 @@ impl Index {
         if self.count_wanted(filter)? < self.store.count {
             params = params.filter(&*self.row_filter(filter)?);
         }
-        exact::search_into(self.device(), self.store.rows(), queries, &params, out)
+        exact::search_into(device, self.store.rows(), queries, &params, out)
     }
 
     /// Replaces the results of the `chosen` queries with exact ones.
     fn redo(
         &self,
+        device: &Device,
         queries: Vectors<'_>,
         chosen: &[u32],
         filter: Option<&Filter>,
         mut out: NeighborsMut<'_>,
     ) -> Result<()> {
-        let (device, k) = (self.device(), out.k());
+        let k = out.k();
         let picked = Picked::new(queries, &Vec::from_iter(chosen.iter().copied().map(i64::from)))?;
         let Neighbors { ids, distances, .. } = Neighbors::filled_by(device, [chosen.len(), k], |out| {
-            self.find_exactly(picked.vectors(), filter, out)
+            self.find_exactly(device, picked.vectors(), filter, out)
         })?;
         if device.is_cpu() {
             return chosen.iter().map(|&query| query as usize).enumerate().try_for_each(|(place, query)| {

@@ -121,7 +121,8 @@ fn results_depend_on_neither_batch_nor_thread_nor_budget(device: &Device) -> Res
     let (ledger, few) = (device.ledger(), queries.select(0..sized(device, [12, count, count])));
     ledger.take_peak();
     let found = frugal.search(&few, 4, &params)?;
-    assert!(ledger.take_peak() - ledger.used() <= budget);
+    let scratch = ledger.take_peak() - ledger.used();
+    assert!(scratch <= budget, "{scratch} bytes");
     assert_eq!(found.ids.to_vec()?, all.ids[..4 * few.rows()]);
     Ok(())
 }

@@ -120,7 +120,7 @@ pub(super) fn run(
 ) -> Result<()> {
     let params = exact::SearchParams::new().metric(walk.ranking());
     let nearest =
-        exact::search(walk.rows.device(), walk.entries.vectors(), queries, walk.starts(), &params)?.ids;
+        exact::search(&walk.inner_device(), walk.entries.vectors(), queries, walk.starts(), &params)?.ids;
     let results =
         ends.candidates.buffer.host_mut().par_chunks_exact_mut(walk.kept).zip(ends.counts.host_mut());
     let fresh_state = || (Beam::new(walk.rows.rows()), Vec::new());

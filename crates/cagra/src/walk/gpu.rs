@@ -67,7 +67,7 @@ pub(super) fn run(
     let nearest = Buffer::<u32>::unwritten(device, count * starts)?;
     let output = Output { positions: nearest.global(), ..Output::of(starts as u32) };
     // SAFETY: `nearest` has a row for each query.
-    unsafe { search_matrix(device, walk.entries.vectors(), queries, walk.ranking(), output)? };
+    unsafe { search_matrix(&walk.inner_device(), walk.entries.vectors(), queries, walk.ranking(), output)? };
 
     let nearest_entries = Starts { numbers: nearest.global(), count: starts as u32 };
 

@@ -6,7 +6,7 @@ mod gpu;
 use warpnear_core::internal::{Buffer, check_interrupt};
 use warpnear_tensor::internal::cpu::stint;
 use warpnear_tensor::internal::gpu::ranking;
-use warpnear_tensor::{Filter, MatrixView, Metric, Result, Vectors};
+use warpnear_tensor::{Device, Filter, MatrixView, Metric, Result, Vectors};
 
 use crate::codes::Codes;
 use crate::graph::Entries;
@@ -68,6 +68,12 @@ impl Walk<'_> {
     /// Whether the device can hold a beam this wide.
     pub fn is_possible(&self, peers: usize) -> bool {
         self.rows.device().is_cpu() || gpu::fits(self, peers)
+    }
+
+    /// The device, with the half of its scratch budget that a batch leaves for the searches within it.
+    pub fn inner_device(&self) -> Device {
+        let device = self.rows.device();
+        device.clone().with_scratch_budget(device.scratch_budget() / 2)
     }
 
     /// How many queries to walk for at once, if the caller needs `other_bytes` of scratch memory for each.
