@@ -22,7 +22,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-K, LISTS, PROBES, ENOUGH_RECALL = 10, 256, (4, 8, 16, 32, 64, 128), 0.99
+K, LISTS, PROBES, ENOUGH_RECALL = 10, 256, 8, 0.99
 GRAPH_SAMPLE, GRAPH_DEGREE, WARM_ROWS = 1_000, 32, 5_001
 GRAPH_EFFORTS = ((32, 2), (32, 3), (32, 4), (32, None), (40, None), (48, None), (64, None))
 STREAM_BATCH, STREAM_BATCHES = 1_000, 30
@@ -82,13 +82,10 @@ def faiss_ivf(arrays: Arrays, kind: str) -> Iterator[Line]:
     yield {"job": f"{kind} append {STREAM_BATCH} rows", "ms": round(ms / STREAM_BATCHES, 4)}
     index.reset()
     yield {"job": f"{kind} append all", "ms": timed(partial(index.add, base))[0]}
-    for index.nprobe in PROBES:
-        ms, (_, found) = timed(partial(index.search, queries, K), runs=3)
-        quality, alone = recall(found, arrays["truth"]), timed(partial(index.search, queries[:1], K), 51)[0]
-        details = {"effort": index.nprobe, "recall": quality, "one_query_ms": alone}
-        yield {"job": f"{kind} search", "ms": ms, **details}
-        if quality >= ENOUGH_RECALL:
-            break
+    index.nprobe = PROBES
+    ms, (_, found) = timed(partial(index.search, queries, K), runs=3)
+    quality, alone = recall(found, arrays["truth"]), timed(partial(index.search, queries[:1], K), 51)[0]
+    yield {"job": f"{kind} search", "ms": ms, "effort": PROBES, "recall": quality, "one_query_ms": alone}
 
 
 def pynndescent_graph(arrays: Arrays, job: str, threads: int) -> Iterator[Line]:
@@ -120,7 +117,7 @@ def run_peer(arrays: Arrays, job: str, threads: int) -> list[Line]:
 
 
 def run_warpnear(program: str, folder: Path, job: str, threads: int) -> list[Line]:
-    command = [program, "bench", str(folder), job, "--device", "cpu"]
+    command = [program, "bench", str(folder), job, "--device", "cpu", "--efforts", str(PROBES)]
     environment = {**os.environ, "RAYON_NUM_THREADS": str(threads)}
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
     return [json.loads(line) for line in output.splitlines()]
