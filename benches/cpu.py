@@ -24,7 +24,7 @@ import numpy as np
 
 K, LISTS, PROBES, ENOUGH_RECALL = 10, 256, 8, 0.99
 GRAPH_SAMPLE, GRAPH_DEGREE, WARM_ROWS = 1_000, 32, 5_001
-GRAPH_EFFORTS = ((32, 2), (32, 3), (32, 4), (32, None), (40, None), (48, None), (64, None))
+GRAPH_EFFORTS = ((32, 1), (32, 2), (32, 3), (32, None), (40, None), (48, None), (64, None))
 STREAM_BATCH, STREAM_BATCHES = 1_000, 30
 IVF_KINDS = {"ivf-flat": "Flat", "ivf-sq8": "SQ8", "ivf-pq": "PQ196np"}
 GRAPH_METRICS = {"graph-l2": "euclidean", "graph-l1": "manhattan", "graph-cosine": "cosine"}
