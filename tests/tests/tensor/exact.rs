@@ -9,6 +9,7 @@ use warpnear_tests::{
 
 on_every_device!(
     ties_go_to_the_lower_row,
+    ties_of_zero_vectors_go_to_the_lower_row,
     results_may_go_to_the_callers_memory,
     scratch_memory_stays_within_the_budget,
     too_many_rows_are_a_quick_error,
@@ -24,6 +25,21 @@ fn ties_go_to_the_lower_row(device: &Device) -> Result<()> {
         let queries = Rows::gaussian([queries, 4], 2).map(f32::round);
         let found = search(device, &base.on(device)?, &queries, 12, &SearchParams::new().metric(metric))?;
         assert_eq!(found.ids.to_vec()?, Reference::new(&base, &queries, metric).nearest(12).ids, "{metric}");
+    }
+    Ok(())
+}
+
+/// Every bound is then exactly zero, with no slack to hide the bits that number its row.
+fn ties_of_zero_vectors_go_to_the_lower_row(device: &Device) -> Result<()> {
+    let (rows, zeros) = (Rows::gaussian([3_000, 4], 1), Rows::from_fn([3_000, 4], |_, _| 0.0));
+    for (base, metric) in [
+        (&rows, Metric::InnerProduct),
+        (&zeros, Metric::L2),
+        (&zeros, Metric::Euclidean),
+        (&zeros, Metric::L1),
+    ] {
+        let found = search(device, base, &zeros.select(0..64), 5, &SearchParams::new().metric(metric))?;
+        assert_eq!(found.ids.to_vec()?, [0, 1, 2, 3, 4].repeat(64), "{metric}");
     }
     Ok(())
 }

@@ -55,6 +55,8 @@ struct Bounds {
 
 impl Bounds {
     fn key(self, bound: f32, position: u32) -> u64 {
+        // Numbering a row turns a bound of zero into a subnormal, and no slack covers that.
+        let bound = if bound.abs() < f32::MIN_POSITIVE { 0.0 } else { bound };
         // A bound is raised to the least score there is, so that ties at zero are settled by position.
         let score = match self.metric {
             Metric::InnerProduct => bound + self.bias,
