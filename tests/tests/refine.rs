@@ -123,7 +123,7 @@ fn a_candidate_that_is_no_row_is_named(device: &Device) -> Result<()> {
         let outcome = problem.refine(&device.clone().with_scratch_budget(budget), 5, Metric::L2);
         let error = assert_error(outcome, &[&bad.to_string(), "100"]);
         assert!(
-            matches!(error, Error::NoSuchCandidate { query: 4, candidate, rows: 100 } if candidate == bad),
+            matches!(error, Error::NoSuchCandidate { query: 4, candidate, rows: 100, .. } if candidate == bad),
             "{error}"
         );
         problem.candidates[4 * 40 + 37] = 99;

@@ -16,6 +16,11 @@ use crate::store::Store;
 use crate::{Index, IndexParams};
 
 impl Index {
+    /// An empty index for rows of this length and element type. A graph learns nothing else from them.
+    pub fn train<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
+        Self::build(device, rows.into().slice_rows(0..0)?, params)
+    }
+
     /// Builds an index of `rows`, which may be on any device but must fit on `device`. Ids are row numbers.
     ///
     /// A row with a NaN or an infinity is skipped. With no rows, the index is ready for [`add`](Self::add).

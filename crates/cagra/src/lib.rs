@@ -28,10 +28,12 @@ mod walk;
 pub use index::Index;
 pub use params::{IndexParams, SearchParams};
 pub use warpnear_nndescent::Progress;
+#[doc(no_inline)]
 pub use warpnear_tensor::tune::{Trial, TuneParams, Tuning};
+#[doc(no_inline)]
 pub use warpnear_tensor::{
-    AddReport, Column, Device, Error, Filter, Ids, Matrix, MatrixView, Metric, Neighbors, NeighborsMut,
-    Result, Vectors,
+    AddReport, Column, Device, ElementType, Error, Filter, Ids, Matrix, MatrixView, Metric, Neighbors,
+    NeighborsMut, Result, Vectors, bf16, f16,
 };
 
 /// Shared with warpnear's other crates. Not part of the stable API.

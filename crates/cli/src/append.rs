@@ -34,7 +34,7 @@ impl IdsOption {
         } else {
             return Ok(Some(ids));
         };
-        Err(Error::InvalidFile { path: path.clone(), reason })
+        Err(Error::invalid_file(path, reason))
     }
 }
 
@@ -74,5 +74,5 @@ pub fn refused(path: &Path, first_row: usize, error: Error) -> Error {
         Error::InvalidInput(reason) => format!("counting from row {first_row}, {reason}"),
         other => return other,
     };
-    Error::InvalidFile { path: path.into(), reason }
+    Error::invalid_file(path, reason)
 }

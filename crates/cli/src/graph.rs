@@ -49,10 +49,10 @@ impl Graph {
         );
         self.destination.prepare()?;
         let params = GraphParams::new().metric(self.measure.metric).seed(*seed);
-        let params = params.include_self(self.include_self).target_recall(self.recall as f32);
+        let params = params.include_self(self.include_self).target_recall(self.recall);
         let graph = build_with_progress(device, rows, self.k, &params, progress::of_graph())?;
         match graph.recall.filter(|_| graph.rounds > 0 || graph.recall != Some(1.0)) {
-            Some(recall) if recall < self.recall as f32 => {
+            Some(recall) if recall < self.recall => {
                 eprintln!(
                     "warning: recall stopped rising at about {recall:.3}; `warpnear exact` finds every neighbour"
                 );

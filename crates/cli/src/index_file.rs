@@ -31,7 +31,7 @@ impl Changing {
     pub fn open(device: &Device, path: &Path) -> Result<Self> {
         let _lock = lock(path)?;
         let (index, faiss) = open(device, path)?;
-        let named = |error: Error| Error::InvalidFile { path: path.into(), reason: error.to_string() };
+        let named = |error: Error| Error::invalid_file(path, error.to_string());
         let as_faiss = faiss.map(|faiss| faiss.rewrite).transpose().map_err(named)?;
         Ok(Self { index, path: path.into(), as_faiss, _lock })
     }
@@ -48,8 +48,8 @@ impl Changing {
 pub fn check_output<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
     let target = path.canonicalize().ok();
     if target.is_some() && inputs.into_iter().any(|input| input.canonicalize().ok() == target) {
-        let reason = "this is an input too, and would be lost; name another file for the output".into();
-        return Err(Error::InvalidFile { path: path.into(), reason });
+        let reason = "this is an input too, and would be lost; name another file for the output";
+        return Err(Error::invalid_file(path, reason));
     }
     Draft::new(path).map(drop)
 }

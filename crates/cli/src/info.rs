@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use warpnear::internal::AnyIndex;
-use warpnear::ivf::{self, Transform};
+use warpnear::ivf;
+use warpnear::ivf::internal::Transform;
 use warpnear_core::{Device, Result};
 
 use crate::index_file;

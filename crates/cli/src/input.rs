@@ -51,7 +51,7 @@ pub fn check_dim(path: &Path, vectors: Vectors<'_>, other: &Path, dim: usize) ->
         vectors.dim(),
         other.display()
     );
-    Err(Error::InvalidFile { path: path.into(), reason })
+    Err(Error::invalid_file(path, reason))
 }
 
 /// Opens a data set and its queries, which must have one dimension.

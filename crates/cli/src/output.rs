@@ -34,10 +34,10 @@ impl Destination {
     pub fn prepare(&self) -> Result<()> {
         let Some(folder) = &self.out else { return Ok(()) };
         if folder.is_file() {
-            let reason = "this is a file; give -o a folder, which gets ids.npy and distances.npy".into();
-            return Err(Error::InvalidFile { path: folder.clone(), reason });
+            let reason = "this is a file; give -o a folder, which gets ids.npy and distances.npy";
+            return Err(Error::invalid_file(folder, reason));
         }
-        std::fs::create_dir_all(folder).map_err(|source| Error::Io { path: folder.clone(), source })
+        std::fs::create_dir_all(folder).map_err(|source| Error::io(folder, source))
     }
 
     pub fn write(&self, found: &Neighbors) -> Result<()> {
@@ -77,5 +77,5 @@ pub fn print_line(line: impl Display) -> Result<()> {
 }
 
 fn stdout_error(source: io::Error) -> Error {
-    Error::Io { path: "standard output".into(), source }
+    Error::io("standard output", source)
 }

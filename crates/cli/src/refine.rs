@@ -55,17 +55,15 @@ impl Refine {
         let found = progress::answer_in_batches(device, [queries.rows(), self.k], |batch, out| {
             let (first, candidates) = (batch.start, candidates.view().slice_rows(batch.clone())?);
             refine_into(device, base, queries.slice_rows(batch)?, candidates, &params, out).map_err(|error| {
-                let Error::NoSuchCandidate { query, candidate, rows } = error else { return error };
-                self.bad_candidates(
-                    Error::NoSuchCandidate { query: first + query, candidate, rows }.to_string(),
-                )
+                let Error::NoSuchCandidate { query, candidate, rows, .. } = error else { return error };
+                self.bad_candidates(Error::no_such_candidate(first + query, candidate, rows).to_string())
             })
         })?;
         self.destination.write(&found)
     }
 
     fn bad_candidates(&self, reason: String) -> Error {
-        Error::InvalidFile { path: self.candidates.clone(), reason }
+        Error::invalid_file(&self.candidates, reason)
     }
 }
 

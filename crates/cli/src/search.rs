@@ -115,5 +115,5 @@ pub fn not_the_base(base: &std::path::Path, error: Error) -> Error {
         "it has {rows} rows, but the index has the id {candidate}; supply every vector of the index, \
          each in the row whose number is its id"
     );
-    Error::InvalidFile { path: base.into(), reason }
+    Error::invalid_file(base, reason)
 }

@@ -14,7 +14,7 @@ pub fn try_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
 }
 
 fn out_of_memory<T>(device: &Device, len: usize) -> Error {
-    Error::OutOfMemory { device: device.to_string(), bytes: len.saturating_mul(size_of::<T>()) }
+    Error::out_of_memory(device, len.saturating_mul(size_of::<T>()))
 }
 
 /// An array on a device, which it keeps alive. On a card it comes from, and returns to, a pool.

@@ -1,51 +1,105 @@
 //! The one error type.
 
+use std::io;
 use std::path::PathBuf;
+
+use crate::Device;
 
 /// The result of any warpnear call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. Each message gives the offending values and, where there is one, a remedy.
+///
+/// Messages and the text in fields are for people, and a later release may reword them.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs)] // each message explains its fields
 pub enum Error {
     /// There is no driver, no such card, or the card is too old.
     #[error("cannot use CUDA: {reason}")]
-    CudaUnavailable { reason: String },
+    #[non_exhaustive]
+    CudaUnavailable {
+        /// Which of those it is.
+        reason: String,
+    },
 
     /// The driver or a kernel failed.
     #[error("the device failed to {action}: {reason}")]
-    Device { action: String, reason: String },
+    #[non_exhaustive]
+    Device {
+        /// What was asked of the device.
+        action: String,
+        /// Its answer.
+        reason: String,
+    },
 
     /// An allocation failed.
     #[error(
         "out of memory on {device}: cannot allocate {bytes} bytes; free some, \
          lower the scratch budget or work in smaller batches"
     )]
-    OutOfMemory { device: String, bytes: usize },
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The device's name, such as `cuda:0`.
+        device: String,
+        /// The size of the allocation.
+        bytes: usize,
+    },
 
     /// Vectors of different lengths met.
     #[error("the {what} have {found} dimensions, but {expected} are needed; supply vectors of one length")]
-    DimensionMismatch { what: &'static str, found: usize, expected: usize },
+    #[non_exhaustive]
+    DimensionMismatch {
+        /// Which vectors are wrong, such as the queries.
+        what: &'static str,
+        /// Their length.
+        found: usize,
+        /// The length of the others.
+        expected: usize,
+    },
 
     /// A size is outside what warpnear supports.
     #[error("{what} is {value}, but must be from {least} to {most}")]
-    OutOfRange { what: &'static str, value: u64, least: u64, most: u64 },
+    #[non_exhaustive]
+    OutOfRange {
+        /// Which size it is.
+        what: &'static str,
+        /// What was given.
+        value: u64,
+        /// The least that is allowed.
+        least: u64,
+        /// The most that is allowed.
+        most: u64,
+    },
 
     /// Training needs more finite rows than it was given.
     #[error(
         "cannot train {centroids} {what} from {rows} finite vectors; \
          supply at least {centroids} vectors or ask for fewer {what}"
     )]
-    TooFewTrainingVectors { rows: usize, centroids: usize, what: &'static str },
+    #[non_exhaustive]
+    TooFewTrainingVectors {
+        /// The rows without a NaN or an infinity.
+        rows: usize,
+        /// The centroids, each of which needs a row.
+        centroids: usize,
+        /// What they are for, such as lists.
+        what: &'static str,
+    },
 
     /// A candidate for refinement names no row.
     #[error(
         "candidate {candidate} of query {query} is not one of the data set's {rows} rows; \
          candidates are row numbers from 0, or -1 for none"
     )]
-    NoSuchCandidate { query: usize, candidate: i64, rows: usize },
+    #[non_exhaustive]
+    NoSuchCandidate {
+        /// The row number of its query.
+        query: usize,
+        /// The candidate.
+        candidate: i64,
+        /// The number of rows in the data set.
+        rows: usize,
+    },
 
     /// The caller's progress function asked for the work to stop.
     #[error("the work was cancelled")]
@@ -57,16 +111,58 @@ pub enum Error {
 
     /// A file could not be read or written.
     #[error("{}: {source}", path.display())]
-    Io { path: PathBuf, source: std::io::Error },
+    #[non_exhaustive]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
 
     /// A file's content is wrong.
     #[error("{}: {reason}", path.display())]
-    InvalidFile { path: PathBuf, reason: String },
+    #[non_exhaustive]
+    InvalidFile {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong, and where.
+        reason: String,
+    },
 }
 
+/// How warpnear's other crates make the variants, which may gain fields.
+#[doc(hidden)]
 impl Error {
+    pub fn device_failure(action: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self::Device { action: action.into(), reason: reason.into() }
+    }
+
+    pub fn out_of_memory(device: &Device, bytes: usize) -> Self {
+        Self::OutOfMemory { device: device.to_string(), bytes }
+    }
+
+    pub fn too_few_vectors(rows: usize, centroids: usize, what: &'static str) -> Self {
+        Self::TooFewTrainingVectors { rows, centroids, what }
+    }
+
+    pub fn no_such_candidate(query: usize, candidate: i64, rows: usize) -> Self {
+        Self::NoSuchCandidate { query, candidate, rows }
+    }
+
+    pub fn io(path: impl Into<PathBuf>, source: io::Error) -> Self {
+        Self::Io { path: path.into(), source }
+    }
+
+    pub fn invalid_file(path: impl Into<PathBuf>, reason: impl Into<String>) -> Self {
+        Self::InvalidFile { path: path.into(), reason: reason.into() }
+    }
+
+    /// Fails with [`Error::DimensionMismatch`] unless the two lengths agree.
+    pub fn check_dim(what: &'static str, found: usize, expected: usize) -> Result<()> {
+        if found == expected { Ok(()) } else { Err(Self::DimensionMismatch { what, found, expected }) }
+    }
+
     /// Fails with [`Error::OutOfRange`] unless `value` is in `range`.
-    #[doc(hidden)]
     pub fn check_range(
         what: &'static str,
         value: usize,

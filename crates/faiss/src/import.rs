@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use warpnear_ivf::{Codec, Index, IndexParams, SearchParams, Transform};
+use warpnear_ivf::internal::Transform;
+use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
 use warpnear_quant::Quantizer;
 use warpnear_store::internal::{read_file, values_of};
 use warpnear_tensor::internal::cpu::{centre_of, simd};

@@ -1,8 +1,7 @@
 //! Reads and writes the index files of Faiss. What one side cannot express is refused by name.
 //!
 //! ```
-//! use warpnear_ivf::{Index, IndexParams};
-//! use warpnear_tensor::{Device, MatrixView};
+//! use warpnear_ivf::{Device, Index, IndexParams, MatrixView};
 //!
 //! # let folder = tempfile::tempdir().unwrap();
 //! # let path = folder.path().join("index.faiss");
@@ -13,7 +12,7 @@
 //! let imported = warpnear_faiss::import(&Device::auto(), &path)?;
 //! let found = imported.index.search(rows, 1, &imported.search_params())?;
 //! assert_eq!(found.ids.to_vec()?, [0, 1, 2, 3]);
-//! # Ok::<(), warpnear_tensor::Error>(())
+//! # Ok::<(), warpnear_faiss::Error>(())
 //! ```
 
 mod import;
@@ -22,6 +21,12 @@ mod read;
 mod write;
 
 pub use import::{Imported, import, import_bytes};
-#[doc(hidden)]
-pub use read::is_faiss;
+#[doc(no_inline)]
+pub use warpnear_tensor::{Device, Error, Result};
 pub use write::{ExportParams, export_cagra, export_ivf};
+
+/// Shared with warpnear's other crates. Not part of the stable API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::read::is_faiss;
+}

@@ -27,5 +27,5 @@ pub fn open(path: &Path) -> Result<Content> {
 }
 
 pub fn invalid(path: &Path) -> impl Fn(String) -> Error {
-    |reason| Error::InvalidFile { path: path.into(), reason }
+    move |reason| Error::invalid_file(path, reason)
 }

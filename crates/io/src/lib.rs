@@ -4,8 +4,7 @@
 //! with the `parquet` feature, in Parquet files. Any of them may be gzipped.
 //!
 //! ```
-//! use warpnear_io::{VectorFile, write_npy};
-//! use warpnear_tensor::MatrixView;
+//! use warpnear_io::{MatrixView, VectorFile, write_npy};
 //!
 //! # let folder = tempfile::tempdir().unwrap();
 //! # let path = folder.path().join("base.npy");
@@ -32,7 +31,8 @@ mod write;
 pub use ids::{read_id_rows, read_ids};
 pub use table::ReadOptions;
 pub use vector_file::VectorFile;
-pub use warpnear_core::{Error, Result};
+#[doc(no_inline)]
+pub use warpnear_tensor::{Error, Matrix, MatrixView, Neighbors, RangeNeighbors, Result, Vectors};
 pub use write::{NpyValue, write_neighbors, write_npy, write_npy_flat, write_range_neighbors};
 
 /// What a reader makes of a file's bytes, or why it cannot. The caller adds the file's name.

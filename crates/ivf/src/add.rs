@@ -215,7 +215,7 @@ impl Index {
 
 fn push_id(ids: &mut Vec<i64>, id: i64) -> Result<()> {
     let bytes = 2 * size_of_val(ids.as_slice());
-    ids.try_reserve(1).map_err(|_| Error::OutOfMemory { device: Device::cpu().to_string(), bytes })?;
+    ids.try_reserve(1).map_err(|_| Error::out_of_memory(&Device::cpu(), bytes))?;
     ids.push(id);
     Ok(())
 }

@@ -1,15 +1,14 @@
 //! Inverted-file indexes: rows are kept in lists around centroids, and a query reads the nearest lists.
 //!
 //! ```
-//! use warpnear_ivf::{Index, IndexParams, SearchParams};
-//! use warpnear_tensor::{Device, MatrixView};
+//! use warpnear_ivf::{Device, Index, IndexParams, MatrixView, SearchParams};
 //!
 //! let rows = MatrixView::from_slice(&[0.0f32, 0.0, 3.0, 4.0, 1.0, 1.0, 9.0, 9.0], [4, 2])?;
 //! let mut index = Index::build(&Device::auto(), rows, &IndexParams::new())?;
 //! let query = MatrixView::from_slice(&[3.0f32, 3.0], [1, 2])?;
 //! index.add_with_ids(query, &[70])?;
 //! assert_eq!(index.search(query, 2, &SearchParams::new())?.ids.to_vec()?, [70, 1]);
-//! # Ok::<(), warpnear_tensor::Error>(())
+//! # Ok::<(), warpnear_ivf::Error>(())
 //! ```
 
 mod add;
@@ -33,7 +32,17 @@ pub use ids::IdStorage;
 pub use index::Index;
 pub use params::{IndexParams, SearchParams};
 pub use read::ListContents;
+pub use warpnear_quant::{Codec, Quantizer, Rotation};
+#[doc(no_inline)]
+pub use warpnear_tensor::tune::{Trial, TuneParams, Tuning};
+#[doc(no_inline)]
+pub use warpnear_tensor::{
+    AddReport, Column, Device, ElementType, Error, Filter, Ids, Matrix, MatrixView, Metric, Neighbors,
+    NeighborsMut, RangeNeighbors, Result, Vectors, bf16, f16,
+};
+
+/// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
-pub use transform::Transform;
-pub use warpnear_quant::{Codec, Rotation};
-pub use warpnear_tensor::{AddReport, Column, Ids};
+pub mod internal {
+    pub use crate::transform::Transform;
+}

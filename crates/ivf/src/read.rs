@@ -8,7 +8,8 @@ use warpnear_tensor::{Device, Error, Filter, Matrix, Result};
 
 use crate::ids::{locate, place, places};
 use crate::index::finished;
-use crate::{Column, IdStorage, Index, Transform};
+use crate::transform::Transform;
+use crate::{Column, IdStorage, Index};
 
 /// One list in host memory. Its rows are in the order of their adding, but for those that have filled the holes
 /// of a removal.

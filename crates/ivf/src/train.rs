@@ -10,7 +10,7 @@ use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, Metric, Resu
 
 use crate::index::finished;
 use crate::model::{Encoding, Model, batch};
-use crate::{Index, IndexParams};
+use crate::{Ids, Index, IndexParams};
 
 /// A codec is trained on a sample of at most this many rows.
 const CODEC_TRAINING_ROWS: usize = 100_000;
@@ -26,9 +26,19 @@ impl Index {
 
     /// [`train`](Self::train) and then [`add`](Self::add), on the same rows.
     pub fn build<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
+        Self::build_with_ids(device, rows, Ids::NEXT, params)
+    }
+
+    /// Like [`build`](Self::build), with an id for each row.
+    pub fn build_with_ids<'a>(
+        device: &Device,
+        rows: impl Into<Vectors<'a>>,
+        ids: impl Into<Ids<'a>>,
+        params: &IndexParams,
+    ) -> Result<Self> {
         let rows = rows.into();
         let mut index = Self::train(device, rows, params)?;
-        index.add(rows)?;
+        index.add_with_ids(rows, ids)?;
         Ok(index)
     }
 

@@ -26,7 +26,7 @@ fn main() -> Result<()> {
         eprint!("\r{:3.0}%", 100.0 * progress.done);
         ControlFlow::Continue(())
     })?;
-    eprintln!("\r{} rounds, and a recall of about {:.3}", graph.rounds, graph.recall.unwrap_or(f32::NAN));
+    eprintln!("\r{} rounds, and a recall of about {:.3}", graph.rounds, graph.recall.unwrap_or(f64::NAN));
 
     let (ids, distances) = (graph.neighbors.ids.to_vec()?, graph.neighbors.distances.to_vec()?);
     for row in (0..ROWS).filter(|row| distances[row * K] < 1e-9 && (*row as i64) < ids[row * K]) {

@@ -27,7 +27,7 @@ const FEW_CHANGES_TO_STIR: u64 = 150;
 const PROBES: usize = 16;
 
 /// A settled descent is stirred again only if the last time cut its misses to this share.
-const WORTH_STIRRING: f32 = 0.9;
+const WORTH_STIRRING: f64 = 0.9;
 
 /// The shares of the work that are done once the cells are known, and once the start is.
 const CELLS_DONE: f32 = 0.1;
@@ -43,7 +43,7 @@ struct Descent<'a, 'r> {
     /// Under `ip`, the slots that visitors meet in each cell besides its residents.
     favorites: Option<Matrix<i64>>,
     survey: Option<Survey<'a>>,
-    target_recall: f32,
+    target_recall: f64,
     /// The entries that each list must have, and those that are candidates.
     wanted: usize,
     width: usize,
@@ -68,7 +68,7 @@ pub(crate) fn draft(
     let survey = surveys.then(|| Survey::new(device, rows, &picked, k, metric)).transpose()?;
     let truth = survey.as_ref().map_or(&[][..], |survey| &survey.truth);
     let space = Space::of_bytes(rows.element_type(), rows.dim(), metric)
-        .unwrap_or_else(|| Space::new(picked, metric, truth, 1.0 - target_recall));
+        .unwrap_or_else(|| Space::new(picked, metric, truth, 1.0 - target_recall as f32));
     reporter.report(0.0)?;
 
     let cells = match params.start {
@@ -199,7 +199,7 @@ impl Descent<'_, '_> {
     fn descend(&mut self, max_rounds: usize) -> Result<()> {
         let entries = (self.lists.layout.count * self.lists.kept) as u64;
         let few = entries / if self.survey.is_some() { FEW_CHANGES_TO_STIR } else { FEW_CHANGES };
-        let (mut settled, mut missed_before, mut done) = (false, f32::INFINITY, START_DONE);
+        let (mut settled, mut missed_before, mut done) = (false, f64::INFINITY, START_DONE);
         loop {
             let reached = self.is_good_enough()?;
             self.reporter.report(done)?;

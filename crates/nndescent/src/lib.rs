@@ -30,7 +30,8 @@ use warpnear_tensor::internal::Staging;
 pub use params::{GraphParams, Start};
 pub use progress::Progress;
 use progress::Reporter;
-pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Neighbors, Result, Vectors};
+#[doc(no_inline)]
+pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Neighbors, Result, Vectors, bf16, f16};
 
 /// Each row's nearest rows.
 #[derive(Debug)]
@@ -40,7 +41,7 @@ pub struct Graph {
     pub neighbors: Neighbors,
     /// The share of the true neighbours that the graph has, estimated from a sample of its rows. It is `None`
     /// if the sample was switched off.
-    pub recall: Option<f32>,
+    pub recall: Option<f64>,
     /// The rounds of descent that it took.
     pub rounds: usize,
 }
@@ -50,7 +51,7 @@ struct Draft {
     candidates: Matrix<u32>,
     /// Every row once, with near ones close together.
     order: Option<Buffer<u32>>,
-    recall: Option<f32>,
+    recall: Option<f64>,
     rounds: usize,
 }
 

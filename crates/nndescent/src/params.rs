@@ -22,7 +22,7 @@ pub struct GraphParams<'a> {
     pub(crate) seed: u64,
     pub(crate) include_self: bool,
     pub(crate) start: Start<'a>,
-    pub(crate) target_recall: f32,
+    pub(crate) target_recall: f64,
     pub(crate) recall_sample: usize,
     pub(crate) max_rounds: usize,
     pub(crate) exact_below: Option<usize>,
@@ -77,7 +77,7 @@ impl<'a> GraphParams<'a> {
     /// The descent stops once the sample shows that the recall is at least this, or once it no longer rises.
     /// The default is 0.99.
     #[must_use]
-    pub fn target_recall(self, target_recall: f32) -> Self {
+    pub fn target_recall(self, target_recall: f64) -> Self {
         Self { target_recall, ..self }
     }
 

@@ -14,9 +14,10 @@ pub struct Progress {
     /// The rounds of descent so far.
     pub rounds: usize,
     /// How many entries the last step changed, in lists somewhat longer than `k`.
+    #[doc(hidden)]
     pub changes: u64,
     /// The latest estimate of the recall, if there is one.
-    pub recall: Option<f32>,
+    pub recall: Option<f64>,
 }
 
 pub(crate) struct Reporter<'a> {

@@ -29,7 +29,7 @@ impl Picked {
             }
             match picked.numbers.len() {
                 finite if 2 * finite >= count || drawn.count == rows.rows() => Ok(picked),
-                finite => Err(Error::TooFewTrainingVectors { rows: finite, centroids: count, what: "rows" }),
+                finite => Err(Error::too_few_vectors(finite, count, "rows")),
             }
         })
     }
@@ -42,9 +42,9 @@ impl Picked {
 /// What a sample says of a graph's recall.
 #[derive(Clone, Copy)]
 pub(crate) struct Estimate {
-    pub recall: f32,
+    pub recall: f64,
     /// The recall is almost surely above this.
-    pub at_least: f32,
+    pub at_least: f64,
 }
 
 pub(crate) struct Survey<'a> {
@@ -93,6 +93,6 @@ impl<'a> Survey<'a> {
         let (shares, count) = (Vec::from_iter(shares), self.truth.len() as f64);
         let mean = shares.iter().sum::<f64>() / count;
         let variance = shares.iter().map(|share| (share - mean).powi(2)).sum::<f64>() / count;
-        Ok(Estimate { recall: mean as f32, at_least: (mean - 3.0 * (variance / count).sqrt()) as f32 })
+        Ok(Estimate { recall: mean, at_least: mean - 3.0 * (variance / count).sqrt() })
     }
 }

@@ -61,7 +61,7 @@ fn pool_after_fork() -> Result<Option<&'static ThreadPool>> {
     }
     let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
     if pool.is_none_or(|(owner, _)| owner != process) {
-        let failed = |error| Error::Device { action: "start threads".into(), reason: format!("{error}") };
+        let failed = |error| Error::device_failure("start threads", format!("{error}"));
         *pool = Some((process, Box::leak(Box::new(ThreadPoolBuilder::new().build().map_err(failed)?))));
     }
     Ok(pool.map(|(_, pool)| pool))
@@ -71,7 +71,7 @@ pub fn exception(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
         // Python picks the subclass, such as `FileNotFoundError`, by the number.
-        Error::Io { path, source } => match source.raw_os_error() {
+        Error::Io { path, source, .. } => match source.raw_os_error() {
             Some(number) => {
                 let cause = source.to_string().replace(&format!(" (os error {number})"), "");
                 PyOSError::new_err((number, cause, path.into_os_string()))

@@ -105,7 +105,7 @@ pub fn refine(
 pub struct GraphOptions {
     metric: String,
     include_self: bool,
-    recall: f32,
+    recall: f64,
     seed: u64,
 }
 
@@ -117,7 +117,7 @@ pub fn knn_graph(
     rows: Tensor,
     options: GraphOptions,
     mut out: Room,
-) -> PyResult<Option<f32>> {
+) -> PyResult<Option<f64>> {
     released(py, || {
         let params = GraphParams::new().metric(options.metric.parse()?).seed(options.seed);
         let params = params.include_self(options.include_self).target_recall(options.recall);

@@ -17,7 +17,7 @@ const MAX_ROTATED_DIM: usize = 4096;
 /// assert_eq!("pq32x4".parse::<Codec>()?, Codec::pq(32, 4));
 /// assert_eq!(Codec::rotated_pq(16, 8, Rotation::Learned).to_string(), "opq16");
 /// assert_eq!(Codec::Sq6.code_bytes(100), 75);
-/// # Ok::<(), warpnear_core::Error>(())
+/// # Ok::<(), warpnear_quant::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -1,4 +1,7 @@
 //! k-means and vector quantizers.
+//!
+//! A [`Codec`] names a way to store a vector, and a [`Quantizer`] is one that has been trained: it encodes and
+//! decodes. [`kmeans`] clusters rows.
 
 mod batch;
 mod centroids;
@@ -15,6 +18,8 @@ mod sums;
 
 pub use codec::{Codec, Rotation};
 pub use quantizer::{Quantizer, QuantizerParams};
+#[doc(no_inline)]
+pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors, bf16, f16};
 
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]

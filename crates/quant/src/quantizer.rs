@@ -39,15 +39,14 @@ impl QuantizerParams {
 /// Turns vectors into compact codes and back. Given the same parameters, the codes are those of Faiss.
 ///
 /// ```
-/// use warpnear_quant::{Codec, Quantizer, QuantizerParams};
-/// use warpnear_tensor::{Device, MatrixView};
+/// use warpnear_quant::{Codec, Device, MatrixView, Quantizer, QuantizerParams};
 ///
 /// let rows = MatrixView::from_slice(&[0.0f32, 7.0, 5.0, 7.0, 15.0, 7.0], [3, 2])?;
 /// let quantizer = Quantizer::train(&Device::auto(), rows, &QuantizerParams::new(Codec::Sq4))?;
 /// let codes = quantizer.encode(rows)?;
 /// assert_eq!(codes.to_vec()?, [0, 5, 15]);
 /// assert_eq!(quantizer.decode(&codes)?.to_vec()?, [0.5, 7.0, 5.5, 7.0, 15.5, 7.0]);
-/// # Ok::<(), warpnear_tensor::Error>(())
+/// # Ok::<(), warpnear_quant::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct Quantizer {

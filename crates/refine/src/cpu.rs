@@ -53,11 +53,7 @@ impl Job<'_> {
             };
             for query in 0..batch.len() {
                 if let Some(candidate) = named(query).find(|&row: &i64| row as u64 >= base.rows() as u64) {
-                    return Err(Error::NoSuchCandidate {
-                        query: batch.start + query,
-                        candidate,
-                        rows: base.rows(),
-                    });
+                    return Err(Error::no_such_candidate(batch.start + query, candidate, base.rows()));
                 }
             }
             let mut out = out.slice(batch);

@@ -73,7 +73,7 @@ fn refine_typed<T: Value + Into<i64>>(
         if fault != u64::MAX {
             let (query, column) = ((fault >> 32) as usize, fault as u32 as usize);
             let candidate = candidates.slice_rows(query..query + 1)?.to_vec()?[column].into();
-            return Err(Error::NoSuchCandidate { query: batch.start + query, candidate, rows: base.rows() });
+            return Err(Error::no_such_candidate(batch.start + query, candidate, base.rows()));
         }
     }
     Ok(())

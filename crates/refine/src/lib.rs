@@ -16,8 +16,9 @@ mod cpu;
 mod gpu;
 
 pub use candidates::Candidates;
+#[doc(no_inline)]
 pub use warpnear_tensor::{
-    Device, Error, Matrix, MatrixView, Metric, Neighbors, NeighborsMut, Result, Vectors,
+    Device, Error, Matrix, MatrixView, Metric, Neighbors, NeighborsMut, Result, Vectors, bf16, f16,
 };
 
 /// How to refine.

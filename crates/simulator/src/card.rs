@@ -33,7 +33,7 @@ impl Card {
 }
 
 fn failure_to(action: &str) -> impl FnOnce(Fault) -> Error {
-    move |reason| Error::Device { action: action.into(), reason: reason.into() }
+    move |reason| Error::device_failure(action, reason)
 }
 
 impl Accelerator for Card {

@@ -11,8 +11,6 @@ use memmap2::Mmap;
 use warpnear_core::internal::try_vec;
 use warpnear_core::{Error, Result};
 
-use crate::io_error;
-
 /// A whole file.
 #[derive(Debug)]
 pub enum Content {
@@ -61,7 +59,7 @@ impl AsRef<[u8]> for Content {
 pub fn read_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     parse(&Content::open(path)?).map_err(|error| match error {
         Error::InvalidInput(_) | Error::OutOfRange { .. } | Error::DimensionMismatch { .. } => {
-            Error::InvalidFile { path: path.into(), reason: error.to_string() }
+            Error::invalid_file(path, error.to_string())
         }
         other => other,
     })
@@ -76,4 +74,9 @@ pub fn values_of<T: Pod>(bytes: &[u8]) -> Result<Cow<'_, [T]>> {
     let to: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
     to.copy_from_slice(&bytes[..to.len()]);
     Ok(Cow::Owned(values))
+}
+
+/// Names the file in a failure of the system's.
+pub fn io_error(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |source| Error::io(path, source)
 }

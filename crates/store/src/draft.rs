@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 use warpnear_core::Result;
 
-use crate::io_error;
+use crate::content::io_error;
 
 /// A file under a temporary name, beside the one that it will replace. Dropping it deletes it.
 pub struct Draft {

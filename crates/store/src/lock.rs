@@ -6,7 +6,7 @@ use std::path::Path;
 
 use warpnear_core::Result;
 
-use crate::io_error;
+use crate::content::io_error;
 
 /// The sole right to change a file, until this is dropped or the process ends.
 ///

@@ -31,8 +31,7 @@ impl Writer<'_> {
     pub fn to_bytes(kind: &str, fill: impl FnOnce(&mut Writer<'_>) -> Result<()>) -> Result<Vec<u8>> {
         let mut file = Vec::new();
         let mut append = |bytes: &[u8]| {
-            let full =
-                Error::OutOfMemory { device: Device::cpu().to_string(), bytes: file.len() + bytes.len() };
+            let full = Error::out_of_memory(&Device::cpu(), file.len() + bytes.len());
             file.try_reserve(bytes.len()).map_err(|_| full)?;
             file.extend_from_slice(bytes);
             Ok(())

@@ -2,7 +2,7 @@
 
 use warpnear_core::{Device, Result};
 
-/// What an append did.
+/// What a call that adds rows to an index did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AddReport {

@@ -73,7 +73,7 @@ impl<'a, T: Value, const N: usize> From<&'a [T; N]> for Column<'a, T> {
 pub struct Ids<'a>(#[doc(hidden)] pub Option<Column<'a, i64>>);
 
 impl Ids<'_> {
-    /// Numbers the rows on from all those that the index was ever offered.
+    /// Numbers the rows on from all those that the index was ever offered, skipped and removed ones included.
     pub const NEXT: Self = Self(None);
 }
 

@@ -3,30 +3,35 @@
 use std::fmt;
 
 use half::{bf16, f16};
-use num_traits::AsPrimitive;
 
 mod sealed {
     pub trait Sealed: bytemuck::Pod {}
 }
 
 /// What a [`Matrix`](crate::Matrix) can hold: an [`Element`], or the `i64` and `u32` of ids.
-pub trait Value: sealed::Sealed + Send + Sync + PartialEq + fmt::Debug {}
+///
+/// It is sealed, so that later releases can add types.
+pub trait Value: sealed::Sealed + Copy + Send + Sync + PartialEq + fmt::Debug {}
 
 /// What vectors are made of: `f32`, `f16`, `bf16`, `u8` or `i8`.
-pub trait Element: Value + AsPrimitive<f32> {
+pub trait Element: Value {
     /// This type as a run-time value.
     const TYPE: ElementType;
 }
 
-/// An [`Element`] type as a run-time value.
+/// An [`Element`] type as a run-time value. It prints as the type's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[allow(missing_docs)] // each is named after its type
 pub enum ElementType {
+    /// Single precision.
     F32,
+    /// IEEE half precision.
     F16,
+    /// The upper half of an `f32`.
     Bf16,
+    /// Whole numbers from 0 to 255.
     U8,
+    /// Whole numbers from −128 to 127.
     I8,
 }
 

@@ -1,4 +1,7 @@
-//! Matrices and views on any device, top-k and exact search.
+//! Matrices and views on any device, and the searches that need no index.
+//!
+//! A [`Matrix`] owns its memory, and a [`MatrixView`] borrows it. Algorithms take either as [`Vectors`], and give
+//! [`Neighbors`]. [`exact`] compares each query with every row, and [`top_k`] selects from scores of your own.
 
 mod change;
 mod column;

@@ -163,10 +163,8 @@ impl RangeSearch<'_> {
     /// Nearest first, and then by id.
     fn sorted(&self, ids: &[i64], distances: &[f32]) -> Result<Vec<Hit>> {
         let (mut hits, sign) = (Vec::new(), self.metric.padding().signum());
-        hits.try_reserve_exact(ids.len()).map_err(|_| Error::OutOfMemory {
-            device: Device::cpu().to_string(),
-            bytes: ids.len() * size_of::<Hit>(),
-        })?;
+        hits.try_reserve_exact(ids.len())
+            .map_err(|_| Error::out_of_memory(&Device::cpu(), ids.len() * size_of::<Hit>()))?;
         let inside = ids.iter().zip(distances).filter(|&(_, distance)| sign * distance <= sign * self.radius);
         hits.extend(inside.map(|(&id, &distance)| Hit { distance, id: (self.name)(id) }));
         hits.sort_unstable_by_key(|hit| (ordered_bits(sign * hit.distance), hit.id));

@@ -71,7 +71,7 @@ impl TuneParams {
 pub struct Trial<P> {
     /// The search's parameters.
     pub params: P,
-    /// Their number of probes, or their width.
+    /// Their probes for an IVF index, or their width for a graph.
     pub effort: usize,
     /// Their oversampling, if they are for `search_and_refine` and not for `search`.
     pub oversample: Option<f64>,

@@ -100,10 +100,7 @@ impl<'a> Vectors<'a> {
     /// Checks that these vectors, called `what` in the message, have `expected` dimensions.
     #[doc(hidden)]
     pub fn check_dim(&self, what: &'static str, expected: usize) -> Result<()> {
-        match self.dim() {
-            found if found == expected => Ok(()),
-            found => Err(Error::DimensionMismatch { what, found, expected }),
-        }
+        Error::check_dim(what, self.dim(), expected)
     }
 
     /// The bytes that [`on`](Self::on) takes for each row.

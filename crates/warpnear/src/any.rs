@@ -87,7 +87,7 @@ impl AnyIndex {
     }
 
     pub fn from_bytes(device: &Device, bytes: &[u8]) -> Result<(Self, Option<FaissFile>)> {
-        if faiss::is_faiss(bytes) {
+        if faiss::internal::is_faiss(bytes) {
             let imported = faiss::import_bytes(device, bytes)?;
             let rewrite = imported.export_params();
             let faiss::Imported { index, originals, notes, probes, oversample, .. } = imported;

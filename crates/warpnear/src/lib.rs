@@ -53,7 +53,13 @@ pub use warpnear_quant as quant;
 pub use warpnear_refine as refine;
 #[cfg(any(feature = "cagra", feature = "ivf"))]
 pub use warpnear_store::FileLock;
-pub use warpnear_tensor::*;
+#[doc(inline)]
+pub use warpnear_tensor::{
+    AddReport, Column, Device, Element, ElementType, Error, Filter, Ids, MAX_DIM, MAX_ROWS, Matrix,
+    MatrixView, Metric, Neighbors, NeighborsMut, RangeNeighbors, Result, Value, Vectors, exact, top_k, tune,
+};
+#[doc(no_inline)]
+pub use warpnear_tensor::{bf16, f16};
 
 /// Shared with the command line and the Python package. Not part of the stable API.
 #[cfg(feature = "faiss")]

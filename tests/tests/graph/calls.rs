@@ -135,7 +135,7 @@ fn bad_requests_are_explained(device: &Device) -> Result<()> {
     assert_error(attempt(from(&[1, 3, 0])?), &["row 1", "id 3", "3 rows"]);
     assert_error(attempt(from(&[1, 0, -2])?), &["row 2", "id -2"]);
     assert_error(attempt(GraphParams::new().target_recall(99.0)), &["99", "from 0 to 1"]);
-    assert_error(attempt(GraphParams::new().target_recall(f32::NAN)), &["NaN"]);
+    assert_error(attempt(GraphParams::new().target_recall(f64::NAN)), &["NaN"]);
     assert_error(build(device, &rows, usize::MAX, &GraphParams::new()), &["k is"]);
     Ok(())
 }

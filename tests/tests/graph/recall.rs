@@ -63,7 +63,7 @@ fn the_estimate_is_near_the_recall(device: &Device) -> Result<()> {
     for target in [0.3, 0.8, 0.97] {
         let graph = build(device, &rows, 16, &params.clone().target_recall(target))?;
         let (estimate, recall) = (graph.recall.unwrap(), checked_recall(&rows, Metric::L2, &graph));
-        assert!(estimate >= target && (f64::from(estimate) - recall).abs() < 0.05, "{estimate} for {recall}");
+        assert!(estimate >= target && (estimate - recall).abs() < 0.05, "{estimate} for {recall}");
         rounds.push(graph.rounds);
     }
     assert!(rounds.is_sorted() && rounds[0] < rounds[2], "{rounds:?}");

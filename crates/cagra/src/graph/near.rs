@@ -16,7 +16,7 @@ use crate::params::Settings;
 use crate::walk::{Peers, Walk};
 
 /// Pruning forgives missed neighbours, so the descent may stop early, and a rough estimate will do.
-const RECALL: f32 = 0.9;
+const RECALL: f64 = 0.9;
 const RECALL_SAMPLE: usize = 256;
 
 /// Rows whose lengths are within this ratio have much the same neighbours by product as by distance. One in

@@ -41,7 +41,7 @@ pub fn run(bench: &Bench<'_>, metric: Metric) -> Result<()> {
         ("degree", degree.into()),
         ("iterations", graph.rounds.into()),
         ("recall", rounded(recall(found, truth.view())?)),
-        ("estimate", graph.recall.map(|recall| rounded(recall.into())).into()),
+        ("estimate", graph.recall.map(rounded).into()),
         ("peak_mb", (peak / 1_000_000).into()),
     ];
     bench.report(&format!("knn graph {metric}"), &timing, &details)?;

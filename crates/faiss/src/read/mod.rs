@@ -4,7 +4,8 @@ mod cursor;
 mod rows;
 mod transforms;
 
-use warpnear_ivf::{Rotation, Transform};
+use warpnear_ivf::Rotation;
+use warpnear_ivf::internal::Transform;
 use warpnear_store::internal::damaged;
 use warpnear_tensor::Result;
 

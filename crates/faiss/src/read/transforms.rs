@@ -1,6 +1,7 @@
 //! The steps of an `IndexPreTransform`.
 
-use warpnear_ivf::{Rotation, Transform};
+use warpnear_ivf::Rotation;
+use warpnear_ivf::internal::Transform;
 use warpnear_tensor::Result;
 
 use super::cursor::{Cursor, Tag, agree, unknown_tag, unsupported};

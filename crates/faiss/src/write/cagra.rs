@@ -4,7 +4,7 @@ use std::path::Path;
 
 use warpnear_cagra::Index;
 use warpnear_cagra::internal::Parts;
-use warpnear_ivf::Transform;
+use warpnear_ivf::internal::Transform;
 use warpnear_tensor::{Device, Error, Metric, Result};
 
 use super::ExportParams;

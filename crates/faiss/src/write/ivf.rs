@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use warpnear_ivf::{Codec, Index, Transform};
+use warpnear_ivf::internal::Transform;
+use warpnear_ivf::{Codec, Index};
 use warpnear_quant::Quantizer;
 use warpnear_tensor::{Device, ElementType, Error, MatrixView, Metric, Result, Vectors};
 

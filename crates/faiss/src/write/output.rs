@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytemuck::Pod;
-use warpnear_ivf::Transform;
+use warpnear_ivf::internal::Transform;
 use warpnear_store::internal::Draft;
 use warpnear_tensor::internal::cpu::{floats, simd};
 use warpnear_tensor::{Metric, Result, Vectors};

@@ -42,8 +42,8 @@ fn open(name: &str, content: impl AsRef<[u8]>, options: &ReadOptions) -> Result<
 }
 
 fn rows_of(file: &VectorFile) -> Rows {
-    fn widened<T: Element>(vectors: Vectors<'_>) -> Option<Vec<f32>> {
-        Some(vectors.downcast::<T>()?.to_vec().unwrap().iter().map(|value| value.as_()).collect())
+    fn widened<T: Element + Into<f32>>(vectors: Vectors<'_>) -> Option<Vec<f32>> {
+        Some(vectors.downcast::<T>()?.to_vec().unwrap().into_iter().map(T::into).collect())
     }
     let vectors = file.vectors();
     let readers = [widened::<f32>, widened::<f16>, widened::<u8>, widened::<i8>];

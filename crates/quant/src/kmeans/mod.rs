@@ -2,14 +2,14 @@
 //!
 //! ```
 //! use warpnear_quant::kmeans::{KMeans, KMeansParams};
-//! use warpnear_tensor::{Device, MatrixView};
+//! use warpnear_quant::{Device, MatrixView};
 //!
 //! let rows = MatrixView::from_slice(&[0.0f32, 1.0, 10.0, 11.0], [4, 1])?;
 //! let model = KMeans::train(&Device::auto(), rows, &KMeansParams::new(2))?;
 //! let clusters = model.assign(rows)?.to_vec()?;
 //! assert!(clusters[0] == clusters[1] && clusters[1] != clusters[2]);
 //! assert_eq!(model.objective(rows)?, 1.0);
-//! # Ok::<(), warpnear_tensor::Error>(())
+//! # Ok::<(), warpnear_quant::Error>(())
 //! ```
 
 mod cpu;

@@ -47,7 +47,7 @@ pub fn train_centroids(
         return Err(Error::InvalidInput(format!("cannot train {clusters} {what}{each}; ask for at least 1")));
     }
     if rows.rows() < clusters {
-        return Err(Error::TooFewTrainingVectors { rows: rows.rows(), centroids: clusters, what });
+        return Err(Error::too_few_vectors(rows.rows(), clusters, what));
     }
     let sample = Sample { count: clusters.saturating_mul(rows_per_cluster), seed };
     let (copied, budget) =
@@ -70,7 +70,7 @@ fn run(mut state: impl Lloyd, rows: usize, params: &KMeansParams, what: &'static
     let unusable = state.non_finite_rows()?;
     let finite = rows - unusable.len();
     if finite < params.clusters {
-        return Err(Error::TooFewTrainingVectors { rows: finite, centroids: params.clusters, what });
+        return Err(Error::too_few_vectors(finite, params.clusters, what));
     }
     state.set_centroids(&first_picks(&mut random, finite, &unusable, params.clusters))?;
     for _ in 0..params.iterations {

@@ -41,7 +41,7 @@ pub(crate) fn sample(device: &Device, shape: Shape, batch: &Batch, seed: u64) ->
     let sample = batch.sample(device, affordable.clamp(least, most), seed)?;
     if sample.rows() < shape.codewords() {
         let (rows, centroids) = (sample.rows(), shape.codewords());
-        return Err(Error::TooFewTrainingVectors { rows, centroids, what: "PQ centroids" });
+        return Err(Error::too_few_vectors(rows, centroids, "PQ centroids"));
     }
     Ok(sample)
 }

@@ -17,7 +17,7 @@ pub(super) struct Set {
 pub(super) fn collect(ids: impl Iterator<Item = i64>) -> Result<Vec<i64>> {
     let reserve = |all: &mut Vec<i64>, more: usize| {
         let bytes = all.len().saturating_add(more).saturating_mul(size_of::<i64>());
-        all.try_reserve(more).map_err(|_| Error::OutOfMemory { device: Device::cpu().to_string(), bytes })
+        all.try_reserve(more).map_err(|_| Error::out_of_memory(&Device::cpu(), bytes))
     };
     let mut all = Vec::new();
     reserve(&mut all, ids.size_hint().0)?;
