@@ -1,6 +1,6 @@
 //! Replacing a file in one step.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,9 @@ use warpnear_core::Result;
 use crate::content::io_error;
 
 /// A file under a temporary name, beside the one that it will replace. Dropping it deletes it.
+///
+/// It is locked while it is written. One without a lock was left by a process that was killed, and the next draft
+/// of the same file deletes it.
 pub struct Draft {
     file: BufWriter<File>,
     temporary: TempPath,
@@ -31,8 +34,9 @@ impl Draft {
             Err(error) if error.kind() == ErrorKind::NotFound => (std::path::absolute(path)?, None),
             Err(error) => return Err(error),
         };
-        // Made like any new file: tempfile's own are readable by their owner alone.
-        let made = tempfile::Builder::new().make_in(folder_of(&target), |name| File::create_new(name))?;
+        let (folder, prefix) = (folder_of(&target), prefix_for(&target));
+        delete_abandoned(folder, &prefix);
+        let made = tempfile::Builder::new().prefix(&prefix).suffix(".tmp").make_in(folder, create_locked)?;
         let (file, temporary) = made.into_parts();
         permissions.map(|permissions| file.set_permissions(permissions)).transpose()?;
         Ok(Self { file: BufWriter::with_capacity(1 << 16, file), temporary, path: path.into(), target })
@@ -52,7 +56,8 @@ impl Draft {
     pub fn publish(mut self) -> Result<()> {
         self.sync()?;
         self.temporary.persist(&self.target).map_err(|failure| io_error(&self.path)(failure.error))?;
-        // The file is replaced, so this is no failure; and not every system can sync a folder.
+        // The file is replaced, so neither of these is a failure. Closing would not unlock it after a fork.
+        let _ = self.file.get_ref().unlock();
         let _ = File::open(folder_of(&self.target)).and_then(|folder| folder.sync_all());
         Ok(())
     }
@@ -60,4 +65,32 @@ impl Draft {
 
 fn folder_of(file: &Path) -> &Path {
     file.parent().unwrap_or(file)
+}
+
+/// How the names of a file's drafts start. Its own name may be too long to be part of them.
+fn prefix_for(file: &Path) -> String {
+    format!(".warpnear-{:08x}-", crc32fast::hash(file.file_name().unwrap_or_default().as_encoded_bytes()))
+}
+
+/// Made like any new file: tempfile's own are readable by their owner alone.
+fn create_locked(name: &Path) -> io::Result<File> {
+    let file = File::create_new(name)?;
+    // Another save may have taken it for abandoned before it was locked. This error has a new name tried.
+    if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) || !name.exists() {
+        return Err(ErrorKind::AlreadyExists.into());
+    }
+    Ok(file)
+}
+
+/// A draft that cannot be deleted is no reason to fail a save.
+fn delete_abandoned(folder: &Path, prefix: &str) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && let Ok(file) = File::open(entry.path())
+            && file.try_lock_shared().is_ok()
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use warpnear_ivf::Index;
 use warpnear_store::FileLock;
-use warpnear_store::internal::Writer;
+use warpnear_store::internal::{Draft, Writer};
 use warpnear_tests::{Error, assert_error, on_threads};
 
 use super::*;
@@ -18,6 +18,22 @@ fn a_save_that_fails_halfway_leaves_the_old_file_and_no_other() -> Result<()> {
         assert_error(Writer::save(path, "ivf", |out| out.pieces("codes", 2 << 20, pieces)), &["gone"]);
         assert_eq!(fs::read(path).unwrap(), before);
         assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_save_deletes_what_a_killed_one_left_and_not_what_another_is_writing() -> Result<()> {
+    with_path(|path| {
+        let files = || fs::read_dir(path.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
+        let killed = Draft::new(path)?;
+        let left = files().next().unwrap();
+        drop(killed);
+        let running = Draft::new(path)?;
+        fs::write(&left, "half an index").unwrap();
+        small_index("flat", &params("flat"))?.save(path)?;
+        running.publish()?;
+        assert_eq!(Vec::from_iter(files()), [path]);
         Ok(())
     })
 }
