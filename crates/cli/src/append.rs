@@ -23,7 +23,13 @@ impl IdsOption {
     pub fn read(&self, vectors: &Path, rows: usize) -> Result<Option<Vec<i64>>> {
         let Some(path) = &self.ids else { return Ok(None) };
         let ids = warpnear_io::read_ids(path)?;
-        let reason = if ids.len() != rows {
+        let reason = if ids.len() == rows + 1 && ids[0] == 0 {
+            format!(
+                "it has {} ids for the {rows} rows of {}; if its first line is pandas' header `0`, delete that",
+                ids.len(),
+                vectors.display()
+            )
+        } else if ids.len() != rows {
             format!(
                 "it has {} ids for the {rows} rows of {}; supply one for each",
                 ids.len(),

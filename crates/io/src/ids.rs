@@ -26,8 +26,18 @@ pub fn read_id_rows(path: impl AsRef<Path>) -> Result<Matrix<i64>> {
     id_rows(path, content::open(path)?).map_err(invalid(path))
 }
 
-fn ids(path: &Path, file: &[u8]) -> Parsed<Vec<i64>> {
+/// A mask would otherwise pass for the ids 0 and 1.
+fn identify_ids(path: &Path, file: &[u8]) -> Parsed<Format> {
     match identify(path, file)? {
+        Format::Array(array) if array.stored == Stored::Bool => {
+            Err("it is a mask of true and false, not ids; save `numpy.flatnonzero(mask)` instead".into())
+        }
+        format => Ok(format),
+    }
+}
+
+fn ids(path: &Path, file: &[u8]) -> Parsed<Vec<i64>> {
+    match identify_ids(path, file)? {
         Format::Array(array) if array.rows <= 1 || array.columns <= 1 => array.to_vec(file),
         Format::Array(array) => {
             Err(format!("it has {} rows of {}; save ids as a single column", array.rows, array.columns))
@@ -40,7 +50,7 @@ fn ids(path: &Path, file: &[u8]) -> Parsed<Vec<i64>> {
 }
 
 fn id_rows(path: &Path, content: Content) -> Parsed<Matrix<i64>> {
-    match identify(path, &content)? {
+    match identify_ids(path, &content)? {
         Format::Array(array) => {
             let unsigned = |id| Ok(if id == u32::MAX.into() { -1 } else { id as i64 });
             let ids = match array.stored {

@@ -54,9 +54,8 @@ fn stored(description: &str) -> Parsed<Stored> {
     let code = description.trim_start_matches(['<', '>', '|', '=']);
     let remedy = match (code.get(..1), code.get(1..).and_then(|size| size.parse().ok())) {
         (Some("i"), Some(size @ (1 | 2 | 4 | 8))) => return Ok(Stored::Signed(size)),
-        (Some("u"), Some(size @ (1 | 2 | 4 | 8))) | (Some("b"), Some(size @ 1)) => {
-            return Ok(Stored::Unsigned(size));
-        }
+        (Some("u"), Some(size @ (1 | 2 | 4 | 8))) => return Ok(Stored::Unsigned(size)),
+        (Some("b"), Some(1)) => return Ok(Stored::Bool),
         (Some("f"), Some(2)) => return Ok(Stored::F16),
         (Some("f"), Some(4)) => return Ok(Stored::F32),
         (Some("f"), Some(8)) => return Ok(Stored::F64),

@@ -13,6 +13,7 @@ const EXACT_F32: f32 = (1u32 << 24) as f32;
 pub enum Stored {
     Signed(usize),
     Unsigned(usize),
+    Bool,
     F16,
     F32,
     F64,
@@ -43,6 +44,7 @@ impl Stored {
     pub fn size(self) -> usize {
         match self {
             Self::Signed(bytes) | Self::Unsigned(bytes) => bytes,
+            Self::Bool => 1,
             Self::F16 => 2,
             Self::F32 => 4,
             Self::F64 => 8,
@@ -53,7 +55,7 @@ impl Stored {
     pub fn element(self) -> Option<ElementType> {
         match self {
             Self::Signed(1) => Some(ElementType::I8),
-            Self::Unsigned(1) => Some(ElementType::U8),
+            Self::Unsigned(1) | Self::Bool => Some(ElementType::U8),
             Self::F16 => Some(ElementType::F16),
             Self::F32 => Some(ElementType::F32),
             _ => None,
@@ -65,7 +67,7 @@ impl Stored {
         let unused = 64 - 8 * self.size();
         match self {
             Self::Signed(_) => Number::Integer(((bits << unused) as i64 >> unused).into()),
-            Self::Unsigned(_) => Number::Integer(bits.into()),
+            Self::Unsigned(_) | Self::Bool => Number::Integer(bits.into()),
             Self::F16 => Number::F32(f16::from_bits(bits as u16).into()),
             Self::F32 => Number::F32(f32::from_bits(bits as u32)),
             Self::F64 => Number::F64(f64::from_bits(bits)),

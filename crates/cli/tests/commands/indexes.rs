@@ -106,6 +106,8 @@ fn a_command_that_fails_leaves_every_file_as_it_was() {
     folder.run("add a.index wide.csv", 1, &["wide.csv", "3 dimensions"]);
     folder.run("add a.index base.csv --ids none.txt", 1, &["none.txt", "2 ids for the 4 rows"]);
     folder.run("add a.index queries.csv --ids none.txt", 1, &["none.txt", "row 1 is -1"]);
+    folder.write("series.csv", "0\n71\n72\n");
+    folder.run("add a.index queries.csv --ids series.csv", 1, &["3 ids for the 2 rows", "header `0`"]);
     folder.run("add base.csv a.index", 1, &["a.index", "a warpnear index"]);
     folder.run("build base.csv -o a.index --lists 9", 1, &["9 lists", "4 finite"]);
     folder.run("build base.csv -o base.csv", 1, &["an input too"]);

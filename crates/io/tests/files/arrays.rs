@@ -115,6 +115,7 @@ fn ids_keep_every_bit() {
     assert_says(ids("<f4", "(1,)", little_endian(&[3e7f32])), &["too large to be exact"]);
     assert_says(ids("<f4", "(1,)", little_endian(&[0.5f32])), &["0.5 is not a whole number"]);
     assert_says(ids("|u1", "(2, 2)", vec![0; 4]), &["single column"]);
+    assert_says(ids("|b1", "(3,)", vec![1, 0, 1]), &["mask", "flatnonzero"]);
 }
 
 #[test]
