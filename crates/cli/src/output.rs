@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use warpnear_core::{Error, Metric, Result};
@@ -24,24 +24,34 @@ pub struct MetricOption {
 
 #[derive(clap::Args)]
 pub struct Destination {
-    /// A folder for ids.npy and distances.npy; without it, results are printed as CSV
+    /// A folder for ids.npy and distances.npy; without it or with -, results are printed as CSV
     #[arg(short, long, value_name = "OUT")]
     out: Option<PathBuf>,
 }
 
 impl Destination {
+    fn folder(&self) -> Option<&Path> {
+        self.out.as_deref().filter(|&out| out != "-")
+    }
+
     /// Makes the folder, so that a bad name fails before the work and not after it.
     pub fn prepare(&self) -> Result<()> {
-        let Some(folder) = &self.out else { return Ok(()) };
+        let Some(folder) = self.folder() else { return Ok(()) };
         if folder.is_file() {
             let reason = "this is a file; give -o a folder, which gets ids.npy and distances.npy";
             return Err(Error::invalid_file(folder, reason));
+        }
+        if folder.extension().is_some_and(|extension| extension == "csv" || extension == "npy") {
+            eprintln!(
+                "note: {}: this will be a folder with ids.npy and distances.npy; without -o, CSV is printed",
+                folder.display()
+            );
         }
         std::fs::create_dir_all(folder).map_err(|source| Error::io(folder, source))
     }
 
     pub fn write(&self, found: &Neighbors) -> Result<()> {
-        match &self.out {
+        match self.folder() {
             Some(folder) => warpnear_io::write_neighbors(folder, found),
             None => {
                 let (ids, distances, k) =
@@ -52,7 +62,7 @@ impl Destination {
     }
 
     pub fn write_range(&self, found: &RangeNeighbors) -> Result<()> {
-        match &self.out {
+        match self.folder() {
             Some(folder) => warpnear_io::write_range_neighbors(folder, found),
             None => print_csv((0..found.queries()).map(|query| found.of(query))).map_err(stdout_error),
         }

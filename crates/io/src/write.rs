@@ -7,7 +7,7 @@ use warpnear_store::internal::{Draft, io_error};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{MatrixView, Neighbors, RangeNeighbors, Value, f16};
 
-use crate::npy;
+use crate::{npy, read_ids};
 
 /// A matrix comes to the host in pieces of about this many values.
 const PIECE: usize = 1 << 22;
@@ -43,12 +43,24 @@ pub fn write_npy_flat<T: NpyValue>(path: impl AsRef<Path>, values: &[T]) -> Resu
 }
 
 /// Writes `ids.npy` and `distances.npy` into a folder, which is made if it is missing.
+///
+/// If they replace the results of a range search, its `offsets.npy` is deleted.
 pub fn write_neighbors(folder: impl AsRef<Path>, found: &Neighbors) -> Result<()> {
     let (folder, Neighbors { ids, distances, .. }) = (made(folder.as_ref())?, found);
+    let had_ranges = holds_ranges(folder);
     publish([
         draft(&folder.join("ids.npy"), ids.view(), &[ids.rows(), ids.columns()])?,
         draft(&folder.join("distances.npy"), distances.view(), &[distances.rows(), distances.columns()])?,
-    ])
+    ])?;
+    let offsets = folder.join("offsets.npy");
+    if had_ranges { std::fs::remove_file(&offsets).map_err(io_error(&offsets)) } else { Ok(()) }
+}
+
+/// Whether the folder has an `offsets.npy` that divides its `ids.npy`. Any other is the user's own.
+fn holds_ranges(folder: &Path) -> bool {
+    let Ok(offsets) = read_ids(folder.join("offsets.npy")) else { return false };
+    let Ok(ids) = read_ids(folder.join("ids.npy")) else { return false };
+    offsets.first() == Some(&0) && offsets.last() == Some(&(ids.len() as i64))
 }
 
 /// Like [`write_neighbors`], with flat arrays and `offsets.npy`, which says where each query's results start.

@@ -51,6 +51,12 @@ fn a_search_by_radius_writes_flat_files() {
     folder.run("search a.index queries.csv --radius 1 -o out", 0, &[]);
     let read = |name| warpnear_io::read_ids(folder.path(name)).unwrap();
     assert_eq!((read("out/offsets.npy"), read("out/ids.npy")), (vec![0, 1, 3], vec![1, 0, 2]));
+
+    folder.run("search a.index queries.csv -k 1 -o out", 0, &[]);
+    assert!(!folder.path("out/offsets.npy").exists());
+    warpnear_io::write_npy_flat(folder.path("out/offsets.npy"), &[0i64, 500]).unwrap();
+    folder.run("search a.index queries.csv -k 1 -o out", 0, &[]);
+    assert_eq!(read("out/offsets.npy"), [0, 500]);
 }
 
 #[test]

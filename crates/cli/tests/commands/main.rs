@@ -70,6 +70,14 @@ fn exact_prints_csv_and_says_what_it_left_out() {
 }
 
 #[test]
+fn an_output_that_is_not_named_like_a_folder_is_no_surprise() {
+    let folder = Folder::new();
+    assert!(folder.run("exact base.csv queries.csv -k 1 -o -", 0, &[]).starts_with("query,rank"));
+    assert!(!folder.path("-").exists());
+    folder.run("exact base.csv queries.csv -k 1 -o found.csv", 0, &["found.csv: this will be a folder"]);
+}
+
+#[test]
 fn graph_lists_each_rows_nearest_others() {
     let folder = Folder::new();
     let printed = folder.run("graph base.csv -k 1", 0, &["warning: base.csv: 1 of 4 rows"]);
