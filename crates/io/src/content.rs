@@ -12,6 +12,9 @@ const GZIP_MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
 
 /// The file, unpacked if it was gzipped.
 pub fn open(path: &Path) -> Result<Content> {
+    if path.is_dir() {
+        return Err(invalid(path)("it is a folder; name a file in it, or save its parts as one file".into()));
+    }
     let stored = Content::open(path)?;
     // These start with a count, which may look like anything.
     let has_no_magic = crate::format::headerless(path.extension().unwrap_or_default()).is_some();

@@ -29,15 +29,21 @@ pub fn headerless(extension: &OsStr) -> Option<(Reader, Stored)> {
 
 /// Files that people may expect to be read, by their first bytes.
 const UNREADABLE: &[(&[u8], &str)] = &[
-    (b"PK\x03\x04", "a zip archive, such as .npz or .xlsx; save one array as .npy, or one sheet as CSV"),
+    (b"PK\x03\x04", "a zip archive, such as .npz, .pt or .xlsx; save one array as .npy, or one sheet as CSV"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook; save one sheet as CSV"),
     (b"\x89HDF", "an HDF5 file; save one of its data sets as .npy"),
     (warpnear_store::internal::MAGIC, "a warpnear index; name a file of vectors here"),
     (b"ARROW1", "an Arrow file; save it as Parquet"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"),
     (b"\xfd7zXZ", "compressed with xz; unpack it first"),
+    (b"BZh91AY&SY", "compressed with bzip2; unpack it first"),
+    (b"\x80\x04\x95", PICKLE),
+    (b"\x80\x05\x95", PICKLE),
+    (b"{\"", "JSON; save the vectors as .npy, CSV or Parquet"),
     (b"version https://git-lfs", "a Git LFS pointer; fetch the data with `git lfs pull`"),
 ];
+
+const PICKLE: &str = "a Python pickle; save the vectors with `numpy.save`";
 
 pub enum Format {
     Array(Array),

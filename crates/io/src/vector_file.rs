@@ -43,7 +43,11 @@ impl VectorFile {
 
     fn read(path: &Path, content: Content, options: &ReadOptions) -> Parsed<Self> {
         match identify(path, &content)? {
-            Format::Array(array) => Ok(Self { rows: Rows::of_array(content, array)?, notes: Vec::new() }),
+            Format::Array(array) => {
+                let note =
+                    array.is_flat.then(|| format!("took its {} numbers for one vector", array.columns));
+                Ok(Self { rows: Rows::of_array(content, array)?, notes: Vec::from_iter(note) })
+            }
             Format::Table(format) => {
                 let Table { values, shape, notes } = format.read(content, options)?;
                 check_dim(shape[1])?;
@@ -52,7 +56,7 @@ impl VectorFile {
         }
     }
 
-    /// What was left out, such as a title or an index column, in sentences for the user.
+    /// What was left out or assumed, such as a title or an index column, in sentences for the user.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }

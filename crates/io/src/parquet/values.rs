@@ -1,6 +1,6 @@
 //! The numbers of one column.
 
-use parquet::basic::{ConvertedType, LogicalType, Type};
+use parquet::basic::{Compression, ConvertedType, LogicalType, Type};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::DataType;
 use parquet::file::reader::FileReader;
@@ -51,6 +51,9 @@ pub fn visit(file: &File, index: usize, mut visitor: impl FnMut(Event) -> Parsed
     for group in 0..file.num_row_groups() {
         let group = file.get_row_group(group).map_err(unreadable)?;
         let chunk = group.metadata().column(index);
+        if matches!(chunk.compression(), Compression::BROTLI(_)) {
+            return Err("it is compressed with Brotli; save it with snappy, zstd, gzip or lz4".into());
+        }
         // The library asserts this.
         if chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) < 0
             || chunk.compressed_size() < 0

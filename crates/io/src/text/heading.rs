@@ -25,7 +25,8 @@ impl Heading {
                 None => "it is empty; save a row of numbers for each vector".into(),
             });
         };
-        let mut lines = sample.iter().take_while(|line| is_words(line, typical)).count();
+        let mut lines = usize::from(gives_the_shape(&sample[0], typical));
+        lines += sample[lines..].iter().take_while(|line| is_words(line, typical)).count();
         let names_each_column = |line: &Line<'_>| {
             let names = line.names();
             (typical.filled()..=typical.cells().count() + 1).contains(&names.len())
@@ -48,6 +49,16 @@ impl Heading {
         }
         Ok(Self { lines, names: found.map(|index| sample[index].names()) })
     }
+}
+
+/// Whether this is the first line of word2vec and fastText: how many rows follow, and how many numbers each has
+/// after its word.
+fn gives_the_shape(line: &Line<'_>, typical: &Line<'_>) -> bool {
+    let dim = typical.filled() as i128 - 1;
+    let cells = Vec::from_iter(line.kinds().take(line.filled()));
+    matches!(cells[..], [Cell::Number(Number::Integer(_)), Cell::Number(Number::Integer(given))] if given == dim)
+        && dim > 2
+        && typical.kinds().next() == Some(Cell::Text)
 }
 
 /// Whether a cell that is no number stands where the typical row has one.

@@ -67,6 +67,10 @@ fn what_is_no_matrix_of_numbers_is_refused_by_name() {
     assert_refused("a.npy", npy("<f4", false, "(3, 2)", &[0; 17]), &["cut short in row 2", "24", "17"]);
     assert_refused("a.npy", npy("<f8", false, "(2, 1)", &little_endian(&[1.0, 1e300])), &["row 1", "1e300"]);
     assert_refused("a.npz", b"PK\x03\x04", &["zip archive"]);
+    assert_refused("a.csv.bz2", b"BZh91AY&SY\0", &["bzip2"]);
+    assert_refused("a.pkl", b"\x80\x04\x95\0", &["pickle"]);
+    assert_refused("a.jsonl", "{\"id\": 1, \"vector\": [0.5, 1.5]}\n", &["JSON"]);
+    assert_says(VectorFile::open(tempfile::tempdir().unwrap()), &["a folder"]);
     assert_refused("a.bin", bin(&expected()), &["known only by those extensions"]);
     assert_refused("a.npy.gz", &gzipped(fixture!("plain.npy"))[..40], &["gzip", "cut short"]);
     assert_says(VectorFile::open("no/such.npy"), &["no/such.npy"]);
@@ -144,4 +148,11 @@ fn what_is_written_is_what_numpy_writes() -> Result<()> {
     assert_eq!(read_id_rows(folder.path().join("new/folder/ids.npy"))?.columns(), 3);
     assert_says(write_npy_flat(folder.path().join("missing/a.npy"), &[1u8]), &["missing/a.npy"]);
     Ok(())
+}
+
+#[test]
+fn an_array_of_one_axis_is_one_vector_with_a_note() {
+    let file = open("a.npy", npy("|b1", false, "(3,)", &[1, 0, 1]), &ReadOptions::new()).unwrap();
+    assert_eq!(rows_of(&file), [[1.0, 0.0, 1.0]]);
+    assert_eq!(file.notes(), ["took its 3 numbers for one vector"]);
 }

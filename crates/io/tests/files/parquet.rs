@@ -3,7 +3,8 @@
 use super::*;
 
 #[test]
-fn lists_and_columns_are_read_under_every_compression() {
+fn lists_and_columns_are_read_under_every_compression_but_brotli() {
+    assert_refused("a.parquet", fixture!("lists-brotli.parquet"), &["Brotli", "zstd"]);
     assert_eq!(read("a.parquet", fixture!("lists-snappy.parquet")), expected());
     assert_eq!(read("a.parquet", fixture!("wide-gzip.parquet")), expected());
     assert_eq!(read("a.pq", fixture!("halves-zstd.parquet")), expected());
