@@ -10,7 +10,12 @@
 //! # Ok::<(), warpnear::Error>(())
 //! ```
 //!
-//! Each module below is a crate of its own too, and a feature of its name here. All are on by default.
+//! A call runs on the [`Device`] that it is given, or on that of its index. It borrows its input from any device,
+//! as a [`Matrix`] or a [`MatrixView`], and has finished when it returns. Options are in a `…Params` builder whose
+//! `new` gives the defaults. A search returns [`Neighbors`], and its `…_into` form writes into your own memory.
+//!
+//! [`exact`] search is always there. Each module below is a feature of its name, on by default, and also a crate
+//! of its own, such as `warpnear-ivf`.
 //!
 //! | Module | For |
 //! |---|---|
@@ -24,6 +29,12 @@
 //!
 //! The feature `cuda` adds NVIDIA cards, and the program then needs their driver to start. `parquet` lets `io`
 //! read Parquet.
+//!
+//! # Compatibility
+//!
+//! A program that uses only what is documented here keeps working with every later release. Hidden items, the
+//! `internal` modules and `warpnear-kernels` are for warpnear's own crates, and change without notice. The only
+//! types from another crate are the `f16` and `bf16` of `half` 2.
 
 #[cfg(feature = "faiss")]
 mod any;
@@ -86,4 +97,6 @@ mod pages {
     struct Live;
     #[doc = include_str!("../../../docs/cagra.md")]
     struct Cagra;
+    #[doc = include_str!("../../../docs/graphs.md")]
+    struct Graphs;
 }
