@@ -63,6 +63,33 @@ def test_a_search_waits_for_the_work_that_makes_its_queries(torch, card, on_side
         assert_same([array.cpu().numpy() for array in warpnear.search(base, queries, 4)], EXPECTED)
 
 
+def test_results_do_not_overwrite_memory_that_a_stream_still_reads(torch, card):
+    base = torch.tensor(WHOLE, dtype=torch.float32, device="cuda")
+    index = warpnear.IvfIndex.build(base, lists=1)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        first = index.search(base[:9], 4)
+        kept, address = torch.empty_like(first.ids), first.ids.data_ptr()
+        torch.cuda._sleep(200_000_000)
+        kept.copy_(first.ids)
+        del first
+        assert index.search(base[9:18], 4).ids.data_ptr() == address
+        np.testing.assert_array_equal(kept.cpu().numpy(), EXPECTED[0])
+
+
+def test_queries_of_any_layout_and_k_of_any_kind(torch, place):
+    rows = torch.tensor(WHOLE, dtype=torch.float32, device=place)
+    for queries in [
+        rows[:9].T.contiguous().T,
+        torch.hstack([rows, rows])[:9, 8:],
+        torch.nn.Parameter(rows[:9]),
+    ]:
+        assert_same([array.cpu().numpy() for array in warpnear.search(rows, queries, 4)], EXPECTED)
+    for k in [0, np.int8(3)]:
+        assert warpnear.search(rows, rows[:9], k).ids.shape == (9, k)
+    with pytest.raises(ValueError, match="two axes"):
+        warpnear.search(rows, rows[0], 4)
+
+
 def test_tensors_on_a_card_are_not_copied(torch, card):
     base = torch.randn(100_000, 64, device="cuda")
     torch.cuda.reset_peak_memory_stats()

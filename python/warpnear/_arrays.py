@@ -1,15 +1,15 @@
 """Checks the caller's arrays, and lends them to the native module."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ._libraries import library_of
+from ._libraries import ELEMENTS, library_of
 from ._results import Neighbors, RangeNeighbors
 from ._types import Array, Device
 
-ELEMENTS = ("float32", "float16", "bfloat16", "uint8", "int8")
 MOST_ROWS = 2**32 - 2
 
 
@@ -98,10 +98,21 @@ class Room:
         return Neighbors(self._queries.deliver(self._ids), self._queries.deliver(self._distances))
 
 
+def neighbors(search: Callable[..., None], queries: Array, k: int, *options: object) -> Neighbors:
+    """Calls one of the native module's searches, which take the queries, the room and then their options."""
+    if found := library_of(queries.__class__).quick_room(queries, count(k, "k")):
+        search(queries, found, *options)
+        return found
+    asked = Rows(queries, "queries")
+    room = Room(asked, k)
+    search(asked.capsule, room.capsules, *options)
+    return room.found()
+
+
 def count(value: int, what: str, most: int = MOST_ROWS) -> int:
-    if not 0 <= operator.index(value) <= most:
+    if not 0 <= (number := operator.index(value)) <= most:
         raise ValueError(f"{what} is {value}, but must be from 0 to {most}")
-    return operator.index(value)
+    return number
 
 
 def unsigned(**options: int | None) -> dict[str, Any]:

@@ -1,5 +1,5 @@
 from . import _native
-from ._arrays import Room, Rows, count, device_name, id_capsule, unsigned
+from ._arrays import Rows, count, device_name, id_capsule, neighbors, unsigned
 from ._filter import Filter, native_filter
 from ._index import Index
 from ._results import Neighbors, Tuning
@@ -45,10 +45,7 @@ class CagraIndex(Index):
         self, queries: Array, k: int, *, width: int | None = None, filter: Filter | None = None
     ) -> Neighbors:
         """Finds about the `k` nearest rows of each query. A greater `width` (64 by default) misses fewer."""
-        asked = Rows(queries, "queries")
-        room = Room(asked, k)
-        self._native.search(asked.capsule, None, _effort(width, filter), room.capsules)
-        return room.found()
+        return neighbors(self._native.search, queries, k, None, _effort(width, filter))
 
     def tune(self, queries: Array, recall: float, *, k: int = 10, filter: Filter | None = None) -> Tuning:
         """Finds the least `width` that reaches this recall."""

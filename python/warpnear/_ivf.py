@@ -1,5 +1,5 @@
 from . import _native
-from ._arrays import Room, Rows, count, device_name, unsigned
+from ._arrays import Rows, count, device_name, neighbors, unsigned
 from ._filter import Filter, native_filter
 from ._index import Index
 from ._results import Neighbors, RangeNeighbors, Tuning
@@ -75,11 +75,8 @@ class IvfIndex(Index):
         `refine` takes the original vectors, whose row numbers are the index's ids. Then `oversample` times
         `k` candidates (4 times by default) are ranked by their exact distances.
         """
-        asked = Rows(queries, "queries")
         originals = None if refine is None else Rows(refine, "original vectors").capsule
-        room = Room(asked, k)
-        self._native.search(asked.capsule, originals, self._effort(probes, oversample, filter), room.capsules)
-        return room.found()
+        return neighbors(self._native.search, queries, k, originals, self._effort(probes, oversample, filter))
 
     def range_search(
         self, queries: Array, radius: float, *, probes: int | None = None, filter: Filter | None = None

@@ -1,5 +1,6 @@
 """What differs between array libraries. None of them is imported unless the caller has done so."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Iterator, Set
@@ -7,7 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from . import _native
+from ._results import Neighbors
 from ._types import Array
+
+ELEMENTS = ("float32", "float16", "bfloat16", "uint8", "int8")
 
 # DLPack's numbers. Each thread's own stream, on which warpnear works, waits for the legacy one.
 ON_CPU = 1
@@ -43,6 +48,10 @@ class NumPy:
         array = np.zeros(shape, type_name)
         return array, array.__dlpack__()
 
+    def quick_room(self, queries: Array, k: int) -> Neighbors | None:
+        """Room for a search, if the native module can take it and the queries just as they are."""
+        return None
+
     def deliver(self, like: Array, result: Array) -> Array:
         """A result in NumPy, or from `room`, as an array of the kind of `like` and on its device."""
         return result
@@ -52,17 +61,12 @@ class NumPy:
 
 
 class Torch(NumPy):
-    """Results are in torch's own memory, whose allocator knows which streams may still use it.
-
-    A search for one query takes tens of microseconds on a card, so each call into torch counts.
-    """
+    """Results are in torch's own memory, whose allocator knows which streams may still use it."""
 
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._types = vars(torch)
-        self._to_capsule = torch.utils.dlpack.to_dlpack
-        # The public `current_stream` builds an object each time. Without this shortcut, we always wait.
-        self._stream_number = getattr(torch._C, "_cuda_getCurrentRawStream", lambda card: True)
+        self._is_direct = _native.takes_directly(torch.Tensor)
 
     def adopt(self, array: Array) -> Array:
         return array.detach() if array.requires_grad else array
@@ -88,10 +92,47 @@ class Torch(NumPy):
         return array.cpu().numpy()
 
     def _lend(self, array: Array) -> object:
-        # Several times quicker than `__dlpack__`, which also refuses a tensor on any but the current card.
-        if array.is_cuda and self._stream_number(card := array.get_device()):
-            self._torch.cuda.default_stream(card).wait_stream(self._torch.cuda.current_stream(card))
-        return self._to_capsule(array)
+        if array.is_cuda:
+            self._wait(array.get_device())
+        # `__dlpack__` is slow, and refuses a tensor on any but the current card.
+        return array if self._is_direct else self._torch.utils.dlpack.to_dlpack(array)
+
+    def _wait(self, card: int) -> None:
+        # Having the legacy stream wait for this one instead would hold up the searches of every thread.
+        if (stream := self._torch.cuda.current_stream(card)).cuda_stream:
+            stream.synchronize()
+
+
+class QuickTorch(Torch):
+    """A search for one query takes tens of microseconds on a card, and `torch.empty` takes two.
+
+    So this uses the private functions that the code from `torch.compile` does. Making it fails without them.
+    """
+
+    def __init__(self, torch: Any) -> None:
+        super().__init__(torch)
+        self._elements = {self._types[name] for name in ELEMENTS}
+        self._id_type, self._distance_type = torch.int64, torch.float32
+        self._empty = torch._C._dynamo.guards._empty_strided_cuda
+        self._current_card = torch._C._cuda_getDevice
+        self._stream_number = torch._C._cuda_getCurrentRawStream
+        self._stream = functools.lru_cache(lambda card, number: torch.cuda.current_stream(card))
+
+    def quick_room(self, queries: Array, k: int) -> Neighbors | None:
+        shape = queries.shape
+        if not (queries.is_cuda and len(shape) == 2 and queries.dtype in self._elements):
+            return None
+        card = queries.get_device()
+        if not (self._is_direct and queries.is_contiguous() and card == self._current_card()):
+            return None
+        shape, strides, empty = (shape[0], k), (k, 1), self._empty
+        room = Neighbors(empty(shape, strides, self._id_type), empty(shape, strides, self._distance_type))
+        self._wait(card)
+        return room
+
+    def _wait(self, card: int) -> None:
+        if number := self._stream_number(card):
+            self._stream(card, number).synchronize()
 
 
 class CuPy(NumPy):
@@ -157,7 +198,10 @@ def library_of(kind: type) -> NumPy:
     """The library of arrays of this class."""
     if issubclass(kind, np.ndarray):
         return NumPy()
-    if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if issubclass(kind, tensor := getattr(sys.modules.get("torch"), "Tensor", ())):
+        with contextlib.suppress(AttributeError):
+            if kind is tensor:
+                return QuickTorch(sys.modules["torch"])
         return Torch(sys.modules["torch"])
     if issubclass(kind, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return CuPy()

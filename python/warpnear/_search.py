@@ -3,7 +3,7 @@
 import warnings
 
 from . import _native
-from ._arrays import Integers, Room, Rows, device_name, unsigned
+from ._arrays import Integers, Room, Rows, device_name, neighbors, unsigned
 from ._filter import Filter, native_filter
 from ._results import Neighbors, RangeNeighbors
 from ._types import Array, Device, Metric
@@ -32,12 +32,8 @@ def search(
     device: Device = None,
 ) -> Neighbors:
     """Finds the `k` nearest rows of `base` for each query, exactly."""
-    rows, asked = Rows(base, "base vectors"), Rows(queries, "queries")
-    room = Room(asked, k)
-    _native.search(
-        device_name(device), rows.capsule, asked.capsule, metric, native_filter(filter), room.capsules
-    )
-    return room.found()
+    rows, allowed = Rows(base, "base vectors"), native_filter(filter)
+    return neighbors(_native.search, queries, k, device_name(device), rows.capsule, metric, allowed)
 
 
 def range_search(
@@ -60,10 +56,8 @@ def refine(
     base: Array, queries: Array, candidates: Array, k: int, *, metric: Metric = "l2", device: Device = None
 ) -> Neighbors:
     """Finds the nearest `k` of each query's row of `candidates`, which are row numbers of `base` or -1."""
-    rows, asked = Rows(base, "base vectors"), Rows(queries, "queries")
-    offered, room = Integers(candidates, "candidates", axes=2), Room(asked, k)
-    _native.refine(device_name(device), rows.capsule, asked.capsule, offered.capsule, metric, room.capsules)
-    return room.found()
+    rows, offered = Rows(base, "base vectors"), Integers(candidates, "candidates", axes=2)
+    return neighbors(_native.refine, queries, k, device_name(device), rows.capsule, offered.capsule, metric)
 
 
 def knn_graph(

@@ -1,10 +1,13 @@
-//! The structures in a DLPack capsule, of version 1 or from before there were versions.
+//! DLPack's two ways to lend an array: a capsule, of version 1 or from before there were versions, and the
+//! quicker exchange API of the array's class.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
+use pyo3::types::{PyCapsule, PyType};
+use pyo3::{ffi, intern};
 
 pub const CPU: i32 = 1;
 pub const CUDA: i32 = 2;
@@ -60,9 +63,44 @@ struct Versioned {
     description: Description,
 }
 
+type Describe = unsafe extern "C" fn(*mut ffi::PyObject, *mut Description) -> c_int;
+
+/// The start of `DLPackExchangeAPI`.
+#[repr(C)]
+struct Exchange {
+    major: u32,
+    minor: u32,
+    older: *const c_void,
+    owning_functions: [*const c_void; 3],
+    describe: Option<Describe>,
+}
+
+/// How arrays of this class describe themselves without a capsule, if they can.
+pub fn describer(class: &Bound<'_, PyType>) -> Option<Describe> {
+    let table = class.getattr(intern!(class.py(), "__dlpack_c_exchange_api__")).ok()?;
+    let table = table.cast::<PyCapsule>().ok()?.pointer_checked(Some(c"dlpack_exchange_api")).ok()?;
+    // SAFETY: every version starts with its number, and the table lasts as long as the process.
+    unsafe { (table.cast::<u32>().read() == 1).then(|| table.cast::<Exchange>().as_ref().describe)? }
+}
+
 impl Description {
+    /// Has `read` look at a capsule, or an array that has a [`describer`]. The elements last as long as that does.
+    pub fn read<T>(lent: &Bound<'_, PyAny>, read: impl FnOnce(&Self) -> PyResult<T>) -> PyResult<T> {
+        if let Ok(capsule) = lent.cast::<PyCapsule>() {
+            return read(Self::in_capsule(capsule)?);
+        }
+        let describe = describer(&lent.get_type()).expect("the package lends other arrays as capsules");
+        let mut description = MaybeUninit::uninit();
+        // SAFETY: the function is that of the array's own class, and we hold the GIL.
+        match unsafe { describe(lent.as_ptr(), description.as_mut_ptr()) } {
+            // SAFETY: it has succeeded. The shape and the strides last until Python runs again.
+            0 => read(unsafe { description.assume_init_ref() }),
+            _ => Err(PyErr::fetch(lent.py())),
+        }
+    }
+
     /// The capsule is left unconsumed, so it gives the array back when Python drops it.
-    pub fn of<'a>(capsule: &'a Bound<'_, PyCapsule>) -> PyResult<&'a Self> {
+    fn in_capsule<'a>(capsule: &'a Bound<'_, PyCapsule>) -> PyResult<&'a Self> {
         if capsule.is_valid_checked(Some(c"dltensor")) {
             // SAFETY: that is what a capsule of this name holds, for as long as it lives.
             return Ok(unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast().as_ref() });

@@ -220,9 +220,9 @@ impl Index {
         &self,
         py: Python<'_>,
         queries: Tensor,
+        mut out: Room,
         originals: Option<Tensor>,
         effort: Effort,
-        mut out: Room,
     ) -> PyResult<()> {
         let settings = effort.into();
         released(py, || {

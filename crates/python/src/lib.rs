@@ -1,5 +1,5 @@
 //! `warpnear._native`. The package in `python/warpnear` is the API: it converts arrays, makes room for results
-//! with the caller's own array library, and lends both to this module as DLPack capsules.
+//! with the caller's own array library, and lends both to this module through DLPack.
 
 mod call;
 mod dlpack;
@@ -11,6 +11,7 @@ mod tensor;
 #[pyo3::pymodule]
 mod _native {
     use pyo3::prelude::*;
+    use pyo3::types::PyType;
 
     #[pymodule_export]
     use crate::index::Index;
@@ -23,6 +24,12 @@ mod _native {
     #[pyfunction]
     fn resolve_device(py: Python<'_>, name: &str) -> PyResult<String> {
         crate::call::released(py, || name.parse::<warpnear::Device>().map(|device| device.to_string()))
+    }
+
+    /// Whether arrays of this class can be lent as they are, without a capsule.
+    #[pyfunction]
+    fn takes_directly(kind: &Bound<'_, PyType>) -> bool {
+        crate::dlpack::describer(kind).is_some()
     }
 
     #[pymodule_init]

@@ -34,12 +34,12 @@ fn exact_params(metric: &str, filter: Option<&Filter>) -> Result<exact::SearchPa
 #[pyfunction]
 pub fn search(
     py: Python<'_>,
+    queries: Tensor,
+    mut out: Room,
     device: Option<&str>,
     base: Tensor,
-    queries: Tensor,
     metric: &str,
     filter: Option<&Filter>,
-    mut out: Room,
 ) -> PyResult<()> {
     released(py, || {
         let (device, params) = (device_for(device, &[&base, &queries])?, exact_params(metric, filter)?);
@@ -79,12 +79,12 @@ pub fn range_search<'py>(
 #[pyfunction]
 pub fn refine(
     py: Python<'_>,
+    queries: Tensor,
+    mut out: Room,
     device: Option<&str>,
     base: Tensor,
-    queries: Tensor,
     candidates: Tensor,
     metric: &str,
-    mut out: Room,
 ) -> PyResult<()> {
     released(py, || {
         let (device, params) =

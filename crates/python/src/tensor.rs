@@ -2,21 +2,20 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
 use warpnear::{Device, Error, Matrix, MatrixView, NeighborsMut, Result, Value, Vectors, bf16, f16};
 
 use crate::call::exception;
 use crate::dlpack::{self, DataType, Description};
 
-/// Rows with evenly spaced starts, or one column. The lender has ordered its own work on them before CUDA's
-/// legacy stream, which each thread's own stream waits for.
+/// Rows with evenly spaced starts, or one column. The lender has finished its own work on them, or ordered it
+/// before CUDA's legacy stream, which each thread's own stream waits for.
 pub struct Tensor {
     device: Device,
     address: usize,
     data_type: DataType,
     shape: [usize; 2],
     stride: usize,
-    _capsule: Py<PyCapsule>,
+    _lent: Py<PyAny>,
 }
 
 /// A value with a DLPack type.
@@ -37,9 +36,13 @@ typed!(f32 => F32, f16 => F16, bf16 => BF16, u8 => U8, i8 => I8, i64 => I64);
 impl<'py> FromPyObject<'_, 'py> for Tensor {
     type Error = PyErr;
 
-    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        let capsule = object.cast::<PyCapsule>()?.to_owned();
-        let description = Description::of(&capsule)?;
+    fn extract(lent: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Description::read(&lent, |description| Self::new(description, lent.to_owned().unbind()))
+    }
+}
+
+impl Tensor {
+    fn new(description: &Description, lent: Py<PyAny>) -> PyResult<Self> {
         let device = match description.device_type {
             dlpack::CPU | dlpack::CUDA_PINNED => Device::cpu(),
             dlpack::CUDA | dlpack::CUDA_MANAGED => {
@@ -66,26 +69,12 @@ impl<'py> FromPyObject<'_, 'py> for Tensor {
             return Err(refusal("is not stored row after row; make it contiguous"));
         }
         let (shape, stride) = ([rows as usize, columns as usize], stride as usize);
-        Ok(Self { device, address, data_type, shape, stride, _capsule: capsule.unbind() })
+        Ok(Self { device, address, data_type, shape, stride, _lent: lent })
     }
-}
 
-fn refusal(problem: &str) -> PyErr {
-    PyValueError::new_err(format!("an array {problem}"))
-}
-
-/// The device of this name. By default it is the card that holds one of `inputs`, or else `auto`.
-pub fn device_for(name: Option<&str>, inputs: &[&Tensor]) -> Result<Device> {
-    match (name, inputs.iter().find(|input| !input.device.is_cpu())) {
-        (None, Some(on_card)) => Ok(on_card.device.clone()),
-        _ => name.unwrap_or("auto").parse(),
-    }
-}
-
-impl Tensor {
     pub fn view<T: Typed>(&self) -> Result<MatrixView<'_, T>> {
         let start = self.start::<T>()?;
-        // SAFETY: the capsule keeps these aligned rows alive. The docs ask that no thread write to them.
+        // SAFETY: what was lent keeps these aligned rows alive. The docs ask that no thread write to them.
         Ok(unsafe { MatrixView::from_raw_parts(&self.device, start, self.shape, self.stride) })
     }
 
@@ -127,6 +116,18 @@ impl Tensor {
             }
         }
         self.device.synchronize()
+    }
+}
+
+fn refusal(problem: &str) -> PyErr {
+    PyValueError::new_err(format!("an array {problem}"))
+}
+
+/// The device of this name. By default it is the card that holds one of `inputs`, or else `auto`.
+pub fn device_for(name: Option<&str>, inputs: &[&Tensor]) -> Result<Device> {
+    match (name, inputs.iter().find(|input| !input.device.is_cpu())) {
+        (None, Some(on_card)) => Ok(on_card.device.clone()),
+        _ => name.unwrap_or("auto").parse(),
     }
 }
 
