@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use warpnear_core::internal::check_interrupt;
 use warpnear_tensor::internal::cpu::{
-    Groups, Scanner, Seeker, floats, query_batch, share_out, shares, simd, stint,
+    Groups, Scanner, Seeker, Share, floats, query_batch, share_out, shares, simd, stint,
 };
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{ElementType, MAX_ROWS, Metric, NeighborsMut, Result, Vectors, exact};
@@ -48,7 +48,7 @@ pub(super) fn search(
         let values = floats(queries, 0..batch.len(), &mut buffer);
         let seekers: Vec<_> =
             values.chunks_exact(dim).map(|query| Seeker::new(metric, query, &out)).collect();
-        scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, scope, k);
+        scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, scope, k)?;
         Seeker::write_all(seekers, metric, out.slice(batch), |query, tag| {
             let (probe, row) = locate(tag as i64);
             let list = probed[query * probes + probe] as usize;
@@ -65,7 +65,14 @@ fn eligible<'a>(lists: &'a Lists, scope: &'a Scope, list: usize) -> Eligible<'a>
 }
 
 /// Offers each list to its visitors, which are numbered `query × probes + probe`. A tag is a probe and a row.
-fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups, scope: &Scope, k: usize) {
+fn scan(
+    lists: &Lists,
+    model: &Model,
+    seekers: &[Seeker<'_>],
+    visitors: &Groups,
+    scope: &Scope,
+    k: usize,
+) -> Result<()> {
     let (dim, metric, probes) = (model.dim(), model.metric(), scope.probes);
     let length = |list| eligible(lists, scope, list).places.map_or(lists.lengths[list] as usize, <[_]>::len);
     let sides = |list: usize| (visitors.members(list).len(), length(list));
@@ -73,13 +80,16 @@ fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups,
     // Each share of a list makes its own tables, so those are worth only so many.
     let costs = lists.summer.as_ref().map(|summer| summer.costs());
     let least_share = costs.map_or(1, |costs| 1 + 16 * costs.table / costs.sum);
-    let fair_share = total.div_ceil(4 * rayon::current_num_threads()).max(least_share);
+    // `l1` has no matrix product to speed it up.
+    let (threads, stint) =
+        (rayon::current_num_threads(), stint(if metric == Metric::L1 { 8 * dim } else { dim }));
+    let fair_share = total.div_ceil(4 * threads).min(stint / (16 * threads)).max(least_share);
     let work = (0..model.lists()).flat_map(|list| {
         let (queries, rows) = sides(list);
         shares(queries, rows, dim, (queries * rows).div_ceil(fair_share)).map(move |share| (list, share))
     });
     type Buffers = (Scanner, Lookup, Vec<f32>, Vec<f32>);
-    share_out(work.collect(), |(scanner, tables, centre, buffer): &mut Buffers, (list, share)| {
+    let offer = |(scanner, tables, centre, buffer): &mut Buffers, (list, share): (usize, Share)| {
         let (rows, centroid) = (eligible(lists, scope, list), model.centroids.matrix().view().host_row(list));
         let seekers = visitors.members(list)[share.queries.clone()].iter().map(|&visitor| {
             (&seekers[visitor as usize / probes], place(visitor as usize % probes, 0) as u64)
@@ -100,7 +110,20 @@ fn scan(lists: &Lists, model: &Model, seekers: &[Seeker<'_>], visitors: &Groups,
         scanner.scan(metric, centre, seekers, share.rows, |tile, visit| {
             visit(decode(model, rows, centroid, tile, buffer));
         });
-    });
+    };
+    // With long lists, even a few queries are the work of many stints.
+    let (mut part, mut pairs) = (Vec::new(), 0);
+    for (list, share) in work {
+        pairs += share.queries.len() * share.rows.len();
+        part.push((list, share));
+        if pairs > stint && part.len() >= 16 * threads {
+            share_out(std::mem::take(&mut part), offer);
+            pairs = 0;
+            check_interrupt()?;
+        }
+    }
+    share_out(part, offer);
+    Ok(())
 }
 
 /// Some of a list's rows as `f32`: where they are if that is possible, else in `buffer`.
