@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from warpnear import _shards
+from warpnear import _ivf, _shards
 
 LISTS, CODEC, BLOCKS, PROBES, QUERIES = 32_768, "pq48", 4, 64, 40_000
+SAMPLE_ROWS = 256 * LISTS
 
 Result = TypeVar("Result")
 
@@ -28,7 +29,9 @@ def timed(job: str, call: Callable[[], Result]) -> Result:
 def main(folder: str) -> None:
     base, queries = (np.load(Path(folder, f"{name}.npy")) for name in ("base", "queries"))
     queries = np.resize(queries, (QUERIES, base.shape[1]))
-    model = timed("train", lambda: _shards.train(base, {"lists": LISTS, "codec": CODEC}))
+    sample = base[np.linspace(0, len(base) - 1, min(len(base), SAMPLE_ROWS), dtype=int)]
+    options = _ivf.ivf_options("l2", LISTS, CODEC, residual=None, id_storage="device64", seed=0)
+    model = timed(f"train on {len(sample)} rows", lambda: _shards.train(sample, "auto", options))
     block = timed(
         f"encode {len(base)} rows", lambda: _shards.encode(model, "auto", base, slice(0, len(base)))
     )

@@ -77,6 +77,19 @@ def test_training_samples_a_large_array(client):
     assert recall(index.search(base[:20], 5, probes=4).ids, nearest(base, base[:20], 5)[0]) == 1
 
 
+def test_shards_keep_the_id_storage_and_probes_of_their_model(client, data):
+    base, queries = data
+    with pytest.raises(ValueError, match="without ids"):
+        ShardedIndex.train(chunked(base), id_storage="none")
+    with pytest.raises(ValueError, match="32-bit"):
+        ShardedIndex.build(chunked(base), np.arange(2_000) + 2**32, id_storage="device32")
+    single = IvfIndex.train(base)
+    single.probes = 1
+    sharded = ShardedIndex(single)
+    assert sharded.add(chunked(base)) == single.add(base)
+    assert_same(sharded.search(queries, 5), single.search(queries, 5))
+
+
 def test_a_failed_append_adds_nothing(client, data):
     with pytest.raises(ValueError, match="not an empty IvfIndex"):
         ShardedIndex(IvfIndex.build(data[1]))

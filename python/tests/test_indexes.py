@@ -106,6 +106,28 @@ def test_merged_indexes_hold_both_parts(data):
         np.testing.assert_allclose(ours, exact, rtol=1e-5)
     with pytest.raises(ValueError, match="itself"):
         index.merge(index)
+    with pytest.raises(TypeError, match="only an IvfIndex"):
+        index.merge(base)
+
+
+@pytest.mark.parametrize("id_storage", ["device64", "device32", "host"])
+def test_each_id_storage_keeps_ids(data, id_storage):
+    ids = np.arange(2_000) + (2**31 if id_storage == "device32" else 2**40)
+    index = pickle.loads(pickle.dumps(IvfIndex.build(data[0], ids, id_storage=id_storage)))
+    assert index.id_storage == id_storage
+    rows, distances = nearest(*data, 5)
+    assert_same(search(index, data[1], 5), (ids[rows], distances))
+
+
+def test_small_id_storages_refuse_what_they_cannot_keep(data):
+    with pytest.raises(ValueError, match="32-bit"):
+        IvfIndex.build(data[0], np.arange(2_000) + 2**32, id_storage="device32")
+    index = IvfIndex.build(data[0], lists=1, id_storage="none")
+    assert_same(search(index, data[1], 5), nearest(*data, 5))
+    with pytest.raises(ValueError, match="no ids"):
+        index.remove([0])
+    with pytest.raises(ValueError, match="use one of device64, device32, host, none"):
+        IvfIndex.train(data[0], id_storage="int32")
 
 
 def test_compacting_frees_removed_rows(data):

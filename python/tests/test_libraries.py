@@ -122,7 +122,7 @@ def test_jax_arrays_come_back_unless_ids_would_be_cut():
 def test_a_file_from_one_device_loads_on_the_other(card, data, tmp_path, kind, first, second):
     index = kind.build(data[0], device=first)
     index.save(tmp_path / "a.index")
-    loaded = warpnear.load(tmp_path / "a.index", second)
+    loaded = warpnear.load(tmp_path / "a.index", device=second)
     effort = {"probes": 4} if kind is warpnear.IvfIndex else {"width": 256}
     assert loaded.device == second
     assert_same(loaded.search(data[1], 5, **effort), index.search(data[1], 5, **effort))

@@ -15,13 +15,14 @@ from ._native import __version__
 from ._quantizer import Quantizer, kmeans
 from ._results import AddReport, Clusters, Neighbors, RangeNeighbors, Trial, Tuning
 from ._search import default_device, knn_graph, range_search, refine, search
-from ._types import Metric
+from ._types import IdStorage, Metric
 
 __all__ = [
     "AddReport",
     "CagraIndex",
     "Clusters",
     "Filter",
+    "IdStorage",
     "Index",
     "IvfIndex",
     "Metric",
@@ -40,17 +41,6 @@ __all__ = [
     "search",
 ]
 
-# Pickles name classes by their module, so these must not depend on which private file defines them.
-for _class in (
-    AddReport,
-    CagraIndex,
-    Clusters,
-    Filter,
-    IvfIndex,
-    Neighbors,
-    Quantizer,
-    RangeNeighbors,
-    Trial,
-    Tuning,
-):
-    _class.__module__ = __name__
+# Pickles name classes and functions by their module, so that must not be the private file that defines them.
+for _name in set(__all__) - {"IdStorage", "Metric", "__version__"}:
+    globals()[_name].__module__ = __name__

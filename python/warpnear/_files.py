@@ -7,9 +7,9 @@ from ._ivf import IvfIndex
 from ._types import Device, Path
 
 
-def load(path: Path, device: Device = "auto") -> IvfIndex | CagraIndex:
+def load(path: Path, *, device: Device = None) -> IvfIndex | CagraIndex:
     """Reads a file that `save` or `faiss.write_index` wrote. It warns of what it leaves out of the latter."""
-    native, probes, notes = _native.Index.load(str(device or "auto"), path)
+    native, probes, notes = _native.Index.load("auto" if device is None else str(device), path)
     for note in notes:
         warnings.warn(f"{os.fspath(path)}: {note}", stacklevel=2)
     if native.facts()["degree"] is not None:

@@ -1,3 +1,4 @@
+import abc
 from typing import Any, TypeVar
 
 from . import _native
@@ -10,7 +11,7 @@ from ._types import Array, Device, Metric, Path
 Self = TypeVar("Self", bound="Index")
 
 
-class Index:
+class Index(abc.ABC):
     """What every index can do.
 
     Searches from many threads run side by side, and a change waits for them. A call that fails or is
@@ -48,9 +49,9 @@ class Index:
         """What the index takes on its device."""
         return self._native.facts()["memory_bytes"]
 
+    @abc.abstractmethod
     def search(self, queries: Array, k: int, *, filter: Filter | None = None) -> Neighbors:
         """Finds about the `k` nearest rows of each query. Each kind has options for how hard it looks."""
-        raise NotImplementedError
 
     def add(self, rows: Array, ids: Array | None = None) -> AddReport:
         """Appends rows, numbered from `next_id` unless they have `ids`: any int64 but -1.
@@ -79,11 +80,11 @@ class Index:
         self._native.save(path)
 
     @classmethod
-    def load(cls: type[Self], path: Path, device: Device = "auto") -> Self:
+    def load(cls: type[Self], path: Path, *, device: Device = None) -> Self:
         """Like `warpnear.load`, for a file that must hold an index of this kind."""
         from ._files import load  # which imports every kind
 
-        if not isinstance(index := load(path, device), cls):
+        if not isinstance(index := load(path, device=device), cls):
             raise ValueError(f"{path} holds {index!r}; read it with {type(index).__name__}.load")
         return index
 

@@ -1,9 +1,11 @@
+from typing import Any
+
 from . import _native
 from ._arrays import Rows, count, device_name, neighbors, unsigned
 from ._filter import Filter, native_filter
 from ._index import Index
 from ._results import Neighbors, RangeNeighbors, Tuning
-from ._types import Array, Device, Metric, Path
+from ._types import Array, Device, IdStorage, Metric, Path
 
 
 class IvfIndex(Index):
@@ -21,6 +23,7 @@ class IvfIndex(Index):
         lists: int | None = None,
         codec: str = "flat",
         residual: bool | None = None,
+        id_storage: IdStorage = "device64",
         seed: int = 0,
         device: Device = None,
     ) -> "IvfIndex":
@@ -28,8 +31,9 @@ class IvfIndex(Index):
 
         `lists` is the square root of their number by default. `codec` is how rows are stored: `flat`, `f16`,
         `sq8`, `sq4`, `pq32`, `opq32x4` and so on. It encodes the `residual` from a centroid where it can.
+        `id_storage` trades the range of ids for memory: see `IdStorage`.
         """
-        options = {"metric": metric, "codec": codec, "residual": residual, **unsigned(lists=lists, seed=seed)}
+        options = ivf_options(metric, lists, codec, residual, id_storage, seed)
         return cls(_native.Index.train_ivf(device_name(device), Rows(rows, "rows").capsule, options))
 
     @classmethod
@@ -42,12 +46,20 @@ class IvfIndex(Index):
         lists: int | None = None,
         codec: str = "flat",
         residual: bool | None = None,
+        id_storage: IdStorage = "device64",
         seed: int = 0,
         device: Device = None,
     ) -> "IvfIndex":
-        """`train` and then `add`, on the same rows."""
+        """`train` and then `add`, on the same rows. Call those yourself to learn which rows were skipped."""
         index = cls.train(
-            rows, metric=metric, lists=lists, codec=codec, residual=residual, seed=seed, device=device
+            rows,
+            metric=metric,
+            lists=lists,
+            codec=codec,
+            residual=residual,
+            id_storage=id_storage,
+            seed=seed,
+            device=device,
         )
         index.add(rows, ids)
         return index
@@ -59,6 +71,10 @@ class IvfIndex(Index):
     @property
     def codec(self) -> str:
         return self._native.facts()["codec"]
+
+    @property
+    def id_storage(self) -> IdStorage:
+        return self._native.facts()["id_storage"]
 
     def search(
         self,
@@ -105,6 +121,10 @@ class IvfIndex(Index):
 
     def merge(self, other: "IvfIndex") -> None:
         """Appends the rows of an index from the same training, with their ids."""
+        if not isinstance(other, IvfIndex):
+            raise TypeError(
+                f"only an IvfIndex can be merged, not a {type(other).__name__}; add its rows instead"
+            )
         self._native.merge(other._native)
 
     def export_faiss(self, path: Path, *, probes: int | None = None) -> None:
@@ -116,3 +136,11 @@ class IvfIndex(Index):
     ) -> "_native.Effort":
         probes = self.probes if probes is None else probes
         return None if probes is None else count(probes, "probes"), None, oversample, native_filter(filter)
+
+
+def ivf_options(
+    metric: Metric, lists: int | None, codec: str, residual: bool | None, id_storage: IdStorage, seed: int
+) -> dict[str, Any]:
+    """The options of training, as the native module takes them."""
+    named = {"metric": metric, "codec": codec, "residual": residual, "id_storage": id_storage}
+    return {**named, **unsigned(lists=lists, seed=seed), "copies_rows": False}

@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import TypeAlias, TypedDict, final
 
-from ._types import Metric, Path
+from ._types import IdStorage, Metric, Path
 
 __version__: str
 
@@ -14,7 +14,7 @@ _Trial: TypeAlias = tuple[int, float | None, float, float]
 # The probes, the width, the oversampling and the filter.
 Effort: TypeAlias = tuple[int | None, int | None, float | None, Filter | None]
 
-# The last four are None in the other kind of index.
+# The last five are None in the other kind of index.
 class _Facts(TypedDict):
     rows: int
     dim: int
@@ -24,6 +24,7 @@ class _Facts(TypedDict):
     memory_bytes: int
     lists: int
     codec: str
+    id_storage: IdStorage
     degree: int
     removed: int
 

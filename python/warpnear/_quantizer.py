@@ -13,24 +13,33 @@ from ._types import Array, Device
 class Quantizer:
     """Turns vectors into compact codes and back. Given the same parameters, the codes are those of Faiss."""
 
-    codec: str
-    dim: int
-    code_bytes: int
-    device: str
-
     def __init__(self, native: _native.Quantizer) -> None:
         """Use `train`."""
-        self._hold(native)
-
-    def _hold(self, native: _native.Quantizer) -> None:
+        if not isinstance(native, _native.Quantizer):
+            raise TypeError("make a quantizer with Quantizer.train")
         self._native = native
-        self.device, self.codec, self.dim, self.code_bytes = native.facts()
 
     @classmethod
     def train(cls, rows: Array, codec: str, *, seed: int = 0, device: Device = None) -> "Quantizer":
         """Trains a codec such as `sq8`, `sq4`, `pq32` or `opq32x4`. Rows that are not finite are ignored."""
         given = Rows(rows, "rows")
         return cls(_native.Quantizer.train(device_name(device), given.capsule, codec, **unsigned(seed=seed)))
+
+    @property
+    def device(self) -> str:
+        return self._native.facts()[0]
+
+    @property
+    def codec(self) -> str:
+        return self._native.facts()[1]
+
+    @property
+    def dim(self) -> int:
+        return self._native.facts()[2]
+
+    @property
+    def code_bytes(self) -> int:
+        return self._native.facts()[3]
 
     def encode(self, rows: Array) -> Array:
         """A row of `code_bytes` uint8 for each vector."""
@@ -67,7 +76,7 @@ class Quantizer:
         device, codec, dim = nearest_device(state["device"]), state["codec"], state["dim"]
         parameters = Rows(state["parameters"][None], "parameters").capsule
         rotation = None if state["rotation"] is None else Rows(state["rotation"], "rotation").capsule
-        self._hold(_native.Quantizer.from_parameters(device, codec, dim, parameters, rotation))
+        self._native = _native.Quantizer.from_parameters(device, codec, dim, parameters, rotation)
 
 
 def kmeans(

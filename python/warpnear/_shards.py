@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _native
+from ._arrays import Rows
 from ._files import load
 from ._filter import Filter
 from ._ivf import IvfIndex
@@ -20,8 +21,13 @@ def restore(file: bytes, device: str) -> IvfIndex:
     return IvfIndex(_native.Index.from_bytes(device, file))
 
 
-def train(sample: Array, options: dict[str, Any]) -> bytes:
-    return IvfIndex.train(sample, **options)._native.to_bytes()
+def train(sample: Array, device: str, options: dict[str, Any]) -> bytes:
+    """A card that is to hold a shard can usually hold the sample, which spares fetching it for each round."""
+    rows = Rows(sample, "rows").capsule
+    try:
+        return _native.Index.train_ivf(device, rows, {**options, "copies_rows": True}).to_bytes()
+    except MemoryError:
+        return _native.Index.train_ivf(device, rows, options).to_bytes()
 
 
 def encode(model: bytes, device: str, rows: Array, ids: Array | slice) -> tuple[bytes, list[int]]:
@@ -76,7 +82,7 @@ def save(shard: Shard, stem: str) -> list[tuple[str, int]]:
 def read(files: list[tuple[str, int]], device: str) -> Shard:
     shard = []
     for path, rows in files:
-        index = load(path, device)
+        index = load(path, device=device)
         if not isinstance(index, IvfIndex) or len(index) != rows:
             raise ValueError(
                 f"{path}: this is not the shard of {rows} rows that was saved; restore it from a copy"

@@ -6,6 +6,10 @@ from typing import Any, Literal, TypeAlias
 Metric: TypeAlias = Literal["l2", "euclidean", "ip", "cosine", "l1"]
 """`l2` is squared, and `cosine` is 1 minus the cosine. Under `ip` the largest comes first."""
 
+IdStorage: TypeAlias = Literal["device64", "device32", "host", "none"]
+"""Where an IVF index keeps its ids. `device32` holds 0 to 2**32 - 1 in half the room, and `host` takes none
+on a card. Under `none` a result is `(list << 32) | offset`, and rows cannot be removed or refined."""
+
 Array: TypeAlias = Any
 """An array of any library with DLPack, or anything that NumPy makes one of."""
 

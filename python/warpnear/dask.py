@@ -14,10 +14,10 @@ from distributed import Client, Future, get_client, wait
 from . import _manifest, _shards
 from ._arrays import count
 from ._filter import Filter
-from ._ivf import IvfIndex
+from ._ivf import IvfIndex, ivf_options
 from ._manifest import Manifest
 from ._results import AddReport, Neighbors
-from ._types import Array, Metric, Path
+from ._types import Array, IdStorage, Metric, Path
 
 __all__ = ["ShardedIndex"]
 
@@ -47,6 +47,8 @@ class ShardedIndex:
         """
         if not isinstance(trained, IvfIndex) or len(trained):
             raise ValueError(f"{trained!r} is not an empty IvfIndex; make one with IvfIndex.train")
+        if trained.id_storage == "none":
+            raise ValueError("the results of shards cannot be merged without ids; choose another id_storage")
         self._client, self._device, self._next_id = client or get_client(), device, trained.next_id
         shards = len(_workers(self._client)) if shards is None else count(shards, "shards")
         if shards == 0:
@@ -67,6 +69,7 @@ class ShardedIndex:
         lists: int | None = None,
         codec: str = "flat",
         residual: bool | None = None,
+        id_storage: IdStorage = "device64",
         seed: int = 0,
         shards: int | None = None,
         device: str = "auto",
@@ -78,14 +81,39 @@ class ShardedIndex:
         if (size := max(_SAMPLE_ROWS_PER_LIST * wanted, _LEAST_SAMPLE_ROWS)) < len(rows):
             sample = np.sort(np.random.default_rng(seed).choice(len(rows), size, replace=False))
             rows, lists = rows[sample], wanted
-        options = dict(metric=metric, lists=lists, codec=codec, residual=residual, seed=seed, device=device)
-        model = client.compute(dask.delayed(_shards.train)(rows, options)).result()
+        options = ivf_options(metric, lists, codec, residual, id_storage, seed)
+        model = client.compute(dask.delayed(_shards.train)(rows, device, options)).result()
         return cls(_shards.restore(model, "cpu"), shards=shards, device=device, client=client)
 
     @classmethod
-    def build(cls, rows: dask.array.Array, ids: Array | None = None, **options: Any) -> "ShardedIndex":
-        """`train` with these options and then `add`, on the same rows."""
-        index = cls.train(rows, **options)
+    def build(
+        cls,
+        rows: dask.array.Array,
+        ids: Array | None = None,
+        *,
+        metric: Metric = "l2",
+        lists: int | None = None,
+        codec: str = "flat",
+        residual: bool | None = None,
+        id_storage: IdStorage = "device64",
+        seed: int = 0,
+        shards: int | None = None,
+        device: str = "auto",
+        client: Client | None = None,
+    ) -> "ShardedIndex":
+        """`train` and then `add`, on the same rows."""
+        index = cls.train(
+            rows,
+            metric=metric,
+            lists=lists,
+            codec=codec,
+            residual=residual,
+            id_storage=id_storage,
+            seed=seed,
+            shards=shards,
+            device=device,
+            client=client,
+        )
         index.add(rows, ids)
         return index
 
@@ -151,6 +179,7 @@ class ShardedIndex:
         self, queries: Array, k: int, *, probes: int | None = None, filter: Filter | None = None
     ) -> Neighbors:
         """Like `IvfIndex.search`. Results are NumPy arrays, or lazy Dask arrays if the queries are one."""
+        probes = self._empty.probes if probes is None else probes
         shards: list[Any] = [shard for shard in self._shards if shard != ()] or [(self._empty,)]
         if not isinstance(queries, dask.array.Array):
             submit = self._client.submit

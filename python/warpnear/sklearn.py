@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from . import Metric, Neighbors, knn_graph, search
 from ._arrays import count
@@ -31,8 +31,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     """Stands in for scikit-learn's class of this name, before an estimator with `metric="precomputed"`.
 
     `fit_transform` builds the graph of the training rows as `warpnear.knn_graph` does, to this `recall` and
-    from this `seed`. `transform` searches exactly. Both give a CSR matrix whose rows are sorted by distance.
-    In `distance` mode a row has `n_neighbors + 1` entries, since a training row is its own first neighbour.
+    from this `random_state`. `transform` searches exactly. Both give a CSR matrix whose rows are sorted by
+    distance. In `distance` mode a row has `n_neighbors + 1` entries, since a training row is its own first.
     """
 
     def __init__(
@@ -42,14 +42,14 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         mode: str = "distance",
         metric: str = "euclidean",
         recall: float = 0.99,
-        seed: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
         device: Device = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.mode = mode
         self.metric = metric
         self.recall = recall
-        self.seed = seed
+        self.random_state = random_state
         self.device = device
 
     def fit(self, X: Array, y: object = None) -> "KNeighborsTransformer":
@@ -78,7 +78,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         return self._graph(self._at_most_all(self.n_neighbors))
 
     def _graph(self, k: int) -> Neighbors:
-        metric, recall, seed = _METRICS[self.metric], self.recall, self.seed
+        metric, recall = _METRICS[self.metric], self.recall
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
         return knn_graph(
             self._fit_X, k, metric=metric, include_self=True, recall=recall, seed=seed, device=self.device
         )

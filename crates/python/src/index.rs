@@ -4,47 +4,19 @@ use std::path::PathBuf;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use pyo3::prelude::*;
-use warpnear::internal::{AnyIndex, Point, Settings};
+use warpnear::internal::{AnyIndex, Point};
 use warpnear::tune::TuneParams;
 use warpnear::{AddReport, Error, Ids, Result, cagra, ivf};
-use warpnear_tensor::internal::short_batches;
+use warpnear_tensor::internal::{Staging, short_batches};
 
 use crate::call::{released, until_interrupted};
+use crate::options::{CagraOptions, Effort, IvfOptions, id_storage_name};
 use crate::search::{Filter, Ranges, ranges};
 use crate::tensor::{Room, Tensor, device_for};
 
 /// The lock is taken only without the GIL, which its holder needs to look for signals.
 #[pyclass(frozen, module = "warpnear._native")]
 pub struct Index(RwLock<AnyIndex>);
-
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub struct IvfOptions {
-    metric: String,
-    lists: Option<usize>,
-    codec: String,
-    residual: Option<bool>,
-    seed: u64,
-}
-
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub struct CagraOptions {
-    metric: String,
-    degree: usize,
-    intermediate_degree: Option<usize>,
-    seed: u64,
-}
-
-/// The probes, the width, the oversampling and the filter of a search.
-#[derive(FromPyObject)]
-pub struct Effort(Option<usize>, Option<usize>, Option<f64>, Option<Py<Filter>>);
-
-impl From<Effort> for Settings {
-    fn from(Effort(probes, width, oversample, filter): Effort) -> Self {
-        Self { probes, width, oversample, filter: filter.map(|filter| filter.get().0.clone()) }
-    }
-}
 
 #[derive(IntoPyObject)]
 struct Facts {
@@ -56,6 +28,7 @@ struct Facts {
     memory_bytes: usize,
     lists: Option<usize>,
     codec: Option<String>,
+    id_storage: Option<&'static str>,
     degree: Option<usize>,
     removed: Option<usize>,
 }
@@ -92,12 +65,10 @@ impl Index {
     #[staticmethod]
     fn train_ivf(py: Python<'_>, device: Option<&str>, rows: Tensor, options: IvfOptions) -> PyResult<Self> {
         released(py, || {
-            let params =
-                ivf::IndexParams::new().metric(options.metric.parse()?).codec(options.codec.parse()?);
-            let params = options.lists.into_iter().fold(params.seed(options.seed), ivf::IndexParams::lists);
-            let params = options.residual.into_iter().fold(params, ivf::IndexParams::residual);
-            let index = ivf::Index::train(&device_for(device, &[&rows])?, rows.vectors()?, &params)?;
-            Ok(AnyIndex::Ivf(index).into())
+            let (device, params) = (device_for(device, &[&rows])?, options.params()?);
+            let (rows, mut copy) = (rows.vectors()?, Staging::default());
+            let rows = if options.copies_rows { rows.on(&device, &mut copy)? } else { rows };
+            Ok(AnyIndex::Ivf(ivf::Index::train(&device, rows, &params)?).into())
         })
     }
 
@@ -110,9 +81,7 @@ impl Index {
         options: CagraOptions,
     ) -> PyResult<Self> {
         released(py, || {
-            let params = cagra::IndexParams::new().metric(options.metric.parse()?).degree(options.degree);
-            let widen = cagra::IndexParams::intermediate_degree;
-            let params = options.intermediate_degree.into_iter().fold(params.seed(options.seed), widen);
+            let params = options.params()?;
             let (device, ids) = (device_for(device, &[&rows])?, ids_of(ids.as_ref())?);
             let index =
                 cagra::Index::build_with_progress(&device, rows.vectors()?, ids, &params, until_interrupted)?;
@@ -168,6 +137,7 @@ impl Index {
                 memory_bytes: index.memory_bytes(),
                 lists: ivf.map(ivf::Index::lists),
                 codec: ivf.map(|index| index.codec().to_string()),
+                id_storage: ivf.and_then(|index| id_storage_name(index.id_storage())),
                 degree: cagra.map(cagra::Index::degree),
                 removed: cagra.map(cagra::Index::removed),
             })

@@ -4,6 +4,7 @@
 mod call;
 mod dlpack;
 mod index;
+mod options;
 mod quant;
 mod search;
 mod tensor;

@@ -1,0 +1,71 @@
+//! The options of building and searching an index.
+
+use pyo3::prelude::*;
+use warpnear::internal::Settings;
+use warpnear::ivf::IdStorage;
+use warpnear::{Error, Result, cagra, ivf};
+
+use crate::search::Filter;
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct IvfOptions {
+    metric: String,
+    lists: Option<usize>,
+    codec: String,
+    residual: Option<bool>,
+    id_storage: String,
+    seed: u64,
+    /// Whether rows from elsewhere go to the device in one piece, though they exceed its scratch budget.
+    pub copies_rows: bool,
+}
+
+const ID_STORAGES: [(IdStorage, &str); 4] = [
+    (IdStorage::Device64, "device64"),
+    (IdStorage::Device32, "device32"),
+    (IdStorage::Host, "host"),
+    (IdStorage::None, "none"),
+];
+
+pub fn id_storage_name(storage: IdStorage) -> Option<&'static str> {
+    ID_STORAGES.iter().find(|(known, _)| *known == storage).map(|&(_, name)| name)
+}
+
+impl IvfOptions {
+    pub fn params(&self) -> Result<ivf::IndexParams> {
+        let Some(&(storage, _)) = ID_STORAGES.iter().find(|(_, name)| *name == self.id_storage) else {
+            let (given, known) = (&self.id_storage, ID_STORAGES.map(|(_, name)| name).join(", "));
+            return Err(Error::InvalidInput(format!("unknown id storage `{given}`; use one of {known}")));
+        };
+        let params = ivf::IndexParams::new().metric(self.metric.parse()?).codec(self.codec.parse()?);
+        let params = self.lists.into_iter().fold(params.seed(self.seed), ivf::IndexParams::lists);
+        Ok(self.residual.into_iter().fold(params.id_storage(storage), ivf::IndexParams::residual))
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct CagraOptions {
+    metric: String,
+    degree: usize,
+    intermediate_degree: Option<usize>,
+    seed: u64,
+}
+
+impl CagraOptions {
+    pub fn params(&self) -> Result<cagra::IndexParams> {
+        let params =
+            cagra::IndexParams::new().metric(self.metric.parse()?).degree(self.degree).seed(self.seed);
+        Ok(self.intermediate_degree.into_iter().fold(params, cagra::IndexParams::intermediate_degree))
+    }
+}
+
+/// The probes, the width, the oversampling and the filter of a search.
+#[derive(FromPyObject)]
+pub struct Effort(Option<usize>, Option<usize>, Option<f64>, Option<Py<Filter>>);
+
+impl From<Effort> for Settings {
+    fn from(Effort(probes, width, oversample, filter): Effort) -> Self {
+        Self { probes, width, oversample, filter: filter.map(|filter| filter.get().0.clone()) }
+    }
+}
