@@ -53,7 +53,7 @@ pub struct Effort {
     /// How many lists of an IVF index a query reads [default: one in 32 and at least 8, or a Faiss file's nprobe]
     #[arg(long, value_name = "N", value_parser = count())]
     probes: Option<usize>,
-    /// How many rows a walk through a CAGRA index keeps in view [default: 64]
+    /// How many rows a walk through a CAGRA index keeps in view [default: twice K, and at least 64]
     #[arg(long, value_name = "N", value_parser = count(), conflicts_with = "probes")]
     width: Option<usize>,
 }

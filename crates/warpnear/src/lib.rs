@@ -33,8 +33,8 @@
 //! # Compatibility
 //!
 //! A program that uses only what is documented here keeps working with every later release. Hidden items, the
-//! `internal` modules and `warpnear-kernels` are for warpnear's own crates, and change without notice. The only
-//! types from another crate are the `f16` and `bf16` of `half` 2.
+//! `internal` modules, the kernels and the simulator are for warpnear's own crates, and change without notice. The
+//! only types from another crate are the `f16` and `bf16` of `half` 2.
 
 #[cfg(feature = "faiss")]
 mod any;
