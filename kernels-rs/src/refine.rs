@@ -10,7 +10,7 @@ use crate::tensor::source::Slice;
 
 crate::kernels! {
     module "refine" for "sm_80";
-    REFINE: refine(Refine) = refine, threads 128, blocks 5;
+    REFINE: refine(Refine) = refine, threads 640, blocks 1;
 }
 
 #[repr(C)]

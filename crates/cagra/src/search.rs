@@ -1,7 +1,7 @@
 //! Searching an index, and tuning its searches.
 
 use warpnear_core::internal::Buffer;
-use warpnear_refine::{RefineParams, refine_into};
+use warpnear_refine::internal::queue_refine;
 use warpnear_tensor::internal::{Picked, Staging, Tuner, batches, rename};
 use warpnear_tensor::tune::{TuneParams, Tuning};
 use warpnear_tensor::{Device, Filter, Metric, Neighbors, NeighborsMut, Result, Vectors, exact};
@@ -53,11 +53,8 @@ impl Index {
     ) -> Result<()> {
         let (queries, width) = (queries.into(), params.width_for(out.k(), self.len(), self.degree())?);
         queries.check_dim("queries", self.dim())?;
-        out.fill_on(self.device(), queries.rows(), |mut out| {
-            self.find_rows(queries, width, params.filter.as_ref(), out.slice(0..queries.rows()))?;
-            // SAFETY: the results are rows of the store, and each of those has an id.
-            unsafe { rename(out, &self.store.ids.buffer) }
-        })
+        let (filter, ids) = (params.filter.as_ref(), Some(&self.store.ids.buffer));
+        out.fill_on(self.device(), queries.rows(), |out| self.find(queries, width, filter, ids, out))
     }
 
     /// Finds the narrowest search that reaches a recall on these sample queries.
@@ -84,7 +81,7 @@ impl Index {
         };
         tuner.run(|width, _| {
             let found = Neighbors::filled_by(device, [queries.rows(), k], |out| {
-                out.fill_on(device, queries.rows(), |out| self.find_rows(queries, width, filter, out))
+                out.fill_on(device, queries.rows(), |out| self.find(queries, width, filter, None, out))
             })?;
             Ok((filter.into_iter().fold(SearchParams::new().width(width), SearchParams::filter), found))
         })
@@ -118,37 +115,59 @@ impl Index {
         Ok(is_better.then_some(Plan { walk, enough }))
     }
 
-    /// Writes row numbers of the store, on its device.
-    fn find_rows(
+    /// Writes the rows' ids if it is given those of the store, and else their numbers. `out` is on the index's device.
+    fn find(
         &self,
         queries: Vectors<'_>,
         width: usize,
         filter: Option<&Filter>,
+        ids: Option<&Buffer<i64>>,
         mut out: NeighborsMut<'_>,
     ) -> Result<()> {
         let (device, k) = (self.device(), out.k());
-        let Some(Plan { walk, enough }) = self.plan(k, width, filter)? else {
-            return self.find_exactly(device, queries, filter, out);
+        // SAFETY: it is given results that are rows of the store, and each of those has an id.
+        let name = |found: NeighborsMut<'_>| ids.map_or(Ok(()), |ids| unsafe { rename(found, ids) });
+        let find_exactly = |device: &Device, queries: Vectors<'_>, mut out: NeighborsMut<'_>| {
+            self.find_exactly(device, queries, filter, out.slice(0..queries.rows()))?;
+            name(out)
         };
-        let inner = walk.inner_device();
-        let (exactly, mut staging) = (RefineParams::new().metric(self.metric()), Staging::default());
+        let Some(Plan { walk, enough }) = self.plan(k, width, filter)? else {
+            return find_exactly(device, queries, out);
+        };
+        let (inner, spread, mut staging) =
+            (walk.inner_device(), walk.spread(queries.rows()), Staging::default());
         // A query that is redone is copied, and so are its results.
         let redoing_bytes = queries.bytes().columns() + k * Neighbors::RESULT_BYTES;
         batches(queries.rows(), walk.batch(queries.staged_row_bytes(device) + redoing_bytes)).try_for_each(
             |batch| {
                 let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
-                let ends = walk.run(queries, None)?;
-                let candidates = ends.candidates.view(batch.len());
-                refine_into(&inner, walk.rows, queries, candidates, &exactly, out.slice(batch.clone()))?;
+                let ends = match &spread {
+                    Some(spread) => spread.run(queries)?,
+                    None => walk.run(queries, None)?,
+                };
+                let (candidates, mut out) = (ends.candidates.view(batch.len()), out.slice(batch));
+                let all = 0..queries.rows();
+                // SAFETY: a walk ends with rows of the graph or padding, for each query and on this device.
+                unsafe {
+                    queue_refine(
+                        &inner,
+                        walk.rows,
+                        queries,
+                        candidates,
+                        self.metric(),
+                        out.slice(all.clone()),
+                    )?
+                };
+                name(out.slice(all))?;
+                // Only now is there a wait for the card.
                 let counts = ends.counts.to_vec()?.into_iter().zip(0..);
                 let short = Vec::from_iter(
                     counts.filter(|&(count, _)| (count as usize) < enough).map(|(_, query)| query),
                 );
                 if short.is_empty() {
-                    Ok(())
-                } else {
-                    self.redo(&inner, queries, &short, filter, out.slice(batch))
+                    return Ok(());
                 }
+                redo(&inner, queries, &short, out, |queries, out| find_exactly(&inner, queries, out))
             },
         )
     }
@@ -166,35 +185,32 @@ impl Index {
         }
         exact::search_into(device, self.store.rows(), queries, &params, out)
     }
+}
 
-    /// Replaces the results of the `chosen` queries with exact ones.
-    fn redo(
-        &self,
-        device: &Device,
-        queries: Vectors<'_>,
-        chosen: &[u32],
-        filter: Option<&Filter>,
-        mut out: NeighborsMut<'_>,
-    ) -> Result<()> {
-        let k = out.k();
-        let picked = Picked::new(queries, &Vec::from_iter(chosen.iter().copied().map(i64::from)))?;
-        let Neighbors { ids, distances, .. } = Neighbors::filled_by(device, [chosen.len(), k], |out| {
-            self.find_exactly(device, picked.vectors(), filter, out)
-        })?;
-        if device.is_cpu() {
-            return chosen.iter().map(|&query| query as usize).enumerate().try_for_each(|(place, query)| {
-                out.slice(query..query + 1)
-                    .write(ids.view().host_row(place), distances.view().host_row(place))
-            });
-        }
-        let (places, (to_ids, to_distances)) = (Buffer::from_slice(device, chosen)?, out.global());
-        let sides = [
-            (side(ids.view().global(), k, None), side(to_ids, k, Some(&places))),
-            (side(distances.view().global(), k, None), side(to_distances, k, Some(&places))),
-        ];
-        // SAFETY: the exact results have a row for each chosen query, and `out` has one for every query.
-        sides.into_iter().try_for_each(|(from, to)| unsafe {
-            copy_rows(device, from, from.stride as usize, to, chosen.len())
-        })
+/// Replaces the results of the `chosen` queries with those that `find` gives.
+fn redo(
+    device: &Device,
+    queries: Vectors<'_>,
+    chosen: &[u32],
+    mut out: NeighborsMut<'_>,
+    find: impl FnOnce(Vectors<'_>, NeighborsMut<'_>) -> Result<()>,
+) -> Result<()> {
+    let k = out.k();
+    let picked = Picked::new(queries, &Vec::from_iter(chosen.iter().copied().map(i64::from)))?;
+    let Neighbors { ids, distances, .. } =
+        Neighbors::filled_by(device, [chosen.len(), k], |out| find(picked.vectors(), out))?;
+    if device.is_cpu() {
+        return chosen.iter().map(|&query| query as usize).enumerate().try_for_each(|(place, query)| {
+            out.slice(query..query + 1).write(ids.view().host_row(place), distances.view().host_row(place))
+        });
     }
+    let (places, (to_ids, to_distances)) = (Buffer::from_slice(device, chosen)?, out.global());
+    let sides = [
+        (side(ids.view().global(), k, None), side(to_ids, k, Some(&places))),
+        (side(distances.view().global(), k, None), side(to_distances, k, Some(&places))),
+    ];
+    // SAFETY: the exact results have a row for each chosen query, and `out` has one for every query.
+    sides
+        .into_iter()
+        .try_for_each(|(from, to)| unsafe { copy_rows(device, from, from.stride as usize, to, chosen.len()) })
 }

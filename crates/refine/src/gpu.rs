@@ -4,7 +4,9 @@ use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::refine::{REFINE, Refine};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::matrix::SEARCHERS;
-use warpnear_tensor::internal::gpu::{Request, Rooms, kernel_output, kernel_slice, scratch_bytes};
+use warpnear_tensor::internal::gpu::{
+    Request, Rooms, kernel_output, kernel_slice, multiprocessors, scratch_bytes,
+};
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, NeighborsMut, Result, Value, Vectors};
 
@@ -22,30 +24,37 @@ pub(crate) fn refine(
     out: NeighborsMut<'_>,
 ) -> Result<()> {
     match candidates.0 {
-        Rows::I64(candidates) => refine_typed(device, base, queries, candidates, metric, out),
-        Rows::U32(candidates) => refine_typed(device, base, queries, candidates, metric, out),
+        Rows::I64(candidates) => refine_typed(device, base, queries, candidates, metric, out, true),
+        Rows::U32(candidates) => refine_typed(device, base, queries, candidates, metric, out, true),
     }
 }
 
-fn refine_typed<T: Value + Into<i64>>(
+/// Unless it `checks` the candidates, it does not wait, and each must be a row or none.
+pub(crate) fn refine_typed<T: Value + Into<i64>>(
     device: &Device,
     base: Vectors<'_>,
     queries: Vectors<'_>,
     candidates: MatrixView<'_, T>,
     metric: Metric,
     mut out: NeighborsMut<'_>,
+    checks: bool,
 ) -> Result<()> {
     let count = candidates.columns();
     Error::check_range("the number of candidates for one query", count, 0..=MAX_ROWS)?;
     let (output, kept) = (kernel_output(&mut out), out.k().min(count));
     let staged = if candidates.device() == device { 0 } else { count * size_of::<T>() };
     let per_query = staged + queries.staged_row_bytes(device) + Rooms::block_bytes(kept);
-    let threads = if kept <= 32 && count <= 256 && queries.rows() >= 2048 { 64 } else { 128 };
+    let threads = match queries.rows() {
+        // With a multiprocessor to itself, a block gives each candidate a team if it can.
+        few if few <= multiprocessors(device) => (8 * count).clamp(128, 512).next_power_of_two() as u32,
+        2048.. if kept <= 32 && count <= 256 => 64,
+        _ => 128,
+    };
     for batch in batches(queries.rows(), scratch_bytes(device) / per_query.max(8)) {
         let (mut staging, mut copy) = (Staging::default(), None);
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
         let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;
-        let first_fault = Buffer::<u64>::filled(device, 1, 0xff)?;
+        let first_fault = Buffer::<u64>::filled(device, checks.into(), 0xff)?;
         let rooms = Rooms::new(device, kept, batch.len(), threads)?;
         let (source, output) = (kernel_slice(base, 0), output.skip(batch.start));
         let request = Request {
@@ -69,7 +78,7 @@ fn refine_typed<T: Value + Into<i64>>(
         let shape = Launch::new(batch.len(), threads).shared(rooms.room.shared_bytes());
         // SAFETY: every matrix is on the card with a row for each block, and the kernel checks each candidate.
         unsafe { device.launch(&REFINE, shape, &job)? };
-        let fault = first_fault.to_vec()?[0];
+        let fault = if checks { first_fault.to_vec()?[0] } else { u64::MAX };
         if fault != u64::MAX {
             let (query, column) = ((fault >> 32) as usize, fault as u32 as usize);
             let candidate = candidates.slice_rows(query..query + 1)?.to_vec()?[column].into();

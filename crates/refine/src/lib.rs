@@ -21,6 +21,31 @@ pub use warpnear_tensor::{
     Device, Error, Matrix, MatrixView, Metric, Neighbors, NeighborsMut, Result, Vectors, bf16, f16,
 };
 
+/// Shared with warpnear's other crates. Not part of the stable API.
+#[doc(hidden)]
+pub mod internal {
+    use crate::{Device, MatrixView, Metric, NeighborsMut, Result, Vectors, cpu, gpu};
+
+    /// Refines at least one query's candidates without checking them, so that a card only queues the work.
+    ///
+    /// # Safety
+    ///
+    /// All must be on `device`, with a row for each query, and each candidate a row of `base` or `u32::MAX`.
+    pub unsafe fn queue_refine(
+        device: &Device,
+        base: Vectors<'_>,
+        queries: Vectors<'_>,
+        candidates: MatrixView<'_, u32>,
+        metric: Metric,
+        out: NeighborsMut<'_>,
+    ) -> Result<()> {
+        match device.is_cpu() {
+            true => cpu::refine(device, base, queries, candidates.into(), metric, out),
+            false => gpu::refine_typed(device, base, queries, candidates, metric, out, false),
+        }
+    }
+}
+
 /// How to refine.
 #[derive(Clone, Debug, Default)]
 pub struct RefineParams {

@@ -4,6 +4,7 @@
 //! rows already seen may forget one, but that only costs time: measured again, the row is in the beam or
 //! beyond its limit. So the beam does not depend on the table, the number of threads or their order.
 
+use super::list::List;
 use super::partition_point;
 use crate::simt::math::ordered_bits;
 use crate::simt::thread::{block_share, stepping, sync_threads, thread_idx_x};
@@ -50,28 +51,6 @@ impl Shape {
     }
 }
 
-/// A list that threads append to. Its counter never goes back, which saves a barrier.
-struct List<T> {
-    items: Shared<T>,
-    counter: Shared<u32>,
-    taken: u32,
-}
-
-impl<T: bytemuck::Pod> List<T> {
-    fn push(&self, item: T) -> u32 {
-        let place = self.counter.atomic(0u32, Atomic::Add, 1).wrapping_sub(self.taken);
-        self.items.store(place, item);
-        place
-    }
-
-    /// Waits for the items and counts them. The next ones overwrite them, after another barrier.
-    fn take(&mut self) -> u32 {
-        sync_threads();
-        let total = self.counter.load(0u32);
-        total.wrapping_sub(core::mem::replace(&mut self.taken, total))
-    }
-}
-
 /// Every thread of the block holds the same copy. The methods that take `&mut self` need them all.
 pub struct Beam {
     shape: Shape,
@@ -105,9 +84,9 @@ impl Beam {
             spare: keys.offset(shape.width),
             count: 0,
             limit: NO_KEY,
-            fresh: List { items: fresh, counter: header, taken: 0 },
-            offered: List { items: offered, counter: header.offset(1u32), taken: 0 },
-            admitted: List { items: admitted, counter: header.offset(2u32), taken: 0 },
+            fresh: List::new(fresh, header),
+            offered: List::new(offered, header.offset(1u32)),
+            admitted: List::new(admitted, header.offset(2u32)),
         }
     }
 

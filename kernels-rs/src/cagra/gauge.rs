@@ -1,7 +1,7 @@
 //! How a walk measures rows: by their codes, or exactly.
 
 use super::grid::{REACH, largest_bits, row_scale, word};
-use super::walk::Walk;
+use super::task::Task;
 use crate::simt::math::{byte_gaps, dot_bytes, mul_add};
 use crate::simt::thread::{block_dim_x, block_share, stepping};
 use crate::simt::{Global, Shared, warp};
@@ -17,7 +17,7 @@ type Piece = [u32; 4];
 /// The whole block makes each call.
 pub trait Gauge {
     /// `room` is for the query's codes. A barrier must follow.
-    fn new(job: &Walk, query: Global<u8>, room: Shared<u32>) -> Self;
+    fn new(task: &Task, query: Global<u8>, room: Shared<u32>) -> Self;
 
     /// Gives `take` the score and the number of each of `count` rows.
     fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32));
@@ -34,8 +34,8 @@ pub struct Exact {
 }
 
 impl Gauge for Exact {
-    fn new(job: &Walk, values: Global<u8>, _: Shared<u32>) -> Self {
-        Self { query: Query { values, format: job.queries.format, metric: job.metric }, rows: job.rows }
+    fn new(task: &Task, values: Global<u8>, _: Shared<u32>) -> Self {
+        Self { query: Query { values, format: task.queries.format, metric: task.metric }, rows: task.rows }
     }
 
     fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32)) {
@@ -108,8 +108,8 @@ impl<const ROWS: usize, const DEPTH: usize> Coded<ROWS, DEPTH> {
 }
 
 impl<const ROWS: usize, const DEPTH: usize> Gauge for Coded<ROWS, DEPTH> {
-    fn new(job: &Walk, query: Global<u8>, room: Shared<u32>) -> Self {
-        let (format, grid, metric) = (job.queries.format, job.grid, job.metric);
+    fn new(task: &Task, query: Global<u8>, room: Shared<u32>) -> Self {
+        let (format, grid, metric) = (task.queries.format, task.grid, task.metric);
         let scale = if metric == Metric::Cosine { row_scale(format, query, true) } else { 1.0 };
         let steps = |number: u32| match format.quad(query, 4 * number) {
             values if metric == Metric::InnerProduct => values,
@@ -121,7 +121,7 @@ impl<const ROWS: usize, const DEPTH: usize> Gauge for Coded<ROWS, DEPTH> {
             room.store(number, word(steps(number).map(|steps| steps / divisor), grid.unsigned));
         }
         Self {
-            codes: job.codes.cast(),
+            codes: task.codes.cast(),
             pieces: grid.words / 4,
             query: room.cast(),
             square_weight: square_weight(metric, divisor),

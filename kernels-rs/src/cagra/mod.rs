@@ -6,9 +6,12 @@ pub mod fingerprint;
 pub mod gauge;
 pub mod grid;
 pub mod link;
+mod list;
 pub mod prune;
 pub mod reach;
+pub mod spread;
 pub mod table;
+pub mod task;
 pub mod walk;
 pub mod wanted;
 

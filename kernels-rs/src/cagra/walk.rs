@@ -2,13 +2,10 @@
 
 use super::beam::{Beam, Shape};
 use super::gauge::Gauge;
-use super::grid::Grid;
-use super::wanted::Wanted;
+use super::task::Task;
 use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
 use crate::simt::{Global, Shared, warp};
-use crate::tensor::distance::Metric;
 use crate::tensor::key::NOWHERE;
-use crate::tensor::rows::Rows;
 
 /// Codes of up to a cache line are asked for as soon as their row is known. Longer ones would evict each other.
 const PREFETCHED_WORDS: u32 = 32;
@@ -34,49 +31,29 @@ impl Starts {
 #[derive(Clone, Copy)]
 pub struct Walk {
     pub shape: Shape,
-    pub links: Global<u32>,
-    pub degree: u32,
-    pub rows: Rows,
-    /// These two are unused by an exact walk, whose grid has no words.
-    pub codes: Global<u32>,
-    pub grid: Grid,
-    pub queries: Rows,
-    pub metric: Metric,
-    pub entries: Global<u32>,
-    /// Places in `entries`.
+    pub task: Task,
+    /// Places among the task's entries.
     pub nearest_entries: Starts,
     /// More rows to start with, numbered from `first_peer`.
     pub peers: Starts,
     pub first_peer: u32,
-    pub wanted: Wanted,
-    /// For each query, the best `kept` wanted rows of its beam, padded.
-    pub candidates: Global<u32>,
-    pub kept: u32,
-    /// How many wanted rows each beam ends with.
-    pub counts: Global<u32>,
 }
 
 impl Walk {
-    pub fn shared_bytes(&self) -> u32 {
-        self.shape.bytes() + 4 * self.grid.words
-    }
-
     fn propose(&self, beam: &Beam, row: u32) {
-        if beam.propose(row) && (1..=PREFETCHED_WORDS).contains(&self.grid.words) {
-            self.codes.offset(u64::from(row) * u64::from(self.grid.words)).prefetch();
+        if beam.propose(row) && (1..=PREFETCHED_WORDS).contains(&self.task.grid.words) {
+            self.task.codes_of(row).prefetch();
         }
     }
 
     fn propose_links(&self, beam: &Beam, parents: Shared<u32>, count: u32) {
         let link = |parent: u32, place: u32| match parent < count {
-            true => {
-                self.links.read(u64::from(parents.load(parent)) * u64::from(self.degree) + u64::from(place))
-            }
+            true => self.task.links_of(parents.load(parent)).read(place),
             false => NOWHERE,
         };
         let warps = block_dim_x() / warp::LANES;
         for parent in stepping(warp::warp_id(), count, 2 * warps) {
-            for place in stepping(warp::lane_id(), self.degree, warp::LANES) {
+            for place in stepping(warp::lane_id(), self.task.degree, warp::LANES) {
                 // Both loads are in flight together.
                 let links = [link(parent, place), link(parent + warps, place)];
                 self.propose(beam, links[0]);
@@ -87,21 +64,21 @@ impl Walk {
 
     /// By one warp.
     fn write(&self, query: u32, beam: &Beam) {
-        let (candidates, mut count) = (self.candidates.offset(u64::from(query) * u64::from(self.kept)), 0);
+        let (candidates, mut count) = (self.task.candidates_of(query), 0);
         for start in stepping(0, beam.count(), warp::LANES) {
             let row = beam.ranked(start + warp::lane_id());
-            let is_wanted = row != NOWHERE && self.wanted.has(row);
+            let is_wanted = row != NOWHERE && self.task.wanted.has(row);
             let wanted = warp::ballot(is_wanted);
             let place = count + warp::count_below(wanted);
-            if is_wanted && place < self.kept {
+            if is_wanted && place < self.task.kept {
                 candidates.store(place, row);
             }
             count += wanted.count_ones();
         }
-        stepping(count + warp::lane_id(), self.kept, warp::LANES)
+        stepping(count + warp::lane_id(), self.task.kept, warp::LANES)
             .for_each(|place| candidates.store(place, NOWHERE));
         if thread_idx_x() == 0 {
-            self.counts.store(query, count);
+            self.task.counts.store(query, count);
         }
     }
 }
@@ -109,9 +86,9 @@ impl Walk {
 /// A block for each query.
 pub fn walk<G: Gauge>(job: &Walk) {
     let query = block_idx_x();
-    let gauge = G::new(job, job.queries.row(query), Shared::base().offset(job.shape.bytes() / 4));
+    let gauge = G::new(&job.task, job.task.queries.row(query), Shared::base().offset(job.shape.bytes() / 4));
     let mut beam = Beam::new(job.shape);
-    job.nearest_entries.propose(query, &beam, |place| job.entries.read(place));
+    job.nearest_entries.propose(query, &beam, |place| job.task.entries.read(place));
     job.peers.propose(query, &beam, |number| job.first_peer + number);
     loop {
         let (fresh, count) = beam.take_fresh();

@@ -77,6 +77,9 @@ pub fn sync_threads() {
     machine().sync_threads();
 }
 
+/// Orders the accesses before it, those of the block before its last barrier too, with those after it, for all blocks.
+pub fn device_fence() {}
+
 pub fn sync_warp() {
     machine().sync_warp();
 }
@@ -114,6 +117,10 @@ pub(super) fn shared_base() -> u32 {
 
 pub(super) fn load(space: Space, address: u64, bytes: usize) -> [u32; 4] {
     machine().load(space, address, bytes)
+}
+
+pub(super) fn acquire(address: u64) -> u32 {
+    load(Space::Global, address, 4)[0]
 }
 
 pub(super) fn store(space: Space, address: u64, bytes: usize, words: [u32; 4]) {

@@ -108,6 +108,13 @@ impl<T: Pod> Global<T> {
     }
 }
 
+impl Global<u32> {
+    /// Loads a word that other blocks update. What they wrote before a fence and that update is then visible.
+    pub fn acquire(self) -> u32 {
+        raw::acquire(self.0)
+    }
+}
+
 /// An address in the block's shared memory.
 #[repr(transparent)]
 pub struct Shared<T>(u32, PhantomData<fn() -> T>);

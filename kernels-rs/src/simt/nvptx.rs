@@ -59,6 +59,10 @@ pub fn sync_threads() {
     unsafe { nvptx::_syncthreads() }
 }
 
+pub fn device_fence() {
+    instruction!("fence.acq_rel.gpu;", options(nostack));
+}
+
 pub fn sync_warp() {
     bar_warp(!0);
 }
@@ -110,6 +114,12 @@ pub fn load(space: Space, address: u64, bytes: usize) -> [u32; 4] {
         Space::Shared => from!("ld.shared", reg32, address as u32),
     }
     [a, b, c, d]
+}
+
+pub fn acquire(address: u64) -> u32 {
+    let value;
+    instruction!("ld.acquire.gpu.global.b32 {}, [{}];", out(reg32) value, in(reg64) address, options(nostack));
+    value
 }
 
 pub fn store(space: Space, address: u64, bytes: usize, [a, b, c, d]: [u32; 4]) {

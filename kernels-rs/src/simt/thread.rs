@@ -1,6 +1,6 @@
 //! A thread's place in its block and grid, both one-dimensional.
 
-pub use super::raw::{block_dim_x, block_idx_x, grid_dim_x, sync_threads, thread_idx_x};
+pub use super::raw::{block_dim_x, block_idx_x, device_fence, grid_dim_x, sync_threads, thread_idx_x};
 
 /// This thread's number in the whole grid.
 pub fn index() -> u64 {

@@ -3,6 +3,7 @@
 mod building;
 mod changing;
 mod fashion;
+mod few;
 mod filters;
 mod large;
 mod model;

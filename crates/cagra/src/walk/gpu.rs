@@ -3,6 +3,7 @@
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::cagra::beam::{MOST_PARENTS, Shape};
 use warpnear_kernels::cagra::grid::Grid;
+use warpnear_kernels::cagra::task::Task;
 use warpnear_kernels::cagra::walk::{self, Starts};
 use warpnear_kernels::cagra::{WALK_EXACT, WALK_LONG, WALK_SHORT, wanted};
 use warpnear_kernels::simt::Global;
@@ -57,6 +58,26 @@ impl Wanted<'_> {
     }
 }
 
+/// The field of a job, valid while its arguments live.
+pub(super) fn task(walk: &Walk<'_>, queries: Vectors<'_>, ends: &mut Ends) -> Result<Task> {
+    let no_grid = Grid { centre: Global::NULL, inverse_step: 0.0, words: 0, unsigned: false };
+    let all = wanted::Wanted { ids: Global::NULL, set: IdSet::ALL };
+    Ok(Task {
+        links: walk.links.buffer.global(),
+        degree: walk.links.columns as u32,
+        rows: kernel_rows(walk.rows),
+        codes: walk.codes.map_or(Global::NULL, |codes| codes.table.buffer.global()),
+        grid: walk.codes.map_or(no_grid, Codes::kernel_grid),
+        queries: kernel_rows(queries),
+        metric: kernel_metric(walk.ranking()),
+        entries: walk.entries.on_device.global(),
+        wanted: walk.wanted.map_or(Ok(all), Wanted::for_kernel)?,
+        candidates: ends.candidates.buffer.global(),
+        kept: walk.kept as u32,
+        counts: ends.counts.global(),
+    })
+}
+
 pub(super) fn run(
     walk: &Walk<'_>,
     queries: Vectors<'_>,
@@ -71,29 +92,16 @@ pub(super) fn run(
 
     let nearest_entries = Starts { numbers: nearest.global(), count: starts as u32 };
 
-    let no_grid = Grid { centre: Global::NULL, inverse_step: 0.0, words: 0, unsigned: false };
-    let all = wanted::Wanted { ids: Global::NULL, set: IdSet::ALL };
     let peer_count = peers.map_or(0, |peers| peers.numbers.columns());
     let job = walk::Walk {
         shape: shape(walk, peer_count),
-        links: walk.links.buffer.global(),
-        degree: walk.links.columns as u32,
-        rows: kernel_rows(walk.rows),
-        codes: walk.codes.map_or(Global::NULL, |codes| codes.table.buffer.global()),
-        grid: walk.codes.map_or(no_grid, Codes::kernel_grid),
-        queries: kernel_rows(queries),
-        metric: kernel_metric(walk.ranking()),
-        entries: walk.entries.on_device.global(),
+        task: task(walk, queries, ends)?,
         nearest_entries,
         peers: Starts {
             numbers: peers.map_or(Global::NULL, |peers| peers.numbers.global()),
             count: peer_count as u32,
         },
         first_peer: peers.map_or(0, |peers| peers.first as u32),
-        wanted: walk.wanted.map_or(Ok(all), Wanted::for_kernel)?,
-        candidates: ends.candidates.buffer.global(),
-        kept: walk.kept as u32,
-        counts: ends.counts.global(),
     };
     let shared = shared_bytes(walk, job.shape);
     // Few blocks to a multiprocessor, for want of queries or of shared memory, need more threads each.

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod gpu;
+mod spread;
 
 use warpnear_core::internal::{Buffer, check_interrupt};
 use warpnear_tensor::internal::cpu::stint;
@@ -47,7 +48,7 @@ pub(crate) struct Peers<'a> {
 
 /// Where some walks ended.
 pub(crate) struct Ends {
-    /// For each query, `kept` rows: the best first, and padded.
+    /// For each query, `kept` rows, padded. The best come first, unless the walk was spread.
     pub candidates: Table<u32>,
     /// How many wanted rows each beam holds.
     pub counts: Buffer<u32>,
@@ -84,15 +85,20 @@ impl Walk<'_> {
         if device.is_cpu() { fitting.min(stint(work)) } else { fitting }
     }
 
-    /// Walks for at least one query on the device. A card may only queue the work.
-    pub fn run(&self, queries: Vectors<'_>, peers: Option<Peers<'_>>) -> Result<Ends> {
+    /// Room for the ends of this many walks, unless the caller has cancelled.
+    fn begin(&self, queries: usize) -> Result<Ends> {
         check_interrupt()?;
         let device = self.rows.device();
-        let mut ends = Ends {
-            candidates: Table::unwritten(device, queries.rows(), self.kept)?,
-            counts: Buffer::unwritten(device, queries.rows())?,
-        };
-        let run = if device.is_cpu() { cpu::run } else { gpu::run };
+        Ok(Ends {
+            candidates: Table::unwritten(device, queries, self.kept)?,
+            counts: Buffer::unwritten(device, queries)?,
+        })
+    }
+
+    /// Walks for at least one query on the device. A card may only queue the work.
+    pub fn run(&self, queries: Vectors<'_>, peers: Option<Peers<'_>>) -> Result<Ends> {
+        let mut ends = self.begin(queries.rows())?;
+        let run = if self.rows.device().is_cpu() { cpu::run } else { gpu::run };
         run(self, queries, peers, &mut ends).map(|()| ends)
     }
 }

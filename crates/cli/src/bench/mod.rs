@@ -38,6 +38,7 @@ const JOBS: &[(&str, Job)] = &[
     ("graph-ip", |bench| graph::run(bench, Metric::InnerProduct)),
     ("cagra", cagra::run),
     ("cagra-live", cagra::live),
+    ("cagra-few", cagra::few),
 ];
 
 /// Time each job on a benchmark set, and print a JSON line for each measurement

@@ -1,0 +1,41 @@
+//! What a walk reads and writes, however many blocks take part.
+
+use super::grid::Grid;
+use super::wanted::Wanted;
+use crate::simt::Global;
+use crate::tensor::distance::Metric;
+use crate::tensor::rows::Rows;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub links: Global<u32>,
+    pub degree: u32,
+    pub rows: Rows,
+    /// These two are unused by an exact walk, whose grid has no words.
+    pub codes: Global<u32>,
+    pub grid: Grid,
+    pub queries: Rows,
+    pub metric: Metric,
+    pub entries: Global<u32>,
+    pub wanted: Wanted,
+    /// For each query, the best `kept` wanted rows of its beam, padded.
+    pub candidates: Global<u32>,
+    pub kept: u32,
+    /// How many wanted rows each beam ends with.
+    pub counts: Global<u32>,
+}
+
+impl Task {
+    pub fn links_of(&self, row: u32) -> Global<u32> {
+        self.links.offset(u64::from(row) * u64::from(self.degree))
+    }
+
+    pub fn codes_of(&self, row: u32) -> Global<u32> {
+        self.codes.offset(u64::from(row) * u64::from(self.grid.words))
+    }
+
+    pub fn candidates_of(&self, query: u32) -> Global<u32> {
+        self.candidates.offset(u64::from(query) * u64::from(self.kept))
+    }
+}
