@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ._libraries import ELEMENTS, library_of
+from ._libraries import library_of
 from ._results import Neighbors, RangeNeighbors
 from ._types import Array, Device
 
+ELEMENTS = ("float32", "float16", "bfloat16", "uint8", "int8")
 MOST_ROWS = 2**32 - 2
 
 

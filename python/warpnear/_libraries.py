@@ -12,8 +12,6 @@ from . import _native
 from ._results import Neighbors
 from ._types import Array
 
-ELEMENTS = ("float32", "float16", "bfloat16", "uint8", "int8")
-
 # DLPack's numbers. Each thread's own stream, on which warpnear works, waits for the legacy one.
 ON_CPU = 1
 LEGACY_STREAM = 1
@@ -111,7 +109,6 @@ class QuickTorch(Torch):
 
     def __init__(self, torch: Any) -> None:
         super().__init__(torch)
-        self._elements = {self._types[name] for name in ELEMENTS}
         self._id_type, self._distance_type = torch.int64, torch.float32
         self._empty = torch._C._dynamo.guards._empty_strided_cuda
         self._current_card = torch._C._cuda_getDevice
@@ -119,13 +116,10 @@ class QuickTorch(Torch):
         self._stream = functools.lru_cache(lambda card, number: torch.cuda.current_stream(card))
 
     def quick_room(self, queries: Array, k: int) -> Neighbors | None:
-        shape = queries.shape
-        if not (queries.is_cuda and len(shape) == 2 and queries.dtype in self._elements):
+        rows, card = self._is_direct and _native.plain_rows(queries) or (0, -1)
+        if card < 0 or card != self._current_card():
             return None
-        card = queries.get_device()
-        if not (self._is_direct and queries.is_contiguous() and card == self._current_card()):
-            return None
-        shape, strides, empty = (shape[0], k), (k, 1), self._empty
+        shape, strides, empty = (rows, k), (k, 1), self._empty
         room = Neighbors(empty(shape, strides, self._id_type), empty(shape, strides, self._distance_type))
         self._wait(card)
         return room

@@ -2,11 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use warpnear::nndescent::Progress;
 use warpnear::{Error, Result};
@@ -15,7 +17,7 @@ use warpnear_core::internal::{check_interrupt, set_interrupt};
 /// Looking for signals takes the GIL, which may mean a wait.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
 
-static IMPORTING_PROCESS: OnceLock<u32> = OnceLock::new();
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static LAST_LOOK: Cell<Instant> = Cell::new(Instant::now());
@@ -48,17 +50,25 @@ fn handler_raised() -> bool {
     raised.map(|error| RAISED.set(Some(error))).is_some()
 }
 
-pub fn note_process() {
-    IMPORTING_PROCESS.get_or_init(std::process::id);
+/// Has Python tell us of a fork, which spares each call asking the system for its process's id.
+pub fn watch_for_forks(py: Python<'_>) -> PyResult<()> {
+    let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? else { return Ok(()) };
+    let hooks = [("after_in_child", wrap_pyfunction!(note_fork, py)?)].into_py_dict(py)?;
+    register.call((), Some(&hooks)).map(drop)
+}
+
+#[pyfunction]
+fn note_fork() {
+    IS_FORKED.store(true, Ordering::Relaxed);
 }
 
 /// A forked child lacks the threads of rayon's global pool, and would wait for them for ever.
 fn pool_after_fork() -> Result<Option<&'static ThreadPool>> {
     static POOL: Mutex<Option<(u32, &'static ThreadPool)>> = Mutex::new(None);
-    let process = std::process::id();
-    if IMPORTING_PROCESS.get() == Some(&process) {
+    if !IS_FORKED.load(Ordering::Relaxed) {
         return Ok(None);
     }
+    let process = std::process::id();
     let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
     if pool.is_none_or(|(owner, _)| owner != process) {
         let failed = |error| Error::device_failure("start threads", format!("{error}"));

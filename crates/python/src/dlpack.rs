@@ -3,6 +3,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
@@ -29,6 +30,8 @@ impl DataType {
     pub const F16: Self = Self::of(2, 16);
     pub const F32: Self = Self::of(2, 32);
     pub const BF16: Self = Self::of(4, 16);
+
+    pub const ELEMENTS: [Self; 5] = [Self::F32, Self::F16, Self::BF16, Self::U8, Self::I8];
 
     const fn of(code: u8, bits: u8) -> Self {
         Self { code, bits, lanes: 1 }
@@ -77,10 +80,18 @@ struct Exchange {
 
 /// How arrays of this class describe themselves without a capsule, if they can.
 pub fn describer(class: &Bound<'_, PyType>) -> Option<Describe> {
+    // A process seldom has more than one such class.
+    static FIRST: OnceLock<(Py<PyType>, Describe)> = OnceLock::new();
+    if let Some(&(_, describe)) = FIRST.get().filter(|(first, _)| first.is(class)) {
+        return Some(describe);
+    }
     let table = class.getattr(intern!(class.py(), "__dlpack_c_exchange_api__")).ok()?;
     let table = table.cast::<PyCapsule>().ok()?.pointer_checked(Some(c"dlpack_exchange_api")).ok()?;
     // SAFETY: every version starts with its number, and the table lasts as long as the process.
-    unsafe { (table.cast::<u32>().read() == 1).then(|| table.cast::<Exchange>().as_ref().describe)? }
+    let describe =
+        unsafe { (table.cast::<u32>().read() == 1).then(|| table.cast::<Exchange>().as_ref().describe)?? };
+    FIRST.get_or_init(|| (class.clone().unbind(), describe));
+    Some(describe)
 }
 
 impl Description {

@@ -20,6 +20,8 @@ mod _native {
     use crate::quant::{Quantizer, kmeans};
     #[pymodule_export]
     use crate::search::{Filter, knn_graph, range_search, refine, search};
+    #[pymodule_export]
+    use crate::tensor::plain_rows;
 
     /// The device that a name stands for, such as `cuda:0` for `auto`.
     #[pyfunction]
@@ -35,7 +37,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        crate::call::note_process();
+        crate::call::watch_for_forks(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

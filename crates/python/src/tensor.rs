@@ -119,6 +119,17 @@ impl Tensor {
     }
 }
 
+/// The number of rows and of the card, or −1 for the host, if this is a matrix of vectors that needs no conversion.
+#[pyfunction]
+pub fn plain_rows(lent: &Bound<'_, PyAny>) -> PyResult<Option<(i64, i32)>> {
+    Description::read(lent, |array| {
+        let &[rows, columns] = array.shape() else { return Ok(None) };
+        let is_by_rows = array.strides().is_none_or(|strides| strides[0] >= columns && strides[1] == 1);
+        let card = if array.device_type == dlpack::CUDA { array.device_number } else { -1 };
+        Ok((is_by_rows && DataType::ELEMENTS.contains(&array.data_type)).then_some((rows, card)))
+    })
+}
+
 fn refusal(problem: &str) -> PyErr {
     PyValueError::new_err(format!("an array {problem}"))
 }
