@@ -59,6 +59,11 @@ pub fn simulator() -> Option<Device> {
     Some(Simulator::ampere().seed(schedule()).device())
 }
 
+/// One with multiprocessors to spare for a query or two.
+pub fn simulator_roomy() -> Option<Device> {
+    Some(Simulator::ampere().multiprocessors(16).seed(schedule()).device())
+}
+
 /// A new simulated Hopper card, with another schedule.
 pub fn simulator_hopper() -> Option<Device> {
     Some(Simulator::hopper().seed(!schedule()).device())

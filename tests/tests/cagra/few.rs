@@ -1,4 +1,4 @@
-//! Few queries with wide beams, for each of which a card has several blocks.
+//! Few queries, for each of which a card has several blocks.
 
 use warpnear_cagra::{Filter, Index, IndexParams, SearchParams};
 use warpnear_tests::{
@@ -8,7 +8,6 @@ use warpnear_tests::{
 
 use crate::{checked_recall, index_of, surface, width};
 
-/// Wide enough for several blocks.
 const WIDE: usize = 256;
 
 /// The results of a call for each query, which must be walked by several blocks.
@@ -28,16 +27,16 @@ fn one_by_one(index: &Index, queries: &Rows, k: usize, params: &SearchParams) ->
 
 fn every_metric_and_length_of_row_will_do(device: &Device) -> Result<()> {
     let cases = [
-        (Metric::L2, ElementType::F32, 16, 10),
-        (Metric::L1, ElementType::U8, 300, 1),
-        (Metric::InnerProduct, ElementType::F16, 33, 100),
-        (Metric::Cosine, ElementType::I8, 130, WIDE),
-        (Metric::Euclidean, ElementType::Bf16, 7, 30),
+        (Metric::L2, ElementType::F32, 16, 10, 32),
+        (Metric::L1, ElementType::U8, 300, 1, 64),
+        (Metric::InnerProduct, ElementType::F16, 33, 100, WIDE),
+        (Metric::Cosine, ElementType::I8, 130, WIDE, WIDE),
+        (Metric::Euclidean, ElementType::Bf16, 7, 30, 64),
     ];
-    for (metric, element, dim, k) in cases {
+    for (metric, element, dim, k, effort) in cases {
         let base = surface([sized(device, [700, 2_000, 20_000]), dim], 1).converted(element);
         let queries = surface([sized(device, [1, 3, 30]), dim], 2).converted(element);
-        let found = one_by_one(&index_of(device, &base, metric)?, &queries, k, &width(WIDE))?;
+        let found = one_by_one(&index_of(device, &base, metric)?, &queries, k, &width(effort))?;
         let recall = checked_recall(&Reference::new(&base, &queries, metric), metric, found);
         assert!(recall >= 0.97, "{metric}: {recall}");
     }
@@ -47,7 +46,7 @@ fn every_metric_and_length_of_row_will_do(device: &Device) -> Result<()> {
 /// On rows so hard that a batch misses many neighbours.
 fn recall_is_no_lower_than_in_a_batch(device: &Device) -> Result<()> {
     let (rows, count, degree, k) =
-        sized(device, [(3_000, 2, 16, WIDE), (10_000, 40, 16, WIDE), (100_000, 200, 32, 50)]);
+        sized(device, [(3_000, 4, 16, WIDE), (10_000, 40, 16, WIDE), (100_000, 200, 32, 50)]);
     let (base, queries) = (Rows::gaussian([rows, 48], 1), Rows::gaussian([count, 48], 2));
     let builder = sized(device, [Device::cpu(), Device::cpu(), device.clone()]);
     let index = Index::build(&builder, &base, &IndexParams::new().degree(degree))?.to_device(device)?;
@@ -60,10 +59,10 @@ fn recall_is_no_lower_than_in_a_batch(device: &Device) -> Result<()> {
 
 /// Eight threads with eight queries each ask for more blocks than a card can run at once.
 fn results_depend_on_neither_timing_nor_the_number_of_blocks(device: &Device) -> Result<()> {
-    let (rows, each, threads, runs) = sized(device, [(700, 1, 2, 1), (4_000, 2, 2, 2), (50_000, 8, 8, 20)]);
+    let (rows, each, threads, runs) = sized(device, [(700, 2, 2, 1), (4_000, 2, 2, 2), (50_000, 8, 8, 20)]);
     let (base, queries) = (Rows::gaussian([rows, 24], 1), Rows::gaussian([each * threads, 24], 2));
     let index = index_of(device, &base, Metric::L2)?;
-    for k in sized(device, [&[WIDE][..], &[WIDE], &[WIDE, 3_000]]).iter().copied() {
+    for k in sized(device, [&[WIDE][..], &[WIDE], &[32, WIDE, 3_000]]).iter().copied() {
         let alone = one_by_one(&index, &queries, k, &width(k))?;
         on_threads(threads, |thread| {
             let own = queries.select(thread * each..(thread + 1) * each);
@@ -124,7 +123,7 @@ fn memory_may_be_short(device: &Device) -> Result<()> {
 }
 
 macro_rules! on_cards {
-    ($($body:ident),+ $(,)?) => { $(on_devices!($body: simulator, cuda);)+ };
+    ($($body:ident),+ $(,)?) => { $(on_devices!($body: simulator_roomy, cuda);)+ };
 }
 
 on_cards!(

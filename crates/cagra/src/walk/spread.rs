@@ -7,15 +7,16 @@ use warpnear_tensor::{Result, Vectors};
 
 use super::{Ends, Walk, gpu};
 
-/// With fewer links from a beam's rows, one block follows them all in few steps.
-const LEAST_LINKS: usize = 4096;
+/// With fewer links from a beam's rows there is little to share, and a query keeps the results it has in a batch.
+const LEAST_LINKS: usize = 1024;
 
-/// With fewer blocks for each query, it is better to give each one.
-const LEAST_SHARES: usize = 4;
+/// A query gets a block for this many of those links, within bounds. More blocks only wait for each other.
+const SHARE_LINKS: usize = 256;
+const AMPLE_SHARES: usize = 16;
+const MOST_SHARES: usize = 64;
 
-fn setting(name: &str) -> Option<usize> {
-    std::env::var(name).ok()?.parse().ok()
-}
+/// Each block wants a multiprocessor. With fewer than this for each query, the walk is not spread.
+const LEAST_SHARES: usize = 8;
 
 /// How some queries are spread over a card.
 pub(crate) struct Spread<'a> {
@@ -31,15 +32,12 @@ impl Walk<'_> {
     pub fn spread(&self, queries: usize) -> Option<Spread<'_>> {
         let (device, rows, degree) = (self.rows.device(), self.rows.rows(), self.links.columns);
         let links = self.width * degree;
-        // A thread for each link, and a multiprocessor for each block.
-        let shares = links.div_ceil(THREADS as usize).min(multiprocessors(device) / queries);
+        let useful = (links / SHARE_LINKS).clamp(AMPLE_SHARES, MOST_SHARES);
+        let shares = useful.min(multiprocessors(device) / queries);
         let beam = self.width + spare(self.width as u32) as usize;
         let capacity = rows.min(self.entries.rows.len() + beam * (degree + 1));
         let bytes = queries.saturating_mul(4 * state_words(rows) + 2 * 8 * capacity);
         let is_possible = self.codes.is_some() && bytes <= device.scratch_budget() / 4;
-        if let Some(shares) = setting("WN_SHARES") {
-            return (is_possible && shares > 1).then_some(Spread { walk: *self, shares, capacity });
-        }
         (is_possible && links >= LEAST_LINKS && shares >= LEAST_SHARES).then_some(Spread {
             walk: *self,
             shares,
@@ -60,7 +58,7 @@ impl Spread<'_> {
             task: gpu::task(&walk, queries, &mut ends)?,
             width: walk.width as u32,
             entries: walk.entries.rows.len() as u32,
-            starts: setting("WN_STARTS").unwrap_or(walk.starts()).min(walk.width) as u32,
+            starts: walk.starts().min(walk.width) as u32,
             shares: shares as u32,
             states: states.global(),
             state_words: words as u32,

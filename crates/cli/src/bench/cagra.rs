@@ -49,53 +49,40 @@ pub fn run(bench: &Bench<'_>) -> Result<()> {
     })
 }
 
-/// Times calls with one query or a few. Each has other queries than the last, so little of the graph is in a cache.
+/// Times calls with one query or a few. Each has other queries than the last, and a time is that of one call.
 pub fn few(bench: &Bench<'_>) -> Result<()> {
     let (&Bench { device, base, k, metric, .. }, index) = (bench, build(bench, bench.base.rows())?);
     let (count, efforts) = (bench.queries.rows().min(FEW_QUERIES), &bench.options.efforts);
     let queries = bench.queries.slice_rows(0..count)?;
     let truth = exact::search(device, base, queries, k, &exact::SearchParams::new().metric(metric))?;
-    let variants = std::env::var("WN_VARIANTS").unwrap_or("x".into());
     for &width in if efforts.is_empty() { FEW_WIDTHS } else { efforts } {
-        for variant in variants.split(',') {
-            let (shares, starts) = variant.split_once(':').unwrap_or((variant, "x"));
-            // SAFETY: no other thread reads the environment.
-            unsafe {
-                std::env::set_var("WN_SHARES", shares);
-                std::env::set_var("WN_STARTS", starts)
+        let params = SearchParams::new().width(width);
+        for (threads, each) in CALLERS {
+            let call_for_all = || {
+                Neighbors::filled_by(device, [count, k], |mut out| {
+                    batches(count, each).try_for_each(|batch| {
+                        index.search_into(queries.slice_rows(batch.clone())?, &params, out.slice(batch))
+                    })
+                })
             };
-            let params = SearchParams::new().width(width);
-            for (threads, each) in CALLERS {
-                if shares.parse::<usize>().is_ok_and(|shares| shares * each > 132) {
-                    continue;
-                }
-                let call_for_all = || {
-                    Neighbors::filled_by(device, [count, k], |mut out| {
-                        batches(count, each).try_for_each(|batch| {
-                            index.search_into(queries.slice_rows(batch.clone())?, &params, out.slice(batch))
-                        })
-                    })
-                };
-                let (mut timing, found) = bench.time(1, || {
-                    std::thread::scope(|scope| {
-                        let others = Vec::from_iter((1..threads).map(|_| scope.spawn(call_for_all)));
-                        let found = call_for_all();
-                        others
-                            .into_iter()
-                            .try_for_each(|other| other.join().expect("a search does not panic").map(drop))?;
-                        found
-                    })
-                })?;
-                timing.ms /= count.div_ceil(each) as f64;
-                let details = [
-                    ("effort", width.into()),
-                    ("variant", variant.into()),
-                    ("threads", threads.into()),
-                    ("queries_a_call", each.into()),
-                    ("recall", rounded(recall(found.ids.view(), truth.ids.view())?)),
-                ];
-                bench.report("cagra call", &timing, &details)?;
-            }
+            let (mut timing, found) = bench.time(3, || {
+                std::thread::scope(|scope| {
+                    let others = Vec::from_iter((1..threads).map(|_| scope.spawn(call_for_all)));
+                    let found = call_for_all();
+                    others
+                        .into_iter()
+                        .try_for_each(|other| other.join().expect("a search does not panic").map(drop))?;
+                    found
+                })
+            })?;
+            timing.ms /= count.div_ceil(each) as f64;
+            let details = [
+                ("effort", width.into()),
+                ("threads", threads.into()),
+                ("queries_a_call", each.into()),
+                ("recall", rounded(recall(found.ids.view(), truth.ids.view())?)),
+            ];
+            bench.report("cagra call", &timing, &details)?;
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
-//! A walk that is spread over several blocks, for a few queries with wide beams.
+//! A walk that is spread over several blocks, for a few queries.
 //!
 //! One block follows a few rows at a step, so its steps grow in number with the width. Here a *round* follows every row
-//! of the beam that is new, and about ten rounds end a walk of any width.
+//! of the beam that is new, so a wide walk takes hardly longer than a narrow one.
 //!
 //! The first round measures the entries. In each later one, every block finds the beam's limit in the pool of keys
 //! that the last round left, and takes a share of that pool. It passes on the keys within the limit, follows the links
