@@ -106,6 +106,16 @@ fn ties_and_spoiled_queries_do_no_harm(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Most entries are copies of one row, and must not crowd the others out of a beam.
+fn copies_hide_no_row(device: &Device) -> Result<()> {
+    let distinct = surface([50, 8], 1);
+    let base = distinct.select((0..50).chain(std::iter::repeat_n(3, 2_000)));
+    let queries = distinct.select(0..sized(device, [4, 50, 50]));
+    let index = Index::build(&Device::cpu(), &base, &IndexParams::new())?.to_device(device)?;
+    Reference::new(&base, &queries, Metric::L2).assert_exact(one_by_one(&index, &queries, 1, &width(32))?);
+    Ok(())
+}
+
 fn memory_may_be_short(device: &Device) -> Result<()> {
     let (base, queries) = (surface([400, 8], 1), surface([1, 8], 2));
     let (mut index, reference) =
@@ -132,5 +142,6 @@ on_cards!(
     results_depend_on_neither_timing_nor_the_number_of_blocks,
     filters_widen_a_walk_and_ids_are_the_callers,
     ties_and_spoiled_queries_do_no_harm,
+    copies_hide_no_row,
     memory_may_be_short,
 );
