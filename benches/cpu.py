@@ -76,11 +76,12 @@ def faiss_ivf(arrays: Arrays, kind: str) -> Iterator[Line]:
     base, queries = arrays["base"], arrays["queries"]
     index = faiss.index_factory(base.shape[1], f"IVF{LISTS},{IVF_KINDS[kind]}")
     yield {"job": f"{kind} train", "ms": timed(partial(index.train, base))[0]}
-    head = len(base) - STREAM_BATCH * STREAM_BATCHES
+    # After `reset` an index would keep its memory, and so spare itself the page faults of a first append.
+    empty, head = faiss.clone_index(index), len(base) - STREAM_BATCH * STREAM_BATCHES
     index.add(base[:head])
     ms, _ = timed(lambda: [index.add(chunk) for chunk in np.split(base[head:], STREAM_BATCHES)])
     yield {"job": f"{kind} append {STREAM_BATCH} rows", "ms": round(ms / STREAM_BATCHES, 4)}
-    index.reset()
+    index = empty
     yield {"job": f"{kind} append all", "ms": timed(partial(index.add, base))[0]}
     index.nprobe = PROBES
     ms, (_, found) = timed(partial(index.search, queries, K), runs=3)
