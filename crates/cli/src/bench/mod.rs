@@ -66,6 +66,9 @@ pub struct Options {
     /// Search with these probes or widths, and not with rising ones until recall is 0.99
     #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = count())]
     efforts: Vec<usize>,
+    /// Leave the rows and queries in host memory, so that each time includes their transfer
+    #[arg(long)]
+    host: bool,
     /// Run each measurement once more, and print the time of each kernel to standard error
     #[arg(long)]
     profile: bool,

@@ -39,8 +39,9 @@ impl Bench<'_> {
         let query_count = queries.vectors().rows().min(options.queries.unwrap_or(usize::MAX));
         Error::check_range("the number of queries", query_count, 1..=usize::MAX)?;
         let [mut base_copy, mut query_copy] = [Staging::default(), Staging::default()];
-        let base = base.vectors().on(device, &mut base_copy)?;
-        let queries = queries.vectors().slice_rows(0..query_count)?.on(device, &mut query_copy)?;
+        let home = if options.host { &Device::cpu() } else { device };
+        let base = base.vectors().on(home, &mut base_copy)?;
+        let queries = queries.vectors().slice_rows(0..query_count)?.on(home, &mut query_copy)?;
         if !device.is_cpu() {
             // Grows the pool beforehand, as measure.py does for cuVS. A small card goes without.
             let _ = Buffer::<f32>::unwritten(device, 3 * base.rows() * base.dim() + device.scratch_budget());

@@ -84,6 +84,7 @@ impl Bench<'_> {
             (self.k != 10).then(|| ("k", self.k.into())),
             self.options.queries.map(|_| ("queries", self.queries.rows().into())),
             (self.metric != Metric::L2).then(|| ("metric", self.metric.to_string().into())),
+            self.options.host.then(|| ("inputs", "host".into())),
             self.device.is_cpu().then(|| ("device", "cpu".into())),
         ];
         let fields = head.iter().chain(details).chain(overrides.iter().flatten());
