@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-/// One file of `kernels-rs/ptx`, loaded when one of its kernels is first launched.
+/// One file of `kernels-rs/ptx`: a header, and then kernels that share no code.
 #[derive(Debug)]
 pub struct Module {
     pub name: &'static str,
@@ -19,6 +19,23 @@ pub struct Entry {
     pub max_threads: u32,
     /// Runs one thread on the host, given a pointer to the job. Present with the `simulator` feature.
     pub body: Option<unsafe fn(*const ())>,
+}
+
+const KERNEL_START: &str = ".visible .entry ";
+
+impl Entry {
+    fn code(&self) -> &'static str {
+        let is_own = |code: &&str| code.strip_prefix(self.name).is_some_and(|rest| rest.starts_with('('));
+        self.module.ptx.split(KERNEL_START).find(is_own).unwrap_or_default()
+    }
+}
+
+/// The pieces of a PTX file that has only these kernels.
+/// All modules start alike, but for their architecture.
+pub fn joint_ptx<'a>(kernels: &'a [&Entry]) -> impl Iterator<Item = &'static str> + 'a {
+    let latest = kernels.iter().map(|kernel| kernel.module).max_by_key(|module| module.architecture);
+    let header = latest.and_then(|module| module.ptx.split(KERNEL_START).next());
+    header.into_iter().chain(kernels.iter().flat_map(|kernel| [KERNEL_START, kernel.code()]))
 }
 
 /// A kernel whose only parameter is a `Job`.

@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-/// Applies the launch bounds, and drops whatever is not code or differs between checkouts.
+/// Applies the launch bounds, and drops whatever is not code.
 pub fn finish(assembly: &str) -> Result<String> {
     let bounds = launch_bounds(assembly);
     ensure!(!bounds.is_empty(), "it has no kernels; declare them with `kernels!`, under this module's name");
     let mut ptx = String::new();
     let mut pending_bounds = None;
-    let mut symbols = Vec::new();
     for line in assembly.lines() {
         let code = line.split("//").next().unwrap_or_default();
         let words: Vec<&str> = code.split_whitespace().collect();
@@ -21,10 +20,15 @@ pub fn finish(assembly: &str) -> Result<String> {
                 let found = bounds.get(kernel).with_context(|| format!("{kernel} has no launch bounds"))?;
                 pending_bounds = Some(found);
             }
+            [".func" | ".global" | ".const", ..] => {
+                bail!(
+                    "it declares `{code}`; kernels are compiled apart, so they can share no function or table"
+                )
+            }
             ["{"] => ptx.extend(pending_bounds.take().map(String::as_str)),
             _ => {}
         }
-        ptx += &rename_hashed_symbols(&words.join(" ").replace(", ", ","), &mut symbols);
+        ptx += &words.join(" ").replace(", ", ",");
         ptx.push('\n');
     }
     Ok(ptx)
@@ -41,44 +45,25 @@ fn launch_bounds(assembly: &str) -> HashMap<&str, String> {
     assembly.lines().filter_map(directives).collect()
 }
 
-/// Numbers the functions and constants whose names hold a crate's hash, in the order that they appear.
-fn rename_hashed_symbols(line: &str, symbols: &mut Vec<String>) -> String {
-    let is_separator = |letter: char| !(letter.is_ascii_alphanumeric() || matches!(letter, '_' | '$'));
-    let mut renamed = String::new();
-    for piece in line.split_inclusive(is_separator) {
-        let word = piece.trim_end_matches(is_separator);
-        if !["_ZN", "_R", "anon_", "alloc_", "switch_$_table"].iter().any(|prefix| word.starts_with(prefix)) {
-            renamed += piece;
-            continue;
-        }
-        let number = symbols.iter().position(|known| known == word).unwrap_or_else(|| {
-            symbols.push(word.into());
-            symbols.len() - 1
-        });
-        renamed += &format!("$symbol{number}{}", &piece[word.len()..]);
-    }
-    renamed
-}
-
 #[cfg(test)]
 mod tests {
     use super::finish;
 
-    fn assembly(hash: &str) -> String {
-        format!(
-            "// Generated\n.version 8.0\n\n\t// launch-bounds scan 128 4\n.global .b8 anon_$_{hash}_$_0[1];\n\
-             .visible .entry scan(\n\t.param .b8 scan_param_0[8]\n)\n{{\n\t// begin inline asm\n\
-             \tmov.b64 \t%rd1, anon_$_{hash}_$_0; // note\n\t{{\n\t}}\n}}\n"
-        )
+    const ASSEMBLY: &str = "// Generated\n.version 8.0\n\n\t// launch-bounds scan 128 4\n\
+        .visible .entry scan(\n\t.param .b8 scan_param_0[8]\n)\n{\n\t// begin inline asm\n\
+        \tmov.b64 \t%rd1, 0; // note\n\t{\n\t}\n}\n";
+
+    #[test]
+    fn bounds_are_applied_and_comments_dropped() {
+        let expected = ".version 8.0\n.visible .entry scan(\n.param .b8 scan_param_0[8]\n)\n\
+                        .maxntid 128,1,1\n.minnctapersm 4\n{\nmov.b64 %rd1,0;\n{\n}\n}\n";
+        assert_eq!(finish(ASSEMBLY).unwrap(), expected);
     }
 
     #[test]
-    fn bounds_are_applied_and_comments_and_hashes_dropped() {
-        let expected = ".version 8.0\n.global .b8 $symbol0[1];\n.visible .entry scan(\n\
-                        .param .b8 scan_param_0[8]\n)\n.maxntid 128,1,1\n.minnctapersm 4\n{\n\
-                        mov.b64 %rd1,$symbol0;\n{\n}\n}\n";
-        assert_eq!(finish(&assembly("12ab")).unwrap(), expected);
-        assert_eq!(finish(&assembly("ff00")).unwrap(), expected);
+    fn a_table_in_global_memory_is_refused() {
+        let error = finish(&format!(".global .b8 table[1];\n{ASSEMBLY}")).unwrap_err();
+        assert!(error.to_string().contains("table[1]"));
     }
 
     #[test]

@@ -39,7 +39,9 @@ pub fn assemble(toolchain: &Toolchain, ptx: &Path, architecture: &str, scratch: 
     let output = ptxas.args(["-v", "-arch", architecture, "-o"]).arg(cubin).arg(ptx).output()?;
     let report = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "ptxas refuses {}:\n{report}", ptx.display());
-    for line in report.lines().filter(|line| line.contains("warning") || line.contains("Performance Loss")) {
+    // The driver's compiler would print such a remark to users' terminals.
+    ensure!(!report.contains("(C7"), "ptxas has a remark on {}:\n{report}", ptx.display());
+    for line in report.lines().filter(|line| line.contains("warning")) {
         eprintln!("{line}");
     }
     Ok(parse(&report))

@@ -60,6 +60,10 @@ pub trait Accelerator: Send + Sync {
     unsafe fn copy(&self, from: u64, to: u64, bytes: usize) -> Result<()>;
     /// Sets every byte of a range.
     unsafe fn fill(&self, to: u64, byte: u8, bytes: usize) -> Result<()>;
+    /// Makes kernels ready together, which their first launches would do one by one.
+    fn prepare(&self, _kernels: &[&'static Entry]) -> Result<()> {
+        Ok(())
+    }
     /// Runs a kernel. `job` points to its job type, and `shape` has been checked.
     unsafe fn launch(&self, kernel: &'static Entry, shape: Launch, job: *const ()) -> Result<()>;
     /// Waits for this thread's work.

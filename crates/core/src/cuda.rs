@@ -1,9 +1,11 @@
 //! A CUDA card, through the driver's API.
 
+mod compiler;
 mod driver;
 mod functions;
 mod lane;
 mod pool;
+mod relay;
 
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
@@ -15,6 +17,7 @@ use warpnear_kernels::kernel::Entry;
 use self::driver::{Context, call};
 use self::functions::Functions;
 use self::pool::Pool;
+use self::relay::Relay;
 use crate::accelerator::{Accelerator, Properties, check_capability};
 use crate::launch::Launch;
 use crate::{Error, Result};
@@ -104,6 +107,10 @@ impl Accelerator for Card {
             return Ok(());
         }
         let _current = self.context.enter()?;
+        if let Some(relay) = Relay::new(self, from.len()) {
+            // SAFETY: the caller vouches for `to`.
+            return unsafe { relay.upload(from, to) };
+        }
         let send = |source: *const u8| {
             call!("copy from the host", cuMemcpyHtoDAsync_v2(to, source.cast(), from.len(), self.stream()))
         };
@@ -121,6 +128,10 @@ impl Accelerator for Card {
             return self.synchronize();
         }
         let _current = self.context.enter()?;
+        if let Some(relay) = Relay::new(self, to.len()) {
+            // SAFETY: the caller vouches for `from`.
+            return unsafe { relay.download(from, to) };
+        }
         let room = self.stage(to.len())?;
         let target = room.unwrap_or(to.as_mut_ptr());
         call!("copy to the host", cuMemcpyDtoHAsync_v2(target.cast(), from, to.len(), self.stream()))?;
@@ -146,6 +157,11 @@ impl Accelerator for Card {
         }
         let _current = self.context.enter()?;
         call!("fill memory", cuMemsetD8Async(to, byte, bytes, self.stream()))
+    }
+
+    fn prepare(&self, kernels: &[&'static Entry]) -> Result<()> {
+        let _current = self.context.enter()?;
+        self.functions.load(kernels)
     }
 
     unsafe fn launch(&self, kernel: &'static Entry, shape: Launch, job: *const ()) -> Result<()> {

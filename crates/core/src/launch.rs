@@ -56,6 +56,13 @@ impl Launch {
 }
 
 impl Device {
+    /// Loads kernels that are about to be launched. That is optional, and quicker than loading each in its turn.
+    /// None may be named twice.
+    #[doc(hidden)]
+    pub fn prepare(&self, kernels: &[&'static Entry]) -> Result<()> {
+        self.accelerator().map_or(Ok(()), |accelerator| accelerator.prepare(kernels))
+    }
+
     /// Queues `kernel` on this thread's stream, once its shape is known to suit the kernel and the device.
     ///
     /// # Safety

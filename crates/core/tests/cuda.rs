@@ -32,7 +32,22 @@ fn a_card_is_opened_once_and_a_missing_one_is_named() -> Result<()> {
 #[test]
 fn queued_uploads_of_any_size_arrive() -> Result<()> {
     let Some(device) = card() else { return Ok(()) };
-    let lengths = [0, 1, 63, 100_000, 100_001, 100_002, 262_144, 7, 262_145, 3_000_000];
+    let lengths = [
+        0,
+        1,
+        63,
+        100_000,
+        100_001,
+        100_002,
+        262_144,
+        7,
+        262_145,
+        524_287,
+        524_288,
+        3_000_000,
+        8 << 20,
+        10_000_001,
+    ];
     let upload = |len| Buffer::from_slice(&device, &pattern(len, len as u32));
     for buffer in lengths.map(upload) {
         let buffer = buffer?;

@@ -165,10 +165,10 @@ pub(super) fn warpgroup_multiply(a: u32, b: u32, sums: &mut [f32; 64], accumulat
 pub fn publish_shared() {}
 
 /// Comes before a run of products.
-pub fn begin_products() {}
+pub fn begin_products<const COPY: u32>() {}
 
 /// Comes after a run of products.
-pub fn commit_products() {}
+pub fn commit_products<const COPY: u32>() {}
 
 /// Waits for every product that this warp has committed.
 pub fn finish_products() {}

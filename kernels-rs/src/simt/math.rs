@@ -9,6 +9,11 @@ pub fn widen_bf16(bits: u16) -> f32 {
     f32::from_bits(u32::from(bits) << 16)
 }
 
+/// One over a power of two.
+pub fn reciprocal(scale: f32) -> f32 {
+    f32::from_bits(2 * 1f32.to_bits() - scale.to_bits())
+}
+
 /// Maps floats to integers of the same order, with both zeros equal.
 pub fn ordered_bits(value: f32) -> u32 {
     let bits = (value + 0.0).to_bits();

@@ -237,12 +237,13 @@ pub fn publish_shared() {
     instruction!("fence.proxy.async.shared::cta;", options(nostack));
 }
 
-pub fn begin_products() {
-    instruction!("wgmma.fence.sync.aligned;", options(nostack));
+/// `COPY` keeps LLVM from merging this with another branch's. ptxas would then add a fence, and print that it did.
+pub fn begin_products<const COPY: u32>() {
+    instruction!("wgmma.fence.sync.aligned; // {}", const COPY, options(nostack));
 }
 
-pub fn commit_products() {
-    instruction!("wgmma.commit_group.sync.aligned;", options(nostack));
+pub fn commit_products<const COPY: u32>() {
+    instruction!("wgmma.commit_group.sync.aligned; // {}", const COPY, options(nostack));
 }
 
 pub fn finish_products() {

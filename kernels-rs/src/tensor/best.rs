@@ -6,7 +6,7 @@
 use core::ops::Range;
 
 use super::key::NO_KEY;
-use crate::simt::thread::{block_dim_x, block_idx_x, block_share, sync_threads, thread_idx_x};
+use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, sync_threads, thread_idx_x};
 use crate::simt::{Atomic, Global, Shared, warp};
 
 /// The counter in front of the keys in shared memory.
@@ -18,7 +18,7 @@ const HEADER_BYTES: u32 = 16;
 pub struct Room {
     /// `capacity` keys for each block, or null to keep them in shared memory.
     pub spill: Global<u64>,
-    /// A power of two, at least twice `k`.
+    /// A power of two, at least twice `k`. `finish` wants four times.
     pub capacity: u32,
     /// How many keys are kept; not zero.
     pub k: u32,
@@ -38,8 +38,8 @@ pub struct Best {
     k: u32,
     /// The keys in the buffer at the last barrier.
     pub count: u32,
-    /// Whether those are sorted and distinct.
-    settled: bool,
+    /// How many of those, from the first, are sorted and distinct. With all, the buffer is *settled*.
+    sorted: u32,
     /// Only keys below this can be among the best.
     pub limit: u64,
 }
@@ -49,7 +49,7 @@ impl Best {
         let Room { spill, capacity, k } = room;
         let skipped = if spill.is_null() { 0 } else { u64::from(block_idx_x()) * u64::from(capacity) };
         Self::restart(0);
-        Self { spill: spill.offset(skipped), capacity, k, count: 0, settled: true, limit: NO_KEY }
+        Self { spill: spill.offset(skipped), capacity, k, count: 0, sorted: 0, limit: NO_KEY }
     }
 
     fn counter() -> Shared<u32> {
@@ -61,6 +61,10 @@ impl Best {
             Self::counter().store(0u32, count);
         }
         sync_threads();
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.capacity
     }
 
     pub fn get(&self, slot: u32) -> u64 {
@@ -94,7 +98,7 @@ impl Best {
         // Sorting this many is about as cheap as sorting fewer, and brings a limit.
         let worth_sorting = (2 * self.k).max(block_dim_x()).next_power_of_two().min(self.capacity);
         let mut done = 0;
-        while done < items || !self.settled {
+        while done < items || self.sorted < self.count {
             let room = if self.limit == NO_KEY { worth_sorting } else { self.capacity } - self.count;
             // A run that is long beside those before it would let too many keys in under their limit.
             let end = done + room.min(items - done).min(done.saturating_mul(4).max(worth_sorting));
@@ -103,10 +107,11 @@ impl Best {
                 sync_threads();
                 let count = Self::counter().load(0u32);
                 sync_threads();
-                self.settled &= count == self.count;
                 (self.count, done) = (count, end);
             }
-            if !self.settled && (done == items || 4 * u64::from(self.count) > 3 * u64::from(worth_sorting)) {
+            if self.sorted < self.count
+                && (done == items || 4 * u64::from(self.count) > 3 * u64::from(worth_sorting))
+            {
                 self.settle();
             }
         }
@@ -122,11 +127,16 @@ impl Best {
         Self::restart(0);
     }
 
-    /// Takes the first `count` slots, which threads have `set` to any keys, as all that was offered.
-    pub fn replace(&mut self, count: u32) {
-        sync_threads();
-        self.count = count;
-        self.settle();
+    /// Starts from the `k` keys that were written from another, padding included. Nothing has been offered yet.
+    pub fn resume(&mut self, keys: Global<u64>) {
+        for rank in block_share(self.k) {
+            let key = keys.load(rank);
+            self.set(rank, key);
+            if key != NO_KEY {
+                Self::counter().atomic(0u32, Atomic::Max, rank + 1);
+            }
+        }
+        self.adopt_sorted();
     }
 
     fn settle(&mut self) {
@@ -137,10 +147,15 @@ impl Best {
                 Self::counter().store(0u32, distinct);
             }
         }
+        self.adopt_sorted();
+    }
+
+    /// Takes the buffer as it is: at most k distinct keys, in order.
+    fn adopt_sorted(&mut self) {
         sync_threads();
         self.count = Self::counter().load(0u32);
         self.limit = if self.count == self.k { self.get(self.k - 1) } else { NO_KEY };
-        self.settled = true;
+        self.sorted = self.count;
         sync_threads();
     }
 
@@ -154,7 +169,9 @@ impl Best {
         while half <= pairs {
             let (mut gap, mut partner) = (half, 2 * half - 1);
             while gap > 0 {
-                for pair in block_share(pairs) {
+                // Runs that were sorted before need no exchange, and nor do pairs past the last key.
+                let (first, end) = ((self.sorted / 2) & !(half - 1), pairs.min(self.count / 2 + gap));
+                for pair in stepping(first + thread_idx_x(), end, block_dim_x()) {
                     let low = (pair & !(gap - 1)) + pair;
                     let high = low ^ partner;
                     if high < self.count {

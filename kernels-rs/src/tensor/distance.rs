@@ -2,7 +2,7 @@
 
 use super::rows::{Format, Plain, Quads};
 use super::source::Row;
-use crate::simt::math::{mul_add, sqrt};
+use crate::simt::math::{mul_add, reciprocal, sqrt};
 use crate::simt::thread::stepping;
 use crate::simt::{Global, warp};
 
@@ -115,12 +115,20 @@ impl Query {
     pub fn team_score(self, format: impl Format, row: Row) -> f32 {
         let mut scales = None;
         let score = loop {
-            let sums = self.team_sums(format, row, scales);
+            let by_squares = matches!(self.metric, Metric::L2 | Metric::Euclidean) && scales.is_none();
+            let sums = if by_squares && format.is_aligned_floats() && self.format.is_aligned_floats() {
+                // The same sums by a copy without branches, which take more instructions than a short row does.
+                let floats = Plain::aligned_floats(format.dim());
+                Self { format: floats, metric: Metric::L2, ..self }.team_sums(floats, row, None)
+            } else {
+                self.team_sums(format, row, scales)
+            };
             // These two metrics have an f32 answer even where their squares do not.
             let (score, wanted) = match self.metric {
-                Metric::Euclidean => {
-                    (sqrt(sums[0]) / scales.map_or(1.0, |[_, scale]| scale), [0.0, rescue(sums[0])])
-                }
+                Metric::Euclidean => (
+                    sqrt(sums[0]) * scales.map_or(1.0, |[_, scale]| reciprocal(scale)),
+                    [0.0, rescue(sums[0])],
+                ),
                 Metric::Cosine => (cosine(sums), [rescue(sums[1]), rescue(sums[2])]),
                 _ => break sums[0],
             };

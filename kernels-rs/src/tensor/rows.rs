@@ -16,6 +16,14 @@ pub trait Format: Copy {
 
     fn dim(self) -> u32;
 
+    /// The size of a stored row.
+    fn bytes(self) -> u32;
+
+    /// Whether rows are f32 that can be loaded by the quad.
+    fn is_aligned_floats(self) -> bool {
+        false
+    }
+
     /// The four values from `column`, a multiple of 4 below `dim`. Those past the row's end are zero.
     fn quad(self, row: Global<u8>, column: u32) -> Quad;
 
@@ -54,11 +62,8 @@ pub enum Element {
 
 impl Element {
     pub fn size(self) -> u32 {
-        match self {
-            Self::F32 => 4,
-            Self::F16 | Self::Bf16 => 2,
-            Self::U8 | Self::I8 => 1,
-        }
+        // A `match` would become a table in global memory.
+        4 >> (self as u32).div_ceil(2)
     }
 }
 
@@ -89,6 +94,11 @@ impl Plain {
     /// The format of a contiguous f32 matrix in an allocation of its own.
     pub fn floats(dim: u32) -> Self {
         Self::new(dim, Element::F32, 0)
+    }
+
+    /// The same where `dim` is a multiple of 4, in a form that the compiler can see through.
+    pub fn aligned_floats(dim: u32) -> Self {
+        Self { element: Element::F32, fit: Fit::Aligned, dim }
     }
 
     /// One value of a row.
@@ -167,9 +177,9 @@ impl Plain {
 
     /// The same, each from its own row.
     pub fn quads_of<const N: usize>(self, rows: [Global<u8>; N], columns: [u32; N]) -> [Quad; N] {
-        if self.element == Element::F32 && self.fit == Fit::Aligned {
+        if self.is_aligned_floats() {
             // The usual case gets a straight path of its own.
-            let floats = Self { element: Element::F32, fit: Fit::Aligned, ..self };
+            let floats = Self::aligned_floats(self.dim);
             return floats.widen(floats.words(rows, columns));
         }
         self.widen(self.words(rows, columns))
@@ -181,6 +191,14 @@ impl Format for Plain {
 
     fn dim(self) -> u32 {
         self.dim
+    }
+
+    fn bytes(self) -> u32 {
+        self.dim * self.element.size()
+    }
+
+    fn is_aligned_floats(self) -> bool {
+        self.element == Element::F32 && self.fit == Fit::Aligned
     }
 
     fn quad(self, row: Global<u8>, column: u32) -> Quad {

@@ -4,7 +4,7 @@ use super::best::Best;
 use super::search::Search;
 use super::source::Source;
 use crate::simt::Global;
-use crate::simt::thread::{block_idx_x, block_share};
+use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -56,6 +56,13 @@ pub fn merge<S: Source>(job: &Scan<S>) {
         return output.write_gathered(query, *metric, |position| source.id(query, position));
     }
     let mut best = Best::new(job.search.room);
-    job.search.offer_keys(&mut best, query, job.partial_keys(query), job.shares * job.share_k);
+    if !job.search.carried.is_null() {
+        best.resume(job.search.carried_keys(query));
+    }
+    best.scan(job.shares * job.share_k, |best, items| {
+        for item in stepping(items.start + thread_idx_x(), items.end, block_dim_x()) {
+            best.offer(job.partial_keys(query).read(item));
+        }
+    });
     job.search.write(query, &best);
 }

@@ -10,7 +10,6 @@ use super::scan::Scan;
 use super::source::{Comparison, Source};
 use crate::kernel::Kernel;
 use crate::simt::Global;
-use crate::simt::thread::{block_dim_x, stepping, thread_idx_x};
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -31,18 +30,8 @@ impl<S: Source> Search<S> {
         Comparison { source: self.source, number, query }
     }
 
-    /// Offers `count` keys from `keys`, and the query's carried ones.
-    pub fn offer_keys(&self, best: &mut Best, query: u32, keys: Global<u64>, count: u32) {
-        let carried = if self.carried.is_null() { 0 } else { self.room.k };
-        let first_carried = u64::from(query) * u64::from(self.output.k);
-        best.scan(carried + count, |best, items| {
-            for item in stepping(items.start + thread_idx_x(), items.end, block_dim_x()) {
-                best.offer(match item.checked_sub(carried) {
-                    None => self.carried.load(first_carried + u64::from(item)),
-                    Some(index) => keys.read(index),
-                });
-            }
-        });
+    pub fn carried_keys(&self, query: u32) -> Global<u64> {
+        self.carried.offset(u64::from(query) * u64::from(self.output.k))
     }
 
     /// Nothing yet, under the limit of a range search if this is one.

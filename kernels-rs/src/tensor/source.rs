@@ -25,6 +25,15 @@ impl Row {
         !self.values.is_null()
     }
 
+    /// Teams that read short rows have too few bytes in flight. Longer ones would evict each other from the cache.
+    fn prefetch_if_short(self, bytes: u32) {
+        for first in [0, 128, 256] {
+            if self.is_present() && first < bytes && bytes <= 384 {
+                self.values.offset(first).prefetch();
+            }
+        }
+    }
+
     /// The row that `lane` holds. `has_origins` is the same in every lane.
     pub fn of_lane(self, lane: u32, has_origins: bool) -> Self {
         let origin = if has_origins { warp::shuffle(self.origin.address(), lane) } else { 0 };
@@ -121,6 +130,7 @@ impl<S: Source> Comparison<S> {
             let (item, exists) = (items.start.wrapping_add(start + dealt), start + dealt < count);
             let position = if exists { position(item) } else { NOWHERE };
             let row = if position == NOWHERE { Row::ABSENT } else { self.source.row(self.number, position) };
+            row.prefetch_if_short(self.source.format().bytes());
             let (mut waiting, mut own) = (warp::ballot(row.is_present()), NO_KEY);
             while waiting != 0 {
                 let first = waiting.trailing_zeros() / TEAMS * TEAMS;

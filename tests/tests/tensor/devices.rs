@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 
 use warpnear_core::internal::{Launch, Properties, check_capability};
-use warpnear_kernels::kernel::{Entry, Kernel, Module};
+use warpnear_kernels::kernel::{Entry, Kernel, Module, joint_ptx};
+use warpnear_kernels::tensor::{hopper, matrix};
 use warpnear_simulator::Simulator;
 use warpnear_tests::{Device, Error, Matrix, Metric, Result, assert_error, on_devices, on_every_device};
 
@@ -16,6 +17,15 @@ fn devices_parse_from_their_names() -> Result<()> {
         assert_error(name.parse::<Device>(), &[&format!("`{name}`"), "cuda:N"]);
     }
     Ok(())
+}
+
+#[test]
+fn kernels_of_several_modules_are_compiled_together_and_without_the_others() {
+    let ptx = String::from_iter(joint_ptx(&[&matrix::PACK.entry, &hopper::TILES.entry, &matrix::SCAN.entry]));
+    let after = |start| Vec::from_iter(ptx.lines().filter_map(|line| line.strip_prefix(start)));
+    assert_eq!(after(".target "), ["sm_90a"]);
+    assert_eq!(after(".visible .entry "), ["pack_rows(", "tiles_wgmma(", "scan_rows("]);
+    assert_eq!(ptx.matches('{').count(), ptx.matches('}').count());
 }
 
 #[test]

@@ -57,6 +57,12 @@ unsafe impl<T> Send for Handle<*mut T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<*mut T> {}
 
+/// The driver's CUDA version, such as 12,040 for 12.4.
+pub fn version() -> Result<i32> {
+    let mut version = 0;
+    call!("give its driver's version", cuDriverGetVersion(&mut version)).map(|()| version)
+}
+
 /// Starts the driver, and checks that it has the card.
 pub fn find_device(ordinal: usize) -> Result<Device> {
     let unavailable = |cause| Error::CudaUnavailable { reason: format!("{cause}, or use the CPU device") };
@@ -71,8 +77,7 @@ pub fn find_device(ordinal: usize) -> Result<Device> {
         failure => Err(format!("the NVIDIA driver does not start: {}; check nvidia-smi", describe(failure))),
     }
     .map_err(unavailable)?;
-    let (mut version, mut cards) = (0, 0);
-    call!("give its driver's version", cuDriverGetVersion(&mut version))?;
+    let (version, mut cards) = (version()?, 0);
     if version < OLDEST_DRIVER {
         let (major, minor) = (version / 1000, version % 1000 / 10);
         return Err(unavailable(format!(

@@ -104,7 +104,7 @@ fn warps_multiply_matrices_from_shared_memory() -> Result<()> {
 
 fn multiply_by_warpgroups(a: Tile, b: Tile) -> [f32; 64] {
     let (a, mut sums) = (a.offset(warp::warp_id() / 4 * 64 * 8), [f32::NAN; 64]);
-    warpgroup::begin_products();
+    warpgroup::begin_products::<0>();
     for step in 0..4u32 {
         warpgroup::multiply(a.offset(2 * step).cast(), b.offset(2 * step).cast(), &mut sums, step > 0);
     }

@@ -2,14 +2,14 @@
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_core::{Device, Metric, Result};
-use warpnear_kernels::kernel::Kernel;
+use warpnear_kernels::kernel::{self, Kernel};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::bounds::NUMBER_MASK;
 use warpnear_kernels::tensor::filter::finish::Finish;
 use warpnear_kernels::tensor::filter::tiles::{Dense, Packed, Tiles, Visit, Work};
 use warpnear_kernels::tensor::filter::{Entry, TILE_ROWS, packed_dim, slack, steps, weight};
 use warpnear_kernels::tensor::source::Source;
-use warpnear_kernels::tensor::{baseline, hopper, l1};
+use warpnear_kernels::tensor::{baseline, hopper, l1, matrix};
 
 use super::{Frame, PackedRows, Request, Rooms, kernel_metric, multiprocessors, scratch_bytes};
 
@@ -28,6 +28,12 @@ fn tile_kernel(device: &Device, metric: Metric) -> &'static Kernel<Tiles> {
 /// Whether tiles are compared by Hopper's `wgmma`.
 pub fn uses_wgmma(device: &Device, metric: Metric) -> bool {
     std::ptr::eq(tile_kernel(device, metric), &hopper::TILES)
+}
+
+/// Loads the kernels of a batch search and `more` side by side, as the driver may first have to compile them.
+pub fn prepare_filter(device: &Device, metric: Metric, more: &[&'static kernel::Entry]) -> Result<()> {
+    let shared = [&tile_kernel(device, metric).entry, &matrix::FINISH.entry, &matrix::PACK.entry];
+    device.prepare(&[&shared, more].concat())
 }
 
 /// Whether the filter beats the direct scan. It costs about three passes over the rows, and a few launches.
@@ -151,7 +157,7 @@ impl Entries {
     ///
     /// As for [`Request::scan`], and the entries must be written for the request's queries and positions.
     pub unsafe fn finish<S: Source>(
-        &self,
+        self,
         request: &Request<'_, S>,
         first_tiles: Global<u32>,
         chosen: Global<u32>,
@@ -161,7 +167,7 @@ impl Entries {
         let threads = match request.kept {
             _ if !chosen.is_null() => 32,
             _ if request.output.gathers() => 128,
-            ..=40 if queries >= crowd => 32,
+            ..=32 if queries >= crowd => 32,
             ..=80 if queries >= crowd => 64,
             _ => 128,
         };

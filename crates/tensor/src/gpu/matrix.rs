@@ -12,15 +12,22 @@ use warpnear_kernels::tensor::output::Output;
 use warpnear_kernels::tensor::source::Slice;
 
 use super::{
-    Entries, Frame, PackedRows, Request, Rooms, choose_group, kernel_slice, scratch_bytes, worth_filtering,
+    Entries, Frame, PackedRows, Request, Rooms, choose_group, kernel_slice, prepare_filter, scratch_bytes,
+    worth_filtering,
 };
 use crate::Vectors;
-use crate::vectors::{Staging, batches};
+use crate::vectors::batches;
 
 const TILE: usize = TILE_ROWS as usize;
 
 /// With this many queries in a batch, packing the rows again for each batch is a small part of the work.
 const AMPLE_QUERIES: usize = 16_384;
+
+/// Each chunk of rows brings about k more to measure. For a larger k than this, it is better to cut the queries.
+const FEW_CARRIED: usize = 32;
+
+/// A batch of this many keeps the tensor cores busy.
+const ENOUGH_QUERIES: usize = 1_024;
 
 /// A range search is planned for at least this many results a query, as a few may have far more than the rest.
 const LEAST_GATHERED: usize = 1_024;
@@ -48,6 +55,13 @@ impl Plan {
         let per_query = packed + queries.staged_row_bytes(device) + 8 * k + Rooms::block_bytes(k.min(rows));
         let in_one_chunk = budget / 2 / (per_query + rows.div_ceil(TILE) * per_tile);
         let most = (budget / 4 / (per_query + per_tile)).min(AMPLE_QUERIES).max(in_one_chunk);
+        let beside_all_rows = (budget - budget / 8).saturating_sub(rows.next_multiple_of(TILE) * per_row)
+            / (per_query + rows.div_ceil(TILE) * per_tile);
+        let most = if k > FEW_CARRIED && beside_all_rows >= ENOUGH_QUERIES {
+            beside_all_rows.min(most)
+        } else {
+            most
+        };
         let batch_queries = most.clamp(1, count);
         let left = (budget - budget / 8).saturating_sub(batch_queries * per_query);
         let tiles = left / (TILE * per_row + batch_queries * per_tile).max(1);
@@ -92,16 +106,22 @@ pub unsafe fn search_allowed(
 ) -> Result<()> {
     let k = output.k as usize;
     let plan = Plan::new(device, base, queries, if output.gathers() { k.max(LEAST_GATHERED) } else { k });
+    if plan.group.is_some() {
+        prepare_filter(device, metric, &[])?;
+    }
     let chunks = plan.chunks(base.rows());
     let carries = chunks.len() > 1 && !output.gathers();
     let carry = Buffer::<u64>::unwritten(device, if carries { plan.batch_queries * k } else { 0 })?;
-    let (mut query_staging, mut row_staging) = (Staging::default(), Staging::default());
-    let mut frame = None;
+    let (mut query_staging, mut row_staging, mut base_staging) = Default::default();
+    // A lone chunk is copied and packed once for all batches.
+    let base = if chunks.len() == 1 { base.on(device, &mut base_staging)? } else { base };
+    let (mut frame, mut packed_rows) = (None, None);
     for batch in batches(queries.rows(), plan.batch_queries) {
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut query_staging)?;
         let mut packed_queries = None;
         for chunk in &chunks {
             check_interrupt()?;
+            packed_rows.take_if(|_| chunks.len() > 1);
             let rows = base.slice_rows(chunk.clone())?.on(device, &mut row_staging)?;
             let request = Request {
                 device,
@@ -126,13 +146,41 @@ pub unsafe fn search_allowed(
             let packed_queries = get_or_make(&mut packed_queries, || frame.pack(queries))?.starting_at(0);
             // SAFETY: both sides are packed in one frame; the rest is as for the scan.
             unsafe {
-                let packed = frame.pack_source(SEARCHERS.pack, request.source, chunk.clone())?;
-                let entries = Entries::dense(packed_queries, batch.len(), &packed, group)?;
+                let pack = || frame.pack_source(SEARCHERS.pack, request.source, chunk.clone());
+                let entries =
+                    Entries::dense(packed_queries, batch.len(), get_or_make(&mut packed_rows, pack)?, group)?;
                 entries.finish(&request, Global::NULL, Global::NULL)?;
             }
         }
     }
     Ok(())
+}
+
+/// Like [`search_matrix`], for rows and queries that are on the card, and also packed.
+///
+/// # Safety
+///
+/// As for that, and both must be packed in one frame, whose metric ranks rows as `metric` does.
+pub unsafe fn search_packed(
+    device: &Device,
+    (base, packed_base): (Vectors<'_>, &PackedRows),
+    (queries, packed_queries): (Vectors<'_>, &PackedRows),
+    metric: Metric,
+    output: Output,
+) -> Result<()> {
+    let plan = Plan::new(device, base, queries, output.k as usize);
+    let is_whole = plan.batch_queries == queries.rows() && plan.chunk_rows >= base.rows();
+    let (source, kept) = (kernel_slice(base, 0), base.rows().min(output.k as usize));
+    let request =
+        Request { device, kernels: &SEARCHERS, source, queries, metric, kept, carried: Global::NULL, output };
+    // SAFETY: the caller vouches for the frame and the output.
+    unsafe {
+        match plan.group.filter(|_| is_whole) {
+            Some(group) => Entries::dense(packed_queries.starting_at(0), queries.rows(), packed_base, group)?
+                .finish(&request, Global::NULL, Global::NULL),
+            None => search_matrix(device, base, queries, metric, output),
+        }
+    }
 }
 
 fn get_or_make<T>(slot: &mut Option<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {

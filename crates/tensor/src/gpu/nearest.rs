@@ -9,7 +9,10 @@ use warpnear_kernels::tensor::filter::{TILE_ROWS, slack, weight};
 use warpnear_kernels::tensor::matrix::SEARCHERS;
 use warpnear_kernels::tensor::output::Output;
 
-use super::{Entries, Frame, PackedRows, Request, choose_group, kernel_metric, kernel_slice, scratch_bytes};
+use super::{
+    Entries, Frame, PackedRows, Request, choose_group, kernel_metric, kernel_slice, prepare_filter,
+    scratch_bytes,
+};
 use crate::Vectors;
 use crate::vectors::batches;
 
@@ -39,6 +42,7 @@ impl Landmarks<'_> {
         assert!(matches!(metric, Metric::L2 | Metric::Cosine) && queries.dim() == dim);
         assert!(kept.is_none_or(|kept| kept.tiles() == queries.rows().div_ceil(TILE) && kept.dim() == dim));
         assert_eq!(self.packed.tiles(), self.rows.rows().div_ceil(TILE));
+        prepare_filter(device, metric, &[&NEAREST.entry])?;
         let nearest = Buffer::<u32>::unwritten(device, queries.rows())?;
         let group = choose_group(1, self.rows.rows(), self.rows.rows(), 4 * dim);
         let entry_bytes = self.packed.tiles() * Entries::tile_bytes(group);

@@ -71,6 +71,12 @@ impl Frame {
         unsafe { self.pack_as(true, &PACK, kernel_slice(rows, 0), 0..rows.rows()) }
     }
 
+    /// Packs vectors that are on the card, to be searched.
+    pub fn pack_rows(&self, rows: Vectors<'_>) -> Result<PackedRows> {
+        // SAFETY: the slice is borrowed memory of the card.
+        unsafe { self.pack_source(&PACK, kernel_slice(rows, 0), 0..rows.rows()) }
+    }
+
     /// Packs as rows the `positions` that query 0 has in `source`.
     ///
     /// # Safety

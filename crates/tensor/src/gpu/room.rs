@@ -16,7 +16,8 @@ pub struct Rooms {
 
 impl Rooms {
     fn capacity(k: usize, threads: u32) -> usize {
-        (2 * k).max(4 * threads as usize).max(256).next_power_of_two()
+        // Twice k would do for the keys. The rest holds the bins of `finish`.
+        (4 * k).max(4 * threads as usize).clamp(256, 1 << 31).next_power_of_two()
     }
 
     /// The scratch memory that each block takes.

@@ -133,6 +133,10 @@ impl Format for Decoder {
         self.dim
     }
 
+    fn bytes(self) -> u32 {
+        self.bytes
+    }
+
     fn quad(self, code: Global<u8>, column: u32) -> Quad {
         self.quads_at(code, [column])[0]
     }

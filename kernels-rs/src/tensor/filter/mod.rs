@@ -7,10 +7,12 @@
 
 pub mod bounds;
 pub mod centre;
+mod entries;
 pub mod finish;
 pub mod nearest;
 pub mod pack;
 pub mod products;
+mod shortlist;
 pub mod tiles;
 pub mod unit;
 

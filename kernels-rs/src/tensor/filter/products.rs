@@ -106,7 +106,7 @@ impl WarpgroupProduct {
         for half in 0..HALVES {
             warpgroup::pin(&mut sums[half]);
         }
-        warpgroup::begin_products();
+        warpgroup::begin_products::<RUNS>();
         for run in 0..RUNS {
             for half in 0..HALVES {
                 let queries = operands.queries.offset(512 * half as u32 + 2 * (from + run)).cast();
@@ -114,7 +114,7 @@ impl WarpgroupProduct {
                 warpgroup::multiply(queries, rows, &mut sums[half], run > 0 || from > 0 || !operands.first);
             }
         }
-        warpgroup::commit_products();
+        warpgroup::commit_products::<RUNS>();
         meanwhile();
         warpgroup::finish_products();
         for half in 0..HALVES {

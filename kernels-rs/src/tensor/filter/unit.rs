@@ -1,7 +1,7 @@
 //! The arithmetic that turns a row into a centred unit vector and its terms. A team of lanes shares the row.
 
 use super::{ALWAYS, ENTRY_ERROR, NEVER, Terms, weight};
-use crate::simt::math::{inverse_sqrt, mul_add, narrow_f16_pair, sqrt};
+use crate::simt::math::{inverse_sqrt, mul_add, narrow_f16_pair, reciprocal, sqrt};
 use crate::simt::warp;
 use crate::tensor::distance::Metric;
 use crate::tensor::rows::{Quad, Quads};
@@ -130,9 +130,4 @@ impl Terms {
 pub fn narrow([a, b, c, d]: Quad, to_unit: f32) -> [u32; 2] {
     let pairs = [narrow_f16_pair(a * to_unit, b * to_unit), narrow_f16_pair(c * to_unit, d * to_unit)];
     if to_unit > 0.0 { pairs } else { [0; 2] }
-}
-
-/// One over a power of two.
-pub fn reciprocal(scale: f32) -> f32 {
-    f32::from_bits(2 * 1f32.to_bits() - scale.to_bits())
 }

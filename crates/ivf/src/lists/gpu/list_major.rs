@@ -9,8 +9,8 @@ use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::tiles::Visit;
 use warpnear_kernels::tensor::rows::Format;
 use warpnear_tensor::internal::gpu::{
-    Entries, Grouped, PackedRows, Request, kernel_metric, multiprocessors, scratch_bytes, tile_threads,
-    uses_wgmma,
+    Entries, Grouped, PackedRows, Request, kernel_metric, multiprocessors, prepare_filter, scratch_bytes,
+    tile_threads, uses_wgmma,
 };
 use warpnear_tensor::{Metric, Result};
 
@@ -30,6 +30,8 @@ struct Visits {
     counts: Vec<u32>,
     /// The tiles of entries that they write.
     tiles: usize,
+    /// How many of them the average tile of a visited list has.
+    mean: usize,
 }
 
 impl Visits {
@@ -50,24 +52,32 @@ impl Visits {
         };
         // SAFETY: each probe has its own place in `by_list`.
         unsafe { device.launch(&INVERT, Launch::covering(by_list.len()), &job)? };
-        Ok(Self { by_list, starts, sizes: grouped.sizes, tiles: visited_tiles(lengths, &counts), counts })
-    }
-
-    /// How many the average list has.
-    fn mean(&self) -> usize {
-        self.by_list.len() / self.counts.len()
+        let tiles = visited_tiles(lengths, counts.iter().copied());
+        let mean = tiles / visited_tiles(lengths, counts.iter().map(|&count| count.min(1))).max(1);
+        Ok(Self { by_list, starts, sizes: grouped.sizes, counts, tiles, mean })
     }
 
     /// As many tiles for a block as leave several blocks for each multiprocessor.
     fn work_tiles(&self) -> u32 {
-        let block_tiles = self.tiles / self.mean().clamp(1, TILE);
+        let block_tiles = self.tiles / self.mean.clamp(1, TILE);
         (block_tiles / (8 * multiprocessors(self.starts.device()))).clamp(1, MOST_WORK_TILES) as u32
     }
 }
 
 impl<F: Format> Searcher<'_, F> {
+    pub(super) fn prepare(&self) -> Result<()> {
+        let (device, metric) = (&self.scope.device, self.model.metric());
+        let own = [&self.kernels.finish.entry, &self.kernels.pack.entry, &self.fused.entry];
+        prepare_filter(device, metric, if uses_wgmma(device, metric) { &own } else { &own[..2] })
+    }
+
     /// Returns false, with nothing written, if these queries probe so many rows that they must be split.
-    pub(super) fn list_major(&self, request: &Request<'_, Probed<F>>, probing: &Probing) -> Result<bool> {
+    pub(super) fn list_major(
+        &self,
+        request: &Request<'_, Probed<F>>,
+        probing: &Probing,
+        queries: &PackedRows,
+    ) -> Result<bool> {
         let device = request.device;
         let visits = Visits::new(probing, &self.lists.census.lengths)?;
         let (group, budget) = (self.group(request.kept), scratch_bytes(device));
@@ -75,9 +85,8 @@ impl<F: Format> Searcher<'_, F> {
         if entry_bytes > budget / 8 * 5 && request.queries.rows() > 1 {
             return Ok(false);
         }
-        let queries = self.lists.frame.pack(request.queries)?;
         let entries = Entries::new(device, queries.starting_at(0), visits.tiles, group)?;
-        if uses_wgmma(device, request.metric) && visits.mean() <= self.most_fused_visits() {
+        if uses_wgmma(device, request.metric) && visits.mean <= self.most_fused_visits() {
             self.filter_fused(&visits, &entries, request.source)?;
         } else {
             self.filter(&visits, &entries, (budget - budget / 4).saturating_sub(entry_bytes))?;
@@ -88,7 +97,7 @@ impl<F: Format> Searcher<'_, F> {
     }
 
     /// The fused kernel decodes a list for every 128 visits, and twice under cosine. With more visits than this
-    /// to the average list, it pays to pack it once.
+    /// to the average tile, it pays to pack it once.
     fn most_fused_visits(&self) -> usize {
         let most = if matches!(self.model.encoding, Encoding::Flat(_)) { 256 } else { 160 };
         if self.model.metric() == Metric::Cosine { most / 2 } else { most }
@@ -134,7 +143,7 @@ impl<F: Format> Searcher<'_, F> {
     /// Packs the visited lists chunk by chunk, and writes their visits' entries.
     fn filter(&self, visits: &Visits, entries: &Entries, spare_bytes: usize) -> Result<()> {
         let (device, dim, lengths) = (&self.scope.device, self.model.dim(), &self.lists.census.lengths);
-        let threads = tile_threads(device, dim, visits.mean());
+        let threads = tile_threads(device, dim, visits.mean);
         let chunk_tiles = (spare_bytes / (TILE * PackedRows::row_bytes(dim))).max(1) as u32;
         let limits = Limits { chunk_tiles, work_tiles: visits.work_tiles(), work_visits: threads };
         let plan = Plan::new(lengths, &visits.counts, &limits);

@@ -19,7 +19,7 @@ use warpnear_kernels::tensor::filter::TILE_ROWS;
 use warpnear_kernels::tensor::rows::Plain;
 use warpnear_quant::internal::Coder;
 use warpnear_tensor::internal::Picked;
-use warpnear_tensor::internal::gpu::{Frame, kernel_element};
+use warpnear_tensor::internal::gpu::{Frame, PackedRows, kernel_element};
 use warpnear_tensor::{Filter, Matrix, NeighborsMut, Result, Vectors};
 
 use self::arena::Arena;
@@ -91,6 +91,7 @@ struct Lists {
     census: Census,
     /// What batches of queries and the rows that they visit are packed with.
     frame: Frame,
+    centroids: PackedRows,
 }
 
 pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
@@ -104,7 +105,8 @@ pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
         ids_offset: ids_offset as u32,
         id_bytes: id_bytes as u32,
     };
-    let device = &model.device;
+    let (device, centroids) = (&model.device, model.centroids.matrix().into());
+    let frame = Frame::new(device, centroids, model.metric())?;
     Ok(Box::new(Lists {
         layout,
         arena: Arena::new(device, (ids_offset + (id_bytes << row_shift)).next_multiple_of(128))?,
@@ -113,7 +115,8 @@ pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
             table: Buffer::unwritten(device, 0)?,
         },
         census: Census::new(vec![0; model.lists()], layout),
-        frame: Frame::new(device, model.centroids.matrix().into(), model.metric())?,
+        centroids: frame.pack_rows(centroids)?,
+        frame,
     }))
 }
 

@@ -29,11 +29,11 @@ pub(super) struct Plan {
 }
 
 /// The tiles of entries that all the visits write.
-pub(super) fn visited_tiles(lengths: &[u32], visits: &[u32]) -> usize {
+pub(super) fn visited_tiles(lengths: &[u32], visits: impl Iterator<Item = u32>) -> usize {
     lengths
         .iter()
         .zip(visits)
-        .map(|(length, &visits)| length.div_ceil(TILE_ROWS) as usize * visits as usize)
+        .map(|(length, visits)| length.div_ceil(TILE_ROWS) as usize * visits as usize)
         .sum()
 }
 

@@ -15,7 +15,7 @@ use warpnear_kernels::tensor::rows::Format;
 use warpnear_kernels::tensor::search::Searchers;
 use warpnear_tensor::internal::gpu::{
     Entries, PackedRows, Request, Rooms, choose_group, kernel_output, ranking, scratch_bytes, search_allowed,
-    worth_filtering,
+    search_packed, worth_filtering,
 };
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Error, NeighborsMut, Result, Vectors};
@@ -98,26 +98,41 @@ impl<F: Format> Searcher<'_, F> {
         Probed { pages: self.lists.pages(), probes, allowed, origins: self.origins, format: self.format }
     }
 
-    fn probe(&self, queries: Vectors<'_>, list_major: bool) -> Result<Probing> {
-        let (device, centroids, count) = (&self.scope.device, &self.model.centroids, queries.rows());
-        let lists = Buffer::unwritten(device, count * self.scope.probes)?;
+    /// Each query's nearest lists.
+    fn choose_lists(&self, queries: Vectors<'_>, packed: Option<&PackedRows>) -> Result<Buffer<u32>> {
+        let (device, centroids) = (&self.scope.device, self.model.centroids.matrix().into());
+        let lists = Buffer::unwritten(device, queries.rows() * self.scope.probes)?;
         let output = Output { positions: lists.global(), ..Output::of(self.scope.probes as u32) };
+        let metric = ranking(self.model.centroids.probe_metric());
         let occupied = self.scope.selection.as_ref().map_or(Ok(IdSet::ALL), |rows| rows.lists.on(device))?;
-        // SAFETY: `lists` has a row for each query, and the selection is borrowed.
+        // SAFETY: `lists` has a row for each query, the selection is borrowed, and the frame is the lists' own.
         unsafe {
-            search_allowed(
-                device,
-                centroids.matrix().into(),
-                occupied,
-                queries,
-                ranking(centroids.probe_metric()),
-                output,
-            )?
-        };
+            match packed.filter(|_| occupied.is_all() && metric == ranking(self.model.metric())) {
+                Some(packed) => search_packed(
+                    device,
+                    (centroids, &self.lists.centroids),
+                    (queries, packed),
+                    metric,
+                    output,
+                )?,
+                None => search_allowed(device, centroids, occupied, queries, metric, output)?,
+            }
+        }
+        Ok(lists)
+    }
+
+    /// The queries of a list-major search are also `packed`.
+    fn probe(&self, queries: Vectors<'_>, packed: Option<&PackedRows>) -> Result<Probing> {
+        let (device, count, lists) =
+            (&self.scope.device, queries.rows(), self.choose_lists(queries, packed)?);
         let starts = Buffer::unwritten(device, count * (self.scope.probes + 1))?;
-        let first_tiles = Buffer::filled(device, if list_major { 1 + count } else { 0 }, 0)?;
-        let probes =
-            Probes { lists: lists.global(), starts: starts.global(), count: output.k, queries: count as u32 };
+        let first_tiles = Buffer::filled(device, packed.map_or(0, |_| 1 + count), 0)?;
+        let probes = Probes {
+            lists: lists.global(),
+            starts: starts.global(),
+            count: self.scope.probes as u32,
+            queries: count as u32,
+        };
         let job = Spans { probes, lengths: self.lists.pages().lengths, first_tiles: first_tiles.global() };
         // SAFETY: every probe is a list or none, and the other buffers are sized for the queries.
         unsafe { device.launch(&SPANS, Launch::covering(32 * count), &job)? };
@@ -128,18 +143,20 @@ impl<F: Format> Searcher<'_, F> {
         let (device, count, kept) = (&self.scope.device, queries.rows(), self.kept(output));
         let list_major = count * self.scope.probes >= 3 * self.model.lists()
             && worth_filtering(device, count, self.typical_positions(), 4 * self.model.dim());
-        let probing = self.probe(queries, list_major)?;
+        let packed =
+            list_major.then(|| self.prepare().and_then(|()| self.lists.frame.pack(queries))).transpose()?;
+        let probing = self.probe(queries, packed.as_ref())?;
         let (kernels, source, metric) = (self.kernels, self.source(probing.probes), self.model.metric());
         let request =
             Request { device, kernels, source, queries, metric, kept, carried: Global::NULL, output };
-        if !list_major {
+        let Some(packed) = packed else {
             // SAFETY: the lists are borrowed, and the output has a row for each query.
             return unsafe { request.scan(self.most_positions()) };
-        }
-        if self.list_major(&request, &probing)? {
+        };
+        if self.list_major(&request, &probing, &packed)? {
             return Ok(());
         }
-        drop(probing);
+        drop((probing, packed));
         batches(count, count.div_ceil(2)).try_for_each(|half| {
             self.search_batch(queries.slice_rows(half.clone())?, output.skip(half.start))
         })
