@@ -1,6 +1,6 @@
 //! From a query's entries to its exact results.
 //!
-//! One loop measures the [`Shortlist`], and then every other row that could be among the best. The driver takes
+//! One loop measures the `Shortlist`, and then every other row that could be among the best. The driver takes
 //! a long time to compile each copy of the distances and the sort, so there is only one.
 
 use super::entries::{Entries, LOADS};
