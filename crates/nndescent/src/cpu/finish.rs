@@ -17,7 +17,13 @@ pub(crate) fn finish(
     let (k, metric, selves) = (out.k(), params.metric, usize::from(params.include_self));
     let (all, width) = (draft.candidates.buffer().host(), draft.candidates.columns());
     let (ids, distances) = out.host();
-    ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).enumerate().for_each_init(
+    let mut results = Vec::from_iter(ids.chunks_mut(k).zip(distances.chunks_mut(k)).enumerate());
+    if let Some(order) = &draft.order {
+        // The rows of a cell share their candidates, which so stay in the cache.
+        let mut by_row = Vec::from_iter(results.drain(..).map(Some));
+        results.extend(order.host().iter().filter_map(|&row| by_row[row as usize].take()));
+    }
+    results.into_par_iter().for_each_init(
         <[Vec<f32>; 2]>::default,
         |[own_buffer, buffer], (row, (ids, distances))| {
             let (mut own, mut best) = (Best::new(selves), Best::new(k - selves));

@@ -1,5 +1,6 @@
 //! Joins on the CPU. Each tile's rows are gathered as they are needed.
 
+use std::array::from_fn;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
@@ -20,6 +21,7 @@ use crate::space::Space;
 
 const ACTIVE: usize = rules::ACTIVE as usize;
 const MEMBERS: usize = rules::MEMBERS as usize;
+const PAIRS: usize = BLOCK * BLOCK;
 
 /// How many rows ahead of their turn are asked for.
 const PREFETCH_ROWS: usize = 2;
@@ -185,6 +187,32 @@ fn place(space: &Space, root: f32, values: &mut [f32]) {
     );
 }
 
+/// The score of each pair, and a bit for each that passes its active row's limit, and then its other row's.
+///
+/// Few pairs pass, and at random: finding them takes no branch.
+#[inline(always)]
+fn score(
+    sums: &[[f32; BLOCK]; BLOCK],
+    factor: f32,
+    active: &[Member],
+    others: &[Member],
+) -> ([f32; PAIRS], u32) {
+    let (biases, limits): ([f32; BLOCK], [f32; BLOCK]) =
+        (from_fn(|other| others[other].terms.bias), from_fn(|other| others[other].terms.limit));
+    let (mut scores, mut bits) = ([[0.0; BLOCK]; BLOCK], [0; BLOCK]);
+    for row in 0..BLOCK {
+        let Terms { bias, limit } = active[row].terms;
+        for other in 0..BLOCK {
+            let (score, bit) =
+                (sums[row][other] * factor + (bias + biases[other]), 1 << (row * BLOCK + other));
+            bits[other] |=
+                if score < limit { bit } else { 0 } | if score < limits[other] { bit << PAIRS } else { 0 };
+            scores[row][other] = score;
+        }
+    }
+    (bytemuck::cast(scores), bits.into_iter().fold(0, |all, bits| all | bits))
+}
+
 impl<'a> Join<'a> {
     fn new(host: &'a Host<'a>, lists: &'a mut Lists) -> (Self, &'a Layout) {
         let Lists { layout, inboxes, known, terms, words, salt, .. } = lists;
@@ -232,6 +260,14 @@ impl<'a> Join<'a> {
 
     /// Compares the `active` lines with the first `others`. In a set, only pairs in rising order count.
     fn compare(&self, tile: &Tile, active: Range<usize>, others: usize) {
+        simd::vectorized(
+            #[inline(always)]
+            || self.compare_blocks(tile, active, others),
+        );
+    }
+
+    #[inline(always)]
+    fn compare_blocks(&self, tile: &Tile, active: Range<usize>, others: usize) {
         let (metric, in_set) = (self.host.space.metric, active.start == 0);
         let factor = match (metric, &tile.lines) {
             (Metric::L1, _) => 1.0,
@@ -246,16 +282,10 @@ impl<'a> Join<'a> {
                 };
                 let (active, others) =
                     (&tile.members[first..][..BLOCK], &tile.members[first_other..][..BLOCK]);
-                // Few pairs pass a limit, and at random: finding them takes no branch.
-                let (mut scores, mut passing) = ([0.0; BLOCK * BLOCK], 0u32);
-                for (pair, score) in scores.iter_mut().enumerate() {
-                    let (a, b) = (active[pair / BLOCK].terms, others[pair % BLOCK].terms);
-                    *score = sums[pair / BLOCK][pair % BLOCK] * factor + (a.bias + b.bias);
-                    passing |= (u32::from(*score < a.limit) | u32::from(*score < b.limit) << 1) << (2 * pair);
-                }
+                let (scores, mut passing) = score(&sums, factor, active, others);
                 while passing != 0 {
-                    let (pair, side) =
-                        (passing.trailing_zeros() as usize / 2, passing.trailing_zeros() as usize % 2);
+                    let bit = passing.trailing_zeros() as usize;
+                    let (side, pair) = (bit / PAIRS, bit % PAIRS);
                     let members = [&active[pair / BLOCK], &others[pair % BLOCK]];
                     self.offer(members[side].slot, members[1 - side], scores[pair]);
                     passing &= passing - 1;
@@ -270,7 +300,9 @@ impl<'a> Join<'a> {
         if !knows(self.known, self.words, to, offered.hash) {
             let key = entry(score, offered.slot);
             let mut inbox = self.inboxes[to as usize].lock().unwrap_or_else(PoisonError::into_inner);
-            if let Err(place @ ..INBOX) = inbox.binary_search(&key) {
+            // Unlike a binary search, a count asks for all of the inbox's cache lines at once.
+            let place = inbox[..INBOX].iter().filter(|&&held| held < key).count();
+            if inbox.get(place).is_some_and(|&held| held != key) {
                 inbox.copy_within(place..INBOX - 1, place + 1);
                 inbox[place] = key;
             }
