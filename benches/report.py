@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+from matplotlib.ticker import LogLocator
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/performance.md"
@@ -98,10 +99,11 @@ class Results:
         def table_row(cells: Iterable[str]) -> str:
             return f"| {' | '.join(cells)} |\n"
 
-        text = f"### {heading}\n\n" + table_row(["Job", *(f"`{name}`" for name in self.sets)])
-        text += "|---|" + "--:|" * len(self.sets) + "\n"
+        sets = [name for name in self.sets if any(cell(row, name) for row in ROWS)]
+        text = f"### {heading}\n\n" + table_row(["Job", *(f"`{name}`" for name in sets)])
+        text += "|---|" + "--:|" * len(sets) + "\n"
         for row in ROWS:
-            cells = [str(cell(row, name) or "") for name in self.sets]
+            cells = [str(cell(row, name) or "") for name in sets]
             text += table_row([row.title, *cells]) if any(cells) else ""
         return text
 
@@ -129,8 +131,11 @@ class Results:
                         recalls, times = ([line[key] for line in points] for key in ("recall", "ms"))
                         panel.plot(recalls, times, f"C{colour}.{dashes}", label=f"{NAMES[library]} {title}")
             panel.set(title=set_name, xlabel="recall@10", ylabel="ms for 10,000 queries", yscale="log")
+            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            panel.yaxis.set_major_formatter("{x:g}")
+            panel.yaxis.set_minor_formatter("")
             panel.grid(alpha=0.3, which="both")
-        figure.legend(*panels[0][0].get_legend_handles_labels(), loc="outside right center")
+        figure.legend(*panels[0][0].get_legend_handles_labels(), loc="outside right center", handlelength=4)
         # With these the same measurements give the same bytes.
         with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "warpnear"}):
             figure.savefig(path, metadata={"Date": None, "Creator": None})
