@@ -160,10 +160,7 @@ impl Index {
     ) -> Result<()> {
         let (model, lists) = (&self.model, &self.lists);
         let (codes, ids) = (lists.codes(model, places)?, lists.ids(model, places)?);
-        let mut decoded = model.coder().map(|coder| coder.decode(codes.bytes())).transpose()?;
-        if let Some(residuals) = decoded.as_mut().filter(|_| model.is_residual()) {
-            lists.add_origins(model, places, residuals)?;
-        }
+        let decoded = lists.decode(model, places, &codes)?;
         let rows = decoded.as_ref().map_or(codes.vectors(), Vectors::from);
         let device = scope.less(places.len() * model.copied_row_bytes()).device;
         let exactly = exact::SearchParams::new().metric(model.metric());

@@ -75,7 +75,7 @@ fn built(device: &Device, rows: &Rows, params: &IndexParams) -> Result<Index> {
 }
 
 fn every_list() -> SearchParams {
-    SearchParams::new().probes(LISTS)
+    SearchParams::new().probes(usize::MAX)
 }
 
 fn contents(index: &Index) -> Result<Vec<ListContents>> {

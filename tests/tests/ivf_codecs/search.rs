@@ -79,6 +79,19 @@ fn scale_and_offset_lose_no_decoded_row(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn rows_that_drift_into_one_list_lose_no_neighbour(device: &Device) -> Result<()> {
+    let drifted = |[spread, tight]: [usize; 2], seed| {
+        let tight = rows_for(Codec::Sq8, tight, seed + 2).map(|value| 1.0 + value / 16.0);
+        rows_for(Codec::Sq8, spread, seed).followed_by(&tight)
+    };
+    let rows = drifted(sized(device, [[300, 2_500], [1_000, 4_000], [10_000, 40_000]]), 1);
+    let mut index = Index::train(&Device::cpu(), &drifted([300, 0], 1), &params(Codec::Sq8).lists(16))?
+        .to_device(device)?;
+    index.add(&rows)?;
+    assert!(index.list_lengths().into_iter().any(|length| 4 * length > 3 * rows.rows()));
+    assert_searches_decoded_rows(&index, &drifted([32, 32], 2), 5).map(drop)
+}
+
 fn scale_and_offset_cost_no_recall(device: &Device) -> Result<()> {
     for codec in [Codec::Bf16, Codec::Sq8, Codec::Sq4Uniform, Codec::pq(6, 4)] {
         let recall = |scale: f32, offset: f32| -> Result<f64> {
@@ -172,6 +185,7 @@ on_every_device!(
     scale_and_offset_lose_no_decoded_row
 );
 on_devices!(identical_rows_give_distinct_ids_at_distance_zero: cpu, simulator, cuda);
+on_devices!(rows_that_drift_into_one_list_lose_no_neighbour: cpu, simulator, cuda);
 on_devices!(raw_rows_are_searched_like_residuals: cpu, simulator, cuda);
 on_devices!(a_query_reads_only_its_nearest_lists: cpu, simulator, cuda);
 on_devices!(too_few_results_and_spoiled_queries_are_padded: cpu, simulator, cuda);

@@ -14,6 +14,7 @@ on_every_device!(
     short_lists_give_padding,
     lists_may_be_empty_or_hold_nearly_everything,
     a_list_may_be_far_from_its_centroid,
+    most_rows_may_drift_into_one_tight_cluster,
     ties_go_to_the_nearer_list_and_then_the_earlier_row,
     results_may_go_to_the_callers_memory,
     candidates_are_refined_against_the_originals,
@@ -100,6 +101,23 @@ fn a_list_may_be_far_from_its_centroid(device: &Device) -> Result<()> {
     let queries = queries[0].followed_by(&queries[1]).followed_by(&queries[2]);
     check_probed(&index, &base, &queries, 5, 2)?;
     check_probed(&index, &base, &queries.select([0, 50, 100]), 5, 2)
+}
+
+fn most_rows_may_drift_into_one_tight_cluster(device: &Device) -> Result<()> {
+    let drifted = |[spread, tight]: [usize; 2], seed| {
+        Rows::gaussian([spread, 16], seed)
+            .followed_by(&Rows::gaussian([tight, 16], seed + 2).map(|value| 1.0 + value / 16.0))
+    };
+    let base = drifted(sized(device, [[300, 2_500], [1_000, 4_000], [20_000, 80_000]]), 1);
+    for metric in sized(device, [&[Metric::L2, Metric::Cosine][..], Metric::ALL, Metric::ALL]) {
+        let mut index = untrained(device, [24, 16], &IndexParams::new().metric(*metric))?;
+        index.add(&base)?;
+        // On a Hopper card, the larger batch is packed before it is multiplied.
+        for &count in sized(device, [&[40][..], &[40], &[40, 600]]) {
+            check_probed(&index, &base, &drifted([count; 2], 2), 10, 3)?;
+        }
+    }
+    Ok(())
 }
 
 fn ties_go_to_the_nearer_list_and_then_the_earlier_row(device: &Device) -> Result<()> {

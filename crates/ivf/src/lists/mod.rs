@@ -65,6 +65,15 @@ pub(crate) trait Lists: Send + Sync {
     /// Adds to each of `rows` the centroid of its place's list.
     fn add_origins(&self, model: &Model, places: &Buffer<i64>, rows: &mut Matrix<f32>) -> Result<()>;
 
+    /// The rows that the `codes` at these places stand for, unless they are flat and so are those rows.
+    fn decode(&self, model: &Model, places: &Buffer<i64>, codes: &Picked) -> Result<Option<Matrix<f32>>> {
+        let mut decoded = model.coder().map(|coder| coder.decode(codes.bytes())).transpose()?;
+        if let Some(residuals) = decoded.as_mut().filter(|_| model.is_residual()) {
+            self.add_origins(model, places, residuals)?;
+        }
+        Ok(decoded)
+    }
+
     /// Writes each query's nearest selected rows in its nearest lists, by the centroids' `probe_metric`.
     ///
     /// The queries may be anywhere; `out` is on the device and not empty; there is at least one probe. Ties go to

@@ -9,8 +9,8 @@ use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::filter::tiles::Visit;
 use warpnear_kernels::tensor::rows::Format;
 use warpnear_tensor::internal::gpu::{
-    Entries, Grouped, PackedRows, Request, kernel_metric, multiprocessors, prepare_filter, scratch_bytes,
-    tile_threads, uses_wgmma,
+    Entries, Frame, Grouped, PackedRows, Request, kernel_metric, multiprocessors, prepare_filter,
+    scratch_bytes, tile_threads, uses_wgmma,
 };
 use warpnear_tensor::{Metric, Result};
 
@@ -76,6 +76,7 @@ impl<F: Format> Searcher<'_, F> {
         &self,
         request: &Request<'_, Probed<F>>,
         probing: &Probing,
+        frame: &Frame,
         queries: &PackedRows,
     ) -> Result<bool> {
         let device = request.device;
@@ -87,9 +88,9 @@ impl<F: Format> Searcher<'_, F> {
         }
         let entries = Entries::new(device, queries.starting_at(0), visits.tiles, group)?;
         if uses_wgmma(device, request.metric) && visits.mean <= self.most_fused_visits() {
-            self.filter_fused(&visits, &entries, request.source)?;
+            self.filter_fused(&visits, frame, &entries, request.source)?;
         } else {
-            self.filter(&visits, &entries, (budget - budget / 4).saturating_sub(entry_bytes))?;
+            self.filter(&visits, frame, &entries, (budget - budget / 4).saturating_sub(entry_bytes))?;
         }
         // SAFETY: every visit's entries are written, and the output has a row for each query.
         unsafe { entries.finish(request, probing.first_tiles.global().offset(1u32), Global::NULL)? };
@@ -104,7 +105,13 @@ impl<F: Format> Searcher<'_, F> {
     }
 
     /// Writes the entries by one kernel, which packs the rows as it goes.
-    fn filter_fused(&self, visits: &Visits, entries: &Entries, source: Probed<F>) -> Result<()> {
+    fn filter_fused(
+        &self,
+        visits: &Visits,
+        frame: &Frame,
+        entries: &Entries,
+        source: Probed<F>,
+    ) -> Result<()> {
         let (device, lengths, work_tiles) =
             (&self.scope.device, &self.lists.census.lengths, visits.work_tiles());
         let shapes = lengths
@@ -123,9 +130,9 @@ impl<F: Format> Searcher<'_, F> {
             total: total.global(),
             works: works.global(),
         };
-        let (centre, scale) = self.lists.frame.centre_and_scale();
+        let (centre, scale) = frame.centre_and_scale();
         let job = Fused {
-            tiles: entries.fused_job(&self.lists.frame, works.global(), visits.by_list.global()),
+            tiles: entries.fused_job(frame, works.global(), visits.by_list.global()),
             source,
             metric: kernel_metric(self.model.metric()),
             centre,
@@ -141,7 +148,7 @@ impl<F: Format> Searcher<'_, F> {
     }
 
     /// Packs the visited lists chunk by chunk, and writes their visits' entries.
-    fn filter(&self, visits: &Visits, entries: &Entries, spare_bytes: usize) -> Result<()> {
+    fn filter(&self, visits: &Visits, frame: &Frame, entries: &Entries, spare_bytes: usize) -> Result<()> {
         let (device, dim, lengths) = (&self.scope.device, self.model.dim(), &self.lists.census.lengths);
         let threads = tile_threads(device, dim, visits.mean);
         let chunk_tiles = (spare_bytes / (TILE * PackedRows::row_bytes(dim))).max(1) as u32;
@@ -161,7 +168,7 @@ impl<F: Format> Searcher<'_, F> {
             let works = (works.global().offset(chunk.works.start as u64), chunk.works.len());
             // SAFETY: the lists are borrowed, and the plan's works name this chunk's tiles and their visits.
             unsafe {
-                let rows = self.lists.frame.pack_source(
+                let rows = frame.pack_source(
                     self.kernels.pack,
                     source,
                     TILE * chunk.tiles.start..TILE * chunk.tiles.end,

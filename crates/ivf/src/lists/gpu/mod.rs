@@ -3,6 +3,7 @@
 mod append;
 mod arena;
 mod change;
+mod drift;
 mod list_major;
 mod plan;
 mod read;
@@ -89,7 +90,7 @@ struct Lists {
     arena: Arena,
     directory: Directory,
     census: Census,
-    /// What batches of queries and the rows that they visit are packed with.
+    /// What batches of queries and the rows that they visit are packed with, unless the rows have drifted.
     frame: Frame,
     centroids: PackedRows,
 }

@@ -20,7 +20,7 @@ use warpnear_tensor::internal::gpu::{
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Error, NeighborsMut, Result, Vectors};
 
-use super::Lists;
+use super::{Lists, drift};
 use crate::model::Model;
 use crate::scope::Scope;
 
@@ -98,7 +98,7 @@ impl<F: Format> Searcher<'_, F> {
         Probed { pages: self.lists.pages(), probes, allowed, origins: self.origins, format: self.format }
     }
 
-    /// Each query's nearest lists.
+    /// Each query's nearest lists. The queries may be `packed` already, in the lists' own frame.
     fn choose_lists(&self, queries: Vectors<'_>, packed: Option<&PackedRows>) -> Result<Buffer<u32>> {
         let (device, centroids) = (&self.scope.device, self.model.centroids.matrix().into());
         let lists = Buffer::unwritten(device, queries.rows() * self.scope.probes)?;
@@ -121,12 +121,10 @@ impl<F: Format> Searcher<'_, F> {
         Ok(lists)
     }
 
-    /// The queries of a list-major search are also `packed`.
-    fn probe(&self, queries: Vectors<'_>, packed: Option<&PackedRows>) -> Result<Probing> {
-        let (device, count, lists) =
-            (&self.scope.device, queries.rows(), self.choose_lists(queries, packed)?);
+    fn probe(&self, count: usize, lists: Buffer<u32>, list_major: bool) -> Result<Probing> {
+        let device = &self.scope.device;
         let starts = Buffer::unwritten(device, count * (self.scope.probes + 1))?;
-        let first_tiles = Buffer::filled(device, packed.map_or(0, |_| 1 + count), 0)?;
+        let first_tiles = Buffer::filled(device, if list_major { 1 + count } else { 0 }, 0)?;
         let probes = Probes {
             lists: lists.global(),
             starts: starts.global(),
@@ -143,9 +141,11 @@ impl<F: Format> Searcher<'_, F> {
         let (device, count, kept) = (&self.scope.device, queries.rows(), self.kept(output));
         let list_major = count * self.scope.probes >= 3 * self.model.lists()
             && worth_filtering(device, count, self.typical_positions(), 4 * self.model.dim());
-        let packed =
-            list_major.then(|| self.prepare().and_then(|()| self.lists.frame.pack(queries))).transpose()?;
-        let probing = self.probe(queries, packed.as_ref())?;
+        let drifted = if list_major { drift::frame(self.lists, self.model)? } else { None };
+        let frame = drifted.as_ref().unwrap_or(&self.lists.frame);
+        let packed = list_major.then(|| self.prepare().and_then(|()| frame.pack(queries))).transpose()?;
+        let lists = self.choose_lists(queries, packed.as_ref().filter(|_| drifted.is_none()))?;
+        let probing = self.probe(count, lists, list_major)?;
         let (kernels, source, metric) = (self.kernels, self.source(probing.probes), self.model.metric());
         let request =
             Request { device, kernels, source, queries, metric, kept, carried: Global::NULL, output };
@@ -153,10 +153,10 @@ impl<F: Format> Searcher<'_, F> {
             // SAFETY: the lists are borrowed, and the output has a row for each query.
             return unsafe { request.scan(self.most_positions()) };
         };
-        if self.list_major(&request, &probing, &packed)? {
+        if self.list_major(&request, &probing, frame, &packed)? {
             return Ok(());
         }
-        drop((probing, packed));
+        drop((probing, packed, drifted));
         batches(count, count.div_ceil(2)).try_for_each(|half| {
             self.search_batch(queries.slice_rows(half.clone())?, output.skip(half.start))
         })

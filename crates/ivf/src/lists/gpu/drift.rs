@@ -1,0 +1,35 @@
+//! A frame for rows that have drifted away from what the centroids were trained on.
+//!
+//! The filter's rounding grows with a row's distance from the frame's centre. Rows that crowd into a few lists, far
+//! from the middle of the centroids, would then be too near each other for it to rule any out.
+
+use warpnear_core::internal::Buffer;
+use warpnear_kernels::tensor::filter::centre::CENTRE_SAMPLE;
+use warpnear_tensor::internal::gpu::Frame;
+use warpnear_tensor::{Result, Vectors};
+
+use super::Lists;
+use crate::ids::places;
+use crate::lists::Lists as _;
+use crate::model::Model;
+
+/// The rows have drifted if the average row's list is this many times as long as the average list.
+const CROWDING: usize = 8;
+
+/// Shorter lists cost too little to pay for a frame.
+const LEAST_LENGTH: usize = 2048;
+
+/// A frame that is centred on a sample of the stored rows, if they have drifted.
+pub(super) fn frame(lists: &Lists, model: &Model) -> Result<Option<Frame>> {
+    let census = &lists.census;
+    if census.typical_length < LEAST_LENGTH.max(CROWDING * census.rows / census.lengths.len()) {
+        return Ok(None);
+    }
+    let spacing = census.rows / CENTRE_SAMPLE as usize;
+    let sample = (0..CENTRE_SAMPLE as usize).flat_map(|pick| places(&census.lengths, pick * spacing).next());
+    let sample = Buffer::from_vec(&model.device, sample.collect())?;
+    let codes = lists.codes(model, &sample)?;
+    let decoded = lists.decode(model, &sample, &codes)?;
+    Frame::new(&model.device, decoded.as_ref().map_or(codes.vectors(), Vectors::from), model.metric())
+        .map(Some)
+}
