@@ -21,10 +21,15 @@ def many():
 def interrupt(call):
     """The signal comes from a Python thread, which runs only if the call has released the GIL."""
     timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+    # A shell's background jobs start with the signal ignored, and Python leaves it so.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer.start()
-    with pytest.raises(KeyboardInterrupt):
-        call()
-    timer.join()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            call()
+    finally:
+        timer.join()
+        signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.mark.parametrize(
