@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from warpnear import _ivf, _shards
+from warpnear import Neighbors, _ivf, _shards
 
 LISTS, CODEC, BLOCKS, PROBES, QUERIES = 32_768, "pq48", 4, 64, 40_000
 SAMPLE_ROWS = 256 * LISTS
@@ -40,8 +40,11 @@ def main(folder: str) -> None:
         json.dumps({"rows": len(shard[0]), "memory_bytes": shard[0].memory_bytes, "device": shard[0].device})
     )
     for job in ("warm up", f"search for {QUERIES} queries"):
-        found = timed(job, lambda: _shards.search(shard, queries, 10, PROBES, None))
-    timed("merge 8 shards' results", lambda: _shards.merge("l2", 10, *[found] * 8))
+        found = timed(job, lambda: _shards.search(shard, queries, 10, PROBES, None))[0]
+    # This shard's repeated rows all tie, which those of real shards seldom do.
+    distances = np.sort(np.random.default_rng(0).random((8, *found.ids.shape), dtype=np.float32))
+    parts = [[Neighbors(found.ids, part)] for part in distances]
+    timed("merge 8 shards' results", lambda: _shards.merge("l2", 10, *parts))
 
 
 if __name__ == "__main__":
