@@ -50,8 +50,8 @@ pub trait Accelerator: Send + Sync {
     fn properties(&self) -> &Properties;
     /// Unwritten memory, aligned to 256 bytes; `None` when there is not enough. `bytes` is not zero.
     fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
-    /// Frees an allocation once this thread's earlier work is done.
-    unsafe fn free(&self, address: u64);
+    /// Frees an allocation of `bytes` once this thread's earlier work is done.
+    unsafe fn free(&self, address: u64, bytes: usize);
     /// Copies from the host. `from` may be reused as soon as this returns.
     unsafe fn upload(&self, from: &[u8], to: u64) -> Result<()>;
     /// Copies to the host, and waits for that.

@@ -179,7 +179,7 @@ impl<T> Drop for Buffer<T> {
         if let Some(card) = self.card() {
             // SAFETY: this buffer owns the allocation. Other threads' calls that borrowed it have returned,
             // and so have waited for their work.
-            unsafe { card.free(self.address) };
+            unsafe { card.free(self.address, self.bytes()) };
         }
     }
 }

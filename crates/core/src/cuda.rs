@@ -72,6 +72,11 @@ impl Card {
         Ok(())
     }
 
+    /// The context must be current, and nothing but this thread's queued work may use the memory.
+    fn return_to_pool(&self, address: u64) -> Result<()> {
+        call!("free memory", cuMemFreeAsync(address, self.stream()))
+    }
+
     /// Pinned memory that stays reserved until the next wait, if the transfer is small enough for that.
     fn stage(&self, bytes: usize) -> Result<Option<*mut u8>> {
         if bytes > lane::CAPACITY {
@@ -92,13 +97,24 @@ impl Accelerator for Card {
 
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
         let _current = self.context.enter()?;
-        self.pool.allocate(bytes, self.stream())
+        if let Some(address) = lane::reuse(self.context, bytes) {
+            return Ok(Some(address));
+        }
+        // Even a small buffer keeps the pool from giving back the memory around it.
+        let let_go = || {
+            lane::take_freed(self.context)
+                .into_iter()
+                .try_for_each(|(address, _)| self.return_to_pool(address))
+        };
+        self.pool.allocate(bytes, self.stream(), let_go)
     }
 
-    unsafe fn free(&self, address: u64) {
+    unsafe fn free(&self, address: u64, bytes: usize) {
         // This fails only once the driver has shut down or the context is lost, and the memory with it.
-        if let Ok(_current) = self.context.enter() {
-            let _ = call!("free memory", cuMemFreeAsync(address, self.stream()));
+        if let Ok(_current) = self.context.enter()
+            && let Some(address) = lane::keep(self.context, address, bytes)
+        {
+            let _ = self.return_to_pool(address);
         }
     }
 

@@ -73,6 +73,22 @@ fn threads_copy_fill_and_drop_each_others_buffers() -> Result<()> {
 }
 
 #[test]
+fn reused_memory_has_one_owner_at_a_time() -> Result<()> {
+    let Some(device) = card() else { return Ok(()) };
+    let mut live = Vec::new();
+    for seed in 0..2_000 {
+        live.push((seed, Buffer::from_slice(&device, &pattern(1 + seed as usize % 40, seed))?));
+        if seed % 70 == 69 {
+            live.retain(|(seed, _)| seed % 3 == 0);
+        }
+    }
+    for (seed, buffer) in live {
+        assert_eq!(buffer.to_vec()?, pattern(buffer.len(), seed));
+    }
+    Ok(())
+}
+
+#[test]
 fn running_out_of_memory_leaves_the_card_usable() -> Result<()> {
     let Some(device) = card() else { return Ok(()) };
     assert!(matches!(Buffer::<u8>::unwritten(&device, 1 << 50), Err(Error::OutOfMemory { .. })));

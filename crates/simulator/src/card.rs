@@ -45,7 +45,7 @@ impl Accelerator for Card {
         Ok(self.state().memory.allocate(bytes))
     }
 
-    unsafe fn free(&self, address: u64) {
+    unsafe fn free(&self, address: u64, _: usize) {
         self.state().memory.free(address);
     }
 

@@ -1,5 +1,5 @@
-//! Each thread's way to a card: a stream, and pinned memory for small transfers. The card's context must be
-//! current for every call.
+//! Each thread's way to a card: a stream, pinned memory for small transfers, and the small buffers that it freed
+//! last. The card's context must be current for every call.
 
 use std::cell::RefCell;
 use std::ptr::null_mut;
@@ -11,6 +11,10 @@ use super::driver::{Context, Handle, call};
 
 /// The pinned bytes of a lane.
 pub const CAPACITY: usize = 1 << 20;
+
+/// A lane keeps this many freed buffers of up to this size, as asking the pool for each slows a small call.
+const KEPT_BUFFERS: usize = 24;
+const KEPT_BUFFER_BYTES: usize = 256 << 10;
 
 /// The lanes of threads that have ended. Freeing pinned memory would stall every stream, and the driver can
 /// deadlock when several threads end at once that have used its own per-thread streams.
@@ -28,6 +32,8 @@ struct Lane {
     block: Handle<*mut u8>,
     /// The bytes, from the start, that queued copies may still touch.
     reserved: usize,
+    /// The address and size of buffers that only work on `stream` may still touch, oldest first.
+    freed: Vec<(u64, usize)>,
 }
 
 impl Lane {
@@ -41,7 +47,7 @@ impl Lane {
         call!("create a stream", cuStreamCreate(&mut stream, 0)).ok()?;
         let pinned = call!("pin memory", cuMemHostAlloc(&mut block, CAPACITY, CU_MEMHOSTALLOC_PORTABLE));
         let block = pinned.map_or(null_mut(), |()| block.cast());
-        Some(Self { context, stream: Handle(stream), block: Handle(block), reserved: 0 })
+        Some(Self { context, stream: Handle(stream), block: Handle(block), reserved: 0, freed: Vec::new() })
     }
 }
 
@@ -82,4 +88,29 @@ pub fn reserve(context: Context, bytes: usize) -> Option<*mut u8> {
 /// Ends every reservation, once this thread's stream on the card is idle.
 pub fn release(context: Context) {
     with_lane(context, |lane| Some(std::mem::take(&mut lane.reserved)));
+}
+
+/// A buffer of just this size that this thread has freed.
+pub fn reuse(context: Context, bytes: usize) -> Option<u64> {
+    with_lane(context, |lane| {
+        let place = lane.freed.iter().rposition(|&(_, size)| size == bytes)?;
+        Some(lane.freed.remove(place).0)
+    })
+}
+
+/// Keeps a freed buffer for [`reuse`] if it is small. Returns the one that goes back to the pool, if any does.
+pub fn keep(context: Context, address: u64, bytes: usize) -> Option<u64> {
+    if bytes > KEPT_BUFFER_BYTES {
+        return Some(address);
+    }
+    let displaced = with_lane(context, |lane| {
+        lane.freed.push((address, bytes));
+        Some((lane.freed.len() > KEPT_BUFFERS).then(|| lane.freed.remove(0).0))
+    });
+    displaced.unwrap_or(Some(address))
+}
+
+/// Every buffer that this thread has kept.
+pub fn take_freed(context: Context) -> Vec<(u64, usize)> {
+    with_lane(context, |lane| Some(std::mem::take(&mut lane.freed))).unwrap_or_default()
 }

@@ -35,8 +35,14 @@ impl Pool {
         Ok(Self { handle: Handle(pool), card_bytes })
     }
 
-    /// `None` when there is not enough memory, which leaves the context as it was.
-    pub fn allocate(&self, bytes: usize, stream: sys::CUstream) -> Result<Option<u64>> {
+    /// `None` when there is not enough memory, which leaves the context as it was. Before it gives up, the caller
+    /// may `let_go` of what it can spare.
+    pub fn allocate(
+        &self,
+        bytes: usize,
+        stream: sys::CUstream,
+        let_go: impl Fn() -> Result<()>,
+    ) -> Result<Option<u64>> {
         if bytes > self.card_bytes {
             return Ok(None);
         }
@@ -44,7 +50,7 @@ impl Pool {
             let mut address = 0;
             match status!(cuMemAllocFromPoolAsync(&mut address, bytes, self.handle.0, stream)) {
                 CUresult::CUDA_SUCCESS => return Ok(Some(address)),
-                CUresult::CUDA_ERROR_OUT_OF_MEMORY => self.trim()?,
+                CUresult::CUDA_ERROR_OUT_OF_MEMORY => let_go().and_then(|()| self.trim())?,
                 failure => return Err(failed(format!("allocate {bytes} bytes"), failure)),
             }
         }
