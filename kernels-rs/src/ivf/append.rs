@@ -41,33 +41,33 @@ pub fn extend(job: &Append) {
     }
 }
 
-/// A warp for each list.
-pub fn take_pages(job: &Append) {
-    let (Append { old, new, .. }, list) = (job, warp::index());
-    if list >= job.grouping.group_count {
-        return;
-    }
-    let (old_first, new_first) = (old.first_pages.read(list), new.first_pages.read(list));
-    let (owned, needed) =
-        (old.first_pages.read(list + 1) - old_first, new.first_pages.read(list + 1) - new_first);
-    let taken_by_earlier_lists = new_first - old_first;
-    for page in stepping(warp::lane_id(), needed, warp::LANES) {
-        let address = match page.checked_sub(owned) {
-            None => old.table.read(old_first + page),
-            Some(fresh) => job.spare.read(job.spare_count - 1 - taken_by_earlier_lists - fresh),
-        };
-        new.table.store(new_first + page, address);
+/// The address of each page of a list: those that it owns, and then spare ones.
+fn pages_of(job: &Append, list: u32) -> impl Fn(u32) -> u64 {
+    let old_first = job.old.first_pages.read(list);
+    let owned = job.old.first_pages.read(list + 1) - old_first;
+    let taken_by_earlier_lists = job.new.first_pages.read(list) - old_first;
+    move |page| match page.checked_sub(owned) {
+        None => job.old.table.read(old_first + page),
+        Some(fresh) => job.spare.read(job.spare_count - 1 - taken_by_earlier_lists - fresh),
     }
 }
 
-/// A thread for each row: it stores the id, and says where the row goes.
+/// A warp for each list, which writes its part of the new table; and a thread for each row, which stores its id and
+/// says where the row goes. Neither waits for the other.
 pub fn place(job: &Append) {
+    let (new, list) = (job.new, warp::index());
+    if list < job.grouping.group_count {
+        let (first, address) = (new.first_pages.read(list), pages_of(job, list));
+        for page in stepping(warp::lane_id(), new.first_pages.read(list + 1) - first, warp::LANES) {
+            new.table.store(first + page, address(page));
+        }
+    }
     let row = thread::index();
     if row >= job.grouping.items.into() {
         return;
     }
     let destination = job.grouping.place(row as u32).map_or(0, |(list, rank)| {
-        let slot = job.new.slot(list, job.old.lengths.read(list) + rank);
+        let slot = new.layout.slot(job.old.lengths.read(list) + rank, pages_of(job, list));
         slot.set_id(if job.ids.is_null() {
             job.first_id + row as i64
         } else {

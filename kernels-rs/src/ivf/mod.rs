@@ -10,7 +10,6 @@ pub mod read;
 crate::kernels! {
     module "ivf" for "sm_80";
     EXTEND: ivf_extend(append::Append) = append::extend, threads 1024, blocks 1;
-    TAKE_PAGES: ivf_take_pages(append::Append) = append::take_pages, threads 256, blocks 4;
     PLACE: ivf_place(append::Append) = append::place, threads 256, blocks 4;
     SCATTER: ivf_scatter(append::Scatter) = append::scatter, threads 256, blocks 4;
     READ_CODES: ivf_read_codes(read::Read) = read::codes, threads 256, blocks 4;
@@ -27,7 +26,7 @@ crate::kernels! {
 pub mod flat {
     crate::searchers! {
         module "ivf_flat" of super::probed::Probed<crate::tensor::rows::Plain>;
-        scan_flat merge_flat pack_flat finish_flat
+        scan_flat merge_flat rank_flat pack_flat finish_flat
     }
 
     pub mod hopper {
@@ -43,7 +42,7 @@ pub mod flat {
 pub mod coded {
     crate::searchers! {
         module "ivf_coded" of super::probed::Probed<crate::quant::codecs::Decoder>;
-        scan_coded merge_coded pack_coded finish_coded
+        scan_coded merge_coded rank_coded pack_coded finish_coded
     }
 
     pub mod hopper {

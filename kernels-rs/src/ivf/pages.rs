@@ -24,6 +24,18 @@ impl Layout {
     pub fn pages_for(self, rows: u32) -> u32 {
         (rows >> self.row_shift) + u32::from(rows & (self.page_rows() - 1) != 0)
     }
+
+    /// The slot at an offset in a list, given the address of each of the list's pages.
+    pub fn slot(self, offset: u32, page_address: impl Fn(u32) -> u64) -> Slot {
+        let Self { row_shift, row_bytes, ids_offset, id_bytes } = self;
+        let (page, within) =
+            (Global::<u8>::at(page_address(offset >> row_shift)), offset & (self.page_rows() - 1));
+        Slot {
+            row: page.offset(within * row_bytes),
+            id: page.offset(ids_offset + within * id_bytes),
+            id_bytes,
+        }
+    }
 }
 
 #[repr(C)]
@@ -47,14 +59,7 @@ pub struct Slot {
 
 impl Pages {
     pub fn slot(self, list: u32, offset: u32) -> Slot {
-        let Layout { row_shift, row_bytes, ids_offset, id_bytes } = self.layout;
-        let page = Global::<u8>::at(self.table.read(self.first_pages.read(list) + (offset >> row_shift)));
-        let within = offset & (self.layout.page_rows() - 1);
-        Slot {
-            row: page.offset(within * row_bytes),
-            id: page.offset(ids_offset + within * id_bytes),
-            id_bytes,
-        }
+        self.layout.slot(offset, |page| self.table.read(self.first_pages.read(list) + page))
     }
 
     /// A row's id, or its list above its offset where none are stored.

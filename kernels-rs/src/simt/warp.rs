@@ -84,3 +84,8 @@ pub fn inclusive_sum(mut value: u32) -> u32 {
     }
     value
 }
+
+/// The sum of `value` over the whole warp.
+pub fn sum(value: u32) -> u32 {
+    (0..5).fold(value, |sum, step| sum + shuffle_xor(sum, 1 << step))
+}

@@ -1,7 +1,7 @@
 //! A stable counting sort: each item's rank among those of its group, whatever the timing.
 //!
 //! The items are cut into chunks. A warp counts through each chunk in order; then each group's counts are
-//! summed across the chunks.
+//! summed across the chunks. A few items are ranked in one launch instead, each against all the others.
 
 use super::key::NOWHERE;
 use crate::simt::thread::{self, block_dim_x, stepping, sync_threads, thread_idx_x};
@@ -30,7 +30,7 @@ impl Grouping {
         u64::from(group) * u64::from(self.chunks) + u64::from(chunk)
     }
 
-    /// An item's group and its rank there, once both kernels have run.
+    /// An item's group and its rank there, once they have been counted.
     pub fn place(&self, item: u32) -> Option<(u32, u32)> {
         let group = self.groups.read(item);
         (group != NOWHERE).then(|| {
@@ -88,6 +88,30 @@ pub fn sum(job: &Grouping) {
     }
     if warp::lane_id() == 0 {
         job.sizes.store(group, total);
+    }
+}
+
+/// Does the work of `count` and `sum` for a single chunk. A warp for each item, and then for each group.
+pub fn few(job: &Grouping) {
+    const LOADS: u32 = 8;
+    let (index, is_item) = (warp::index(), warp::index() < job.items);
+    let (group, end) = if is_item { (job.groups.read(index), index) } else { (index - job.items, job.items) };
+    if group >= job.group_count {
+        return;
+    }
+    let mut members = 0;
+    for first in stepping(warp::lane_id(), end, LOADS * warp::LANES) {
+        for turn in 0..LOADS {
+            let item = first + turn * warp::LANES;
+            members += u32::from(group == if item < end { job.groups.read(item) } else { NOWHERE });
+        }
+    }
+    let members = warp::sum(members);
+    if warp::lane_id() == 0 && is_item {
+        job.ranks.store(index, members);
+    } else if warp::lane_id() == 0 {
+        job.sizes.store(group, members);
+        job.table.store(group, 0);
     }
 }
 

@@ -27,7 +27,7 @@ crate::kernels! {
 pub mod matrix {
     crate::searchers! {
         module "matrix" of super::source::Slice;
-        scan_rows merge_rows pack_rows finish_rows
+        scan_rows merge_rows rank_rows pack_rows finish_rows
     }
 }
 
@@ -38,6 +38,7 @@ pub mod grouping {
         module "group" for "sm_80";
         COUNT: group_count(group::Grouping) = group::count, threads 256, blocks 4;
         SUM: group_sum(group::Grouping) = group::sum, threads 256, blocks 4;
+        FEW: group_few(group::Grouping) = group::few, threads 256, blocks 8;
         STARTS: group_starts(group::Order) = group::starts, threads 1024, blocks 1;
         ORDER: group_order(group::Order) = group::order, threads 256, blocks 4;
     }

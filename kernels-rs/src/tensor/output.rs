@@ -78,20 +78,25 @@ impl Output {
     /// Writes a settled `best`, and pads it.
     pub fn write(self, query: u32, best: &Best, metric: Metric, id: impl Fn(u32) -> i64) {
         for rank in block_share(self.k) {
-            let (key, slot) = (best.ranked(rank), u64::from(query) * u64::from(self.k) + u64::from(rank));
-            if !self.ids.is_null() {
-                self.ids.store(slot, if key == NO_KEY { -1 } else { id(position(key)) });
-            }
-            if !self.distances.is_null() {
-                self.distances
-                    .store(slot, metric.distance(if key == NO_KEY { f32::INFINITY } else { score(key) }));
-            }
-            if !self.positions.is_null() {
-                self.positions.store(slot, position(key));
-            }
-            if !self.keys.is_null() {
-                self.keys.store(slot, key);
-            }
+            self.write_one(query, rank, best.ranked(rank), metric, &id);
+        }
+    }
+
+    /// Writes the result of one rank, or padding for `NO_KEY`.
+    pub fn write_one(self, query: u32, rank: u32, key: u64, metric: Metric, id: impl Fn(u32) -> i64) {
+        let slot = u64::from(query) * u64::from(self.k) + u64::from(rank);
+        if !self.ids.is_null() {
+            self.ids.store(slot, if key == NO_KEY { -1 } else { id(position(key)) });
+        }
+        if !self.distances.is_null() {
+            self.distances
+                .store(slot, metric.distance(if key == NO_KEY { f32::INFINITY } else { score(key) }));
+        }
+        if !self.positions.is_null() {
+            self.positions.store(slot, position(key));
+        }
+        if !self.keys.is_null() {
+            self.keys.store(slot, key);
         }
     }
 }

@@ -1,10 +1,11 @@
 //! The direct search, for few queries: blocks share out each query's rows, and their results are merged.
 
 use super::best::Best;
+use super::key::NO_KEY;
 use super::search::Search;
 use super::source::Source;
-use crate::simt::Global;
 use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
+use crate::simt::{Global, warp};
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -21,6 +22,11 @@ pub struct Scan<S> {
 }
 
 impl<S> Scan<S> {
+    /// The warps that `rank` takes for each query: one for each partial key, and enough to pad the output.
+    pub fn ranking_warps(&self) -> u32 {
+        (self.shares * self.share_k).max(self.search.output.k)
+    }
+
     fn partial_keys(&self, query: u32) -> Global<u64> {
         self.partial.offset(u64::from(query) * u64::from(self.shares * self.share_k))
     }
@@ -65,4 +71,37 @@ pub fn merge<S: Source>(job: &Scan<S>) {
         }
     });
     job.search.write(query, &best);
+}
+
+/// A merge of few keys, with nothing carried. Each warp counts the keys before its own, which is that key's rank.
+///
+/// It does more work than `merge`, but over the whole card and without sorting, and so ends sooner.
+pub fn rank<S: Source>(job: &Scan<S>) {
+    const LOADS: u32 = 8;
+    let (Search { output, metric, source, .. }, warps) = (&job.search, job.ranking_warps().max(1));
+    let (query, own_item, items) = (warp::index() / warps, warp::index() % warps, job.shares * job.share_k);
+    if query >= job.queries {
+        return;
+    }
+    let key_of = |item: u32| if item < items { job.partial_keys(query).read(item) } else { NO_KEY };
+    let own = key_of(own_item);
+    let (mut rank, mut first, mut end) = (0, 0, job.shares);
+    while first < end && rank < output.k {
+        let mut before = 0;
+        for turn in 0..LOADS {
+            let item = first + turn * warp::LANES + warp::lane_id();
+            let key = key_of(item);
+            // Only padding ties.
+            before += u32::from((key < own) | (key == own) & (item < own_item));
+        }
+        let before = warp::sum(before);
+        (rank, first) = (rank + before, first + LOADS * warp::LANES);
+        if before > 0 {
+            // Shares are sorted, so the count is complete once each has shown a later key.
+            end = first + job.shares;
+        }
+    }
+    if rank < output.k && warp::lane_id() == 0 {
+        output.write_one(query, rank, own, *metric, |position| source.id(query, position));
+    }
 }

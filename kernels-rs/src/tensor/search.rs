@@ -59,6 +59,7 @@ impl<S: Source> Search<S> {
 pub struct Searchers<S: 'static> {
     pub scan: &'static Kernel<Scan<S>>,
     pub merge: &'static Kernel<Scan<S>>,
+    pub rank: &'static Kernel<Scan<S>>,
     pub pack: &'static Kernel<Pack<S>>,
     pub finish: &'static Kernel<Finish<S>>,
 }
@@ -66,7 +67,7 @@ pub struct Searchers<S: 'static> {
 /// Declares a module with the [`Searchers`] of a source, as `SEARCHERS`.
 #[macro_export]
 macro_rules! searchers {
-    (module $module:literal of $source:ty; $scan:ident $merge:ident $pack:ident $finish:ident) => {
+    (module $module:literal of $source:ty; $scan:ident $merge:ident $rank:ident $pack:ident $finish:ident) => {
         use $crate::tensor::filter::{finish, pack};
         use $crate::tensor::scan;
 
@@ -74,12 +75,19 @@ macro_rules! searchers {
             module $module for "sm_80";
             SCAN: $scan(scan::Scan<$source>) = scan::scan, threads 256, blocks 2;
             MERGE: $merge(scan::Scan<$source>) = scan::merge, threads 1024, blocks 1;
+            RANK: $rank(scan::Scan<$source>) = scan::rank, threads 256, blocks 6;
             PACK: $pack(pack::Pack<$source>) = pack::pack, threads 128, blocks 6;
             FINISH: $finish(finish::Finish<$source>) = finish::finish, threads 128, blocks 4;
         }
 
         #[cfg(not(target_arch = "nvptx64"))]
         pub static SEARCHERS: $crate::tensor::search::Searchers<$source> =
-            $crate::tensor::search::Searchers { scan: &SCAN, merge: &MERGE, pack: &PACK, finish: &FINISH };
+            $crate::tensor::search::Searchers {
+                scan: &SCAN,
+                merge: &MERGE,
+                rank: &RANK,
+                pack: &PACK,
+                finish: &FINISH,
+            };
     };
 }

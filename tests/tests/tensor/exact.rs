@@ -10,6 +10,7 @@ use warpnear_tests::{
 on_every_device!(
     ties_go_to_the_lower_row,
     ties_of_zero_vectors_go_to_the_lower_row,
+    one_querys_nearest_rows_may_all_lie_together,
     results_may_go_to_the_callers_memory,
     scratch_memory_stays_within_the_budget,
     too_many_rows_are_a_quick_error,
@@ -40,6 +41,20 @@ fn ties_of_zero_vectors_go_to_the_lower_row(device: &Device) -> Result<()> {
     ] {
         let found = search(device, base, &zeros.select(0..64), 5, &SearchParams::new().metric(metric))?;
         assert_eq!(found.ids.to_vec()?, [0, 1, 2, 3, 4].repeat(64), "{metric}");
+    }
+    Ok(())
+}
+
+/// Blocks share out a lone query's rows, so here one or two of them have all of its results.
+fn one_querys_nearest_rows_may_all_lie_together(device: &Device) -> Result<()> {
+    let count = sized(device, [2_000, 2_000, 100_000]);
+    let base = Rows::from_fn([count, 1], |row, _| row as f32).on(device)?;
+    for k in [1, 10, 128, 129] {
+        for (at, ids) in [(0, Vec::from_iter(0..k)), (count, Vec::from_iter((count - k..count).rev()))] {
+            let query = Rows::from_fn([1, 1], |_, _| at as f32);
+            let found = search(device, &base, &query, k, &SearchParams::new())?.ids.to_vec()?;
+            assert_eq!(found, Vec::from_iter(ids.into_iter().map(|id| id as i64)), "{k} near {at}");
+        }
     }
     Ok(())
 }

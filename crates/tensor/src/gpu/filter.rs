@@ -64,6 +64,11 @@ pub fn choose_group(k: usize, rows: usize, crowded: usize, row_bytes: usize) -> 
         .fold(4, |best, group| if bytes(group) < bytes(best) { group } else { best })
 }
 
+/// How many queries `finish` works on at once, with a warp for each.
+pub(super) fn finish_wave(device: &Device) -> usize {
+    16 * multiprocessors(device)
+}
+
 /// The filter's bounds for a batch of queries.
 pub struct Entries {
     pub(super) entries: Buffer<Entry>,
@@ -163,10 +168,11 @@ impl Entries {
         chosen: Global<u32>,
     ) -> Result<()> {
         let (device, queries) = (request.device, request.queries.rows());
-        let crowd = 16 * multiprocessors(device);
+        let crowd = finish_wave(device);
         let threads = match request.kept {
             _ if !chosen.is_null() => 32,
             _ if request.output.gathers() => 128,
+            1 if queries >= crowd / 4 => 32,
             ..=32 if queries >= crowd => 32,
             ..=80 if queries >= crowd => 64,
             _ => 128,

@@ -6,12 +6,15 @@ use warpnear_core::Result;
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::group::{Grouping, Order, RUNNING_SUMS_BYTES};
-use warpnear_kernels::tensor::grouping::{COUNT, ORDER, STARTS, SUM};
+use warpnear_kernels::tensor::grouping::{COUNT, FEW, ORDER, STARTS, SUM};
 
 use super::{multiprocessors, scratch_bytes};
 
 /// The most bytes of counts: beyond this, clearing and summing them costs more than longer chunks do.
 const TABLE_BYTES: usize = 32 << 20;
+
+/// With up to this many comparisons for each multiprocessor, `few` is quicker than a fill and two launches.
+const FEW_COMPARISONS: usize = 128 << 10;
 
 /// Each item's rank in its group, and the size of each group.
 pub struct Grouped<'a> {
@@ -41,10 +44,11 @@ impl<'a> Grouped<'a> {
     pub unsafe fn new(groups: &'a Buffer<u32>, group_count: usize) -> Result<Self> {
         let (device, items) = (groups.device(), groups.len());
         let affordable = TABLE_BYTES.min(scratch_bytes(device) / 8) / (4 * group_count);
-        let most_chunks = affordable.clamp(1, 16 * multiprocessors(device));
+        let few = items > 0 && items * (items + group_count) <= FEW_COMPARISONS * multiprocessors(device);
+        let most_chunks = if few { 1 } else { affordable.clamp(1, 16 * multiprocessors(device)) };
         let chunk = items.div_ceil(most_chunks).next_power_of_two().clamp(128, 1 << 31);
         let chunks = items.div_ceil(chunk);
-        let table = Buffer::filled(device, group_count * chunks, 0)?;
+        let mut table = Buffer::unwritten(device, group_count * chunks)?;
         let (ranks, sizes) = (Buffer::unwritten(device, items)?, Buffer::unwritten(device, group_count)?);
         let grouping = Grouping {
             groups: groups.global(),
@@ -58,8 +62,13 @@ impl<'a> Grouped<'a> {
         };
         // SAFETY: the buffers are sized for these items and groups, and the caller vouches for their range.
         unsafe {
-            device.launch(&COUNT, Launch::new(chunks.div_ceil(2), 64), &grouping)?;
-            device.launch(&SUM, Launch::covering(32 * group_count), &grouping)?;
+            if few {
+                device.launch(&FEW, Launch::covering(32 * (items + group_count)), &grouping)?;
+            } else {
+                table.fill(0)?;
+                device.launch(&COUNT, Launch::new(chunks.div_ceil(2), 64), &grouping)?;
+                device.launch(&SUM, Launch::covering(32 * group_count), &grouping)?;
+            }
         }
         Ok(Self { grouping, sizes, _table: table, _ranks: ranks, groups: PhantomData })
     }

@@ -9,6 +9,7 @@ use warpnear_kernels::tensor::filter::{TILE_ROWS, slack, weight};
 use warpnear_kernels::tensor::matrix::SEARCHERS;
 use warpnear_kernels::tensor::output::Output;
 
+use super::filter::finish_wave;
 use super::{
     Entries, Frame, PackedRows, Request, choose_group, kernel_metric, kernel_slice, prepare_filter,
     scratch_bytes,
@@ -58,22 +59,8 @@ impl Landmarks<'_> {
                     fresh.starting_at(0)
                 }
             };
-            let mut doubtful = Buffer::<u32>::unwritten(device, 1 + batch.rows())?;
-            doubtful.fill_range(0..1, 0)?;
             // SAFETY: the batch is packed, in the landmarks' frame.
             let entries = unsafe { Entries::dense(packed, batch.rows(), self.packed, group)? };
-            let job = Nearest {
-                entries: entries.entries.global(),
-                query_entries: self.packed.tiles() as u32 * (TILE_ROWS / group),
-                group,
-                query_terms: packed.terms,
-                row_terms: self.packed.starting_at(0).terms,
-                weight: weight(kernel_metric(metric)),
-                slack: slack(dim as u32),
-                queries: batch.rows() as u32,
-                nearest: nearest.global().offset(first as u64),
-                doubtful: doubtful.global(),
-            };
             let request = Request {
                 device,
                 kernels: &SEARCHERS,
@@ -82,14 +69,49 @@ impl Landmarks<'_> {
                 metric: ranking(metric),
                 kept: 1,
                 carried: Global::NULL,
-                output: Output { positions: job.nearest, ..Output::of(1) },
+                output: Output { positions: nearest.global().offset(first as u64), ..Output::of(1) },
             };
-            // SAFETY: the entries are written, and `nearest` and `doubtful` have room for the batch.
+            // SAFETY: the entries are written, and `nearest` has room for the batch.
             unsafe {
-                device.launch(&NEAREST, Launch::covering(batch.rows() * LANES as usize), &job)?;
+                let doubtful = self.settle_clear_cases(&entries, batch.rows(), request.output.positions)?;
                 entries.finish(&request, Global::NULL, doubtful.global())?;
             }
         }
         Ok(nearest)
+    }
+
+    /// Writes the nearest row of each query whose entries leave no doubt, and returns the `chosen` of `finish`.
+    ///
+    /// # Safety
+    ///
+    /// The entries must be written for this many queries, and `nearest` must have room for them.
+    unsafe fn settle_clear_cases(
+        &self,
+        entries: &Entries,
+        queries: usize,
+        nearest: Global<u32>,
+    ) -> Result<Buffer<u32>> {
+        let device = self.packed.device();
+        if queries <= finish_wave(device) {
+            // Finishing them all takes no longer than finishing a few.
+            return Buffer::unwritten(device, 0);
+        }
+        let mut doubtful = Buffer::<u32>::unwritten(device, 1 + queries)?;
+        doubtful.fill_range(0..1, 0)?;
+        let job = Nearest {
+            entries: entries.entries.global(),
+            query_entries: self.packed.tiles() as u32 * (TILE_ROWS / entries.group),
+            group: entries.group,
+            query_terms: entries.queries.terms,
+            row_terms: self.packed.starting_at(0).terms,
+            weight: weight(kernel_metric(self.packed.metric())),
+            slack: slack(self.packed.dim() as u32),
+            queries: queries as u32,
+            nearest,
+            doubtful: doubtful.global(),
+        };
+        // SAFETY: `doubtful` has room for every query, and the caller vouches for the rest.
+        unsafe { device.launch(&NEAREST, Launch::covering(queries * LANES as usize), &job)? };
+        Ok(doubtful)
     }
 }

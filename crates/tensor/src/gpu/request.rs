@@ -14,8 +14,15 @@ use crate::Vectors;
 
 const SCAN_THREADS: u32 = 256;
 
+/// The scanning blocks that a multiprocessor runs at once. For few queries, more would only add a second wave.
+const SCAN_BLOCKS: usize = 2;
+
 /// The rows that a scanning block measures at once.
 const SCAN_ROWS: usize = 32;
+
+/// `rank` merges sooner than a sort does up to this many results, and this many keys for each multiprocessor.
+const MOST_RANKED: u32 = 128;
+const RANKED_KEYS: usize = 512;
 
 /// Queries on a card, their rows, and where the results go.
 pub struct Request<'a, S: 'static> {
@@ -59,7 +66,7 @@ impl<S: Source> Request<'_, S> {
         let (device, queries, ranked) = (self.device, self.queries.rows(), self.ranked());
         // Merging costs more than scanning once shares keep most of what they see.
         let least_share = if ranked > 256 { 2 * ranked } else { SCAN_ROWS };
-        let wanted = 3 * multiprocessors(device);
+        let wanted = SCAN_BLOCKS * multiprocessors(device);
         let shares = if queries > wanted / 2 { (4 * wanted).div_ceil(queries) } else { wanted / queries };
         let share_bytes = queries * (ranked * size_of::<u64>() + Rooms::block_bytes(ranked));
         let affordable = scratch_bytes(device) / 8 / share_bytes.max(1);
@@ -109,6 +116,12 @@ impl<S: Source> Request<'_, S> {
     ///
     /// As for [`scan`](Self::scan), and the partial keys must be written.
     unsafe fn merge(&self, job: Scan<S>) -> Result<()> {
+        let warps = self.queries.rows() * job.ranking_warps() as usize;
+        let few = self.output.k <= MOST_RANKED && warps <= RANKED_KEYS * multiprocessors(self.device);
+        if few && self.carried.is_null() {
+            // SAFETY: the caller vouches for the keys and the output.
+            return unsafe { self.device.launch(self.kernels.rank, Launch::covering(32 * warps), &job) };
+        }
         let (queries, threads) = (self.queries.rows(), if job.shares * job.share_k > 256 { 256 } else { 64 });
         let rooms = Rooms::new(self.device, self.kept, queries, threads)?;
         let shape = Launch::new(queries, threads).shared(rooms.room.shared_bytes());

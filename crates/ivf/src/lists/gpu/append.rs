@@ -2,7 +2,7 @@
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::ivf::append::{Append, Scatter};
-use warpnear_kernels::ivf::{EXTEND, PLACE, SCATTER, TAKE_PAGES};
+use warpnear_kernels::ivf::{EXTEND, PLACE, SCATTER};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::tensor::group::RUNNING_SUMS_BYTES;
 use warpnear_kernels::tensor::transfer::Transfer;
@@ -59,8 +59,7 @@ pub(super) fn append(
     // SAFETY: the spare pages and the new table suffice for any assignment, and there is an id for each row.
     unsafe {
         device.launch(&EXTEND, Launch::new(1, 1024).shared(RUNNING_SUMS_BYTES), &job)?;
-        device.launch(&TAKE_PAGES, Launch::covering(32 * count), &job)?;
-        device.launch(&PLACE, Launch::covering(added), &job)?;
+        device.launch(&PLACE, Launch::covering(added.max(32 * count)), &job)?;
     }
     store(lists, model, payload, assigned, &destinations)?;
 
