@@ -72,11 +72,6 @@ impl Card {
         Ok(())
     }
 
-    /// The context must be current, and nothing but this thread's queued work may use the memory.
-    fn return_to_pool(&self, address: u64) -> Result<()> {
-        call!("free memory", cuMemFreeAsync(address, self.stream()))
-    }
-
     /// Pinned memory that stays reserved until the next wait, if the transfer is small enough for that.
     fn stage(&self, bytes: usize) -> Result<Option<*mut u8>> {
         if bytes > lane::CAPACITY {
@@ -101,12 +96,7 @@ impl Accelerator for Card {
             return Ok(Some(address));
         }
         // Even a small buffer keeps the pool from giving back the memory around it.
-        let let_go = || {
-            lane::take_freed(self.context)
-                .into_iter()
-                .try_for_each(|(address, _)| self.return_to_pool(address))
-        };
-        self.pool.allocate(bytes, self.stream(), let_go)
+        self.pool.allocate(bytes, self.stream(), || lane::free_kept(self.context))
     }
 
     unsafe fn free(&self, address: u64, bytes: usize) {
@@ -114,7 +104,7 @@ impl Accelerator for Card {
         if let Ok(_current) = self.context.enter()
             && let Some(address) = lane::keep(self.context, address, bytes)
         {
-            let _ = self.return_to_pool(address);
+            let _ = call!("free memory", cuMemFreeAsync(address, self.stream()));
         }
     }
 

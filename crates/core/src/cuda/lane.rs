@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUstream};
 
 use super::driver::{Context, Handle, call};
+use crate::Result;
 
 /// The pinned bytes of a lane.
 pub const CAPACITY: usize = 1 << 20;
@@ -110,7 +111,15 @@ pub fn keep(context: Context, address: u64, bytes: usize) -> Option<u64> {
     displaced.unwrap_or(Some(address))
 }
 
-/// Every buffer that this thread has kept.
-pub fn take_freed(context: Context) -> Vec<(u64, usize)> {
-    with_lane(context, |lane| Some(std::mem::take(&mut lane.freed))).unwrap_or_default()
+/// Returns to the pool what this thread has kept, and what those that have ended did.
+pub fn free_kept(context: Context) -> Result<()> {
+    let free = |lane: &mut Lane| {
+        let stream = lane.stream.0;
+        lane.freed
+            .drain(..)
+            .try_for_each(|(address, _)| call!("free memory", cuMemFreeAsync(address, stream)))
+    };
+    with_lane(context, |lane| Some(free(lane))).transpose()?;
+    let mut spares = SPARE_LANES.lock().unwrap_or_else(PoisonError::into_inner);
+    spares.iter_mut().filter(|lane| lane.context == context).try_for_each(free)
 }

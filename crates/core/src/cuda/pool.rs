@@ -57,7 +57,7 @@ impl Pool {
         Ok(None)
     }
 
-    /// Gives the driver back whatever any thread has freed.
+    /// Gives the driver back whatever any thread has returned to the pool.
     fn trim(&self) -> Result<()> {
         call!("finish its work", cuCtxSynchronize())?;
         call!("trim its memory pool", cuMemPoolTrimTo(self.handle.0, 0))

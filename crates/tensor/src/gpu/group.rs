@@ -44,7 +44,8 @@ impl<'a> Grouped<'a> {
     pub unsafe fn new(groups: &'a Buffer<u32>, group_count: usize) -> Result<Self> {
         let (device, items) = (groups.device(), groups.len());
         let affordable = TABLE_BYTES.min(scratch_bytes(device) / 8) / (4 * group_count);
-        let few = items > 0 && items * (items + group_count) <= FEW_COMPARISONS * multiprocessors(device);
+        let few = items > 0
+            && items.saturating_mul(items + group_count) <= FEW_COMPARISONS * multiprocessors(device);
         let most_chunks = if few { 1 } else { affordable.clamp(1, 16 * multiprocessors(device)) };
         let chunk = items.div_ceil(most_chunks).next_power_of_two().clamp(128, 1 << 31);
         let chunks = items.div_ceil(chunk);
