@@ -8,6 +8,7 @@ use crate::tensor::key::NOWHERE;
 use crate::tensor::search::Search;
 use crate::tensor::source::Slice;
 
+// Blocks are smaller than this. The bound caps the registers so that twenty warps fit a multiprocessor.
 crate::kernels! {
     module "refine" for "sm_80";
     REFINE: refine(Refine) = refine, threads 640, blocks 1;
@@ -23,7 +24,7 @@ pub struct Refine {
     pub count: u32,
     /// Whether candidates are i64, as opposed to u32.
     pub wide: bool,
-    /// Lowered to the query, above the column, of each candidate that names no row.
+    /// The least `query << 32 | column` of any candidate that names no row. It starts as all ones.
     pub first_fault: Global<u64>,
 }
 
@@ -44,7 +45,7 @@ impl Refine {
     }
 }
 
-/// A block for each query.
+/// A block for each query. `Best` keeps a repeated candidate only once.
 fn refine(job: &Refine) {
     let query = block_idx_x();
     let mut comparison = job.search.comparison(query);

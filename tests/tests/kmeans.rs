@@ -192,7 +192,8 @@ fn a_sample_and_a_small_budget_are_enough(device: &Device) -> Result<()> {
     let rows = rows.select(0..half).followed_by(&rows.select(0..half).map(|value| value + 1_000.0));
     let device = &device.clone().with_scratch_budget(2_000);
     for input in [rows.vectors(), rows.on(device)?.vectors()] {
-        let model = KMeans::train(device, input, &KMeansParams::new(2).iterations(4).rows_per_cluster(20))?;
+        let model =
+            KMeans::train(device, input, &KMeansParams::new(2).iterations(4).training_rows_per_cluster(20))?;
         assert_eq!(check(&model, &rows, Metric::L2)?, [half, half]);
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::builder::BoolishValueParser;
 use rayon::prelude::*;
 use warpnear_core::{Error, Result};
-use warpnear_io::{ReadOptions, VectorFile};
+use warpnear_io::{ReadParams, VectorFile};
 use warpnear_tensor::Vectors;
 use warpnear_tensor::internal::cpu::{floats, simd};
 
@@ -29,9 +29,9 @@ pub struct Tables {
 
 /// Opens a file of vectors, and says what of it was left out.
 pub fn open(path: &Path, Tables { columns, header }: &Tables) -> Result<VectorFile> {
-    let options = columns.iter().fold(ReadOptions::new(), ReadOptions::columns);
-    let options = header.iter().copied().fold(options, ReadOptions::header);
-    let file = progress::spin("reading", || VectorFile::open_with(path, &options))?;
+    let params = columns.iter().fold(ReadParams::new(), ReadParams::columns);
+    let params = header.iter().copied().fold(params, ReadParams::header);
+    let file = progress::spin("reading", || VectorFile::open_with(path, &params))?;
     file.notes().iter().for_each(|note| eprintln!("note: {}: {note}", path.display()));
     Ok(file)
 }

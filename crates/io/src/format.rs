@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::array::Array;
 use crate::content::Content;
 use crate::number::{Stored, Target};
-use crate::table::{ReadOptions, Table};
+use crate::table::{ReadParams, Table};
 use crate::{Parsed, headers, npy, text};
 
 type Reader = fn(&[u8], Stored) -> Parsed<Array>;
@@ -77,11 +77,11 @@ pub fn identify(path: &Path, file: &[u8]) -> Parsed<Format> {
 }
 
 impl TableFormat {
-    pub fn read<T: Target>(self, content: Content, options: &ReadOptions) -> Parsed<Table<T>> {
+    pub fn read<T: Target>(self, content: Content, params: &ReadParams) -> Parsed<Table<T>> {
         match self {
-            Self::Text => text::read_table(&text::decode(&content)?, options),
+            Self::Text => text::read_table(&text::decode(&content)?, params),
             #[cfg(feature = "parquet")]
-            Self::Parquet => crate::parquet::read(content, options),
+            Self::Parquet => crate::parquet::read(content, params),
             #[cfg(not(feature = "parquet"))]
             Self::Parquet => {
                 Err("it is a Parquet file; rebuild this program with the `parquet` feature".into())

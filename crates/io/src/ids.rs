@@ -8,7 +8,7 @@ use warpnear_tensor::Matrix;
 use crate::content::{self, Content, invalid};
 use crate::format::{Format, TableFormat, identify};
 use crate::number::Stored;
-use crate::table::{ReadOptions, Table};
+use crate::table::{ReadParams, Table};
 use crate::vector_file::on_host;
 use crate::{Parsed, text};
 
@@ -60,7 +60,7 @@ fn id_rows(path: &Path, content: Content) -> Parsed<Matrix<i64>> {
             on_host(ids, [array.rows, array.columns])
         }
         Format::Table(format) => {
-            let Table { values, shape, .. } = format.read(content, &ReadOptions::new())?;
+            let Table { values, shape, .. } = format.read(content, &ReadParams::new())?;
             on_host(values, shape)
         }
     }

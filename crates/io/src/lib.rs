@@ -29,7 +29,7 @@ mod vector_file;
 mod write;
 
 pub use ids::{read_id_rows, read_ids};
-pub use table::ReadOptions;
+pub use table::ReadParams;
 pub use vector_file::VectorFile;
 #[doc(no_inline)]
 pub use warpnear_tensor::{Error, Matrix, MatrixView, Neighbors, RangeNeighbors, Result, Vectors};

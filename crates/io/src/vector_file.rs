@@ -9,7 +9,7 @@ use crate::Parsed;
 use crate::array::Array;
 use crate::content::{self, Content, invalid};
 use crate::format::{Format, identify};
-use crate::table::{ReadOptions, Table};
+use crate::table::{ReadParams, Table};
 
 /// The vectors of a file, in host memory.
 ///
@@ -32,16 +32,16 @@ enum Rows {
 impl VectorFile {
     /// Reads a file in any of the formats that the [crate] lists.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with(path, &ReadOptions::new())
+        Self::open_with(path, &ReadParams::new())
     }
 
     /// Like [`open`](Self::open), with answers to what a CSV or Parquet file leaves open.
-    pub fn open_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
+    pub fn open_with(path: impl AsRef<Path>, params: &ReadParams) -> Result<Self> {
         let path = path.as_ref();
-        Self::read(path, content::open(path)?, options).map_err(invalid(path))
+        Self::read(path, content::open(path)?, params).map_err(invalid(path))
     }
 
-    fn read(path: &Path, content: Content, options: &ReadOptions) -> Parsed<Self> {
+    fn read(path: &Path, content: Content, params: &ReadParams) -> Parsed<Self> {
         match identify(path, &content)? {
             Format::Array(array) => {
                 let note =
@@ -49,7 +49,7 @@ impl VectorFile {
                 Ok(Self { rows: Rows::of_array(content, array)?, notes: Vec::from_iter(note) })
             }
             Format::Table(format) => {
-                let Table { values, shape, notes } = format.read(content, options)?;
+                let Table { values, shape, notes } = format.read(content, params)?;
                 check_dim(shape[1])?;
                 Ok(Self { rows: Rows::F32(on_host(values, shape)?), notes })
             }

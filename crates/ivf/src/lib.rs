@@ -32,7 +32,7 @@ pub use ids::IdStorage;
 pub use index::Index;
 pub use params::{IndexParams, SearchParams};
 pub use read::ListContents;
-pub use warpnear_quant::{Codec, Quantizer, Rotation};
+pub use warpnear_quant::{Codec, Quantizer, QuantizerParams, Rotation};
 #[doc(no_inline)]
 pub use warpnear_tensor::tune::{Trial, TuneParams, Tuning};
 #[doc(no_inline)]

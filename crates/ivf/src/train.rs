@@ -70,7 +70,8 @@ impl Index {
     ) -> Result<Self> {
         let (centroids, params) = (centroids.into(), params.clone().codec(quantizer.codec()));
         centroids.check_dim("centroids", quantizer.dim())?;
-        let model = adopt_model(device, centroids, quantizer.parameters(), quantizer.rotation(), &params);
+        let model =
+            adopt_model(device, centroids, quantizer.parameters(), quantizer.rotation_matrix(), &params);
         finished(device, model.and_then(Self::new))
     }
 }
@@ -169,7 +170,7 @@ fn cluster(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<M
             .iterations(params.iterations)
             .seed(params.seed)
             .spherical(params.metric == Metric::Cosine)
-            .rows_per_cluster(params.training_rows_per_list);
+            .training_rows_per_cluster(params.training_rows_per_list);
         train_centroids(device, rows, &kmeans, "lists")
     };
     match train(params.lists.unwrap_or(rows.rows().isqrt().max(1))) {

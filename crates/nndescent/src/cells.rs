@@ -43,7 +43,7 @@ impl Cells {
                 return Self::whole(device, rows.dim());
             }
             let params = KMeansParams::new(count).seed(seed).spherical(by_angle);
-            let params = params.iterations(ITERATIONS).rows_per_cluster(TRAINING_ROWS_PER_CELL);
+            let params = params.iterations(ITERATIONS).training_rows_per_cluster(TRAINING_ROWS_PER_CELL);
             match train_centroids(device, rows, &params, "cells") {
                 Err(Error::TooFewTrainingVectors { rows, .. }) => finite = rows,
                 centroids => return Ok(Self { centroids: Centroids::new(centroids?, metric)? }),

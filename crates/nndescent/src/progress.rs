@@ -10,7 +10,7 @@ use warpnear_tensor::{Error, Result};
 #[non_exhaustive]
 pub struct Progress {
     /// A rough share of the work that is done, from 0 to 1. It never falls.
-    pub done: f32,
+    pub done: f64,
     /// The rounds of descent so far.
     pub rounds: usize,
     /// How many entries the last step changed, in lists somewhat longer than `k`.
@@ -33,7 +33,7 @@ impl<'a> Reporter<'a> {
     /// Fails if the caller wants no more.
     pub fn report(&mut self, done: f32) -> Result<()> {
         check_interrupt()?;
-        self.progress.done = self.progress.done.max(done).min(1.0);
+        self.progress.done = self.progress.done.max(done.into()).min(1.0);
         (self.listener)(&self.progress).continue_value().ok_or(Error::Cancelled)
     }
 }

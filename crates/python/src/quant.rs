@@ -50,7 +50,7 @@ impl Quantizer {
     }
 
     fn rotation<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyByteArray>> {
-        self.0.rotation().map(|matrix| PyByteArray::new(py, bytemuck::cast_slice(matrix)))
+        self.0.rotation_matrix().map(|matrix| PyByteArray::new(py, bytemuck::cast_slice(matrix)))
     }
 
     fn encode(&self, py: Python<'_>, rows: Tensor, mut out: Tensor) -> PyResult<()> {

@@ -78,7 +78,7 @@ impl Quantizer {
         Ok(Self { coder, rotator })
     }
 
-    /// A quantizer with these [`parameters`](Self::parameters) and this [`rotation`](Self::rotation).
+    /// A quantizer with these [`parameters`](Self::parameters) and this [`rotation_matrix`](Self::rotation_matrix).
     pub fn from_parameters(
         device: &Device,
         codec: Codec,
@@ -98,7 +98,7 @@ impl Quantizer {
 
     /// A copy on another device.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        Self::from_parameters(device, self.codec(), self.dim(), self.parameters(), self.rotation())
+        Self::from_parameters(device, self.codec(), self.dim(), self.parameters(), self.rotation_matrix())
     }
 
     /// Where the quantizer works, and where its results live.
@@ -134,7 +134,7 @@ impl Quantizer {
     }
 
     /// The square matrix `A`, row after row, if the codec encodes `Ax` in place of `x`.
-    pub fn rotation(&self) -> Option<&[f32]> {
+    pub fn rotation_matrix(&self) -> Option<&[f32]> {
         self.rotator.as_ref().map(Rotator::matrix)
     }
 

@@ -29,8 +29,7 @@ fn types_keep_their_traits() {
     cloned::<(Device, Filter, AddReport, RangeNeighbors, ivf::ListContents, nndescent::Progress)>();
     cloned::<(ivf::IndexParams, ivf::SearchParams, cagra::IndexParams, cagra::SearchParams)>();
     cloned::<(exact::SearchParams, refine::RefineParams, nndescent::GraphParams<'_>, KMeansParams)>();
-    cloned::<(QuantizerParams, io::ReadOptions, faiss::ExportParams, TuneParams, Tuning<ivf::SearchParams>)>(
-    );
+    cloned::<(QuantizerParams, io::ReadParams, faiss::ExportParams, TuneParams, Tuning<ivf::SearchParams>)>();
     copied::<(MatrixView<'_, u8>, Vectors<'_>, Column<'_, u32>, Ids<'_>, refine::Candidates<'_>)>();
     copied::<(Metric, ElementType, Codec, Rotation, IdStorage, top_k::Order, nndescent::Start<'_>)>();
 }

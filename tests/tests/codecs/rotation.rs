@@ -51,7 +51,8 @@ fn a_spoiled_row_stays_spoiled_and_alone(device: &Device) -> Result<()> {
 fn rotated_codes_are_those_of_the_rotated_rows(device: &Device) -> Result<()> {
     let rows = Rows::gaussian([60, 7], 3);
     let quantizer = train(device, "rpq3x4", &rows)?;
-    let (matrix, plain) = (quantizer.rotation().expect("rpq has a rotation"), reference::of(&quantizer));
+    let (matrix, plain) =
+        (quantizer.rotation_matrix().expect("rpq has a rotation"), reference::of(&quantizer));
     let codes = quantizer.encode(&rows)?;
     plain.assert_codes(&times(matrix, &rows), &codes.to_vec()?);
     let unrotated = Quantizer::from_parameters(device, codec("pq3x4"), 7, quantizer.parameters(), None)?;
@@ -87,7 +88,7 @@ fn rotations_depend_on_the_seed_alone() -> Result<()> {
         pool.install(|| train(&device, "opq7x4", &rows))
     };
     let (one, three) = (on_threads(1)?, on_threads(3)?);
-    assert_eq!((one.rotation(), one.parameters()), (three.rotation(), three.parameters()));
+    assert_eq!((one.rotation_matrix(), one.parameters()), (three.rotation_matrix(), three.parameters()));
     Ok(())
 }
 

@@ -25,7 +25,7 @@ const EVEN_LENGTHS: f32 = 1.1;
 const FEW_SHORT: usize = 20;
 
 /// The share of the work that the neighbours by distance take, where those by product follow.
-const FIRST_SHARE: f32 = 0.6;
+const FIRST_SHARE: f64 = 0.6;
 
 /// The metric of the first kind of neighbours.
 pub(super) fn distance(metric: Metric) -> Metric {
@@ -35,7 +35,7 @@ pub(super) fn distance(metric: Metric) -> Metric {
 /// Distinct other rows for each row, on their device: the nearest first, and padded.
 pub(super) fn among(rows: Vectors<'_>, settings: Settings, listener: Listener<'_>) -> Result<Matrix<u32>> {
     let Settings { metric, intermediate_degree: columns, seed, .. } = settings;
-    let mut descend = |metric, columns, [from, to]: [f32; 2]| {
+    let mut descend = |metric, columns, [from, to]: [f64; 2]| {
         let params =
             GraphParams::new().metric(metric).seed(seed).target_recall(RECALL).recall_sample(RECALL_SAMPLE);
         positions(rows.device(), rows, columns, &params, &mut |progress: &Progress| {

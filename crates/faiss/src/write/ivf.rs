@@ -24,7 +24,7 @@ pub fn export_ivf(index: &Index, path: impl AsRef<Path>, params: &ExportParams) 
     if stored.metric == Metric::Cosine && transforms.last() != Some(&Transform::Normalize) {
         transforms.push(Transform::Normalize);
     }
-    let rotation = quantizer.as_ref().and_then(Quantizer::rotation);
+    let rotation = quantizer.as_ref().and_then(Quantizer::rotation_matrix);
     transforms.extend(
         rotation.map(|matrix| Transform::Linear { matrix: matrix.into(), bias: vec![0.0; stored.dim] }),
     );

@@ -15,7 +15,7 @@ use self::values::{Event, kind_of, visit};
 use crate::Parsed;
 use crate::content::Content;
 use crate::number::Target;
-use crate::table::{Column, Kind, ReadOptions, Table, Trend, choose};
+use crate::table::{Column, Kind, ReadParams, Table, Trend, choose};
 
 type File = SerializedFileReader<Source>;
 
@@ -23,17 +23,17 @@ fn unreadable(error: ParquetError) -> String {
     format!("it is damaged, cut short or beyond this reader ({error}); copy or save it again")
 }
 
-pub fn read<T: Target>(content: Content, options: &ReadOptions) -> Parsed<Table<T>> {
-    let read = || read_table(&File::new(Source(Bytes::from_owner(content))).map_err(unreadable)?, options);
+pub fn read<T: Target>(content: Content, params: &ReadParams) -> Parsed<Table<T>> {
+    let read = || read_table(&File::new(Source(Bytes::from_owner(content))).map_err(unreadable)?, params);
     // The library asserts some of what a damaged file can break.
     catch_unwind(AssertUnwindSafe(read))
         .unwrap_or_else(|_| Err("it is damaged; copy or save it again".into()))
 }
 
-fn read_table<T: Target>(file: &File, options: &ReadOptions) -> Parsed<Table<T>> {
+fn read_table<T: Target>(file: &File, params: &ReadParams) -> Parsed<Table<T>> {
     let mut notes = Vec::new();
     let columns = survey(file)?;
-    let kept = choose::<T>(&columns, options, &mut notes)?;
+    let kept = choose::<T>(&columns, params, &mut notes)?;
     let mut parts = kept.iter().map(|column| read_column::<T>(file, column)).collect::<Parsed<Vec<_>>>()?;
     let rows = file.metadata().file_metadata().num_rows();
     if let Some((part, column)) = parts.iter().zip(&kept).find(|(part, _)| part.shape[0] as i64 != rows) {

@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::{Column, Kind, ReadOptions, quoted};
+use super::{Column, Kind, ReadParams, quoted};
 use crate::Parsed;
 use crate::number::Target;
 
 /// The columns that the user named or, with a note on the others, those that are clearly dimensions.
 pub fn choose<'a, T: Target>(
     columns: &'a [Column],
-    options: &ReadOptions,
+    params: &ReadParams,
     notes: &mut Vec<String>,
 ) -> Parsed<Vec<&'a Column>> {
     let is_used = |column: &&Column| {
         column.kind != Kind::Blank || column.name.as_ref().is_some_and(|name| !name.is_empty())
     };
     let used: Vec<&Column> = columns.iter().filter(is_used).collect();
-    let kept = match options.columns.as_deref().map(str::trim) {
+    let kept = match params.columns.as_deref().map(str::trim) {
         Some("all") => used.iter().copied().filter(|column| column.kind != Kind::Other).collect(),
         Some(list) => return select(list, columns, &used),
         None => infer::<T>(&used)?,

@@ -11,12 +11,12 @@ use crate::number::{Number, Target};
 
 /// Answers to what a CSV or Parquet file leaves open. Other formats ignore them.
 #[derive(Clone, Debug, Default)]
-pub struct ReadOptions {
+pub struct ReadParams {
     pub(crate) columns: Option<String>,
     pub(crate) header: Option<bool>,
 }
 
-impl ReadOptions {
+impl ReadParams {
     /// The defaults: both are worked out from the file, and it is an error if they cannot be.
     pub fn new() -> Self {
         Self::default()

@@ -13,7 +13,7 @@ use self::lines::Sheet;
 use self::survey::{Survey, ragged};
 use crate::Parsed;
 use crate::number::{Number, Target};
-use crate::table::{Kind, ReadOptions, Table, choose, quoted};
+use crate::table::{Kind, ReadParams, Table, choose, quoted};
 
 /// Only names and labels suffer from a wrong encoding, so that is no error.
 pub fn decode(file: &[u8]) -> Parsed<Cow<'_, str>> {
@@ -26,13 +26,13 @@ pub fn decode(file: &[u8]) -> Parsed<Cow<'_, str>> {
     Ok(text)
 }
 
-pub fn read_table<T: Target>(text: &str, options: &ReadOptions) -> Parsed<Table<T>> {
+pub fn read_table<T: Target>(text: &str, params: &ReadParams) -> Parsed<Table<T>> {
     let (sheet, mut notes) = (Sheet::new(text), Vec::new());
-    let heading = Heading::find::<T>(sheet, options.header, &mut notes)?;
+    let heading = Heading::find::<T>(sheet, params.header, &mut notes)?;
     let rows = || sheet.lines().skip(heading.lines);
     let survey = Survey::of(rows())?;
     let columns = survey.columns(heading.names.as_deref());
-    let kept = choose::<T>(&columns, options, &mut notes)?;
+    let kept = choose::<T>(&columns, params, &mut notes)?;
     survey.check_commas(&kept, sheet.separator)?;
 
     let width = columns.iter().rfind(|column| column.kind != Kind::Blank).map_or(0, |column| column.position);

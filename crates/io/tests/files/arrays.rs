@@ -40,7 +40,7 @@ fn every_type_byte_order_and_layout_is_read() {
                 numbers.iter_mut().for_each(|bytes| bytes.reverse());
             }
             let content = npy(&format!("{order}{code}"), fortran_order, "(2, 3)", &numbers.concat());
-            let file = open("a.npy", content, &ReadOptions::new()).unwrap();
+            let file = open("a.npy", content, &ReadParams::new()).unwrap();
             assert_eq!(rows_of(&file), rows, "{order}{code}, Fortran's order: {fortran_order}");
             assert_eq!(file.vectors().element_type(), element);
         }
@@ -104,7 +104,7 @@ fn vecs_bin_and_idx_files_are_read() {
 fn a_row_count_that_looks_like_gzip_is_a_row_count() {
     let rows = u32::from_le_bytes([0x1f, 0x8b, 8, 0]);
     let content = [little_endian(&[rows, 1]), vec![3; rows as usize]].concat();
-    assert_eq!(open("a.u8bin", content, &ReadOptions::new()).unwrap().vectors().rows(), rows as usize);
+    assert_eq!(open("a.u8bin", content, &ReadParams::new()).unwrap().vectors().rows(), rows as usize);
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn what_is_written_is_what_numpy_writes() -> Result<()> {
 
 #[test]
 fn an_array_of_one_axis_is_one_vector_with_a_note() {
-    let file = open("a.npy", npy("|b1", false, "(3,)", &[1, 0, 1]), &ReadOptions::new()).unwrap();
+    let file = open("a.npy", npy("|b1", false, "(3,)", &[1, 0, 1]), &ReadParams::new()).unwrap();
     assert_eq!(rows_of(&file), [[1.0, 0.0, 1.0]]);
     assert_eq!(file.notes(), ["took its 3 numbers for one vector"]);
 }

@@ -11,7 +11,7 @@ use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use warpnear_io::{ReadOptions, Result, VectorFile};
+use warpnear_io::{ReadParams, Result, VectorFile};
 use warpnear_tensor::{Element, Vectors, f16};
 
 type Rows = Vec<Vec<f32>>;
@@ -37,7 +37,7 @@ fn with_file<R>(name: &str, content: impl AsRef<[u8]>, read: impl FnOnce(&Path) 
     read(&path)
 }
 
-fn open(name: &str, content: impl AsRef<[u8]>, options: &ReadOptions) -> Result<VectorFile> {
+fn open(name: &str, content: impl AsRef<[u8]>, options: &ReadParams) -> Result<VectorFile> {
     with_file(name, content, |path| VectorFile::open_with(path, options))
 }
 
@@ -53,7 +53,7 @@ fn rows_of(file: &VectorFile) -> Rows {
 
 #[track_caller]
 fn read(name: &str, content: impl AsRef<[u8]>) -> Rows {
-    rows_of(&open(name, content, &ReadOptions::new()).unwrap())
+    rows_of(&open(name, content, &ReadParams::new()).unwrap())
 }
 
 #[track_caller]
@@ -65,7 +65,7 @@ fn assert_says<T: std::fmt::Debug>(outcome: Result<T>, pieces: &[&str]) {
 /// The error must name the file too.
 #[track_caller]
 fn assert_refused(name: &str, content: impl AsRef<[u8]>, pieces: &[&str]) {
-    assert_says(open(name, content, &ReadOptions::new()), &[&[name], pieces].concat());
+    assert_says(open(name, content, &ReadParams::new()), &[&[name], pieces].concat());
 }
 
 fn gzipped(content: &[u8]) -> Vec<u8> {

@@ -8,14 +8,14 @@ fn lists_and_columns_are_read_under_every_compression_but_brotli() {
     assert_eq!(read("a.parquet", fixture!("lists-snappy.parquet")), expected());
     assert_eq!(read("a.parquet", fixture!("wide-gzip.parquet")), expected());
     assert_eq!(read("a.pq", fixture!("halves-zstd.parquet")), expected());
-    let file = open("a.parquet", fixture!("lists-snappy.parquet"), &ReadOptions::new()).unwrap();
+    let file = open("a.parquet", fixture!("lists-snappy.parquet"), &ReadParams::new()).unwrap();
     assert_eq!(file.notes(), ["left out column 1 (\"id\"), column 2 (\"name\")"]);
 }
 
 #[test]
 fn one_of_several_lists_must_be_named() {
     let choose =
-        |name| open("a.parquet", fixture!("two-lists-plain.parquet"), &ReadOptions::new().columns(name));
+        |name| open("a.parquet", fixture!("two-lists-plain.parquet"), &ReadParams::new().columns(name));
     assert_refused(
         "a.parquet",
         fixture!("two-lists-plain.parquet"),
@@ -27,7 +27,7 @@ fn one_of_several_lists_must_be_named() {
 
 #[test]
 fn a_null_number_is_nan_and_a_null_vector_is_named() {
-    let choose = |name| open("a.parquet", fixture!("gaps-lz4.parquet"), &ReadOptions::new().columns(name));
+    let choose = |name| open("a.parquet", fixture!("gaps-lz4.parquet"), &ReadParams::new().columns(name));
     assert_eq!(format!("{:?}", rows_of(&choose("holes").unwrap())), "[[1.0, NaN], [2.0, 3.0]]");
     assert_says(choose("absent"), &["row 1", "\"absent\"", "no vector"]);
 }

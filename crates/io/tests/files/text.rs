@@ -41,7 +41,7 @@ fn a_file_as_it_is_really_saved_equals_the_clean_one() {
         "the 1.5 -2 0.25\n\" 0.125 4.5 1e-7\n1984 7.75 8.5 -9.5\n",
     ];
     for file in files {
-        let outcome = open("a.csv", file, &ReadOptions::new());
+        let outcome = open("a.csv", file, &ReadParams::new());
         assert_eq!(
             outcome.as_ref().map(rows_of).map_err(ToString::to_string),
             Ok(CLEAN.map(Vec::from).into()),
@@ -77,7 +77,7 @@ fn a_list_on_each_line_needs_no_quotes() {
 
 #[test]
 fn whatever_is_left_out_is_noted() {
-    let file = open("a.csv", "Title\n\n,0,1,name\n0,0.5,1.5,a\n1,2.5,3.5,b\n", &ReadOptions::new()).unwrap();
+    let file = open("a.csv", "Title\n\n,0,1,name\n0,0.5,1.5,a\n1,2.5,3.5,b\n", &ReadParams::new()).unwrap();
     assert_eq!(
         file.notes(),
         ["took line 3 for a header", "left out line 1", "left out column 1, column 4 (\"name\")"]
@@ -96,25 +96,24 @@ fn an_ambiguous_file_is_refused_with_a_remedy_that_works() {
         assert_refused("a.csv", file, &[cause, remedy]);
         if let Some(columns) = remedy.strip_prefix("--columns ") {
             assert_eq!(
-                open("a.csv", file, &ReadOptions::new().columns(columns)).unwrap().vectors().dim(),
+                open("a.csv", file, &ReadParams::new().columns(columns)).unwrap().vectors().dim(),
                 dim
             );
             assert_eq!(
-                open("a.csv", file, &ReadOptions::new().columns("all")).unwrap().vectors().dim(),
+                open("a.csv", file, &ReadParams::new().columns("all")).unwrap().vectors().dim(),
                 dim + 1
             );
         }
     }
     let file = "0,1,2\n9,4,5\n3,8,1\n";
     assert_refused("a.csv", file, &["line 1", "--header"]);
-    let rows = |header| open("a.csv", file, &ReadOptions::new().header(header)).unwrap().vectors().rows();
+    let rows = |header| open("a.csv", file, &ReadParams::new().header(header)).unwrap().vectors().rows();
     assert_eq!([rows(true), rows(false)], [2, 3]);
 }
 
 #[test]
 fn columns_are_chosen_by_name_or_position() {
-    let choose =
-        |columns| open("a.csv", "id,x,y-2,name\n4,0.5,1.5,a\n", &ReadOptions::new().columns(columns));
+    let choose = |columns| open("a.csv", "id,x,y-2,name\n4,0.5,1.5,a\n", &ReadParams::new().columns(columns));
     assert_eq!(rows_of(&choose("y-2, 1").unwrap()), [[1.5, 4.0]]);
     assert_says(choose("2-"), &["column 4 (\"name\") does not hold numbers"]);
     for missing in ["z", "0", "5", "3-2", ""] {

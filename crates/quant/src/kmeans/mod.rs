@@ -33,13 +33,13 @@ pub struct KMeansParams {
     iterations: usize,
     seed: u64,
     spherical: bool,
-    rows_per_cluster: usize,
+    training_rows_per_cluster: usize,
 }
 
 impl KMeansParams {
     /// The defaults for this many clusters.
     pub fn new(clusters: usize) -> Self {
-        Self { clusters, iterations: 20, seed: 0, spherical: false, rows_per_cluster: usize::MAX }
+        Self { clusters, iterations: 20, seed: 0, spherical: false, training_rows_per_cluster: usize::MAX }
     }
 
     /// How many times the centroids move. The default is 20.
@@ -67,8 +67,8 @@ impl KMeansParams {
     ///
     /// Rows in host memory go to a card once if they fit its scratch budget, and else in batches for each iteration.
     #[must_use]
-    pub fn rows_per_cluster(mut self, rows: usize) -> Self {
-        self.rows_per_cluster = rows;
+    pub fn training_rows_per_cluster(mut self, rows: usize) -> Self {
+        self.training_rows_per_cluster = rows;
         self
     }
 }

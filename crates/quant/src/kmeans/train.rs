@@ -40,16 +40,16 @@ pub fn train_centroids(
     params: &KMeansParams,
     what: &'static str,
 ) -> Result<Matrix<f32>> {
-    let KMeansParams { clusters, seed, spherical, rows_per_cluster, .. } = *params;
+    let KMeansParams { clusters, seed, spherical, training_rows_per_cluster, .. } = *params;
     rows.check_limits()?;
-    if clusters == 0 || rows_per_cluster == 0 {
+    if clusters == 0 || training_rows_per_cluster == 0 {
         let each = if clusters == 0 { "" } else { " from 0 rows each" };
         return Err(Error::InvalidInput(format!("cannot train {clusters} {what}{each}; ask for at least 1")));
     }
     if rows.rows() < clusters {
         return Err(Error::too_few_vectors(rows.rows(), clusters, what));
     }
-    let sample = Sample { count: clusters.saturating_mul(rows_per_cluster), seed };
+    let sample = Sample { count: clusters.saturating_mul(training_rows_per_cluster), seed };
     let (copied, budget) =
         (sample.count.min(rows.rows()) * rows.staged_row_bytes(device), device.scratch_budget());
     if device.is_cpu() || (rows.device().is_cpu() && copied > budget - budget / 8) {
