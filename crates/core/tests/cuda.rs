@@ -95,3 +95,18 @@ fn running_out_of_memory_leaves_the_card_usable() -> Result<()> {
     assert_eq!(Buffer::from_slice(&device, &[5u32])?.to_vec()?, [5]);
     Ok(())
 }
+
+#[test]
+#[ignore = "fills the card"]
+fn a_full_card_is_an_error_and_loses_nothing() -> Result<()> {
+    let Some(device) = card() else { return Ok(()) };
+    let small = |seed| Buffer::from_slice(&device, &pattern(100, seed));
+    let kept = small(1)?;
+    // Both a thread that has ended and this one have freed small buffers.
+    std::thread::scope(|scope| scope.spawn(|| small(2)?.to_vec()).join().unwrap())?;
+    small(3)?;
+    let large = (20..44).rev().find_map(|power| Buffer::<u8>::unwritten(&device, 1 << power).ok()).unwrap();
+    assert!(matches!(Buffer::<u8>::unwritten(&device, large.len()), Err(Error::OutOfMemory { .. })));
+    assert_eq!([kept.to_vec()?, small(4)?.to_vec()?], [pattern(100, 1), pattern(100, 4)]);
+    Ok(())
+}
