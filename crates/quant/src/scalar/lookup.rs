@@ -10,6 +10,9 @@ use crate::sums::{Costs, Summer, Table, Term};
 /// The values of the widest vector register.
 const MOST_LANES: usize = 16;
 
+/// This many rows are summed side by side, and share the loads of the vector, the bases and the steps.
+const ROWS: usize = 4;
+
 pub(super) struct Levels {
     bits: u32,
     bases: Vec<f32>,
@@ -70,7 +73,8 @@ impl Sums<'_> {
     fn each<S: Simd>(self, simd: S, add: impl Fn(S::f32s, S::f32s, S::f32s) -> S::f32s) {
         let Self { levels: Levels { bits, bases, steps, .. }, table, codes, sums } = self;
         let (dim, lanes) = (bases.len(), S::F32_LANES);
-        let (bytes, mut unpacker) = ((dim * *bits as usize).div_ceil(8), Unpacker::new(dim, *bits));
+        let bytes = (dim * *bits as usize).div_ceil(8);
+        let mut unpackers: [_; ROWS] = std::array::from_fn(|_| Unpacker::new(dim, *bits));
         let [(vector, vector_rest), (bases, base_rest), (steps, step_rest)] =
             [S::as_simd_f32s(&table.values), S::as_simd_f32s(bases), S::as_simd_f32s(steps)];
         let rest = [
@@ -78,30 +82,35 @@ impl Sums<'_> {
             simd.partial_load_f32s(base_rest),
             simd.partial_load_f32s(step_rest),
         ];
-        let ((vector, vector_left), (bases, bases_left), (steps, steps_left)) =
-            (vector.as_chunks::<4>(), bases.as_chunks::<4>(), steps.as_chunks::<4>());
-        for (row, code) in codes.chunks_exact(bytes).enumerate() {
-            let ahead = row * bytes + bytes.max(1_024);
-            prefetch(codes.get(ahead..ahead + bytes).unwrap_or_default());
-            let (mut chains, fours) =
-                ([simd.splat_f32s(0.0); 4], unpacker.unpack(code).chunks_exact(4 * lanes));
-            let left = fours.remainder().chunks_exact(lanes);
+        for (number, group) in codes.chunks(ROWS * bytes).enumerate() {
+            let next = &codes[number * ROWS * bytes + group.len()..];
+            // A group that is short repeats its last row.
+            let (count, mut rows) = (group.len() / bytes, [[].as_slice(); ROWS]);
+            for (row, unpacker) in unpackers.iter_mut().enumerate() {
+                rows[row] = unpacker.unpack(&group[row.min(count - 1) * bytes..][..bytes]);
+            }
+            let mut chains = [simd.splat_f32s(0.0); ROWS];
             if !vector_rest.is_empty() {
-                let mut last = [0; MOST_LANES];
-                last[..vector_rest.len()].copy_from_slice(left.remainder());
-                chains[1] = add(chains[1], rest[0], decode(simd, &last, rest[2], rest[1]));
-            }
-            for (((levels, &v), &base), &step) in left.zip(vector_left).zip(bases_left).zip(steps_left) {
-                chains[0] = add(chains[0], v, decode(simd, levels, step, base));
-            }
-            for (((levels, v), base), step) in fours.zip(vector).zip(bases).zip(steps) {
-                for chain in 0..4 {
-                    let x = decode(simd, &levels[chain * lanes..][..lanes], step[chain], base[chain]);
-                    chains[chain] = add(chains[chain], v[chain], x);
+                for row in 0..ROWS {
+                    let mut last = [0; MOST_LANES];
+                    last[..vector_rest.len()].copy_from_slice(&rows[row][vector.len() * lanes..]);
+                    chains[row] = add(chains[row], rest[0], decode(simd, &last, rest[2], rest[1]));
                 }
             }
-            let [a, b, c, d] = chains;
-            sums.push(simd.reduce_sum_f32s(simd.add_f32s(simd.add_f32s(a, b), simd.add_f32s(c, d))));
+            let [a, b, c, d] = rows.map(|row| row.chunks_exact(lanes));
+            let columns = vector.iter().zip(bases).zip(steps).zip(a.zip(b).zip(c.zip(d)));
+            for (index, (((&v, &base), &step), ((a, b), (c, d)))) in columns.enumerate() {
+                prefetch(next.get(index * ROWS * lanes..=index * ROWS * lanes).unwrap_or_default());
+                let levels = [a, b, c, d];
+                for row in 0..ROWS {
+                    chains[row] = add(chains[row], v, decode(simd, levels[row], step, base));
+                }
+            }
+            let mut totals = [0.0; ROWS];
+            for row in 0..ROWS {
+                totals[row] = simd.reduce_sum_f32s(chains[row]);
+            }
+            sums.extend(&totals[..count]);
         }
     }
 }
