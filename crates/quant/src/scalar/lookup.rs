@@ -89,6 +89,7 @@ impl Sums<'_> {
             for (row, unpacker) in unpackers.iter_mut().enumerate() {
                 rows[row] = unpacker.unpack(&group[row.min(count - 1) * bytes..][..bytes]);
             }
+            // These stay in registers only while every loop over them has a fixed length.
             let mut chains = [simd.splat_f32s(0.0); ROWS];
             if !vector_rest.is_empty() {
                 for row in 0..ROWS {

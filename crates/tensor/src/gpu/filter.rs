@@ -172,6 +172,7 @@ impl Entries {
         let threads = match request.kept {
             _ if !chosen.is_null() => 32,
             _ if request.output.gathers() => 128,
+            // A single result needs only a warp, and blocks of 128 would take a second wave.
             1 if queries >= crowd / 4 => 32,
             ..=32 if queries >= crowd => 32,
             ..=80 if queries >= crowd => 64,
