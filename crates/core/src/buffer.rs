@@ -6,12 +6,8 @@ use bytemuck::Pod;
 use warpnear_kernels::simt::Global;
 
 use crate::accelerator::Accelerator;
+use crate::fallible::try_vec;
 use crate::{Device, Error, Result};
-
-/// `len` zeros in host memory, or an error where `vec!` would abort.
-pub fn try_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory::<T>(&Device::cpu(), len))
-}
 
 fn out_of_memory<T>(device: &Device, len: usize) -> Error {
     Error::out_of_memory(device, len.saturating_mul(size_of::<T>()))

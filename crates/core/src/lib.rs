@@ -6,6 +6,7 @@ mod buffer;
 mod cuda;
 mod device;
 mod error;
+mod fallible;
 mod interrupt;
 mod launch;
 mod ledger;
@@ -19,7 +20,8 @@ pub use metric::Metric;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::accelerator::{Accelerator, Properties, check_capability};
-    pub use crate::buffer::{Buffer, try_vec};
+    pub use crate::buffer::Buffer;
+    pub use crate::fallible::{check_host_memory, try_collect, try_extend, try_reserve, try_vec};
     pub use crate::interrupt::{check_interrupt, set_interrupt};
     pub use crate::launch::Launch;
     pub use crate::ledger::{KernelTime, Ledger};
