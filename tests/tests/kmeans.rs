@@ -11,6 +11,7 @@ on_every_device!(
     a_step_moves_each_centroid_to_the_mean_of_its_rows,
     any_dimension_and_number_of_clusters_works,
     no_cluster_is_left_empty,
+    five_clusters_on_a_line_are_found,
     identical_rows_end_the_training,
     rows_that_are_not_finite_are_ignored,
     spherical_centroids_have_unit_length,
@@ -19,7 +20,7 @@ on_every_device!(
     bad_input_is_an_error_with_the_numbers,
     running_out_of_memory_is_an_error,
 );
-on_real_devices!(the_objective_matches_plain_lloyd_iterations);
+on_real_devices!(the_objective_matches_plain_lloyd_iterations, separate_clusters_get_a_centroid_each);
 on_large_devices!(rows_may_hold_over_four_billion_elements);
 
 fn clustered(device: &Device, dim: usize) -> Rows {
@@ -122,6 +123,46 @@ fn any_dimension_and_number_of_clusters_works(device: &Device) -> Result<()> {
         let model = KMeans::train(device, &rows, &KMeansParams::new(clusters).iterations(2))?;
         assert!(!check(&model, &rows, Metric::L2)?.contains(&0));
         assert_eq!(model.assign(&rows.select(0..0))?.rows(), 0);
+    }
+    Ok(())
+}
+
+fn five_clusters_on_a_line_are_found(device: &Device) -> Result<()> {
+    let noise = Rows::gaussian([500, 1], 1);
+    let rows = Rows::from_fn([500, 1], |row, _| (row / 100 * 100) as f32 + noise.row(row)[0]);
+    for seed in 0..sized(device, [1, 30, 30]) {
+        let model = KMeans::train(device, &rows, &brief(device, 5).seed(seed))?;
+        let mut found =
+            Vec::from_iter(model.centroids().to_vec()?.into_iter().map(|centre| centre.round() as i32));
+        found.sort_unstable();
+        assert_eq!(found, [0, 100, 200, 300, 400], "seed {seed}");
+    }
+    Ok(())
+}
+
+/// The clusters' sizes run from 5 rows to 100.
+fn separate_clusters_get_a_centroid_each(device: &Device) -> Result<()> {
+    for (clusters, dim, spread, spherical) in
+        [(20, 4, 0.02, false), (100, 64, 0.3, false), (300, 16, 0.05, true)]
+    {
+        let centres = Rows::gaussian([clusters, dim], 1);
+        let labels =
+            Vec::from_iter((0..clusters).flat_map(|label| std::iter::repeat_n(label, 5 + label * 37 % 96)));
+        let noise = Rows::gaussian([labels.len(), dim], 2);
+        let value =
+            |row: usize, column: usize| centres.row(labels[row])[column] + spread * noise.row(row)[column];
+        let rows = Rows::from_fn([labels.len(), dim], value);
+        for seed in 0..3 {
+            let model =
+                KMeans::train(device, &rows, &KMeansParams::new(clusters).spherical(spherical).seed(seed))?;
+            let mut pairs = Vec::from_iter(model.assign(&rows)?.to_vec()?.into_iter().zip(&labels));
+            pairs.sort_unstable();
+            pairs.dedup();
+            assert!(
+                pairs.iter().map(|pair| pair.0).eq(0..clusters as u32),
+                "{clusters} clusters, seed {seed}"
+            );
+        }
     }
     Ok(())
 }

@@ -42,7 +42,7 @@ impl Cells {
             if count < 2 {
                 return Self::whole(device, rows.dim());
             }
-            let params = KMeansParams::new(count).seed(seed).spherical(by_angle);
+            let params = KMeansParams::new(count).cells().seed(seed).spherical(by_angle);
             let params = params.iterations(ITERATIONS).training_rows_per_cluster(TRAINING_ROWS_PER_CELL);
             match train_centroids(device, rows, &params, "cells") {
                 Err(Error::TooFewTrainingVectors { rows, .. }) => finite = rows,

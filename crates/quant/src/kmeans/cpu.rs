@@ -1,13 +1,13 @@
 //! Lloyd's algorithm on rows in host memory. A card may find their nearest centroids, batch by batch.
 
 use rayon::prelude::*;
-use warpnear_core::internal::try_vec;
+use warpnear_core::internal::{try_collect, try_vec};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::internal::cpu::{Groups, Targets, floats, simd, widen};
 use warpnear_tensor::internal::gpu::ranking;
 use warpnear_tensor::{Device, Matrix, Neighbors, Result, Vectors, exact};
 
-use super::train::Lloyd;
+use super::train::{Distances, Lloyd};
 use crate::centroids::cluster_metric;
 
 pub(super) struct State<'a> {
@@ -60,16 +60,18 @@ impl<'a> State<'a> {
     }
 
     /// The rows that pass a test, ascending.
-    fn rows_where(&self, test: impl Fn(&[f32]) -> bool + Sync) -> Vec<u32> {
-        let passes =
-            |buffer: &mut Vec<f32>, row| test(floats(self.rows, row..row + 1, buffer)).then_some(row as u32);
-        (0..self.rows.rows()).into_par_iter().map_init(Vec::new, passes).flatten_iter().collect()
+    fn rows_where(&self, test: impl Fn(&[f32]) -> bool + Sync) -> Result<Vec<u32>> {
+        let mut passes = try_vec::<u8>(self.rows.rows())?;
+        passes.par_iter_mut().enumerate().for_each_init(Vec::new, |buffer, (row, passes)| {
+            *passes = test(floats(self.rows, row..row + 1, buffer)).into();
+        });
+        try_collect((0..).zip(passes).filter_map(|(row, passes)| (passes == 1).then_some(row)))
     }
 }
 
 impl Lloyd for State<'_> {
     fn non_finite_rows(&mut self) -> Result<Vec<u32>> {
-        Ok(self.rows_where(|row| !simd::is_finite(row)))
+        self.rows_where(|row| !simd::is_finite(row))
     }
 
     fn set_centroids(&mut self, picks: &[(u32, u32)]) -> Result<()> {
@@ -97,15 +99,24 @@ impl Lloyd for State<'_> {
         Ok(groups.sizes().collect())
     }
 
-    fn distances(&mut self) -> Result<Vec<f32>> {
-        let mut keys = self.keys.clone();
+    fn distances(&mut self) -> Result<Distances> {
         if self.spherical {
-            let zero_rows = self.rows_where(|row| row.iter().all(|&value| value == 0.0));
-            zero_rows.into_iter().for_each(|row| keys[row as usize] = 0.0);
+            let zero_rows = self.rows_where(|row| row.iter().all(|&value| value == 0.0))?;
+            zero_rows.into_iter().for_each(|row| self.keys[row as usize] = 0.0);
         }
         // `max` passes over the NaN of a row that is not finite.
-        let largest = keys.iter().fold(f64::MIN_POSITIVE, |largest, &key| largest.max(key));
-        Ok(keys.into_iter().map(|key| (key.max(0.0) / largest) as f32).collect())
+        let unit = self.keys.iter().fold(f64::MIN_POSITIVE, |largest, &key| largest.max(key));
+        Ok(Distances { each: try_collect(self.keys.iter().map(|key| (key.max(0.0) / unit) as f32))?, unit })
+    }
+
+    fn centroids(&self) -> &Matrix<f32> {
+        &self.centroids
+    }
+
+    fn replace_centroids(&mut self, values: Vec<f32>) -> Result<()> {
+        let shape = [values.len() / self.rows.dim(), self.rows.dim()];
+        self.centroids = Matrix::from_vec(self.centroids.device(), values, shape)?;
+        Ok(())
     }
 
     fn into_centroids(self) -> Result<Matrix<f32>> {

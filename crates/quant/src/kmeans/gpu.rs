@@ -1,6 +1,6 @@
 //! Lloyd's algorithm on a card.
 
-use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::internal::{Buffer, Launch, try_collect};
 use warpnear_kernels::quant::kmeans::{self, Means, SUM_COLUMNS, Seed, Spread};
 use warpnear_kernels::tensor::distance::TEAM;
 use warpnear_tensor::internal::gpu::{
@@ -8,7 +8,7 @@ use warpnear_tensor::internal::gpu::{
 };
 use warpnear_tensor::{Device, Matrix, Result, Vectors};
 
-use super::train::Lloyd;
+use super::train::{Distances, Lloyd};
 use crate::centroids::{NO_CLUSTER, cluster_metric};
 
 const SUM_THREADS: u32 = 128;
@@ -105,7 +105,7 @@ impl Lloyd for State<'_> {
             return Ok(Vec::new());
         }
         let rows = (0..).zip(clusters.to_vec()?);
-        Ok(rows.filter(|&(_, cluster)| cluster == NO_CLUSTER).map(|(row, _)| row).collect())
+        try_collect(rows.filter(|&(_, cluster)| cluster == NO_CLUSTER).map(|(row, _)| row))
     }
 
     fn set_centroids(&mut self, picks: &[(u32, u32)]) -> Result<()> {
@@ -125,7 +125,7 @@ impl Lloyd for State<'_> {
         self.regroup(true)
     }
 
-    fn distances(&mut self) -> Result<Vec<f32>> {
+    fn distances(&mut self) -> Result<Distances> {
         assert_eq!(self.clusters.len(), self.rows.rows(), "distances follow an assignment");
         let distances = Buffer::unwritten(&self.device, self.rows.rows())?;
         let job =
@@ -134,12 +134,23 @@ impl Lloyd for State<'_> {
         unsafe {
             self.device.launch(&kmeans::SPREAD, Launch::covering(TEAM as usize * distances.len()), &job)?
         };
-        let mut distances: Vec<f32> = distances.to_vec()?;
-        if self.scales.is_empty() {
-            let largest = distances.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
-            distances.iter_mut().for_each(|distance| *distance = (*distance / largest).powi(2));
+        let mut each: Vec<f32> = distances.to_vec()?;
+        if !self.scales.is_empty() {
+            return Ok(Distances { each, unit: 1.0 });
         }
-        Ok(distances)
+        let largest = each.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+        each.iter_mut().for_each(|distance| *distance = (*distance / largest).powi(2));
+        Ok(Distances { each, unit: f64::from(largest).powi(2) })
+    }
+
+    fn centroids(&self) -> &Matrix<f32> {
+        &self.centroids
+    }
+
+    fn replace_centroids(&mut self, values: Vec<f32>) -> Result<()> {
+        let shape = [values.len() / self.rows.dim(), self.rows.dim()];
+        self.centroids = Matrix::from_vec(&self.device, values, shape)?;
+        Ok(())
     }
 
     fn into_centroids(self) -> Result<Matrix<f32>> {

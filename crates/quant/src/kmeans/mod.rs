@@ -14,6 +14,7 @@
 
 mod cpu;
 mod gpu;
+mod relocate;
 pub(crate) mod train;
 
 use std::fmt;
@@ -34,12 +35,20 @@ pub struct KMeansParams {
     seed: u64,
     spherical: bool,
     training_rows_per_cluster: usize,
+    relocates: bool,
 }
 
 impl KMeansParams {
     /// The defaults for this many clusters.
     pub fn new(clusters: usize) -> Self {
-        Self { clusters, iterations: 20, seed: 0, spherical: false, training_rows_per_cluster: usize::MAX }
+        Self {
+            clusters,
+            iterations: 20,
+            seed: 0,
+            spherical: false,
+            training_rows_per_cluster: usize::MAX,
+            relocates: true,
+        }
     }
 
     /// How many times the centroids move. The default is 20.
@@ -71,6 +80,13 @@ impl KMeansParams {
         self.training_rows_per_cluster = rows;
         self
     }
+
+    /// Starts from random rows alone. That is enough to cut rows into cells, which need not match their clusters.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn cells(self) -> Self {
+        Self { relocates: false, ..self }
+    }
 }
 
 /// Trained centroids on a device.
@@ -79,8 +95,9 @@ pub struct KMeans {
 }
 
 impl KMeans {
-    /// Clusters `rows` by Lloyd's algorithm, from randomly chosen rows. Rows that are not finite are ignored.
+    /// Clusters `rows` by Lloyd's algorithm. Rows that are not finite are ignored.
     ///
+    /// Its start moves centroids from clusters that have several to clusters that share one.
     /// No cluster is left empty, unless there are fewer distinct rows than clusters.
     pub fn train<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &KMeansParams) -> Result<Self> {
         let centroids = train::train_centroids(device, rows.into(), params, "clusters")

@@ -3,14 +3,42 @@
 use rand::seq::index;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use warpnear_core::internal::check_interrupt;
+use warpnear_core::internal::{check_interrupt, try_collect};
 use warpnear_tensor::{Device, Error, Matrix, Result, Vectors};
 
+use super::relocate::relocate;
 use super::{KMeansParams, cpu, gpu};
 use crate::sample::Sample;
 
 /// Refilling empty clusters is given up after this many rounds in a row without fewer of them.
 const PATIENCE: usize = 8;
+
+/// Each row's squared distance to its centroid, in a unit that keeps them within `f32`.
+pub(super) struct Distances {
+    /// Zero for a row that cannot start a cluster: one that is not finite, or zero when spherical.
+    pub each: Vec<f32>,
+    pub unit: f64,
+}
+
+impl Distances {
+    pub fn sum(&self) -> f64 {
+        self.each.iter().map(|&distance| f64::from(distance)).sum()
+    }
+
+    /// Up to `count` different rows, drawn by their distance.
+    pub fn draw(&self, count: usize, random: &mut impl Rng) -> Vec<u32> {
+        // Evenly spaced marks along the running sum draw all the rows in one pass, and none twice.
+        let spacing = self.sum() / count as f64;
+        let (mut sum, mut mark) = (0.0, spacing * random.random::<f64>());
+        let drawn = (0..).zip(&self.each).filter(|&(_, &distance)| {
+            sum += f64::from(distance);
+            let reached = distance > 0.0 && sum >= mark;
+            mark += if reached { spacing } else { 0.0 };
+            reached
+        });
+        drawn.map(|(row, _)| row).take(count).collect()
+    }
+}
 
 /// A back end's rows and centroids, for the whole of a training.
 ///
@@ -24,9 +52,12 @@ pub(super) trait Lloyd {
     fn assign(&mut self) -> Result<Vec<u32>>;
     /// Like `assign`; then moves the centroid of each cluster that has rows to their mean.
     fn step(&mut self) -> Result<Vec<u32>>;
-    /// Each row's squared distance to its centroid when it was last assigned, times any one positive factor.
-    /// It is zero for a row that cannot start a cluster: one that is not finite, or zero when spherical.
-    fn distances(&mut self) -> Result<Vec<f32>>;
+    /// Each row's distance to its centroid when it was last assigned.
+    fn distances(&mut self) -> Result<Distances>;
+    /// The centroids so far.
+    fn centroids(&self) -> &Matrix<f32>;
+    /// Goes on with these centroids, however many they are.
+    fn replace_centroids(&mut self, values: Vec<f32>) -> Result<()>;
     /// The centroids. On a card, work on them may still be queued.
     fn into_centroids(self) -> Result<Matrix<f32>>;
 }
@@ -54,25 +85,34 @@ pub fn train_centroids(
         (sample.count.min(rows.rows()) * rows.staged_row_bytes(device), device.scratch_budget());
     if device.is_cpu() || (rows.device().is_cpu() && copied > budget - budget / 8) {
         return sample.train(if device.is_cpu() { device } else { rows.device() }, rows, |sample| {
-            run(cpu::State::new(device, sample, clusters, spherical)?, sample.rows(), params, what)
+            run(cpu::State::new(device, sample, clusters, spherical)?, device, sample.rows(), params, what)
         });
     }
     let within = device.clone().with_scratch_budget(budget.saturating_sub(copied).max(budget / 8));
     let centroids = sample.train(device, rows, |sample| {
-        run(gpu::State::new(&within, sample, clusters, spherical)?, sample.rows(), params, what)
+        run(gpu::State::new(&within, sample, clusters, spherical)?, device, sample.rows(), params, what)
     })?;
     // Work with these is planned for the budget of the device that they are made with.
     if copied == 0 { Ok(centroids) } else { centroids.to_device(device) }
 }
 
-fn run(mut state: impl Lloyd, rows: usize, params: &KMeansParams, what: &'static str) -> Result<Matrix<f32>> {
+fn run(
+    mut state: impl Lloyd,
+    device: &Device,
+    rows: usize,
+    params: &KMeansParams,
+    what: &'static str,
+) -> Result<Matrix<f32>> {
     let mut random = ChaCha8Rng::seed_from_u64(params.seed);
     let unusable = state.non_finite_rows()?;
     let finite = rows - unusable.len();
     if finite < params.clusters {
         return Err(Error::too_few_vectors(finite, params.clusters, what));
     }
-    state.set_centroids(&first_picks(&mut random, finite, &unusable, params.clusters))?;
+    state.set_centroids(&first_picks(&mut random, finite, &unusable, params.clusters)?)?;
+    if params.relocates {
+        relocate(&mut state, device, params.spherical, &mut random)?;
+    }
     for _ in 0..params.iterations {
         check_interrupt()?;
         let empty = empty_clusters(&state.step()?);
@@ -92,10 +132,15 @@ fn run(mut state: impl Lloyd, rows: usize, params: &KMeansParams, what: &'static
 }
 
 /// A different finite row for each cluster.
-fn first_picks(random: &mut impl Rng, finite: usize, unusable: &[u32], clusters: usize) -> Vec<(u32, u32)> {
-    let finite_before: Vec<u32> = unusable.iter().zip(0..).map(|(row, earlier)| row - earlier).collect();
+fn first_picks(
+    random: &mut impl Rng,
+    finite: usize,
+    unusable: &[u32],
+    clusters: usize,
+) -> Result<Vec<(u32, u32)>> {
+    let finite_before = try_collect(unusable.iter().zip(0..).map(|(row, earlier)| row - earlier))?;
     let nth_finite = |n: usize| (n + finite_before.partition_point(|&before| before as usize <= n)) as u32;
-    (0..).zip(index::sample(random, finite, clusters).into_iter().map(nth_finite)).collect()
+    try_collect((0..).zip(index::sample(random, finite, clusters).into_iter().map(nth_finite)))
 }
 
 fn empty_clusters(sizes: &[u32]) -> Vec<u32> {
@@ -104,18 +149,7 @@ fn empty_clusters(sizes: &[u32]) -> Vec<u32> {
 
 /// Moves empty clusters onto rows drawn by their distance. Returns false if every row is on a centroid.
 fn reseed(state: &mut impl Lloyd, empty: &[u32], random: &mut impl Rng) -> Result<bool> {
-    let distances = state.distances()?;
-    let total: f64 = distances.iter().map(|&distance| f64::from(distance)).sum();
-    // Evenly spaced marks along the running sum draw all the rows in one pass, and none twice.
-    let spacing = total / empty.len() as f64;
-    let (mut sum, mut mark) = (0.0, spacing * random.random::<f64>());
-    let drawn = (0..).zip(&distances).filter(|&(_, &distance)| {
-        sum += f64::from(distance);
-        let reached = distance > 0.0 && sum >= mark;
-        mark += if reached { spacing } else { 0.0 };
-        reached
-    });
-    let picks: Vec<_> = empty.iter().copied().zip(drawn.map(|(row, _)| row)).collect();
+    let picks = Vec::from_iter(empty.iter().copied().zip(state.distances()?.draw(empty.len(), random)));
     if !picks.is_empty() {
         state.set_centroids(&picks)?;
     }
