@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use rayon::prelude::*;
 use warpnear_core::internal::try_vec;
+use warpnear_index::internal::Numbering;
 use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_nndescent::Progress;
 use warpnear_tensor::internal::{batches, finished};
@@ -91,10 +92,10 @@ fn assemble(
     let settings = params.checked()?;
     let mut make = || {
         let mut store = Store::new(device, rows)?;
-        let intake = Intake::write(&mut store, rows, ids, 0, Repeats::Kept)?;
+        let intake = Intake::write(&mut store, rows, ids, Numbering::default(), Repeats::Kept)?;
         store.count = intake.ids.len();
         let graph = link(store.rows(), &intake, settings)?;
-        Index::new(settings, store, graph, rows.rows() as i64)
+        Index::new(settings, store, graph, intake.numbering)
     };
     finished(device, make())
 }

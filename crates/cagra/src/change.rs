@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
+use warpnear_index::internal::Numbering;
 use warpnear_kernels::cagra::wanted::REMOVED;
 use warpnear_tensor::internal::{Revision, finished};
 use warpnear_tensor::{AddReport, Column, Error, Ids, MAX_ROWS, MatrixView, Result, Vectors};
@@ -24,6 +25,8 @@ pub(crate) struct Intake {
     /// Their places in the input, ascending.
     pub places: Vec<i64>,
     pub ids: Vec<i64>,
+    /// The index's, once it has them.
+    pub numbering: Numbering,
     /// The places of those that are not finite.
     skipped: Vec<usize>,
 }
@@ -33,7 +36,7 @@ impl Intake {
         store: &mut Store,
         rows: Vectors<'_>,
         ids: Ids<'_>,
-        next_id: i64,
+        numbering: Numbering,
         repeats: Repeats,
     ) -> Result<Self> {
         let count = rows.rows();
@@ -48,6 +51,10 @@ impl Intake {
                 "the id of row {row} is -1, which stands for no result; use any other id"
             )));
         }
+        let (next_id, numbering) = match &given {
+            Some(ids) => (0, numbering.after_given(count, ids.iter().copied().fold(i64::MIN, i64::max))),
+            None => (numbering.next(), numbering.after_made_up(count)?),
+        };
         let id_of = |place: i64| given.as_ref().map_or(next_id + place, |ids| ids[place as usize]);
         store.write_rows(rows)?;
         let finite = store.finite(count)?;
@@ -61,14 +68,14 @@ impl Intake {
         store.close_gaps(count, &places)?;
         let ids = Vec::from_iter(places.iter().copied().map(id_of));
         store.write_ids(MatrixView::from_slice(&ids, [ids.len(), 1])?)?;
-        Ok(Self { places, ids, skipped: (0..count).filter(|&place| !finite[place]).collect() })
+        Ok(Self { places, ids, numbering, skipped: (0..count).filter(|&place| !finite[place]).collect() })
     }
 }
 
 impl Index {
     /// Links rows from any device into the graph.
     ///
-    /// They are numbered on from all the rows ever offered. A row with a NaN or an infinity is skipped. An index of
+    /// They are numbered on from [`next_id`](Self::next_id). A row with a NaN or an infinity is skipped. An index of
     /// f32 rows takes any element type; any other only its own. Rows that outnumber those in the index have the graph
     /// built again, which is then the quicker way.
     pub fn add<'a>(&mut self, rows: impl Into<Vectors<'a>>) -> Result<AddReport> {
@@ -116,19 +123,19 @@ impl Index {
         let rebuild = || {
             let store = self.store.select(&self.select(None)?.rows().collect::<Vec<_>>())?;
             let graph = Graph::build(store.rows(), self.settings, &mut |_| ControlFlow::Continue(()))?;
-            Self::new(self.settings, store, graph, self.next_id)
+            Self::new(self.settings, store, graph, self.numbering)
         };
         *self = finished(self.device(), rebuild())?;
         Ok(())
     }
 
     fn take_in(&mut self, rows: Vectors<'_>, ids: Ids<'_>, repeats: Repeats) -> Result<AddReport> {
-        let intake = Intake::write(&mut self.store, rows, ids, self.next_id, repeats)?;
+        let intake = Intake::write(&mut self.store, rows, ids, self.numbering, repeats)?;
         let removal = (repeats == Repeats::Replaced).then(|| self.removal(&intake.ids)).transpose()?;
         let added = intake.ids.len();
         self.graph.grow(self.store.rows_and(added), self.store.count, self.settings)?;
         self.store.count += added;
-        self.next_id += rows.rows() as i64;
+        self.numbering = intake.numbering;
         self.revision = Revision::default();
         let mut report = AddReport::new(rows.rows() - intake.skipped.len(), intake.skipped);
         // A row that a later one of this call replaced was never written.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use warpnear_index::internal::Numbering;
 use warpnear_store::internal::{Fields, Writer, read_file};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, ElementType, Error, MAX_DIM, MatrixView, Result, Value, Vectors};
@@ -38,7 +39,7 @@ impl Index {
     }
 
     fn write(&self, out: &mut Writer<'_>) -> Result<()> {
-        let Parts { metric, intermediate_degree, seed, next_id, rows, ids, links, entries, grid } =
+        let Parts { metric, intermediate_degree, seed, numbering, rows, ids, links, entries, grid } =
             self.parts();
         out.text("metric", metric)?;
         out.text("element", rows.element_type())?;
@@ -46,7 +47,7 @@ impl Index {
         out.number("degree", links.columns())?;
         out.number("intermediate_degree", intermediate_degree)?;
         out.array("seed", &[seed])?;
-        out.number("next_id", next_id as usize)?;
+        numbering.write(out)?;
         out.array("entries", entries)?;
         if let Some((centre, step)) = grid {
             out.array("grid_centre", centre)?;
@@ -75,7 +76,7 @@ impl Index {
             metric: fields.text("metric")?.parse()?,
             intermediate_degree: fields.number("intermediate_degree")?,
             seed: fields.matrix("seed", [1, 1])?[0],
-            next_id: fields.number("next_id")? as i64,
+            numbering: Numbering::read(fields)?,
             rows: Vectors::from_any_bytes(
                 MatrixView::from_slice(&rows, [count, row_bytes])?,
                 element,

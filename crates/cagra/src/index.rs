@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use warpnear_index::internal::Numbering;
 use warpnear_tensor::internal::{Revision, finished};
 use warpnear_tensor::{Column, Device, ElementType, Error, Filter, Matrix, Metric, Result};
 
@@ -19,17 +20,16 @@ pub struct Index {
     pub(crate) graph: Graph,
     /// How many of the store's rows are hidden.
     pub(crate) removed: usize,
-    /// How many rows were ever offered.
-    pub(crate) next_id: i64,
+    pub(crate) numbering: Numbering,
     pub(crate) revision: Revision,
     /// Allows every id. It keeps what searches without a filter prepare.
     pub(crate) no_filter: Filter,
 }
 
 impl Index {
-    pub(crate) fn new(settings: Settings, store: Store, graph: Graph, next_id: i64) -> Result<Self> {
+    pub(crate) fn new(settings: Settings, store: Store, graph: Graph, numbering: Numbering) -> Result<Self> {
         let no_filter = Filter::deny([0i64; 0])?;
-        Ok(Self { settings, store, graph, removed: 0, next_id, revision: Revision::default(), no_filter })
+        Ok(Self { settings, store, graph, removed: 0, numbering, revision: Revision::default(), no_filter })
     }
 
     /// Where the index lives.
@@ -72,9 +72,9 @@ impl Index {
         self.store.element
     }
 
-    /// The id that [`add`](Self::add) gives next: the number of rows that were ever offered.
+    /// The id that [`add`](Self::add) gives next: past all rows that were ever offered, and all ids ever held.
     pub fn next_id(&self) -> i64 {
-        self.next_id
+        self.numbering.next()
     }
 
     /// The bytes that the index takes on its device, spare room included.
@@ -109,7 +109,7 @@ impl Index {
         let copy = || {
             let store = Store::copy_of(device, self.store.rows(), self.store.ids.view(self.store.count))?;
             let graph = self.graph.copy_for(store.rows())?;
-            Ok(Self { removed: self.removed, ..Self::new(self.settings, store, graph, self.next_id)? })
+            Ok(Self { removed: self.removed, ..Self::new(self.settings, store, graph, self.numbering)? })
         };
         finished(device, copy())
     }

@@ -1,6 +1,7 @@
 //! An index as plain data, for files.
 
 use rayon::prelude::*;
+use warpnear_index::internal::Numbering;
 use warpnear_kernels::cagra::wanted::REMOVED;
 use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_tensor::internal::finished;
@@ -18,7 +19,7 @@ pub struct Parts<'a> {
     pub metric: Metric,
     pub intermediate_degree: usize,
     pub seed: u64,
-    pub next_id: i64,
+    pub numbering: Numbering,
     /// The removed ones too.
     pub rows: Vectors<'a>,
     /// A column. −1 marks a removed row, which walks still pass through.
@@ -39,7 +40,7 @@ impl Index {
             metric: self.metric(),
             intermediate_degree: self.settings.intermediate_degree,
             seed: self.settings.seed,
-            next_id: self.next_id,
+            numbering: self.numbering,
             rows: self.store.rows(),
             ids: self.store.ids.view(self.store.count),
             links: self.graph.links.view(self.store.count),
@@ -51,12 +52,10 @@ impl Index {
     /// Checks every part.
     #[doc(hidden)]
     pub fn from_parts(device: &Device, parts: Parts<'_>) -> Result<Self> {
-        let Parts { metric, intermediate_degree, seed, next_id, rows, ids, links, entries, grid } = parts;
+        let Parts { metric, intermediate_degree, seed, numbering, rows, ids, links, entries, grid } = parts;
         let params = IndexParams::new().metric(metric).seed(seed);
         let settings = params.degree(links.columns()).intermediate_degree(intermediate_degree).checked()?;
         rows.check_limits()?;
-        // With room above it, so that no count of offered rows can overflow it.
-        Error::check_range("the next id", next_id as usize, 0..=usize::MAX >> 2)?;
         let (count, mut copy) = (rows.rows(), None);
         require(
             [ids.rows(), ids.columns(), links.rows()] == [count, 1, count],
@@ -73,7 +72,9 @@ impl Index {
             grid.as_ref().is_none_or(suits),
             "a grid with a positive step, and a finite centre for each column",
         )?;
-        let removed = ids.to_vec()?.into_iter().filter(|&id| id == REMOVED).count();
+        let held = ids.to_vec()?;
+        let removed = held.iter().filter(|&&id| id == REMOVED).count();
+        let numbering = held.into_iter().fold(numbering, Numbering::past);
 
         let restore = || {
             let mut store = Store::new(device, rows)?;
@@ -83,7 +84,7 @@ impl Index {
             store.count = count;
             let codes = grid.map(|grid| Codes::new(grid, store.rows())).transpose()?;
             let graph = Graph::restore(store.rows(), links, entries, codes)?;
-            Ok(Self { removed, ..Self::new(settings, store, graph, next_id)? })
+            Ok(Self { removed, ..Self::new(settings, store, graph, numbering)? })
         };
         finished(device, restore())
     }

@@ -16,9 +16,6 @@ use crate::write::ExportParams;
 /// Rows are appended in pieces of about this many bytes.
 const PIECE_BYTES: usize = 64 << 20;
 
-/// Numbering goes on after the largest id below this. Larger ones are hashes, not counts.
-const COUNTED_IDS: i64 = 1 << 48;
-
 /// What a Faiss file held.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -75,9 +72,8 @@ pub fn import_bytes(device: &Device, bytes: &[u8]) -> Result<Imported> {
         notes.push(format!("left out {} rows that hold a NaN or an infinity", rows.ids.len() - index.len()));
         dropped.push("rows that are not finite");
     }
-    // Faiss would go on from the number of rows, and so repeat ids after a removal.
-    let after_last = rows.ids.iter().filter(|&&id| id < COUNTED_IDS).map(|id| id + 1);
-    index.set_next_id(after_last.fold(rows.ids.len() as i64, i64::max))?;
+    index.forget_numbering(rows.ids.len())?;
+    index.set_probes(rows.coarse.as_ref().map(|coarse| coarse.probes.max(1)))?;
     let originals = refinement.as_ref().map(|refinement| {
         let values = values_of::<f32>(refinement.values)?.into_owned();
         let shape = [values.len() / dim, dim];

@@ -2,17 +2,23 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, try_collect, try_extend};
+use warpnear_index::internal::Numbering;
+use warpnear_kernels::quant::codecs::scalar::LOST_ROW;
 use warpnear_quant::internal::{Centroids, Coder, NO_CLUSTER};
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vectors};
 
 use crate::ids::NewIds;
-use crate::lists::Payload;
+use crate::index::Former;
+use crate::lists::{Payload, Shortfall};
 use crate::{AddReport, Column, IdStorage, Ids, Index};
 
 /// The scratch memory that a row's list, rank and id take while it is appended.
 const BOOKKEEPING_BYTES: usize = 32;
+
+/// More rows than this could overflow a card's count of what clamping has cost them.
+const MOST_BATCH_ROWS: usize = (u32::MAX / LOST_ROW) as usize;
 
 /// The checked arguments of an append.
 #[derive(Clone, Copy)]
@@ -22,14 +28,34 @@ pub(crate) struct Offer<'a> {
     pub encoded: bool,
     pub lists: Option<&'a [u32]>,
     pub ids: NewIds<'a>,
+    /// The index's, once it has the rows.
+    pub numbering: Numbering,
+}
+
+/// What an append has done.
+#[derive(Default)]
+pub(crate) struct Appended {
+    skipped: Vec<usize>,
+    /// What clamping has cost, in parts of a [`LOST_ROW`].
+    lost: u64,
+    /// Each row's list, if that was asked for.
+    pub lists: Option<Vec<u32>>,
+}
+
+impl Appended {
+    pub fn report(self, offered: usize) -> AddReport {
+        AddReport::new(offered - self.skipped.len(), self.skipped)
+    }
 }
 
 impl Index {
     /// Appends rows from any device, each to the list of its nearest centroid.
     ///
-    /// They are numbered on from all the rows ever offered. A row with a NaN or an infinity is skipped.
-    /// Values beyond a codec's trained range are clamped; those that `f16` or a direct codec cannot hold are an
-    /// error.
+    /// They are numbered on from [`next_id`](Self::next_id). A row with a NaN or an infinity is skipped.
+    ///
+    /// A few rows beyond a codec's trained range are clamped. If they are many, the range follows them and the
+    /// stored rows are encoded again. It is an error if the range came from the caller or a Faiss file, or if no range
+    /// suits both old and new rows. So are values that `f16` or a direct codec cannot hold.
     pub fn add<'a>(&mut self, rows: impl Into<Vectors<'a>>) -> Result<AddReport> {
         self.add_rows(rows.into(), None, Ids::NEXT)
     }
@@ -75,7 +101,7 @@ impl Index {
         let rows = Vectors::from_any_bytes(codes, element, &mut copy)?;
         let lists = self.checked_lists(lists.into(), rows.rows())?;
         let offer = Offer { encoded: true, ..self.checked_offer(rows, Some(&lists), ids.into())? };
-        self.all_or_nothing(|index| index.append(offer, None))
+        self.all_or_nothing(|index, former| Ok(index.append(offer, false, former)?.report(rows.rows())))
     }
 
     fn add_rows(
@@ -87,7 +113,7 @@ impl Index {
         self.check_rows(rows)?;
         let lists = lists.map(|lists| self.checked_lists(lists, rows.rows())).transpose()?;
         let offer = self.checked_offer(rows, lists.as_deref(), ids)?;
-        self.all_or_nothing(|index| index.append(offer, None))
+        self.all_or_nothing(|index, former| Ok(index.append(offer, false, former)?.report(rows.rows())))
     }
 
     pub(crate) fn check_rows(&self, rows: Vectors<'_>) -> Result<()> {
@@ -125,18 +151,42 @@ impl Index {
         Error::check_range("the number of rows in the index", self.len.saturating_add(count), 0..=MAX_ROWS)?;
         let ids = match ids.0 {
             Some(ids) => NewIds::Given(ids.for_rows("ids", count)?),
-            None => NewIds::From(self.next_id),
+            None => NewIds::From(self.next_id()),
         };
-        self.id_storage().check(ids, count)?;
-        Ok(Offer { rows, encoded: false, lists, ids })
+        let numbering = match self.id_storage().check(ids, count)? {
+            Some(highest) => self.history.numbering.after_given(count, highest),
+            None => self.history.numbering.after_made_up(count)?,
+        };
+        Ok(Offer { rows, encoded: false, lists, ids, numbering })
     }
 
-    /// Appends batch by batch, and so may fail halfway. `assigned` is given each row's list.
+    /// Appends, and has the codec's range follow the rows. It may fail halfway.
     pub(crate) fn append(
         &mut self,
         offer: Offer<'_>,
-        mut assigned: Option<&mut Vec<u32>>,
-    ) -> Result<AddReport> {
+        wants_lists: bool,
+        former: &mut Former,
+    ) -> Result<Appended> {
+        let (lengths, len) = (try_collect(self.lists.lengths().iter().copied())?, self.len);
+        let mut appended = self.append_batches(offer, wants_lists)?;
+        let lost = appended.lost as f64 / f64::from(LOST_ROW);
+        if !offer.encoded
+            && let Some(coder) = self.review_range(offer, &lengths, self.len - len, lost)?
+        {
+            self.truncate(&lengths);
+            let reencoded = self.reencoded(coder)?;
+            let old = std::mem::replace(self, reencoded);
+            former.get_or_insert_with(|| Box::new(old));
+            appended = self.append_batches(offer, wants_lists)?;
+        }
+        self.history.numbering = offer.numbering;
+        if matches!(offer.ids, NewIds::Given(_)) {
+            self.history.recent.add(&lengths, self.lists.lengths());
+        }
+        Ok(appended)
+    }
+
+    fn append_batches(&mut self, offer: Offer<'_>, wants_lists: bool) -> Result<Appended> {
         let (device, count) = (self.device(), offer.rows.rows());
         // A card encodes straight into the lists.
         let code_bytes = self.model.coder().filter(|_| device.is_cpu()).map_or(0, Coder::padded_bytes);
@@ -144,24 +194,16 @@ impl Index {
             + self.model.rotated_row_bytes()
             + code_bytes
             + BOOKKEEPING_BYTES;
-        let mut skipped = Vec::new();
+        let mut appended = Appended { lists: wants_lists.then(Vec::new), ..Appended::default() };
         // Assignment takes the other half of the budget.
-        for batch in batches(count, device.scratch_budget() / 2 / row_bytes) {
-            self.append_batch(offer, batch, &mut skipped, assigned.as_deref_mut())?;
+        for batch in batches(count, (device.scratch_budget() / 2 / row_bytes).min(MOST_BATCH_ROWS)) {
+            self.append_batch(offer, batch, &mut appended)?;
         }
-        let added = count - skipped.len();
-        self.len += added;
-        self.next_id += count as i64;
-        Ok(AddReport::new(added, skipped))
+        self.len += count - appended.skipped.len();
+        Ok(appended)
     }
 
-    fn append_batch(
-        &mut self,
-        offer: Offer<'_>,
-        batch: Range<usize>,
-        skipped: &mut Vec<usize>,
-        assigned: Option<&mut Vec<u32>>,
-    ) -> Result<()> {
+    fn append_batch(&mut self, offer: Offer<'_>, batch: Range<usize>, appended: &mut Appended) -> Result<()> {
         let (model, mut staging) = (&self.model, Staging::default());
         let rows = offer.rows.slice_rows(batch.clone())?.on(&model.device, &mut staging)?;
         let mut rotated = None;
@@ -177,22 +219,21 @@ impl Index {
             }
             None => Payload::Rows(rows),
         };
-        let left_out = self.store(payload, &lists, offer.ids.slice(batch.clone())?)?;
-        let lists = if left_out > 0 || assigned.is_some() { lists.to_vec()? } else { Vec::new() };
-        skipped.extend(batch.zip(&lists).filter(|&(_, &list)| list == NO_CLUSTER).map(|(row, _)| row));
-        if let Some(assigned) = assigned {
-            assigned.extend(lists);
-        }
-        Ok(())
+        let Shortfall { skipped, lost } = self.store(payload, &lists, offer.ids.slice(batch.clone())?)?;
+        let lists = if skipped > 0 || appended.lists.is_some() { lists.to_vec()? } else { Vec::new() };
+        let skipped = batch.zip(&lists).filter(|&(_, &list)| list == NO_CLUSTER);
+        try_extend(&mut appended.skipped, skipped.map(|(row, _)| row))?;
+        appended.lost += lost;
+        appended.lists.as_mut().map_or(Ok(()), |all| try_extend(all, lists))
     }
 
-    /// Appends to the lists, with ids from any device, and returns how many rows have no list.
+    /// Appends to the lists, with ids from any device.
     pub(crate) fn store(
         &mut self,
         payload: Payload<'_>,
         lists: &Buffer<u32>,
         ids: NewIds<'_>,
-    ) -> Result<usize> {
+    ) -> Result<Shortfall> {
         let (model, cpu, mut id_copy) = (&self.model, Device::cpu(), None);
         let on_host = model.id_storage == IdStorage::Host;
         let ids = match ids {
@@ -201,27 +242,20 @@ impl Index {
             }
             consecutive => consecutive,
         };
-        let left_out =
+        let shortfall =
             self.lists.append(model, payload, lists, if on_host { NewIds::From(0) } else { ids })?;
         if on_host {
             for (row, list) in lists.to_vec()?.into_iter().enumerate().filter(|&(_, list)| list != NO_CLUSTER)
             {
-                push_id(&mut self.host_ids[list as usize], ids.host_id(row))?;
+                try_extend(&mut self.host_ids[list as usize], [ids.host_id(row)])?;
             }
         }
-        Ok(left_out)
+        Ok(shortfall)
     }
 }
 
-fn push_id(ids: &mut Vec<i64>, id: i64) -> Result<()> {
-    let bytes = 2 * size_of_val(ids.as_slice());
-    ids.try_reserve(1).map_err(|_| Error::out_of_memory(&Device::cpu(), bytes))?;
-    ids.push(id);
-    Ok(())
-}
-
 /// The caller's lists on the device, with none for a row that is not finite.
-fn chosen_lists(device: &Device, rows: Vectors<'_>, chosen: &[u32]) -> Result<Buffer<u32>> {
+pub(crate) fn chosen_lists(device: &Device, rows: Vectors<'_>, chosen: &[u32]) -> Result<Buffer<u32>> {
     if matches!(rows.element_type(), ElementType::U8 | ElementType::I8) {
         return Buffer::from_slice(device, chosen);
     }

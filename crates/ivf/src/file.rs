@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
-use warpnear_core::internal::check_interrupt;
+use warpnear_core::internal::{check_interrupt, try_collect};
+use warpnear_index::internal::Numbering;
 use warpnear_quant::internal::Coder;
 use warpnear_quant::{Codec, Quantizer};
 use warpnear_store::internal::{Fields, Writer, damaged, read_file};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, ElementType, Error, MAX_DIM, MatrixView, Result};
 
+use crate::index::History;
+use crate::originals::RecentRows;
+use crate::range::RangeFit;
 use crate::transform::Transform;
 use crate::{IdStorage, Ids, Index, IndexParams};
 
@@ -57,13 +61,16 @@ impl Index {
         let (_, storage) =
             ID_STORAGES.iter().find(|(known, _)| *known == model.id_storage).expect("all are named");
         out.text("id_storage", storage)?;
-        out.number("next_id", self.next_id() as usize)?;
+        out.number("probes", self.probes.unwrap_or(0))?;
+        self.history.numbering.write(out)?;
+        self.history.range_fit.write(out)?;
+        self.history.recent.write(out)?;
         out.number("dim", model.dim())?;
         out.array("centroids", &self.centroids().to_vec()?)?;
         out.array("parameters", model.coder().map_or(&[][..], Coder::parameters))?;
         out.array("rotation", model.rotator.as_ref().map_or(&[][..], |rotator| rotator.matrix()))?;
         write_transforms(out, &model.transforms)?;
-        out.array("lengths", &Vec::from_iter(self.list_lengths().into_iter().map(|rows| rows as u32)))?;
+        out.array("lengths", self.lists.lengths())?;
         let codes = self.pieces().map(|places| self.codes_at(&places?)?.bytes().to_vec());
         out.pieces("codes", self.len() * self.code_bytes(), codes)?;
         match model.id_storage {
@@ -76,7 +83,7 @@ impl Index {
     fn pieces(&self) -> impl Iterator<Item = Result<Vec<i64>>> {
         let (budget, mut places) = (PIECE_BYTES.min(self.device().scratch_budget()), self.places());
         batches(self.len(), budget / (self.code_bytes() + 2 * size_of::<i64>()))
-            .map(move |piece| check_interrupt().map(|()| places.by_ref().take(piece.len()).collect()))
+            .map(move |piece| check_interrupt().and_then(|()| try_collect(places.by_ref().take(piece.len()))))
     }
 
     #[doc(hidden)]
@@ -92,14 +99,18 @@ impl Index {
             (0..).zip(lengths.iter()).flat_map(|(list, &rows)| std::iter::repeat_n(list, rows as usize));
         for piece in batches(rows, PIECE_BYTES / (code_bytes + size_of::<i64>())) {
             check_interrupt()?;
-            let lists: Vec<u32> = lists.by_ref().take(piece.len()).collect();
+            let lists = try_collect(lists.by_ref().take(piece.len()))?;
             let ids = ids.as_ref().map_or(Ids::NEXT, |ids| ids[piece.clone()].into());
             index.add_encoded(codes.slice_rows(piece)?, &lists, ids)?;
         }
         if index.len() != rows {
             return Err(damaged(format!("{} of its rows are not finite", rows - index.len())));
         }
-        index.set_next_id(fields.number("next_id")? as i64)?;
+        let (numbering, recent) = (Numbering::read(fields)?, RecentRows::read(fields, &lengths)?);
+        let numbering = if has_ids { numbering.past(index.next_id() - 1) } else { numbering };
+        index.history = History { numbering, range_fit: RangeFit::read(fields, rows)?, recent };
+        let probes = fields.find("probes").map(|_| fields.number("probes")).transpose()?;
+        index.probes = probes.filter(|&probes| probes > 0);
         index.set_probe_metric(fields.text("probe_metric")?.parse()?);
         index.set_transforms(read_transforms(fields)?)?;
         Ok(index)

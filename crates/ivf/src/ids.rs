@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpnear_tensor::internal::first_id_above;
+use warpnear_index::internal::GivenIds;
 use warpnear_tensor::{Error, MatrixView, Result};
 
 /// Where an index keeps its ids.
@@ -30,17 +30,20 @@ impl IdStorage {
         }
     }
 
-    /// Refuses ids that cannot be kept.
-    pub(crate) fn check(self, ids: NewIds<'_>, rows: usize) -> Result<()> {
+    /// Refuses ids that cannot be kept. Of given ones, it returns the highest.
+    pub(crate) fn check(self, ids: NewIds<'_>, rows: usize) -> Result<Option<i64>> {
         match ids {
-            NewIds::From(_) if rows == 0 => Ok(()),
-            NewIds::From(first) => self.check_one(rows - 1, first + (rows - 1) as i64),
+            NewIds::From(_) if rows == 0 => Ok(None),
+            NewIds::From(first) => {
+                self.check_one(rows - 1, first.saturating_add(rows as i64 - 1)).map(|()| None)
+            }
             NewIds::Given(_) if self == Self::None => Err(Error::InvalidInput(
                 "this index keeps no ids; add the rows without ids, or choose another id storage".into(),
             )),
             NewIds::Given(ids) => {
                 let most = if self == Self::Device32 { u32::MAX.into() } else { u64::MAX - 1 };
-                first_id_above(ids, most)?.map_or(Ok(()), |(row, id)| self.check_one(row, id))
+                let GivenIds { first_misfit, highest } = GivenIds::check(ids, most)?;
+                first_misfit.map_or(Ok(()), |(row, id)| self.check_one(row, id)).map(|()| Some(highest))
             }
         }
     }
@@ -88,16 +91,18 @@ pub(crate) fn place(list: usize, offset: usize) -> i64 {
     (list as i64) << 32 | offset as i64
 }
 
-/// The places in lists of these lengths, ascending, after the first `skipped`.
-pub(crate) fn places(lengths: &[u32], mut skipped: usize) -> impl Iterator<Item = i64> {
-    lengths.iter().enumerate().flat_map(move |(list, &length)| {
-        let first = skipped.min(length as usize);
-        skipped -= first;
-        (first..length as usize).map(move |offset| place(list, offset))
-    })
-}
-
 /// The list and offset of a [`place`].
 pub(crate) fn locate(place: i64) -> (usize, usize) {
     ((place as u64 >> 32) as usize, place as u32 as usize)
+}
+
+/// The places of these rows, which are counted list after list, and ascend.
+pub(crate) fn places_of(lengths: &[u32], rows: impl IntoIterator<Item = usize>) -> impl Iterator<Item = i64> {
+    let (mut list, mut first) = (0, 0);
+    rows.into_iter().map(move |row| {
+        while row >= first + lengths[list] as usize {
+            (list, first) = (list + 1, first + lengths[list] as usize);
+        }
+        place(list, row - first)
+    })
 }

@@ -1,16 +1,23 @@
 //! The index, and what it tells about itself.
 
 use std::fmt;
+use std::sync::OnceLock;
 
+use warpnear_core::internal::try_collect;
+use warpnear_index::internal::Numbering;
 use warpnear_quant::internal::{Coder, Rotator};
 use warpnear_quant::{Codec, Quantizer};
 use warpnear_tensor::internal::Revision;
 pub(crate) use warpnear_tensor::internal::finished;
-use warpnear_tensor::{Device, ElementType, Error, Matrix, Metric, Result};
+use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result};
 
 use crate::IdStorage;
 use crate::lists::{self, Lists};
 use crate::model::{Encoding, Model};
+use crate::originals::{RecentRows, Witnesses};
+use crate::params::check_probes;
+use crate::range::RangeFit;
+use crate::scope::Occupancy;
 
 /// An inverted-file index on one device.
 ///
@@ -21,32 +28,72 @@ pub struct Index {
     /// Each list's ids under [`IdStorage::Host`]; otherwise empty.
     pub(crate) host_ids: Vec<Vec<i64>>,
     pub(crate) len: usize,
-    /// How many rows were ever offered.
-    pub(crate) next_id: i64,
-    pub(crate) revision: Revision,
+    pub(crate) probes: Option<usize>,
+    pub(crate) history: History,
+    pub(crate) cache: Cache,
 }
+
+/// What the index remembers of the calls that changed it.
+#[derive(Clone, Default)]
+pub(crate) struct History {
+    pub numbering: Numbering,
+    pub range_fit: RangeFit,
+    pub recent: RecentRows,
+}
+
+/// What searches have worked out from the rows, until those change.
+#[derive(Default)]
+pub(crate) struct Cache {
+    pub revision: Revision,
+    pub occupancy: OnceLock<Occupancy>,
+    pub witnesses: OnceLock<Witnesses>,
+}
+
+/// The value in `cell`. Threads may each make it, so that none waits for one that rayon has given other work.
+pub(crate) fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}
+
+/// Where a change that puts a new index in place of the old keeps the old, in case it fails later.
+pub(crate) type Former = Option<Box<Index>>;
 
 impl Index {
     /// An empty index. Work on the device may still be queued.
     pub(crate) fn new(model: Model) -> Result<Self> {
-        let host_ids = vec![Vec::new(); if model.id_storage == IdStorage::Host { model.lists() } else { 0 }];
+        let host_lists = if model.id_storage == IdStorage::Host { model.lists() } else { 0 };
         Ok(Self {
             lists: lists::new(&model)?,
             model,
-            host_ids,
+            host_ids: try_collect((0..host_lists).map(|_| Vec::new()))?,
             len: 0,
-            next_id: 0,
-            revision: Revision::default(),
+            probes: None,
+            history: History::default(),
+            cache: Cache::default(),
         })
     }
 
+    /// An index without rows that has this model, and all else of this one.
+    pub(crate) fn emptied(&self, model: Model) -> Result<Self> {
+        Ok(Self { probes: self.probes, history: self.history.clone(), ..Self::new(model)? })
+    }
+
     /// Runs a change and waits for it. If it fails, whatever it has appended is taken back.
-    pub(crate) fn all_or_nothing<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let (device, lengths, next_id) = (self.device().clone(), self.lists.lengths().to_vec(), self.next_id);
-        self.revision = Revision::default();
-        finished(&device, change(self)).or_else(|error| {
+    pub(crate) fn all_or_nothing<T>(
+        &mut self,
+        change: impl FnOnce(&mut Self, &mut Former) -> Result<T>,
+    ) -> Result<T> {
+        let (device, lengths) = (self.device().clone(), try_collect(self.lists.lengths().iter().copied())?);
+        let (history, mut former) = (self.history.clone(), None);
+        self.cache = Cache::default();
+        finished(&device, change(self, &mut former)).or_else(|error| {
+            if let Some(former) = former {
+                *self = *former;
+            }
             self.truncate(&lengths);
-            self.next_id = next_id;
+            self.history = history;
             finished(&device, Err(error))
         })
     }
@@ -108,7 +155,8 @@ impl Index {
         self.model.is_residual()
     }
 
-    /// A copy of the trained codec on the index's device, unless the index is flat.
+    /// A copy of the trained codec on the index's device, unless the index is flat. An [`add`](Self::add) may change
+    /// the range of the index's own.
     pub fn quantizer(&self) -> Result<Option<Quantizer>> {
         let rotation = self.model.rotator.as_ref().map(Rotator::matrix);
         let copy = |coder: &Coder| {
@@ -141,17 +189,26 @@ impl Index {
         self.model.id_storage
     }
 
-    /// The id that [`add`](Self::add) gives next: the number of rows that were ever offered.
+    /// The id that [`add`](Self::add) gives next: past all rows that were ever offered, and all ids ever held.
     pub fn next_id(&self) -> i64 {
-        self.next_id
+        self.history.numbering.next()
     }
 
-    /// Restores [`next_id`](Self::next_id) in an index that is being loaded.
+    /// Says that the rows so far are from a file that knows nothing of how they were numbered.
     #[doc(hidden)]
-    pub fn set_next_id(&mut self, id: i64) -> Result<()> {
-        // With room above it, so that no count of offered rows can overflow it.
-        Error::check_range("the next id", id as usize, 0..=usize::MAX >> 2)?;
-        self.next_id = id;
+    pub fn forget_numbering(&mut self, offered: usize) -> Result<()> {
+        self.history.numbering = Numbering::of_unknown_origin(offered)?.past(self.next_id() - 1);
+        Ok(())
+    }
+
+    /// How many lists a search reads if its parameters do not say, unless that is left to the index.
+    pub fn probes(&self) -> Option<usize> {
+        self.probes
+    }
+
+    /// Sets the [`probes`](Self::probes). Files and copies of the index keep them.
+    pub fn set_probes(&mut self, probes: Option<usize>) -> Result<()> {
+        self.probes = probes.map(check_probes).transpose()?;
         Ok(())
     }
 

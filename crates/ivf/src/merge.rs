@@ -1,11 +1,12 @@
-//! Copying one index's rows into another, without decoding them.
+//! Copying one index's rows into another.
 
 use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
+use warpnear_index::internal::Merging;
 use warpnear_quant::internal::{Coder, Rotator};
-use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Result};
+use warpnear_tensor::internal::{Picked, Staging, batches};
+use warpnear_tensor::{Device, Error, Filter, MAX_ROWS, MatrixView, Result, Vectors};
 
 use crate::ids::NewIds;
 use crate::index::finished;
@@ -18,11 +19,47 @@ const PIECE_BYTES: usize = 256 << 20;
 /// A row's place, id and list, and what an append takes for it.
 const BOOKKEEPING_BYTES: usize = 64;
 
+/// Rows that follow each other in an index, on its device.
+pub(crate) struct Run {
+    pub places: Buffer<i64>,
+    pub lists: Buffer<u32>,
+    pub codes: Picked,
+    ids: Option<Buffer<i64>>,
+}
+
+impl Run {
+    fn new(index: &Index, rows: Range<usize>, shift: i64) -> Result<Self> {
+        let (places, lists) = index.lists.run(&index.model, rows)?;
+        let ids = match index.id_storage() {
+            IdStorage::None => None,
+            storage if storage == IdStorage::Host || shift != 0 => {
+                let mut ids = index.ids_at(&places.to_vec()?)?;
+                ids.iter_mut().for_each(|id| *id += shift);
+                Some(Buffer::from_vec(&Device::cpu(), ids)?)
+            }
+            _ => Some(index.lists.ids(&index.model, &places)?),
+        };
+        Ok(Self { codes: index.lists.codes(&index.model, &places)?, places, lists, ids })
+    }
+
+    pub fn ids(&self) -> NewIds<'_> {
+        self.ids
+            .as_ref()
+            .map_or(NewIds::From(0), |ids| NewIds::Given(MatrixView::of_buffer(ids, [ids.len(), 1])))
+    }
+}
+
 impl Index {
-    /// Appends every row of `other`, which may be on any device, with its code and its id.
+    /// Appends every row of `other`, which may be on any device.
     ///
     /// The two must share their training: one is a copy of the other, say, or both were trained on the same
-    /// rows with the same parameters and device. Like [`add`](Self::add), it does not look for equal ids.
+    /// rows with the same parameters and device.
+    ///
+    /// | The ids of both | Those of `other` |
+    /// |---|---|
+    /// | Were all made up | Are numbered on from [`next_id`](Self::next_id), as if its rows had been added here |
+    /// | Were all given | Stay. Like [`add`](Self::add), it does not look for equal ones |
+    /// | Otherwise | Stay, and one that both indexes hold is an error |
     pub fn merge(&mut self, other: &Self) -> Result<()> {
         if let Some(difference) = self.difference_from(other)? {
             return Err(Error::InvalidInput(format!(
@@ -30,53 +67,83 @@ impl Index {
             )));
         }
         Error::check_range("the number of rows in the index", self.len + other.len, 0..=MAX_ROWS)?;
-        let next_id = self.next_id.saturating_add(other.next_id);
-        self.all_or_nothing(|index| {
-            finished(other.device(), index.append_rows_of(other))?;
-            index.set_next_id(next_id)
+        let (numbering, merging) = self.history.numbering.merged(other.history.numbering);
+        let shift = match merging {
+            Merging::Keep => 0,
+            Merging::Shift(shift) => {
+                self.history.numbering.after_made_up(other.next_id() as usize).map(|_| shift)?
+            }
+            Merging::KeepDistinct => self.check_distinct_ids(other).map(|()| 0)?,
+        };
+        let shares_codes =
+            self.model.coder().map(Coder::parameters) == other.model.coder().map(Coder::parameters);
+        self.all_or_nothing(|index, former| {
+            let appended = match shares_codes {
+                true => index.count_merged_losses(other).and_then(|()| index.append_codes_of(other, shift)),
+                false => index.append_decoded(other, shift, former),
+            };
+            index.history.numbering = numbering;
+            finished(other.device(), appended)
         })
     }
 
     /// A copy of the index on `device`, with the same codes and ids in the same places.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        let copy = self.model.to_device(device).and_then(Self::new).and_then(|mut copy| {
-            finished(self.device(), copy.append_rows_of(self))?;
-            Ok(Self { next_id: self.next_id, ..copy })
-        });
+        let copy = self.model.to_device(device).and_then(|model| self.emptied(model));
+        let copy =
+            copy.and_then(|mut copy| finished(self.device(), copy.append_codes_of(self, 0)).map(|()| copy));
         finished(device, copy)
     }
 
-    fn append_rows_of(&mut self, other: &Self) -> Result<()> {
-        let budget = PIECE_BYTES.min(self.device().scratch_budget().min(other.device().scratch_budget()) / 2);
-        batches(other.len, budget / (self.code_bytes() + BOOKKEEPING_BYTES))
-            .try_for_each(|piece| self.append_run_of(other, piece))
+    fn append_codes_of(&mut self, other: &Self, shift: i64) -> Result<()> {
+        self.append_runs_of(other, 0, shift, |index, run| index.store_codes(run.codes.vectors(), run))
     }
 
-    /// Between indexes on one card, nothing of these rows passes through the host.
-    fn append_run_of(&mut self, other: &Self, rows: Range<usize>) -> Result<()> {
-        let (device, count) = (self.device().clone(), rows.len());
-        let (places, mut lists) = other.lists.run(&other.model, rows)?;
-        let codes = other.lists.codes(&other.model, &places)?;
-        let ids = match other.id_storage() {
-            IdStorage::None => None,
-            IdStorage::Host => Some(Buffer::from_vec(&Device::cpu(), other.ids_at(&places.to_vec()?)?)?),
-            _ => Some(other.lists.ids(&other.model, &places)?),
-        };
-        let ids =
-            ids.as_ref().map_or(NewIds::From(0), |ids| NewIds::Given(MatrixView::of_buffer(ids, [count, 1])));
-        if self.id_storage() != other.id_storage() {
-            self.id_storage().check(ids, count)?;
-        }
-        if lists.device() != &device {
-            lists = Buffer::from_vec(&device, lists.to_vec()?)?;
-        }
-        let mut staging = Staging::default();
-        let codes = codes.vectors().on(&device, &mut staging)?;
+    /// Has `append` take the rows of `other` run by run, with `shift` added to their ids and `spare_bytes` for each.
+    pub(crate) fn append_runs_of(
+        &mut self,
+        other: &Self,
+        spare_bytes: usize,
+        shift: i64,
+        mut append: impl FnMut(&mut Self, &Run) -> Result<()>,
+    ) -> Result<()> {
+        let budget = PIECE_BYTES.min(self.device().scratch_budget().min(other.device().scratch_budget()) / 2);
+        batches(other.len, budget / (self.code_bytes() + spare_bytes + BOOKKEEPING_BYTES)).try_for_each(
+            |rows| {
+                let run = Run::new(other, rows.clone(), shift)?;
+                if self.id_storage() != other.id_storage() || shift != 0 {
+                    self.id_storage().check(run.ids(), rows.len())?;
+                }
+                append(self, &run)
+            },
+        )
+    }
+
+    /// Appends a run's rows with these codes. Between indexes on one card, nothing passes through the host.
+    pub(crate) fn store_codes(&mut self, codes: Vectors<'_>, run: &Run) -> Result<()> {
+        let (device, mut staging) = (self.device().clone(), Staging::default());
+        let moved = (run.lists.device() != &device).then(|| Buffer::from_vec(&device, run.lists.to_vec()?));
+        let (moved, codes) = (moved.transpose()?, codes.on(&device, &mut staging)?);
         let payload =
             if self.model.coder().is_some() { Payload::Codes(codes.bytes()) } else { Payload::Rows(codes) };
-        self.store(payload, &lists, ids)?;
-        self.len += count;
+        self.store(payload, moved.as_ref().unwrap_or(&run.lists), run.ids())?;
+        self.len += run.lists.len();
         Ok(())
+    }
+
+    fn check_distinct_ids(&self, other: &Self) -> Result<()> {
+        if self.id_storage() == IdStorage::None {
+            return Ok(());
+        }
+        let shared = self.mark(&Filter::allow(other.all_ids()?)?)?.places()?;
+        match self.ids_at(&shared[..shared.len().min(1)])?.first() {
+            None => Ok(()),
+            Some(id) => Err(Error::InvalidInput(format!(
+                "{} rows have an id that the other index has too, such as {id}, and not all ids were the caller's; \
+                 give the rows of both ids of your own, or add them to one index",
+                shared.len()
+            ))),
+        }
     }
 
     /// What keeps the codes of `other` from meaning the same here, if anything.
@@ -101,7 +168,8 @@ impl Index {
             ("their centroids", self.centroids().to_vec()? == other.centroids().to_vec()?),
             (
                 "their codec's training",
-                ours.coder().map(Coder::parameters) == theirs.coder().map(Coder::parameters),
+                ours.coder().map(Coder::parameters) == theirs.coder().map(Coder::parameters)
+                    || self.has_own_range(),
             ),
             (
                 "their rotation",

@@ -3,7 +3,7 @@
 use warpnear_quant::Codec;
 use warpnear_tensor::{ElementType, Error, Filter, Metric, Result};
 
-use crate::IdStorage;
+use crate::{IdStorage, Index};
 
 /// How to train an index.
 #[derive(Clone, Debug)]
@@ -130,7 +130,7 @@ impl IndexParams {
 /// How to search an index.
 #[derive(Clone, Debug)]
 pub struct SearchParams {
-    probes: Option<usize>,
+    pub(crate) probes: Option<usize>,
     oversample: f64,
     pub(crate) filter: Option<Filter>,
 }
@@ -147,7 +147,9 @@ impl SearchParams {
         Self::default()
     }
 
-    /// How many of the nearest lists each query reads. The default is one list in 32, and at least 8.
+    /// How many of the nearest lists each query reads. The default is the [index's](crate::Index::probes).
+    ///
+    /// If neither is set, a query reads one list in 32, at least 8, and enough to hold `k` rows.
     #[must_use]
     pub fn probes(mut self, probes: usize) -> Self {
         self.probes = Some(probes);
@@ -173,11 +175,9 @@ impl SearchParams {
     }
 
     #[doc(hidden)]
-    pub fn probes_among(&self, lists: usize) -> Result<usize> {
-        match self.probes.unwrap_or(lists.div_ceil(32).max(8)) {
-            0 => Err(Error::InvalidInput("probes is 0; a search must probe at least 1 list".into())),
-            probes => Ok(probes.min(lists)),
-        }
+    pub fn probes_of(&self, index: &Index) -> Result<usize> {
+        let probes = self.probes.or(index.probes).unwrap_or(index.lists().div_ceil(32).max(8));
+        Ok(check_probes(probes)?.min(index.lists()))
     }
 
     #[doc(hidden)]
@@ -186,5 +186,12 @@ impl SearchParams {
             factor if factor >= 1.0 => Ok((k as f64 * factor).ceil() as usize),
             factor => Err(Error::InvalidInput(format!("oversample is {factor}; make it at least 1"))),
         }
+    }
+}
+
+pub(crate) fn check_probes(probes: usize) -> Result<usize> {
+    match probes {
+        0 => Err(Error::InvalidInput("probes is 0; a search must probe at least 1 list".into())),
+        probes => Ok(probes),
     }
 }

@@ -1,12 +1,11 @@
 //! Getting rows back out of an index.
 
-use std::collections::HashMap;
-
-use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_core::internal::{Buffer, try_collect, try_reserve, try_vec};
+use warpnear_quant::internal::Batch;
 use warpnear_tensor::internal::{Picked, Staging};
-use warpnear_tensor::{Device, Error, Filter, Matrix, Result};
+use warpnear_tensor::{Device, Error, Filter, Matrix, Metric, Result};
 
-use crate::ids::{locate, place, places};
+use crate::ids::{locate, place, places_of};
 use crate::index::finished;
 use crate::transform::Transform;
 use crate::{Column, IdStorage, Index};
@@ -66,9 +65,30 @@ impl Index {
         }
     }
 
+    /// The id of every row, in the order of their places.
+    pub(crate) fn all_ids(&self) -> Result<Vec<i64>> {
+        let mut ids = Vec::new();
+        try_reserve(&mut ids, self.len)?;
+        self.visit_places(self.places(), |places| self.ids_at(places).map(|more| ids.extend(more)))?;
+        Ok(ids)
+    }
+
+    /// What the codes at these places stand for in the codec's own space, in host memory: without their centroids,
+    /// and at unit length under `cosine`.
+    pub(crate) fn codec_rows_at(&self, places: &[i64]) -> Result<Vec<f32>> {
+        if places.is_empty() {
+            return Ok(Vec::new());
+        }
+        let codes = self.codes_at(places)?;
+        match self.model.coder() {
+            Some(coder) => coder.decode(codes.bytes())?.to_vec(),
+            None => Batch::new(codes.vectors()).normalized(self.metric() == Metric::Cosine).to_host(),
+        }
+    }
+
     /// The place of every row, ascending.
     pub(crate) fn places(&self) -> impl Iterator<Item = i64> {
-        places(self.lists.lengths(), 0)
+        places_of(self.lists.lengths(), 0..self.len)
     }
 
     /// Gives `visit` the places, as many at a time as have their codes and ids within the scratch budget.
@@ -79,7 +99,7 @@ impl Index {
     ) -> Result<()> {
         let most = (self.device().scratch_budget() / (self.code_bytes() + 2 * size_of::<i64>())).max(1);
         loop {
-            match Vec::from_iter(places.by_ref().take(most)) {
+            match try_collect(places.by_ref().take(most))? {
                 some if some.is_empty() => return Ok(()),
                 some => visit(&some)?,
             }
@@ -93,8 +113,8 @@ impl Index {
 
     pub(crate) fn ids_at(&self, places: &[i64]) -> Result<Vec<i64>> {
         match self.id_storage() {
-            IdStorage::None => Ok(places.to_vec()),
-            IdStorage::Host => Ok(places.iter().map(|&place| self.host_id(place)).collect()),
+            IdStorage::None => try_collect(places.iter().copied()),
+            IdStorage::Host => try_collect(places.iter().map(|&place| self.host_id(place))),
             _ => self.lists.ids(&self.model, &Buffer::from_slice(self.device(), places)?)?.to_vec(),
         }
     }
@@ -112,14 +132,22 @@ impl Index {
                 let (list, offset) = locate(id);
                 self.lists.lengths().get(list).is_some_and(|&rows| offset < rows as usize)
             };
-            ids.iter().copied().filter(exists).collect()
+            try_collect(ids.iter().copied().filter(exists))?
         } else {
             self.mark(&Filter::allow(ids)?)?.places()?
         };
-        let first: HashMap<i64, i64> = self.ids_at(&places)?.into_iter().zip(places).rev().collect();
-        let unknown = |id| {
-            Error::InvalidInput(format!("no row of the index has the id {id}; ask for ids that were added"))
-        };
-        ids.iter().map(|id| first.get(id).copied().ok_or_else(|| unknown(id))).collect()
+        let mut held = try_collect(self.ids_at(&places)?.into_iter().zip(places))?;
+        held.sort_unstable();
+        let mut found = try_vec(ids.len())?;
+        for (place, &id) in found.iter_mut().zip(ids) {
+            let first =
+                held.get(held.partition_point(|&(other, _)| other < id)).filter(|&&(other, _)| other == id);
+            *place = first.map(|&(_, place)| place).ok_or_else(|| {
+                Error::InvalidInput(format!(
+                    "no row of the index has the id {id}; ask for ids that were added"
+                ))
+            })?;
+        }
+        Ok(found)
     }
 }

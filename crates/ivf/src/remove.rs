@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::NO_CLUSTER;
-use warpnear_tensor::{Error, Filter, Result, Vectors};
+use warpnear_tensor::{Device, Error, Filter, Result, Vectors};
 
 use crate::marks::Marks;
 use crate::{AddReport, Column, IdStorage, Index};
@@ -21,7 +21,7 @@ impl Index {
             ));
         }
         let doomed = Filter::allow(ids.into().view("ids")?.to_vec()?)?;
-        self.all_or_nothing(|index| index.take_out(&index.mark(&doomed)?))
+        self.all_or_nothing(|index, _| index.take_out(&index.mark(&doomed)?))
     }
 
     /// Like [`add_with_ids`](Self::add_with_ids), and removes the rows that had those ids.
@@ -37,20 +37,21 @@ impl Index {
         let offer = self.checked_offer(rows, None, ids.into())?;
         let (ids, old_lengths) = (ids.view("ids")?.to_vec()?, self.lists.lengths().to_vec());
         // The old rows go last, when nothing can fail any more.
-        self.all_or_nothing(|index| {
-            let mut lists = Vec::new();
-            let mut report = index.append(offer, Some(&mut lists))?;
+        self.all_or_nothing(|index, former| {
+            let mut appended = index.append(offer, true, former)?;
+            let (lists, mut report) = (appended.lists.take().unwrap_or_default(), appended.report(ids.len()));
             let added = || ids.iter().zip(&lists).filter(|&(_, &list)| list != NO_CLUSTER);
             let named = Filter::allow(added().map(|(id, _)| id))?;
             let mut marks = index.mark(&named)?;
             let (mut ends, mut latest) = (old_lengths, HashMap::new());
+            let has_repeats = named.named() < report.added;
+            let room = if has_repeats { named.named() } else { 0 };
+            latest.try_reserve(room).map_err(|_| Error::out_of_memory(&Device::cpu(), 24 * room))?;
             for (id, &list) in added() {
                 let (list, offset) = (list as usize, ends[list as usize] as usize);
                 ends[list] += 1;
                 marks.set(list, offset, false);
-                if named.named() < report.added
-                    && let Some((list, offset)) = latest.insert(id, (list, offset))
-                {
+                if has_repeats && let Some((list, offset)) = latest.insert(id, (list, offset)) {
                     marks.set(list, offset, true);
                 }
             }
@@ -63,6 +64,7 @@ impl Index {
     fn take_out(&mut self, marks: &Marks) -> Result<usize> {
         let ((moves, lengths), before) = (marks.removal(self.lists.lengths())?, self.len);
         self.lists.shift(&self.model, &moves)?;
+        self.history.recent.follow(&moves, &lengths);
         if self.id_storage() == IdStorage::Host {
             for Move { list, from, to, .. } in moves {
                 self.host_ids[list as usize].swap(from as usize, to as usize);

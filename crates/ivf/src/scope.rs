@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, try_collect};
 use warpnear_tensor::{Device, Filter, Result};
 
+use crate::index::cached;
 use crate::{Index, SearchParams};
 
 /// Allowed rows are copied out and searched by themselves only if they are at most one in this many.
@@ -14,6 +15,37 @@ const SPARSE: usize = 4;
 const FEW_QUERIES: usize = 4;
 const VERY_SPARSE: usize = 32;
 
+/// How some rows of an index are spread over its lists.
+pub(crate) struct Occupancy {
+    /// The lists that have any.
+    lists: Filter,
+    /// How many the poorest one, two, three and so on of those lists have together.
+    fewest: Vec<usize>,
+}
+
+impl Occupancy {
+    fn new(counts: &[u32]) -> Result<Self> {
+        let occupied = || (0..).zip(counts).filter(|&(_, &count)| count > 0);
+        let mut counts = try_collect(occupied().map(|(_, &count)| count))?;
+        counts.sort_unstable();
+        let lists = Filter::allow(occupied().map(|(list, _)| list))?;
+        Ok(Self { lists, fewest: try_collect(running_sums(&counts))? })
+    }
+
+    fn rows(&self) -> usize {
+        self.fewest.last().copied().unwrap_or(0)
+    }
+
+    fn occupied(&self) -> usize {
+        self.fewest.len()
+    }
+
+    /// Any this many occupied lists hold `k` rows, or all that there are.
+    fn lists_for(&self, k: usize) -> usize {
+        (self.fewest.partition_point(|&rows| rows < k) + 1).min(self.occupied())
+    }
+}
+
 /// The rows of one revision of an index that a filter allows.
 pub(crate) struct Selection {
     /// How many there are before each list, and then in all.
@@ -22,36 +54,26 @@ pub(crate) struct Selection {
     pub places: Buffer<i64>,
     /// Their marks, on a card.
     pub marks: Buffer<u32>,
-    /// The lists that have any.
-    pub lists: Filter,
-    /// How many the poorest one, two, three and so on of those lists have together.
-    fewest: Vec<usize>,
+    occupancy: Occupancy,
 }
 
 impl Selection {
     fn new(index: &Index, filter: &Filter) -> Result<Self> {
         let (device, marks) = (index.device(), index.mark(filter)?);
-        let mut counts = Vec::from_iter((0..index.lists()).map(|list| marks.count(list) as usize));
-        let firsts = Vec::from_iter([0].into_iter().chain(running_sums(&counts)));
-        let lists = Filter::allow((0..).zip(&counts).filter(|&(_, &count)| count > 0).map(|(list, _)| list))?;
-        counts.retain(|&count| count > 0);
-        counts.sort_unstable();
+        let counts = try_collect((0..index.lists()).map(|list| marks.count(list)))?;
+        let firsts = try_collect([0].into_iter().chain(running_sums(&counts)))?;
         let has_places = device.is_cpu() || firsts[index.lists()] <= index.len() / SPARSE;
         let places = Buffer::from_vec(device, if has_places { marks.places()? } else { Vec::new() })?;
         let marks = Buffer::from_vec(device, if device.is_cpu() { Vec::new() } else { marks.0 })?;
         // Other threads' streams will read them.
         device.synchronize()?;
-        Ok(Self { firsts, places, marks, lists, fewest: running_sums(&counts).collect() })
-    }
-
-    pub fn rows(&self) -> usize {
-        self.fewest.last().copied().unwrap_or(0)
+        Ok(Self { firsts, places, marks, occupancy: Occupancy::new(&counts)? })
     }
 }
 
-fn running_sums(counts: &[usize]) -> impl Iterator<Item = usize> {
-    counts.iter().scan(0, |sum, count| {
-        *sum += count;
+fn running_sums(counts: &[u32]) -> impl Iterator<Item = usize> {
+    counts.iter().scan(0, |sum, &count| {
+        *sum += count as usize;
         Some(*sum)
     })
 }
@@ -61,27 +83,31 @@ fn running_sums(counts: &[usize]) -> impl Iterator<Item = usize> {
 pub(crate) struct Scope {
     /// The index's device, with what is left of its scratch budget.
     pub device: Device,
-    /// At most the number of lists, or of the selection's.
+    /// At most the number of lists that may be probed.
     pub probes: usize,
+    /// Those lists, unless they are all.
+    pub lists: Option<Filter>,
     pub selection: Option<Arc<Selection>>,
     /// From this many queries on, the selection is copied out and searched exactly.
     copies_from: usize,
 }
 
 impl Scope {
-    /// The scope of a search that must find `k` allowed rows if there are that many.
+    /// The scope of a search that must find `k` allowed rows if there are that many, unless it has fixed probes and
+    /// no filter.
     ///
     /// A filter widens the probes until they meet as many allowed rows as they would otherwise meet rows. If
     /// reading those lists costs more than comparing with every allowed row, that is done instead.
     pub fn new(index: &Index, params: &SearchParams, k: usize) -> Result<Self> {
-        let (device, probes) = (index.device().clone(), params.probes_among(index.lists())?);
+        let (device, probes) = (index.device().clone(), params.probes_of(index)?);
+        let plain = Self { device, probes, lists: None, selection: None, copies_from: usize::MAX };
         let Some(filter) = &params.filter else {
-            return Ok(Self { device, probes, selection: None, copies_from: usize::MAX });
+            return if params.probes.or(index.probes).is_some() { Ok(plain) } else { plain.filled(index, k) };
         };
-        let selection = filter.prepared(&index.revision, || Selection::new(index, filter))?;
-        let (rows, allowed, occupied) = (index.len(), selection.rows(), selection.fewest.len());
-        let to_fill = selection.fewest.partition_point(|&rows| rows < k) + 1;
-        let widened = (probes * rows).div_ceil(allowed.max(1)).max(to_fill).min(occupied);
+        let selection = filter.prepared(&index.cache.revision, || Selection::new(index, filter))?;
+        let (device, occupancy) = (plain.device, &selection.occupancy);
+        let (rows, allowed, occupied) = (index.len(), occupancy.rows(), occupancy.occupied());
+        let widened = (probes * rows).div_ceil(allowed.max(1)).max(occupancy.lists_for(k)).min(occupied);
         let is_exact = (widened == occupied || widened * rows / index.lists() >= allowed)
             && allowed <= rows / SPARSE
             && allowed * index.model.copied_row_bytes() <= device.scratch_budget() / 2;
@@ -89,7 +115,25 @@ impl Scope {
             true => (occupied, if allowed <= rows / VERY_SPARSE { 0 } else { FEW_QUERIES }),
             false => (widened, usize::MAX),
         };
-        Ok(Self { device, probes, selection: Some(selection), copies_from })
+        Ok(Self {
+            device,
+            probes,
+            lists: Some(occupancy.lists.clone()),
+            selection: Some(selection),
+            copies_from,
+        })
+    }
+
+    /// Wide enough to hold `k` rows wherever a query is. Empty lists are passed over only if they could leave
+    /// it short, since that makes probing slower.
+    fn filled(self, index: &Index, k: usize) -> Result<Self> {
+        let occupancy = cached(&index.cache.occupancy, || Occupancy::new(index.lists.lengths()))?;
+        let (needed, occupied) = (occupancy.lists_for(k), occupancy.occupied());
+        if occupied == 0 || needed + (index.lists() - occupied) <= self.probes {
+            return Ok(self);
+        }
+        let lists = (occupied < index.lists()).then(|| occupancy.lists.clone());
+        Ok(Self { probes: self.probes.clamp(needed, occupied), lists, ..self })
     }
 
     /// The selection, if a search for this many queries should copy it out.

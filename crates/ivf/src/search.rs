@@ -59,7 +59,8 @@ impl Index {
     /// vectors are nearest, with their exact distances.
     ///
     /// The index's ids must be row numbers of `originals`, which may be on the device, in host memory or in a
-    /// mapped file. They are not copied.
+    /// mapped file. They are not copied. A sample of them is compared with the index's rows, and other vectors are
+    /// an error.
     pub fn search_and_refine<'a>(
         &self,
         originals: impl Into<Vectors<'a>>,
@@ -102,16 +103,6 @@ impl Index {
                     })
             })
         })
-    }
-
-    pub(crate) fn check_originals(&self, originals: Vectors<'_>) -> Result<()> {
-        originals.check_dim("original vectors", self.dim())?;
-        if self.id_storage() == IdStorage::None {
-            return Err(Error::InvalidInput(
-                "this index keeps no ids to find the original vectors by; choose another id storage".into(),
-            ));
-        }
-        Ok(())
     }
 
     /// Writes results on the index's device. It may only queue the work.

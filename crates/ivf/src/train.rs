@@ -1,7 +1,7 @@
 //! Making an index.
 
 use warpnear_core::internal::{Buffer, try_vec};
-use warpnear_quant::internal::{Centroids, Coder, Rotator, Sample, train_centroids};
+use warpnear_quant::internal::{Batch, Centroids, Coder, Rotator, Sample, train_centroids};
 use warpnear_quant::kmeans::KMeansParams;
 use warpnear_quant::{Codec, Quantizer, Rotation};
 use warpnear_tensor::internal::Staging;
@@ -10,6 +10,7 @@ use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, Metric, Resu
 
 use crate::index::finished;
 use crate::model::{Encoding, Model, batch};
+use crate::range::RangeFit;
 use crate::{Ids, Index, IndexParams};
 
 /// A codec is trained on a sample of at most this many rows.
@@ -21,10 +22,13 @@ const FEWEST_CODEC_TRAINING_ROWS: usize = 16_384;
 impl Index {
     /// An empty index, trained on `rows` from any device. Rows with a NaN or an infinity are ignored.
     pub fn train<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
-        finished(device, train_model(device, rows.into(), params).and_then(Self::new))
+        let rows = rows.into();
+        let mut index = finished(device, train_model(device, rows, params).and_then(Self::new))?;
+        index.history.range_fit = RangeFit::trained_on(rows.rows());
+        Ok(index)
     }
 
-    /// [`train`](Self::train) and then [`add`](Self::add), on the same rows.
+    /// [`train`](Self::train) and then [`add`](Self::add), on the same rows. It warns of skipped rows through `tracing`.
     pub fn build<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
         Self::build_with_ids(device, rows, Ids::NEXT, params)
     }
@@ -38,7 +42,10 @@ impl Index {
     ) -> Result<Self> {
         let rows = rows.into();
         let mut index = Self::train(device, rows, params)?;
-        index.add_with_ids(rows, ids)?;
+        let skipped = index.add_with_ids(rows, ids)?.skipped.len();
+        if skipped > 0 {
+            tracing::warn!("left out {skipped} of {} rows, which have a NaN or an infinity", rows.rows());
+        }
         Ok(index)
     }
 
@@ -61,7 +68,7 @@ impl Index {
     /// [`centroids`](Self::centroids) and [`quantizer`](Self::quantizer).
     ///
     /// The codec is the quantizer's, whatever `params` say. If it has a rotation, the centroids are those of
-    /// rotated rows.
+    /// rotated rows. Its range stays as it is, so adding many rows that are outside it is an error.
     pub fn from_trained<'a>(
         device: &Device,
         centroids: impl Into<Vectors<'a>>,
@@ -113,19 +120,18 @@ fn train_codec(
         });
     }
     let residual = params.is_residual();
-    let by_squares = matches!(metric, Metric::L2 | Metric::Euclidean | Metric::Cosine);
-    let train = if residual && by_squares { Coder::train_for_ranking } else { Coder::train };
+    let train = |batch: Batch<'_>| Coder::train_for(metric, device, codec, batch, seed);
     let (coder, rotator) = Sample { count, seed }.train(device, rows, |sample| {
         let lists = if residual { centroids.assign(sample)? } else { Buffer::unwritten(device, 0)? };
 
         let Some(rotator) = Rotator::train(device, codec, batch(&centroids, false, sample, &lists), seed)?
         else {
-            return Ok((train(device, codec, batch(&centroids, residual, sample, &lists), seed)?, None));
+            return Ok((train(batch(&centroids, residual, sample, &lists))?, None));
         };
         // A rotation keeps distances, so the lists stay as they are.
         let (turned, sample) =
             (Centroids::new(rotator.apply(centroids.matrix())?, metric)?, rotator.apply(sample)?);
-        let coder = train(device, codec, batch(&turned, residual, (&sample).into(), &lists), seed)?;
+        let coder = train(batch(&turned, residual, (&sample).into(), &lists))?;
         centroids = turned;
         Ok((coder, Some(rotator)))
     })?;
@@ -167,6 +173,7 @@ fn adopt_model(
 fn cluster(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Matrix<f32>> {
     let train = |lists| {
         let kmeans = KMeansParams::new(lists)
+            .cells()
             .iterations(params.iterations)
             .seed(params.seed)
             .spherical(params.metric == Metric::Cosine)

@@ -20,15 +20,13 @@ impl Index {
         let (originals, queries, k) = (originals.into(), queries.into(), params.neighbors());
         self.check_originals(originals)?;
         queries.check_dim("queries", self.dim())?;
-        let mut ids = Vec::new();
-        self.visit_places(self.places(), |places| self.ids_at(places).map(|more| ids.extend(more)))?;
         let tuner = Tuner {
             device: self.device(),
             metric: self.metric(),
             originals,
             queries,
             params,
-            present: Some(Filter::allow(ids)?),
+            present: Some(Filter::allow(self.all_ids()?)?),
             efforts: 1..=self.lists(),
             lossy: self.codec() != Codec::Flat || self.model.changes_input(),
         };

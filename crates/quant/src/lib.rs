@@ -24,11 +24,12 @@ pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors, bf
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::batch::Batch;
+    pub use crate::batch::{Batch, scattered};
     pub use crate::centroids::{Centroids, NO_CLUSTER};
     pub use crate::coder::Coder;
     pub use crate::kmeans::train::train_centroids;
     pub use crate::rotation::Rotator;
     pub use crate::sample::Sample;
+    pub use crate::scalar::refit::{Candidate, Population, Refit};
     pub use crate::sums::{Costs, Summer, Table, Term};
 }

@@ -7,6 +7,7 @@ use warpnear_tensor::{Matrix, MatrixView, Vectors};
 use crate::batch::Batch;
 use crate::coder::Coder;
 use crate::rotation::Rotator;
+use crate::scalar::range::Outliers;
 use crate::{Codec, Rotation, pq};
 
 /// How a [`Quantizer`] is trained.
@@ -57,8 +58,8 @@ pub struct Quantizer {
 impl Quantizer {
     /// Trains on `rows`, ignoring those with a NaN or an infinity.
     ///
-    /// The scalar codecs take their ranges from every row. Product quantization needs a row for each of its
-    /// 2<sup>bits</sup> centroids, and samples at most 65,536.
+    /// The scalar codecs take their ranges from every row but a few outliers, which would blur all the others.
+    /// Product quantization needs a row for each of its 2<sup>bits</sup> centroids, and samples at most 65,536.
     pub fn train<'a>(
         device: &Device,
         rows: impl Into<Vectors<'a>>,
@@ -73,8 +74,8 @@ impl Quantizer {
             _ => None,
         };
         let codebooks = |shape, sample: &Matrix<f32>| pq::train(shape, sample, None, iterations);
-        let coder =
-            Coder::train_by(device, codec, rotated.as_ref().map_or(batch, Batch::new), seed, codebooks)?;
+        let batch = rotated.as_ref().map_or(batch, Batch::new);
+        let coder = Coder::train_by(device, codec, batch, seed, Outliers::Clamped, codebooks)?;
         Ok(Self { coder, rotator })
     }
 

@@ -10,7 +10,7 @@ use crate::content::values_of;
 
 /// How every index file starts.
 pub const MAGIC: &[u8; 8] = b"WARPNEAR";
-pub(crate) const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 2;
 pub(crate) const NAME_BYTES: usize = 24;
 /// Each field is padded to a multiple of this.
 pub(crate) const ALIGNMENT: usize = 8;

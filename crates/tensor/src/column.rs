@@ -1,8 +1,5 @@
 //! Inputs with one value for each row.
 
-use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::tensor::pick::{FIRST_ABOVE, FirstAbove};
-
 use crate::{Error, Matrix, MatrixView, Result, Value};
 
 /// Borrowed values, one for each row: a slice, or a matrix of one column or one row on any device.
@@ -73,29 +70,13 @@ impl<'a, T: Value, const N: usize> From<&'a [T; N]> for Column<'a, T> {
 pub struct Ids<'a>(#[doc(hidden)] pub Option<Column<'a, i64>>);
 
 impl Ids<'_> {
-    /// Numbers the rows on from all those that the index was ever offered, skipped and removed ones included.
+    /// Numbers the rows on from all those that the index was ever offered, skipped and removed ones included, and
+    /// from past the highest id that it has ever held.
     pub const NEXT: Self = Self(None);
 }
 
 impl<'a, C: Into<Column<'a, i64>>> From<C> for Ids<'a> {
     fn from(ids: C) -> Self {
         Self(Some(ids.into()))
-    }
-}
-
-/// The first row of a column whose id, taken as unsigned, is above `most`; and that id.
-pub fn first_id_above(ids: MatrixView<'_, i64>, most: u64) -> Result<Option<(usize, i64)>> {
-    let (device, count) = (ids.device(), ids.rows());
-    if device.is_cpu() {
-        return Ok((0..count).map(|row| (row, ids.host_row(row)[0])).find(|&(_, id)| id as u64 > most));
-    }
-    let first = Buffer::<u64>::filled(device, 1, 0xff)?;
-    let (stride, count) = (ids.stride() as u64, count as u64);
-    let job = FirstAbove { ids: ids.global().cast(), stride, count, most, first: first.global() };
-    // SAFETY: the kernel reads the borrowed column, and writes `first`.
-    unsafe { device.launch(&FIRST_ABOVE, Launch::covering(ids.rows()), &job)? };
-    match first.to_vec()?[0] as usize {
-        usize::MAX => Ok(None),
-        row => Ok(Some((row, ids.slice_rows(row..row + 1)?.to_vec()?[0]))),
     }
 }

@@ -40,7 +40,6 @@ pub mod internal {
         pub use crate::cpu::*;
     }
     pub use crate::change::finished;
-    pub use crate::column::first_id_above;
     pub use crate::filter::{Revision, set_bits};
     pub use crate::picked::{Picked, rename};
     pub use crate::range::RangeSearch;

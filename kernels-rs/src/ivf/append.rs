@@ -23,6 +23,8 @@ pub struct Append {
     pub first_id: i64,
     /// Where each row goes, or zero to skip it.
     pub destinations: Global<u64>,
+    /// Cleared here, for the codec to count what clamping costs.
+    pub lost: Global<u32>,
     pub spare_count: u32,
 }
 
@@ -38,6 +40,7 @@ pub fn extend(job: &Append) {
     let total = running_sums(grouping.group_count, pages, |list, first| new.first_pages.store(list, first));
     if thread_idx_x() == 0 {
         new.first_pages.store(grouping.group_count, total);
+        job.lost.store(0u32, 0);
     }
 }
 

@@ -2,13 +2,13 @@
 
 use super::rows::Rows;
 use super::transfer::Transfer;
-use crate::simt::{Atomic, Global, thread};
+use crate::simt::{Atomic, Global, thread, warp};
 
 crate::kernels! {
     module "pick" for "sm_80";
     PICK: pick_rows(Pick) = pick, threads 256, blocks 4;
     RENAME: rename_ids(Rename) = rename, threads 256, blocks 4;
-    FIRST_ABOVE: first_id_above(FirstAbove) = first_above, threads 256, blocks 4;
+    CHECK_IDS: check_ids(CheckIds) = check_ids, threads 256, blocks 4;
 }
 
 #[repr(C)]
@@ -51,19 +51,29 @@ fn rename(job: &Rename) {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct FirstAbove {
-    pub ids: Global<u64>,
+pub struct CheckIds {
+    pub ids: Global<i64>,
     pub stride: u64,
     pub count: u64,
     pub most: u64,
-    /// Lowered to the row of each id that is above `most`.
-    pub first: Global<u64>,
+    /// Two words, lowered to the row of each id that is above `most` as unsigned, and to each id's [`descending`].
+    pub least: Global<u64>,
+}
+
+/// Turns the bits of an `i64` into a number that is lower the higher that is, and back.
+pub fn descending(bits: u64) -> u64 {
+    bits ^ i64::MAX as u64
 }
 
 /// A thread for each id.
-fn first_above(job: &FirstAbove) {
-    let row = thread::index();
-    if row < job.count && job.ids.read(row * job.stride) > job.most {
-        job.first.atomic(0u32, Atomic::Min, row);
+fn check_ids(job: &CheckIds) {
+    let row = thread::index().min(job.count - 1);
+    let id = job.ids.read(row * job.stride) as u64;
+    if id > job.most {
+        job.least.atomic(0u32, Atomic::Min, row);
+    }
+    let least = (0..5).fold(descending(id), |least, step| least.min(warp::shuffle_xor(least, 1 << step)));
+    if warp::lane_id() == 0 {
+        job.least.atomic(1u32, Atomic::Min, least);
     }
 }

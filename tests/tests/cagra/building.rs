@@ -211,7 +211,6 @@ fn parts_are_checked_and_give_the_same_index(device: &Device) -> Result<()> {
     assert_error(Index::from_parts(device, Parts { entries: &[1, 300], ..parts }), &["entries"]);
     assert_error(Index::from_parts(device, Parts { grid: Some((&[0.0; 21], 0.0)), ..parts }), &["grid"]);
     assert_error(Index::from_parts(device, Parts { ids: parts.ids.slice_rows(0..9)?, ..parts }), &["an id"]);
-    assert_error(Index::from_parts(device, Parts { next_id: -2, ..parts }), &["next id"]);
     assert_error(
         Index::from_parts(device, Parts { rows: base.spoiled([3]).vectors(), ..parts }),
         &["finite"],

@@ -15,6 +15,7 @@ struct Model {
     index: Index,
     rows: BTreeMap<i64, Vec<f32>>,
     offered: i64,
+    next_id: i64,
     random: Random,
     /// The most rows of a change.
     batch: usize,
@@ -40,6 +41,7 @@ impl Model {
         let finite = (0..rows.rows()).filter(|&row| rows.is_finite(row));
         self.rows.extend(finite.map(|row| (ids[row], rows.row(row).to_vec())));
         self.offered += rows.rows() as i64;
+        self.next_id = ids.iter().map(|id| id + 1).fold(self.next_id.max(self.offered), i64::max);
     }
 
     fn change(&mut self) -> Result<()> {
@@ -51,7 +53,7 @@ impl Model {
                     report.skipped,
                     Vec::from_iter((0..rows.rows()).filter(|&row| !rows.is_finite(row)))
                 );
-                self.insert(&rows, &Vec::from_iter(self.offered..self.offered + rows.rows() as i64));
+                self.insert(&rows, &Vec::from_iter(self.next_id..self.next_id + rows.rows() as i64));
             }
             4..7 => {
                 let (ids, before) = (self.some_ids(rows.rows()), self.rows.len());
@@ -69,7 +71,7 @@ impl Model {
             10 => self.index.compact()?,
             _ => self.index = self.index.to_device(&Device::cpu())?.to_device(self.index.device())?,
         }
-        assert_eq!((self.index.len(), self.index.next_id()), (self.rows.len(), self.offered));
+        assert_eq!((self.index.len(), self.index.next_id()), (self.rows.len(), self.next_id));
         assert_sound(&self.index)
     }
 
@@ -103,6 +105,7 @@ fn behaves_like_a_map(device: &Device) -> Result<()> {
             index: Index::build(device, &first, &params(device, metric).seed(seed))?,
             rows: BTreeMap::new(),
             offered: 0,
+            next_id: 0,
             random: random(seed),
             batch,
             filter: Filter::deny((0..50_000).step_by(3))?,

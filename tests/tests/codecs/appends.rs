@@ -1,6 +1,7 @@
 //! The seam that an index appends through: normalising, residuals and scattered stores.
 
 use warpnear_core::internal::Buffer;
+use warpnear_kernels::simt::Global;
 use warpnear_quant::internal::{Batch, Coder};
 use warpnear_tests::{
     Device, Matrix, Placed, Result, Rows, assert_error, on_devices, on_every_device, sized,
@@ -118,7 +119,7 @@ fn codes_are_scattered_and_nothing_else_is_written(device: &Device) -> Result<()
                 |row| if row % 5 == 3 { 0 } else { arena.global().address() + (slot(row) * bytes) as u64 };
             let destinations = Buffer::from_vec(device, (0..count).map(address).collect())?;
             // SAFETY: each destination is 0 or a slot of the arena.
-            unsafe { coder.scatter(assigned.batch(), destinations.global())? };
+            unsafe { coder.scatter(assigned.batch(), destinations.global(), Global::NULL)? };
             let (written, codes) = (arena.to_vec()?, coder.encode(assigned.batch())?.to_vec()?);
             let mut expected = vec![0xab; written.len()];
             for (row, code) in codes.chunks(bytes).enumerate().filter(|(row, _)| row % 5 != 3) {

@@ -60,7 +60,10 @@ on_real_devices!(
 #[test]
 fn a_graphs_bytes_need_no_alignment() -> Result<()> {
     let shifted = [&[0], CAGRA].concat();
-    assert_eq!(Index::from_bytes(&Device::cpu(), &shifted[1..])?.to_bytes()?, CAGRA);
+    assert_eq!(
+        Index::from_bytes(&Device::cpu(), &shifted[1..])?.to_bytes()?,
+        Index::from_bytes(&Device::cpu(), CAGRA)?.to_bytes()?
+    );
     Ok(())
 }
 

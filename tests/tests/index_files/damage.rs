@@ -87,7 +87,7 @@ fn the_error_names_the_file_and_what_happened_to_it() {
         (original[..original.len() / 2].to_vec(), "cut short"),
         (Vec::new(), "cut short at 0 bytes"),
         (changed(original.len() - 50, 0xff), "checksum"),
-        (sealed(changed(8, 2)), "version 2, from a later warpnear"),
+        (sealed(changed(8, 3)), "version 3, from a later warpnear"),
         ([original, b"more"].concat(), "4 bytes follow"),
         (b"1,2,3\n".to_vec(), "not a warpnear index"),
     ];

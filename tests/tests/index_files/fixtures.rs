@@ -46,7 +46,7 @@ fn version_1_ivf_files_hold_their_rows(device: &Device) -> Result<()> {
         let index = Index::from_bytes(device, file)?;
         assert_eq!(
             (index.codec(), index.metric(), index.len(), index.next_id()),
-            (codec.parse()?, metric, 48, 48)
+            (codec.parse()?, metric, 48, id(47) + 1)
         );
         let decoded = Rows::from_values(index.reconstruct(&ids)?.to_vec()?, 4);
         assert!(decoded.values().iter().zip(rows.values()).all(|(a, b)| (a - b).abs() <= error), "{codec}");
@@ -65,7 +65,7 @@ fn version_1_ivf_files_hold_their_rows(device: &Device) -> Result<()> {
 fn a_version_1_cagra_file_holds_its_rows(device: &Device) -> Result<()> {
     let (rows, ids) = (fixture_rows(), Vec::from_iter((0..48).map(id)));
     let index = warpnear_cagra::Index::from_bytes(device, CAGRA)?;
-    assert_eq!((index.degree(), index.len(), index.next_id()), (6, 48, 48));
+    assert_eq!((index.degree(), index.len(), index.next_id()), (6, 48, id(47) + 1));
     let found = index.search(&rows, 3, &warpnear_cagra::SearchParams::new())?;
     Reference::new(&rows, &rows, Metric::L2).ids(&ids).assert_exact(found);
     Ok(())

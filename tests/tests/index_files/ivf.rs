@@ -76,3 +76,24 @@ fn bytes_need_no_alignment() -> Result<()> {
     assert_eq!(contents(&Index::from_bytes(&Device::cpu(), &shifted[1..])?)?, contents(&index)?);
     Ok(())
 }
+
+#[test]
+fn probes_stay_with_the_index() -> Result<()> {
+    let (cpu, queries) = (Device::cpu(), rows_for("flat", 50, 2));
+    let mut index = small_index("flat", &params("flat").lists(40))?;
+    let found = |index: &Index| index.search(&queries, 20, &SearchParams::new()).map(Found::from);
+    let (by_default, with_one) =
+        (found(&index)?, index.search(&queries, 20, &SearchParams::new().probes(1))?);
+    assert_eq!(reloaded(&index, &cpu)?.probes(), None);
+    index.set_probes(Some(1))?;
+    let imported = with_path(|path| {
+        warpnear_faiss::export_ivf(&index, path, &warpnear_faiss::ExportParams::new())?;
+        warpnear_faiss::import(&cpu, path)
+    })?;
+    for copy in [reloaded(&index, &cpu)?, index.to_device(&cpu)?, reloaded(&imported.index, &cpu)?] {
+        assert_eq!((copy.probes(), found(&copy)?), (Some(1), Found::from(&with_one)));
+    }
+    assert_ne!(by_default, Found::from(with_one));
+    warpnear_tests::assert_error(index.set_probes(Some(0)), &["probes is 0"]);
+    Ok(())
+}

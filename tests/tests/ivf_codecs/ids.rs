@@ -25,6 +25,13 @@ fn given_ids_come_back_from_every_storage(device: &Device) -> Result<()> {
             Vec::from_iter(by_number.ids.iter().map(|&row| ids[row as usize])),
             "{storage:?}"
         );
+        if first > 0 {
+            assert_error(
+                index.add(&queries.select([0])),
+                &[if first == i64::MAX { "give the rows ids" } else { "32-bit" }],
+            );
+            continue;
+        }
         index.add(&queries.select([0]))?;
         assert_eq!(index.search(&queries.select([0]), 1, &every_list())?.ids.to_vec()?, [rows.rows() as i64]);
     }
@@ -54,7 +61,8 @@ fn an_id_that_does_not_fit_is_refused_before_anything_is_written(device: &Device
     assert_error(index.add_with_ids(&more, &[1, 2, 1 << 32]), &["row 2", "4294967296", "32-bit"]);
     assert_error(index.add_with_ids(&more, &[1, -2, 3]), &["row 1", "-2", "32-bit"]);
     assert_error(index.add_with_ids(&more, &[1, 2]), &["2 ids", "3 rows"]);
-    index.set_next_id((1 << 32) - 2)?;
+    index.add_with_ids(&rows.select(0..1), &[(1 << 32) - 3])?;
+    index.remove(&[(1 << 32) - 3])?;
     assert_error(index.add(&more), &["4294967296", "32-bit"]);
     assert_eq!(contents(&index)?, before);
     Ok(())

@@ -3,6 +3,7 @@
 mod append;
 mod ids;
 mod parts;
+mod range;
 mod search;
 
 use warpnear_ivf::{Codec, Index, IndexParams, ListContents, Rotation, SearchParams};

@@ -17,7 +17,7 @@ fn a_removal_takes_every_row_that_has_the_id(device: &Device) -> Result<()> {
 
     assert_eq!(index.remove(&sorted_ids(&index)?)?, 4);
     assert_eq!(index.search(&rows.select([0]), 1, &every_list())?.ids.to_vec()?, [-1]);
-    index.add(&rows.select([0]))?;
+    index.add_with_ids(&rows.select([0]), &[13])?;
     assert_eq!(sorted_ids(&index)?, [13]);
     Ok(())
 }
@@ -41,13 +41,14 @@ fn changes_that_cannot_be_made_are_refused(device: &Device) -> Result<()> {
     }
     let quantizer = trained(&cpu, &rows.select(0..9), &narrow)?.quantizer()?.expect("sq8 is a codec");
     assert_error(
-        index.merge(&Index::from_trained(&cpu, index.centroids(), &quantizer, &narrow)?),
+        Index::from_trained(&cpu, index.centroids(), &quantizer, &narrow)?.merge(&index),
         &["training"],
     );
 
     // The id that does not fit comes in a late piece.
     let mut wide =
-        built(&cpu.with_scratch_budget(1 << 10), &rows, &narrow.clone().id_storage(IdStorage::Host))?;
+        trained(&cpu.with_scratch_budget(1 << 10), &rows, &narrow.clone().id_storage(IdStorage::Host))?;
+    wide.add_with_ids(&rows, &Vec::from_iter(100..140))?;
     wide.add_to_lists(&rows.select([0]), &[1], &[-7])?;
     assert_error(index.merge(&wide), &["-7", "32-bit"]);
     assert!(state(&index)? == before);
@@ -82,7 +83,8 @@ fn a_change_that_runs_out_of_memory_changes_nothing(device: &Device) -> Result<(
     for kind in [KINDS[0], KINDS[1], KINDS[3]].into_iter().take(sized(device, [2, 3, 3])) {
         let mut index =
             built(&device.clone().with_scratch_budget(12 << 10), &rows.select(0..40), &params(2, kind))?;
-        let (mut untroubled, other) = (index.to_device(index.device())?, index.to_device(device)?);
+        let (mut untroubled, mut other) = (index.to_device(index.device())?, index.to_device(device)?);
+        other.remove(&ids[..20])?;
         let changes: [Change<'_>; 3] = [
             &|index| index.upsert(&rows.select(30..300), &ids[30..]).map(drop),
             &|index| index.remove(&ids[20..290]).map(drop),

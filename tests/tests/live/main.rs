@@ -4,6 +4,8 @@ mod changes;
 mod exact;
 mod limits;
 mod model;
+mod numbering;
+mod originals;
 mod searches;
 
 use std::collections::HashMap;

@@ -20,6 +20,7 @@ struct Trial {
     /// Each id's row of the pool.
     map: BTreeMap<i64, usize>,
     offered: i64,
+    highest: i64,
     /// The last one used, which may have been prepared before a change.
     filter: Filter,
     most_rows: usize,
@@ -40,6 +41,7 @@ impl Trial {
             decoded,
             map,
             offered: 0,
+            highest: -1,
             filter: Filter::deny([0])?,
             most_rows,
             random: random(seed),
@@ -71,6 +73,7 @@ impl Trial {
         let finite = ids.iter().zip(&rows).filter(|&(_, &row)| self.pool.is_finite(row));
         let replaced = finite.filter_map(|(&id, &row)| self.map.insert(id, row)).count();
         self.offered += ids.len() as i64;
+        self.highest = ids.iter().copied().fold(self.highest, i64::max);
         (self.pool.select(rows), replaced)
     }
 
@@ -104,7 +107,7 @@ impl Trial {
     fn check(&mut self) -> Result<()> {
         let (ids, rows) =
             (Vec::from_iter(self.map.keys().copied()), self.decoded.select(self.map.values().copied()));
-        assert_eq!((self.index.len(), self.index.next_id()), (ids.len(), self.offered));
+        assert_eq!((self.index.len(), self.index.next_id()), (ids.len(), self.offered.max(self.highest + 1)));
         assert_eq!(sorted_ids(&self.index)?, ids);
         let stored = reconstructed(&self.index, &ids)?;
         assert!(stored.values().iter().zip(rows.values()).all(|(a, b)| (a - b).abs() <= 1e-5));

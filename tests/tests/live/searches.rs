@@ -141,7 +141,11 @@ fn tuning_finds_the_least_that_reaches_the_recall(device: &Device) -> Result<()>
     assert!(!plain.reached && plain.trials.iter().all(|trial| trial.recall <= plain.best.recall));
 
     assert_error(index.tune(&rows, &queries, &TuneParams::new(1.5)), &["recall", "1.5"]);
-    assert_error(index.tune(&left, &queries, &TuneParams::new(0.9)), &["1000 original vectors"]);
+    assert_error(index.tune(&left, &queries, &TuneParams::new(0.9)), &["not the index's rows"]);
+    assert_error(
+        index.tune(&rows.select(0..1_000), &queries, &TuneParams::new(0.9)),
+        &["1000 original vectors"],
+    );
     Ok(())
 }
 
@@ -151,3 +155,31 @@ on_devices!(a_radius_gives_every_row_within_it: cpu, simulator, cuda);
 on_every_device!(a_radius_serves_a_batch_list_by_list);
 on_devices!(a_search_that_runs_out_of_memory_is_an_error: cpu, simulator, cuda);
 on_real_devices!(a_filter_costs_no_recall, tuning_finds_the_least_that_reaches_the_recall);
+
+fn a_search_without_probes_finds_k_rows_whenever_there_are_k(device: &Device) -> Result<()> {
+    let line = Rows::from_fn([100, 1], |row, _| row as f32);
+    let mut index = built(device, &line, &IndexParams::new())?;
+    index.remove(&Vec::from_iter(0..90))?;
+    let search = |index: &Index, k| index.search(&line.select([0]), k, &SearchParams::new())?.ids.to_vec();
+    assert_eq!(search(&index, 3)?, [90, 91, 92]);
+    assert_eq!(search(&index, 12)?, Vec::from_iter((90..100).chain([-1, -1])));
+    index.set_probes(Some(1))?;
+    assert_eq!(search(&index, 3)?, [-1; 3]);
+
+    // No list is empty, but all are short; and then a batch, which a card searches list by list.
+    let count = sized(device, [120, 3_000, 30_000]);
+    let (rows, queries) = (Rows::gaussian([count, 4], 1), Rows::gaussian([count / 3, 4], 2));
+    for kind in [KINDS[0], KINDS[1]] {
+        let mut index = built(device, &rows, &params(count / 4, kind))?;
+        let found = index.search(&queries.select(0..2), count - 1, &SearchParams::new())?;
+        assert!(!found.ids.to_vec()?.contains(&-1));
+        index.remove(&Vec::from_iter(
+            (0..count).filter(|&row| rows.row(row)[0] < 1.0).map(|row| row as i64),
+        ))?;
+        let found = index.search_and_refine(&rows, &queries, 10, &SearchParams::new())?;
+        assert!(!found.ids.to_vec()?.contains(&-1));
+        Reference::new(&rows, &queries, Metric::L2).assert_true_distances(found);
+    }
+    Ok(())
+}
+on_every_device!(a_search_without_probes_finds_k_rows_whenever_there_are_k);

@@ -17,7 +17,7 @@ use crate::numbers::SCALAR_CODECS;
 /// under `cosine` the inner products of unit vectors.
 pub fn export_ivf(index: &Index, path: impl AsRef<Path>, params: &ExportParams) -> Result<()> {
     check(index)?;
-    let (quantizer, probes) = (index.quantizer()?, params.search.probes_among(index.lists())?);
+    let (quantizer, probes) = (index.quantizer()?, params.search.probes_of(index)?);
     let stored = Shape { dim: index.centroids().columns(), rows: index.len(), metric: index.stored_metric() };
     let outer = Shape { dim: index.dim(), ..stored };
     let mut transforms = index.transforms().to_vec();

@@ -24,6 +24,15 @@ pub(crate) enum Payload<'a> {
     Codes(MatrixView<'a, u8>),
 }
 
+/// What an append could not do.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shortfall {
+    /// The rows whose list is `NO_CLUSTER`.
+    pub skipped: usize,
+    /// What clamping has cost, in parts of a [`LOST_ROW`](warpnear_kernels::quant::codecs::scalar::LOST_ROW).
+    pub lost: u64,
+}
+
 /// Rows in lists, with [`list_bytes`](crate::IdStorage::list_bytes) of id each.
 ///
 /// The operations are coarse, so that a card can fuse their steps and wait once. Arguments have been checked:
@@ -33,16 +42,15 @@ pub(crate) trait Lists: Send + Sync {
     /// The number of rows in each list, without waiting for the device.
     fn lengths(&self) -> &[u32];
 
-    /// Appends at least one row, each to the end of its list and in order, and returns how many were skipped
-    /// because their list is `NO_CLUSTER`. Every other row is finite. Given ids are on the device, unless the
-    /// lists hold none. After a failure, `truncate` is called.
+    /// Appends at least one row, each to the end of its list and in order. Every row that has a list is finite.
+    /// Given ids are on the device, unless the lists hold none. After a failure, `truncate` is called.
     fn append(
         &mut self,
         model: &Model,
         payload: Payload<'_>,
         lists: &Buffer<u32>,
         ids: NewIds<'_>,
-    ) -> Result<usize>;
+    ) -> Result<Shortfall>;
 
     /// Marks the rows whose ids `filter` allows.
     fn mark(&self, model: &Model, filter: &Filter) -> Result<Marks>;
@@ -87,5 +95,5 @@ pub(crate) trait Lists: Send + Sync {
 
 /// Empty lists on the model's device.
 pub(crate) fn new(model: &Model) -> Result<Box<dyn Lists>> {
-    if model.device.is_cpu() { Ok(Box::new(cpu::Lists::new(model))) } else { gpu::new(model) }
+    if model.device.is_cpu() { Ok(Box::new(cpu::Lists::new(model)?)) } else { gpu::new(model) }
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use warpnear_core::internal::try_collect;
 use warpnear_core::{Device, Result};
 use warpnear_tensor::{Matrix, MatrixView, Vectors};
 
@@ -93,6 +94,15 @@ impl<'a> Batch<'a> {
         self.rows.dim()
     }
 
+    pub(crate) fn is_residual(&self) -> bool {
+        self.residuals.is_some()
+    }
+
+    /// Every row in host memory. One that is not usable is not finite.
+    pub fn to_host(&self) -> Result<Vec<f32>> {
+        self.gather(&try_collect(0..self.rows() as u32)?)?.0.to_vec()
+    }
+
     pub(crate) fn slice(self, range: Range<usize>) -> Result<Self> {
         let sliced = Self { rows: self.rows.slice_rows(range.clone())?, ..self };
         let Some(Residuals { centroids, lists }) = self.residuals else { return Ok(sliced) };
@@ -135,7 +145,7 @@ impl<'a> Batch<'a> {
 }
 
 /// Each of `0..rows` once, in steps of about the golden section, which leave no wide gap at any stage.
-fn scattered(rows: usize, seed: u64) -> impl ExactSizeIterator<Item = u32> {
+pub fn scattered(rows: usize, seed: u64) -> impl ExactSizeIterator<Item = u32> {
     fn common_divisor(a: usize, b: usize) -> usize {
         if b == 0 { a } else { common_divisor(b, a % b) }
     }

@@ -3,10 +3,13 @@
 mod gpu;
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use rayon::prelude::*;
 use warpnear_core::internal::Buffer;
-use warpnear_core::{Device, Error, Result};
+use warpnear_core::{Device, Error, Metric, Result};
+#[cfg(doc)]
+use warpnear_kernels::quant::codecs::scalar::LOST_ROW;
 use warpnear_kernels::quant::codecs::{Decoder, Destination};
 use warpnear_kernels::simt::Global;
 use warpnear_tensor::internal::cpu::simd::is_finite;
@@ -15,6 +18,7 @@ use warpnear_tensor::{Matrix, MatrixView};
 use crate::Codec;
 use crate::batch::{Batch, Limits};
 use crate::pq::{self, Product};
+use crate::scalar::range::{self, Outliers, Range};
 use crate::scalar::{self, Scalar};
 use crate::sums::Summer;
 
@@ -31,6 +35,11 @@ pub(crate) trait Scheme: Send + Sync {
 
     /// Encodes up to [`TILE_ROWS`] rows into codes that start `stride` bytes apart, and leaves their padding.
     fn encode_host(&self, rows: &[f32], codes: &mut [u8], stride: usize);
+
+    /// What clamping to a trained range costs these rows, in parts of a [`LOST_ROW`].
+    fn lost_host(&self, _rows: &[f32]) -> u64 {
+        0
+    }
 
     /// Fills `rows` from codes that start `stride` bytes apart.
     fn decode_host(&self, codes: &[u8], stride: usize, rows: &mut [f32]);
@@ -63,14 +72,14 @@ pub struct Coder {
 impl Coder {
     /// Trains on the usable rows of `batch`, which may be on another device.
     pub fn train(device: &Device, codec: Codec, batch: Batch, seed: u64) -> Result<Self> {
-        Self::train_by(device, codec, batch, seed, |shape, sample| {
-            pq::train(shape, sample, None, pq::DEFAULT_ITERATIONS)
-        })
+        Self::train_by(device, codec, batch, seed, Outliers::Clamped, plain_codebooks)
     }
 
-    /// Like [`train`](Self::train), for residuals that are to be ranked by their squared distance.
-    pub fn train_for_ranking(device: &Device, codec: Codec, batch: Batch, seed: u64) -> Result<Self> {
-        Self::train_by(device, codec, batch, seed, pq::train_stretched)
+    /// Like [`train`](Self::train), for rows that are to be ranked by `metric`.
+    pub fn train_for(metric: Metric, device: &Device, codec: Codec, batch: Batch, seed: u64) -> Result<Self> {
+        let by_squares = matches!(metric, Metric::L2 | Metric::Euclidean | Metric::Cosine);
+        let codebooks = if by_squares && batch.is_residual() { pq::train_stretched } else { plain_codebooks };
+        Self::train_by(device, codec, batch, seed, Outliers::under(metric), codebooks)
     }
 
     pub(crate) fn train_by(
@@ -78,12 +87,13 @@ impl Coder {
         codec: Codec,
         batch: Batch,
         seed: u64,
+        outliers: Outliers,
         codebooks: impl FnOnce(pq::Shape, &Matrix<f32>) -> Result<Vec<f32>>,
     ) -> Result<Self> {
         codec.check_shape(batch.dim())?;
         let parameters = match pq::Shape::of(codec, batch.dim()) {
             Some(shape) => codebooks(shape, &pq::sample(device, shape, &batch, seed)?)?,
-            None => scalar::train(codec, &batch)?,
+            None => range::train(codec, &batch, outliers)?,
         };
         Self::from_parameters(device, codec, batch.dim(), &parameters)
     }
@@ -146,6 +156,14 @@ impl Coder {
         self.code_bytes().next_multiple_of(4)
     }
 
+    /// The distance between the furthest corners of a level's cell, if the codec has a trained range.
+    pub fn level_diagonal(&self) -> Option<f64> {
+        let range = pq::Shape::of(self.codec, self.dim)
+            .is_none()
+            .then(|| Range::of(self.codec, self.dim, &self.parameters));
+        range.flatten().map(|range| range.diagonal() / f64::from((1u32 << self.codec.bits()) - 1))
+    }
+
     /// Whether there are finite values that [`check`](Self::check) refuses.
     pub fn has_limits(&self) -> bool {
         self.scheme.limits().is_some()
@@ -193,14 +211,24 @@ impl Coder {
 
     /// The padded codes of a batch on this coder's device. Those of unusable rows mean nothing.
     pub fn encode(&self, batch: Batch) -> Result<Matrix<u8>> {
+        if self.device.is_cpu() {
+            return Ok(self.encode_on_host(batch)?.0);
+        }
         self.assert_fits(&batch);
         let mut codes = Matrix::unwritten(&self.device, [batch.rows(), self.padded_bytes()])?;
-        if self.device.is_cpu() {
-            self.encode_host(&batch, codes.buffer_mut().host_mut(), self.padded_bytes());
-        } else {
-            gpu::encode(self, &batch, &mut codes, 0, Global::NULL)?;
-        }
+        gpu::encode(self, &batch, &mut codes, 0, Global::NULL)?;
         Ok(codes)
+    }
+
+    /// [`encode`](Self::encode) on the CPU, with what clamping has cost in parts of a [`LOST_ROW`].
+    pub fn encode_on_host(&self, batch: Batch) -> Result<(Matrix<u8>, u64)> {
+        self.assert_fits(&batch);
+        let (stride, lost) = (self.padded_bytes(), AtomicU64::new(0));
+        let mut codes = Matrix::unwritten(&self.device, [batch.rows(), stride])?;
+        self.encode_tiles(&batch, codes.buffer_mut().host_mut(), stride, |rows| {
+            lost.fetch_add(self.scheme.lost_host(rows), Ordering::Relaxed);
+        });
+        Ok((codes, lost.into_inner()))
     }
 
     /// Fills unpadded rows of `codes` from `first_row` on, and waits. Only if this returns false can the batch
@@ -211,37 +239,41 @@ impl Coder {
         assert_eq!((codes.device(), codes.columns()), (&self.device, bytes));
         if self.device.is_cpu() {
             let codes = &mut codes.buffer_mut().host_mut()[first_row * bytes..][..batch.rows() * bytes];
-            return Ok(self.encode_host(&batch, codes, bytes));
+            let held = AtomicBool::new(true);
+            self.encode_tiles(&batch, codes, bytes, |rows| {
+                held.fetch_and(self.limits().hold_all(rows), Ordering::Relaxed);
+            });
+            return Ok(held.into_inner());
         }
         let alarm = Buffer::<u32>::filled(&self.device, 1, 0)?;
         gpu::encode(self, &batch, codes, first_row, alarm.global())?;
         Ok(alarm.to_vec()? == [0])
     }
 
-    /// Returns whether the codec can hold every value.
-    fn encode_host(&self, batch: &Batch, codes: &mut [u8], stride: usize) -> bool {
+    /// `inspect` sees each tile's rows.
+    fn encode_tiles(&self, batch: &Batch, codes: &mut [u8], stride: usize, inspect: impl Fn(&[f32]) + Sync) {
         let tiles = codes.par_chunks_mut(TILE_ROWS * stride).enumerate();
-        let held = tiles.map_init(Vec::new, |rows, (tile, codes)| {
+        tiles.for_each_init(Vec::new, |rows, (tile, codes)| {
             rows.resize(codes.len() / stride * self.dim, 0.0);
             for (row, values) in rows.chunks_mut(self.dim).enumerate() {
                 batch.prepare(tile * TILE_ROWS + row, values);
             }
             codes.fill(0);
             self.scheme.encode_host(rows, codes, stride);
-            self.limits().hold_all(rows)
+            inspect(rows);
         });
-        held.reduce(|| true, |a, b| a & b)
     }
 
     /// Encodes each row of a batch on a card to the address that `destinations` has for it, unless that is 0.
+    /// What clamping costs is added to `lost`, in parts of a [`LOST_ROW`].
     ///
     /// # Safety
     ///
     /// `destinations` must have an entry for each row. Each must be 0, or a multiple of 4 at which
-    /// [`padded_bytes`](Self::padded_bytes) bytes may be written.
-    pub unsafe fn scatter(&self, batch: Batch, destinations: Global<u64>) -> Result<()> {
+    /// [`padded_bytes`](Self::padded_bytes) bytes may be written. `lost` must be null or a writable word.
+    pub unsafe fn scatter(&self, batch: Batch, destinations: Global<u64>, lost: Global<u32>) -> Result<()> {
         self.assert_fits(&batch);
-        let to = Destination::scattered(destinations, self.padded_bytes() as u32);
+        let to = Destination::scattered(destinations, lost, self.padded_bytes() as u32);
         // SAFETY: the caller vouches for the destinations.
         unsafe { self.scheme.encode_on_card(&batch, to) }
     }
@@ -292,6 +324,10 @@ impl fmt::Debug for Coder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} in {} dimensions on {}", self.codec, self.dim, self.device)
     }
+}
+
+fn plain_codebooks(shape: pq::Shape, sample: &Matrix<f32>) -> Result<Vec<f32>> {
+    pq::train(shape, sample, None, pq::DEFAULT_ITERATIONS)
 }
 
 /// Checks that there are `expected` finite numbers for `what`.

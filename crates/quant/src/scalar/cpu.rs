@@ -2,10 +2,10 @@
 
 use half::slice::HalfFloatSliceExt;
 use warpnear_kernels::quant::codecs::Layout;
-use warpnear_kernels::quant::codecs::scalar::{level, narrow_bf16};
+use warpnear_kernels::quant::codecs::scalar::{level, lost_parts, narrow_bf16, overshoot};
 use warpnear_kernels::simt::math::widen_bf16;
 use warpnear_tensor::f16;
-use warpnear_tensor::internal::cpu::simd::vectorized;
+use warpnear_tensor::internal::cpu::simd::{dot, is_finite, vectorized};
 
 use super::Scalar;
 use crate::packing::{Unpacker, pack};
@@ -42,6 +42,23 @@ pub(super) fn encode(scalar: &Scalar, rows: &[f32], codes: &mut [u8], stride: us
             }
         },
     );
+}
+
+pub(super) fn lost(scalar: &Scalar, rows: &[f32]) -> u64 {
+    let ([starts, widths, ..], mut overshoots) = (scalar.tables(), vec![0.0; scalar.dim]);
+    let lost = |row: &[f32]| {
+        vectorized(
+            #[inline(always)]
+            || {
+                for (((to, &value), &start), &width) in overshoots.iter_mut().zip(row).zip(starts).zip(widths)
+                {
+                    *to = scalar.overshoot_weight * overshoot(value, start, width);
+                }
+            },
+        );
+        Some(lost_parts(dot(&overshoots, &overshoots))).filter(|&parts| parts > 0 && is_finite(row))
+    };
+    rows.chunks(scalar.dim).filter_map(lost).map(u64::from).sum()
 }
 
 pub(super) fn decode(scalar: &Scalar, codes: &[u8], stride: usize, rows: &mut [f32]) {

@@ -29,6 +29,7 @@ pub(super) unsafe fn encode(scalar: &Scalar, batch: &Batch, to: Destination) -> 
         starts: starts.cast(),
         widths: widths.cast(),
         scale: scalar.scale,
+        overshoot_weight: scalar.overshoot_weight,
         least,
         beyond,
     };

@@ -1,13 +1,17 @@
 //! Codecs that store each value by itself.
 
 mod cpu;
+mod fence;
 mod gpu;
 mod lookup;
+pub(crate) mod range;
+pub(crate) mod refit;
 
 use warpnear_core::internal::Buffer;
-use warpnear_core::{Device, Error, Result};
+use warpnear_core::{Device, Result};
 use warpnear_kernels::quant::codecs::{Decoder, Destination, Layout};
 
+use self::range::Range;
 use crate::Codec;
 use crate::batch::{Batch, Limits};
 use crate::coder::Scheme;
@@ -16,8 +20,12 @@ use crate::sums::Summer;
 /// The least magnitude that rounds to an infinite half.
 const F16_OVERFLOW: f32 = 65_520.0;
 
+/// A row is lost to clamping once that moves it by this share of the range's diagonal, or by a level in each column
+/// if that is more. Rows that are moved so far keep about 0.85 of their neighbours.
+const LOSING_SHARE: f64 = 1.0 / 44.0;
+
 /// How a codec finds the range that it divides into levels.
-enum Range {
+enum Levels {
     /// It stores floats.
     None,
     /// The levels are the whole numbers from this one on.
@@ -26,7 +34,7 @@ enum Range {
     PerColumn,
 }
 
-impl Range {
+impl Levels {
     fn of(codec: Codec) -> Self {
         match codec {
             Codec::Sq8 | Codec::Sq6 | Codec::Sq4 => Self::PerColumn,
@@ -39,38 +47,11 @@ impl Range {
 }
 
 pub(crate) fn parameter_count(codec: Codec, dim: usize) -> usize {
-    match Range::of(codec) {
-        Range::None | Range::Fixed(_) => 0,
-        Range::Shared => 2,
-        Range::PerColumn => 2 * dim,
+    match Levels::of(codec) {
+        Levels::None | Levels::Fixed(_) => 0,
+        Levels::Shared => 2,
+        Levels::PerColumn => 2 * dim,
     }
-}
-
-/// The start of each range, and then the width of each.
-pub(crate) fn train(codec: Codec, batch: &Batch) -> Result<Vec<f32>> {
-    let count = parameter_count(codec, batch.dim()) / 2;
-    if count == 0 {
-        return Ok(Vec::new());
-    }
-    let ranges = batch.ranges()?;
-    if ranges.rows == 0 {
-        return Err(Error::InvalidInput(format!(
-            "cannot train {codec} from 0 finite vectors; supply at least 1"
-        )));
-    }
-    let mut parameters = vec![0.0; 2 * count];
-    let columns = batch.dim() / count;
-    for (index, (least, most)) in ranges.least.chunks(columns).zip(ranges.most.chunks(columns)).enumerate() {
-        let least = least.iter().copied().fold(f32::MAX, f32::min);
-        let most = most.iter().copied().fold(f32::MIN, f32::max);
-        if !(most - least).is_finite() {
-            return Err(Error::InvalidInput(format!(
-                "the values run from {least:e} to {most:e}, which is too wide for {codec}; use bf16"
-            )));
-        }
-        (parameters[index], parameters[count + index]) = (least, most - least);
-    }
-    Ok(parameters)
 }
 
 /// A trained scalar codec.
@@ -82,6 +63,8 @@ pub(crate) struct Scalar {
     dim: usize,
     layout: Layout,
     scale: f32,
+    /// What brings the overshoots of a lost row to unit length; zero if the range is not trained.
+    overshoot_weight: f32,
     /// Each column's start, width, base and step: four tables, padded to whole quads with what maps 0 to 0.
     tables: Vec<f32>,
     on_card: Option<Buffer<f32>>,
@@ -94,16 +77,16 @@ impl Scalar {
             let divisor = if width == 0.0 { f32::INFINITY } else { width };
             [start, divisor, start + width / top / 2.0, width / top]
         };
-        let range = Range::of(codec);
+        let range = Levels::of(codec);
         let padded_dim = dim.next_multiple_of(4);
         let mut tables = vec![0.0; 4 * padded_dim];
         tables[padded_dim..2 * padded_dim].fill(1.0);
         for column in 0..dim {
             let entries = match range {
-                Range::None => break,
-                Range::Fixed(start) => [start, 256.0, start, 1.0],
-                Range::Shared => ranged(parameters[0], parameters[1]),
-                Range::PerColumn => ranged(parameters[column], parameters[dim + column]),
+                Levels::None => break,
+                Levels::Fixed(start) => [start, 256.0, start, 1.0],
+                Levels::Shared => ranged(parameters[0], parameters[1]),
+                Levels::PerColumn => ranged(parameters[column], parameters[dim + column]),
             };
             for (table, entry) in tables.chunks_mut(padded_dim).zip(entries) {
                 table[column] = entry;
@@ -115,9 +98,13 @@ impl Scalar {
             Codec::Bf16 => Layout::Bf16,
             _ => Layout::Levels,
         };
-        let scale = if matches!(range, Range::Fixed(_)) { 256.0 } else { top };
+        let scale = if matches!(range, Levels::Fixed(_)) { 256.0 } else { top };
+        let overshoot_weight = Range::of(codec, dim, parameters).map_or(0.0, |range| {
+            let losing = range.diagonal() * LOSING_SHARE.max(1.0 / f64::from(top));
+            (losing.recip() as f32).min(f32::MAX)
+        });
         let on_card = (!device.is_cpu()).then(|| Buffer::from_slice(device, &tables)).transpose()?;
-        Ok(Self { codec, dim, layout, scale, tables, on_card })
+        Ok(Self { codec, dim, layout, scale, overshoot_weight, tables, on_card })
     }
 
     fn tables(&self) -> [&[f32]; 4] {
@@ -127,8 +114,8 @@ impl Scalar {
 
 impl Scheme for Scalar {
     fn limits(&self) -> Option<Limits> {
-        match Range::of(self.codec) {
-            Range::Fixed(least) => Some(Limits { least, beyond: least + 256.0 }),
+        match Levels::of(self.codec) {
+            Levels::Fixed(least) => Some(Limits { least, beyond: least + 256.0 }),
             _ => (self.codec == Codec::F16)
                 .then_some(Limits { least: (-F16_OVERFLOW).next_up(), beyond: F16_OVERFLOW }),
         }
@@ -136,6 +123,10 @@ impl Scheme for Scalar {
 
     fn encode_host(&self, rows: &[f32], codes: &mut [u8], stride: usize) {
         cpu::encode(self, rows, codes, stride);
+    }
+
+    fn lost_host(&self, rows: &[f32]) -> u64 {
+        if self.overshoot_weight > 0.0 { cpu::lost(self, rows) } else { 0 }
     }
 
     fn decode_host(&self, codes: &[u8], stride: usize, rows: &mut [f32]) {

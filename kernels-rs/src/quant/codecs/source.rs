@@ -1,7 +1,7 @@
 //! Where the codecs' kernels get their rows, and where they put the codes.
 
 use crate::simt::math::sqrt_f64;
-use crate::simt::{Global, thread, warp};
+use crate::simt::{Atomic, Global, thread, warp};
 use crate::tensor::rows::{Element, Format, Plain, Quad, Rows};
 
 /// Rows as a codec sees them: perhaps normalised, and perhaps less their centroids.
@@ -144,16 +144,18 @@ pub struct Destination {
     start: Global<u8>,
     /// Unless null, set to 1 by a row that the codec may be unable to hold.
     alarm: Global<u32>,
+    /// Unless null, the sum of the rows' [`lost_parts`](super::scalar::lost_parts) is added to it.
+    lost: Global<u32>,
     pub bytes: u32,
 }
 
 impl Destination {
-    pub fn scattered(addresses: Global<u64>, bytes: u32) -> Self {
-        Self { addresses, start: Global::NULL, alarm: Global::NULL, bytes }
+    pub fn scattered(addresses: Global<u64>, lost: Global<u32>, bytes: u32) -> Self {
+        Self { addresses, start: Global::NULL, alarm: Global::NULL, lost, bytes }
     }
 
     pub fn consecutive(start: Global<u8>, bytes: u32) -> Self {
-        Self { addresses: Global::NULL, start, alarm: Global::NULL, bytes }
+        Self { addresses: Global::NULL, start, alarm: Global::NULL, lost: Global::NULL, bytes }
     }
 
     pub fn with_alarm(self, alarm: Global<u32>) -> Self {
@@ -163,6 +165,12 @@ impl Destination {
     pub fn raise_alarm_if(self, suspect: bool) {
         if suspect && !self.alarm.is_null() {
             self.alarm.store(0u32, 1);
+        }
+    }
+
+    pub fn count_lost(self, parts: u32) {
+        if parts > 0 && !self.lost.is_null() {
+            self.lost.atomic(0u32, Atomic::Add, parts);
         }
     }
 

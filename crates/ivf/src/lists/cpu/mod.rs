@@ -7,7 +7,7 @@ mod search;
 use std::ops::Range;
 
 use rayon::prelude::*;
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, try_collect, try_vec};
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::{Coder, Summer};
 use warpnear_tensor::internal::Picked;
@@ -15,8 +15,8 @@ use warpnear_tensor::internal::cpu::{Groups, widen};
 use warpnear_tensor::{Filter, Matrix, MatrixView, NeighborsMut, Result, Vectors};
 
 use self::pages::{Layout, Pages};
-use super::Payload;
-use crate::ids::{NewIds, locate, place, places};
+use super::{Payload, Shortfall};
+use crate::ids::{NewIds, locate, place, places_of};
 use crate::marks::Marks;
 use crate::model::{Encoding, Model};
 use crate::scope::Scope;
@@ -28,9 +28,9 @@ pub(super) struct Lists {
 }
 
 impl Lists {
-    pub fn new(model: &Model) -> Self {
-        let lists = (0..model.lists()).map(|_| Pages::new(Layout::new(model))).collect();
-        Self { lists, lengths: vec![0; model.lists()], summer: model.coder().and_then(Coder::summer) }
+    pub fn new(model: &Model) -> Result<Self> {
+        let lists = try_collect((0..model.lists()).map(|_| Pages::new(Layout::new(model))))?;
+        Ok(Self { lists, lengths: try_vec(model.lists())?, summer: model.coder().and_then(Coder::summer) })
     }
 
     #[inline]
@@ -69,15 +69,17 @@ impl super::Lists for Lists {
         payload: Payload<'_>,
         lists: &Buffer<u32>,
         ids: NewIds<'_>,
-    ) -> Result<usize> {
-        let groups = Groups::new(lists.host(), model.lists())?;
+    ) -> Result<Shortfall> {
+        let (groups, mut lost) = (Groups::new(lists.host(), model.lists())?, 0);
         let mut copy = |codes: MatrixView<'_, u8>| {
             self.scatter(model, &groups, ids, |row, to| to.copy_from_slice(&codes.host_row(row)[..to.len()]))
         };
         match (payload, &model.encoding) {
             (Payload::Codes(codes), _) => copy(codes)?,
             (Payload::Rows(rows), Encoding::Coded { coder, .. }) => {
-                copy(coder.encode(model.batch(rows, lists))?.view())?
+                let codes;
+                (codes, lost) = coder.encode_on_host(model.batch(rows, lists))?;
+                copy(codes.view())?
             }
             (Payload::Rows(rows), &Encoding::Flat(element)) if element == rows.element_type() => {
                 copy(rows.bytes())?
@@ -86,7 +88,7 @@ impl super::Lists for Lists {
                 widen(rows.element_type(), rows.bytes().host_row(row), bytemuck::cast_slice_mut(to));
             })?,
         }
-        Ok(lists.len() - groups.total())
+        Ok(Shortfall { skipped: lists.len() - groups.total(), lost })
     }
 
     fn mark(&self, _model: &Model, filter: &Filter) -> Result<Marks> {
@@ -110,8 +112,8 @@ impl super::Lists for Lists {
     }
 
     fn run(&self, model: &Model, rows: Range<usize>) -> Result<(Buffer<i64>, Buffer<u32>)> {
-        let run = Vec::from_iter(places(&self.lengths, rows.start).take(rows.len()));
-        let lists = run.iter().map(|&place| locate(place).0 as u32).collect();
+        let run = try_collect(places_of(&self.lengths, rows))?;
+        let lists = try_collect(run.iter().map(|&place| locate(place).0 as u32))?;
         Ok((Buffer::from_vec(&model.device, run)?, Buffer::from_vec(&model.device, lists)?))
     }
 

@@ -35,8 +35,8 @@ pub(super) fn search(
     let most = query_batch(device, dim, k.min(rows), probes * PROBE_BYTES + queries.staged_row_bytes(device))
         .min(stint(rows / model.lists() * probes * dim));
     let mut probing = exact::SearchParams::new().metric(model.centroids.probe_metric());
-    if let Some(selection) = &scope.selection {
-        probing = probing.filter(&selection.lists);
+    if let Some(lists) = &scope.lists {
+        probing = probing.filter(lists);
     }
     let (mut staging, mut buffer) = (Staging::default(), Vec::new());
     for batch in batches(queries.rows(), most.min(MAX_ROWS / probes)) {

@@ -11,7 +11,7 @@ use warpnear_tensor::{Result, Vectors};
 
 use super::{Census, Directory, Lists};
 use crate::ids::NewIds;
-use crate::lists::Payload;
+use crate::lists::{Payload, Shortfall};
 use crate::model::{Encoding, Model};
 
 /// The most pages that `added` rows can take, however they fall among the lists.
@@ -28,14 +28,14 @@ pub(super) fn append(
     payload: Payload<'_>,
     assigned: &Buffer<u32>,
     ids: NewIds<'_>,
-) -> Result<usize> {
+) -> Result<Shortfall> {
     let (device, count, added) = (&model.device, model.lists(), assigned.len());
     // SAFETY: the driver has checked that each row has one of the lists, or none.
     let grouped = unsafe { Grouped::new(assigned, count)? };
     let new_pages = most_new_pages(lists, added);
     let growth = lists.arena.growth_for(new_pages)?;
     let directory = Directory {
-        counts: Buffer::unwritten(device, 2 * count + 1)?,
+        counts: Buffer::unwritten(device, 2 * count + 2)?,
         table: Buffer::unwritten(device, lists.arena.taken() + new_pages)?,
     };
     let destinations = Buffer::unwritten(device, added)?;
@@ -54,6 +54,7 @@ pub(super) fn append(
         id_stride,
         first_id,
         destinations: destinations.global(),
+        lost: directory.counts.global().offset(2 * count as u64 + 1),
         spare_count: spare_count as u32,
     };
     // SAFETY: the spare pages and the new table suffice for any assignment, and there is an id for each row.
@@ -61,14 +62,15 @@ pub(super) fn append(
         device.launch(&EXTEND, Launch::new(1, 1024).shared(RUNNING_SUMS_BYTES), &job)?;
         device.launch(&PLACE, Launch::covering(added.max(32 * count)), &job)?;
     }
-    store(lists, model, payload, assigned, &destinations)?;
+    store(lists, model, payload, assigned, &destinations, job.lost)?;
 
-    let mut counts = directory.counts.read(count..2 * count + 1)?;
+    let mut counts = directory.counts.read(count..2 * count + 2)?;
+    let lost = counts.pop().map_or(0, u64::from);
     let census = Census::new(counts.split_off(1), lists.layout);
     let skipped = lists.census.rows + added - census.rows;
     lists.arena.commit(growth, counts[0] as usize);
     (lists.directory, lists.census) = (directory, census);
-    Ok(skipped)
+    Ok(Shortfall { skipped, lost })
 }
 
 /// Queues the writing of each row to its slot.
@@ -78,13 +80,14 @@ fn store(
     payload: Payload<'_>,
     assigned: &Buffer<u32>,
     destinations: &Buffer<u64>,
+    lost: Global<u32>,
 ) -> Result<()> {
     let (rows, widens): (Vectors<'_>, _) = match (payload, &model.encoding) {
         (Payload::Codes(codes), _) => (codes.into(), false),
         (Payload::Rows(rows), Encoding::Flat(element)) => (rows, rows.element_type() != *element),
         (Payload::Rows(rows), Encoding::Coded { coder, .. }) => {
-            // SAFETY: each destination is an unused slot of a padded code's size.
-            return unsafe { coder.scatter(model.batch(rows, assigned), destinations.global()) };
+            // SAFETY: each destination is an unused slot of a padded code's size, and `lost` is a word.
+            return unsafe { coder.scatter(model.batch(rows, assigned), destinations.global(), lost) };
         }
     };
     let (from, count) = (kernel_rows(rows), destinations.len());

@@ -75,7 +75,7 @@ fn regroup(lists: &mut Lists, wanted: usize, most: usize) -> Result<()> {
     });
     let moved = pages.zip(held.iter().zip(&table)).filter(|(_, (old, new))| old != new);
     let directory = Directory {
-        counts: Buffer::from_slice(device, &[firsts.as_slice(), lengths].concat())?,
+        counts: Buffer::from_slice(device, &[firsts.as_slice(), lengths, &[0]].concat())?,
         table: Buffer::from_slice(device, &table)?,
     };
     shift(device, lists.pages(), directory.pages(layout), &Vec::from_iter(moved.map(|(page, _)| page)))?;

@@ -9,7 +9,7 @@ use warpnear_tensor::internal::gpu::Frame;
 use warpnear_tensor::{Result, Vectors};
 
 use super::Lists;
-use crate::ids::places;
+use crate::ids::places_of;
 use crate::lists::Lists as _;
 use crate::model::Model;
 
@@ -26,7 +26,7 @@ pub(super) fn frame(lists: &Lists, model: &Model) -> Result<Option<Frame>> {
         return Ok(None);
     }
     let spacing = census.rows / CENTRE_SAMPLE as usize;
-    let sample = (0..CENTRE_SAMPLE as usize).flat_map(|pick| places(&census.lengths, pick * spacing).next());
+    let sample = places_of(&census.lengths, (0..CENTRE_SAMPLE as usize).map(|pick| pick * spacing));
     let sample = Buffer::from_vec(&model.device, sample.collect())?;
     let codes = lists.codes(model, &sample)?;
     let decoded = lists.decode(model, &sample, &codes)?;

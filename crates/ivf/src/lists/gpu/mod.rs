@@ -25,7 +25,7 @@ use warpnear_tensor::{Filter, Matrix, NeighborsMut, Result, Vectors};
 
 use self::arena::Arena;
 use self::search::Searcher;
-use super::Payload;
+use super::{Payload, Shortfall};
 use crate::ids::NewIds;
 use crate::marks::Marks;
 use crate::model::{Encoding, Model};
@@ -36,14 +36,14 @@ const PAGE_BYTES: usize = 128 << 10;
 
 /// The lengths and page table that kernels see. An append makes a new one.
 struct Directory {
-    /// Where each list starts in `table`, where the last ends, and then each list's length.
+    /// Where each list starts in `table`, where the last ends, each list's length, and what clamping cost the append.
     counts: Buffer<u32>,
     table: Buffer<u64>,
 }
 
 impl Directory {
     fn lists(&self) -> usize {
-        self.counts.len() / 2
+        self.counts.len() / 2 - 1
     }
 
     fn pages(&self, layout: Layout) -> Pages {
@@ -112,7 +112,7 @@ pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
         layout,
         arena: Arena::new(device, (ids_offset + (id_bytes << row_shift)).next_multiple_of(128))?,
         directory: Directory {
-            counts: Buffer::filled(device, 2 * model.lists() + 1, 0)?,
+            counts: Buffer::filled(device, 2 * model.lists() + 2, 0)?,
             table: Buffer::unwritten(device, 0)?,
         },
         census: Census::new(vec![0; model.lists()], layout),
@@ -138,7 +138,7 @@ impl super::Lists for Lists {
         payload: Payload<'_>,
         lists: &Buffer<u32>,
         ids: NewIds<'_>,
-    ) -> Result<usize> {
+    ) -> Result<Shortfall> {
         append::append(self, model, payload, lists, ids)
     }
 

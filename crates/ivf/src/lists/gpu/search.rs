@@ -104,8 +104,8 @@ impl<F: Format> Searcher<'_, F> {
         let lists = Buffer::unwritten(device, queries.rows() * self.scope.probes)?;
         let output = Output { positions: lists.global(), ..Output::of(self.scope.probes as u32) };
         let metric = ranking(self.model.centroids.probe_metric());
-        let occupied = self.scope.selection.as_ref().map_or(Ok(IdSet::ALL), |rows| rows.lists.on(device))?;
-        // SAFETY: `lists` has a row for each query, the selection is borrowed, and the frame is the lists' own.
+        let occupied = self.scope.lists.as_ref().map_or(Ok(IdSet::ALL), |lists| lists.on(device))?;
+        // SAFETY: `lists` has a row for each query, the scope is borrowed, and the frame is the lists' own.
         unsafe {
             match packed.filter(|_| occupied.is_all() && metric == ranking(self.model.metric())) {
                 Some(packed) => search_packed(

@@ -1,0 +1,37 @@
+//! One pass over the caller's ids, on the device that has them.
+
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_kernels::tensor::pick::{CHECK_IDS, CheckIds, descending};
+use warpnear_tensor::{MatrixView, Result};
+
+/// What an index must know of a column of ids before it takes them.
+#[derive(Clone, Copy, Debug)]
+pub struct GivenIds {
+    /// The first row whose id is past the limit, and that id.
+    pub first_misfit: Option<(usize, i64)>,
+    /// The highest id, or `i64::MIN` if there are none.
+    pub highest: i64,
+}
+
+impl GivenIds {
+    /// An id is past the limit if, taken as unsigned, it is above `most`.
+    pub fn check(ids: MatrixView<'_, i64>, most: u64) -> Result<Self> {
+        let (device, count) = (ids.device(), ids.rows());
+        if device.is_cpu() {
+            let all = || (0..count).map(|row| ids.host_row(row)[0]);
+            let first_misfit = all().enumerate().find(|&(_, id)| id as u64 > most);
+            return Ok(Self { first_misfit, highest: all().fold(i64::MIN, i64::max) });
+        }
+        let least = Buffer::<u64>::filled(device, 2, 0xff)?;
+        let (stride, count) = (ids.stride() as u64, count as u64);
+        let job = CheckIds { ids: ids.global(), stride, count, most, least: least.global() };
+        // SAFETY: the kernel reads the borrowed column, and writes the two words.
+        unsafe { device.launch(&CHECK_IDS, Launch::covering(ids.rows()), &job)? };
+        let least = least.to_vec()?;
+        let first_misfit = match least[0] as usize {
+            usize::MAX => None,
+            row => Some((row, ids.slice_rows(row..row + 1)?.to_vec()?[0])),
+        };
+        Ok(Self { first_misfit, highest: descending(least[1]) as i64 })
+    }
+}
