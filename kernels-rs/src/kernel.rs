@@ -64,7 +64,8 @@ macro_rules! host_body {
 /// Declares the kernels of the module `ptx/NAME.ARCHITECTURE.ptx`.
 ///
 /// `threads` is the largest block, and `blocks` how many of those must fit a multiprocessor, which caps
-/// the registers. Rust has no attribute for either, so they travel to xtask as a comment in the PTX.
+/// the registers. Their product is at most 1,536, which every card holds. Rust has no attribute for either, so
+/// they travel to xtask as a comment in the PTX.
 #[macro_export]
 macro_rules! kernels {
     (

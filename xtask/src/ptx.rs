@@ -4,9 +4,12 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
+/// The most threads that a multiprocessor of every supported card holds. A bound that asks for more is ignored there.
+const MOST_THREADS: u32 = 1_536;
+
 /// Applies the launch bounds, and drops whatever is not code.
 pub fn finish(assembly: &str) -> Result<String> {
-    let bounds = launch_bounds(assembly);
+    let bounds = launch_bounds(assembly)?;
     ensure!(!bounds.is_empty(), "it has no kernels; declare them with `kernels!`, under this module's name");
     let mut ptx = String::new();
     let mut pending_bounds = None;
@@ -35,14 +38,20 @@ pub fn finish(assembly: &str) -> Result<String> {
 }
 
 /// Each kernel's directives, from the comments that `kernels!` leaves.
-fn launch_bounds(assembly: &str) -> HashMap<&str, String> {
-    let directives = |line| match str::split_whitespace(line).collect::<Vec<_>>()[..] {
-        ["//", "launch-bounds", kernel, threads, blocks] => {
-            Some((kernel, format!(".maxntid {threads},1,1\n.minnctapersm {blocks}\n")))
+fn launch_bounds(assembly: &str) -> Result<HashMap<&str, String>> {
+    let mut bounds = HashMap::new();
+    for line in assembly.lines() {
+        if let ["//", "launch-bounds", kernel, threads, blocks] = Vec::from_iter(line.split_whitespace())[..]
+        {
+            ensure!(
+                threads.parse::<u32>()? * blocks.parse::<u32>()? <= MOST_THREADS,
+                "{kernel} asks for {blocks} blocks of {threads} threads, and a multiprocessor may hold only \
+                 {MOST_THREADS} threads; lower its `blocks`"
+            );
+            bounds.insert(kernel, format!(".maxntid {threads},1,1\n.minnctapersm {blocks}\n"));
         }
-        _ => None,
-    };
-    assembly.lines().filter_map(directives).collect()
+    }
+    Ok(bounds)
 }
 
 #[cfg(test)]
@@ -58,6 +67,13 @@ mod tests {
         let expected = ".version 8.0\n.visible .entry scan(\n.param .b8 scan_param_0[8]\n)\n\
                         .maxntid 128,1,1\n.minnctapersm 4\n{\nmov.b64 %rd1,0;\n{\n}\n}\n";
         assert_eq!(finish(ASSEMBLY).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_bound_that_some_cards_cannot_meet_is_refused() {
+        assert!(finish(&ASSEMBLY.replace("128 4", "128 12")).is_ok());
+        let error = finish(&ASSEMBLY.replace("128 4", "128 13")).unwrap_err();
+        assert!(error.to_string().contains("scan asks for 13 blocks of 128"));
     }
 
     #[test]

@@ -38,7 +38,7 @@ pub mod grouping {
         module "group" for "sm_80";
         COUNT: group_count(group::Grouping) = group::count, threads 256, blocks 4;
         SUM: group_sum(group::Grouping) = group::sum, threads 256, blocks 4;
-        FEW: group_few(group::Grouping) = group::few, threads 256, blocks 8;
+        FEW: group_few(group::Grouping) = group::few, threads 256, blocks 6;
         STARTS: group_starts(group::Order) = group::starts, threads 1024, blocks 1;
         ORDER: group_order(group::Order) = group::order, threads 256, blocks 4;
     }

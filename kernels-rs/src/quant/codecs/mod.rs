@@ -17,6 +17,6 @@ crate::kernels! {
     ENCODE: encode_scalars(scalar::Encode) = scalar::encode, threads 256, blocks 3;
     ENCODE_USUAL: encode_sq8_floats(scalar::Encode) = scalar::encode_usual, threads 256, blocks 4;
     DECODE: decode_rows(Decode) = decoder::decode, threads 256, blocks 4;
-    REPACK: repack_codes(Repack) = decoder::repack, threads 256, blocks 8;
+    REPACK: repack_codes(Repack) = decoder::repack, threads 256, blocks 6;
     ROTATE: rotate_rows(rotate::Rotate) = rotate::rotate, threads 128, blocks 3;
 }
