@@ -64,6 +64,11 @@ pub fn simulator_roomy() -> Option<Device> {
     Some(Simulator::ampere().multiprocessors(16).seed(schedule()).device())
 }
 
+/// One with the 163 KiB of shared memory of an A100, where blocks may be wider.
+pub fn simulator_wide() -> Option<Device> {
+    Some(Simulator::ampere().shared_kib(163).seed(schedule()).device())
+}
+
 /// A new simulated Hopper card, with another schedule.
 pub fn simulator_hopper() -> Option<Device> {
     Some(Simulator::hopper().seed(!schedule()).device())

@@ -7,7 +7,6 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::driver;
 use crate::workspace::{CLI, Workspace, cargo, output, root, run};
 
 /// A program that cargo has built.
@@ -40,7 +39,7 @@ pub fn build(arguments: &[&str]) -> Result<()> {
         if selection.is_empty() {
             selection = vec!["--workspace", "--exclude", "xtask", "--exclude", "warpnear-benches"];
         }
-        selection.extend(["--tests", "--no-default-features"]);
+        selection.extend(["--tests", "--no-default-features", "--features", "cuda"]);
         for test in compile(&selection)?.iter().filter(|program| program.is_harness) {
             // There are dozens, each with its own copy of the libraries.
             let copy = bundle.join("tests").join(&test.name);
@@ -60,7 +59,7 @@ pub fn build(arguments: &[&str]) -> Result<()> {
 
 fn compile(selection: &[&str]) -> Result<Vec<Program>> {
     let mut command = cargo("build");
-    driver::use_any(command.args(["--release", "--message-format=json-render-diagnostics"]).args(selection))?;
+    command.args(["--release", "--message-format=json-render-diagnostics"]).args(selection);
     let program = |line| {
         let message: Value = serde_json::from_str(line).ok()?;
         let package = Path::new(message["manifest_path"].as_str()?).parent()?.file_name()?;

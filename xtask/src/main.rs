@@ -1,14 +1,13 @@
 //! The project's own commands. `cargo xtask` lists them.
 
 mod bundle;
-mod driver;
 mod kernels;
 mod ptx;
 mod ptxas;
 mod toolchain;
 mod workspace;
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
@@ -18,9 +17,9 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   demo [BASE QUERIES]
-      Build and run `warpnear demo`, on the GPU if there is an NVIDIA driver.
+      Build and run `warpnear demo`, on the GPU if there is one.
   test [CARGO_TEST_OPTION...]
-      Run every test, on the GPU too if there is an NVIDIA driver.
+      Run every test. Where nvidia-smi lists a card, a test that cannot use it fails.
   bundle [--tests] [--benches] [PACKAGE...]
       Build the command line, and on request the tests and benchmarks of every package or
       of those named, into target/bundle, for a GPU machine that has no Rust.
@@ -58,13 +57,14 @@ fn demo(arguments: &[&str]) -> Result<()> {
     let mut command = cargo("run");
     // Parquet takes as long to compile as all the rest.
     command.args(["--release", "--package", CLI, "--no-default-features"]);
-    driver::use_if_present(&mut command)?;
     run(command.args(["--", "demo"]).args(arguments))
 }
 
 fn test(arguments: &[&str]) -> Result<()> {
     let mut command = cargo("test");
-    if driver::use_if_present(&mut command)? && std::env::var_os("WARPNEAR_REQUIRE_GPU").is_none() {
+    let has_card =
+        Command::new("nvidia-smi").arg("-L").output().is_ok_and(|listing| listing.status.success());
+    if has_card && std::env::var_os("WARPNEAR_REQUIRE_GPU").is_none() {
         command.env("WARPNEAR_REQUIRE_GPU", "1");
     }
     if !arguments.iter().any(|argument| argument.starts_with("-p") || argument.starts_with("--package")) {

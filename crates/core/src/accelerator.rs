@@ -2,8 +2,8 @@
 
 use warpnear_kernels::kernel::Entry;
 
+use crate::Result;
 use crate::launch::Launch;
-use crate::{Error, Result};
 
 /// What launches are planned from.
 #[derive(Clone, Debug)]
@@ -27,19 +27,6 @@ impl Properties {
     }
 }
 
-/// Refuses a card that cannot run the baseline kernels.
-pub fn check_capability(properties: &Properties) -> Result<()> {
-    let Properties { model, capability: (major, minor), .. } = properties;
-    if *major >= 8 {
-        return Ok(());
-    }
-    Err(Error::CudaUnavailable {
-        reason: format!(
-            "{model} is sm_{major}{minor}, and sm_80 (Ampere) or later is needed; use the CPU device"
-        ),
-    })
-}
-
 /// Memory and kernels on a device with its own address space.
 ///
 /// Each host thread has its own stream: its calls take effect in order, and may return before they have.
@@ -49,9 +36,14 @@ pub trait Accelerator: Send + Sync {
     /// What the device is.
     fn properties(&self) -> &Properties;
     /// Unwritten memory, aligned to 256 bytes; `None` when there is not enough. `bytes` is not zero.
-    fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
+    /// The caller's scratch budget says how much freed memory is worth keeping.
+    fn allocate(&self, bytes: usize, scratch_budget: usize) -> Result<Option<u64>>;
     /// Frees an allocation of `bytes` once this thread's earlier work is done.
     unsafe fn free(&self, address: u64, bytes: usize);
+    /// Whether an address that another library has allocated is in this device's memory.
+    fn holds(&self, _address: u64) -> bool {
+        false
+    }
     /// Copies from the host. `from` may be reused as soon as this returns.
     unsafe fn upload(&self, from: &[u8], to: u64) -> Result<()>;
     /// Copies to the host, and waits for that.

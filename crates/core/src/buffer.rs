@@ -36,7 +36,11 @@ impl<T: Pod> Buffer<T> {
         let (host, address) = match device.accelerator() {
             None => (try_vec(len)?, 0),
             Some(_) if bytes == 0 => (Vec::new(), 0),
-            Some(card) => (Vec::new(), card.allocate(bytes)?.ok_or_else(|| out_of_memory::<T>(device, len))?),
+            Some(card) => (
+                Vec::new(),
+                card.allocate(bytes, device.scratch_budget())?
+                    .ok_or_else(|| out_of_memory::<T>(device, len))?,
+            ),
         };
         device.ledger().credit(bytes);
         Ok(Self { device: device.clone(), len, host, address })

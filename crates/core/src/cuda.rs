@@ -1,67 +1,100 @@
 //! A CUDA card, through the driver's API.
 
+mod api;
 mod compiler;
+mod context;
 mod driver;
 mod functions;
+mod hardware;
+mod heap;
 mod lane;
+mod memory;
 mod pool;
+mod process;
 mod relay;
 
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use cust::sys::CUstream;
 use warpnear_kernels::kernel::Entry;
 
-use self::driver::{Context, call};
+use self::api::{Ordinal, Stream};
+use self::context::Context;
+use self::driver::call;
+pub use self::driver::cards;
 use self::functions::Functions;
-use self::pool::Pool;
+use self::hardware::Hardware;
+use self::memory::Memory;
 use self::relay::Relay;
-use crate::accelerator::{Accelerator, Properties, check_capability};
+use crate::Result;
+use crate::accelerator::{Accelerator, Properties};
+use crate::devices::{DeviceInfo, Obstacle};
 use crate::launch::Launch;
-use crate::{Error, Result};
-
-/// Cards stay open until the process ends, so a buffer can be dropped at any time, on any thread.
-static OPEN_CARDS: Mutex<BTreeMap<usize, Arc<Card>>> = Mutex::new(BTreeMap::new());
 
 pub struct Card {
+    device: Ordinal,
     properties: Properties,
     context: Context,
-    pool: Pool,
+    memory: Arc<Memory>,
     functions: Functions,
 }
 
+/// Cards stay open until the process ends, so a buffer can be dropped at any time, on any thread.
+fn open_cards() -> MutexGuard<'static, BTreeMap<usize, Arc<Card>>> {
+    static OPEN_CARDS: Mutex<BTreeMap<usize, Arc<Card>>> = Mutex::new(BTreeMap::new());
+    OPEN_CARDS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// The one instance of the card with this number.
-pub fn open(ordinal: usize) -> Result<Arc<Card>> {
-    let mut cards = OPEN_CARDS.lock().unwrap_or_else(PoisonError::into_inner);
+pub fn open(ordinal: usize) -> Result<Arc<dyn Accelerator>, Obstacle> {
+    // This comes first, because a forked child may never get the lock.
+    cards()?;
+    let mut cards = open_cards();
     if let Some(card) = cards.get(&ordinal) {
-        return Ok(Arc::clone(card));
+        return Ok(card.clone());
     }
-    let card = Card::new(ordinal).map_err(|error| match error {
-        Error::Device { action, reason } => Error::CudaUnavailable {
-            reason: format!(
-                "cuda:{ordinal} failed to {action}: {reason}; use another card or the CPU device"
-            ),
-        },
-        other => other,
-    })?;
-    Ok(Arc::clone(cards.entry(ordinal).or_insert(Arc::new(card))))
+    let card = Arc::new(Card::new(Hardware::find(ordinal)?.checked()?)?);
+    cards.insert(ordinal, Arc::clone(&card));
+    Ok(card)
+}
+
+/// Describes a card and tries it, without opening it.
+pub fn survey(ordinal: usize) -> DeviceInfo {
+    let mut info = DeviceInfo::named(format!("cuda:{ordinal}"));
+    let outcome = Hardware::find(ordinal).and_then(|hardware| {
+        info.model = Some(hardware.properties.model.clone());
+        info.capability = Some(hardware.properties.capability);
+        info.memory_bytes = Some(hardware.memory_bytes);
+        let hardware = hardware.checked()?;
+        Context::probe(hardware.device).map_err(|failure| hardware.refusal(failure))
+    });
+    DeviceInfo { obstacle: outcome.err().map(|obstacle| obstacle.reason), ..info }
+}
+
+/// Gives each open card's idle memory back to the driver. A forked child has none.
+pub fn release_memory() -> Result<()> {
+    if process::is_forked() {
+        return Ok(());
+    }
+    let cards = Vec::from_iter(open_cards().values().cloned());
+    cards.iter().try_for_each(|card| {
+        let _current = card.context.enter()?;
+        card.memory.release()
+    })
 }
 
 impl Card {
-    fn new(ordinal: usize) -> Result<Self> {
-        let device = driver::find_device(ordinal)?;
-        let properties = driver::properties(device, ordinal)?;
-        check_capability(&properties)?;
-        let context = Context::primary(device)?;
+    fn new(hardware: Hardware) -> Result<Self, Obstacle> {
+        let context = Context::primary(hardware.device).map_err(|failure| hardware.refusal(failure))?;
         let _current = context.enter()?;
-        let pool = Pool::new(device)?;
-        Ok(Self { functions: Functions::new(properties.shared_bytes), properties, context, pool })
+        let memory = Memory::new(context, &hardware);
+        let Hardware { device, properties, .. } = hardware;
+        Ok(Self { device, functions: Functions::new(properties.shared_bytes), properties, context, memory })
     }
 
     /// The context must be current.
-    fn stream(&self) -> CUstream {
+    fn stream(&self) -> Stream {
         lane::stream(self.context)
     }
 
@@ -90,22 +123,29 @@ impl Accelerator for Card {
         &self.properties
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
-        let _current = self.context.enter()?;
+    fn allocate(&self, bytes: usize, scratch_budget: usize) -> Result<Option<u64>> {
         if let Some(address) = lane::reuse(self.context, bytes) {
             return Ok(Some(address));
         }
-        // Even a small buffer keeps the pool from giving back the memory around it.
-        self.pool.allocate(bytes, self.stream(), || lane::free_kept(self.context))
+        let _current = self.context.enter()?;
+        self.memory.allocate(bytes, self.stream(), scratch_budget)
     }
 
     unsafe fn free(&self, address: u64, bytes: usize) {
-        // This fails only once the driver has shut down or the context is lost, and the memory with it.
-        if let Ok(_current) = self.context.enter()
-            && let Some(address) = lane::keep(self.context, address, bytes)
+        // This fails only after a fork, or once the driver or the context is lost, and the memory with it.
+        if let Some((address, bytes)) = lane::keep(self.context, address, bytes)
+            && let Ok(_current) = self.context.enter()
         {
-            let _ = call!("free memory", cuMemFreeAsync(address, self.stream()));
+            let _ = self.memory.free(address, bytes, self.stream());
         }
+    }
+
+    fn holds(&self, address: u64) -> bool {
+        let (mut device, attribute): (Ordinal, _) = (-1, api::POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+        let asked = self.context.enter().and_then(|_current| {
+            call!("place an address", cuPointerGetAttribute((&raw mut device).cast(), attribute, address))
+        });
+        asked.is_ok() && device == self.device
     }
 
     unsafe fn upload(&self, from: &[u8], to: u64) -> Result<()> {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::accelerator::{Accelerator, Properties};
+use crate::devices::Obstacle;
 use crate::ledger::Ledger;
 use crate::{Error, Result};
 
@@ -29,23 +30,15 @@ impl Device {
 
     /// The CUDA card with this number. It needs the `cuda` feature, a driver, and sm_80 or later.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        #[cfg(feature = "cuda")]
-        return crate::cuda::open(ordinal).map(|card| Self::from_accelerator(card));
-        #[cfg(not(feature = "cuda"))]
-        Err(Error::CudaUnavailable {
-            reason: format!(
-                "this program was built without a driver to reach cuda:{ordinal}; \
-                 rebuild it with the `cuda` feature, or use the CPU device"
-            ),
-        })
+        crate::cuda::open(ordinal).map(Self::from_accelerator).map_err(Obstacle::into_error)
     }
 
-    /// The first CUDA card if it can be used, else the CPU.
+    /// The first CUDA card that can be used, else the CPU. [`devices`](crate::devices()) lists them.
+    ///
+    /// If it passes over a card it warns, once, with the reason: through `tracing` where that has a subscriber,
+    /// and otherwise on standard error.
     pub fn auto() -> Self {
-        Self::cuda(0).unwrap_or_else(|error| {
-            tracing::info!("using the CPU: {error}");
-            Self::cpu()
-        })
+        crate::devices::choose()
     }
 
     /// Whether this is the CPU.
@@ -60,7 +53,8 @@ impl Device {
 
     /// The same device, with another limit on the temporary memory of one call. The default is 1 GiB.
     ///
-    /// Work is batched to fit, down to what a single query or tile of rows needs.
+    /// Work is batched to fit, down to what a single query or tile of rows needs. It is also how much
+    /// freed memory a card keeps for later calls.
     #[must_use]
     pub fn with_scratch_budget(self, bytes: usize) -> Self {
         Self { scratch_budget: bytes, ..self }

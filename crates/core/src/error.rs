@@ -14,7 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// There is no driver, no such card, or the card is too old.
+    /// There is no driver or no such card, the card is too old or busy, or the process is a forked child.
     #[error("cannot use CUDA: {reason}")]
     #[non_exhaustive]
     CudaUnavailable {

@@ -2,25 +2,31 @@
 
 mod accelerator;
 mod buffer;
-#[cfg(feature = "cuda")]
+#[cfg_attr(not(feature = "cuda"), path = "no_cuda.rs")]
 mod cuda;
 mod device;
+mod devices;
 mod error;
+mod host_memory;
 mod interrupt;
 mod launch;
 mod ledger;
 mod metric;
+mod warning;
 
 pub use device::Device;
+pub use devices::{DeviceInfo, devices, release_memory};
 pub use error::{Error, Result};
 pub use metric::Metric;
 
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::accelerator::{Accelerator, Properties, check_capability};
+    pub use crate::accelerator::{Accelerator, Properties};
     pub use crate::buffer::{Buffer, try_vec};
+    pub use crate::host_memory::note_freed;
     pub use crate::interrupt::{check_interrupt, set_interrupt};
     pub use crate::launch::Launch;
     pub use crate::ledger::{KernelTime, Ledger};
+    pub use crate::warning::divert_warnings;
 }

@@ -41,7 +41,7 @@ impl Accelerator for Card {
         &self.properties
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+    fn allocate(&self, bytes: usize, _: usize) -> Result<Option<u64>> {
         Ok(self.state().memory.allocate(bytes))
     }
 

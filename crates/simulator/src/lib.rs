@@ -87,6 +87,12 @@ impl Simulator {
         self
     }
 
+    /// The most shared memory that a block may have. An A100 has 163 KiB.
+    pub fn shared_kib(mut self, kib: u32) -> Self {
+        self.properties.shared_bytes = kib << 10;
+        self
+    }
+
     /// Makes allocations fail that would take the card's live memory past `bytes`.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: bytes, ..self }

@@ -15,6 +15,8 @@ mod neighbors;
 mod picked;
 mod range;
 mod region;
+#[cfg(feature = "cust")]
+mod rust_cuda;
 pub mod top_k;
 pub mod tune;
 mod vectors;
@@ -30,7 +32,7 @@ pub use neighbors::{Neighbors, NeighborsMut};
 pub use range::RangeNeighbors;
 pub use vectors::{MAX_DIM, MAX_ROWS, Vectors};
 pub use view::MatrixView;
-pub use warpnear_core::{Device, Error, Metric, Result};
+pub use warpnear_core::{Device, DeviceInfo, Error, Metric, Result, devices, release_memory};
 
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]

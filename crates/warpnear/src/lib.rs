@@ -27,14 +27,14 @@
 //! | `io` | Files of vectors, ids and results |
 //! | `faiss` | Faiss index files, in and out |
 //!
-//! The feature `cuda` adds NVIDIA cards, and the program then needs their driver to start. `parquet` lets `io`
-//! read Parquet.
+//! The default feature `cuda` uses NVIDIA cards wherever the program finds their driver, and needs nothing to build.
+//! `parquet` lets `io` read Parquet. `cust` lets views borrow the buffers of a rust-cuda program.
 //!
 //! # Compatibility
 //!
 //! A program that uses only what is documented here keeps working with every later release. Hidden items, the
 //! `internal` modules, the kernels and the simulator are for warpnear's own crates, and change without notice. The
-//! only types from another crate are the `f16` and `bf16` of `half` 2.
+//! only types from another crate are the `f16` and `bf16` of `half` 2 and, under its feature, the slices of `cust` 0.3.
 
 #[cfg(feature = "faiss")]
 mod any;
@@ -66,8 +66,9 @@ pub use warpnear_refine as refine;
 pub use warpnear_store::FileLock;
 #[doc(inline)]
 pub use warpnear_tensor::{
-    AddReport, Column, Device, Element, ElementType, Error, Filter, Ids, MAX_DIM, MAX_ROWS, Matrix,
-    MatrixView, Metric, Neighbors, NeighborsMut, RangeNeighbors, Result, Value, Vectors, exact, top_k, tune,
+    AddReport, Column, Device, DeviceInfo, Element, ElementType, Error, Filter, Ids, MAX_DIM, MAX_ROWS,
+    Matrix, MatrixView, Metric, Neighbors, NeighborsMut, RangeNeighbors, Result, Value, Vectors, devices,
+    exact, release_memory, top_k, tune,
 };
 #[doc(no_inline)]
 pub use warpnear_tensor::{bf16, f16};

@@ -1,7 +1,10 @@
 //! Dimensions, k, and the numbers of rows and queries.
 
 use warpnear_tensor::MAX_DIM;
-use warpnear_tests::{ELEMENT_TYPES, ElementType, Metric, Result, Rows, is_simulated, sized};
+use warpnear_tensor::internal::gpu::tile_threads;
+use warpnear_tests::{
+    Device, ELEMENT_TYPES, ElementType, Metric, Result, Rows, is_simulated, on_devices, sized,
+};
 
 use crate::trial::{FEW, Method, Trial};
 
@@ -106,4 +109,20 @@ fn any_number_of_queries_works(trial: &Trial) -> Result<()> {
 fn a_thousand_long_queries_work(trial: &Trial) -> Result<()> {
     let rows = sized(trial.device, [if trial.method == Method::Refine { 2 } else { 40 }, 50, 1_000]);
     trial.check(&Rows::gaussian([rows, 330], 1), &Rows::gaussian([1_030, 330], 2), 1, Metric::L2).map(drop)
+}
+
+on_devices!(the_widest_blocks_work: simulator_wide, cuda);
+/// The last block of queries and the last tile of rows are both partly filled.
+fn the_widest_blocks_work(device: &Device) -> Result<()> {
+    let (dim, rows) = (330, sized(device, [140, 300, 3_000]));
+    let (base, queries) = (Rows::gaussian([rows, dim], 1), Rows::gaussian([1_030, dim], 2));
+    let card = device.properties().expect("it runs on cards");
+    assert_eq!(tile_threads(device, dim, 1_030) == 256, card.shared_bytes >= 163 << 10);
+    for (method, metric) in [(Method::Exact, Metric::Cosine), (Method::IvfFlat, Metric::InnerProduct)] {
+        let (found, kernels) =
+            device.ledger().time_kernels(|| Trial { device, method }.check(&base, &queries, 2, metric));
+        found?;
+        assert_eq!(kernels.iter().any(|kernel| kernel.name == "tiles_mma"), !card.is_hopper());
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use warpnear_core::internal::{Launch, Properties, check_capability};
+use warpnear_core::internal::Launch;
 use warpnear_kernels::kernel::{Entry, Kernel, Module, joint_ptx};
 use warpnear_kernels::tensor::{hopper, matrix};
 use warpnear_simulator::Simulator;
@@ -42,13 +42,6 @@ fn a_card_that_is_not_there_is_an_error() {
     for outcome in [Device::cuda(4_096), "cuda:4096".parse()] {
         assert!(matches!(assert_error(outcome, &["CUDA"]), Error::CudaUnavailable { .. }));
     }
-}
-
-#[test]
-fn a_card_older_than_sm_80_is_refused() -> Result<()> {
-    let ampere = Simulator::ampere().device().properties().unwrap().clone();
-    assert_error(check_capability(&Properties { capability: (7, 5), ..ampere.clone() }), &["sm_75", "sm_80"]);
-    check_capability(&ampere)
 }
 
 on_devices!(a_bad_launch_is_refused_before_it_runs: simulator, simulator_hopper, cuda);

@@ -44,7 +44,9 @@ impl Bench<'_> {
         let queries = queries.vectors().slice_rows(0..query_count)?.on(home, &mut query_copy)?;
         if !device.is_cpu() {
             // Grows the pool beforehand, as measure.py does for cuVS. A small card goes without.
-            let _ = Buffer::<f32>::unwritten(device, 3 * base.rows() * base.dim() + device.scratch_budget());
+            // This budget has the card keep all of it between jobs.
+            let keeper = device.clone().with_scratch_budget(usize::MAX);
+            let _ = Buffer::<f32>::unwritten(&keeper, 3 * base.rows() * base.dim() + device.scratch_budget());
         }
         device.synchronize()?;
         let (k, metric, truth) = (options.k, options.measure.metric, OnceCell::new());

@@ -3,30 +3,28 @@
 use std::ffi::CStr;
 use std::ptr::{null_mut, without_provenance_mut};
 
-use cust::sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-use cust::sys::{CUmodule, CUresult};
 use warpnear_kernels::kernel::{Entry, joint_ptx};
 
+use super::api::{self, Module};
 use super::driver::{self, describe, status};
 use crate::{Error, Result};
 
-/// `CU_JIT_SPLIT_COMPILE`, which `cust` lacks. Set to zero, it compiles kernels side by side.
-const SPLIT_COMPILE: u32 = 34;
+/// The first with `JIT_SPLIT_COMPILE`. Set to zero, that compiles kernels side by side.
 const FIRST_DRIVER_TO_SPLIT: i32 = 13_000;
 
 /// Compiles and loads only these kernels, as their whole modules would take seconds.
-pub fn compile(kernels: &[&Entry]) -> Result<CUmodule> {
+pub fn compile(kernels: &[&Entry]) -> Result<Module> {
     let names = kernels.iter().map(|kernel| kernel.name).collect::<Vec<_>>().join(", ");
     tracing::debug!("loading {names}");
     let (ptx, mut log, mut loaded) =
         (joint_ptx(kernels).chain(["\0"]).collect::<String>(), [0u8; 2048], null_mut());
     let mut options =
-        [CU_JIT_ERROR_LOG_BUFFER as u32, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES as u32, SPLIT_COMPILE];
+        [api::JIT_ERROR_LOG_BUFFER, api::JIT_ERROR_LOG_BUFFER_SIZE_BYTES, api::JIT_SPLIT_COMPILE];
     let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len() - 1), null_mut()];
     let count = if driver::version()? >= FIRST_DRIVER_TO_SPLIT { 3 } else { 2 };
-    let (options, values) = (options.as_mut_ptr().cast(), values.as_mut_ptr());
+    let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
     match status!(cuModuleLoadDataEx(&mut loaded, ptx.as_ptr().cast(), count, options, values)) {
-        CUresult::CUDA_SUCCESS => Ok(loaded),
+        api::SUCCESS => Ok(loaded),
         failure => {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
             let reason = format!("{} {log}", describe(failure));

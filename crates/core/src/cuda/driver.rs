@@ -1,24 +1,29 @@
-//! Calls into the driver, and finding a card and its context.
+//! Loading and starting the driver, and calls into it.
 
 use std::ffi::CStr;
-use std::ptr::{null, null_mut};
+use std::ptr::null;
+use std::sync::OnceLock;
 
-use cust::device::Device;
-use cust::sys::CUdevice_attribute::*;
-use cust::sys::{self, CUresult};
+use libloading::Library;
 
-use crate::accelerator::Properties;
+use super::api::{self, Api, Status};
+use super::process;
+use crate::devices::Obstacle;
 use crate::{Error, Result};
+
+const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
 /// CUDA 12.0, the first to read version 8.0 of PTX.
 const OLDEST_DRIVER: i32 = 12_000;
+
+static API: OnceLock<Api> = OnceLock::new();
 
 /// Calls a function of the driver, for its status. Its pointers must be valid for what it does with them.
 macro_rules! status {
     ($function:ident($($argument:expr),*)) => {
         // SAFETY: callers pass the driver's own handles, their own variables, or ranges that the caller of
         // an `Accelerator` method vouches for.
-        unsafe { cust::sys::$function($($argument),*) }
+        unsafe { ($crate::cuda::driver::api().$function)($($argument),*) }
     };
 }
 
@@ -26,7 +31,7 @@ macro_rules! status {
 macro_rules! call {
     ($action:expr, $($call:tt)+) => {
         match $crate::cuda::driver::status!($($call)+) {
-            cust::sys::CUresult::CUDA_SUCCESS => Ok(()),
+            $crate::cuda::api::SUCCESS => Ok(()),
             failure => Err($crate::cuda::driver::failed($action, failure)),
         }
     };
@@ -34,22 +39,27 @@ macro_rules! call {
 
 pub(super) use {call, status};
 
+pub fn api() -> &'static Api {
+    API.get().expect("nothing calls the driver before it is loaded")
+}
+
 #[cold]
-pub fn failed(action: impl Into<String>, failure: CUresult) -> Error {
+pub fn failed(action: impl Into<String>, failure: Status) -> Error {
     Error::Device { action: action.into(), reason: describe(failure) }
 }
 
-pub fn describe(failure: CUresult) -> String {
+pub fn describe(failure: Status) -> String {
     let mut text = null();
     status!(cuGetErrorString(failure, &mut text));
     if text.is_null() {
-        return format!("CUDA error {}", failure as i32);
+        return format!("CUDA error {failure}");
     }
     // SAFETY: the driver has pointed `text` at a static C string.
-    format!("{} (CUDA error {})", unsafe { CStr::from_ptr(text) }.to_string_lossy(), failure as i32)
+    format!("{} (CUDA error {failure})", unsafe { CStr::from_ptr(text) }.to_string_lossy())
 }
 
 /// One of the driver's objects, which any thread may use.
+#[derive(Clone, Copy)]
 pub struct Handle<T>(pub T);
 
 // SAFETY: the driver's API is thread-safe, and a handle is never dereferenced here.
@@ -63,95 +73,61 @@ pub fn version() -> Result<i32> {
     call!("give its driver's version", cuDriverGetVersion(&mut version)).map(|()| version)
 }
 
-/// Starts the driver, and checks that it has the card.
-pub fn find_device(ordinal: usize) -> Result<Device> {
-    let unavailable = |cause| Error::CudaUnavailable { reason: format!("{cause}, or use the CPU device") };
-    match status!(cuInit(0)) {
-        CUresult::CUDA_SUCCESS => Ok(()),
-        CUresult::CUDA_ERROR_STUB_LIBRARY => {
-            Err("there is no NVIDIA driver, only a stub of libcuda; install the driver".to_owned())
-        }
-        CUresult::CUDA_ERROR_NO_DEVICE => {
-            Err("the NVIDIA driver sees no card; check nvidia-smi and CUDA_VISIBLE_DEVICES".to_owned())
-        }
-        failure => Err(format!("the NVIDIA driver does not start: {}; check nvidia-smi", describe(failure))),
+/// Starts the driver, once, and says how many cards it has.
+pub fn cards() -> Result<usize, Obstacle> {
+    static STARTED: OnceLock<Result<usize, Obstacle>> = OnceLock::new();
+    match STARTED.get() {
+        Some(Err(obstacle)) => Err(obstacle.clone()),
+        _ if process::is_forked() => Err(forked()),
+        _ => STARTED.get_or_init(start).clone(),
     }
-    .map_err(unavailable)?;
+}
+
+pub fn forked() -> Obstacle {
+    Obstacle::new(
+        "this process was forked after its parent had started CUDA, which does not survive that; \
+         spawn it instead",
+    )
+}
+
+fn start() -> Result<usize, Obstacle> {
+    process::watch_for_forks();
+    // SAFETY: this is the driver's name, and any thread may load it.
+    let loaded = unsafe { Library::new(LIBRARY).map(|library| Api::new(library)) };
+    let loaded = loaded.map_err(|error| {
+        let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+        Obstacle::no_card(format!("there is no NVIDIA driver ({cause}); install one"))
+    })?;
+    let missing = &API.get_or_init(|| loaded).missing;
+    match status!(cuInit(0)) {
+        api::SUCCESS => Ok(()),
+        api::ERROR_STUB_LIBRARY => {
+            Err(Obstacle::no_card("there is no NVIDIA driver, only a stub of it; install one"))
+        }
+        api::ERROR_NO_DEVICE => Err(Obstacle::no_card(
+            "the NVIDIA driver sees no card; check nvidia-smi and CUDA_VISIBLE_DEVICES",
+        )),
+        // Another library, such as PyTorch, had started it in the parent.
+        api::ERROR_NOT_INITIALIZED => Err(Obstacle::new(format!(
+            "the NVIDIA driver does not start: {}, as in a process that was forked after its parent had started \
+             CUDA; spawn it instead",
+            describe(api::ERROR_NOT_INITIALIZED)
+        ))),
+        failure => Err(Obstacle::new(format!(
+            "the NVIDIA driver does not start: {}; check nvidia-smi",
+            describe(failure)
+        ))),
+    }?;
     let (version, mut cards) = (version()?, 0);
     if version < OLDEST_DRIVER {
         let (major, minor) = (version / 1000, version % 1000 / 10);
-        return Err(unavailable(format!(
+        return Err(Obstacle::new(format!(
             "the NVIDIA driver is for CUDA {major}.{minor}, and 12.0 or later is needed; update it"
         )));
     }
+    if !missing.is_empty() {
+        return Err(Obstacle::new(format!("the NVIDIA driver lacks {}; reinstall it", missing.join(", "))));
+    }
     call!("count the cards", cuDeviceGetCount(&mut cards))?;
-    let known = u32::try_from(ordinal).ok().filter(|&ordinal| ordinal < cards as u32);
-    known.and_then(|ordinal| Device::get_device(ordinal).ok()).ok_or_else(|| {
-        unavailable(format!(
-            "there is no cuda:{ordinal}; the driver sees {cards}, numbered from 0; choose one"
-        ))
-    })
-}
-
-pub fn properties(device: Device, ordinal: usize) -> Result<Properties> {
-    // cust's own list of attributes ends before the limit on shared memory.
-    let attribute = |name| {
-        let mut value = 0;
-        call!("describe itself", cuDeviceGetAttribute(&mut value, name, device.as_raw()))
-            .map(|()| value as u32)
-    };
-    let label = format!("cuda:{ordinal}");
-    Ok(Properties {
-        model: device.name().unwrap_or_else(|_| label.clone()),
-        label,
-        capability: (
-            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-        ),
-        multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-        shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-    })
-}
-
-/// A card's primary context, which PyTorch and other libraries in the process share. It is never released.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Context(usize);
-
-/// While this lives, the context is current on this thread.
-#[must_use]
-pub struct Current {
-    displaced: sys::CUcontext,
-}
-
-impl Context {
-    pub fn primary(device: Device) -> Result<Self> {
-        let (mut flags, mut active, mut context) = (0, 0, null_mut());
-        call!("describe its context", cuDevicePrimaryCtxGetState(device.as_raw(), &mut flags, &mut active))?;
-        // Waking from sleep takes longer than a small search. Whoever has chosen a way to wait keeps it.
-        if active == 0 && flags & sys::CUctx_flags::CU_CTX_SCHED_MASK as u32 == 0 {
-            let flags = flags | sys::CUctx_flags::CU_CTX_SCHED_SPIN as u32;
-            status!(cuDevicePrimaryCtxSetFlags_v2(device.as_raw(), flags));
-        }
-        call!("create a context", cuDevicePrimaryCtxRetain(&mut context, device.as_raw()))?;
-        Ok(Self(context.expose_provenance()))
-    }
-
-    /// Makes this context current. A thread that had none keeps it, so that its later calls only look.
-    pub fn enter(self) -> Result<Current> {
-        let (ours, mut current) = (std::ptr::with_exposed_provenance_mut(self.0), null_mut());
-        call!("find the thread's context", cuCtxGetCurrent(&mut current))?;
-        if current == ours {
-            return Ok(Current { displaced: null_mut() });
-        }
-        call!("enter its context", cuCtxSetCurrent(ours))?;
-        Ok(Current { displaced: current })
-    }
-}
-
-impl Drop for Current {
-    fn drop(&mut self) {
-        if !self.displaced.is_null() {
-            status!(cuCtxSetCurrent(self.displaced));
-        }
-    }
+    Ok(cards as usize)
 }

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::ptr::{from_ref, null_mut};
 use std::sync::{Mutex, PoisonError, RwLock};
 
-use cust::sys::CUfunction;
-use cust::sys::CUfunction_attribute::{
-    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as DYNAMIC_BYTES,
-    CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as STATIC_BYTES,
-};
 use warpnear_kernels::kernel::Entry;
 
+use super::api::{
+    FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as DYNAMIC_BYTES,
+    FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as STATIC_BYTES, Function,
+};
 use super::compiler::compile;
 use super::driver::{Handle, call};
 use crate::Result;
@@ -20,7 +19,7 @@ pub struct Functions {
     /// Locked apart from `functions`, so that other threads launch while the driver compiles.
     compiling: Mutex<()>,
     /// By the address of the kernel's static.
-    functions: RwLock<BTreeMap<usize, Handle<CUfunction>>>,
+    functions: RwLock<BTreeMap<usize, Handle<Function>>>,
 }
 
 fn key(kernel: &'static Entry) -> usize {
@@ -33,7 +32,7 @@ impl Functions {
         Self { shared_bytes, compiling: Mutex::default(), functions: RwLock::default() }
     }
 
-    fn loaded(&self, kernel: &'static Entry) -> Option<CUfunction> {
+    fn loaded(&self, kernel: &'static Entry) -> Option<Function> {
         self.functions
             .read()
             .unwrap_or_else(PoisonError::into_inner)
@@ -41,7 +40,7 @@ impl Functions {
             .map(|function| function.0)
     }
 
-    pub fn get(&self, kernel: &'static Entry) -> Result<CUfunction> {
+    pub fn get(&self, kernel: &'static Entry) -> Result<Function> {
         loop {
             match self.loaded(kernel) {
                 Some(function) => return Ok(function),

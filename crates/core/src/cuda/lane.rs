@@ -1,25 +1,27 @@
 //! Each thread's way to a card: a stream, pinned memory for small transfers, and the small buffers that it freed
-//! last. The card's context must be current for every call.
+//! last.
 
 use std::cell::RefCell;
 use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError};
 
-use cust::sys::{CU_MEMHOSTALLOC_PORTABLE, CUstream};
-
-use super::driver::{Context, Handle, call};
-use crate::Result;
+use super::api::{MEMHOSTALLOC_PORTABLE, Stream};
+use super::context::Context;
+use super::driver::{Handle, call};
 
 /// The pinned bytes of a lane.
 pub const CAPACITY: usize = 1 << 20;
 
 /// A lane keeps this many freed buffers of up to this size, as asking the pool for each slows a small call.
 const KEPT_BUFFERS: usize = 24;
-const KEPT_BUFFER_BYTES: usize = 256 << 10;
+pub const KEPT_BUFFER_BYTES: usize = 256 << 10;
 
 /// The lanes of threads that have ended. Freeing pinned memory would stall every stream, and the driver can
 /// deadlock when several threads end at once that have used its own per-thread streams.
 static SPARE_LANES: Mutex<Vec<Lane>> = Mutex::new(Vec::new());
+
+/// The stream of every lane. None is ever destroyed.
+static STREAMS: Mutex<Vec<(Context, Handle<Stream>)>> = Mutex::new(Vec::new());
 
 thread_local! {
     static OWN_LANES: OwnLanes = const { OwnLanes(RefCell::new(Vec::new())) };
@@ -28,7 +30,7 @@ thread_local! {
 struct Lane {
     context: Context,
     /// It waits for the legacy stream, on which other libraries in the process hand over their arrays.
-    stream: Handle<CUstream>,
+    stream: Handle<Stream>,
     /// Null if there was none to be had.
     block: Handle<*mut u8>,
     /// The bytes, from the start, that queued copies may still touch.
@@ -39,6 +41,7 @@ struct Lane {
 
 impl Lane {
     fn take(context: Context) -> Option<Self> {
+        let _current = context.enter().ok()?;
         let mut spares = SPARE_LANES.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(place) = spares.iter().rposition(|lane| lane.context == context) {
             return Some(spares.swap_remove(place));
@@ -46,7 +49,8 @@ impl Lane {
         drop(spares);
         let (mut stream, mut block) = (null_mut(), null_mut());
         call!("create a stream", cuStreamCreate(&mut stream, 0)).ok()?;
-        let pinned = call!("pin memory", cuMemHostAlloc(&mut block, CAPACITY, CU_MEMHOSTALLOC_PORTABLE));
+        STREAMS.lock().unwrap_or_else(PoisonError::into_inner).push((context, Handle(stream)));
+        let pinned = call!("pin memory", cuMemHostAlloc(&mut block, CAPACITY, MEMHOSTALLOC_PORTABLE));
         let block = pinned.map_or(null_mut(), |()| block.cast());
         Some(Self { context, stream: Handle(stream), block: Handle(block), reserved: 0, freed: Vec::new() })
     }
@@ -73,8 +77,14 @@ fn with_lane<T>(context: Context, work: impl FnOnce(&mut Lane) -> Option<T>) -> 
 }
 
 /// This thread's stream; without a lane, the legacy one, which is ordered with all the others.
-pub fn stream(context: Context) -> CUstream {
+pub fn stream(context: Context) -> Stream {
     with_lane(context, |lane| Some(lane.stream.0)).unwrap_or(null_mut())
+}
+
+/// The streams of all threads.
+pub fn all_streams(context: Context) -> Vec<Stream> {
+    let streams = STREAMS.lock().unwrap_or_else(PoisonError::into_inner);
+    streams.iter().filter(|(owner, _)| *owner == context).map(|(_, stream)| stream.0).collect()
 }
 
 /// Pinned room that is the caller's until [`release`]. `None` when the block is full, or there is none.
@@ -100,26 +110,27 @@ pub fn reuse(context: Context, bytes: usize) -> Option<u64> {
 }
 
 /// Keeps a freed buffer for [`reuse`] if it is small. Returns the one that goes back to the pool, if any does.
-pub fn keep(context: Context, address: u64, bytes: usize) -> Option<u64> {
+pub fn keep(context: Context, address: u64, bytes: usize) -> Option<(u64, usize)> {
     if bytes > KEPT_BUFFER_BYTES {
-        return Some(address);
+        return Some((address, bytes));
     }
     let displaced = with_lane(context, |lane| {
         lane.freed.push((address, bytes));
-        Some((lane.freed.len() > KEPT_BUFFERS).then(|| lane.freed.remove(0).0))
+        Some((lane.freed.len() > KEPT_BUFFERS).then(|| lane.freed.remove(0)))
     });
-    displaced.unwrap_or(Some(address))
+    displaced.unwrap_or(Some((address, bytes)))
 }
 
-/// Returns to the pool what this thread has kept, and what those that have ended did.
-pub fn free_kept(context: Context) -> Result<()> {
-    let free = |lane: &mut Lane| {
+/// Takes the buffers that this thread has kept, and those that ended threads did: each one's address and size,
+/// and the stream on which to free it.
+pub fn take_kept(context: Context) -> Vec<(u64, usize, Stream)> {
+    let mut kept = Vec::new();
+    let mut take = |lane: &mut Lane| {
         let stream = lane.stream.0;
-        lane.freed
-            .drain(..)
-            .try_for_each(|(address, _)| call!("free memory", cuMemFreeAsync(address, stream)))
+        kept.extend(lane.freed.drain(..).map(|(address, bytes)| (address, bytes, stream)));
     };
-    with_lane(context, |lane| Some(free(lane))).transpose()?;
+    with_lane(context, |lane| Some(lane).map(&mut take));
     let mut spares = SPARE_LANES.lock().unwrap_or_else(PoisonError::into_inner);
-    spares.iter_mut().filter(|lane| lane.context == context).try_for_each(free)
+    spares.iter_mut().filter(|lane| lane.context == context).for_each(take);
+    kept
 }

@@ -5,10 +5,10 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError};
 
-use cust::sys::CU_MEMHOSTALLOC_PORTABLE;
 use rayon::prelude::*;
 
 use super::Card;
+use super::api::MEMHOSTALLOC_PORTABLE;
 use super::driver::{Handle, call};
 use crate::Result;
 
@@ -45,7 +45,7 @@ impl<'a> Relay<'a> {
         let spare = SPARE_BLOCKS.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let mut block: *mut c_void = spare.map_or(null_mut(), |block| block.0.cast());
         if block.is_null() {
-            call!("pin memory", cuMemHostAlloc(&mut block, 2 * HALF_BYTES, CU_MEMHOSTALLOC_PORTABLE)).ok()?;
+            call!("pin memory", cuMemHostAlloc(&mut block, 2 * HALF_BYTES, MEMHOSTALLOC_PORTABLE)).ok()?;
         }
         Some(Self {
             card,
