@@ -7,7 +7,7 @@ mod search;
 use std::ops::Range;
 
 use rayon::prelude::*;
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, note_freed};
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::{Coder, Summer};
 use warpnear_tensor::internal::Picked;
@@ -58,6 +58,12 @@ impl Lists {
     }
 }
 
+impl Drop for Lists {
+    fn drop(&mut self) {
+        note_freed(self.lists.drain(..).map(|pages| pages.bytes()).sum());
+    }
+}
+
 impl super::Lists for Lists {
     fn lengths(&self) -> &[u32] {
         &self.lengths
@@ -105,8 +111,10 @@ impl super::Lists for Lists {
     }
 
     fn truncate(&mut self, lengths: &[u32]) {
+        let before = self.bytes();
         self.lengths.copy_from_slice(lengths);
         self.lists.iter_mut().zip(lengths).for_each(|(pages, &length)| pages.truncate(length as usize));
+        note_freed(before - self.bytes());
     }
 
     fn run(&self, model: &Model, rows: Range<usize>) -> Result<(Buffer<i64>, Buffer<u32>)> {
