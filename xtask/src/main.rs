@@ -2,6 +2,9 @@
 
 mod bundle;
 mod kernels;
+mod licences;
+mod package;
+mod platforms;
 mod ptx;
 mod ptxas;
 mod toolchain;
@@ -23,6 +26,10 @@ Usage: cargo xtask COMMAND
   bundle [--tests] [--benches] [PACKAGE...]
       Build the command line, and on request the tests and benchmarks of every package or
       of those named, into target/bundle, for a GPU machine that has no Rust.
+  package
+      Make the wheel, the sdist and the program's archive, in target/dist.
+  check-platforms [TARGET...]
+      Check that everything compiles for aarch64 Linux, macOS and Windows, or for these targets.
   build-kernels [--check] [MODULE...]
       Compile the kernels to kernels-rs/ptx and report their registers and spills.
       With --check, write nothing, and fail on stale PTX, spills or stack frames.";
@@ -34,6 +41,8 @@ fn main() -> ExitCode {
         ["demo", rest @ ..] => demo(rest),
         ["test", rest @ ..] => test(rest),
         ["bundle", rest @ ..] => bundle::build(rest),
+        ["package"] => package::build(),
+        ["check-platforms", rest @ ..] => platforms::check(rest),
         ["build-kernels", rest @ ..] => kernels::build(rest),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");

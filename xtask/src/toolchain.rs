@@ -12,11 +12,17 @@ const RUST_VERSION: &str = "1.95.0";
 
 fn how_to_install() -> String {
     format!(
-        "building kernels needs Rust {RUST_VERSION} with rust-src, and ptxas. Either run \
+        "this needs Rust {RUST_VERSION} with rust-src, and ptxas. Either run \
          `rustup component add rust-src` and put the CUDA toolkit's bin folder in PATH, or run\n\n    \
          micromamba create -y -p DIR -c conda-forge rust={RUST_VERSION} rust-src={RUST_VERSION} \
          cuda-version=13.0 cuda-nvcc-tools\n\nand set WARPNEAR_TOOLCHAIN=DIR.\n\nThe cause"
     )
+}
+
+/// The folder that `WARPNEAR_TOOLCHAIN` names.
+pub fn prefix() -> Result<Option<PathBuf>> {
+    let prefix = std::env::var_os("WARPNEAR_TOOLCHAIN").filter(|prefix| !prefix.is_empty());
+    Ok(prefix.map(std::path::absolute).transpose()?)
 }
 
 /// The prefix in `WARPNEAR_TOOLCHAIN`, or else whatever is in `PATH`.
@@ -26,9 +32,7 @@ pub struct Toolchain {
 
 impl Toolchain {
     pub fn find() -> Result<Self> {
-        let prefix = std::env::var_os("WARPNEAR_TOOLCHAIN").filter(|prefix| !prefix.is_empty());
-        let programs = prefix.map(|prefix| std::path::absolute(prefix).map(|prefix| prefix.join("bin")));
-        let toolchain = Self { programs: programs.transpose()?.unwrap_or_default() };
+        let toolchain = Self { programs: prefix()?.map(|prefix| prefix.join("bin")).unwrap_or_default() };
         toolchain.check().with_context(how_to_install)?;
         Ok(toolchain)
     }

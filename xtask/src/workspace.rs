@@ -24,11 +24,17 @@ impl Workspace {
         self.metadata["target_directory"].as_str().map_or_else(|| root().join("target"), PathBuf::from)
     }
 
+    fn package(&self, name: &str) -> Option<&Value> {
+        self.metadata["packages"].as_array()?.iter().find(|package| package["name"] == name)
+    }
+
+    pub fn version_of(&self, name: &str) -> Result<&str> {
+        self.package(name).and_then(|package| package["version"].as_str()).context("there is no such package")
+    }
+
     pub fn features_of(&self, name: &str) -> impl Iterator<Item = &str> {
-        let packages = self.metadata["packages"].as_array().into_iter().flatten();
-        let features =
-            packages.filter(move |package| package["name"] == name).map(|found| &found["features"]);
-        features.filter_map(Value::as_object).flat_map(|features| features.keys().map(String::as_str))
+        let features = self.package(name).and_then(|package| package["features"].as_object());
+        features.into_iter().flat_map(|features| features.keys().map(String::as_str))
     }
 }
 
