@@ -55,12 +55,26 @@ impl Draft {
     /// Puts the draft in the file's place.
     pub fn publish(mut self) -> Result<()> {
         self.sync()?;
-        self.temporary.persist(&self.target).map_err(|failure| io_error(&self.path)(failure.error))?;
+        replace(&self.temporary, &self.target).map_err(io_error(&self.path))?;
+        self.temporary.disable_cleanup(true);
         // The file is replaced, so neither of these is a failure. Closing would not unlock it after a fork.
         let _ = self.file.get_ref().unlock();
         let _ = File::open(folder_of(&self.target)).and_then(|folder| folder.sync_all());
         Ok(())
     }
+}
+
+/// On Windows this replaces a file that readers have open, which tempfile's `persist` does not.
+fn replace(draft: &Path, target: &Path) -> io::Result<()> {
+    fs::rename(draft, target).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied if cfg!(windows) => io::Error::new(
+            error.kind(),
+            format!(
+                "{error}; if a program has the file open or mapped, close it there or save under another name"
+            ),
+        ),
+        _ => error,
+    })
 }
 
 fn folder_of(file: &Path) -> &Path {
