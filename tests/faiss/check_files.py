@@ -1,6 +1,7 @@
 """Checks index files against faiss-cpu, through the command line: python check_files.py PATH_OF_WARPNEAR
 
-Files that Faiss wrote must give its results here, and files exported here must give ours in Faiss.
+Files that Faiss wrote must give its results here, and files exported here must give ours in Faiss. A file
+that is changed here must keep its type.
 """
 
 import itertools
@@ -173,6 +174,64 @@ def check_graphs():
         assert_same(f"HNSW of {rows} rows", faiss.read_index("a.faiss").search(queries, K), ours("a.index"))
 
 
+def anatomy(owner):
+    """The classes of an index and of its parts, and the settings that a rewrite could lose."""
+    index = faiss.downcast_index(owner)
+    parts = [type(index).__name__, index.d, index.metric_type, index.ntotal]
+    parts += [getattr(index, name, None) for name in ["nprobe", "by_residual", "polysemous_ht"]]
+    if hasattr(index, "sq"):
+        parts += [index.sq.qtype, index.sq.rangestat]
+    if hasattr(index, "chain"):
+        parts += [type(faiss.downcast_VectorTransform(index.chain.at(i))) for i in range(index.chain.size())]
+    return parts + [anatomy(getattr(index, name)) for name in ["index", "quantizer"] if hasattr(index, name)]
+
+
+def check_change(name, index, codec="flat"):
+    """After `add` and `remove`, the file is what Faiss would have made of it."""
+    base, queries = data(codec)
+    index.train(base)
+    inverted = faiss.try_extract_index_ivf(index)
+    has_ids = "IDMap" in name or inverted is not None
+    if inverted is not None:
+        inverted.nprobe = PROBES
+    old, gone = ROWS - 200, IDS[5:900:9] if has_ids else np.arange(ROWS - 20, ROWS)
+    index.add_with_ids(base[:old], IDS[:old]) if has_ids else index.add(base[:old])
+    faiss.write_index(index, "theirs.faiss")
+    np.save("more.npy", base[old:]), np.save("more-ids.npy", IDS[old:]), np.save("gone.npy", gone)
+    if not has_ids:
+        before = Path("theirs.faiss").read_bytes()
+        np.save("first.npy", [0]), np.save("row.npy", base[:1])
+        for line in ["remove theirs.faiss first.npy", "add theirs.faiss more.npy --ids more-ids.npy"]:
+            assert "no IDMap" in run(line, status=1), name
+        assert Path("theirs.faiss").read_bytes() == before, name
+        run("add theirs.faiss row.npy --ids first.npy --replace")
+    run("add theirs.faiss more.npy" + " --ids more-ids.npy" * has_ids)
+    run("remove theirs.faiss gone.npy")
+    kept = ~np.isin(IDS if has_ids else np.arange(ROWS), gone)
+    index.reset()
+    index.add_with_ids(base[kept], IDS[kept]) if has_ids else index.add(base[kept])
+    changed = faiss.read_index("theirs.faiss")
+    assert anatomy(changed) == anatomy(faiss.deserialize_index(faiss.serialize_index(index))), name
+    assert_same(f"{name}, changed", changed.search(queries, K), index.search(queries, K))
+    if inverted is None and not name.startswith(("IDMap,", "PCA", "RR")):
+        last = int(IDS[-1]) if has_ids else ROWS - 21
+        np.testing.assert_allclose(
+            changed.reconstruct(last), index.reconstruct(last), atol=1e-5, err_msg=name
+        )
+
+
+def check_changes():
+    plain = ["Flat", "SQ8", "SQ4", "SQfp16", "PQ4x4np", "IVF1,Flat", "IVF12,SQ8", "IVF12,PQ6x4np"]
+    mapped = ["IDMap,Flat", "IDMap2,SQ8", "IDMap,PQ4x4np", "IDMap,IVF12,Flat", "IDMap2,RR24,IVF12,SQ8"]
+    transformed = ["PCA9,Flat", "RR24,PQ6x4np", "L2norm,Flat", "L2norm,IVF12,Flat", "PCAW9,IVF12,SQ4"]
+    for factory, metric in itertools.product([*plain, *mapped, *transformed], ["l2", "ip"]):
+        check_change(factory, faiss.index_factory(DIM, factory, METRICS[metric]))
+    for codec in DIRECT_STARTS:
+        check_change(codec, faiss_ivf(codec, METRICS["l2"], False), codec)
+    inside = faiss.IndexPreTransform(faiss.PCAMatrix(DIM, 9), faiss.index_factory(9, "IDMap,Flat"))
+    check_change("PCA9,IDMap,Flat", inside)
+
+
 def check_refusals():
     base, _ = data()
     cases = [
@@ -193,7 +252,7 @@ def check_refusals():
 
 faiss.omp_set_num_threads(1)
 with tempfile.TemporaryDirectory() as folder, chdir(folder):
-    for check in [check_imports, check_exports, check_graphs, check_refusals]:
+    for check in [check_imports, check_exports, check_graphs, check_changes, check_refusals]:
         if check.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             check()
             print(f"{check.__name__} passed", flush=True)

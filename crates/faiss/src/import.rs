@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::sync::Arc;
 
 use warpnear_ivf::internal::Transform;
 use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
@@ -10,8 +11,9 @@ use warpnear_store::internal::{read_file, values_of};
 use warpnear_tensor::internal::cpu::{centre_of, simd};
 use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Result};
 
+use crate::layout::Layout;
 use crate::read::{Parsed, Rows, is_faiss, parse};
-use crate::write::ExportParams;
+use crate::write::{ExportParams, parameters_of};
 
 /// Rows are appended in pieces of about this many bytes.
 const PIECE_BYTES: usize = 64 << 20;
@@ -33,7 +35,7 @@ pub struct Imported {
     pub probes: usize,
     #[doc(hidden)]
     pub oversample: Option<f64>,
-    has_id_map: bool,
+    layout: Arc<Layout>,
     dropped: Vec<&'static str>,
 }
 
@@ -53,7 +55,7 @@ impl Imported {
                 self.dropped.join(" and ")
             )));
         }
-        Ok(ExportParams { has_id_map: self.has_id_map, ..ExportParams::new().probes(self.probes) })
+        Ok(ExportParams { layout: Some(self.layout.clone()), ..ExportParams::new() })
     }
 }
 
@@ -69,7 +71,7 @@ pub fn import_bytes(device: &Device, bytes: &[u8]) -> Result<Imported> {
     }
     let mut parsed = parse(bytes)?;
     let mut index = empty_index(device, &mut parsed)?;
-    let Parsed { rows, dim, has_id_map, refinement, mut notes, mut dropped, .. } = parsed;
+    let Parsed { rows, dim, layers, refinement, mut notes, mut dropped, .. } = parsed;
     append(&mut index, &rows)?;
     if index.len() < rows.ids.len() {
         notes.push(format!("left out {} rows that hold a NaN or an infinity", rows.ids.len() - index.len()));
@@ -83,13 +85,14 @@ pub fn import_bytes(device: &Device, bytes: &[u8]) -> Result<Imported> {
         let shape = [values.len() / dim, dim];
         Matrix::from_vec(&Device::cpu(), values, shape)
     });
+    let layout = Arc::new(Layout { layers, parameters: parameters_of(&index)? });
     Ok(Imported {
         index,
         originals: originals.transpose()?,
         notes,
         probes: rows.coarse.map_or(1, |coarse| coarse.probes),
         oversample: refinement.map(|refinement| refinement.factor.into()),
-        has_id_map,
+        layout,
         dropped,
     })
 }

@@ -16,6 +16,7 @@
 //! ```
 
 mod import;
+mod layout;
 mod numbers;
 mod read;
 mod write;

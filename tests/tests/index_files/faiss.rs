@@ -54,6 +54,19 @@ fn what_faiss_cannot_express_is_refused_by_name() -> Result<()> {
 }
 
 #[test]
+fn a_file_is_rewritten_as_it_came() -> Result<()> {
+    for (file, _) in [FAISS[0], FAISS[3]] {
+        let imported = import_bytes(&Device::cpu(), file)?;
+        with_path(|path| {
+            export_ivf(&imported.index, path, &imported.export_params()?)?;
+            assert_eq!(std::fs::read(path).unwrap(), file);
+            Result::Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
 fn endless_nesting_is_refused() {
     let wrapper = &FAISS[0].0[..37];
     assert!(wrapper.starts_with(b"IxM"));

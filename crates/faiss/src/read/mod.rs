@@ -11,6 +11,7 @@ use warpnear_tensor::Result;
 
 use self::cursor::{Cursor, Tag, agree, unknown_tag, unsupported};
 pub use self::rows::Rows;
+use crate::layout::{Layer, Role};
 
 /// No real file nests deeper, and each level takes stack.
 const MOST_WRAPPERS: usize = 8;
@@ -24,7 +25,8 @@ pub struct Parsed<'a> {
     pub dim: usize,
     /// In the order of their use. Each says how it was made, should it prove to be a rotation.
     pub transforms: Vec<(Transform, Rotation)>,
-    pub has_id_map: bool,
+    /// From the outermost in.
+    pub layers: Vec<Layer>,
     pub refinement: Option<Refinement<'a>>,
     /// What is left out, and may change results.
     pub notes: Vec<String>,
@@ -56,12 +58,16 @@ fn index<'a>(cursor: &mut Cursor<'a>, depth: usize) -> Result<Parsed<'a>> {
     if depth > MOST_WRAPPERS {
         return Err(unsupported(format!("over {MOST_WRAPPERS} nested indexes"), "fewer"));
     }
+    let start = cursor.rest();
     let tag: Tag = cursor.value()?;
     let mut parsed = match &tag {
-        b"IxMp" | b"IxM2" => id_map(cursor, depth + 1)?,
-        b"IxPT" => pre_transform(cursor, depth + 1)?,
+        b"IxMp" | b"IxM2" => id_map(cursor, start, depth + 1)?,
+        b"IxPT" => pre_transform(cursor, start, depth + 1)?,
         b"IxRF" => refined(cursor, depth + 1)?,
-        _ => Parsed::of(rows::read(cursor, tag)?.ok_or_else(|| unknown_tag("the index", tag, SUPPORTED))?),
+        _ => {
+            let rows = rows::read(cursor, tag)?.ok_or_else(|| unknown_tag("the index", tag, SUPPORTED))?;
+            Parsed::of(rows.layer(start, cursor.rest().len()), rows)
+        }
     };
     if depth > 0 && parsed.refinement.take().is_some() {
         parsed.leave_out_refinement();
@@ -70,7 +76,7 @@ fn index<'a>(cursor: &mut Cursor<'a>, depth: usize) -> Result<Parsed<'a>> {
 }
 
 impl<'a> Parsed<'a> {
-    fn of(rows: Rows<'a>) -> Self {
+    fn of(layer: Layer, rows: Rows<'a>) -> Self {
         let (mut notes, mut dropped) = (Vec::new(), Vec::new());
         if rows.had_graph {
             dropped.push("HNSW graph");
@@ -84,7 +90,7 @@ impl<'a> Parsed<'a> {
             dim: rows.dim,
             rows,
             transforms: Vec::new(),
-            has_id_map: false,
+            layers: vec![layer],
             refinement: None,
             notes,
             dropped,
@@ -96,25 +102,33 @@ impl<'a> Parsed<'a> {
     }
 }
 
-fn id_map<'a>(cursor: &mut Cursor<'a>, depth: usize) -> Result<Parsed<'a>> {
-    let header = cursor.header()?;
+/// The index within a wrapper that began at `start`.
+fn wrapped<'a>(cursor: &mut Cursor<'a>, start: &[u8], role: Role, depth: usize) -> Result<Parsed<'a>> {
+    let opening = start[..start.len() - cursor.rest().len()].into();
     let mut parsed = index(cursor, depth)?;
+    parsed.layers.insert(0, Layer { opening, role });
+    Ok(parsed)
+}
+
+fn id_map<'a>(cursor: &mut Cursor<'a>, start: &[u8], depth: usize) -> Result<Parsed<'a>> {
+    let header = cursor.header()?;
+    let mut parsed = wrapped(cursor, start, Role::IdMap, depth)?;
     agree("the dimension under an id map", parsed.dim, header.dim)?;
     let map = cursor.array::<i64>()?;
     for id in &mut parsed.rows.ids {
         let mapped = usize::try_from(*id).ok().and_then(|row| map.get(row));
         *id = *mapped.ok_or_else(|| damaged(format!("its map of {} ids has no row {id}", map.len())))?;
     }
-    Ok(Parsed { has_id_map: true, ..parsed })
+    Ok(parsed)
 }
 
-fn pre_transform<'a>(cursor: &mut Cursor<'a>, depth: usize) -> Result<Parsed<'a>> {
+fn pre_transform<'a>(cursor: &mut Cursor<'a>, start: &[u8], depth: usize) -> Result<Parsed<'a>> {
     let header = cursor.header()?;
     let (mut transforms, mut dim) = (Vec::new(), header.dim);
     for _ in 0..cursor.value::<u32>()? {
         transforms.push(transforms::read(cursor, &mut dim)?);
     }
-    let mut parsed = index(cursor, depth)?;
+    let mut parsed = wrapped(cursor, start, Role::Transforms, depth)?;
     agree("the dimension after the transforms", parsed.dim, dim)?;
     transforms.append(&mut parsed.transforms);
     Ok(Parsed { dim: header.dim, transforms, ..parsed })

@@ -7,6 +7,7 @@ use warpnear_store::internal::{damaged, values_of};
 use warpnear_tensor::{Metric, Result};
 
 use super::cursor::{Cursor, Header, Tag, agree, unknown_tag, unsupported};
+use crate::layout::{Layer, Role};
 use crate::numbers::{METRICS, SCALAR_CODECS};
 
 pub struct Rows<'a> {
@@ -22,6 +23,22 @@ pub struct Rows<'a> {
     /// In the order of the codes.
     pub ids: Vec<i64>,
     pub had_graph: bool,
+    /// What follows the codes.
+    pub ending: &'a [u8],
+}
+
+impl Rows<'_> {
+    /// The rest of this index, which was read from `start` up to where `left` bytes remain.
+    pub fn layer(&self, start: &[u8], left: usize) -> Layer {
+        let (left_at_rows, role) = match &self.coarse {
+            Some(coarse) => (coarse.left_at_lists, Role::Lists),
+            None => {
+                let array_bytes = size_of::<u64>() + self.lists[0].1.len();
+                (array_bytes + self.ending.len() + left, Role::Array { ending: self.ending.into() })
+            }
+        };
+        Layer { opening: start[..start.len() - left_at_rows].into(), role }
+    }
 }
 
 /// What chooses the lists of an IVF index.
@@ -30,6 +47,8 @@ pub struct Coarse<'a> {
     pub metric: Metric,
     pub probes: usize,
     pub had_direct_map: bool,
+    /// How many of the file's bytes are left where the lists start.
+    pub left_at_lists: usize,
 }
 
 /// A codec and its trained parameters.
@@ -90,7 +109,18 @@ fn vectors<'a>(cursor: &mut Cursor<'a>, mut tag: Tag) -> Result<Option<(Header, 
 fn no_lists(Header { dim, metric, .. }: Header, (codec, parameters): Trained<'_>) -> Result<Rows<'_>> {
     codec.check(dim, metric)?;
     let (lists, ids) = Default::default();
-    Ok(Rows { dim, metric, codec, parameters, residual: false, coarse: None, lists, ids, had_graph: false })
+    Ok(Rows {
+        dim,
+        metric,
+        codec,
+        parameters,
+        residual: false,
+        coarse: None,
+        lists,
+        ids,
+        had_graph: false,
+        ending: &[],
+    })
 }
 
 fn one_list<'a>(header: Header, trained: Trained<'a>, codes: &'a [u8]) -> Result<Rows<'a>> {
@@ -103,11 +133,9 @@ fn coded<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
     let (header, is_product) = (cursor.header()?, &tag == b"IxPq");
     let trained = if is_product { product(cursor, header.dim)? } else { scalar(cursor, header.dim)? };
     let codes = cursor.array_bytes::<u8>()?;
-    if is_product {
-        // The settings of polysemous search.
-        cursor.value::<[u8; 9]>()?;
-    }
-    one_list(header, trained, codes)
+    // The settings of polysemous search.
+    let ending = cursor.bytes(usize::from(is_product), 9)?;
+    Ok(Rows { ending, ..one_list(header, trained, codes)? })
 }
 
 fn scalar<'a>(cursor: &mut Cursor<'a>, dim: usize) -> Result<Trained<'a>> {
@@ -154,8 +182,13 @@ fn ivf<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
         _ => (FLAT, false),
     };
     let (centroids, probes) = (values_of(centroids)?, probes.max(1));
-    let coarse =
-        Some(Coarse { centroids, metric: quantizer.metric, probes, had_direct_map: direct_map != 0 });
+    let coarse = Some(Coarse {
+        centroids,
+        metric: quantizer.metric,
+        probes,
+        had_direct_map: direct_map != 0,
+        left_at_lists: cursor.rest().len(),
+    });
     let mut rows = Rows { residual, coarse, had_graph: is_hnsw(coarse_tag), ..no_lists(header, trained)? };
     inverted_lists(cursor, lists, &mut rows)?;
     agree("the number of rows in the lists", rows.ids.len(), header.rows)?;

@@ -33,7 +33,7 @@ pub fn export_cagra(index: &Index, path: impl AsRef<Path>, params: &ExportParams
     let parts = on_host.as_ref().unwrap_or(index).parts();
     let shape = Shape { dim: index.dim(), rows: index.len(), metric: index.metric() };
     Output::save(path.as_ref(), |out| {
-        out.with_ids(shape, &parts.ids.to_vec()?, false, |out| {
+        out.with_ids(shape, &parts.ids.to_vec()?, |out| {
             out.transforms(
                 shape,
                 (shape.metric == Metric::Cosine).then_some(Transform::Normalize).as_slice(),

@@ -9,6 +9,7 @@ use warpnear_tensor::{Device, ElementType, Error, MatrixView, Metric, Result, Ve
 
 use super::ExportParams;
 use super::output::{Output, Shape};
+use super::rewrite::rewrite;
 use crate::numbers::SCALAR_CODECS;
 
 /// Writes an index for Faiss's `read_index`, with the same codes and ids in the same lists.
@@ -16,6 +17,9 @@ use crate::numbers::SCALAR_CODECS;
 /// A flat index with one list becomes an `IndexFlat`. Under `euclidean` Faiss reports squared distances, and
 /// under `cosine` the inner products of unit vectors.
 pub fn export_ivf(index: &Index, path: impl AsRef<Path>, params: &ExportParams) -> Result<()> {
+    if let Some(layout) = &params.layout {
+        return rewrite(index, path.as_ref(), layout);
+    }
     check(index)?;
     let (quantizer, probes) = (index.quantizer()?, params.search.probes_among(index.lists())?);
     let stored = Shape { dim: index.centroids().columns(), rows: index.len(), metric: index.stored_metric() };
@@ -32,14 +36,14 @@ pub fn export_ivf(index: &Index, path: impl AsRef<Path>, params: &ExportParams) 
     Output::save(path.as_ref(), |out| {
         if let (1, Some(element)) = (index.lists(), index.element_type()) {
             let list = index.read_list(0)?;
-            return out.with_ids(outer, &list.ids, params.has_id_map, |out| {
+            return out.with_ids(outer, &list.ids, |out| {
                 out.transforms(outer, &transforms)?;
                 as_vectors(&list.codes, stored.dim, element, |rows| out.flat(rows, stored.metric))
             });
         }
         out.transforms(outer, &transforms)?;
         write_model(out, index, stored, probes, quantizer.as_ref())?;
-        write_lists(out, index, stored)
+        write_lists(out, index, |_| {})
     })
 }
 
@@ -95,22 +99,24 @@ fn write_model(
     Ok(())
 }
 
-fn write_lists(out: &mut Output, index: &Index, shape: Shape) -> Result<()> {
+/// Writes each list, with the ids that `rename` leaves it.
+pub fn write_lists(out: &mut Output, index: &Index, mut rename: impl FnMut(&mut [i64])) -> Result<()> {
     out.values(b"ilar")?;
-    out.sizes(&[index.lists(), index.codec().code_bytes(shape.dim)])?;
+    out.sizes(&[index.lists(), index.codec().code_bytes(index.centroids().columns())])?;
     out.values(b"full")?;
     out.sizes(&[index.lists()])?;
     out.sizes(&index.list_lengths())?;
     (0..index.lists()).try_for_each(|list| {
-        let list = index.read_list(list)?;
-        match index.element_type() {
-            Some(element) => {
-                as_vectors(&list.codes, shape.dim, element, |rows| out.vectors(rows, shape.metric))?
-            }
-            None => out.values(&list.codes)?,
-        }
+        let mut list = index.read_list(list)?;
+        write_codes(out, index, &list.codes)?;
+        rename(&mut list.ids);
         out.values(&list.ids)
     })
+}
+
+pub fn write_codes(out: &mut Output, index: &Index, codes: &[u8]) -> Result<()> {
+    let Some(element) = index.element_type() else { return out.values(codes) };
+    as_vectors(codes, index.centroids().columns(), element, |rows| out.vectors(rows, index.stored_metric()))
 }
 
 /// Lends `write` the rows of a flat list.

@@ -3,17 +3,22 @@
 mod cagra;
 mod ivf;
 mod output;
+mod rewrite;
+
+use std::sync::Arc;
 
 pub use self::cagra::export_cagra;
 pub use self::ivf::export_ivf;
+pub(crate) use self::rewrite::parameters_of;
+use crate::layout::Layout;
 
 /// The search settings that go into a Faiss file.
 #[derive(Clone, Debug, Default)]
 pub struct ExportParams {
     pub(crate) search: warpnear_ivf::SearchParams,
     pub(crate) width: Option<usize>,
-    /// Whether a flat index gets an id map, whatever its ids.
-    pub(crate) has_id_map: bool,
+    /// That of the file which the index came from. It has its own settings.
+    pub(crate) layout: Option<Arc<Layout>>,
 }
 
 impl ExportParams {

@@ -74,7 +74,8 @@ impl Output {
         let (mut buffer, mut values) = (Vec::new(), Vec::new());
         (0..rows.rows()).try_for_each(|row| {
             floats(rows, row..row + 1, &mut buffer).clone_into(&mut values);
-            if metric == Metric::Cosine {
+            // A row that came from Faiss has that length, and keeps its bits.
+            if metric == Metric::Cosine && (simd::squared_norm(&values) - 1.0).abs() > 1e-6 {
                 simd::normalize(&mut values);
             }
             self.values(&values)
@@ -115,15 +116,14 @@ impl Output {
         })
     }
 
-    /// What `fill` writes, in an `IndexIDMap2` unless the ids are its row numbers and no map is `wanted`.
+    /// What `fill` writes, in an `IndexIDMap2` unless the ids are its row numbers.
     pub fn with_ids(
         &mut self,
         shape: Shape,
         ids: &[i64],
-        wanted: bool,
         fill: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        if !wanted && ids.iter().copied().eq(0..ids.len() as i64) {
+        if ids.iter().copied().eq(0..ids.len() as i64) {
             return fill(self);
         }
         self.header(b"IxM2", shape)?;
