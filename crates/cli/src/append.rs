@@ -9,27 +9,23 @@ use warpnear_core::{Error, Result};
 use warpnear_tensor::Vectors;
 use warpnear_tensor::internal::batches;
 
-use crate::progress;
+use crate::{input, progress};
 
 #[derive(clap::Args)]
 pub struct IdsOption {
     /// An id for each row, as .npy or as text with one a line; without it, rows are numbered
     #[arg(long, value_name = "FILE")]
     pub ids: Option<PathBuf>,
+    #[command(flatten)]
+    header: input::IdsHeader,
 }
 
 impl IdsOption {
     /// The ids of the `rows` rows in the file `vectors`.
-    pub fn read(&self, vectors: &Path, rows: usize) -> Result<Option<Vec<i64>>> {
+    pub fn read(&self, vectors: &Path, rows: usize, tables: &input::Tables) -> Result<Option<Vec<i64>>> {
         let Some(path) = &self.ids else { return Ok(None) };
-        let ids = warpnear_io::read_ids(path)?;
-        let reason = if ids.len() == rows + 1 && ids[0] == 0 {
-            format!(
-                "it has {} ids for the {rows} rows of {}; if its first line is pandas' header `0`, delete that",
-                ids.len(),
-                vectors.display()
-            )
-        } else if ids.len() != rows {
+        let ids = self.header.read(path, tables, Some(rows))?;
+        let reason = if ids.len() != rows {
             format!(
                 "it has {} ids for the {rows} rows of {}; supply one for each",
                 ids.len(),

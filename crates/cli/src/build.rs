@@ -10,7 +10,7 @@ use warpnear_tensor::Vectors;
 
 use crate::append::{IdsOption, append, ids_of};
 use crate::output::{MetricOption, count, print_line};
-use crate::{Session, index_file, input, progress, usage_error};
+use crate::{Session, index_file, input, overwrite, progress, usage_error};
 
 /// Make an index of a file of vectors
 ///
@@ -67,10 +67,11 @@ impl Build {
             ),
             _ => {}
         }
+        let inputs = [&self.base].into_iter().chain(&self.naming.ids);
+        overwrite::check_file(&self.out, overwrite::Kind::Index, inputs)?;
         let base = input::open(&self.base, &self.tables)?;
         let base = base.vectors();
-        let ids = self.naming.read(&self.base, base.rows())?;
-        index_file::check_output(&self.out, [&self.base].into_iter().chain(&self.naming.ids))?;
+        let ids = self.naming.read(&self.base, base.rows(), &self.tables)?;
         input::warn_of_non_finite(&self.base, base, 0..base.rows(), "they are skipped");
         let index = match self.kind {
             Kind::Ivf => self.ivf(session, base, ids.as_deref())?,

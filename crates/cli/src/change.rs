@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
+use clap::builder::BoolishValueParser;
 use warpnear::internal::AnyIndex;
 use warpnear_core::Result;
+use warpnear_io::ReadParams;
 
 use crate::append::{IdsOption, append, refused};
 use crate::index_file::Changing;
@@ -13,7 +15,7 @@ use crate::{Session, input, progress};
 /// Add vectors to an index
 ///
 /// Without --ids, they are numbered on from all the rows that the index was ever offered. Commands that change
-/// one index at once take turns, and one that fails leaves it as it was. A Faiss file stays a Faiss file.
+/// one index at once take turns, and one that fails leaves it as it was. A Faiss file keeps its type.
 ///
 /// Example: warpnear add base.index more.npy --ids more-ids.txt --replace
 #[derive(clap::Args)]
@@ -36,7 +38,7 @@ impl Add {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
         let vectors = input::open(&self.vectors, &self.tables)?;
         let rows = vectors.vectors();
-        let ids = self.naming.read(&self.vectors, rows.rows())?;
+        let ids = self.naming.read(&self.vectors, rows.rows(), &self.tables)?;
         let mut file = Changing::open(device, &self.index)?;
         let index = &mut file.index;
         let first_id = ids.is_none().then(|| index.next_id());
@@ -73,11 +75,15 @@ pub struct Remove {
     index: PathBuf,
     /// The ids, as .npy or as text with one a line
     ids: PathBuf,
+    /// Whether the first line of IDS is a header, where that is unclear
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    header: Option<bool>,
 }
 
 impl Remove {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
-        let ids = warpnear_io::read_ids(&self.ids)?;
+        let params = self.header.into_iter().fold(ReadParams::new(), ReadParams::header);
+        let ids = warpnear_io::read_ids_with(&self.ids, &params)?;
         let mut file = Changing::open(device, &self.index)?;
         let removed = file.index.remove((&ids).into())?;
         if let AnyIndex::Cagra(index) = &mut file.index

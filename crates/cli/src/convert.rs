@@ -6,6 +6,7 @@ use warpnear::internal::FaissFile;
 use warpnear_core::{Device, Metric, Result};
 
 use crate::index_file;
+use crate::overwrite::{self, Kind};
 use crate::search::Effort;
 
 /// Write an index as a Faiss index file
@@ -27,7 +28,7 @@ pub struct Export {
 
 impl Export {
     pub fn run(&self) -> Result<()> {
-        index_file::check_output(&self.out, [&self.index])?;
+        overwrite::check_file(&self.out, Kind::Index, [&self.index])?;
         let (index, faiss) = index_file::open(&Device::cpu(), &self.index)?;
         note_refinement(&self.index, faiss.as_ref());
         let settings =
@@ -62,7 +63,7 @@ pub struct Import {
 
 impl Import {
     pub fn run(&self) -> Result<()> {
-        index_file::check_output(&self.out, [&self.file])?;
+        overwrite::check_file(&self.out, Kind::Index, [&self.file])?;
         let (index, faiss) = index_file::open(&Device::cpu(), &self.file)?;
         note_refinement(&self.file, faiss.as_ref());
         index_file::replace(&self.out, |path| index.save(path))

@@ -8,6 +8,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 use warpnear_core::{Device, Error, Result};
+use warpnear_io::internal::Origin;
 use warpnear_ivf::{Index, IndexParams, SearchParams};
 use warpnear_refine::{RefineParams, refine};
 use warpnear_tensor::internal::{Staging, batches};
@@ -51,7 +52,7 @@ impl Demo {
                 all.slice_rows(rows..rows + queries)?,
             );
         };
-        let (base, all_queries) = input::open_pair(base_path, query_path, &self.tables)?;
+        let (base, all_queries) = input::open_pair_at(base_path, query_path, &self.tables, Origin::Middle)?;
         let (base, all_queries) = (base.vectors(), all_queries.vectors());
         input::warn_of_non_finite(base_path, base, 0..base.rows(), "they are skipped");
         Error::check_range("the number of queries", all_queries.rows(), 1..=warpnear_tensor::MAX_ROWS)?;

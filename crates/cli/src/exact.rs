@@ -33,10 +33,11 @@ pub struct Exact {
 
 impl Exact {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
-        let (base, queries) = input::open_pair(&self.base, &self.queries, &self.tables)?;
+        let (base, queries) =
+            input::open_pair_at(&self.base, &self.queries, &self.tables, self.measure.origin())?;
         let (base, queries) = (base.vectors(), queries.vectors());
         input::warn_of_non_finite(&self.base, base, 0..base.rows(), "they are never found");
-        self.destination.prepare()?;
+        self.destination.prepare(false, [&self.base, &self.queries])?;
         let params = SearchParams::new().metric(self.measure.metric);
         let found = progress::answer_in_batches(device, [queries.rows(), self.k], |batch, out| {
             search_into(device, base, queries.slice_rows(batch)?, &params, out)

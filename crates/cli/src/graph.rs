@@ -39,7 +39,7 @@ pub struct Graph {
 
 impl Graph {
     pub fn run(&self, Session { device, seed }: &Session) -> Result<()> {
-        let base = input::open(&self.base, &self.tables)?;
+        let base = input::open_at(&self.base, &self.tables, self.measure.origin())?;
         let rows = base.vectors();
         input::warn_of_non_finite(
             &self.base,
@@ -47,7 +47,7 @@ impl Graph {
             0..rows.rows(),
             "they have no neighbours and are nobody's",
         );
-        self.destination.prepare()?;
+        self.destination.prepare(false, [&self.base])?;
         let params = GraphParams::new().metric(self.measure.metric).seed(*seed);
         let params = params.include_self(self.include_self).target_recall(self.recall);
         let graph = build_with_progress(device, rows, self.k, &params, progress::of_graph())?;

@@ -6,8 +6,8 @@ use warpnear::FileLock;
 use warpnear::faiss::ExportParams;
 use warpnear::internal::{AnyIndex, FaissFile};
 use warpnear_core::{Device, Error, Result};
-use warpnear_store::internal::Draft;
 
+use crate::append::refused;
 use crate::progress;
 
 /// Reads an index, and says what of it was left out.
@@ -38,20 +38,12 @@ impl Changing {
 
     pub fn save(&self) -> Result<()> {
         progress::spin("saving", || match &self.as_faiss {
-            Some(params) => self.index.export_with(&self.path, params),
+            Some(params) => {
+                self.index.export_with(&self.path, params).map_err(|error| refused(&self.path, 0, error))
+            }
             None => self.index.save(&self.path),
         })
     }
-}
-
-/// Fails before the work, and not after it, if `path` cannot be written or is one of the command's inputs.
-pub fn check_output<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let target = path.canonicalize().ok();
-    if target.is_some() && inputs.into_iter().any(|input| input.canonicalize().ok() == target) {
-        let reason = "this is an input too, and would be lost; name another file for the output";
-        return Err(Error::invalid_file(path, reason));
-    }
-    Draft::new(path).map(drop)
 }
 
 /// Has `write` replace a file, once no other command is changing it.

@@ -5,6 +5,7 @@ use std::path::Path;
 use clap::builder::BoolishValueParser;
 use rayon::prelude::*;
 use warpnear_core::{Error, Result};
+use warpnear_io::internal::{IdList, Origin};
 use warpnear_io::{ReadParams, VectorFile};
 use warpnear_tensor::Vectors;
 use warpnear_tensor::internal::cpu::{floats, simd};
@@ -15,7 +16,7 @@ use crate::progress;
 pub const FORMATS: &str = "Vectors may be in .npy, .fvecs, .bvecs, .ivecs, .fbin (or .u8bin, .i8bin, .f16bin), \
                            IDX, CSV or Parquet files, gzipped or not.";
 
-/// Answers to what a table leaves open. They hold for every file of vectors in a command.
+/// Answers to what a table leaves open. They hold for every file in a command.
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "CSV and Parquet options")]
 pub struct Tables {
@@ -25,21 +26,75 @@ pub struct Tables {
     /// Whether the first row names the columns, where that is unclear
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     header: Option<bool>,
+    /// Round wider numbers to 32-bit floats even if that changes which rows are near each other
+    #[arg(long, help_heading = None)]
+    round: bool,
+}
+
+impl Tables {
+    fn params(&self) -> ReadParams {
+        let params = self.columns.iter().fold(ReadParams::new().round(self.round), ReadParams::columns);
+        self.header.into_iter().fold(params, ReadParams::header)
+    }
+}
+
+/// For a command that reads ids as well as vectors.
+#[derive(clap::Args)]
+pub struct IdsHeader {
+    /// Like --header, for the file of ids alone
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(help_heading = "CSV and Parquet options")]
+    ids_header: Option<bool>,
+}
+
+impl IdsHeader {
+    /// Reads ids. Where there must be one for each of so many `rows`, that may show that the first is no header.
+    pub fn read(&self, path: &Path, tables: &Tables, rows: Option<usize>) -> Result<Vec<i64>> {
+        let list = IdList::read(path, self.ids_header)?;
+        let header = if rows == Some(list.ids.len()) { Some(false) } else { tables.header };
+        if let Some(rows) = rows.filter(|_| list.is_unclear && header.is_none()) {
+            let reason = format!(
+                "it has {} ids for the {rows} rows; supply one for each or, if its first line is pandas' header `0`, \
+                 say `--header yes`",
+                list.ids.len()
+            );
+            return Err(Error::invalid_file(path, reason));
+        }
+        if list.is_unclear && header == Some(true) {
+            eprintln!("note: {}: took its first line for a header", path.display());
+        }
+        list.settled(path, header)
+    }
 }
 
 /// Opens a file of vectors, and says what of it was left out.
-pub fn open(path: &Path, Tables { columns, header }: &Tables) -> Result<VectorFile> {
-    let params = columns.iter().fold(ReadParams::new(), ReadParams::columns);
-    let params = header.iter().copied().fold(params, ReadParams::header);
-    let file = progress::spin("reading", || VectorFile::open_with(path, &params))?;
+pub fn open(path: &Path, tables: &Tables) -> Result<VectorFile> {
+    open_at(path, tables, Origin::Zero)
+}
+
+/// Like [`open`], with `origin` subtracted from each row.
+pub fn open_at(path: &Path, tables: &Tables, origin: Origin) -> Result<VectorFile> {
+    read(path, &tables.params().origin(origin))
+}
+
+fn read(path: &Path, params: &ReadParams) -> Result<VectorFile> {
+    let file = progress::spin("reading", || VectorFile::open_with(path, params))?;
     file.notes().iter().for_each(|note| eprintln!("note: {}: {note}", path.display()));
     Ok(file)
 }
 
-/// Opens a file of vectors that must have the `dim` dimensions of those in `other`.
-pub fn open_for(path: &Path, tables: &Tables, other: &Path, dim: usize) -> Result<VectorFile> {
-    let file = open(path, tables)?;
-    check_dim(path, file.vectors(), other, dim).map(|()| file)
+/// Opens queries, which must have the `dim` dimensions of the rows in `other`.
+pub fn open_queries(
+    path: &Path,
+    tables: &Tables,
+    origin: Origin,
+    other: &Path,
+    dim: usize,
+) -> Result<VectorFile> {
+    let file = read(path, &tables.params().origin(origin).round(true))?;
+    check_dim(path, file.vectors(), other, dim)?;
+    warn_of_non_finite(path, file.vectors(), 0..file.vectors().rows(), "they find nothing");
+    Ok(file)
 }
 
 pub fn check_dim(path: &Path, vectors: Vectors<'_>, other: &Path, dim: usize) -> Result<()> {
@@ -56,9 +111,18 @@ pub fn check_dim(path: &Path, vectors: Vectors<'_>, other: &Path, dim: usize) ->
 
 /// Opens a data set and its queries, which must have one dimension.
 pub fn open_pair(base: &Path, queries: &Path, tables: &Tables) -> Result<(VectorFile, VectorFile)> {
-    let base_file = open(base, tables)?;
-    let query_file = open_for(queries, tables, base, base_file.vectors().dim())?;
-    warn_of_non_finite(queries, query_file.vectors(), 0..query_file.vectors().rows(), "they find nothing");
+    open_pair_at(base, queries, tables, Origin::Zero)
+}
+
+/// Like [`open_pair`], with the data set's `origin` subtracted from both.
+pub fn open_pair_at(
+    base: &Path,
+    queries: &Path,
+    tables: &Tables,
+    origin: Origin,
+) -> Result<(VectorFile, VectorFile)> {
+    let base_file = open_at(base, tables, origin)?;
+    let query_file = open_queries(queries, tables, base_file.origin(), base, base_file.vectors().dim())?;
     Ok((base_file, query_file))
 }
 

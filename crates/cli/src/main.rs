@@ -12,6 +12,7 @@ mod index_file;
 mod info;
 mod input;
 mod output;
+mod overwrite;
 mod plot;
 mod progress;
 mod recall;

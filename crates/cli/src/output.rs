@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use warpnear_core::{Error, Metric, Result};
+use warpnear_io::internal::Origin;
 use warpnear_tensor::{MAX_ROWS, Neighbors, RangeNeighbors};
+
+use crate::overwrite;
 
 /// Parses a count of at least one.
 pub fn count() -> RangedU64ValueParser<usize> {
@@ -22,6 +25,13 @@ pub struct MetricOption {
     pub metric: Metric,
 }
 
+impl MetricOption {
+    /// Where the metric allows, wide numbers are centred, so that `f32` holds more of their differences.
+    pub fn origin(&self) -> Origin {
+        Origin::under(self.metric)
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Destination {
     /// A folder for ids.npy and distances.npy; without it or with -, results are printed as CSV
@@ -35,7 +45,7 @@ impl Destination {
     }
 
     /// Makes the folder, so that a bad name fails before the work and not after it.
-    pub fn prepare(&self) -> Result<()> {
+    pub fn prepare<'a>(&self, by_radius: bool, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
         let Some(folder) = self.folder() else { return Ok(()) };
         if folder.is_file() {
             let reason = "this is a file; give -o a folder, which gets ids.npy and distances.npy";
@@ -47,7 +57,8 @@ impl Destination {
                 folder.display()
             );
         }
-        std::fs::create_dir_all(folder).map_err(|source| Error::io(folder, source))
+        std::fs::create_dir_all(folder).map_err(|source| Error::io(folder, source))?;
+        overwrite::check_results(folder, by_radius, inputs)
     }
 
     pub fn write(&self, found: &Neighbors) -> Result<()> {

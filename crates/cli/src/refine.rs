@@ -38,7 +38,8 @@ pub struct Refine {
 
 impl Refine {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
-        let (base, queries) = input::open_pair(&self.base, &self.queries, &self.tables)?;
+        let (base, queries) =
+            input::open_pair_at(&self.base, &self.queries, &self.tables, self.measure.origin())?;
         let (base, queries) = (base.vectors(), queries.vectors());
         let candidates = warpnear_io::read_id_rows(&self.candidates)?;
         if candidates.rows() != queries.rows() {
@@ -50,7 +51,7 @@ impl Refine {
         }
         let named = rows_named(&candidates, base.rows())?;
         input::warn_of_non_finite(&self.base, base, named, "as candidates they are dropped");
-        self.destination.prepare()?;
+        self.destination.prepare(false, [&self.base, &self.queries, &self.candidates])?;
         let params = RefineParams::new().metric(self.measure.metric);
         let found = progress::answer_in_batches(device, [queries.rows(), self.k], |batch, out| {
             let (first, candidates) = (batch.start, candidates.view().slice_rows(batch.clone())?);

@@ -6,6 +6,7 @@ use warpnear::Filter;
 use warpnear::internal::Settings;
 use warpnear_core::{Error, Result};
 use warpnear_io::VectorFile;
+use warpnear_io::internal::Origin;
 use warpnear_tensor::Vectors;
 
 use crate::output::{Destination, count};
@@ -46,6 +47,8 @@ pub struct Search {
     destination: Destination,
     #[command(flatten)]
     tables: input::Tables,
+    #[command(flatten)]
+    ids_header: input::IdsHeader,
 }
 
 #[derive(clap::Args)]
@@ -77,12 +80,16 @@ pub fn number(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + C
 impl Search {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
         let (index, faiss) = index_file::open(device, &self.index)?;
-        let open = |path: &PathBuf| input::open_for(path, &self.tables, &self.index, index.dim());
-        let (queries, base) = (open(&self.queries)?, self.refine.as_ref().map(open).transpose()?);
+        let queries =
+            input::open_queries(&self.queries, &self.tables, Origin::Zero, &self.index, index.dim())?;
         let queries = queries.vectors();
-        input::warn_of_non_finite(&self.queries, queries, 0..queries.rows(), "they find nothing");
-        let filter =
-            self.allow.as_ref().map(|path| Filter::allow(warpnear_io::read_ids(path)?)).transpose()?;
+        let open = |path: &PathBuf| {
+            let base = input::open(path, &self.tables)?;
+            input::check_dim(path, base.vectors(), &self.index, index.dim()).map(|()| base)
+        };
+        let base = self.refine.as_ref().map(open).transpose()?;
+        let allow = |path: &PathBuf| Filter::allow(self.ids_header.read(path, &self.tables, None)?);
+        let filter = self.allow.as_ref().map(allow).transpose()?;
         let mut settings = Settings { oversample: self.oversample, filter, ..self.effort.settings() };
         let mut originals = base.as_ref().map(VectorFile::vectors);
         if let Some(faiss) = &faiss {
@@ -92,7 +99,8 @@ impl Search {
         if settings.oversample.is_some() && originals.is_none() {
             crate::usage_error("--oversample is for refining; add --refine BASE");
         }
-        self.destination.prepare()?;
+        let inputs = [&self.index, &self.queries].into_iter().chain(&self.allow).chain(&self.refine);
+        self.destination.prepare(self.radius.is_some(), inputs)?;
         let Some(k) = self.k else {
             let radius = self.radius.expect("one of the two is required") as f32;
             let found = progress::spin("searching", || index.range_search(queries, radius, &settings))?;

@@ -9,7 +9,7 @@ use warpnear_core::{Error, Result};
 use crate::output::{count, print_line};
 use crate::plot::plot;
 use crate::search::{not_the_base, number};
-use crate::{Session, index_file, input, progress};
+use crate::{Session, index_file, input, overwrite, progress};
 
 /// Find the quickest search options that reach a recall
 ///
@@ -45,7 +45,7 @@ impl Tune {
             if path.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("svg")) {
                 crate::usage_error("the plot is an SVG file; give --plot a name that ends in .svg");
             }
-            index_file::check_output(path, [&self.index, &self.base, &self.queries])?;
+            overwrite::check_file(path, overwrite::Kind::Plot, [&self.index, &self.base, &self.queries])?;
         }
         let (index, _) = index_file::open(device, &self.index)?;
         let (base, queries) = input::open_pair(&self.base, &self.queries, &self.tables)?;

@@ -3,7 +3,8 @@
 use warpnear_core::internal::try_vec;
 
 use crate::Parsed;
-use crate::number::{Stored, Target};
+use crate::narrow::WideRows;
+use crate::number::{Exact, Stored, Target};
 
 /// Axes after the first are flattened into a row, the last one varying fastest.
 #[derive(Debug)]
@@ -90,16 +91,29 @@ impl Array {
         if values.is_empty() {
             return Ok(values);
         }
-        let fortran_offsets = self.fortran_axes.as_deref().map(|axes| self.fortran_offsets(axes));
+        let bits = self.bits_in(file);
         for (row, values) in values.chunks_mut(self.columns).enumerate() {
-            let from = &file[self.start + row * self.row_step..];
             for (column, value) in values.iter_mut().enumerate() {
-                let offset = fortran_offsets.as_ref().map_or(column * self.stored.size(), |all| all[column]);
-                *value = convert(self.bits(&from[offset..]))
+                *value = convert(bits(row, column))
                     .map_err(|cause| format!("row {row}, column {column}: {cause}"))?;
             }
         }
         Ok(values)
+    }
+
+    pub fn wide_rows(&self, file: &[u8]) -> WideRows<impl Fn(usize, usize) -> Exact + Sync> {
+        let bits = self.bits_in(file);
+        let number = move |row, column| self.stored.number(bits(row, column)).exact();
+        WideRows { shape: [self.rows, self.columns], number }
+    }
+
+    /// Looks up the bits in a row and a column.
+    fn bits_in(&self, file: &[u8]) -> impl Fn(usize, usize) -> u64 + Sync {
+        let fortran_offsets = self.fortran_axes.as_deref().map(|axes| self.fortran_offsets(axes));
+        move |row, column| {
+            let offset = fortran_offsets.as_ref().map_or(column * self.stored.size(), |all| all[column]);
+            self.bits(&file[self.start + row * self.row_step + offset..])
+        }
     }
 
     fn bits(&self, from: &[u8]) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use warpnear_core::Result;
+use warpnear_core::{Error, Result};
 use warpnear_tensor::Matrix;
 
 use crate::content::{self, Content, invalid};
@@ -13,9 +13,42 @@ use crate::vector_file::on_host;
 use crate::{Parsed, text};
 
 /// Reads a list of ids: an array with a single row or column, or text with one on each line.
+///
+/// Text whose first line is `0` is an error, since pandas writes that as a header. Use [`read_ids_with`].
 pub fn read_ids(path: impl AsRef<Path>) -> Result<Vec<i64>> {
+    read_ids_with(path, &ReadParams::new())
+}
+
+/// Like [`read_ids`], where [`ReadParams::header`] says whether the first line of text is a header.
+pub fn read_ids_with(path: impl AsRef<Path>, params: &ReadParams) -> Result<Vec<i64>> {
     let path = path.as_ref();
-    ids(path, &content::open(path)?).map_err(invalid(path))
+    IdList::read(path, params.header)?.settled(path, None)
+}
+
+/// The ids of a file, of which the first may be none.
+#[derive(Debug)]
+pub struct IdList {
+    /// In the file's order.
+    pub ids: Vec<i64>,
+    /// Whether the first is the line `0`, and nobody has said what that is.
+    pub is_unclear: bool,
+}
+
+impl IdList {
+    /// Reads a file, whose first line is a `header` or not.
+    pub fn read(path: &Path, header: Option<bool>) -> Result<Self> {
+        ids(path, &content::open(path)?, header).map_err(invalid(path))
+    }
+
+    /// The ids, given whether a first line that is unclear is a `header`.
+    pub fn settled(mut self, path: &Path, header: Option<bool>) -> Result<Vec<i64>> {
+        let reason = "its first line is `0`, so it may be an id or the header that pandas writes; \
+                      say which with `--header no` or `--header yes`";
+        if self.is_unclear && header.ok_or_else(|| Error::invalid_file(path, reason))? {
+            self.ids.remove(0);
+        }
+        Ok(self.ids)
+    }
 }
 
 /// Reads a row of row numbers for each query, such as candidates or true neighbours, into host memory.
@@ -36,13 +69,15 @@ fn identify_ids(path: &Path, file: &[u8]) -> Parsed<Format> {
     }
 }
 
-fn ids(path: &Path, file: &[u8]) -> Parsed<Vec<i64>> {
+fn ids(path: &Path, file: &[u8], header: Option<bool>) -> Parsed<IdList> {
     match identify_ids(path, file)? {
-        Format::Array(array) if array.rows <= 1 || array.columns <= 1 => array.to_vec(file),
+        Format::Array(array) if array.rows <= 1 || array.columns <= 1 => {
+            Ok(IdList { ids: array.to_vec(file)?, is_unclear: false })
+        }
         Format::Array(array) => {
             Err(format!("it has {} rows of {}; save ids as a single column", array.rows, array.columns))
         }
-        Format::Table(TableFormat::Text) => text::read_ids(&text::decode(file)?),
+        Format::Table(TableFormat::Text) => text::read_ids(&text::decode(file)?, header),
         Format::Table(TableFormat::Parquet) => {
             Err("it is Parquet; save ids as .npy, or as text, one a line".into())
         }

@@ -19,21 +19,32 @@ mod content;
 mod format;
 mod headers;
 mod ids;
+mod narrow;
 mod npy;
 mod number;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod results;
 mod table;
 mod text;
 mod vector_file;
 mod write;
 
-pub use ids::{read_id_rows, read_ids};
+pub use ids::{read_id_rows, read_ids, read_ids_with};
 pub use table::ReadParams;
 pub use vector_file::VectorFile;
 #[doc(no_inline)]
 pub use warpnear_tensor::{Error, Matrix, MatrixView, Neighbors, RangeNeighbors, Result, Vectors};
 pub use write::{NpyValue, write_neighbors, write_npy, write_npy_flat, write_range_neighbors};
+
+/// Shared with warpnear's other crates. Not part of the stable API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::ids::IdList;
+    pub use crate::narrow::{Origin, narrow};
+    pub use crate::number::Stored;
+    pub use crate::results::{check_results_folder, replaced_by_results};
+}
 
 /// What a reader makes of a file's bytes, or why it cannot. The caller adds the file's name.
 type Parsed<T> = std::result::Result<T, String>;

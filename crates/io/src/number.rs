@@ -10,6 +10,7 @@ const EXACT_F32: f32 = (1u32 << 24) as f32;
 
 /// How one number is stored. Integers have this many bytes, at most 8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)] // each is named after its type
 pub enum Stored {
     Signed(usize),
     Unsigned(usize),
@@ -27,6 +28,21 @@ pub enum Number {
     F64(f64),
 }
 
+/// A number as the sum of two floats, which hold any 64-bit integer too.
+#[derive(Clone, Copy, Debug)]
+pub struct Exact {
+    pub rounded: f64,
+    pub rest: f64,
+}
+
+impl Exact {
+    #[inline]
+    pub fn minus(self, other: f64) -> f64 {
+        // Adding nothing would turn −0 into 0.
+        if self.rest == 0.0 { self.rounded - other } else { self.rounded - other + self.rest }
+    }
+}
+
 impl Number {
     /// What an empty cell stands for.
     pub const MISSING: Self = Self::F32(f32::NAN);
@@ -38,9 +54,24 @@ impl Number {
             Self::F64(value) => value,
         }
     }
+
+    #[inline]
+    pub fn exact(self) -> Exact {
+        match self {
+            // Converting 128 bits is slow.
+            Self::Integer(value) if value.unsigned_abs() < 1 << 53 => {
+                Exact { rounded: value as i64 as f64, rest: 0.0 }
+            }
+            Self::Integer(value) => {
+                Exact { rounded: value as f64, rest: (value - value as f64 as i128) as f64 }
+            }
+            _ => Exact { rounded: self.rounded(), rest: 0.0 },
+        }
+    }
 }
 
 impl Stored {
+    /// In bytes.
     pub fn size(self) -> usize {
         match self {
             Self::Signed(bytes) | Self::Unsigned(bytes) => bytes,
@@ -63,6 +94,7 @@ impl Stored {
     }
 
     /// The number whose bits are the low ones of `bits`.
+    #[inline]
     pub fn number(self, bits: u64) -> Number {
         let unused = 64 - 8 * self.size();
         match self {
@@ -80,6 +112,11 @@ pub trait Target: Value {
     const IS_ID: bool;
 
     fn from_number(number: Number) -> Parsed<Self>;
+
+    /// What this lacks of the number that it was made from.
+    fn lost(self, _number: Number) -> f64 {
+        0.0
+    }
 }
 
 impl Target for f32 {
@@ -89,11 +126,22 @@ impl Target for f32 {
         match number {
             Number::Integer(value) => Ok(value as f32),
             Number::F32(value) => Ok(value),
-            Number::F64(value) if value.is_finite() && (value as f32).is_infinite() => {
-                Err(format!("{value:e} is too large for a 32-bit float; scale the data down"))
-            }
-            Number::F64(value) => Ok(value as f32),
+            Number::F64(value) => to_f32(value),
         }
+    }
+
+    fn lost(self, number: Number) -> f64 {
+        if self.is_finite() { number.exact().minus(self.into()) } else { 0.0 }
+    }
+}
+
+#[inline]
+pub fn to_f32(value: f64) -> Parsed<f32> {
+    match value as f32 {
+        rounded if rounded.is_infinite() && value.is_finite() => {
+            Err(format!("{value:e} is too large for a 32-bit float; scale the data down"))
+        }
+        rounded => Ok(rounded),
     }
 }
 

@@ -7,7 +7,8 @@ use warpnear_store::internal::{Draft, io_error};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{MatrixView, Neighbors, RangeNeighbors, Value, f16};
 
-use crate::{npy, read_ids};
+use crate::npy;
+use crate::results::{DISTANCES, IDS, OFFSETS, holds_ranges};
 
 /// A matrix comes to the host in pieces of about this many values.
 const PIECE: usize = 1 << 22;
@@ -49,27 +50,20 @@ pub fn write_neighbors(folder: impl AsRef<Path>, found: &Neighbors) -> Result<()
     let (folder, Neighbors { ids, distances, .. }) = (made(folder.as_ref())?, found);
     let had_ranges = holds_ranges(folder);
     publish([
-        draft(&folder.join("ids.npy"), ids.view(), &[ids.rows(), ids.columns()])?,
-        draft(&folder.join("distances.npy"), distances.view(), &[distances.rows(), distances.columns()])?,
+        draft(&folder.join(IDS), ids.view(), &[ids.rows(), ids.columns()])?,
+        draft(&folder.join(DISTANCES), distances.view(), &[distances.rows(), distances.columns()])?,
     ])?;
-    let offsets = folder.join("offsets.npy");
+    let offsets = folder.join(OFFSETS);
     if had_ranges { std::fs::remove_file(&offsets).map_err(io_error(&offsets)) } else { Ok(()) }
-}
-
-/// Whether the folder has an `offsets.npy` that divides its `ids.npy`. Any other is the user's own.
-fn holds_ranges(folder: &Path) -> bool {
-    let Ok(offsets) = read_ids(folder.join("offsets.npy")) else { return false };
-    let Ok(ids) = read_ids(folder.join("ids.npy")) else { return false };
-    offsets.first() == Some(&0) && offsets.last() == Some(&(ids.len() as i64))
 }
 
 /// Like [`write_neighbors`], with flat arrays and `offsets.npy`, which says where each query's results start.
 pub fn write_range_neighbors(folder: impl AsRef<Path>, found: &RangeNeighbors) -> Result<()> {
     let (folder, offsets) = (made(folder.as_ref())?, found.offsets.iter().map(|&offset| offset as i64));
     publish([
-        flat_draft(&folder.join("ids.npy"), &found.ids)?,
-        flat_draft(&folder.join("distances.npy"), &found.distances)?,
-        flat_draft(&folder.join("offsets.npy"), &Vec::from_iter(offsets))?,
+        flat_draft(&folder.join(IDS), &found.ids)?,
+        flat_draft(&folder.join(DISTANCES), &found.distances)?,
+        flat_draft(&folder.join(OFFSETS), &Vec::from_iter(offsets))?,
     ])
 }
 

@@ -123,6 +123,31 @@ fn a_command_that_fails_leaves_every_file_as_it_was() {
 }
 
 #[test]
+fn a_first_line_of_0_is_an_id_or_a_header_as_the_user_says() {
+    let folder = Folder::new();
+    folder.write("rows.csv", "x,y\n0,0\n3,4\n1,1\n");
+    folder.write("series.csv", "0\n1\n2\n");
+    folder.run("build rows.csv -o a.index --ids series.csv", 0, &[]);
+    let search = "search a.index queries.csv -k 3 --allow series.csv";
+    folder.run(search, 1, &["series.csv", "--header"]);
+    assert_eq!(folder.ids(&format!("{search} --header no")), [1, 2, 0, 0, 2, 1]);
+    assert_eq!(folder.ids(&format!("{search} --ids-header yes")), [1, 2, -1, 2, 1, -1]);
+    folder.run("remove a.index series.csv", 1, &["series.csv", "--header"]);
+    assert!(folder.run("remove a.index series.csv --header yes", 0, &[]).contains("removed 2 rows"));
+    assert_eq!(folder.ids("search a.index queries.csv -k 1"), [0, 0]);
+
+    folder.write("named.csv", "0\n7\n8\n9\n");
+    folder.run(
+        "build rows.csv -o a.index --ids named.csv --header yes",
+        0,
+        &["named.csv: took its first line"],
+    );
+    assert_eq!(folder.ids("search a.index queries.csv -k 1"), [8, 7]);
+    folder.run("build rows.csv -o a.index --ids series.csv --header yes", 0, &[]);
+    assert_eq!(folder.ids("search a.index queries.csv -k 1"), [1, 0]);
+}
+
+#[test]
 fn options_that_contradict_each_other_are_bad_usage() {
     let folder = Folder::new();
     folder.run("build base.csv -o a.index --kind cagra --lists 2", 2, &["--lists"]);

@@ -1,6 +1,7 @@
 //! The program as scripts see it: its output, its files and its exit status.
 
 mod indexes;
+mod outputs;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -95,10 +96,33 @@ fn refine_takes_the_ids_that_exact_saves() {
     let folder = Folder::new();
     assert_eq!(folder.run("exact base.csv queries.csv -k 2 --metric ip -o rough --seed 3", 0, &[]), "");
     assert_eq!(read_id_rows(folder.path("rough/ids.npy")).unwrap().to_vec().unwrap(), [1, 2, 1, 2]);
-    folder.run("refine base.csv queries.csv rough/ids.npy -k 1 --metric l1 -o rough --device cpu", 0, &[]);
-    assert_eq!(read_id_rows(folder.path("rough/ids.npy")).unwrap().to_vec().unwrap(), [1, 2]);
-    let distances = VectorFile::open(folder.path("rough/distances.npy")).unwrap();
+    folder.run("refine base.csv queries.csv rough/ids.npy -k 1 --metric l1 -o fine --device cpu", 0, &[]);
+    assert_eq!(read_id_rows(folder.path("fine/ids.npy")).unwrap().to_vec().unwrap(), [1, 2]);
+    let distances = VectorFile::open(folder.path("fine/distances.npy")).unwrap();
     assert_eq!(distances.vectors().downcast::<f32>().unwrap().to_vec().unwrap(), [1.0, 1.0]);
+}
+
+#[test]
+fn wide_numbers_keep_their_differences_or_are_refused() {
+    let folder = Folder::new();
+    folder.write(
+        "times.csv",
+        &String::from_iter((0..20).map(|second| format!("{}\n", 1_700_000_000 + second))),
+    );
+    folder.write("late.csv", "1700000007.25\n");
+    let nearest = "query,rank,id,distance\n0,0,7,0.25\n0,1,8,0.75\n";
+    assert_eq!(folder.run("exact times.csv late.csv -k 2 --metric l1", 0, &[]), nearest);
+    folder.write("candidates.csv", "8,12,7\n");
+    assert_eq!(
+        folder.run("refine times.csv late.csv candidates.csv -k 2 --metric euclidean", 0, &[]),
+        nearest
+    );
+    assert!(folder.run("graph times.csv -k 1", 0, &[]).ends_with("\n19,0,18,1\n"));
+
+    folder.run("build times.csv -o a.index", 1, &["times.csv", "float32", "subtract", "--round"]);
+    folder.run("build times.csv -o a.index --round", 0, &[]);
+    folder.run("add a.index times.csv", 1, &["float32"]);
+    folder.run("search a.index times.csv -k 1", 0, &[]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescPtr;
+use tinyjson::JsonValue;
 
 use self::source::Source;
 use self::values::{Event, kind_of, visit};
@@ -46,26 +47,45 @@ fn read_table<T: Target>(file: &File, params: &ReadParams) -> Parsed<Table<T>> {
         return Err("it has no rows; save a row for each vector".into());
     }
     let shape = [rows as usize, parts.iter().map(|part| part.shape[1]).sum()];
-    let values = match parts.as_mut_slice() {
-        [only] => std::mem::take(&mut only.values),
-        parts => side_by_side(parts, shape),
+    if let [only] = parts.as_mut_slice() {
+        let (values, lost) = (std::mem::take(&mut only.values), std::mem::take(&mut only.lost));
+        return Ok(Table { values, lost, shape, notes });
+    }
+    let values = side_by_side(&parts, shape, |part, at| part.values[at]);
+    let lost = match parts.iter().all(|part| part.lost.is_empty()) {
+        true => Vec::new(),
+        false => side_by_side(&parts, shape, |part, at| *part.lost.get(at).unwrap_or(&0.0)),
     };
-    Ok(Table { values, shape, notes })
+    Ok(Table { values, lost, shape, notes })
 }
 
-fn side_by_side<T: Copy>(parts: &[Table<T>], [rows, columns]: [usize; 2]) -> Vec<T> {
+fn side_by_side<T, V>(
+    parts: &[Table<T>],
+    [rows, columns]: [usize; 2],
+    value: impl Fn(&Table<T>, usize) -> V,
+) -> Vec<V> {
     let mut values = Vec::with_capacity(rows * columns);
     for row in 0..rows {
-        for Table { values: part, shape: [_, width], .. } in parts {
-            values.extend_from_slice(&part[row * width..][..*width]);
+        for part @ Table { shape: [_, width], .. } in parts {
+            values.extend((row * width..(row + 1) * width).map(|at| value(part, at)));
         }
     }
     values
 }
 
+/// The names of the columns that held a data frame's index, as pandas records them.
+fn index_names(file: &File) -> Option<Vec<String>> {
+    let entry =
+        file.metadata().file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == "pandas")?;
+    let JsonValue::Object(frame) = entry.value.as_deref()?.parse().ok()? else { return None };
+    let names: &Vec<JsonValue> = frame.get("index_columns")?.get()?;
+    Some(names.iter().filter_map(JsonValue::get::<String>).cloned().collect())
+}
+
 fn survey(file: &File) -> Parsed<Vec<Column>> {
     let leaves = file.metadata().file_metadata().schema_descr().columns();
     let has_lists = leaves.iter().any(|leaf| kind_of(leaf) == Kind::Lists);
+    let index_names = index_names(file).unwrap_or_default();
     let column = |(index, leaf): (usize, &ColumnDescPtr)| {
         let (kind, mut trend) = (kind_of(leaf), Trend::default());
         let name =
@@ -78,7 +98,13 @@ fn survey(file: &File) -> Parsed<Vec<Column>> {
                 Ok(())
             })?;
         }
-        Ok(Column { position: index + 1, name: Some(name), kind, trend })
+        Ok(Column {
+            position: index + 1,
+            is_index: index_names.contains(&name),
+            name: Some(name),
+            kind,
+            trend,
+        })
     };
     leaves.iter().enumerate().map(column).collect()
 }

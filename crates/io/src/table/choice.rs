@@ -75,7 +75,9 @@ fn infer<'a, T: Target>(used: &[&'a Column]) -> Parsed<Vec<&'a Column>> {
         _ => return Err(format!("{} each hold vectors; choose one with --columns", list(&lists))),
     }
     let is_dimension = |column: &&Column| {
-        column.kind == Kind::Numbers && !column.is_named_as_label(column.position == used[0].position)
+        column.kind == Kind::Numbers
+            && !column.is_index
+            && !column.is_named_as_label(column.position == used[0].position)
     };
     let kept: Vec<&Column> = used.iter().copied().filter(is_dimension).collect();
     let Some((suspect, sign)) = suspect(&kept) else { return Ok(kept) };

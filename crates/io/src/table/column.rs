@@ -29,6 +29,8 @@ pub struct Column {
     pub name: Option<String>,
     pub kind: Kind,
     pub trend: Trend,
+    /// Whether the file itself says that this is an index.
+    pub is_index: bool,
 }
 
 /// What tells an index or a label from a measurement.

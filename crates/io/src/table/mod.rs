@@ -7,22 +7,25 @@ pub use choice::choose;
 pub use column::{Column, Kind, Trend};
 
 use crate::Parsed;
+use crate::narrow::Origin;
 use crate::number::{Number, Target};
 
-/// Answers to what a CSV or Parquet file leaves open. Other formats ignore them.
+/// Answers to what a file leaves open.
 #[derive(Clone, Debug, Default)]
 pub struct ReadParams {
     pub(crate) columns: Option<String>,
     pub(crate) header: Option<bool>,
+    pub(crate) round: bool,
+    pub(crate) origin: Origin,
 }
 
 impl ReadParams {
-    /// The defaults: both are worked out from the file, and it is an error if they cannot be.
+    /// The defaults: these are worked out from the file, and it is an error if they cannot be.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The columns that make a vector: `all`, or names, positions from 1 and ranges of positions, separated
+    /// A table's columns that make a vector: `all`, or names, positions from 1 and ranges of positions, separated
     /// by commas, such as `x,y`, `2-` or `1-4,7`.
     #[must_use]
     pub fn columns(mut self, columns: impl Into<String>) -> Self {
@@ -30,10 +33,25 @@ impl ReadParams {
         self
     }
 
-    /// Whether a CSV file has a line that names its columns.
+    /// Whether a CSV file, or a list of ids, has a line that names its columns.
     #[must_use]
     pub fn header(mut self, header: bool) -> Self {
         self.header = Some(header);
+        self
+    }
+
+    /// Whether wider numbers become `f32` even if that changes which rows are near each other. That is right
+    /// for queries, which are not compared among themselves. By default it is an error.
+    #[must_use]
+    pub fn round(mut self, round: bool) -> Self {
+        self.round = round;
+        self
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn origin(mut self, origin: Origin) -> Self {
+        self.origin = origin;
         self
     }
 }
@@ -41,6 +59,8 @@ impl ReadParams {
 /// The chosen columns, row after row.
 pub struct Table<T> {
     pub values: Vec<T>,
+    /// What rounding took from each value, up to the last that lost anything.
+    pub lost: Vec<f64>,
     pub shape: [usize; 2],
     /// What was left out.
     pub notes: Vec<String>,
@@ -48,12 +68,20 @@ pub struct Table<T> {
 
 impl<T: Target> Table<T> {
     pub fn new(notes: Vec<String>) -> Self {
-        Self { values: Vec::new(), shape: [0, 0], notes }
+        Self { values: Vec::new(), lost: Vec::new(), shape: [0, 0], notes }
     }
 
     pub fn push(&mut self, number: Number) -> Parsed<()> {
-        self.values.try_reserve(1).map_err(|_| "there is not enough memory to read it; split the file")?;
-        self.values.push(T::from_number(number)?);
+        const NO_MEMORY: &str = "there is not enough memory to read it; split the file";
+        let value = T::from_number(number)?;
+        let lost = value.lost(number);
+        if lost != 0.0 {
+            self.lost.try_reserve(self.values.len() + 1 - self.lost.len()).map_err(|_| NO_MEMORY)?;
+            self.lost.resize(self.values.len(), 0.0);
+            self.lost.push(lost);
+        }
+        self.values.try_reserve(1).map_err(|_| NO_MEMORY)?;
+        self.values.push(value);
         Ok(())
     }
 

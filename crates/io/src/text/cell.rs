@@ -5,7 +5,7 @@ use crate::number::Number;
 use crate::table::quoted;
 
 /// How R, Excel and databases write a missing value. pandas writes nothing.
-const MISSING: &[&str] = &["", "NA", "N/A", "#N/A", "null", "NULL", "None"];
+const MISSING: &[&str] = &["", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell {
@@ -22,7 +22,7 @@ impl Cell {
     pub fn of(text: &str) -> Self {
         if let Some(number) = number(text) {
             Self::Number(number)
-        } else if MISSING.contains(&text) {
+        } else if MISSING.contains(&text) || is_failed_formula(text) {
             Self::Missing
         } else if items(text).and_then(|mut items| items.next()).and_then(number).is_some() {
             Self::List
@@ -36,6 +36,12 @@ impl Cell {
     pub fn has_numbers(self) -> bool {
         matches!(self, Self::Number(_) | Self::List)
     }
+}
+
+/// What a spreadsheet shows in place of a result, in any language: `#DIV/0!`, `#NAME?`, `#WERT!`.
+fn is_failed_formula(text: &str) -> bool {
+    let name = text.strip_prefix('#').and_then(|rest| rest.strip_suffix(['!', '?']));
+    name.is_some_and(|name| !name.contains(|letter: char| letter.is_lowercase() || letter.is_whitespace()))
 }
 
 /// A comma is read as the decimal mark. Whether that is right is a question about the whole file.
@@ -58,7 +64,7 @@ pub fn may_be_grouped(text: &str) -> bool {
         .is_some_and(|(high, low)| (1..=3).contains(&high.len()) && !high.starts_with('0') && low.len() == 3)
 }
 
-fn items(text: &str) -> Option<impl Iterator<Item = &str>> {
+pub fn items(text: &str) -> Option<impl Iterator<Item = &str>> {
     let inside = text.strip_prefix(['[', '{'])?.strip_suffix([']', '}'])?;
     // `[1 2],[3 4]` is two lists, which another separator would part.
     if inside.contains([']', '}']) {
@@ -90,8 +96,12 @@ pub fn read_number(text: &str, keep: impl FnOnce(Number) -> Parsed<()>) -> Parse
     }
 }
 
-/// Gives `keep` each number of the list in a cell.
-pub fn read_list(text: &str, mut keep: impl FnMut(Number) -> Parsed<()>) -> Parsed<()> {
+/// Gives `keep` each number of the list in a cell. A missing list stands for `length` missing numbers.
+pub fn read_list(text: &str, length: usize, mut keep: impl FnMut(Number) -> Parsed<()>) -> Parsed<()> {
+    if !text.starts_with(['[', '{']) && (Cell::of(text) == Cell::Missing || text.eq_ignore_ascii_case("nan"))
+    {
+        return (0..length).try_for_each(|_| keep(Number::MISSING));
+    }
     let mut items =
         items(text).ok_or_else(|| format!("{} is not a list of numbers in brackets", quoted(text)))?;
     items.try_for_each(|item| match item {

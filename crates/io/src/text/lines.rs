@@ -20,7 +20,7 @@ pub struct Sheet<'a> {
     pub separator: u8,
 }
 
-/// A row with something in it.
+/// A row of cells.
 pub struct Line<'a> {
     sheet: Sheet<'a>,
     record: StringRecord,
@@ -55,12 +55,18 @@ impl<'a> Sheet<'a> {
         (numbers, Reverse(pieces))
     }
 
+    /// The lines with something in them.
     pub fn lines(self) -> impl Iterator<Item = Line<'a>> {
+        self.records().filter(|line| line.filled() > 0)
+    }
+
+    /// Those, and the lines of separators or spaces alone.
+    pub fn records(self) -> impl Iterator<Item = Line<'a>> {
         let mut reader = ReaderBuilder::new();
         reader.has_headers(false).flexible(true).delimiter(self.separator).quoting(self.separator != b' ');
         // Reading cannot fail: the text is in memory, is UTF-8, and may have rows of any length.
         let records = reader.from_reader(self.text.as_bytes()).into_records().map_while(Result::ok);
-        records.map(move |record| Line { sheet: self, record }).filter(|line| line.filled() > 0)
+        records.map(move |record| Line { sheet: self, record })
     }
 }
 
@@ -79,6 +85,28 @@ impl Line<'_> {
         self.cells().filter(|cell| !cell.is_empty()).count()
     }
 
+    /// Whether this line has nothing in it but the separators of a row of `width` cells.
+    pub fn is_empty_row(&self, width: usize) -> bool {
+        let fits = if self.sheet.separator == b' ' {
+            self.record.len() == width
+        } else {
+            self.record.len() >= width
+        };
+        fits && self.filled() == 0
+    }
+
+    /// Whether a line with no characters at all comes just before this one.
+    pub fn follows_blank_line(&self) -> bool {
+        let before = &self.sheet.text[..self.start()];
+        let breaks = &before[before.trim_end_matches(['\r', '\n']).len()..];
+        breaks.matches(if breaks.contains('\n') { '\n' } else { '\r' }).count() > 1
+    }
+
+    /// Where it is in the text, in bytes.
+    pub fn start(&self) -> usize {
+        self.sheet.text.len() - self.rest().len()
+    }
+
     /// The cells as names. `numpy.savetxt` starts its header with `#`.
     pub fn names(&self) -> Vec<String> {
         let mut names: Vec<String> =
@@ -89,7 +117,7 @@ impl Line<'_> {
 
     /// The line's number in an editor. This counts from the start, so it is for messages only.
     pub fn number(&self) -> usize {
-        let before = &self.sheet.text[..self.sheet.text.len() - self.rest().len()];
+        let before = &self.sheet.text[..self.start()];
         1 + before.matches('\n').count().max(before.matches('\r').count())
     }
 

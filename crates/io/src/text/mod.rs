@@ -9,9 +9,10 @@ use std::borrow::Cow;
 
 use self::cell::Cell;
 use self::heading::Heading;
-use self::lines::Sheet;
+use self::lines::{Line, Sheet};
 use self::survey::{Survey, ragged};
 use crate::Parsed;
+use crate::ids::IdList;
 use crate::number::{Number, Target};
 use crate::table::{Kind, ReadParams, Table, choose, quoted};
 
@@ -29,8 +30,7 @@ pub fn decode(file: &[u8]) -> Parsed<Cow<'_, str>> {
 pub fn read_table<T: Target>(text: &str, params: &ReadParams) -> Parsed<Table<T>> {
     let (sheet, mut notes) = (Sheet::new(text), Vec::new());
     let heading = Heading::find::<T>(sheet, params.header, &mut notes)?;
-    let rows = || sheet.lines().skip(heading.lines);
-    let survey = Survey::of(rows())?;
+    let survey = Survey::of(sheet.lines().skip(heading.lines))?;
     let columns = survey.columns(heading.names.as_deref());
     let kept = choose::<T>(&columns, params, &mut notes)?;
     survey.check_commas(&kept, sheet.separator)?;
@@ -38,26 +38,46 @@ pub fn read_table<T: Target>(text: &str, params: &ReadParams) -> Parsed<Table<T>
     let width = columns.iter().rfind(|column| column.kind != Kind::Blank).map_or(0, |column| column.position);
     let width = kept.iter().map(|column| column.position).fold(width, usize::max);
     let mut table = Table::new(notes);
-    for line in rows() {
-        let cells: Vec<&str> = line.cells().collect();
-        if cells.len() < width {
-            return Err(ragged(&line, width));
-        }
+    let mut read_row = |line: &Line<'_>, cells: &[&str]| {
         for column in &kept {
             let (cell, keep) = (cells[column.position - 1], |number| table.push(number));
             let outcome = match column.kind {
-                Kind::Lists => cell::read_list(cell, keep),
+                Kind::Lists => cell::read_list(cell, survey.list_length(column), keep),
                 _ => cell::read_number(cell, keep),
             };
             outcome.map_err(|cause| format!("line {}, {column}: {cause}", line.number()))?;
         }
-        table.end_row().map_err(|cause| format!("line {}: {cause}", line.number()))?;
+        table.end_row().map_err(|cause| format!("line {}: {cause}", line.number()))
+    };
+    // An empty row counts, or the rows after it would get other numbers. Those at the end are a sheet's margin.
+    let (mut empty_rows, mut is_first) = (Vec::new(), heading.names.is_none());
+    for line in sheet.records().skip_while(|line| line.start() < heading.end) {
+        if columns.len() == 1 && !std::mem::take(&mut is_first) && line.follows_blank_line() {
+            return Err(format!(
+                "line {} is blank, which in a single column may be a missing row or nothing; \
+                 write NaN there, or delete it",
+                line.number() - 1
+            ));
+        }
+        if line.filled() == 0 {
+            empty_rows.extend(line.is_empty_row(width).then_some(line));
+            continue;
+        }
+        empty_rows.drain(..).try_for_each(|empty| read_row(&empty, &vec![""; width]))?;
+        let cells: Vec<&str> = line.cells().collect();
+        if cells.len() < width {
+            return Err(ragged(&line, width));
+        }
+        read_row(&line, &cells)?;
     }
+    let margin =
+        empty_rows.first().map(|first| format!("left out the empty rows from line {} on", first.number()));
+    table.notes.extend(margin);
     Ok(table)
 }
 
 /// One id on each line, under a header or not.
-pub fn read_ids(text: &str) -> Parsed<Vec<i64>> {
+pub fn read_ids(text: &str, header: Option<bool>) -> Parsed<IdList> {
     let lines = text
         .lines()
         .enumerate()
@@ -65,11 +85,13 @@ pub fn read_ids(text: &str) -> Parsed<Vec<i64>> {
     let lines =
         lines.map(|(number, line)| (number, line.trim().trim_end_matches([',', ';']).trim_matches('"')));
     let mut lines = lines.filter(|(_, line)| !line.is_empty()).peekable();
+    let is_unclear = header.is_none() && lines.peek().is_some_and(|&(_, line)| line == "0");
     // A first line with a digit is more likely a mistake than a header.
-    lines.next_if(|(_, line)| {
-        Cell::of(line) == Cell::Text && !line.contains(|letter: char| letter.is_ascii_digit())
-    });
-    lines.map(|(number, line)| id(line).map_err(|cause| format!("line {number}: {cause}"))).collect()
+    let is_name =
+        |line: &str| Cell::of(line) == Cell::Text && !line.contains(|letter: char| letter.is_ascii_digit());
+    lines.next_if(|(_, line)| header == Some(true) || is_name(line));
+    let ids = lines.map(|(number, line)| id(line).map_err(|cause| format!("line {number}: {cause}")));
+    Ok(IdList { ids: ids.collect::<Parsed<_>>()?, is_unclear })
 }
 
 fn id(text: &str) -> Parsed<i64> {

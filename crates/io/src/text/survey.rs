@@ -1,6 +1,6 @@
 //! A first pass over the rows, to learn what each column holds.
 
-use super::cell::{Cell, may_be_grouped};
+use super::cell::{Cell, items, may_be_grouped};
 use super::lines::Line;
 use crate::Parsed;
 use crate::table::{Column, Kind, Trend, quoted};
@@ -9,6 +9,8 @@ use crate::table::{Column, Kind, Trend, quoted};
 struct Tally {
     numbers: usize,
     lists: usize,
+    /// Of the first list.
+    list_length: Option<usize>,
     words: usize,
     trend: Trend,
     /// A number with a comma, if there is any: one in which it must be the decimal mark, if there is any.
@@ -43,8 +45,13 @@ impl Survey {
             name: names.map(|names| names.get(index).cloned().unwrap_or_default()),
             kind: tally.kind(),
             trend: tally.trend,
+            is_index: false,
         };
         self.tallies.iter().enumerate().map(column).collect()
+    }
+
+    pub fn list_length(&self, column: &Column) -> usize {
+        self.tallies[column.position - 1].list_length.unwrap_or(0)
     }
 
     /// Fails unless the commas within these columns' numbers are clearly decimal marks.
@@ -85,7 +92,10 @@ impl Tally {
                 }
             }
             Cell::Malformed => self.numbers += 1,
-            Cell::List => self.lists += 1,
+            Cell::List => {
+                self.lists += 1;
+                self.list_length = self.list_length.or_else(|| items(cell).map(Iterator::count));
+            }
             Cell::Text => self.words += 1,
             Cell::Missing => {}
         }

@@ -5,6 +5,7 @@ mod damage;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod text;
+mod wide;
 
 use std::io::Write;
 use std::path::Path;

@@ -13,6 +13,20 @@ fn lists_and_columns_are_read_under_every_compression_but_brotli() {
 }
 
 #[test]
+fn a_data_frames_index_is_no_dimension() {
+    let file = open("a.parquet", fixture!("indexed.parquet"), &ReadParams::new()).unwrap();
+    assert_eq!(rows_of(&file), expected());
+    assert_eq!(file.notes(), ["left out column 7 (\"depth [m]\")"]);
+    let chosen = open("a.parquet", fixture!("indexed.parquet"), &ReadParams::new().columns("depth [m]"));
+    assert_eq!(rows_of(&chosen.unwrap()), [[0.5], [1.25], [7.5], [9.75]]);
+}
+
+#[test]
+fn doubles_that_rounding_would_merge_are_refused() {
+    assert_refused("a.parquet", fixture!("times.parquet"), &["float32", "5.000e-1 apart"]);
+}
+
+#[test]
 fn one_of_several_lists_must_be_named() {
     let choose =
         |name| open("a.parquet", fixture!("two-lists-plain.parquet"), &ReadParams::new().columns(name));

@@ -1,6 +1,6 @@
 //! CSV, and ids as text.
 
-use warpnear_io::{read_id_rows, read_ids};
+use warpnear_io::{read_id_rows, read_ids, read_ids_with};
 
 use super::*;
 
@@ -13,13 +13,15 @@ fn a_file_as_it_is_really_saved_equals_the_clean_one() {
         "x,y,z\n1.5,-2,0.25\n0.125,4.5,1e-7\n7.75,8.5,-9.5\n",
         "\u{feff}1.5,-2,0.25\r\n0.125,4.5,1E-07\r\n7.75,8.5,-9.5\r\n",
         "1.5,-2,0.25\r0.125,4.5,1E-07\r7.75,8.5,-9.5\r",
-        "\n1.5, -2, 0.25\n\n,,\n 0.125 , 4.5 , 1e-7 \n  \n7.75, 8.5, -9.5\n,,\n",
+        "\n1.5, -2, 0.25\n\n 0.125 , 4.5 , 1e-7 \n  \n7.75, 8.5, -9.5\n,,\n",
         "1.5\t-2\t0.25\n0.125\t4.5\t1e-7\n7.75\t8.5\t-9.5\n",
         "1.5|-2|0.25\n0.125|4.5|1e-7\n7.75|8.5|-9.5\n",
         "\"1.5\",\"-2\",\"0.25\"\n\"0.125\",\"4.5\",\"1e-7\"\n\"7.75\",\"8.5\",\"-9.5\"\n",
         // Spreadsheets, with titles, margins and decimal commas.
         "Readings,,\n,,\nx,y,z\n1.5,-2,0.25\n0.125,4.5,1E-07\n7.75,8.5,-9.5\n",
         "Readings of 3 May, 2024\n1.5,-2,0.25\n0.125,4.5,1E-07\n7.75,8.5,-9.5\n",
+        "Readings,,\n,,\n1.5,-2,0.25\n0.125,4.5,1E-07\n7.75,8.5,-9.5\n,,\n",
+        "Readings,,,\nname,x,y,z\na,1.5,-2,0.25\nb,0.125,4.5,1E-07\nc,7.75,8.5,-9.5\n",
         "Exported,2024,\nx,y,z\n1.5,-2,0.25\n0.125,4.5,1E-07\n7.75,8.5,-9.5\n",
         ",,,,\n,x,y,z,\n,1.5,-2,0.25,\n,0.125,4.5,1E-07,\n,7.75,8.5,-9.5,\n",
         "sep=;\nx;y;z\n1,5;-2;0,25\n0,125;4,5;1,00E-07\n7,75;8,5;-9,5\n",
@@ -68,6 +70,57 @@ fn small_and_whole_numbered_files_are_not_mistaken() {
 fn missing_values_are_nan_and_keep_their_row() {
     let rows = read("a.csv", "x,y\n,0.5\nnan,NA\n1.5,inf\n");
     assert_eq!(format!("{rows:?}"), "[[NaN, 0.5], [NaN, NaN], [1.5, inf]]");
+}
+
+#[test]
+fn a_row_without_a_vector_keeps_its_number() {
+    let files = [
+        ("x,y\n9.5,9.5\n,\n1.5,2.5\n", 1),
+        ("x\ty\r\n9.5\t9.5\r\n\t\r\n1.5\t2.5\r\n", 1),
+        ("x y\n9.5 9.5\n \n1.5 2.5\n", 1),
+        ("9.5,9.5\n\"\",\"\"\n1.5,2.5\n", 1),
+        ("x,y\n9.5,9.5\n#VALUE!,#REF!\n1.5,2.5\n", 1),
+        ("v\n[9.5 9.5]\n\"\"\n[1.5 2.5]\n", 1),
+        ("id,v\n4,[9.5 9.5]\n2,\n7,[1.5 2.5]\n", 1),
+        (",\n9.5,9.5\n1.5,2.5\n", 0),
+        ("NA,NA\n9.5,9.5\n1.5,2.5\n", 0),
+        ("x,y\n,\n9.5,9.5\n1.5,2.5\n", 0),
+        ("# x,y\n,\n9.5,9.5\n1.5,2.5\n", 0),
+        (",0,1\n0,,\n1,9.5,9.5\n2,1.5,2.5\n", 0),
+        ("x,y\n#DIV/0!,#DIV/0!\n9.5,9.5\n1.5,2.5\n", 0),
+        ("#DIV/0!,#NAME?\n9.5,9.5\n1.5,2.5\n", 0),
+        ("name,x,y\nant,,\nbee,9.5,9.5\ncat,1.5,2.5\n", 0),
+        ("name,x,y\n#ant,,\nbee,9.5,9.5\ncat,1.5,2.5\n", 0),
+        ("ant,NA,NA\nbee,9.5,9.5\ncat,1.5,2.5\n", 0),
+        ("text,v\nant,\nbee,[9.5 9.5]\ncat,[1.5 2.5]\n", 0),
+        ("text,v\nant,nan\nbee,[9.5 9.5]\ncat,[1.5 2.5]\n", 0),
+    ];
+    for (file, missing) in files {
+        let mut expected = vec![[9.5, 9.5], [1.5, 2.5]];
+        expected.insert(missing, [f32::NAN; 2]);
+        let outcome = open("a.csv", file, &ReadParams::new()).map(|file| rows_of(&file));
+        assert_eq!(format!("{outcome:?}"), format!("Ok({expected:?})"), "{file}");
+    }
+    assert_eq!(format!("{:?}", read("a.csv", "x,y\n#DIV/0!,2\n1.5,2.5\n")), "[[NaN, 2.0], [1.5, 2.5]]");
+    assert_eq!(format!("{:?}", read("a.csv", "x\n1.5\n\"\"\n2.5\n\n")), "[[1.5], [NaN], [2.5]]");
+    let margin = open("a.csv", "x,y\n1.5,2.5\n,\n,\n", &ReadParams::new()).unwrap();
+    assert_eq!(margin.notes(), ["left out the empty rows from line 3 on"]);
+}
+
+#[test]
+fn a_line_that_may_be_a_row_is_named() {
+    assert_refused("a.csv", "ant,,\nbee,9.5,9.5\n", &["line 1", "title", "NaN"]);
+    assert_refused("a.csv", "x\n1.5\n\n2.5\n", &["line 3", "blank", "NaN"]);
+    assert_refused("a.csv", "x\r\n\r\n1.5\r\n", &["line 2", "blank"]);
+    assert_refused("a.csv", "x,y\n?,?\n1.5,2.5\n3.5,4.5\n", &["line 2, column 1", "\"?\""]);
+    assert_refused("a.csv", "text,v\nant,[]\nbee,[1.5 2.5]\n", &["line 2"]);
+    assert_refused("a.csv", "text,v\nant,failed\nbee,[1.5 2.5]\n", &["line 2", "--header yes"]);
+    assert_refused("a.csv", "x,y\noops,\n1.5,2.5\n", &["line 2"]);
+    assert_refused("a.csv", ",1,2\n4,5,6\n", &["line 1", "--header"]);
+    assert_refused("a.csv", ",0\n4.5,5.5\n", &["line 1", "--header"]);
+    let units = "x,y\nm,s\n1.5,2.5\n";
+    assert_refused("a.csv", units, &["line 2", "--header yes"]);
+    assert_eq!(rows_of(&open("a.csv", units, &ReadParams::new().header(true)).unwrap()), [[1.5, 2.5]]);
 }
 
 #[test]
@@ -154,6 +207,21 @@ fn ids_are_read_one_a_line() {
     assert_says(ids("1,0\n2,0\n"), &["line 1", "one whole number"]);
     assert_says(ids("1.23457E+14\n"), &["lost digits"]);
     assert_says(ids("9223372036854775808\n"), &["int64"]);
+}
+
+#[test]
+fn a_first_id_of_0_may_be_the_header_of_a_series() {
+    let ids =
+        |text: &str, params: ReadParams| with_file("ids.csv", text, |path| read_ids_with(path, &params));
+    for text in ["0\n5\n7\n", "\u{feff}\"0\"\r\n5\r\n7\r\n"] {
+        assert_says(ids(text, ReadParams::new()), &["ids.csv", "--header"]);
+        assert_eq!(ids(text, ReadParams::new().header(true)).unwrap(), [5, 7]);
+        assert_eq!(ids(text, ReadParams::new().header(false)).unwrap(), [0, 5, 7]);
+    }
+    assert_says(ids("0\n", ReadParams::new()), &["--header"]);
+    assert_eq!(ids("id\n0\n5\n", ReadParams::new()).unwrap(), [0, 5]);
+    assert_eq!(ids("5\n0\n", ReadParams::new()).unwrap(), [5, 0]);
+    assert_eq!(ids("col1\n5\n", ReadParams::new().header(true)).unwrap(), [5]);
 }
 
 #[test]

@@ -1,0 +1,168 @@
+//! Whether rounding has changed which rows are near each other.
+//!
+//! The size of the values says nothing of that, and among enough rows a few always lie too close for `f32`. So
+//! rows are compared with their nearest, and it takes a share of them, or a whole group, to fail.
+
+use rayon::prelude::*;
+use warpnear_core::internal::try_vec;
+use warpnear_core::{Device, Error, Result};
+use warpnear_tensor::internal::cpu::simd;
+use warpnear_tensor::{MatrixView, exact};
+
+use super::{SAMPLE_ROWS, WideRows, sample};
+use crate::number::Exact;
+
+/// The sizes of a first sample, which clears most data, and of the one that decides.
+const PROBES: [usize; 2] = [32, 256];
+
+/// How many of a row's nearest are measured. Its copies take up some.
+const CANDIDATES: usize = 32;
+
+/// Up to one row in this many may be misled, and this many may fall together.
+const TOLERATED: usize = 8;
+
+/// Distances that differ by this part are a tie.
+const TIE: f64 = 1e-3;
+
+/// Rows within this part of the data's extent are copies, which differ by the noise of `f64` arithmetic.
+const NOISE: f64 = 1e-13;
+
+/// Two rows, and their distance before and after rounding.
+#[derive(Clone, Copy)]
+struct Gap {
+    rows: [usize; 2],
+    before: f64,
+    after: f64,
+}
+
+struct Comparison<'a, F> {
+    wide: &'a WideRows<F>,
+    rounded: MatrixView<'a, f32>,
+    noise: f64,
+}
+
+impl<F: Fn(usize, usize) -> Exact + Sync> WideRows<F> {
+    /// Fails if `rounded` has other neighbours than these rows. `consent` is how the user can accept that.
+    pub fn check_gaps(&self, rounded: &[f32], is_centred: bool, consent: &str) -> Result<()> {
+        if self.shape[0] < 2 || self.shape[1] == 0 || self.is_held_by(rounded) {
+            return Ok(());
+        }
+        let comparison = Comparison::new(self, MatrixView::from_slice(rounded, self.shape)?);
+        let lost = match comparison.in_a_sample()? {
+            None => comparison.in_a_merged_group()?,
+            lost => lost,
+        };
+        let Some(Gap { rows: [first, second], before, after }) = lost else { return Ok(()) };
+        let remedy = match is_centred {
+            true => "they span too wide a range for their gaps, so search a narrower part at a time",
+            false => "subtract one offset, such as each column's mean, from all rows and queries",
+        };
+        Err(Error::InvalidInput(format!(
+            "rounding to float32 loses the differences between near rows: rows {first} and {second} are \
+             {before:.3e} apart, and would be {after:.3e}; {remedy}, or {consent} if such differences do not matter"
+        )))
+    }
+
+    fn is_held_by(&self, rounded: &[f32]) -> bool {
+        rounded.chunks(self.shape[1]).enumerate().all(|(row, values)| {
+            let is_held = |(column, &value): (usize, &f32)| {
+                !value.is_finite() || (self.number)(row, column).minus(value.into()) == 0.0
+            };
+            values.iter().enumerate().all(is_held)
+        })
+    }
+}
+
+impl<'a, F: Fn(usize, usize) -> Exact + Sync> Comparison<'a, F> {
+    fn new(wide: &'a WideRows<F>, rounded: MatrixView<'a, f32>) -> Self {
+        let mut this = Self { wide, rounded, noise: 0.0 };
+        let rows = Vec::from_iter(sample(rounded.rows(), SAMPLE_ROWS));
+        let steps = rows.windows(2).map(|pair| this.gap(pair[0], pair[1]).before);
+        let mut steps: Vec<f64> = steps.filter(|&step| step.is_finite() && step > 0.0).collect();
+        steps.sort_unstable_by(f64::total_cmp);
+        this.noise = NOISE * steps.get(steps.len() / 2).unwrap_or(&0.0);
+        this
+    }
+
+    fn gap(&self, first: usize, second: usize) -> Gap {
+        let (mut before, mut after) = (0.0, 0.0);
+        let pairs = self.rounded.host_row(first).iter().zip(self.rounded.host_row(second));
+        for (column, (&one, &other)) in pairs.enumerate() {
+            let [from, to] = [first, second].map(|row| (self.wide.number)(row, column));
+            before += (to.minus(from.rounded) - from.rest).powi(2);
+            after += (f64::from(other) - f64::from(one)).powi(2);
+        }
+        Gap { rows: [first, second], before: before.sqrt(), after: after.sqrt() }
+    }
+
+    /// An example, if too many rows of a sample are misled.
+    fn in_a_sample(&self) -> Result<Option<Gap>> {
+        let (mut misled, mut probed) = (Vec::new(), 0);
+        for count in PROBES {
+            let probes =
+                Vec::from_iter(sample(self.rounded.rows(), count).filter(|&row| self.is_finite(row)));
+            let queries = Vec::from_iter(probes.iter().flat_map(|&row| self.rounded.host_row(row)).copied());
+            let queries = MatrixView::from_slice(&queries, [probes.len(), self.rounded.columns()])?;
+            let params = exact::SearchParams::new();
+            let found =
+                exact::search(&Device::cpu(), self.rounded, queries, CANDIDATES, &params)?.ids.to_vec()?;
+            let nearest = probes.iter().zip(found.chunks(CANDIDATES));
+            misled = nearest.filter_map(|(&row, candidates)| self.misleading(row, candidates)).collect();
+            probed = probes.len();
+            if misled.is_empty() {
+                break;
+            }
+        }
+        Ok(misled.first().copied().filter(|_| misled.len() * TOLERATED > probed))
+    }
+
+    /// The gap to the row that now seems nearest, if another is nearer or little of that gap is left.
+    fn misleading(&self, row: usize, candidates: &[i64]) -> Option<Gap> {
+        let others = candidates.iter().filter_map(|&other| usize::try_from(other).ok());
+        let gaps: Vec<Gap> =
+            others.map(|other| self.gap(row, other)).filter(|gap| gap.before > self.noise).collect();
+        let seeming = *gaps.iter().min_by(|a, b| a.after.total_cmp(&b.after))?;
+        let is_overtaken = gaps.iter().any(|gap| gap.before * (1.0 + TIE) < seeming.before);
+        (is_overtaken || (seeming.after - seeming.before).abs() > seeming.before / 2.0).then_some(seeming)
+    }
+
+    /// An example, if too many different rows have become one. A sample would miss a small group.
+    fn in_a_merged_group(&self) -> Result<Option<Gap>> {
+        let mut keys: Vec<[u64; 2]> = try_vec(self.rounded.rows())?;
+        keys.par_iter_mut()
+            .enumerate()
+            .for_each(|(row, key)| *key = [hash(self.rounded.host_row(row)), row as u64]);
+        // Counting spares most keys the sort.
+        let mut counts: Vec<u8> = try_vec(keys.len())?;
+        let slot = |hash: u64| ((u128::from(hash) * self.rounded.rows() as u128) >> 64) as usize;
+        keys.iter().for_each(|&[hash, _]| counts[slot(hash)] = counts[slot(hash)].saturating_add(1));
+        keys.retain(|&[hash, _]| usize::from(counts[slot(hash)]) > TOLERATED);
+        keys.par_sort_unstable();
+        let mut groups = keys.chunk_by(|a, b| a[0] == b[0]).filter(|group| group.len() > TOLERATED);
+        Ok(groups.find_map(|group| self.merging(group.iter().map(|&[_, row]| row as usize))))
+    }
+
+    fn merging(&self, group: impl Iterator<Item = usize>) -> Option<Gap> {
+        let mut different = Vec::new();
+        for row in group.filter(|&row| self.is_finite(row)) {
+            let is_merged = |gap: Gap| gap.before > self.noise && gap.after == 0.0;
+            if different.iter().all(|&other| is_merged(self.gap(other, row))) {
+                different.push(row);
+            }
+            if different.len() > TOLERATED {
+                return Some(self.gap(different[0], row));
+            }
+        }
+        None
+    }
+
+    fn is_finite(&self, row: usize) -> bool {
+        simd::is_finite(self.rounded.host_row(row))
+    }
+}
+
+fn hash(row: &[f32]) -> u64 {
+    row.iter().fold(0, |hash: u64, value| {
+        (hash.rotate_left(29) ^ u64::from(value.to_bits())).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    })
+}
