@@ -29,6 +29,18 @@ def test_tensors_come_back_on_their_device(torch, place, dtype):
             assert_same([array.cpu().numpy() for array in found], EXPECTED)
 
 
+def test_doubles_far_from_zero_are_centred(torch, place):
+    rows = torch.tensor(WHOLE + 1.7e9, device=place)
+    found = warpnear.search(rows, rows[:9], 4)
+    assert found.ids.device == rows.device
+    assert_same([array.cpu().numpy() for array in found], EXPECTED)
+    centroids = warpnear.kmeans(rows, 1).centroids
+    assert centroids.device == rows.device
+    np.testing.assert_allclose(centroids.cpu().numpy()[0] - 1.7e9, WHOLE.mean(0), atol=1e-3)
+    with pytest.raises(ValueError, match="float32"):
+        warpnear.IvfIndex.build(rows)
+
+
 def test_every_call_takes_tensors(torch, place, data):
     base, queries = (torch.tensor(array, device=place) for array in data)
     ids = torch.arange(2_000, dtype=torch.int32, device=place)

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from . import _native
 from ._libraries import library_of
 from ._results import Neighbors, RangeNeighbors
-from ._types import Array, Device
+from ._types import Array, Device, Metric
 
 ELEMENTS = ("float32", "float16", "bfloat16", "uint8", "int8")
+WIDE = ("float64", "float96", "float128", "int32", "uint32", "int64", "uint64")
 MOST_ROWS = 2**32 - 2
 
 
@@ -38,8 +40,8 @@ class Input:
         return RangeNeighbors(*map(self.deliver, arrays))
 
 
-class Rows(Input):
-    """Vectors, as float32 unless they are of a type that warpnear holds."""
+class Vectors(Input):
+    """As float32 unless they are of a type that warpnear holds."""
 
     def __init__(self, array: Array, what: str) -> None:
         super().__init__(array)
@@ -47,7 +49,50 @@ class Rows(Input):
             raise ValueError(f"the {what} have the shape {self.shape}; give them a row each, on two axes")
         if self._type not in ELEMENTS and not self._type.startswith(("float", "int", "uint", "bool")):
             raise TypeError(f"the {what} are of type {self._type}; supply real numbers")
+
+    def _lend(self) -> None:
         self.capsule = self._library.capsule(self._array, self._type if self._type in ELEMENTS else "float32")
+
+    def _narrow(self, shift: str | list[float] | None, check: bool) -> list[float] | None:
+        """Lends a float32 copy on the same device, and returns what was subtracted from its rows."""
+        host = self._library.to_numpy(self._array)
+        wide = np.require(host, {"i": np.int64, "u": np.uint64}.get(host.dtype.kind, np.float64), ["C", "A"])
+        rounded = np.zeros(self.shape, np.float32)
+        bits = wide.view(np.int64).__dlpack__(max_version=(1, 0))
+        origin = _native.narrow(bits, wide.dtype.kind, shift, check, rounded.__dlpack__())
+        self.capsule = self._library.capsule(self._library.adopt(self.deliver(rounded)), "float32")
+        return origin
+
+
+class Rows(Vectors):
+    """Vectors to search among. It is an error if float32 would change which are near each other.
+
+    Wider numbers are first moved to their `origin`, if there is a `metric` and that leaves it alone.
+    """
+
+    origin: list[float] | None = None
+
+    def __init__(self, array: Array, what: str, metric: Metric | None = None) -> None:
+        super().__init__(array, what)
+        if self._type in WIDE:
+            self.origin = self._narrow(metric, check=True)
+        else:
+            self._lend()
+
+    def moved_back(self, points: Array) -> Array:
+        """Points from `room`, where they lie among the caller's rows."""
+        return points if self.origin is None else self._library.to_numpy(points) + np.array(self.origin)
+
+
+class Queries(Vectors):
+    """Vectors to search for, among rows that were moved to this `origin`."""
+
+    def __init__(self, array: Array, origin: list[float] | None = None) -> None:
+        super().__init__(array, "queries")
+        if origin is None:
+            self._lend()
+        else:
+            self._narrow(origin, check=False)
 
 
 class Integers(Input):
@@ -99,12 +144,14 @@ class Room:
         return Neighbors(self._queries.deliver(self._ids), self._queries.deliver(self._distances))
 
 
-def neighbors(search: Callable[..., None], queries: Array, k: int, *options: object) -> Neighbors:
+def neighbors(
+    search: Callable[..., None], queries: Array, k: int, *options: object, origin: list[float] | None = None
+) -> Neighbors:
     """Calls one of the native module's searches, which take the queries, the room and then their options."""
-    if found := library_of(queries.__class__).quick_room(queries, count(k, "k")):
+    if origin is None and (found := library_of(queries.__class__).quick_room(queries, count(k, "k"))):
         search(queries, found, *options)
         return found
-    asked = Rows(queries, "queries")
+    asked = Queries(queries, origin)
     room = Room(asked, k)
     search(asked.capsule, room.capsules, *options)
     return room.found()

@@ -2,7 +2,7 @@ import abc
 from typing import Any, TypeVar
 
 from . import _native
-from ._arrays import Integers, Rows, id_capsule
+from ._arrays import Integers, Queries, Rows, id_capsule
 from ._filter import Filter, native_filter
 from ._results import AddReport, Neighbors, Trial, Tuning
 from ._search import nearest_device
@@ -98,7 +98,7 @@ class Index(abc.ABC):
         self, base: Array | None, queries: Array, wanted: tuple[float, int, bool], filter: Filter | None
     ) -> Tuning:
         originals = None if base is None else Rows(base, "base vectors").capsule
-        asked = Rows(queries, "queries").capsule
+        asked = Queries(queries).capsule
         best, reached, trials = self._native.tune(originals, asked, wanted, native_filter(filter))
         return Tuning(Trial(*best), reached, [Trial(*trial) for trial in trials])
 

@@ -1,7 +1,7 @@
 from typing import Any
 
 from . import _native
-from ._arrays import Rows, count, device_name, neighbors, unsigned
+from ._arrays import Queries, Rows, count, device_name, neighbors, unsigned
 from ._filter import Filter, native_filter
 from ._index import Index
 from ._results import Neighbors, RangeNeighbors, Tuning
@@ -98,7 +98,7 @@ class IvfIndex(Index):
         self, queries: Array, radius: float, *, probes: int | None = None, filter: Filter | None = None
     ) -> RangeNeighbors:
         """Finds the rows within `radius` in each query's lists, as `warpnear.range_search` does in all."""
-        asked = Rows(queries, "queries")
+        asked = Queries(queries)
         return asked.ranges(
             self._native.range_search(asked.capsule, radius, self._effort(probes, None, filter))
         )

@@ -87,7 +87,9 @@ class Torch(NumPy):
         return self._torch.from_numpy(result).to(like.device) if type(result) is np.ndarray else result
 
     def to_numpy(self, array: Array) -> Any:
-        return array.cpu().numpy()
+        # NumPy lacks bfloat16 and the 8-bit floats.
+        is_small_float = array.is_floating_point() and array.element_size() < 4
+        return (array.float() if is_small_float else array).cpu().numpy()
 
     def _lend(self, array: Array) -> object:
         if array.is_cuda:

@@ -88,10 +88,13 @@ def kmeans(
     seed: int = 0,
     device: Device = None,
 ) -> Clusters:
-    """Clusters by Lloyd's algorithm: by L2, or by angle if `spherical`."""
-    given = Rows(rows, "rows")
+    """Clusters by Lloyd's algorithm: by L2, or by angle if `spherical`.
+
+    Centroids are float32, or float64 for wider rows that lie far from zero for their spread.
+    """
+    given = Rows(rows, "rows", None if spherical else "l2")
     centroids, centroid_capsule = given.room((count(clusters, "clusters"), given.shape[1]), "float32")
     labels, label_capsule = given.room(given.shape[:1], "int64")
     options = {"spherical": spherical, **unsigned(clusters=clusters, iterations=iterations, seed=seed)}
     _native.kmeans(device_name(device), given.capsule, options, centroid_capsule, label_capsule)
-    return Clusters(given.deliver(centroids), given.deliver(labels))
+    return Clusters(given.deliver(given.moved_back(centroids)), given.deliver(labels))

@@ -3,7 +3,7 @@
 import warnings
 
 from . import _native
-from ._arrays import Integers, Room, Rows, device_name, neighbors, unsigned
+from ._arrays import Integers, Queries, Room, Rows, device_name, neighbors, unsigned
 from ._filter import Filter, native_filter
 from ._results import Neighbors, RangeNeighbors
 from ._types import Array, Device, Metric
@@ -32,8 +32,10 @@ def search(
     device: Device = None,
 ) -> Neighbors:
     """Finds the `k` nearest rows of `base` for each query, exactly."""
-    rows, allowed = Rows(base, "base vectors"), native_filter(filter)
-    return neighbors(_native.search, queries, k, device_name(device), rows.capsule, metric, allowed)
+    rows, allowed = Rows(base, "base vectors", metric), native_filter(filter)
+    return neighbors(
+        _native.search, queries, k, device_name(device), rows.capsule, metric, allowed, origin=rows.origin
+    )
 
 
 def range_search(
@@ -46,7 +48,8 @@ def range_search(
     device: Device = None,
 ) -> RangeNeighbors:
     """Finds every row within `radius` of each query: squared under `l2`, and at least that under `ip`."""
-    rows, asked, allowed = Rows(base, "base vectors"), Rows(queries, "queries"), native_filter(filter)
+    rows, allowed = Rows(base, "base vectors", metric), native_filter(filter)
+    asked = Queries(queries, rows.origin)
     return asked.ranges(
         _native.range_search(device_name(device), rows.capsule, asked.capsule, radius, metric, allowed)
     )
@@ -56,8 +59,17 @@ def refine(
     base: Array, queries: Array, candidates: Array, k: int, *, metric: Metric = "l2", device: Device = None
 ) -> Neighbors:
     """Finds the nearest `k` of each query's row of `candidates`, which are row numbers of `base` or -1."""
-    rows, offered = Rows(base, "base vectors"), Integers(candidates, "candidates", axes=2)
-    return neighbors(_native.refine, queries, k, device_name(device), rows.capsule, offered.capsule, metric)
+    rows, offered = Rows(base, "base vectors", metric), Integers(candidates, "candidates", axes=2)
+    return neighbors(
+        _native.refine,
+        queries,
+        k,
+        device_name(device),
+        rows.capsule,
+        offered.capsule,
+        metric,
+        origin=rows.origin,
+    )
 
 
 def knn_graph(
@@ -75,7 +87,7 @@ def knn_graph(
     A large set is searched by NN-Descent until a sample shows this `recall`, or with a warning if it stops
     rising before that. Distances are always exact.
     """
-    given = Rows(rows, "rows")
+    given = Rows(rows, "rows", metric)
     room = Room(given, k)
     options = {"metric": metric, "include_self": include_self, "recall": recall, **unsigned(seed=seed)}
     reached = _native.knn_graph(device_name(device), given.capsule, options, room.capsules)

@@ -24,7 +24,8 @@ _METRICS: dict[str, Metric] = {
     "cityblock": "l1",
     "l1": "l1",
 }
-_ELEMENTS = [np.float32, np.float16, np.uint8, np.int8]
+# Any other type becomes the first. The searches round wide numbers themselves, once they have centred them.
+_ELEMENTS = [np.float64, np.float32, np.float16, np.uint8, np.int8, np.int64, np.uint64]
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

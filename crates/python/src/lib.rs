@@ -4,6 +4,7 @@
 mod call;
 mod dlpack;
 mod index;
+mod narrow;
 mod options;
 mod quant;
 mod search;
@@ -16,6 +17,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::index::Index;
+    #[pymodule_export]
+    use crate::narrow::narrow;
     #[pymodule_export]
     use crate::quant::{Quantizer, kmeans};
     #[pymodule_export]

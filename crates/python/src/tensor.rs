@@ -102,6 +102,13 @@ impl Tensor {
         self.start()
     }
 
+    /// Room for a result on the host, which the package has zeroed.
+    pub fn host_room<T: Typed>(&mut self, shape: [usize; 2]) -> Result<&mut [T]> {
+        assert!(self.device.is_cpu(), "this room is on the host");
+        // SAFETY: it is aligned, contiguous, of this shape, initialised, and borrowed exclusively.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.room(shape)?, shape[0] * shape[1]) })
+    }
+
     /// Copies a result into the room for it.
     pub fn fill<T: Typed>(&mut self, result: &Matrix<T>) -> Result<()> {
         let (to, count) =

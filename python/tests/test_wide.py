@@ -1,0 +1,93 @@
+"""Numbers that are wider than float32."""
+
+import numpy as np
+import pytest
+import warpnear
+from reference import assert_same, distances, nearest
+from sklearn import neighbors
+from warpnear.sklearn import KNeighborsTransformer
+
+RANDOM = np.random.default_rng(3)
+SECONDS = 1.7e9 + np.arange(20.0)[:, None]
+FAR = np.split(RANDOM.normal(size=(330, 4)) + [1.7e9, -4e12, 0, 1e5], [300])
+BURSTS = (1.6e9 + RANDOM.integers(10**8, size=(100, 1)) + np.arange(3)).reshape(-1, 1).astype(float)
+
+
+@pytest.mark.parametrize("metric", ["l2", "euclidean", "l1"])
+def test_searches_without_an_index_find_the_neighbours_of_rows_far_from_zero(metric):
+    base, queries = FAR
+    ids, found = nearest(base, queries, 5, metric)
+    assert_same(warpnear.search(base, queries, 5, metric=metric), (ids, found))
+    assert_same(warpnear.refine(base, queries, ids[:, ::-1], 2, metric=metric), (ids[:, :2], found[:, :2]))
+    assert_same(warpnear.knn_graph(base, 4, metric=metric, include_self=True), nearest(base, base, 4, metric))
+    inside = (distances(base, queries, metric) <= 1).sum(1)
+    np.testing.assert_array_equal(
+        np.diff(warpnear.range_search(base, queries, 1, metric=metric).offsets), inside
+    )
+
+
+@pytest.mark.parametrize(
+    ("start", "dtype"),
+    [(2 * 10**9, "i4"), (4 * 10**9, "u4"), (17 * 10**17, "i8"), (2**63 + 9, "u8"), (10**15, ">f8")],
+)
+def test_wide_integers_keep_every_bit(start, dtype):
+    rows = np.asfortranarray([[start + step**2, 1] for step in range(20)], dtype)
+    assert_same(warpnear.search(rows, rows[7:8], 3, metric="l1"), ([[7, 6, 8]], [[0, 13, 15]]))
+
+
+def test_queries_of_another_type_are_moved_with_the_rows():
+    assert_same(warpnear.search(SECONDS - 7.25, np.float32([[1.7e9]]), 2), ([[7, 8]], [[0.0625, 0.5625]]))
+
+
+def test_another_librarys_wide_arrays_are_centred_too():
+    library = pytest.importorskip("array_api_strict")
+    found = warpnear.search(*map(library.asarray, FAR), 3)
+    assert_same([np.from_dlpack(array) for array in found], nearest(*FAR, 3))
+
+
+def test_kmeans_tells_clusters_apart_far_from_zero():
+    rows = 1.7e9 + np.repeat([0.0, 30.0], 50)[:, None] + RANDOM.normal(size=(100, 1))
+    centroids, labels = warpnear.kmeans(rows, 2)
+    np.testing.assert_allclose(centroids[labels[[0, 50]]], rows.reshape(2, 50, 1).mean(1), rtol=0, atol=1e-3)
+    assert warpnear.kmeans(rows - 1.7e9, 2).centroids.dtype == np.float32
+
+
+@pytest.mark.parametrize("rows", [SECONDS, SECONDS.astype(int), SECONDS.tolist(), FAR[0]])
+def test_the_transformer_gives_scikit_learns_distances(rows):
+    ours, theirs = KNeighborsTransformer(n_neighbors=2), neighbors.KNeighborsTransformer(n_neighbors=2)
+    expected = theirs.fit_transform(rows).data
+    np.testing.assert_allclose(ours.fit_transform(rows).data, expected, rtol=1e-4)
+    np.testing.assert_allclose(ours.transform(rows).data, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: warpnear.IvfIndex.build(SECONDS),
+        lambda: warpnear.CagraIndex.build(FAR[0]),
+        lambda: warpnear.IvfIndex.build(np.zeros((5, 1))).add(SECONDS),
+        lambda: warpnear.IvfIndex.build(np.zeros((5, 1))).upsert(SECONDS.astype(int), range(20)),
+        lambda: warpnear.Quantizer.train(SECONDS, "sq8"),
+        lambda: warpnear.search(*FAR, 1, metric="cosine"),
+        lambda: warpnear.search(BURSTS, BURSTS[:1], 1),
+        lambda: KNeighborsTransformer(n_neighbors=2).fit_transform(BURSTS),
+    ],
+)
+def test_differences_that_cannot_be_kept_are_an_error(call):
+    with pytest.raises(ValueError, match=r"float32 loses .* apart, .* convert the array"):
+        call()
+
+
+def test_a_value_past_float32_is_an_error():
+    with pytest.raises(ValueError, match="row 1, column 0: 1e300 is too large"):
+        warpnear.IvfIndex.build([[0.0], [1e300]])
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1_000, 1), (1e5, 10), (1e-6, 1e-6)])
+def test_ordinary_rows_are_indexed(offset, scale):
+    rows = offset + scale * RANDOM.normal(size=(500, 8))
+    index = warpnear.IvfIndex.build(np.vstack([rows, rows]), lists=1)
+    # Queries may be as close to each other as they like.
+    queries = rows[7] + scale * 1e-9 * np.arange(20)[:, None]
+    assert index.search(queries, 2).ids.tolist() == [[7, 507]] * 20
+    assert index.range_search(queries, scale**2 / 100).ids.tolist() == [7, 507] * 20
