@@ -17,6 +17,7 @@ mod codes;
 mod file;
 mod graph;
 mod index;
+mod originals;
 mod params;
 mod parts;
 mod search;

@@ -14,7 +14,8 @@ use crate::{Session, input, progress};
 
 /// Add vectors to an index
 ///
-/// Without --ids, they are numbered on from all the rows that the index was ever offered. Commands that change
+/// Without --ids, they are numbered on from all the rows that the index was ever offered, and past every id that it has
+/// held. Commands that change
 /// one index at once take turns, and one that fails leaves it as it was. A Faiss file keeps its type.
 ///
 /// Example: warpnear add base.index more.npy --ids more-ids.txt --replace

@@ -31,9 +31,7 @@ impl Export {
         overwrite::check_file(&self.out, Kind::Index, [&self.index])?;
         let (index, faiss) = index_file::open(&Device::cpu(), &self.index)?;
         note_refinement(&self.index, faiss.as_ref());
-        let settings =
-            faiss.iter().fold(self.effort.settings(), |settings, faiss| settings.or(&faiss.settings));
-        index_file::replace(&self.out, |path| index.export(path, &settings))?;
+        index_file::replace(&self.out, |path| index.export(path, &self.effort.settings()))?;
         match index.metric() {
             Metric::Euclidean => {
                 eprintln!("note: Faiss will report the squares of these euclidean distances")

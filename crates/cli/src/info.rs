@@ -44,7 +44,6 @@ impl Info {
                 ("removed", json!(index.removed())),
             ]),
         }
-        facts.extend(faiss.map(|faiss| ("probes", json!(faiss.settings.probes))));
         facts.push(("memory_bytes", json!(index.memory_bytes())));
         if self.json {
             return print_line(Value::from_iter(facts));
@@ -67,6 +66,7 @@ fn of_ivf(index: &ivf::Index) -> Facts {
         ("code_bytes", json!(index.code_bytes())),
         ("residual", json!(index.is_residual())),
     ];
+    facts.extend(index.probes().map(|probes| ("probes", json!(probes))));
     facts.extend(index.element_type().map(|element| ("element", json!(element.to_string()))));
     let name = |transform: &Transform| match transform {
         Transform::Normalize => "normalize".into(),

@@ -53,7 +53,7 @@ pub struct Search {
 
 #[derive(clap::Args)]
 pub struct Effort {
-    /// How many lists of an IVF index a query reads [default: one in 32 and at least 8, or a Faiss file's nprobe]
+    /// How many lists of an IVF index a query reads [default: the index's own, or one in 32 and at least 8]
     #[arg(long, value_name = "N", value_parser = count())]
     probes: Option<usize>,
     /// How many rows a walk through a CAGRA index keeps in view [default: twice K, and at least 64]
@@ -93,7 +93,7 @@ impl Search {
         let mut settings = Settings { oversample: self.oversample, filter, ..self.effort.settings() };
         let mut originals = base.as_ref().map(VectorFile::vectors);
         if let Some(faiss) = &faiss {
-            settings = settings.or(&faiss.settings);
+            settings.oversample = settings.oversample.or(faiss.oversample);
             originals = originals.or(faiss.originals.as_ref().map(Vectors::from));
         }
         if settings.oversample.is_some() && originals.is_none() {

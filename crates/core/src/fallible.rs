@@ -3,15 +3,15 @@
 //! Whatever grows with the rows, the queries or the results is allocated here. These calls also leave some memory
 //! unused, for the small allocations around them that cannot fail.
 
-use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytemuck::Pod;
+use memmap2::MmapMut;
 
 use crate::{Device, Error, Result};
 
-/// What is left unused. It is past the size up to which glibc adapts to what a program frees.
-const HEADROOM: usize = 33 << 20;
+/// What is left unused.
+const HEADROOM: usize = 24 << 20;
 
 /// The headroom is looked for again once this much was asked for.
 const CHECK_INTERVAL: usize = 4 << 20;
@@ -23,9 +23,8 @@ pub fn check_host_memory(bytes: usize) -> Result<()> {
     if UNCHECKED.fetch_add(counted, Ordering::Relaxed) + counted < CHECK_INTERVAL {
         return Ok(());
     }
-    let mut trial = Vec::<u8>::new();
-    trial.try_reserve_exact(bytes.saturating_add(HEADROOM)).map_err(|_| out_of_memory(bytes))?;
-    black_box(&mut trial);
+    // The system is asked, and not the allocator, which might keep what it is given back.
+    MmapMut::map_anon(bytes.saturating_add(HEADROOM)).map_err(|_| out_of_memory(bytes))?;
     UNCHECKED.store(0, Ordering::Relaxed);
     Ok(())
 }

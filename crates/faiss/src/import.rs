@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
+use warpnear_core::internal::{try_collect, try_reserve};
 use warpnear_ivf::internal::Transform;
 use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
 use warpnear_quant::Quantizer;
@@ -29,18 +30,15 @@ pub struct Imported {
     /// What was left out and may change results, in sentences for the user.
     pub notes: Vec<String>,
     #[doc(hidden)]
-    pub probes: usize,
-    #[doc(hidden)]
     pub oversample: Option<f64>,
     layout: Arc<Layout>,
     dropped: Vec<&'static str>,
 }
 
 impl Imported {
-    /// The file's `nprobe` and `k_factor`.
+    /// The file's `k_factor`. Its `nprobe` is the index's [`probes`](Index::probes).
     pub fn search_params(&self) -> SearchParams {
-        let params = SearchParams::new().probes(self.probes);
-        self.oversample.into_iter().fold(params, SearchParams::oversample)
+        self.oversample.into_iter().fold(SearchParams::new(), SearchParams::oversample)
     }
 
     /// How to write the index back as it came, unless that would lose some of the file.
@@ -75,9 +73,9 @@ pub fn import_bytes(device: &Device, bytes: &[u8]) -> Result<Imported> {
         dropped.push("rows that are not finite");
     }
     index.forget_numbering(rows.ids.len())?;
-    index.set_probes(rows.coarse.as_ref().map(|coarse| coarse.probes.max(1)))?;
+    index.set_probes(Some(rows.coarse.map_or(1, |coarse| coarse.probes)))?;
     let originals = refinement.as_ref().map(|refinement| {
-        let values = values_of::<f32>(refinement.values)?.into_owned();
+        let values = try_collect(values_of::<f32>(refinement.values)?.iter().copied())?;
         let shape = [values.len() / dim, dim];
         Matrix::from_vec(&Device::cpu(), values, shape)
     });
@@ -86,7 +84,6 @@ pub fn import_bytes(device: &Device, bytes: &[u8]) -> Result<Imported> {
         index,
         originals: originals.transpose()?,
         notes,
-        probes: rows.coarse.map_or(1, |coarse| coarse.probes),
         oversample: refinement.map(|refinement| refinement.factor.into()),
         layout,
         dropped,
@@ -165,6 +162,8 @@ fn append(index: &mut Index, rows: &Rows<'_>) -> Result<()> {
     for ids in rows.ids.chunks(piece_rows) {
         codes.clear();
         lists.clear();
+        try_reserve(&mut codes, ids.len() * code_bytes)?;
+        try_reserve(&mut lists, ids.len())?;
         for (list, code) in all.by_ref().take(ids.len()) {
             codes.extend_from_slice(code);
             lists.push(list);

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use warpnear_core::internal::check_host_memory;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::NO_CLUSTER;
-use warpnear_tensor::{Device, Error, Filter, Result, Vectors};
+use warpnear_tensor::{Error, Filter, Result, Vectors};
 
 use crate::marks::Marks;
 use crate::{AddReport, Column, IdStorage, Index};
@@ -46,7 +47,8 @@ impl Index {
             let (mut ends, mut latest) = (old_lengths, HashMap::new());
             let has_repeats = named.named() < report.added;
             let room = if has_repeats { named.named() } else { 0 };
-            latest.try_reserve(room).map_err(|_| Error::out_of_memory(&Device::cpu(), 24 * room))?;
+            check_host_memory(room * 3 * size_of::<(i64, (usize, usize))>())?;
+            latest.reserve(room);
             for (id, &list) in added() {
                 let (list, offset) = (list as usize, ends[list as usize] as usize);
                 ends[list] += 1;

@@ -96,7 +96,7 @@ impl Index {
         let Some(mut faiss) = faiss else { return Ok((index.into(), None, Vec::new())) };
         let unrefined = "left out the vectors of its IndexRefine: give the original vectors to `refine`";
         faiss.notes.extend(faiss.originals.map(|_| unrefined.into()));
-        Ok((index.into(), faiss.settings.probes, faiss.notes))
+        Ok((index.into(), None, faiss.notes))
     }
 
     #[staticmethod]

@@ -56,6 +56,7 @@ impl Job<'_> {
                     return Err(Error::no_such_candidate(batch.start + query, candidate, base.rows()));
                 }
             }
+            Best::check_memory(candidates.columns())?;
             let mut out = out.slice(batch);
             let (ids, distances) = out.host();
             ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).enumerate().for_each_init(

@@ -9,7 +9,7 @@ use std::path::Path;
 use bytemuck::Pod;
 use memmap2::Mmap;
 use warpnear_core::internal::try_vec;
-use warpnear_core::{Error, Result};
+use warpnear_core::{Device, Error, Result};
 
 /// A whole file.
 #[derive(Debug)]
@@ -23,7 +23,12 @@ pub enum Content {
 impl Content {
     /// Maps or reads a file.
     pub fn open(path: &Path) -> Result<Self> {
-        File::open(path).and_then(Self::of).map_err(io_error(path))
+        File::open(path).and_then(Self::of).map_err(|error| match error.kind() {
+            io::ErrorKind::OutOfMemory => {
+                Error::out_of_memory(&Device::cpu(), path.metadata().map_or(0, |file| file.len() as usize))
+            }
+            _ => Error::io(path, error),
+        })
     }
 
     fn of(mut file: File) -> io::Result<Self> {

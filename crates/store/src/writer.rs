@@ -5,7 +5,8 @@ use std::path::Path;
 
 use bytemuck::Pod;
 use crc32fast::Hasher;
-use warpnear_core::{Device, Error, Result};
+use warpnear_core::Result;
+use warpnear_core::internal::try_reserve;
 
 use crate::draft::Draft;
 use crate::fields::{ALIGNMENT, CHECKSUM, MAGIC, NAME_BYTES, VERSION};
@@ -30,12 +31,8 @@ impl Writer<'_> {
     /// What [`save`](Self::save) would write.
     pub fn to_bytes(kind: &str, fill: impl FnOnce(&mut Writer<'_>) -> Result<()>) -> Result<Vec<u8>> {
         let mut file = Vec::new();
-        let mut append = |bytes: &[u8]| {
-            let full = Error::out_of_memory(&Device::cpu(), file.len() + bytes.len());
-            file.try_reserve(bytes.len()).map_err(|_| full)?;
-            file.extend_from_slice(bytes);
-            Ok(())
-        };
+        let mut append =
+            |bytes: &[u8]| try_reserve(&mut file, bytes.len()).map(|()| file.extend_from_slice(bytes));
         write_file(&mut append, kind, fill)?;
         Ok(file)
     }

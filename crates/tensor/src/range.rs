@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_core::internal::{Buffer, try_collect, try_extend, try_reserve};
 use warpnear_core::{Device, Error, Metric, Result};
 use warpnear_kernels::simt::math::ordered_bits;
 
@@ -43,9 +43,10 @@ impl RangeNeighbors {
 
     fn of_lists(lists: Vec<Vec<Hit>>) -> Result<Self> {
         let total = lists.iter().map(Vec::len).sum();
-        let (mut offsets, mut ids, mut distances) = (vec![0], try_vec(total)?, try_vec(total)?);
-        ids.clear();
-        distances.clear();
+        let (mut offsets, mut ids, mut distances) = (vec![0], Vec::new(), Vec::new());
+        try_reserve(&mut offsets, lists.len())?;
+        try_reserve(&mut ids, total)?;
+        try_reserve(&mut distances, total)?;
         for list in lists {
             ids.extend(list.iter().map(|hit| hit.id));
             distances.extend(list.iter().map(|hit| hit.distance));
@@ -96,8 +97,8 @@ impl RangeSearch<'_> {
             return Err(Error::InvalidInput("the radius is NaN; supply a number".into()));
         }
         let room = if self.device.is_cpu() { FIRST_ROOM_ON_CPU } else { FIRST_ROOM_ON_CARD };
-        let mut open = Vec::from_iter((0..queries.rows()).map(|query| Open { query, room }));
-        let mut lists = vec![Vec::new(); queries.rows()];
+        let mut open = try_collect((0..queries.rows()).map(|query| Open { query, room }))?;
+        let mut lists = try_collect((0..queries.rows()).map(|_| Vec::new()))?;
         while !open.is_empty() {
             let (mut rest, mut crowded) = (open.as_slice(), Vec::new());
             while !rest.is_empty() {
@@ -107,12 +108,12 @@ impl RangeSearch<'_> {
                 let room = batch[0].room;
                 for ((&Open { query, .. }, count), list) in batch.iter().zip(counts).zip(found) {
                     match count as usize {
-                        count if count > room => crowded.push(Open { query, room: count }),
+                        count if count > room => try_extend(&mut crowded, [Open { query, room: count }])?,
                         _ => lists[query] = list,
                     }
                 }
             }
-            crowded.sort_by_key(|open| Reverse(open.room));
+            crowded.sort_unstable_by_key(|open| (Reverse(open.room), open.query));
             open = crowded;
         }
         RangeNeighbors::of_lists(lists)
@@ -138,7 +139,7 @@ impl RangeSearch<'_> {
         search: impl Fn(Vectors<'_>, NeighborsMut<'_>) -> Result<()>,
     ) -> Result<(Vec<Vec<Hit>>, Vec<u32>)> {
         let (device, Open { query: first, room }) = (self.device, batch[0]);
-        let numbers = Vec::from_iter(batch.iter().map(|open| open.query as i64));
+        let numbers = try_collect(batch.iter().map(|open| open.query as i64))?;
         let is_run = numbers.is_sorted_by(|a, b| a + 1 == *b);
         let picked = (!is_run).then(|| Picked::new(queries, &numbers)).transpose()?;
         let queries = match &picked {
@@ -153,18 +154,18 @@ impl RangeSearch<'_> {
         out.fill_on(device, batch.len(), |out| search(queries, out))?;
 
         let (ids, distances, counts) = (found.ids.to_vec()?, found.distances.to_vec()?, counts.to_vec()?);
-        let rows = ids.par_chunks(room).zip(distances.par_chunks(room)).zip(&counts);
-        let lists = rows.map(|((ids, distances), &count)| {
-            self.sorted(ids.get(..count as usize).unwrap_or_default(), distances)
-        });
-        Ok((lists.collect::<Result<_>>()?, counts))
+        let mut lists = try_collect(batch.iter().map(|_| Vec::new()))?;
+        let rows = ids.par_chunks(room).zip(distances.par_chunks(room)).zip(&counts).zip(&mut lists);
+        rows.try_for_each(|(((ids, distances), &count), list)| {
+            self.sorted(ids.get(..count as usize).unwrap_or_default(), distances).map(|hits| *list = hits)
+        })?;
+        Ok((lists, counts))
     }
 
     /// Nearest first, and then by id.
     fn sorted(&self, ids: &[i64], distances: &[f32]) -> Result<Vec<Hit>> {
         let (mut hits, sign) = (Vec::new(), self.metric.padding().signum());
-        hits.try_reserve_exact(ids.len())
-            .map_err(|_| Error::out_of_memory(&Device::cpu(), ids.len() * size_of::<Hit>()))?;
+        try_reserve(&mut hits, ids.len())?;
         let inside = ids.iter().zip(distances).filter(|&(_, distance)| sign * distance <= sign * self.radius);
         hits.extend(inside.map(|(&id, &distance)| Hit { distance, id: (self.name)(id) }));
         hits.sort_unstable_by_key(|hit| (ordered_bits(sign * hit.distance), hit.id));

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
+use warpnear_core::internal::check_host_memory;
 use warpnear_core::{Device, Error, Metric, Result};
 
 use crate::{Filter, MAX_ROWS, Neighbors, Vectors, exact};
@@ -162,6 +163,7 @@ impl Tuner<'_> {
         let params = exact::SearchParams::new().metric(self.metric).filter(&among);
         let found = exact::search(self.device, self.originals, self.queries, k + TIES, &params)?;
         let (ids, distances) = (found.ids.to_vec()?, found.distances.to_vec()?);
+        check_host_memory(size_of_val(ids.as_slice()) + self.queries.rows() * size_of::<Vec<i64>>())?;
         let right = ids.chunks(k + TIES).zip(distances.chunks(k + TIES)).map(|(ids, distances)| {
             let is_right = |&at: &usize| ids[at] != -1 && (at < k || distances[at] == distances[k - 1]);
             let mut right = Vec::from_iter((0..ids.len()).take_while(is_right).map(|at| ids[at]));

@@ -30,8 +30,8 @@ macro_rules! either {
 
 /// What a Faiss file held besides its index.
 pub struct FaissFile {
-    /// Its own search settings.
-    pub settings: Settings,
+    /// How many candidates it refines for each result.
+    pub oversample: Option<f64>,
     /// The vectors that it refines with.
     pub originals: Option<Matrix<f32>>,
     /// What was left out.
@@ -51,16 +51,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// These, and where they are silent `defaults`.
-    #[must_use]
-    pub fn or(self, defaults: &Self) -> Self {
-        Self {
-            probes: self.probes.or(defaults.probes),
-            oversample: self.oversample.or(defaults.oversample),
-            ..self
-        }
-    }
-
     fn for_ivf(&self) -> Result<ivf::SearchParams> {
         refuse(self.width, "width is for CAGRA, and this is an IVF index; set probes")?;
         let params = self.probes.into_iter().fold(ivf::SearchParams::new(), ivf::SearchParams::probes);
@@ -90,9 +80,8 @@ impl AnyIndex {
         if faiss::internal::is_faiss(bytes) {
             let imported = faiss::import_bytes(device, bytes)?;
             let rewrite = imported.export_params();
-            let faiss::Imported { index, originals, notes, probes, oversample, .. } = imported;
-            let settings = Settings { probes: Some(probes), oversample, ..Settings::default() };
-            return Ok((Self::Ivf(index), Some(FaissFile { settings, originals, notes, rewrite })));
+            let faiss::Imported { index, originals, notes, oversample, .. } = imported;
+            return Ok((Self::Ivf(index), Some(FaissFile { oversample, originals, notes, rewrite })));
         }
         let fields = Fields::read(bytes)?;
         let index = match fields.choice("kind", [(false, "ivf"), (true, "cagra")])? {
@@ -197,6 +186,7 @@ impl AnyIndex {
         match self {
             Self::Ivf(index) => index.search_and_refine_into(originals, queries, &settings.for_ivf()?, out),
             Self::Cagra(index) => {
+                index.check_originals(originals)?;
                 let oversampling =
                     Settings { oversample: settings.oversample, ..Settings::default() }.for_ivf()?;
                 let candidates = oversampling.candidates_for(out.k())?.min(index.len());

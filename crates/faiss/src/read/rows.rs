@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use warpnear_core::internal::{try_collect, try_extend};
 use warpnear_ivf::Codec;
 use warpnear_store::internal::{damaged, values_of};
 use warpnear_tensor::{Metric, Result};
@@ -126,7 +127,7 @@ fn no_lists(Header { dim, metric, .. }: Header, (codec, parameters): Trained<'_>
 fn one_list<'a>(header: Header, trained: Trained<'a>, codes: &'a [u8]) -> Result<Rows<'a>> {
     let rows = no_lists(header, trained)?;
     agree("the size of the codes", codes.len(), header.rows.saturating_mul(rows.codec.code_bytes(rows.dim)))?;
-    Ok(Rows { lists: vec![(0, codes)], ids: (0..header.rows as i64).collect(), ..rows })
+    Ok(Rows { lists: vec![(0, codes)], ids: try_collect(0..header.rows as i64)?, ..rows })
 }
 
 fn coded<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
@@ -215,7 +216,8 @@ fn inverted_lists<'a>(cursor: &mut Cursor<'a>, lists: usize, rows: &mut Rows<'a>
             return Err(damaged(format!("it has rows in list {list} of {lists}")));
         }
         rows.lists.push((list as u32, cursor.bytes(size as usize, code_bytes)?));
-        rows.ids.extend_from_slice(&values_of(cursor.bytes(size as usize, size_of::<i64>())?)?);
+        let ids = values_of::<i64>(cursor.bytes(size as usize, size_of::<i64>())?)?;
+        try_extend(&mut rows.ids, ids.iter().copied())?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use warpnear_cagra::Index;
 use warpnear_cagra::internal::Parts;
+use warpnear_core::internal::check_host_memory;
 use warpnear_ivf::internal::Transform;
 use warpnear_tensor::{Device, Error, Metric, Result};
 
@@ -51,6 +52,7 @@ fn write_graph(out: &mut Output, &Parts { links, entries, .. }: &Parts<'_>, widt
     let (rows, degree) = (links.rows(), links.columns());
     let (first, others) =
         entries.split_first().map_or((NO_LINK, &[][..]), |(&first, others)| (first, others));
+    check_host_memory(rows * (size_of::<i32>() + 2 * size_of::<u64>()))?;
     let mut levels = vec![1i32; rows];
     if !others.is_empty() {
         entries.iter().for_each(|&entry| levels[entry as usize] = 2);

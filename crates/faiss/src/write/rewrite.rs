@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use warpnear_core::internal::{try_collect, try_reserve};
 use warpnear_ivf::{Codec, Index};
 use warpnear_tensor::{Error, Result};
 
@@ -33,7 +34,7 @@ pub fn rewrite(index: &Index, path: &Path, Layout { layers, parameters }: &Layou
             _ => return write_lists(out, index, |_| {}),
         };
         // Only the outermost map changes an id.
-        (1..id_maps).try_for_each(|_| out.array(&Vec::from_iter(0..ids.len() as i64)))?;
+        (1..id_maps).try_for_each(|_| out.array(&try_collect(0..ids.len() as i64)?))?;
         if id_maps > 0 { out.array(&ids) } else { Ok(()) }
     })
 }
@@ -41,9 +42,9 @@ pub fn rewrite(index: &Index, path: &Path, Layout { layers, parameters }: &Layou
 /// Returns the id of each position.
 fn write_array(out: &mut Output, index: &Index, ending: &[u8], has_id_map: bool) -> Result<Vec<i64>> {
     let (list, code_bytes) = (index.read_list(0)?, index.code_bytes());
-    let mut order = Vec::from_iter(0..list.ids.len());
+    let mut order = try_collect(0..list.ids.len())?;
     if !has_id_map {
-        order.sort_by_key(|&row| list.ids[row]);
+        order.sort_unstable_by_key(|&row| list.ids[row]);
         if let Some((position, &row)) = (0..).zip(&order).find(|&(position, &row)| list.ids[row] != position)
         {
             return Err(refusal(&format!(
@@ -63,6 +64,7 @@ fn write_array(out: &mut Output, index: &Index, ending: &[u8], has_id_map: bool)
 /// Writes lists whose rows are numbered, and returns the id of each number.
 fn write_numbered_lists(out: &mut Output, index: &Index) -> Result<Vec<i64>> {
     let mut map = Vec::new();
+    try_reserve(&mut map, index.len())?;
     write_lists(out, index, |ids| {
         for id in ids {
             map.push(std::mem::replace(id, map.len() as i64));

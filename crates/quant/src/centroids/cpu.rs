@@ -9,8 +9,8 @@ use super::cluster_metric;
 pub(super) struct Prepared(Targets);
 
 impl Prepared {
-    pub fn new(centroids: &Matrix<f32>, by_angle: bool) -> Self {
-        Self(Targets::new(centroids.view(), cluster_metric(by_angle)))
+    pub fn new(centroids: &Matrix<f32>, by_angle: bool) -> Result<Self> {
+        Targets::new(centroids.view(), cluster_metric(by_angle)).map(Self)
     }
 
     pub fn assign(&self, centroids: &Matrix<f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {

@@ -27,7 +27,7 @@ impl Centroids {
     pub fn new(matrix: Matrix<f32>, metric: Metric) -> Result<Self> {
         let by_angle = metric == Metric::Cosine;
         let prepared = match matrix.device().is_cpu() {
-            true => Prepared::Cpu(cpu::Prepared::new(&matrix, by_angle)),
+            true => Prepared::Cpu(cpu::Prepared::new(&matrix, by_angle)?),
             false => Prepared::Gpu(gpu::Prepared::new(&matrix, by_angle)?),
         };
         let probe_metric = if by_angle || metric == Metric::InnerProduct { metric } else { Metric::L2 };

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use rayon::prelude::*;
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, check_host_memory};
 use warpnear_core::{Device, Error, Metric, Result};
 #[cfg(doc)]
 use warpnear_kernels::quant::codecs::scalar::LOST_ROW;
@@ -101,6 +101,8 @@ impl Coder {
     /// A coder with these [`parameters`](Self::parameters).
     pub fn from_parameters(device: &Device, codec: Codec, dim: usize, parameters: &[f32]) -> Result<Self> {
         codec.check_shape(dim)?;
+        // The coder and its scheme keep a copy each, and a scan on the CPU a third.
+        check_host_memory(3 * size_of_val(parameters))?;
         let check = |expected| check_numbers(&format!("{codec} in {dim} dimensions"), parameters, expected);
         let scheme: Box<dyn Scheme> = match pq::Shape::of(codec, dim) {
             Some(shape) => {

@@ -36,7 +36,7 @@ impl<'a> State<'a> {
 
     fn regroup(&mut self) -> Result<Groups> {
         if self.device.is_cpu() {
-            let targets = Targets::new(self.centroids.view(), cluster_metric(self.spherical));
+            let targets = Targets::new(self.centroids.view(), cluster_metric(self.spherical))?;
             targets.assign(self.centroids.view(), self.rows, &mut self.clusters, &mut self.keys)?;
         } else {
             self.assign_on_card()?;

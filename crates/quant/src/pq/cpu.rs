@@ -3,7 +3,7 @@
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 use warpnear_core::Result;
-use warpnear_core::internal::try_vec;
+use warpnear_core::internal::{try_collect, try_vec};
 
 use super::Shape;
 use super::lloyd::Lloyd;
@@ -144,7 +144,8 @@ pub(super) struct Training<'a> {
 
 impl<'a> Training<'a> {
     pub fn new(shape: Shape, sample: &'a [f32], start: Option<&[f32]>) -> Result<Self> {
-        let codebooks = start.map_or_else(|| try_vec(shape.parameter_count()), |start| Ok(start.to_vec()))?;
+        let codebooks = start
+            .map_or_else(|| try_vec(shape.parameter_count()), |start| try_collect(start.iter().copied()))?;
         Ok(Self {
             shape,
             sample,
@@ -191,11 +192,11 @@ impl Lloyd for Training<'_> {
     }
 
     fn nearest(&self, rows: usize) -> Result<Vec<u8>> {
-        Ok(self.nearest[..rows * self.shape.codes].to_vec())
+        try_collect(self.nearest[..rows * self.shape.codes].iter().copied())
     }
 
     fn codebooks(&self) -> Result<Vec<f32>> {
-        Ok(self.codebooks.clone())
+        try_collect(self.codebooks.iter().copied())
     }
 }
 

@@ -41,9 +41,10 @@ pub(super) fn learn(codec: Codec, shape: pq::Shape, sample: Matrix<f32>, seed: u
 
     // Where neighbouring columns belong together, as in images, no rotation at all is by far the better start.
     let plain = problem.fit(polar::identity(dim), None)?;
-    let mixed = problem.fit(polar::random_rotation(dim, seed), None)?;
+    let mixed = problem.fit(polar::random_rotation(dim, seed)?, None)?;
     let mut current = if problem.error(&plain)? <= problem.error(&mixed)? { plain } else { mixed };
     for _ in 0..ROUNDS {
+        polar::check_memory(dim)?;
         let Some(rotation) = problem.best_rotation(&current) else { break };
         current = problem.fit(rotation, Some(&current.codebooks))?;
     }

@@ -7,7 +7,7 @@ mod polar;
 
 use std::fmt;
 
-use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_core::internal::{Buffer, try_collect, try_vec};
 use warpnear_core::{Device, Result};
 use warpnear_kernels::quant::codecs::rotate::TILE_COLUMNS;
 use warpnear_tensor::internal::Staging;
@@ -37,7 +37,7 @@ impl Rotator {
         let dim = batch.dim();
         codec.check_shape(dim)?;
         let matrix = match (codec.rotation(), pq::Shape::of(codec, dim)) {
-            (Rotation::Random, _) => polar::random_rotation(dim, seed),
+            (Rotation::Random, _) => polar::random_rotation(dim, seed)?,
             (Rotation::Learned, Some(shape)) => {
                 learn::learn(codec, shape, pq::sample(device, shape, &batch, seed)?, seed)?
             }
@@ -59,7 +59,7 @@ impl Rotator {
         }
         let (forward, backward) = (Buffer::from_vec(device, forward)?, Buffer::from_vec(device, backward)?);
         device.synchronize()?;
-        Ok(Self { dim, matrix: matrix.to_vec(), forward, backward })
+        Ok(Self { dim, matrix: try_collect(matrix.iter().copied())?, forward, backward })
     }
 
     /// `A`, row after row.

@@ -3,6 +3,7 @@
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
+use warpnear_core::internal::check_host_memory;
 use warpnear_core::{Error, Result};
 
 /// A product's rows are shared out in bands of this many, so that no sum depends on the number of threads.
@@ -36,6 +37,11 @@ where
     product
 }
 
+/// Fails unless the host has the memory for [`nearest_orthogonal`] and what it is called with.
+pub(super) fn check_memory(dim: usize) -> Result<()> {
+    check_host_memory(5 * dim * dim * size_of::<f64>())
+}
+
 pub(super) fn identity(dim: usize) -> Vec<f32> {
     (0..dim * dim).map(|index| f32::from(index.is_multiple_of(dim + 1))).collect()
 }
@@ -63,12 +69,13 @@ pub(super) fn nearest_orthogonal(mut matrix: Vec<f64>, dim: usize) -> Option<Vec
     None
 }
 
-pub(super) fn random_rotation(dim: usize, seed: u64) -> Vec<f32> {
+pub(super) fn random_rotation(dim: usize, seed: u64) -> Result<Vec<f32>> {
+    check_memory(dim)?;
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     loop {
         let noise = (0..dim * dim).map(|_| random.random_range(-1.0..1.0)).collect();
         if let Some(rotation) = nearest_orthogonal(noise, dim) {
-            return rotation;
+            return Ok(rotation);
         }
     }
 }

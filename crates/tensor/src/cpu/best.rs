@@ -3,6 +3,9 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
+use warpnear_core::Result;
+use warpnear_core::internal::check_host_memory;
+
 /// Ordered by key, then tag. The key is never NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Entry {
@@ -39,6 +42,11 @@ pub struct Best {
 impl Best {
     /// The most memory that each kept entry takes, spare capacity included.
     pub const ENTRY_BYTES: usize = 2 * size_of::<Entry>();
+
+    /// Fails unless the host has the memory for each thread to keep `k` entries.
+    pub fn check_memory(k: usize) -> Result<()> {
+        check_host_memory(k.saturating_mul(Self::ENTRY_BYTES * rayon::current_num_threads()))
+    }
 
     /// Nothing kept yet. Memory is taken only as entries arrive.
     pub fn new(k: usize) -> Self {

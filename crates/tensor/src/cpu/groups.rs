@@ -1,7 +1,7 @@
 //! Inverting an assignment.
 
 use warpnear_core::Result;
-use warpnear_core::internal::try_vec;
+use warpnear_core::internal::{try_collect, try_vec};
 
 /// The positions that hold each label, ascending.
 pub struct Groups {
@@ -17,7 +17,8 @@ impl Groups {
         let mut starts = try_vec::<u32>(count + 1)?;
         grouped().for_each(|(&label, _)| starts[label as usize + 1] += 1);
         (0..count).for_each(|label| starts[label + 1] += starts[label]);
-        let (mut members, mut next) = (try_vec(starts[count] as usize)?, starts.clone());
+        let (mut members, mut next) =
+            (try_vec(starts[count] as usize)?, try_collect(starts.iter().copied())?);
         for (&label, position) in grouped() {
             members[next[label as usize] as usize] = position;
             next[label as usize] += 1;

@@ -22,4 +22,4 @@ pub use nearest::{NO_TARGET, Targets};
 pub use query::{Query, distance_of};
 pub use rows::{centre_of, floats, widen};
 pub use scan::{Scanner, Share, share_out, shares, stint};
-pub use seeker::{Seeker, query_batch};
+pub use seeker::{QueryCost, Seeker};

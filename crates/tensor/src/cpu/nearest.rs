@@ -1,7 +1,7 @@
 //! Finding the nearest of a few fixed targets, such as centroids, for each of many rows.
 
 use rayon::prelude::*;
-use warpnear_core::internal::check_interrupt;
+use warpnear_core::internal::{check_host_memory, check_interrupt};
 use warpnear_core::{Metric, Result};
 
 use super::filter::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score};
@@ -29,8 +29,10 @@ pub struct Targets {
 
 impl Targets {
     /// Prepares at least one target in host memory.
-    pub fn new(targets: MatrixView<'_, f32>, metric: Metric) -> Self {
+    pub fn new(targets: MatrixView<'_, f32>, metric: Metric) -> Result<Self> {
         assert!(metric != Metric::L1 && targets.rows() > 0);
+        // Both panels, as they grow, and a transposed copy.
+        check_host_memory(4 * targets.rows() * targets.columns() * size_of::<f32>())?;
         let centre = centre_of(targets.into(), metric);
         let panels = [false, true].map(|bytes| {
             let (frame, mut panel) = (Frame::new(metric, &centre, bytes), RowPanel::default());
@@ -42,7 +44,7 @@ impl Targets {
             }
             panel
         });
-        Self { metric, centre, panels }
+        Ok(Self { metric, centre, panels })
     }
 
     /// Writes the nearest of `targets`, which these were prepared from, and its key for each host row.
@@ -55,6 +57,9 @@ impl Targets {
         nearest: &mut [u32],
         keys: &mut [f64],
     ) -> Result<()> {
+        let (block, values) = (self.block_rows(targets), targets.rows() + 2 * targets.columns());
+        let busy_rows = rows.rows().min(block * rayon::current_num_threads());
+        check_host_memory(busy_rows * values * size_of::<f32>())?;
         batches(rows.rows(), stint(targets.rows() * targets.columns())).try_for_each(|part| {
             self.assign_all(
                 targets,
@@ -66,6 +71,10 @@ impl Targets {
         })
     }
 
+    fn block_rows(&self, targets: MatrixView<'_, f32>) -> usize {
+        (BLOCK_VALUES / self.centre.len().max(targets.rows())).clamp(BLOCK_ROWS.0, BLOCK_ROWS.1)
+    }
+
     fn assign_all(
         &self,
         targets: MatrixView<'_, f32>,
@@ -73,8 +82,7 @@ impl Targets {
         nearest: &mut [u32],
         keys: &mut [f64],
     ) {
-        let dim = self.centre.len();
-        let block = (BLOCK_VALUES / dim.max(targets.rows())).clamp(BLOCK_ROWS.0, BLOCK_ROWS.1);
+        let (dim, block) = (self.centre.len(), self.block_rows(targets));
         let blocks = nearest.par_chunks_mut(block).zip(keys.par_chunks_mut(block)).enumerate();
         blocks.for_each_init(
             <(Vec<f32>, QueryPanel, Vec<f32>, bool)>::default,

@@ -63,6 +63,12 @@ pub fn share_out<S: Send, Buffers: Default>(shares: Vec<S>, work: impl Fn(&mut B
     shares.into_par_iter().with_min_len(least).for_each_init(Buffers::default, work);
 }
 
+/// About what a [`Scanner`] holds for this many queries, and the matrix product for itself.
+pub(super) fn buffer_bytes(queries: usize, dim: usize) -> usize {
+    let tile = if queries < FEWEST_FOR_PRODUCT { 0 } else { 4 * PRODUCT_TILE };
+    (tile + (queries * dim).min(QUERY_PANEL) + queries.min(MOST_QUERIES) * MOST_TILE_ROWS) * size_of::<f32>()
+}
+
 /// One thread's buffers for scans.
 #[derive(Default)]
 pub struct Scanner {

@@ -3,10 +3,11 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rayon::prelude::*;
-use warpnear_core::{Device, Metric};
+use warpnear_core::internal::check_host_memory;
+use warpnear_core::{Device, Metric, Result};
 
 use super::query::farthest_key;
-use super::scan::sift;
+use super::scan::{buffer_bytes, sift};
 use super::{Best, Query, distance_of};
 use crate::NeighborsMut;
 
@@ -73,8 +74,31 @@ impl<'a> Seeker<'a> {
     }
 }
 
-/// How many queries fit the scratch budget, when each keeps `kept` rows and takes `other_bytes` besides.
-pub fn query_batch(device: &Device, dim: usize, kept: usize, other_bytes: usize) -> usize {
-    let bytes = size_of::<Seeker<'_>>() + dim * size_of::<f32>() + kept * Best::ENTRY_BYTES + other_bytes;
-    device.scratch_budget() / bytes
+/// What a scan takes for each of its queries.
+#[derive(Clone, Copy)]
+pub struct QueryCost {
+    dim: usize,
+    bytes: usize,
+}
+
+impl QueryCost {
+    /// Each keeps `kept` rows, and takes `other_bytes` besides.
+    pub fn new(dim: usize, kept: usize, other_bytes: usize) -> Self {
+        Self {
+            dim,
+            bytes: size_of::<Seeker<'_>>() + dim * size_of::<f32>() + kept * Best::ENTRY_BYTES + other_bytes,
+        }
+    }
+
+    /// How many queries fit the scratch budget.
+    pub fn most_queries(self, device: &Device) -> usize {
+        device.scratch_budget() / self.bytes
+    }
+
+    /// Fails unless the host has the memory for this many, which a scan takes bit by bit.
+    pub fn check(self, queries: usize) -> Result<()> {
+        check_host_memory(
+            queries * self.bytes + rayon::current_num_threads() * buffer_bytes(queries, self.dim),
+        )
+    }
 }

@@ -3,7 +3,7 @@
 use warpnear_core::internal::check_interrupt;
 use warpnear_core::{Device, Metric, Result};
 
-use crate::cpu::{Scanner, Seeker, centre_of, floats, query_batch, share_out, shares, stint};
+use crate::cpu::{QueryCost, Scanner, Seeker, centre_of, floats, share_out, shares, stint};
 use crate::vectors::{Staging, batches, short_batches};
 use crate::{Filter, NeighborsMut, Vectors};
 
@@ -19,11 +19,13 @@ pub(super) fn search(
     let allowed = filter.map(|filter| move |row: u64| filter.allows(row as i64));
     let (mut query_staging, mut base_staging, mut buffer) =
         (Staging::default(), Staging::default(), Vec::new());
+    let cost = QueryCost::new(dim, k.min(base.rows()), queries.staged_row_bytes(device));
     // Half of the budget is for queries, and half for rows that are fetched from a card.
-    let most_queries = query_batch(device, dim, k.min(base.rows()), queries.staged_row_bytes(device)) / 2;
+    let most_queries = cost.most_queries(device) / 2;
     let most_rows = (device.scratch_budget() / 2).checked_div(base.staged_row_bytes(device));
     for batch in short_batches(device, queries.rows(), most_queries) {
         let batch = batch?;
+        cost.check(batch.len())?;
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut query_staging)?;
         let values = floats(queries, 0..batch.len(), &mut buffer);
         let seekers: Vec<_> = values

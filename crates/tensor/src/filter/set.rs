@@ -1,7 +1,7 @@
 //! A set of ids as words that a kernel can read too: a bitmap where they are dense, else a hash table.
 
-use warpnear_core::internal::try_vec;
-use warpnear_core::{Device, Error, Result};
+use warpnear_core::Result;
+use warpnear_core::internal::{try_collect, try_vec};
 use warpnear_kernels::tensor::id_set::{Shape, VACANT};
 
 /// A bitmap is quicker, so it may take this many bits for each id, twice as many as a table at its emptiest.
@@ -13,18 +13,10 @@ pub(super) struct Set {
     len: usize,
 }
 
-/// The ids but −1, or an error where `collect` would abort.
+/// The ids but −1.
 pub(super) fn collect(ids: impl Iterator<Item = i64>) -> Result<Vec<i64>> {
-    let reserve = |all: &mut Vec<i64>, more: usize| {
-        let bytes = all.len().saturating_add(more).saturating_mul(size_of::<i64>());
-        all.try_reserve(more).map_err(|_| Error::out_of_memory(&Device::cpu(), bytes))
-    };
-    let mut all = Vec::new();
-    reserve(&mut all, ids.size_hint().0)?;
-    for id in ids.filter(|&id| id != -1) {
-        reserve(&mut all, 1)?;
-        all.push(id);
-    }
+    let mut all = try_collect(ids)?;
+    all.retain(|&id| id != -1);
     Ok(all)
 }
 

@@ -20,6 +20,7 @@ pub(super) fn select(
     {
         let mut copy = None;
         let scores = scores.slice_rows(batch.clone())?.on(device, &mut copy)?;
+        Best::check_memory(k.min(scores.columns()))?;
         let mut out = out.slice(batch);
         let (ids, distances) = out.host();
         ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).enumerate().for_each(|(row, result)| {

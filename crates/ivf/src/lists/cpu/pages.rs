@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, try_extend};
 use warpnear_tensor::{Device, Result};
 
 use crate::ids::locate;
@@ -64,7 +64,7 @@ impl Pages {
     pub fn reserve(&mut self, device: &Device, rows: usize) -> Result<()> {
         let words = self.layout.code_range(0, self.layout.rows).end.div_ceil(size_of::<u32>());
         while self.pages.len() * self.layout.rows < rows {
-            self.pages.push(Buffer::unwritten(device, words)?);
+            try_extend(&mut self.pages, [Buffer::unwritten(device, words)?])?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use warpnear_core::internal::check_interrupt;
 use warpnear_tensor::internal::cpu::{
-    Groups, Scanner, Seeker, Share, floats, query_batch, share_out, shares, simd, stint,
+    Groups, QueryCost, Scanner, Seeker, Share, floats, share_out, shares, simd, stint,
 };
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{ElementType, MAX_ROWS, Metric, NeighborsMut, Result, Vectors, exact};
@@ -32,8 +32,8 @@ pub(super) fn search(
     let (device, dim, metric, k) = (&scope.device, model.dim(), model.metric(), out.k());
     let probes = scope.probes;
     let rows: usize = lists.lengths.iter().map(|&length| length as usize).sum();
-    let most = query_batch(device, dim, k.min(rows), probes * PROBE_BYTES + queries.staged_row_bytes(device))
-        .min(stint(rows / model.lists() * probes * dim));
+    let cost = QueryCost::new(dim, k.min(rows), probes * PROBE_BYTES + queries.staged_row_bytes(device));
+    let most = cost.most_queries(device).min(stint(rows / model.lists() * probes * dim));
     let mut probing = exact::SearchParams::new().metric(model.centroids.probe_metric());
     if let Some(lists) = &scope.lists {
         probing = probing.filter(lists);
@@ -43,6 +43,7 @@ pub(super) fn search(
         check_interrupt()?;
         let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
         let nearest = exact::search(device, model.centroids.matrix(), queries, probes, &probing)?;
+        cost.check(batch.len())?;
         // The −1 of a query that is not finite becomes a list that does not exist.
         let probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();
         let values = floats(queries, 0..batch.len(), &mut buffer);

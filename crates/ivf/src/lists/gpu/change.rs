@@ -1,6 +1,6 @@
 //! The steps of a removal: marking rows, filling their holes, and giving back pages.
 
-use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::internal::{Buffer, Launch, check_host_memory};
 use warpnear_kernels::ivf::change::{self, Mark, Move, Shift};
 use warpnear_kernels::ivf::pages::Pages;
 use warpnear_kernels::ivf::{MARK, SHIFT};
@@ -61,6 +61,8 @@ pub(super) fn tidy(lists: &mut Lists) -> Result<()> {
 /// Leaves the lists only the pages that hold rows, and the arena at `most` pages.
 fn regroup(lists: &mut Lists, wanted: usize, most: usize) -> Result<()> {
     let (device, layout, lengths) = (lists.directory.counts.device(), lists.layout, &lists.census.lengths);
+    // The tables of pages below, and the moves.
+    check_host_memory(128 * lists.arena.pages())?;
     let old_firsts = lists.directory.counts.read(0..lengths.len())?;
     let old_table = lists.directory.table.read(0..lists.arena.taken())?;
     let (mut firsts, mut held) = (vec![0], Vec::new());
