@@ -2,22 +2,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::IntoPyDict;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use warpnear::nndescent::Progress;
 use warpnear::{Error, Result};
 use warpnear_core::internal::{check_interrupt, set_interrupt};
 
-/// Looking for signals takes the GIL, which may mean a wait.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
+use crate::fork;
 
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
+/// Looking for signals takes the GIL, which may mean a wait. A fork waits for the same moment, so a call
+/// that is shorter than this is whole in the child.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
 
 thread_local! {
     static LAST_LOOK: Cell<Instant> = Cell::new(Instant::now());
@@ -27,11 +24,14 @@ thread_local! {
 
 /// Does `work` while other Python threads run.
 pub fn released<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
-    set_interrupt(handler_raised);
-    LAST_LOOK.set(Instant::now());
-    let outcome = py.detach(|| match pool_after_fork()? {
-        Some(pool) => pool.install(work),
-        None => work(),
+    let outcome = py.detach(|| {
+        fork::with_threads(|| {
+            fork::working(|| {
+                set_interrupt(handler_raised);
+                LAST_LOOK.set(Instant::now());
+                work()
+            })
+        })
     });
     RAISED.take().map_or_else(|| outcome.map_err(exception), Err)
 }
@@ -45,36 +45,14 @@ fn handler_raised() -> bool {
     if LAST_LOOK.get().elapsed() < SIGNAL_INTERVAL {
         return false;
     }
-    let raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+    let generation = fork::generation();
+    let raised = fork::paused(|| Python::try_attach(|py| py.check_signals().err())).flatten().or_else(|| {
+        let forked =
+            "a signal's handler forked during this call, which only the parent can finish; call it again";
+        (fork::generation() != generation).then(|| PyRuntimeError::new_err(forked))
+    });
     LAST_LOOK.set(Instant::now());
     raised.map(|error| RAISED.set(Some(error))).is_some()
-}
-
-/// Has Python tell us of a fork, which spares each call asking the system for its process's id.
-pub fn watch_for_forks(py: Python<'_>) -> PyResult<()> {
-    let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? else { return Ok(()) };
-    let hooks = [("after_in_child", wrap_pyfunction!(note_fork, py)?)].into_py_dict(py)?;
-    register.call((), Some(&hooks)).map(drop)
-}
-
-#[pyfunction]
-fn note_fork() {
-    IS_FORKED.store(true, Ordering::Relaxed);
-}
-
-/// A forked child lacks the threads of rayon's global pool, and would wait for them for ever.
-fn pool_after_fork() -> Result<Option<&'static ThreadPool>> {
-    static POOL: Mutex<Option<(u32, &'static ThreadPool)>> = Mutex::new(None);
-    if !IS_FORKED.load(Ordering::Relaxed) {
-        return Ok(None);
-    }
-    let process = std::process::id();
-    let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
-    if pool.is_none_or(|(owner, _)| owner != process) {
-        let failed = |error| Error::device_failure("start threads", format!("{error}"));
-        *pool = Some((process, Box::leak(Box::new(ThreadPoolBuilder::new().build().map_err(failed)?))));
-    }
-    Ok(pool.map(|(_, pool)| pool))
 }
 
 pub fn exception(error: Error) -> PyErr {

@@ -1,7 +1,6 @@
 //! Either kind of index, behind a lock.
 
 use std::path::PathBuf;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use pyo3::prelude::*;
 use warpnear::internal::{AnyIndex, Point};
@@ -10,13 +9,14 @@ use warpnear::{AddReport, Error, Ids, Result, cagra, ivf};
 use warpnear_tensor::internal::{Staging, short_batches};
 
 use crate::call::{released, until_interrupted};
+use crate::lock::Locked;
 use crate::options::{CagraOptions, Effort, IvfOptions, id_storage_name};
 use crate::search::{Filter, Ranges, ranges};
 use crate::tensor::{Room, Tensor, device_for};
 
 /// The lock is taken only without the GIL, which its holder needs to look for signals.
 #[pyclass(frozen, module = "warpnear._native")]
-pub struct Index(RwLock<AnyIndex>);
+pub struct Index(Locked);
 
 #[derive(IntoPyObject)]
 struct Facts {
@@ -46,17 +46,7 @@ fn ids_of(ids: Option<&Tensor>) -> Result<Ids<'_>> {
 
 impl From<AnyIndex> for Index {
     fn from(index: AnyIndex) -> Self {
-        Self(RwLock::new(index))
-    }
-}
-
-impl Index {
-    fn read(&self) -> RwLockReadGuard<'_, AnyIndex> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn write(&self) -> RwLockWriteGuard<'_, AnyIndex> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
+        Self(Locked::new(index))
     }
 }
 
@@ -105,25 +95,25 @@ impl Index {
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        released(py, || self.read().save(&path))
+        released(py, || self.0.read()?.save(&path))
     }
 
     fn to_bytes(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
-        released(py, || self.read().to_bytes())
+        released(py, || self.0.read()?.to_bytes())
     }
 
     fn export(&self, py: Python<'_>, path: PathBuf, effort: Effort) -> PyResult<()> {
         let settings = effort.into();
-        released(py, || self.read().export(&path, &settings))
+        released(py, || self.0.read()?.export(&path, &settings))
     }
 
     fn to_device(&self, py: Python<'_>, device: &str) -> PyResult<Self> {
-        released(py, || self.read().to_device(&device.parse()?).map(Self::from))
+        released(py, || self.0.read()?.to_device(&device.parse()?).map(Self::from))
     }
 
     fn facts(&self, py: Python<'_>) -> PyResult<Facts> {
         released(py, || {
-            let index = self.read();
+            let index = self.0.read()?;
             let (ivf, cagra) = match &*index {
                 AnyIndex::Ivf(index) => (Some(index), None),
                 AnyIndex::Cagra(index) => (None, Some(index)),
@@ -145,19 +135,19 @@ impl Index {
     }
 
     fn add(&self, py: Python<'_>, rows: Tensor, ids: Option<Tensor>) -> PyResult<(usize, usize, Vec<usize>)> {
-        released(py, || self.write().add(rows.vectors()?, ids_of(ids.as_ref())?).map(counts))
+        released(py, || self.0.write()?.add(rows.vectors()?, ids_of(ids.as_ref())?).map(counts))
     }
 
     fn upsert(&self, py: Python<'_>, rows: Tensor, ids: Tensor) -> PyResult<(usize, usize, Vec<usize>)> {
-        released(py, || self.write().upsert(rows.vectors()?, ids.view()?.into()).map(counts))
+        released(py, || self.0.write()?.upsert(rows.vectors()?, ids.view()?.into()).map(counts))
     }
 
     fn remove(&self, py: Python<'_>, ids: Tensor) -> PyResult<usize> {
-        released(py, || self.write().remove(ids.view()?.into()))
+        released(py, || self.0.write()?.remove(ids.view()?.into()))
     }
 
     fn compact(&self, py: Python<'_>) -> PyResult<()> {
-        released(py, || match &mut *self.write() {
+        released(py, || match &mut *self.0.write()? {
             AnyIndex::Cagra(index) => index.compact(),
             AnyIndex::Ivf(_) => Ok(()),
         })
@@ -168,11 +158,11 @@ impl Index {
         released(py, || {
             // In the order of their addresses, so that two merges cannot wait for each other.
             let (mut ours, theirs) = match std::ptr::from_ref(self).cmp(&std::ptr::from_ref(other)) {
-                std::cmp::Ordering::Less => (self.write(), other.read()),
+                std::cmp::Ordering::Less => (self.0.write()?, other.0.read()?),
                 std::cmp::Ordering::Equal => return refuse("an index cannot be merged with itself; copy it"),
                 std::cmp::Ordering::Greater => {
-                    let theirs = other.read();
-                    (self.write(), theirs)
+                    let theirs = other.0.read()?;
+                    (self.0.write()?, theirs)
                 }
             };
             match (&mut *ours, &*theirs) {
@@ -183,7 +173,7 @@ impl Index {
     }
 
     fn reconstruct(&self, py: Python<'_>, ids: Tensor, mut out: Tensor) -> PyResult<()> {
-        released(py, || out.fill(&self.read().reconstruct(ids.view()?.into())?))
+        released(py, || out.fill(&self.0.read()?.reconstruct(ids.view()?.into())?))
     }
 
     fn search(
@@ -196,15 +186,20 @@ impl Index {
     ) -> PyResult<()> {
         let settings = effort.into();
         released(py, || {
-            let (index, queries, mut out) = (self.read(), queries.vectors()?, out.neighbors()?);
+            let (index, queries, mut found) = (self.0.read()?, queries.vectors()?, out.neighbors()?);
             let originals = originals.as_ref().map(Tensor::vectors).transpose()?;
             // With no queries there is no batch, but their dimension and the settings are still checked.
             if queries.rows() == 0 {
-                return index.search_into(queries, originals, &settings, out);
+                return index.search_into(queries, originals, &settings, found);
             }
             short_batches(index.device(), queries.rows(), 1 << 20).try_for_each(|batch| {
                 let batch = batch?;
-                index.search_into(queries.slice_rows(batch.clone())?, originals, &settings, out.slice(batch))
+                index.search_into(
+                    queries.slice_rows(batch.clone())?,
+                    originals,
+                    &settings,
+                    found.slice(batch),
+                )
             })
         })
     }
@@ -217,7 +212,7 @@ impl Index {
         effort: Effort,
     ) -> PyResult<Ranges<'py>> {
         let settings = effort.into();
-        Ok(ranges(py, &released(py, || self.read().range_search(queries.vectors()?, radius, &settings))?))
+        Ok(ranges(py, &released(py, || self.0.read()?.range_search(queries.vectors()?, radius, &settings))?))
     }
 
     /// The best trial, whether it reaches the recall, and every trial.
@@ -233,7 +228,7 @@ impl Index {
         let params = TuneParams::new(recall).k(k).refine(refine);
         let params = filter.into_iter().fold(params, |params, filter| params.filter(&filter.0));
         let tuned = released(py, || {
-            self.read().tune(
+            self.0.read()?.tune(
                 originals.as_ref().map(Tensor::vectors).transpose()?,
                 queries.vectors()?,
                 &params,

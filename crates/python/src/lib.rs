@@ -3,7 +3,9 @@
 
 mod call;
 mod dlpack;
+mod fork;
 mod index;
+mod lock;
 mod options;
 mod quant;
 mod search;
@@ -37,7 +39,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        crate::call::watch_for_forks(module.py())?;
+        crate::fork::watch(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }
