@@ -1,13 +1,17 @@
 from . import _native
 from ._arrays import Rows, count, device_name, id_capsule, neighbors, unsigned
+from ._attributes import EFFORTS
 from ._filter import Filter, native_filter
 from ._index import Index
+from ._non_finite import STORED
 from ._results import Neighbors, Tuning
 from ._types import Array, Device, Metric, Path
 
 
 class CagraIndex(Index):
     """Rows linked in a graph that searches walk: the quickest search at high recall."""
+
+    _advice = dict.fromkeys(EFFORTS, "give `width` to `search`")
 
     @classmethod
     def build(
@@ -21,16 +25,18 @@ class CagraIndex(Index):
         seed: int = 0,
         device: Device = None,
     ) -> "CagraIndex":
-        """Gives each row `degree` links, chosen from its `intermediate_degree` nearest rows."""
+        """Gives each row `degree` links, chosen from its `intermediate_degree` nearest rows.
+
+        It leaves out rows with a NaN or an infinity, and warns with their count.
+        """
         options = {
             "metric": metric,
             **unsigned(degree=degree, intermediate_degree=intermediate_degree, seed=seed),
         }
-        return cls(
-            _native.Index.build_cagra(
-                device_name(device), Rows(rows, "rows").capsule, id_capsule(ids), options
-            )
-        )
+        given = Rows(rows, "rows")
+        index = cls(_native.Index.build_cagra(device_name(device), given.capsule, id_capsule(ids), options))
+        STORED.warn(given.shape[0] - len(index), given.shape[0])
+        return index
 
     @property
     def degree(self) -> int:
@@ -45,7 +51,7 @@ class CagraIndex(Index):
         self, queries: Array, k: int, *, width: int | None = None, filter: Filter | None = None
     ) -> Neighbors:
         """Finds about the `k` nearest rows of each query. A greater `width` (64 by default) misses fewer."""
-        return neighbors(self._native.search, queries, k, None, _effort(width, filter))
+        return neighbors(self._search, queries, k, None, _effort(width, filter))
 
     def tune(self, queries: Array, recall: float, *, k: int = 10, filter: Filter | None = None) -> Tuning:
         """Finds the least `width` that reaches this recall."""

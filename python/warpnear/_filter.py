@@ -2,10 +2,11 @@ from typing import Any
 
 from . import _native
 from ._arrays import Integers
+from ._attributes import KnownAttributes
 from ._types import Array
 
 
-class Filter:
+class Filter(KnownAttributes):
     """The ids that a search may return. Make it once: it keeps what its first search of an index prepares."""
 
     _ids: Any

@@ -3,7 +3,9 @@ from typing import Any, TypeVar
 
 from . import _native
 from ._arrays import Integers, Rows, id_capsule
+from ._attributes import KnownAttributes
 from ._filter import Filter, native_filter
+from ._non_finite import BASE, QUERIES
 from ._results import AddReport, Neighbors, Trial, Tuning
 from ._search import nearest_device
 from ._types import Array, Device, Metric, Path
@@ -11,7 +13,7 @@ from ._types import Array, Device, Metric, Path
 Self = TypeVar("Self", bound="Index")
 
 
-class Index(abc.ABC):
+class Index(KnownAttributes, abc.ABC):
     """What every index can do.
 
     Searches from many threads run side by side, and a change waits for them. A call that fails or is
@@ -41,7 +43,7 @@ class Index(abc.ABC):
 
     @property
     def next_id(self) -> int:
-        """The id that `add` gives next: the number of rows that were ever offered."""
+        """The id that `add` gives next: past all the rows ever offered, and the highest id ever held."""
         return self._native.facts()["next_id"]
 
     @property
@@ -94,12 +96,21 @@ class Index(abc.ABC):
         vars(copy).update(vars(self), _native=self._native.to_device(str(device)))
         return copy
 
+    def _search(
+        self, queries: object, room: tuple[object, object], originals: object, effort: "_native.Effort"
+    ) -> None:
+        if self._native.search(queries, room, originals, effort):
+            QUERIES.check(queries)
+
     def _tune(
         self, base: Array | None, queries: Array, wanted: tuple[float, int, bool], filter: Filter | None
     ) -> Tuning:
         originals = None if base is None else Rows(base, "base vectors").capsule
         asked = Rows(queries, "queries").capsule
         best, reached, trials = self._native.tune(originals, asked, wanted, native_filter(filter))
+        QUERIES.check(asked)
+        if originals is not None:
+            BASE.check(originals)
         return Tuning(Trial(*best), reached, [Trial(*trial) for trial in trials])
 
     def __repr__(self) -> str:

@@ -1,15 +1,20 @@
 from typing import Any
 
 from . import _native
-from ._arrays import Rows, count, device_name, neighbors, unsigned
+from ._arrays import Rows, count, device_name, id_capsule, neighbors, unsigned
+from ._attributes import EFFORTS
 from ._filter import Filter, native_filter
 from ._index import Index
+from ._non_finite import QUERIES, STORED, TRAINING
 from ._results import Neighbors, RangeNeighbors, Tuning
 from ._types import Array, Device, IdStorage, Metric, Path
 
 
 class IvfIndex(Index):
     """Rows in lists around centroids: quick to build and to change, and compressed if you like."""
+
+    _settings = ("probes",)
+    _advice = dict.fromkeys(EFFORTS, "set `probes`, or give it to `search`")
 
     probes: int | None = None
     """How many lists a search reads unless it is told. None is one in 32, and at least 8. `save` omits it."""
@@ -34,7 +39,10 @@ class IvfIndex(Index):
         `id_storage` trades the range of ids for memory: see `IdStorage`.
         """
         options = ivf_options(metric, lists, codec, residual, id_storage, seed)
-        return cls(_native.Index.train_ivf(device_name(device), Rows(rows, "rows").capsule, options))
+        given = Rows(rows, "rows")
+        index = cls(_native.Index.train_ivf(device_name(device), given.capsule, options))
+        TRAINING.check(given.capsule)
+        return index
 
     @classmethod
     def build(
@@ -50,18 +58,12 @@ class IvfIndex(Index):
         seed: int = 0,
         device: Device = None,
     ) -> "IvfIndex":
-        """`train` and then `add`, on the same rows. Call those yourself to learn which rows were skipped."""
-        index = cls.train(
-            rows,
-            metric=metric,
-            lists=lists,
-            codec=codec,
-            residual=residual,
-            id_storage=id_storage,
-            seed=seed,
-            device=device,
-        )
-        index.add(rows, ids)
+        """`train` and then `add`, on the same rows. It warns with the count of any that `add` skips."""
+        options = ivf_options(metric, lists, codec, residual, id_storage, seed)
+        given, names = Rows(rows, "rows"), id_capsule(ids)
+        index = cls(_native.Index.train_ivf(device_name(device), given.capsule, options))
+        _, _, skipped = index._native.add(given.capsule, names)
+        STORED.warn(len(skipped), given.shape[0])
         return index
 
     @property
@@ -92,16 +94,16 @@ class IvfIndex(Index):
         `k` candidates (4 times by default) are ranked by their exact distances.
         """
         originals = None if refine is None else Rows(refine, "original vectors").capsule
-        return neighbors(self._native.search, queries, k, originals, self._effort(probes, oversample, filter))
+        return neighbors(self._search, queries, k, originals, self._effort(probes, oversample, filter))
 
     def range_search(
         self, queries: Array, radius: float, *, probes: int | None = None, filter: Filter | None = None
     ) -> RangeNeighbors:
         """Finds the rows within `radius` in each query's lists, as `warpnear.range_search` does in all."""
         asked = Rows(queries, "queries")
-        return asked.ranges(
-            self._native.range_search(asked.capsule, radius, self._effort(probes, None, filter))
-        )
+        found = self._native.range_search(asked.capsule, radius, self._effort(probes, None, filter))
+        QUERIES.check(asked.capsule)
+        return asked.ranges(found)
 
     def tune(
         self,

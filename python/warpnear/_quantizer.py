@@ -5,12 +5,13 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Codes, Rows, count, device_name, unsigned
+from ._attributes import KnownAttributes
 from ._results import Clusters
 from ._search import nearest_device
 from ._types import Array, Device
 
 
-class Quantizer:
+class Quantizer(KnownAttributes):
     """Turns vectors into compact codes and back. Given the same parameters, the codes are those of Faiss."""
 
     def __init__(self, native: _native.Quantizer) -> None:

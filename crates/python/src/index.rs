@@ -6,10 +6,12 @@ use pyo3::prelude::*;
 use warpnear::internal::{AnyIndex, Point};
 use warpnear::tune::TuneParams;
 use warpnear::{AddReport, Error, Ids, Result, cagra, ivf};
+use warpnear_core::internal::check_interrupt;
 use warpnear_tensor::internal::{Staging, short_batches};
 
 use crate::call::{released, until_interrupted};
 use crate::lock::Locked;
+use crate::non_finite::any_found_nothing;
 use crate::options::{CagraOptions, Effort, IvfOptions, id_storage_name};
 use crate::search::{Filter, Ranges, ranges};
 use crate::tensor::{Room, Tensor, device_for};
@@ -134,6 +136,17 @@ impl Index {
         })
     }
 
+    /// The highest id in an IVF index, unless it is empty. This reads every list.
+    fn highest_id(&self, py: Python<'_>) -> PyResult<Option<i64>> {
+        released(py, || {
+            let AnyIndex::Ivf(index) = &*self.0.read()? else { return Ok(None) };
+            (0..index.lists()).try_fold(None, |highest, list| {
+                check_interrupt()?;
+                Ok(index.read_list(list)?.ids.into_iter().max().max(highest))
+            })
+        })
+    }
+
     fn add(&self, py: Python<'_>, rows: Tensor, ids: Option<Tensor>) -> PyResult<(usize, usize, Vec<usize>)> {
         released(py, || self.0.write()?.add(rows.vectors()?, ids_of(ids.as_ref())?).map(counts))
     }
@@ -176,6 +189,7 @@ impl Index {
         released(py, || out.fill(&self.0.read()?.reconstruct(ids.view()?.into())?))
     }
 
+    /// Returns whether some query found nothing.
     fn search(
         &self,
         py: Python<'_>,
@@ -183,14 +197,14 @@ impl Index {
         mut out: Room,
         originals: Option<Tensor>,
         effort: Effort,
-    ) -> PyResult<()> {
+    ) -> PyResult<bool> {
         let settings = effort.into();
         released(py, || {
             let (index, queries, mut found) = (self.0.read()?, queries.vectors()?, out.neighbors()?);
             let originals = originals.as_ref().map(Tensor::vectors).transpose()?;
             // With no queries there is no batch, but their dimension and the settings are still checked.
             if queries.rows() == 0 {
-                return index.search_into(queries, originals, &settings, found);
+                return index.search_into(queries, originals, &settings, found).map(|()| false);
             }
             short_batches(index.device(), queries.rows(), 1 << 20).try_for_each(|batch| {
                 let batch = batch?;
@@ -200,7 +214,8 @@ impl Index {
                     &settings,
                     found.slice(batch),
                 )
-            })
+            })?;
+            any_found_nothing(out.0.view()?)
         })
     }
 

@@ -6,6 +6,7 @@ mod dlpack;
 mod fork;
 mod index;
 mod lock;
+mod non_finite;
 mod options;
 mod quant;
 mod search;
@@ -18,6 +19,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::index::Index;
+    #[pymodule_export]
+    use crate::non_finite::count_non_finite;
     #[pymodule_export]
     use crate::quant::{Quantizer, kmeans};
     #[pymodule_export]

@@ -1,0 +1,39 @@
+"""Warnings of the rows that a call without a report leaves out for a NaN or an infinity."""
+
+import sys
+import warnings
+from typing import NamedTuple
+
+from . import _native
+
+
+class Role(NamedTuple):
+    """What some rows are to a call, and what becomes of those that are not finite."""
+
+    name: str
+    outcome: str
+
+    def check(self, capsule: object) -> None:
+        """Warns if any of these rows is not finite."""
+        self.warn(*_native.count_non_finite(capsule))
+
+    def warn(self, count: int, rows: int) -> None:
+        if count:
+            warnings.warn(self.message(count, rows), RuntimeWarning, stacklevel=_callers_level())
+
+    def message(self, count: int, rows: int) -> str:
+        return f"{count} of {rows} {self.name} hold a NaN or an infinity; {self.outcome}"
+
+
+STORED = Role("rows", "they are left out of the index")
+TRAINING = Role("rows", "training ignores them")
+QUERIES = Role("queries", "they find nothing")
+BASE = Role("base vectors", "they are never found")
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the line that called into this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    return level
