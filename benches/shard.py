@@ -31,11 +31,14 @@ def main(folder: str) -> None:
     queries = np.resize(queries, (QUERIES, base.shape[1]))
     sample = base[np.linspace(0, len(base) - 1, min(len(base), SAMPLE_ROWS), dtype=int)]
     options = _ivf.ivf_options("l2", LISTS, CODEC, residual=None, id_storage="device64", seed=0)
-    model = timed(f"train on {len(sample)} rows", lambda: _shards.train(sample, "auto", options))
+    model, _ = timed(f"train on {len(sample)} rows", lambda: _shards.train(sample, "auto", options))
     block = timed(
         f"encode {len(base)} rows", lambda: _shards.encode(model, "auto", base, slice(0, len(base)))
     )
-    shard = timed(f"join {BLOCKS} blocks", lambda: _shards.extend((), model, "auto", *[block] * BLOCKS))
+    checksums = [block[1].checksum] * BLOCKS
+    shard = timed(
+        f"join {BLOCKS} blocks", lambda: _shards.extend((), model, "auto", checksums, *[block] * BLOCKS)
+    )
     print(
         json.dumps({"rows": len(shard[0]), "memory_bytes": shard[0].memory_bytes, "device": shard[0].device})
     )

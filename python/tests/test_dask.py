@@ -1,13 +1,17 @@
 """A sharded index against a single one."""
 
+import json
+import multiprocessing
 import os
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask.array
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status, wait
 from reference import assert_same, nearest, recall
 from warpnear import AddReport, Filter, IvfIndex
 from warpnear.dask import ShardedIndex
@@ -20,9 +24,13 @@ def cluster(tmp_path_factory):
         "dashboard_address": None,
         "local_directory": str(tmp_path_factory.mktemp("dask")),
     }
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **local
-    ) as cluster:
+    with (
+        # On a busy machine, the cluster would give up on a killed worker before it is back.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **local
+        ) as cluster,
+    ):
         yield cluster
 
 
@@ -43,6 +51,63 @@ def kill_a_worker(client, index):
     os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
 
 
+def from_file(path, rows):
+    """Rows that are read anew each time Dask needs them."""
+    np.save(path, rows)
+    read = dask.delayed(lambda start: np.load(path)[start : start + 500])
+    shape = (500, rows.shape[1])
+    return dask.array.concatenate(
+        [dask.array.from_delayed(read(start), shape, rows.dtype) for start in range(0, len(rows), 500)]
+    )
+
+
+@pytest.fixture
+def threads(tmp_path):
+    """A client whose workers are threads, which start and stop in no time."""
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    # Without a dashboard, a scheduler still opens the usual port, which the other cluster has.
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    settings = {
+        "distributed.scheduler.work-stealing-interval": "10ms",
+        "distributed.worker.memory.pause": False,
+        "temporary-directory": str(tmp_path),
+    }
+    with (
+        dask.config.set(settings),
+        LocalCluster(n_workers=2, threads_per_worker=1, scheduler_kwargs=scheduler, **local) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def stop_every_worker(client):
+    """They close without handing over what they hold."""
+    for worker in list(client.cluster.workers.values()):
+        client.sync(worker.close)
+    client.cluster.scale(0)
+    until(lambda: not client.nthreads() and not client.cluster.workers)
+
+
+def until(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def within_a_minute(call):
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(call).result(60)
+    finally:
+        pool.shutdown(wait=False)
+
+
+def fetched_shards(client):
+    logs = [worker.transfer_incoming_log for worker in client.cluster.workers.values()]
+    return [key for log in logs for entry in log for key in entry["keys"] if "shard" in str(key)]
+
+
 @pytest.mark.parametrize(("metric", "codec"), [("l2", "flat"), ("ip", "sq8"), ("cosine", "pq8x6")])
 def test_shards_give_the_results_of_a_single_index(client, data, metric, codec):
     base, queries = data
@@ -55,7 +120,7 @@ def test_shards_give_the_results_of_a_single_index(client, data, metric, codec):
     assert sharded.add(queries * 0.7, 2**40 + np.arange(40)) == single.add(
         queries * 0.7, 2**40 + np.arange(40)
     )
-    assert (len(sharded), sharded.next_id) == (len(single), single.next_id)
+    assert (len(sharded), sharded.next_id) == (len(single), 2**40 + 40)
     for options in [{"probes": 3}, {"filter": Filter.allow([5, 700, 2_001])}]:
         assert_same(sharded.search(queries, 5, **options), single.search(queries, 5, **options))
     lazy = sharded.search(dask.array.from_array(queries, chunks=(15, 16)), 5)
@@ -153,3 +218,253 @@ def test_a_shard_that_cannot_be_made_again_is_an_error(client, data, tmp_path):
     kill_a_worker(client, index)
     with pytest.raises(FileNotFoundError):
         index.search(data[1], 5)
+
+
+def test_a_loaded_index_outlasts_the_killing_of_every_worker(client, data, tmp_path):
+    base, queries = data
+    ShardedIndex.build(chunked(base)).save(tmp_path)
+    index = ShardedIndex.load(tmp_path)
+    for process in client.run(os.getpid).values():
+        os.kill(process, signal.SIGKILL)
+    assert_same(within_a_minute(lambda: index.search(queries, 5)), IvfIndex.build(base).search(queries, 5))
+
+
+def test_a_lost_shard_comes_back_from_its_save_and_what_was_added_since(threads, data, tmp_path):
+    base, queries = data
+    single, index = IvfIndex.build(base), ShardedIndex.build(from_file(tmp_path / "rows.npy", base))
+    index.save(tmp_path / "shards")
+    np.save(tmp_path / "rows.npy", base[::-1])
+    assert index.add(queries * 0.9) == single.add(queries * 0.9)
+    lazy = index.search(dask.array.from_array(queries, chunks=(15, 16)), 5)
+    stop_every_worker(threads)
+    threads.cluster.scale(2)
+    assert_same(within_a_minute(lambda: index.search(queries, 5)), single.search(queries, 5))
+    assert_same(within_a_minute(lambda: threads.compute(tuple(lazy), sync=True)), single.search(queries, 5))
+
+
+@pytest.mark.parametrize("changed", ["rows", "ids"])
+def test_a_lost_shard_whose_source_has_changed_is_an_error(threads, data, tmp_path, changed):
+    sources = {"rows": data[0].copy(), "ids": np.arange(2_000)[:, None]}
+    rows, ids = (from_file(tmp_path / f"{name}.npy", values) for name, values in sources.items())
+    index = ShardedIndex.build(rows, ids[:, 0])
+    sources[changed][1_234, 0] += 1
+    np.save(tmp_path / f"{changed}.npy", sources[changed])
+    stop_every_worker(threads)
+    threads.cluster.scale(2)
+    for call in [lambda: index.search(data[1], 5), lambda: index.save(tmp_path / "shards")]:
+        with pytest.raises(ValueError, match="have changed since"):
+            within_a_minute(call)
+    assert not list((tmp_path / "shards").iterdir())
+
+
+def test_a_search_outlasts_the_restart_of_every_worker(threads, data, tmp_path):
+    base, queries = data
+    expected, built = IvfIndex.build(base).search(queries, 5), ShardedIndex.build(chunked(base))
+    ShardedIndex.build(chunked(base)).save(tmp_path / "shards")
+    loaded = ShardedIndex.load(tmp_path / "shards")
+    stop_every_worker(threads)
+    searches = [threads.compute(tuple(index.search(chunked(queries), 5))) for index in (built, loaded)]
+    threads.cluster.scale(2)
+    for search in searches:
+        wait(search, 60)
+        assert_same(threads.gather(search), expected)
+    assert loaded.add(queries) == AddReport(40, 0, [])
+
+
+def test_a_saved_index_outlasts_the_restart_of_its_cluster(threads, data, tmp_path):
+    base, queries = data
+    saved, unsaved = ShardedIndex.build(chunked(base)), ShardedIndex.build(chunked(base))
+    saved.save(tmp_path / "shards")
+    stop_every_worker(threads)
+    threads.restart()
+    until(lambda: saved._shards[0].cancelled())
+    threads.cluster.scale(2)
+    assert_same(saved.search(queries, 5), IvfIndex.build(base).search(queries, 5))
+    assert saved.add(queries) == AddReport(40, 0, [])
+    with pytest.raises(RuntimeError, match="not saved"):
+        unsaved.search(queries, 5)
+
+
+def test_no_shard_moves(threads, data, tmp_path):
+    base, queries = data
+    index = ShardedIndex.build(chunked(base))
+    homes = [threads.who_has([shard])[shard.key] for shard in index._shards]
+    expected = index.search(queries, 5)
+    # While one worker is busy, the other would like to take its searches.
+    busy = threads.submit(time.sleep, 0.5, workers=homes[0])
+    with ThreadPoolExecutor(8) as pool:
+        for found in pool.map(lambda _: index.search(queries, 5), range(24)):
+            assert_same(found, expected)
+    assert_same(dask.compute(*index.search(dask.array.from_array(queries, chunks=(2, 16)), 5)), expected)
+    busy.result()
+    index.save(tmp_path / "shards")
+    index.add(chunked(base))
+    assert fetched_shards(threads) == []
+    assert [threads.who_has([shard])[shard.key] for shard in index._shards] == homes
+
+
+def test_searches_follow_a_shard_from_a_retired_worker(threads, data):
+    index = ShardedIndex.build(chunked(data[0]))
+    expected = index.search(data[1], 5)
+    threads.retire_workers(list(threads.who_has(index._shards[:1])[index._shards[0].key]))
+    assert_same(within_a_minute(lambda: index.search(data[1], 5)), expected)
+
+
+def test_work_that_waits_for_a_paused_worker_goes_elsewhere_once_that_is_lost(threads, data, tmp_path):
+    built, scheduler = ShardedIndex.build(chunked(data[0])), threads.cluster.scheduler
+    built.save(tmp_path / "shards")
+    expected, worker = built.search(data[1], 5), threads.cluster.workers[0]
+    worker.loop.add_callback(setattr, worker, "status", Status.paused)
+    until(lambda: len(scheduler.running) == 1)
+    pool = ThreadPoolExecutor(2)
+    search = pool.submit(built.search, data[1], 5)
+    load = pool.submit(ShardedIndex.load, tmp_path / "shards", client=threads)
+    pool.shutdown(wait=False)
+    until(lambda: len(scheduler.unrunnable) == 2)
+    threads.sync(worker.close)
+    assert_same(search.result(60), expected)
+    assert_same(load.result(60).search(data[1], 5), expected)
+
+
+def test_a_save_reaches_the_disk_before_it_replaces_the_last(client, data, tmp_path, monkeypatch):
+    index, folder, steps = ShardedIndex.build(chunked(data[0])), tmp_path / "new" / "shards", []
+
+    def record(call, describe):
+        def recorded(first, *others, **options):
+            steps.append(describe(first))
+            return call(first, *others, **options)
+
+        return recorded
+
+    def synced(descriptor):
+        paths = [tmp_path, *tmp_path.rglob("*")]
+        [path] = [path for path in paths if os.path.samestat(path.stat(), os.fstat(descriptor))]
+        return path if path.is_dir() else path.suffix
+
+    monkeypatch.setattr(os, "fsync", record(os.fsync, synced))
+    monkeypatch.setattr(Path, "replace", record(Path.replace, lambda _: "replace"))
+    monkeypatch.setattr(Path, "unlink", record(Path.unlink, lambda _: "delete"))
+    index.save(folder)
+    assert steps == [folder.parent, tmp_path, ".json", folder, "replace", folder]
+    steps.clear()
+    index.save(folder)
+    assert steps == [".json", folder, "replace", folder, "delete", "delete", "delete"]
+
+
+def test_a_save_that_is_cut_short_leaves_the_last_and_the_next_clears_up(client, data, tmp_path, monkeypatch):
+    index = ShardedIndex.build(chunked(data[0]))
+    index.save(tmp_path)
+    index.add(data[1])
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stop)
+        index.save(tmp_path)
+    earlier = ShardedIndex.load(tmp_path)
+    assert len(earlier) == 2_000
+    index.save(tmp_path)
+    manifest = json.loads((tmp_path / "shards.json").read_text())
+    names = {"shards.json", manifest["model"], *(name for files in manifest["shards"] for name, _ in files)}
+    # The files of its two shards last as long as it does.
+    assert len({path.name for path in tmp_path.iterdir()} - names) == 2
+    del earlier
+    assert {path.name for path in tmp_path.iterdir()} == names
+
+
+def test_ids_that_are_made_up_are_no_other_rows(client, data, tmp_path):
+    base, queries = data
+    index = ShardedIndex.build(chunked(base[:600]), np.arange(600) + 1, lists=1)
+    index.add(queries[:1])
+    index.add([[np.nan] * 16, queries[1]])
+    index.add(queries[2:3], [-7])
+    index.save(tmp_path)
+    index = ShardedIndex.load(tmp_path)
+    index.add(queries[3:4])
+    assert index.search(queries[:4], 1).ids.ravel().tolist() == [601, 603, -7, 604]
+
+    index.add(queries[4:5], [2**63 - 3])
+    index.add(queries[5:6])
+    assert index.search(queries[5:6], 1).ids == [[2**63 - 2]]
+    with pytest.raises(ValueError, match="supply their ids"):
+        index.add(queries[6:7])
+
+
+def test_ids_that_are_given_twice_stay_as_given(client, data):
+    index = ShardedIndex.build(data[1], range(40), shards=1)
+    index.add(data[1] + 50, range(40))
+    assert index.search(data[1] + 50, 1).ids.ravel().tolist() == list(range(40))
+
+
+def test_a_folder_of_version_1_takes_ids_that_it_has_already(client):
+    index, rows = (
+        ShardedIndex.load(Path(__file__).parent / "fixtures/v1-shards"),
+        np.arange(60).reshape(20, 3) + 9,
+    )
+    index.add(rows, range(20))
+    assert (len(index), index.search(rows, 1).ids.ravel().tolist()) == (40, list(range(20)))
+
+
+def test_a_folder_of_version_1_numbers_on_from_its_highest_id(client, data, tmp_path):
+    ShardedIndex.build(chunked(data[0]), np.arange(2_000) + 500, shards=9).save(tmp_path)
+    fields = json.loads((tmp_path / "shards.json").read_text())
+    old = {"version": 1, "next_id": 2_000, "model": fields["model"], "shards": fields["shards"]}
+    (tmp_path / "shards.json").write_text(json.dumps(old))
+    assert ShardedIndex.load(tmp_path).next_id == 2_500
+
+
+def test_appends_from_several_threads_lose_no_row(client, data):
+    index = ShardedIndex(IvfIndex.train(data[0]))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(index.add, np.split(data[1], 4)))
+    assert sorted(index.search(data[1], 1).ids.ravel()) == list(range(40))
+
+
+def test_probes_is_a_setting_that_is_saved(client, data, tmp_path):
+    base, queries = data
+    single = IvfIndex.train(base)
+    single.probes = 1
+    index = ShardedIndex(single)
+    assert index.add(chunked(base)) == single.add(base)
+    for probes in [1, 2, None]:
+        if probes != 1:
+            index.probes = single.probes = probes
+        index.save(tmp_path)
+        index = ShardedIndex.load(tmp_path)
+        assert index.probes == probes
+        assert_same(index.search(queries, 5), single.search(queries, 5))
+    for name in ["nprobe", "probs", "width"]:
+        with pytest.raises(AttributeError, match=f"`{name}`.*`probes`"):
+            setattr(index, name, 64)
+
+
+def test_rows_that_are_left_out_are_counted_once(client, data):
+    rows = data[0].copy()
+    rows[[3, 700, 1_999], 2] = np.nan, np.inf, -np.inf
+    for make in [ShardedIndex.train, ShardedIndex.build]:
+        with pytest.warns(RuntimeWarning, match="3 of 2000 rows") as caught:
+            index = make(chunked(rows))
+        assert [warning.filename for warning in caught] == [__file__]
+    assert len(index) == 1_997
+    with pytest.warns(RuntimeWarning, match="1 of 5 queries") as caught:
+        index.search(rows[:5], 2)
+    assert len(caught) == 1
+    with pytest.warns(RuntimeWarning, match="1 of 5 queries") as caught:
+        index.search(chunked(rows[:5]), 2).ids.compute()
+        until(lambda: len(caught))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_gets_an_error(client, data):
+    index = ShardedIndex.build(data[1])
+
+    def search():
+        with pytest.raises(RuntimeError, match="forked child"):
+            index.search(data[1], 1)
+        os._exit(0)
+
+    child = multiprocessing.get_context("fork").Process(target=search, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

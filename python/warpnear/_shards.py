@@ -1,11 +1,14 @@
 """The tasks of `warpnear.dask`. None changes its arguments, so Dask may run any of them again."""
 
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from . import _native
-from ._arrays import Rows
+from ._arrays import Integers, Rows, neighbors
 from ._files import load
 from ._filter import Filter
 from ._ivf import IvfIndex
@@ -17,33 +20,64 @@ Shard: TypeAlias = tuple[IvfIndex, ...]
 """Indexes of one training, each over twice as long as the next, so an append seldom copies a long one."""
 
 
+@dataclass(frozen=True)
+class Receipt:
+    """What the client learns of a chunk of rows."""
+
+    skipped: list[int]
+    highest_id: int
+    checksum: int
+    """Of the rows and their ids. Their codes would not do, as those may differ between kinds of device."""
+
+
 def restore(file: bytes, device: str) -> IvfIndex:
     return IvfIndex(_native.Index.from_bytes(device, file))
 
 
-def train(sample: Array, device: str, options: dict[str, Any]) -> bytes:
-    """A card that is to hold a shard can usually hold the sample, which spares fetching it for each round."""
+def train(sample: Array, device: str, options: dict[str, Any]) -> tuple[bytes, int]:
+    """An empty index as a file, and how many rows of the sample are not finite."""
     rows = Rows(sample, "rows").capsule
     try:
-        return _native.Index.train_ivf(device, rows, {**options, "copies_rows": True}).to_bytes()
+        # A card that is to hold a shard can usually hold the sample, which spares fetching it for each round.
+        index = _native.Index.train_ivf(device, rows, {**options, "copies_rows": True})
     except MemoryError:
-        return _native.Index.train_ivf(device, rows, options).to_bytes()
+        index = _native.Index.train_ivf(device, rows, options)
+    return index.to_bytes(), _native.count_non_finite(rows)[0]
 
 
-def encode(model: bytes, device: str, rows: Array, ids: Array | slice) -> tuple[bytes, list[int]]:
-    """A block of rows as an index file, which is compact and in host memory, and the rows that it skipped."""
+def encode(model: bytes, device: str, rows: Array, ids: Array | slice) -> tuple[bytes, Receipt]:
+    """A chunk of rows as an index file, which is compact and in host memory."""
     index = restore(model, device)
-    report = index.add(rows, np.arange(ids.start, ids.stop) if isinstance(ids, slice) else ids)
-    return index._native.to_bytes(), report.skipped
+    ids = Integers(np.arange(ids.start, ids.stop, dtype=np.int64) if isinstance(ids, slice) else ids).copy()
+    with ThreadPoolExecutor(1) as beside:
+        checksum = beside.submit(_checksum, _as_numpy(rows), ids)
+        skipped = index.add(rows, ids).skipped
+        return index._native.to_bytes(), Receipt(skipped, int(ids.max(initial=-1)), checksum.result())
 
 
-def extend(shard: Shard, model: bytes, device: str, *blocks: tuple[bytes, list[int]]) -> Shard:
+def _checksum(rows: Any, ids: Any) -> int:
+    return zlib.crc32(np.ascontiguousarray(rows).view(np.uint8).data, zlib.crc32(ids))
+
+
+def extend(
+    shard: Shard, model: bytes, device: str, checksums: list[int], *chunks: tuple[bytes, Receipt]
+) -> Shard:
+    """`checksums` are those that the chunks had when they were added."""
+    if [receipt.checksum for _, receipt in chunks] != checksums:
+        raise ValueError(
+            "a shard was lost with its worker, and the rows or ids that were added to it have changed since; "
+            "load the last save, or build the index again"
+        )
     kept, newest = list(shard), restore(model, device)
-    for file, _ in blocks:
+    for file, _ in chunks:
         newest.merge(restore(file, device))
     while kept and len(kept[-1]) <= 2 * len(newest):
         older = kept.pop().to(device)
-        older.merge(newest)
+        try:
+            older.merge(newest)
+        except ValueError:
+            # A file of version 1 does not say who chose its ids, so equal ones are refused. Apart, both stay.
+            return (*kept, older, newest)
         newest = older
     return (*kept, newest)
 
@@ -51,11 +85,34 @@ def extend(shard: Shard, model: bytes, device: str, *blocks: tuple[bytes, list[i
 def search(
     shard: Shard, queries: Array, k: int, probes: int | None, filter: Filter | None
 ) -> list[Neighbors]:
-    return [on_host(index.search(queries, k, probes=probes, filter=filter)) for index in shard]
+    """It leaves to its caller to warn of queries that are not finite, once for all the shards."""
+    return [on_host(neighbors(_search_quietly, queries, k, index, probes, filter)) for index in shard]
+
+
+def _search_quietly(
+    queries: object, room: tuple[object, object], index: IvfIndex, probes: int | None, filter: Filter | None
+) -> None:
+    index._native.search(queries, room, None, index._effort(probes, None, filter))
 
 
 def on_host(found: Neighbors) -> Neighbors:
-    return Neighbors(*(library_of(array.__class__).to_numpy(array) for array in found))
+    return Neighbors(*map(_as_numpy, found))
+
+
+def _as_numpy(array: Array) -> Any:
+    library = library_of(array.__class__)
+    return library.to_numpy(library.adopt(array))
+
+
+def count_non_finite(queries: Array, found: Neighbors) -> tuple[int, int]:
+    """How many of the queries are not finite, and how many there are."""
+    if not (found.ids[:, :1] == -1).any():
+        return 0, len(found.ids)
+    return int((~np.isfinite(_as_numpy(queries))).any(1).sum()), len(found.ids)
+
+
+def highest_id(shard: Shard) -> int:
+    return max((id for index in shard if (id := index._native.highest_id()) is not None), default=-1)
 
 
 def merge(metric: Metric, k: int, *parts: list[Neighbors]) -> Neighbors:

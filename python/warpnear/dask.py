@@ -3,19 +3,25 @@
 import math
 import operator
 import pathlib
+import threading
 import uuid
 from typing import Any
 
 import dask
 import dask.array
+import distributed
 import numpy as np
 from distributed import Client, Future, get_client, wait
 
 from . import _manifest, _shards
 from ._arrays import count
+from ._attributes import KnownAttributes
+from ._chunks import HIGHEST_ID, ids_of_chunks, in_row_chunks, starts_of
+from ._cluster import Cluster, Held, settle
 from ._filter import Filter
 from ._ivf import IvfIndex, ivf_options
-from ._manifest import Manifest
+from ._manifest import Claim, Manifest
+from ._non_finite import QUERIES, STORED, TRAINING
 from ._results import AddReport, Neighbors
 from ._types import Array, IdStorage, Metric, Path
 
@@ -26,12 +32,19 @@ _SAMPLE_ROWS_PER_LIST = 256
 _LEAST_SAMPLE_ROWS = 100_000
 
 
-class ShardedIndex:
+class ShardedIndex(KnownAttributes):
     """Shards with the same centroids and codec, so a search finds what a single `IvfIndex` would.
 
-    Each shard is a Dask future. If its worker is lost, Dask makes it again on another, from the arrays that
-    were added or the files that were loaded; so leave those unchanged. If it cannot, calls raise its error.
+    Each shard is a Dask future that stays on its worker. If that is lost, the shard is made again from the
+    files of the last `save` or `load`, and the arrays that were added since. If those are gone or have
+    changed, calls raise an error.
     """
+
+    _settings = IvfIndex._settings
+    _advice = IvfIndex._advice
+
+    probes: int | None
+    """How many lists a search reads unless it is told, as in `IvfIndex`. `save` keeps it."""
 
     def __init__(
         self,
@@ -41,7 +54,7 @@ class ShardedIndex:
         device: str = "auto",
         client: Client | None = None,
     ) -> None:
-        """An empty index with the centroids and codec of `trained`, which must be empty too.
+        """An empty index with the centroids, codec and `probes` of `trained`, which must be empty too.
 
         By default there is a shard for each worker. Each worker reads `device` for itself.
         """
@@ -49,16 +62,22 @@ class ShardedIndex:
             raise ValueError(f"{trained!r} is not an empty IvfIndex; make one with IvfIndex.train")
         if trained.id_storage == "none":
             raise ValueError("the results of shards cannot be merged without ids; choose another id_storage")
-        self._client, self._device, self._next_id = client or get_client(), device, trained.next_id
-        shards = len(_workers(self._client)) if shards is None else count(shards, "shards")
+        self._cluster = Cluster(client or get_client(), device)
+        self._next_id = self._offered = trained.next_id
+        shards = len(self._cluster.workers()) if shards is None else count(shards, "shards")
         if shards == 0:
             raise ValueError("there would be no shards; wait for the cluster's workers, or set `shards`")
         # The client keeps the model: trained again on another kind of device, it might differ.
         self._empty = trained.to("cpu")
-        self._model = self._client.submit(bytes, self._empty._native.to_bytes())
-        self._shards: list[Future | tuple[()]] = [()] * shards
+        # Shards have no `probes` of their own, which would stand in for None.
+        self.probes, self._empty.probes = trained.probes, None
+        self._model: Future | None = None
+        self._shards: list[Held] = [()] * shards
         self._lengths = [0] * shards
-        self._source: pathlib.Path | None = None
+        # The save that holds all the rows, if one does.
+        self._saved: tuple[pathlib.Path, Manifest] | None = None
+        self._claims: list[Claim] = []
+        self._changing = threading.RLock()
 
     @classmethod
     def train(
@@ -76,14 +95,11 @@ class ShardedIndex:
         client: Client | None = None,
     ) -> "ShardedIndex":
         """An empty index. One worker trains it as `IvfIndex.train` does, on a sample of `rows`."""
-        client, rows = client or get_client(), _in_row_blocks(rows, "rows")
-        wanted = math.isqrt(len(rows)) if lists is None else lists
-        if (size := max(_SAMPLE_ROWS_PER_LIST * wanted, _LEAST_SAMPLE_ROWS)) < len(rows):
-            sample = np.sort(np.random.default_rng(seed).choice(len(rows), size, replace=False))
-            rows, lists = rows[sample], wanted
+        client, rows = client or get_client(), in_row_chunks(rows, "rows")
         options = ivf_options(metric, lists, codec, residual, id_storage, seed)
-        model = client.compute(dask.delayed(_shards.train)(rows, device, options)).result()
-        return cls(_shards.restore(model, "cpu"), shards=shards, device=device, client=client)
+        trained, ignored, sampled = _train(client, rows, device, options)
+        (TRAINING if sampled == len(rows) else TRAINING._replace(name="sampled rows")).warn(ignored, sampled)
+        return cls(trained, shards=shards, device=device, client=client)
 
     @classmethod
     def build(
@@ -101,20 +117,11 @@ class ShardedIndex:
         device: str = "auto",
         client: Client | None = None,
     ) -> "ShardedIndex":
-        """`train` and then `add`, on the same rows."""
-        index = cls.train(
-            rows,
-            metric=metric,
-            lists=lists,
-            codec=codec,
-            residual=residual,
-            id_storage=id_storage,
-            seed=seed,
-            shards=shards,
-            device=device,
-            client=client,
-        )
-        index.add(rows, ids)
+        """`train` and then `add`, on the same rows. It warns with the count of any that `add` skips."""
+        client, rows = client or get_client(), in_row_chunks(rows, "rows")
+        options = ivf_options(metric, lists, codec, residual, id_storage, seed)
+        index = cls(_train(client, rows, device, options)[0], shards=shards, device=device, client=client)
+        STORED.warn(len(index.add(rows, ids).skipped), len(rows))
         return index
 
     def __len__(self) -> int:
@@ -134,63 +141,61 @@ class ShardedIndex:
 
     @property
     def next_id(self) -> int:
+        """The id that `add` gives next: past all the rows ever offered, and the highest id among them."""
         return self._next_id
 
     def add(self, rows: dask.array.Array, ids: Array | None = None) -> AddReport:
         """Like `IvfIndex.add`. Each chunk of rows goes to the shortest shard. A failure adds none."""
-        rows = _in_row_blocks(rows, "rows")
-        sizes, blocks = rows.chunks[0], rows.to_delayed().ravel()
-        starts = np.cumsum([0, *sizes[:-1]]).tolist()
-        if ids is None:
-            names = [
-                slice(self._next_id + start, self._next_id + start + size)
-                for start, size in zip(starts, sizes, strict=True)
-            ]
-        elif (ids := _sized(ids)).shape == (len(rows),):
-            names = ids.rechunk((sizes,)).to_delayed()
-        else:
-            raise ValueError(f"the ids have the shape {ids.shape} for {len(rows)} rows; supply one for each")
+        client, device, rows = self._cluster.client, self._cluster.device, in_row_chunks(rows, "rows")
+        sizes, chunks = rows.chunks[0], rows.to_delayed().ravel()
+        with self._changing:
+            shards, lengths, owners = list(self._held()), list(self._lengths), []
+            for size in sizes:
+                owners.append(lengths.index(min(lengths)))
+                lengths[owners[-1]] += size
+            if self._model is None or self._model.cancelled():
+                self._model = client.submit(bytes, self._empty._native.to_bytes(), pure=False)
+            named = zip(chunks, ids_of_chunks(sizes, ids, self._next_id), strict=True)
+            encode = dask.delayed(_shards.encode)
+            encoded = client.compute([encode(self._model, device, *chunk) for chunk in named])
+            receipts = client.gather(client.map(operator.itemgetter(1), encoded))
 
-        lengths, owners, encode = list(self._lengths), [], dask.delayed(_shards.encode)
-        for size in sizes:
-            owners.append(lengths.index(min(lengths)))
-            lengths[owners[-1]] += size
-        tasks = [encode(self._model, self._device, *block) for block in zip(blocks, names, strict=True)]
-        encoded = self._client.compute(tasks)
-        shards, workers = list(self._shards), _workers(self._client)
-        for number in set(owners):
-            own = [block for block, owner in zip(encoded, owners, strict=True) if owner == number]
-            shards[number] = self._place(
-                workers, number, _shards.extend, shards[number], self._model, self._device, *own
-            )
-        left_out = self._client.gather(self._client.map(operator.itemgetter(1), encoded))
-        del encoded, own
-        _settle(shards)
+            homes = self._cluster.homes(shards)
+            for number in set(owners):
+                own = [chunk for chunk, owner in enumerate(owners) if owner == number]
+                checksums = [receipts[chunk].checksum for chunk in own]
+                task = (_shards.extend, shards[number], self._model, device, checksums)
+                shards[number] = self._cluster.make(homes[number], *task, *[encoded[chunk] for chunk in own])
+            del encoded
+            settle(shards)
 
-        for owner, positions in zip(owners, left_out, strict=True):
-            lengths[owner] -= len(positions)
-        skipped = [
-            start + row for start, positions in zip(starts, left_out, strict=True) for row in positions
-        ]
-        self._shards, self._lengths, self._next_id = shards, lengths, self._next_id + len(rows)
+            skipped = []
+            for owner, start, receipt in zip(owners, starts_of(sizes), receipts, strict=True):
+                lengths[owner] -= len(receipt.skipped)
+                skipped += [start + row for row in receipt.skipped]
+            self._offered += len(rows)
+            self._number_past([receipt.highest_id for receipt in receipts])
+            self._shards, self._lengths, self._saved = shards, lengths, None
         return AddReport(len(rows) - len(skipped), 0, skipped)
 
     def search(
         self, queries: Array, k: int, *, probes: int | None = None, filter: Filter | None = None
     ) -> Neighbors:
         """Like `IvfIndex.search`. Results are NumPy arrays, or lazy Dask arrays if the queries are one."""
-        probes = self._empty.probes if probes is None else probes
-        shards: list[Any] = [shard for shard in self._shards if shard != ()] or [(self._empty,)]
+        client, probes = self._cluster.client, self.probes if probes is None else probes
+        shards: list[Any] = [shard for shard in self._held() if shard != ()] or [(self._empty,)]
         if not isinstance(queries, dask.array.Array):
-            submit = self._client.submit
             parts = [
-                submit(_shards.search, shard, queries, k, probes, filter, pure=False) for shard in shards
+                client.submit(_shards.search, shard, queries, k, probes, filter, pure=False)
+                for shard in shards
             ]
-            return _shards.merge(self.metric, k, *self._client.gather(parts))
-        queries, k, ids, distances = _in_row_blocks(queries, "queries"), count(k, "k"), [], []
-        for size, block in zip(queries.chunks[0], queries.to_delayed().ravel(), strict=True):
-            parts = [dask.delayed(_shards.search)(shard, block, k, probes, filter) for shard in shards]
-            found = dask.delayed(_shards.merge)(self.metric, k, *parts)
+            merged = _shards.merge(self.metric, k, *client.gather(parts))
+            QUERIES.warn(*_shards.count_non_finite(queries, merged))
+            return merged
+        queries, k, ids, distances = in_row_chunks(queries, "queries"), count(k, "k"), [], []
+        for size, chunk in zip(queries.chunks[0], queries.to_delayed().ravel(), strict=True):
+            parts = [dask.delayed(_shards.search)(shard, chunk, k, probes, filter) for shard in shards]
+            found = dask.delayed(_merge_and_warn)(self.metric, k, chunk, *parts)
             ids.append(dask.array.from_delayed(found[0], (size, k), np.int64))
             distances.append(dask.array.from_delayed(found[1], (size, k), np.float32))
         return Neighbors(dask.array.concatenate(ids), dask.array.concatenate(distances))
@@ -198,92 +203,95 @@ class ShardedIndex:
     def save(self, folder: Path) -> None:
         """Writes the index into a folder that the client and every worker see under this path.
 
-        The index that was there is replaced in one step, and its files are deleted.
+        The index that was there is replaced in one step, and its files are deleted. From then on a lost shard
+        comes back from this folder, and the arrays that were added may change.
         """
-        folder, stem = pathlib.Path(folder).resolve(), uuid.uuid4().hex
-        folder.mkdir(parents=True, exist_ok=True)
-        stale = Manifest.read(folder).names() if (folder / _manifest.NAME).exists() else set()
-        shards = [shard if isinstance(shard, Future) else (self._empty,) for shard in self._shards]
-        saving = [
-            self._client.submit(_shards.save, shard, str(folder / f"{stem}-{number}"))
-            for number, shard in enumerate(shards)
-        ]
-        try:
-            self._empty.save(folder / f"{stem}-model.index")
-            wait(saving)
-            files = [
-                [(pathlib.Path(path).name, rows) for path, rows in saved]
-                for saved in self._client.gather(saving)
-            ]
-            manifest = Manifest(self._next_id, f"{stem}-model.index", files)
-            for name in manifest.names():
-                if not (folder / name).exists():
-                    raise FileNotFoundError(
-                        f"a worker saved {folder / name} elsewhere; use a shared file system"
-                    )
-        except Exception:
-            for path in folder.glob(f"{stem}-*"):
-                path.unlink()
-            raise
-        manifest.publish(folder)
-        if self._source == folder:
-            # A lost shard can no longer be made from the old files.
-            self._read(folder, manifest)
-        for name in stale:
-            (folder / name).unlink(missing_ok=True)
+        client, folder, stem = self._cluster.client, pathlib.Path(folder).resolve(), uuid.uuid4().hex
+        probes = None if self.probes is None else count(self.probes, "probes")
+        with self._changing:
+            shards = self._held()
+            _manifest.prepare(folder)
+            try:
+                self._empty.save(folder / f"{stem}-model.index")
+                saving = [
+                    client.submit(_shards.save, shard or (self._empty,), str(folder / f"{stem}-{number}"))
+                    for number, shard in enumerate(shards)
+                ]
+                wait(saving)
+                files = [
+                    [(pathlib.Path(path).name, rows) for path, rows in saved]
+                    for saved in client.gather(saving)
+                ]
+                del saving
+                manifest = Manifest(self._next_id, self._offered, f"{stem}-model.index", files, probes)
+                draft = manifest.draft(folder)
+            except Exception:
+                for path in folder.glob(f"{stem}-*"):
+                    path.unlink()
+                raise
+            _manifest.publish(draft)
+            self._rest_on(folder, manifest, shards)
+            manifest.delete_other_files(folder)
 
     @classmethod
     def load(cls, folder: Path, *, device: str = "auto", client: Client | None = None) -> "ShardedIndex":
         """Reads what `save` wrote, onto a cluster of any size."""
-        folder = pathlib.Path(folder).resolve()
+        client, folder = client or get_client(), pathlib.Path(folder).resolve()
         manifest = Manifest.read(folder)
         [trained] = _shards.read([(str(folder / manifest.model), 0)], "cpu")
         index = cls(trained, shards=len(manifest.shards), device=device, client=client)
-        index._read(folder, manifest)
+        index._rest_on(folder, manifest, index._shards)
+        index._lengths = [sum(rows for _, rows in files) for files in manifest.shards]
+        index._next_id, index._offered, index.probes = manifest.next_id, manifest.offered, manifest.probes
+        if manifest.version == 1:
+            index._number_past(client.gather(client.map(_shards.highest_id, index._shards)))
         return index
 
-    def _read(self, folder: pathlib.Path, manifest: Manifest) -> None:
-        workers = _workers(self._client)
-        paths = ([(str(folder / name), rows) for name, rows in files] for files in manifest.shards)
-        self._shards = [
-            self._place(workers, number, _shards.read, files, self._device)
-            for number, files in enumerate(paths)
-        ]
-        self._lengths = [sum(rows for _, rows in files) for files in manifest.shards]
-        self._next_id, self._source = manifest.next_id, folder
-        _settle(self._shards)
+    def _number_past(self, ids: list[int]) -> None:
+        self._next_id = min(max(self._next_id, self._offered, max(ids) + 1), HIGHEST_ID)
 
-    def _place(self, workers: list[str], number: int, *task: Any) -> Future:
-        """Makes a shard on its own worker, or on another if that one is lost."""
-        home = [workers[number % len(workers)]] if workers else None
-        future: Future = self._client.submit(*task, pure=False, workers=home, allow_other_workers=bool(home))
-        return future
+    def _rest_on(self, folder: pathlib.Path, manifest: Manifest, shards: list[Held]) -> None:
+        claims = Claim.on_shards(folder, manifest)
+        self._shards = self._cluster.read(folder, manifest, shards)
+        self._saved, self._claims = (folder, manifest), claims
+
+    def _held(self) -> list[Held]:
+        """The shards, read again if Dask has given up on one, as it does on all in `Client.restart`."""
+        if not _has_any(shards := self._shards, "cancelled", "error"):
+            return shards
+        with self._changing:
+            if self._saved and _has_any(self._shards, "cancelled", "error"):
+                kept = [() if _has_any([shard], "cancelled", "error") else shard for shard in self._shards]
+                self._rest_on(*self._saved, kept)
+            if _has_any(self._shards, "cancelled"):
+                raise RuntimeError(
+                    "the cluster has restarted or closed, and the index had rows that were not saved; "
+                    "load the last save, or build it again"
+                )
+            return self._shards
 
     def __repr__(self) -> str:
         return f"<ShardedIndex of {len(self)} rows of {self.dim} dimensions in {len(self._shards)} shards>"
 
 
-def _workers(client: Client) -> list[str]:
-    return sorted(client.nthreads())
+def _has_any(shards: list[Held], *statuses: str) -> bool:
+    return any(isinstance(shard, Future) and shard.status in statuses for shard in shards)
 
 
-def _sized(array: Array) -> Any:
-    """A Dask array whose chunks have known sizes, as those from a data frame do not."""
-    array = dask.array.asarray(array)
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+def _train(client: Client, rows: Any, device: str, options: dict[str, Any]) -> tuple[IvfIndex, int, int]:
+    """An empty index, how many rows of its sample were not finite, and how many it had."""
+    lists = math.isqrt(len(rows)) if options["lists"] is None else options["lists"]
+    if (size := max(_SAMPLE_ROWS_PER_LIST * lists, _LEAST_SAMPLE_ROWS)) < len(rows):
+        sample = np.sort(np.random.default_rng(options["seed"]).choice(len(rows), size, replace=False))
+        rows, options = rows[sample], {**options, "lists": lists}
+    model, ignored = client.compute(dask.delayed(_shards.train)(rows, device, options)).result()
+    return _shards.restore(model, "cpu"), ignored, len(rows)
 
 
-def _in_row_blocks(rows: Array, what: str) -> Any:
-    rows = _sized(rows)
-    if rows.ndim != 2:
-        raise ValueError(f"the {what} have the shape {rows.shape}; give them a row each, on two axes")
-    return rows.rechunk({1: -1})
-
-
-def _settle(shards: list[Future | tuple[()]]) -> None:
-    """Waits for the shards, and raises the error of one that failed, without fetching any."""
-    futures = [shard for shard in shards if isinstance(shard, Future)]
-    wait(futures)
-    for future in futures:
-        if future.status == "error":
-            future.result()
+def _merge_and_warn(metric: Metric, k: int, queries: Array, *parts: list[Neighbors]) -> Neighbors:
+    found = _shards.merge(metric, k, *parts)
+    not_finite, rows = _shards.count_non_finite(queries, found)
+    if not_finite:
+        # Unlike Python's own, this warning reaches the client.
+        distributed.warn(QUERIES.message(not_finite, rows), RuntimeWarning)
+    return found
