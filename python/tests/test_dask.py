@@ -103,9 +103,9 @@ def within_a_minute(call):
         pool.shutdown(wait=False)
 
 
-def fetched_shards(client):
+def fetched_keys(client):
     logs = [worker.transfer_incoming_log for worker in client.cluster.workers.values()]
-    return [key for log in logs for entry in log for key in entry["keys"] if "shard" in str(key)]
+    return {key for log in logs for entry in log for key in entry["keys"]}
 
 
 @pytest.mark.parametrize(("metric", "codec"), [("l2", "flat"), ("ip", "sq8"), ("cosine", "pq8x6")])
@@ -297,9 +297,10 @@ def test_no_shard_moves(threads, data, tmp_path):
             assert_same(found, expected)
     assert_same(dask.compute(*index.search(dask.array.from_array(queries, chunks=(2, 16)), 5)), expected)
     busy.result()
-    index.save(tmp_path / "shards")
-    index.add(chunked(base))
-    assert fetched_shards(threads) == []
+    for change in [lambda: index.save(tmp_path / "shards"), lambda: index.add(chunked(base))]:
+        shards = {shard.key for shard in index._shards}
+        change()
+        assert not shards & fetched_keys(threads)
     assert [threads.who_has([shard])[shard.key] for shard in index._shards] == homes
 
 

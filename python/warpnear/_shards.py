@@ -16,6 +16,8 @@ from ._libraries import library_of
 from ._results import Neighbors
 from ._types import Array, Metric
 
+_CHECKSUM_BYTES = 16 << 20
+
 Shard: TypeAlias = tuple[IvfIndex, ...]
 """Indexes of one training, each over twice as long as the next, so an append seldom copies a long one."""
 
@@ -49,14 +51,18 @@ def encode(model: bytes, device: str, rows: Array, ids: Array | slice) -> tuple[
     """A chunk of rows as an index file, which is compact and in host memory."""
     index = restore(model, device)
     ids = Integers(np.arange(ids.start, ids.stop, dtype=np.int64) if isinstance(ids, slice) else ids).copy()
-    with ThreadPoolExecutor(1) as beside:
-        checksum = beside.submit(_checksum, _as_numpy(rows), ids)
+    host = _as_numpy(rows)
+    pieces = np.array_split(host, host.nbytes // _CHECKSUM_BYTES + 1)
+    # On one thread, the checksum would take longer than a card takes to encode the rows.
+    with ThreadPoolExecutor() as pool:
+        checksums = pool.map(_checksum, [ids, *pieces])
         skipped = index.add(rows, ids).skipped
-        return index._native.to_bytes(), Receipt(skipped, int(ids.max(initial=-1)), checksum.result())
+        checksum = _checksum(list(checksums))
+    return index._native.to_bytes(), Receipt(skipped, int(ids.max(initial=-1)), checksum)
 
 
-def _checksum(rows: Any, ids: Any) -> int:
-    return zlib.crc32(np.ascontiguousarray(rows).view(np.uint8).data, zlib.crc32(ids))
+def _checksum(values: Any) -> int:
+    return zlib.crc32(np.ravel(values).view(np.uint8).data)
 
 
 def extend(
