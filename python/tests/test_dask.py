@@ -120,7 +120,7 @@ def test_shards_give_the_results_of_a_single_index(client, data, metric, codec):
     assert sharded.add(queries * 0.7, 2**40 + np.arange(40)) == single.add(
         queries * 0.7, 2**40 + np.arange(40)
     )
-    assert (len(sharded), sharded.next_id) == (len(single), 2**40 + 40)
+    assert (len(sharded), sharded.next_id) == (len(single), single.next_id) == (4_089, 2**40 + 40)
     for options in [{"probes": 3}, {"filter": Filter.allow([5, 700, 2_001])}]:
         assert_same(sharded.search(queries, 5, **options), single.search(queries, 5, **options))
     lazy = sharded.search(dask.array.from_array(queries, chunks=(15, 16)), 5)

@@ -2,7 +2,7 @@ import abc
 from typing import Any, TypeVar
 
 from . import _native
-from ._arrays import Integers, Rows, id_capsule
+from ._arrays import Integers, Queries, Rows, id_capsule
 from ._attributes import KnownAttributes
 from ._filter import Filter, native_filter
 from ._non_finite import BASE, QUERIES
@@ -106,7 +106,7 @@ class Index(KnownAttributes, abc.ABC):
         self, base: Array | None, queries: Array, wanted: tuple[float, int, bool], filter: Filter | None
     ) -> Tuning:
         originals = None if base is None else Rows(base, "base vectors").capsule
-        asked = Rows(queries, "queries").capsule
+        asked = Queries(queries).capsule
         best, reached, trials = self._native.tune(originals, asked, wanted, native_filter(filter))
         QUERIES.check(asked)
         if originals is not None:

@@ -118,7 +118,7 @@ def count_non_finite(queries: Array, found: Neighbors) -> tuple[int, int]:
 
 
 def highest_id(shard: Shard) -> int:
-    return max((id for index in shard if (id := index._native.highest_id()) is not None), default=-1)
+    return max(index.next_id for index in shard) - 1
 
 
 def merge(metric: Metric, k: int, *parts: list[Neighbors]) -> Neighbors:

@@ -1,14 +1,16 @@
 //! The project's own commands. `cargo xtask` lists them.
 
 mod bundle;
-mod driver;
 mod kernels;
+mod licences;
+mod package;
+mod platforms;
 mod ptx;
 mod ptxas;
 mod toolchain;
 mod workspace;
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
@@ -18,12 +20,16 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   demo [BASE QUERIES]
-      Build and run `warpnear demo`, on the GPU if there is an NVIDIA driver.
+      Build and run `warpnear demo`, on the GPU if there is one.
   test [CARGO_TEST_OPTION...]
-      Run every test, on the GPU too if there is an NVIDIA driver.
+      Run every test. Where nvidia-smi lists a card, a test that cannot use it fails.
   bundle [--tests] [--benches] [PACKAGE...]
       Build the command line, and on request the tests and benchmarks of every package or
       of those named, into target/bundle, for a GPU machine that has no Rust.
+  package
+      Make the wheel, the sdist and the program's archive, in target/dist.
+  check-platforms [TARGET...]
+      Check that everything compiles for aarch64 Linux, macOS and Windows, or for these targets.
   build-kernels [--check] [MODULE...]
       Compile the kernels to kernels-rs/ptx and report their registers and spills.
       With --check, write nothing, and fail on stale PTX, spills or stack frames.";
@@ -35,6 +41,8 @@ fn main() -> ExitCode {
         ["demo", rest @ ..] => demo(rest),
         ["test", rest @ ..] => test(rest),
         ["bundle", rest @ ..] => bundle::build(rest),
+        ["package"] => package::build(),
+        ["check-platforms", rest @ ..] => platforms::check(rest),
         ["build-kernels", rest @ ..] => kernels::build(rest),
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
@@ -58,13 +66,14 @@ fn demo(arguments: &[&str]) -> Result<()> {
     let mut command = cargo("run");
     // Parquet takes as long to compile as all the rest.
     command.args(["--release", "--package", CLI, "--no-default-features"]);
-    driver::use_if_present(&mut command)?;
     run(command.args(["--", "demo"]).args(arguments))
 }
 
 fn test(arguments: &[&str]) -> Result<()> {
     let mut command = cargo("test");
-    if driver::use_if_present(&mut command)? && std::env::var_os("WARPNEAR_REQUIRE_GPU").is_none() {
+    let has_card =
+        Command::new("nvidia-smi").arg("-L").output().is_ok_and(|listing| listing.status.success());
+    if has_card && std::env::var_os("WARPNEAR_REQUIRE_GPU").is_none() {
         command.env("WARPNEAR_REQUIRE_GPU", "1");
     }
     if !arguments.iter().any(|argument| argument.starts_with("-p") || argument.starts_with("--package")) {

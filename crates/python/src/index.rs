@@ -6,7 +6,6 @@ use pyo3::prelude::*;
 use warpnear::internal::{AnyIndex, Point};
 use warpnear::tune::TuneParams;
 use warpnear::{AddReport, Error, Ids, Result, cagra, ivf};
-use warpnear_core::internal::check_interrupt;
 use warpnear_tensor::internal::{Staging, short_batches};
 
 use crate::call::{released, until_interrupted};
@@ -132,17 +131,6 @@ impl Index {
                 id_storage: ivf.and_then(|index| id_storage_name(index.id_storage())),
                 degree: cagra.map(cagra::Index::degree),
                 removed: cagra.map(cagra::Index::removed),
-            })
-        })
-    }
-
-    /// The highest id in an IVF index, unless it is empty. This reads every list.
-    fn highest_id(&self, py: Python<'_>) -> PyResult<Option<i64>> {
-        released(py, || {
-            let AnyIndex::Ivf(index) = &*self.0.read()? else { return Ok(None) };
-            (0..index.lists()).try_fold(None, |highest, list| {
-                check_interrupt()?;
-                Ok(index.read_list(list)?.ids.into_iter().max().max(highest))
             })
         })
     }

@@ -6,6 +6,7 @@ mod dlpack;
 mod fork;
 mod index;
 mod lock;
+mod narrow;
 mod non_finite;
 mod options;
 mod quant;
@@ -19,6 +20,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::index::Index;
+    #[pymodule_export]
+    use crate::narrow::narrow;
     #[pymodule_export]
     use crate::non_finite::count_non_finite;
     #[pymodule_export]

@@ -3,8 +3,9 @@
 use pyo3::prelude::*;
 use rayon::prelude::*;
 use warpnear::{Matrix, MatrixView, Metric, Result, Vectors, exact};
+use warpnear_index::internal::GivenIds;
 use warpnear_tensor::internal::cpu::{floats, simd};
-use warpnear_tensor::internal::{first_id_above, short_batches};
+use warpnear_tensor::internal::short_batches;
 
 use crate::call::released;
 use crate::tensor::Tensor;
@@ -50,5 +51,5 @@ pub fn any_found_nothing(ids: MatrixView<'_, i64>) -> Result<bool> {
     if ids.rows() * ids.columns() <= FEW_IDS {
         return Ok(nearest.to_vec()?.contains(&-1));
     }
-    Ok(first_id_above(nearest, u64::MAX - 1)?.is_some())
+    Ok(GivenIds::check(nearest, u64::MAX - 1)?.first_misfit.is_some())
 }
