@@ -3,8 +3,11 @@
 
 mod call;
 mod dlpack;
+mod fork;
 mod index;
+mod lock;
 mod narrow;
+mod non_finite;
 mod options;
 mod quant;
 mod search;
@@ -19,6 +22,8 @@ mod _native {
     use crate::index::Index;
     #[pymodule_export]
     use crate::narrow::narrow;
+    #[pymodule_export]
+    use crate::non_finite::count_non_finite;
     #[pymodule_export]
     use crate::quant::{Quantizer, kmeans};
     #[pymodule_export]
@@ -40,7 +45,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        crate::call::watch_for_forks(module.py())?;
+        crate::fork::watch(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }
