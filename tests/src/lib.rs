@@ -28,6 +28,7 @@ mod huge;
 mod placed;
 mod reference;
 mod rows;
+mod warnings;
 
 pub use devices::{is_simulated, on_threads, sized};
 pub use failures::{assert_error, fail_each_allocation};
@@ -36,4 +37,5 @@ pub use huge::HugeRows;
 pub use placed::{Layout, Placed};
 pub use reference::{Reference, distance};
 pub use rows::{ELEMENT_TYPES, Random, Rows, random};
+pub use warnings::warnings_of;
 pub use warpnear_tensor::{Device, ElementType, Error, Matrix, MatrixView, Metric, Neighbors, Result};

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use warpnear_core::internal::try_vec;
 use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_nndescent::Progress;
+use warpnear_nndescent::internal::try_collect;
 use warpnear_tensor::internal::{batches, finished};
 use warpnear_tensor::{Device, Error, Ids, Matrix, MatrixView, Result, Vectors};
 
@@ -23,7 +24,7 @@ impl Index {
 
     /// Builds an index of `rows`, which may be on any device but must fit on `device`. Ids are row numbers.
     ///
-    /// A row with a NaN or an infinity is skipped. With no rows, the index is ready for [`add`](Self::add).
+    /// A row with a NaN or an infinity is skipped, and a `tracing` warning counts those. With no rows, the index is ready for [`add`](Self::add).
     pub fn build<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
         Self::build_with_ids(device, rows, Ids::NEXT, params)
     }
@@ -75,7 +76,7 @@ impl Index {
         }
         assemble(device, rows, ids.into(), params, &mut |rows, intake, settings| {
             let near = cleaned(device, graph, &intake.places, settings.intermediate_degree)?;
-            Graph::from_neighbors(rows, near.view(), settings)
+            Graph::from_neighbors(rows, &near, settings)
         })
     }
 }
@@ -94,6 +95,13 @@ fn assemble(
         let intake = Intake::write(&mut store, rows, ids, 0, Repeats::Kept)?;
         store.count = intake.ids.len();
         let graph = link(store.rows(), &intake, settings)?;
+        let skipped = rows.rows() - store.count;
+        if skipped > 0 {
+            tracing::warn!(
+                "{skipped} of {} rows have a NaN or an infinity, and are left out of the index",
+                rows.rows()
+            );
+        }
         Index::new(settings, store, graph, rows.rows() as i64)
     };
     finished(device, make())
@@ -102,7 +110,7 @@ fn assemble(
 /// The caller's graph among the rows at the `kept` places, with up to `most` distinct others for each.
 fn cleaned(device: &Device, graph: MatrixView<'_, i64>, kept: &[i64], most: usize) -> Result<Matrix<u32>> {
     let (rows, columns) = (graph.rows(), most.min(graph.columns()));
-    let mut numbers = vec![NOWHERE; rows];
+    let mut numbers = try_collect(std::iter::repeat_n(NOWHERE, rows))?;
     kept.iter().zip(0..).for_each(|(&place, number)| numbers[place as usize] = number);
     let mut near = try_vec(kept.len() * columns)?;
     for batch in batches(rows, device.scratch_budget() / (graph.columns() * size_of::<i64>())) {

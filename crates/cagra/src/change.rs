@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use warpnear_kernels::cagra::wanted::REMOVED;
+use warpnear_nndescent::internal::{reserved, try_collect};
 use warpnear_tensor::internal::{Revision, finished};
 use warpnear_tensor::{AddReport, Column, Error, Ids, MAX_ROWS, MatrixView, Result, Vectors};
 
@@ -11,6 +12,10 @@ use crate::Index;
 use crate::graph::Graph;
 use crate::store::Store;
 use crate::table::Patch;
+
+/// An index is compacted once it would hide more than one row for this many that it has. A table may have a quarter to
+/// spare besides, which makes less than one and a half times a fresh index.
+const ROWS_PER_HIDDEN: usize = 6;
 
 /// What becomes of rows that share an id with a new one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,17 +56,18 @@ impl Intake {
         let id_of = |place: i64| given.as_ref().map_or(next_id + place, |ids| ids[place as usize]);
         store.write_rows(rows)?;
         let finite = store.finite(count)?;
-        let mut places = Vec::from_iter((0..count as i64).filter(|&place| finite[place as usize]));
+        let mut places = try_collect((0..count as i64).filter(|&place| finite[place as usize]))?;
         if repeats == Repeats::Replaced {
             let mut later = HashSet::new();
+            reserved::<i64>(later.try_reserve(places.len()), places.len())?;
             places.reverse();
             places.retain(|&place| later.insert(id_of(place)));
             places.reverse();
         }
         store.close_gaps(count, &places)?;
-        let ids = Vec::from_iter(places.iter().copied().map(id_of));
+        let ids = try_collect(places.iter().copied().map(id_of))?;
         store.write_ids(MatrixView::from_slice(&ids, [ids.len(), 1])?)?;
-        Ok(Self { places, ids, skipped: (0..count).filter(|&place| !finite[place]).collect() })
+        Ok(Self { places, ids, skipped: try_collect((0..count).filter(|&place| !finite[place]))? })
     }
 }
 
@@ -99,52 +105,74 @@ impl Index {
 
     /// Hides every row that has one of these ids, and returns how many there were. Other ids are ignored.
     ///
-    /// Walks still pass through those rows, so they cost memory and time until [`compact`](Self::compact).
+    /// Walks still pass through those rows, until they are so many that the call [compacts](Self::compact) the index.
     pub fn remove<'a>(&mut self, ids: impl Into<Column<'a, i64>>) -> Result<usize> {
         let ids = ids.into().view("ids")?.to_vec()?;
-        let outcome = self.removal(&ids).and_then(|removal| self.hide(&removal));
+        let outcome = self.rows_with(&ids).and_then(|gone| self.commit(0, &gone).map(|()| gone.len()));
         finished(self.device(), outcome)
     }
 
     /// Frees the room of the [removed](Self::removed) rows, by building the graph again from the others.
     ///
-    /// It takes about the time of a build, and memory for both the old index and the new.
+    /// It takes about the time of a build, and memory for both the old index and the new. Any change does this by
+    /// itself when more than one row in seven would be hidden, so the call is only needed to free the rest.
     pub fn compact(&mut self) -> Result<()> {
         if self.removed == 0 {
             return Ok(());
         }
-        let rebuild = || {
-            let store = self.store.select(&self.select(None)?.rows().collect::<Vec<_>>())?;
-            let graph = Graph::build(store.rows(), self.settings, &mut |_| ControlFlow::Continue(()))?;
-            Self::new(self.settings, store, graph, self.next_id)
-        };
-        *self = finished(self.device(), rebuild())?;
-        Ok(())
+        self.rebuild(0, &[])
     }
 
     fn take_in(&mut self, rows: Vectors<'_>, ids: Ids<'_>, repeats: Repeats) -> Result<AddReport> {
         let intake = Intake::write(&mut self.store, rows, ids, self.next_id, repeats)?;
-        let removal = (repeats == Repeats::Replaced).then(|| self.removal(&intake.ids)).transpose()?;
+        let gone = if repeats == Repeats::Replaced { self.rows_with(&intake.ids)? } else { Vec::new() };
         let added = intake.ids.len();
-        self.graph.grow(self.store.rows_and(added), self.store.count, self.settings)?;
-        self.store.count += added;
+        self.commit(added, &gone)?;
         self.next_id += rows.rows() as i64;
-        self.revision = Revision::default();
         let mut report = AddReport::new(rows.rows() - intake.skipped.len(), intake.skipped);
         // A row that a later one of this call replaced was never written.
-        report.replaced = report.added - added + removal.map_or(Ok(0), |removal| self.hide(&removal))?;
+        report.replaced = report.added - added + gone.len();
         Ok(report)
     }
 
-    fn removal(&self, ids: &[i64]) -> Result<Patch<i64>> {
-        let rows = self.rows_with(ids)?;
-        self.store.ids.patch(&rows, vec![REMOVED; rows.len()])
+    /// Takes in the `added` rows that were written behind the store's own, and drops those that are `gone`, ascending.
+    fn commit(&mut self, added: usize, gone: &[u32]) -> Result<()> {
+        let (hidden, left) = (self.removed + gone.len(), self.len() + added - gone.len());
+        let mut removed_when_short = self.removed_when_short;
+        if hidden - removed_when_short > left / ROWS_PER_HIDDEN {
+            match self.rebuild(added, gone) {
+                // An index that fills its device must still take changes, and not try in vain at each.
+                Err(error @ Error::OutOfMemory { .. }) => {
+                    tracing::warn!("the index keeps its {hidden} removed rows for now: {error}");
+                    removed_when_short = hidden;
+                }
+                outcome => return outcome,
+            }
+        }
+        let removal = self.removal(gone)?;
+        self.graph.grow(self.store.rows_and(added), self.store.count, self.settings)?;
+        self.store.count += added;
+        self.revision = Revision::default();
+        self.store.ids.apply(&removal)?;
+        (self.removed, self.removed_when_short) = (hidden, removed_when_short);
+        Ok(())
     }
 
-    fn hide(&mut self, removal: &Patch<i64>) -> Result<usize> {
-        self.store.ids.apply(removal)?;
-        self.removed += removal.rows.len();
-        self.revision = Revision::default();
-        Ok(removal.rows.len())
+    /// The same, by building the graph again from the rows that are left.
+    fn rebuild(&mut self, added: usize, gone: &[u32]) -> Result<()> {
+        let build = || {
+            let (present, first, mut gone) = (self.select(None)?, self.store.count, gone.iter().peekable());
+            let older = present.rows().filter(|row| gone.next_if_eq(&row).is_none());
+            let store =
+                self.store.select(&try_collect(older.chain(first as u32..(first + added) as u32))?)?;
+            let graph = Graph::build(store.rows(), self.settings, &mut |_| ControlFlow::Continue(()))?;
+            Self::new(self.settings, store, graph, self.next_id)
+        };
+        *self = finished(self.device(), build())?;
+        Ok(())
+    }
+
+    fn removal(&self, rows: &[u32]) -> Result<Patch<i64>> {
+        self.store.ids.patch(rows, try_collect(rows.iter().map(|_| REMOVED))?)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use warpnear_nndescent::internal::{reserved, try_reserve};
 use warpnear_tensor::internal::{Revision, finished};
 use warpnear_tensor::{Column, Device, ElementType, Error, Filter, Matrix, Metric, Result};
 
@@ -19,6 +20,8 @@ pub struct Index {
     pub(crate) graph: Graph,
     /// How many of the store's rows are hidden.
     pub(crate) removed: usize,
+    /// How many were when a compaction last failed for want of memory.
+    pub(crate) removed_when_short: usize,
     /// How many rows were ever offered.
     pub(crate) next_id: i64,
     pub(crate) revision: Revision,
@@ -29,7 +32,16 @@ pub struct Index {
 impl Index {
     pub(crate) fn new(settings: Settings, store: Store, graph: Graph, next_id: i64) -> Result<Self> {
         let no_filter = Filter::deny([0i64; 0])?;
-        Ok(Self { settings, store, graph, removed: 0, next_id, revision: Revision::default(), no_filter })
+        Ok(Self {
+            settings,
+            store,
+            graph,
+            removed: 0,
+            removed_when_short: 0,
+            next_id,
+            revision: Revision::default(),
+            no_filter,
+        })
     }
 
     /// Where the index lives.
@@ -47,7 +59,8 @@ impl Index {
         self.len() == 0
     }
 
-    /// The number of removed rows that still take up room, until [`compact`](Self::compact).
+    /// The number of removed rows that still take up room. The index [compacts](Self::compact) itself before they
+    /// are more than a sixth of [`len`](Self::len).
     pub fn removed(&self) -> usize {
         self.removed
     }
@@ -90,15 +103,18 @@ impl Index {
         let ids = ids.into().view("ids")?.to_vec()?;
         let read = || {
             let rows = self.rows_with(&ids)?;
-            let row_of = HashMap::<_, _>::from_iter(self.store.ids.read(&rows)?.into_iter().zip(rows).rev());
-            let rows = ids.iter().map(|id| {
-                row_of.get(id).map(|&row| i64::from(row)).ok_or_else(|| {
+            let (mut row_of, mut numbers) = (HashMap::new(), Vec::new());
+            reserved::<(i64, u32)>(row_of.try_reserve(rows.len()), rows.len())?;
+            row_of.extend(self.store.ids.read(&rows)?.into_iter().zip(rows).rev());
+            try_reserve(&mut numbers, ids.len())?;
+            for id in &ids {
+                numbers.push(row_of.get(id).map(|&row| i64::from(row)).ok_or_else(|| {
                     Error::InvalidInput(format!(
                         "no row of the index has the id {id}; ask for ids that were added"
                     ))
-                })
-            });
-            let values = read_floats(self.store.rows(), &rows.collect::<Result<Vec<_>>>()?)?;
+                })?);
+            }
+            let values = read_floats(self.store.rows(), &numbers)?;
             Matrix::from_vec(self.device(), values, [ids.len(), self.dim()])
         };
         finished(self.device(), read())

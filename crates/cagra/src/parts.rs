@@ -81,7 +81,7 @@ impl Index {
             store.write_ids(ids)?;
             require(!store.finite(count)?.contains(&false), "finite rows")?;
             store.count = count;
-            let codes = grid.map(|grid| Codes::new(grid, store.rows())).transpose()?;
+            let codes = grid.map_or(Ok(None), |grid| Codes::on(grid, store.rows(), settings))?;
             let graph = Graph::restore(store.rows(), links, entries, codes)?;
             Ok(Self { removed, ..Self::new(settings, store, graph, next_id)? })
         };

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::cagra::CHOOSE;
 use warpnear_kernels::cagra::wanted::Choose;
+use warpnear_nndescent::internal::try_collect;
 use warpnear_tensor::internal::set_bits;
 use warpnear_tensor::{Filter, Result};
 
@@ -49,7 +50,7 @@ impl Index {
 
     /// The rows that have one of these ids, ascending.
     pub(crate) fn rows_with(&self, ids: &[i64]) -> Result<Vec<u32>> {
-        Ok(self.select(Some(&Filter::allow(ids)?))?.rows().collect())
+        try_collect(self.select(Some(&Filter::allow(ids)?))?.rows())
     }
 
     /// Like [`select`](Self::select), but once for each filter and state of the index.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use warpnear_core::internal::try_vec;
+use warpnear_nndescent::internal::{try_collect, try_reserve};
 use warpnear_tensor::internal::cpu::floats;
 use warpnear_tensor::internal::{Picked, Staging, batches};
 use warpnear_tensor::{Device, ElementType, Error, MatrixView, Result, Vectors};
@@ -66,6 +67,8 @@ impl Store {
         let (mut staging, mut buffer) = (Staging::default(), Vec::new());
         batches(rows.rows(), self.device().scratch_budget() / (8 * self.dim)).try_for_each(|batch| {
             let rows = rows.slice_rows(batch.clone())?.on(&Device::cpu(), &mut staging)?;
+            buffer.clear();
+            try_reserve(&mut buffer, batch.len() * self.dim)?;
             let wide =
                 MatrixView::from_slice(floats(rows, 0..batch.len(), &mut buffer), [batch.len(), self.dim])?;
             self.words.write_bytes(self.count + batch.start, bytes_of(wide))
@@ -81,10 +84,10 @@ impl Store {
     /// Whether each of the `written` new rows has only finite values.
     pub fn finite(&self, written: usize) -> Result<Vec<bool>> {
         if self.element.size() == 1 {
-            return Ok(vec![true; written]);
+            return try_collect(std::iter::repeat_n(true, written));
         }
         let new = self.rows_and(written).slice_rows(self.count..self.count + written)?;
-        Ok(Vec::from_iter(row_scales(new, false)?.to_vec()?.into_iter().map(f32::is_finite)))
+        try_collect(row_scales(new, false)?.to_vec()?.into_iter().map(f32::is_finite))
     }
 
     /// Keeps only some of the `written` new rows, which are given by their ascending places among those.
@@ -116,6 +119,11 @@ impl Store {
         let most = self.device().scratch_budget() / (4 * self.words.columns + size_of::<i64>());
         batches(rows.len(), most).map(move |batch| rows.start + batch.start..rows.start + batch.end)
     }
+}
+
+/// A contiguous copy of some rows, on their device.
+pub(crate) fn pick(rows: Vectors<'_>, numbers: &[u32]) -> Result<Picked> {
+    Picked::new(rows, &try_collect(numbers.iter().copied().map(i64::from))?)
 }
 
 /// The values of some rows, as f32 on the host.

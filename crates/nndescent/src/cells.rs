@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
+use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_quant::internal::{Centroids, train_centroids};
 use warpnear_quant::kmeans::KMeansParams;
 use warpnear_tensor::internal::batches;
@@ -25,6 +26,15 @@ const LEAST_SCRATCH: usize = 32 << 20;
 /// Under `ip`, rows are grouped by direction.
 pub(crate) struct Cells {
     centroids: Centroids,
+}
+
+/// How many of the rows, which are on their device, have neither a NaN nor an infinity.
+pub(crate) fn count_finite(rows: Vectors<'_>) -> Result<usize> {
+    if rows.rows() == 0 || rows.element_type().size() == 1 {
+        return Ok(rows.rows());
+    }
+    let homes = Cells::whole(rows.device(), rows.dim())?.homes(rows)?.to_vec()?;
+    Ok(homes.into_iter().filter(|&home| home != NOWHERE).count())
 }
 
 impl Cells {

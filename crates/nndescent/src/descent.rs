@@ -68,7 +68,7 @@ pub(crate) fn draft(
     let survey = surveys.then(|| Survey::new(device, rows, &picked, k, metric)).transpose()?;
     let truth = survey.as_ref().map_or(&[][..], |survey| &survey.truth);
     let space = Space::of_bytes(rows.element_type(), rows.dim(), metric)
-        .unwrap_or_else(|| Space::new(picked, metric, truth, 1.0 - target_recall as f32));
+        .map_or_else(|| Space::new(picked, metric, truth, 1.0 - target_recall as f32), Ok)?;
     reporter.report(0.0)?;
 
     let cells = match params.start {
@@ -82,7 +82,13 @@ pub(crate) fn draft(
     if layout.count < 2 {
         let candidates =
             Matrix::from_buffer(Buffer::filled(device, rows.rows() * k, 0xff)?, [rows.rows(), k]);
-        return Ok(Draft { candidates, order: None, recall: Some(1.0), rounds: 0 });
+        return Ok(Draft {
+            candidates,
+            order: None,
+            finite: Some(layout.count),
+            recall: Some(1.0),
+            rounds: 0,
+        });
     }
 
     let (wanted, kept) = (k.min(layout.count - 1), (k + (k / 2).clamp(16, 64)).max(width).max(24));
@@ -246,6 +252,7 @@ impl Descent<'_, '_> {
         lists.inboxes = Buffer::unwritten(lists.device(), 0)?;
         Ok(Draft {
             candidates: steps.export(&lists, None, width)?,
+            finite: Some(lists.layout.count),
             order: (lists.layout.count == rows.rows()).then_some(lists.layout.order),
             recall: reporter.progress.recall,
             rounds: reporter.progress.rounds,

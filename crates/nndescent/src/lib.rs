@@ -15,6 +15,7 @@ mod cpu;
 mod descent;
 mod gpu;
 mod lists;
+mod memory;
 mod params;
 mod progress;
 mod seeds;
@@ -51,6 +52,8 @@ struct Draft {
     candidates: Matrix<u32>,
     /// Every row once, with near ones close together.
     order: Option<Buffer<u32>>,
+    /// How many rows are finite, if the search has counted them.
+    finite: Option<usize>,
     recall: Option<f64>,
     rounds: usize,
 }
@@ -58,7 +61,7 @@ struct Draft {
 /// Finds the `k` nearest other rows of each row. Ids are row numbers.
 ///
 /// `rows` may be on any device, but must fit on `device`. A row with a NaN or an infinity has no neighbours and
-/// is nobody's. A row with fewer than `k` others is padded with id −1.
+/// is nobody's, and a `tracing` warning counts those. A row with fewer than `k` others is padded with id −1.
 pub fn build<'a>(
     device: &Device,
     rows: impl Into<Vectors<'a>>,
@@ -94,6 +97,13 @@ fn build_graph(
         let neighbors = Neighbors::filled_by(device, [rows.rows(), k], |out| {
             out.fill_on(device, rows.rows(), |out| finish(rows, &draft, params, out))
         })?;
+        let skipped = rows.rows() - draft.finite.map_or_else(|| cells::count_finite(rows), Ok)?;
+        if skipped > 0 {
+            tracing::warn!(
+                "{skipped} of {} rows have a NaN or an infinity, and are left out of the graph",
+                rows.rows()
+            );
+        }
         Ok(Graph { neighbors, recall: draft.recall, rounds: draft.rounds })
     })
 }
@@ -133,6 +143,13 @@ fn draft(
 #[doc(hidden)]
 pub mod internal {
     use super::*;
+    pub use crate::memory::{reserved, try_collect, try_extend, try_reserve};
+
+    /// Whether [`positions`] searches exactly, and so rounds nothing.
+    pub fn is_exact(rows: Vectors<'_>, k: usize, params: &GraphParams<'_>) -> bool {
+        small::is_better(rows.device(), rows.rows(), k, params)
+            || space::Space::of_bytes(rows.element_type(), rows.dim(), params.metric).is_some()
+    }
 
     /// The graph as row numbers, padded with `u32::MAX` and never with the row itself. Their order is that of
     /// rounded distances.

@@ -9,6 +9,7 @@ use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_tensor::{Error, MatrixView, Result};
 
 use crate::lists::{Lists, Sets};
+use crate::memory::try_collect;
 
 /// The rows that each row meets in one join. More would mostly collide in its inbox.
 pub(crate) const GUESTS: usize = 32;
@@ -21,7 +22,7 @@ fn sets(lists: &Lists, guests: usize, guest: impl Fn(usize, usize) -> u32 + Sync
         set[0] = slot as u32;
         set[1..].iter_mut().enumerate().for_each(|(turn, member)| *member = guest(slot, turn));
     });
-    let sizes = Buffer::from_vec(device, vec![[1, width as u16]; count])?;
+    let sizes = Buffer::from_vec(device, try_collect(std::iter::repeat_n([1, width as u16], count))?)?;
     Ok(Sets { members: Buffer::from_vec(device, members)?, sizes, width })
 }
 

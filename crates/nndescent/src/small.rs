@@ -3,6 +3,7 @@
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, Matrix, Metric, Result, Vectors, exact};
 
+use crate::memory::try_collect;
 use crate::progress::Reporter;
 use crate::{Draft, GraphParams};
 
@@ -32,8 +33,8 @@ pub(crate) fn draft(
             exact::search(device, rows, rows.slice_rows(batch.clone())?, k + 1, &params)?.ids.to_vec()?;
         let lists = found.chunks_exact(k + 1).zip(batch.clone());
         let others = lists.flat_map(|(ids, row)| ids.iter().filter(move |&&id| id != row as i64).take(k));
-        candidates.buffer_mut().write(batch.start * k, &Vec::from_iter(others.map(|&id| id as u32)))?;
+        candidates.buffer_mut().write(batch.start * k, &try_collect(others.map(|&id| id as u32))?)?;
         reporter.report(batch.end as f32 / rows.rows() as f32)?;
     }
-    Ok(Draft { candidates, order: None, recall: Some(1.0), rounds: 0 })
+    Ok(Draft { candidates, order: None, finite: None, recall: Some(1.0), rounds: 0 })
 }

@@ -2,8 +2,9 @@
 
 use warpnear_kernels::nndescent::pack::{LARGEST_FLOAT, LARGEST_HALF, Precision};
 use warpnear_tensor::internal::cpu::simd;
-use warpnear_tensor::{ElementType, Metric};
+use warpnear_tensor::{ElementType, Metric, Result};
 
+use crate::memory::try_collect;
 use crate::survey::Picked;
 
 /// How many rows the centre is the median of.
@@ -73,7 +74,12 @@ impl Space {
     }
 
     /// `truth` is a survey's, if there is one. The graph may lack `allowed_misses` of the true neighbours.
-    pub fn new(mut picked: Picked, metric: Metric, truth: &[(usize, f32)], allowed_misses: f32) -> Self {
+    pub fn new(
+        mut picked: Picked,
+        metric: Metric,
+        truth: &[(usize, f32)],
+        allowed_misses: f32,
+    ) -> Result<Self> {
         if metric == Metric::Cosine {
             picked.values.chunks_exact_mut(picked.dim).for_each(|row| _ = simd::normalize(row));
         }
@@ -83,14 +89,14 @@ impl Space {
 
         let reaches =
             picked.rows().map(|row| largest(row.iter().zip(&centre).map(|(value, middle)| value - middle)));
-        let reaches = Vec::from_iter(reaches.filter(|&reach| reach > 0.0));
+        let reaches = try_collect(reaches.filter(|&reach| reach > 0.0))?;
         let most = match metric {
             // Their biases grow with the scale's square.
             Metric::Cosine | Metric::InnerProduct => LARGEST_FLOAT / largest(centre.iter().copied()),
             _ => f32::MAX,
         };
         let (dim, radii) = (picked.dim, truth.iter().map(|&(_, last)| radius(metric, last, picked.dim)));
-        let radii = Vec::from_iter(radii);
+        let radii = try_collect(radii)?;
 
         // Under `ip` the rows that bytes would clamp are the very neighbours.
         let step = largest(reaches.iter().copied()) / 127.0;
@@ -102,10 +108,10 @@ impl Space {
             && byte_loss(&radii, step, dim) + CLAMPED_LOSS / reaches.len() as f64
                 <= BYTE_ALLOWANCE * f64::from(allowed_misses)
         {
-            return Self { metric, centre, scale: step.recip(), precision: Precision::Bytes };
+            return Ok(Self { metric, centre, scale: step.recip(), precision: Precision::Bytes });
         }
 
-        let wanted = (0.25 / median(reaches.clone()).unwrap_or(0.25)).min(most);
+        let wanted = (0.25 / median(try_collect(reaches.iter().copied())?).unwrap_or(0.25)).min(most);
         let scale = wanted.log2().round().clamp(-120.0, 120.0).exp2();
         let clamped = reaches.iter().filter(|&&reach| reach * scale > LARGEST_HALF).count();
         let blurred = picked.rows().zip(radii).filter(|&(row, near)| {
@@ -117,11 +123,7 @@ impl Space {
         });
         let coarse = dim <= 8 || 200 * (clamped + blurred.count()) > picked.numbers.len();
         let needs_floats = coarse && metric != Metric::InnerProduct;
-        Self {
-            metric,
-            centre,
-            scale,
-            precision: if needs_floats { Precision::Floats } else { Precision::Halves },
-        }
+        let precision = if needs_floats { Precision::Floats } else { Precision::Halves };
+        Ok(Self { metric, centre, scale, precision })
     }
 }

@@ -7,6 +7,8 @@ use warpnear_tensor::internal::cpu::{floats, simd};
 use warpnear_tensor::internal::gpu::ranking;
 use warpnear_tensor::{Device, Error, Matrix, Metric, Result, Vectors, exact};
 
+use crate::memory::{try_collect, try_extend};
+
 /// Some finite rows, on the host.
 pub(crate) struct Picked {
     pub numbers: Vec<u32>,
@@ -23,8 +25,8 @@ impl Picked {
             for pick in 0..drawn.count {
                 let values = floats(sample, pick..pick + 1, &mut buffer);
                 if simd::is_finite(values) {
-                    picked.numbers.push(drawn.row(pick, rows.rows()) as u32);
-                    picked.values.extend(values);
+                    try_extend(&mut picked.numbers, [drawn.row(pick, rows.rows()) as u32])?;
+                    try_extend(&mut picked.values, values.iter().copied())?;
                 }
             }
             match picked.numbers.len() {
@@ -78,7 +80,7 @@ impl<'a> Survey<'a> {
             others.fold((0, 0.0), |(count, _), (_, &distance)| (count + 1, distance))
         });
         let picks = Buffer::from_slice(device, &picked.numbers)?;
-        Ok(Self { rows, metric, k, queries, picks, truth: truth.collect() })
+        Ok(Self { rows, metric, k, queries, picks, truth: try_collect(truth)? })
     }
 
     /// Judges the picked rows' candidates. One that is as near as the last true neighbour counts, so ties do.
@@ -90,7 +92,7 @@ impl<'a> Survey<'a> {
             let hits = distances.iter().filter(|&&distance| sign * distance <= sign * last).count();
             if hits >= wanted { 1.0 } else { hits as f64 / wanted as f64 }
         });
-        let (shares, count) = (Vec::from_iter(shares), self.truth.len() as f64);
+        let (shares, count) = (try_collect(shares)?, self.truth.len() as f64);
         let mean = shares.iter().sum::<f64>() / count;
         let variance = shares.iter().map(|share| (share - mean).powi(2)).sum::<f64>() / count;
         Ok(Estimate { recall: mean, at_least: mean - 3.0 * (variance / count).sqrt() })

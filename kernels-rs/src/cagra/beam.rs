@@ -6,7 +6,7 @@
 
 use super::list::List;
 use super::partition_point;
-use crate::simt::math::ordered_bits;
+use crate::simt::math::{from_ordered_bits, ordered_bits};
 use crate::simt::thread::{block_share, stepping, sync_threads, thread_idx_x};
 use crate::simt::{Atomic, Shared, warp};
 use crate::tensor::key::{NO_KEY, NOWHERE};
@@ -29,6 +29,11 @@ pub fn beam_key(score: f32, row: u32) -> u64 {
 #[inline]
 pub fn row_of(key: u64) -> u32 {
     (key >> 1) as u32
+}
+
+#[inline]
+pub fn score_of(key: u64) -> f32 {
+    from_ordered_bits((key >> 33 << 1) as u32)
 }
 
 #[repr(C)]
@@ -94,9 +99,9 @@ impl Beam {
         self.count
     }
 
-    /// The row of this rank, or `NOWHERE`.
-    pub fn ranked(&self, rank: u32) -> u32 {
-        if rank < self.count { row_of(self.keys.load(rank)) } else { NOWHERE }
+    /// The key of this rank, or `NO_KEY`.
+    pub fn ranked(&self, rank: u32) -> u64 {
+        if rank < self.count { self.keys.load(rank) } else { NO_KEY }
     }
 
     /// Lists a row to be measured and returns true, unless it is `NOWHERE` or has been seen. A slot holds its last two.

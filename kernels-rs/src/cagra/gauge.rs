@@ -1,5 +1,6 @@
 //! How a walk measures rows: by their codes, or exactly.
 
+use super::doubt::{Blur, Rivals};
 use super::grid::{REACH, largest_bits, row_scale, word};
 use super::task::Task;
 use crate::simt::math::{byte_gaps, dot_bytes, mul_add};
@@ -14,13 +15,16 @@ const TEAMS: u32 = warp::LANES / TEAM;
 /// Sixteen codes.
 type Piece = [u32; 4];
 
-/// The whole block makes each call.
+/// The whole block makes each call, unless it says otherwise.
 pub trait Gauge {
     /// `room` is for the query's codes. A barrier must follow.
     fn new(task: &Task, query: Global<u8>, room: Shared<u32>) -> Self;
 
     /// Gives `take` the score and the number of each of `count` rows.
     fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32));
+
+    /// The rivals of the row with this key. A whole warp calls.
+    fn rivals(&self, task: &Task, key: u64) -> Rivals;
 }
 
 /// The first item of each of this warp's turns, when a team takes `each` items at once.
@@ -48,6 +52,10 @@ impl Gauge for Exact {
                 take(score, row);
             }
         }
+    }
+
+    fn rivals(&self, _: &Task, _: u64) -> Rivals {
+        Rivals::NONE
     }
 }
 
@@ -153,5 +161,18 @@ impl<const ROWS: usize, const DEPTH: usize> Gauge for Coded<ROWS, DEPTH> {
                 take(own.0, own.1);
             }
         }
+    }
+
+    fn rivals(&self, task: &Task, key: u64) -> Rivals {
+        let words = stepping(warp::lane_id(), 4 * self.pieces, warp::LANES)
+            .map(|number| self.query.cast::<u32>().load(number));
+        let blur = Blur {
+            dim: task.queries.format.dim,
+            absolute: self.absolute,
+            square_weight: self.square_weight,
+            query_squares: warp::sum(words.fold(0, |sum, word| dot_bytes(word, word, sum)) as u32) as f32,
+            lossless: task.scrutiny.lossless,
+        };
+        blur.rivals(key)
     }
 }

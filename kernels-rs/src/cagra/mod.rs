@@ -2,6 +2,7 @@
 
 pub mod beam;
 pub mod blend;
+pub mod doubt;
 pub mod fingerprint;
 pub mod gauge;
 pub mod grid;

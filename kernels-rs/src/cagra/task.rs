@@ -1,5 +1,6 @@
 //! What a walk reads and writes, however many blocks take part.
 
+use super::doubt::Scrutiny;
 use super::grid::Grid;
 use super::wanted::Wanted;
 use crate::simt::Global;
@@ -19,10 +20,11 @@ pub struct Task {
     pub metric: Metric,
     pub entries: Global<u32>,
     pub wanted: Wanted,
-    /// For each query, the best `kept` wanted rows of its beam, padded.
+    pub scrutiny: Scrutiny,
+    /// For each query, `kept` places for the best wanted rows of its beam, padded.
     pub candidates: Global<u32>,
     pub kept: u32,
-    /// How many wanted rows each beam ends with.
+    /// How many wanted rows each beam ends with, or `IN_DOUBT`.
     pub counts: Global<u32>,
 }
 

@@ -1,11 +1,12 @@
 //! Beam search: follow the links of the best rows found, until those of every row in the beam are followed.
 
-use super::beam::{Beam, Shape};
+use super::beam::{Beam, Shape, row_of};
+use super::doubt::{IN_DOUBT, Rivals, Scrutiny};
 use super::gauge::Gauge;
 use super::task::Task;
 use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
 use crate::simt::{Global, Shared, warp};
-use crate::tensor::key::NOWHERE;
+use crate::tensor::key::{NO_KEY, NOWHERE};
 
 /// Codes of up to a cache line are asked for as soon as their row is known. Longer ones would evict each other.
 const PREFETCHED_WORDS: u32 = 32;
@@ -63,22 +64,31 @@ impl Walk {
     }
 
     /// By one warp.
-    fn write(&self, query: u32, beam: &Beam) {
-        let (candidates, mut count) = (self.task.candidates_of(query), 0);
+    fn write(&self, query: u32, beam: &Beam, gauge: &impl Gauge) {
+        let (candidates, Scrutiny { least, rank, most, .. }) =
+            (self.task.candidates_of(query), self.task.scrutiny);
+        let (mut count, mut rivals, mut left_out) = (0, Rivals::NONE, 0);
         for start in stepping(0, beam.count(), warp::LANES) {
-            let row = beam.ranked(start + warp::lane_id());
-            let is_wanted = row != NOWHERE && self.task.wanted.has(row);
+            let key = beam.ranked(start + warp::lane_id());
+            let is_wanted = key != NO_KEY && self.task.wanted.has(row_of(key));
             let wanted = warp::ballot(is_wanted);
             let place = count + warp::count_below(wanted);
-            if is_wanted && place < self.task.kept {
-                candidates.store(place, row);
+            let of_rank = warp::ballot(is_wanted && place + 1 == rank);
+            if of_rank != 0 {
+                rivals = gauge.rivals(&self.task, beam.ranked(start + of_rank.trailing_zeros()));
             }
+            let is_rival = is_wanted && key < rivals.all;
+            if is_wanted && place < self.task.kept {
+                candidates.store(place, if place < least || is_rival { row_of(key) } else { NOWHERE });
+            }
+            left_out |= warp::ballot(is_rival && place >= most);
             count += wanted.count_ones();
         }
         stepping(count + warp::lane_id(), self.task.kept, warp::LANES)
             .for_each(|place| candidates.store(place, NOWHERE));
         if thread_idx_x() == 0 {
-            self.task.counts.store(query, count);
+            let is_in_doubt = left_out != 0 || beam.ranked(self.shape.width - 1) < rivals.close;
+            self.task.counts.store(query, if is_in_doubt { IN_DOUBT } else { count });
         }
     }
 }
@@ -101,6 +111,6 @@ pub fn walk<G: Gauge>(job: &Walk) {
         job.propose_links(&beam, parents, count);
     }
     if warp::warp_id() == 0 {
-        job.write(query, &beam);
+        job.write(query, &beam, &gauge);
     }
 }

@@ -6,7 +6,7 @@ use warpnear_cagra::internal::Parts;
 use warpnear_cagra::{Ids, Index, IndexParams};
 use warpnear_tests::{
     Device, ElementType, Error, Found, Layout, MatrixView, Metric, Reference, Result, Rows, assert_error,
-    fail_each_allocation, on_real_devices, sized,
+    fail_each_allocation, on_real_devices, sized, warnings_of,
 };
 
 use crate::{Contents, assert_recall, assert_sound, on_each_back_end, params, surface, width};
@@ -140,7 +140,13 @@ fn skips_rows_that_are_not_finite(device: &Device) -> Result<()> {
         (Vec::from_iter((0..base.rows() as i64).map(|row| i64::MAX - 3 * row)), surface([5, 7], 2));
     let (queries, small) = (queries.spoiled([1, 4]), device.clone().with_scratch_budget(600));
     let rows = base.laid_out(device, Layout { before: 1, after: 2 })?;
-    let index = Index::build_with_ids(&small, &rows, &ids, &params(device, Metric::Cosine))?;
+    let (index, warnings) =
+        warnings_of(|| Index::build_with_ids(&small, &rows, &ids, &params(device, Metric::Cosine)));
+    assert!(
+        warnings.len() == 1 && warnings[0].starts_with(&format!("4 of {} rows", base.rows())),
+        "{warnings:?}"
+    );
+    let index = index?;
     assert_eq!((index.len(), index.next_id()), (base.rows() - 4, base.rows() as i64));
     Reference::new(&base, &queries, Metric::Cosine).ids(&ids).assert_exact(index.search(
         &queries,

@@ -3,7 +3,7 @@
 use warpnear_cagra::{Index, IndexParams};
 use warpnear_tests::{
     Device, ElementType, Found, Metric, Reference, Result, Rows, fail_each_allocation, is_simulated,
-    on_real_devices, sized,
+    on_real_devices, sized, warnings_of,
 };
 
 use crate::{
@@ -93,7 +93,7 @@ fn a_failed_change_leaves_the_index_as_it_was(device: &Device) -> Result<()> {
     let changes: [Change<'_>; 4] = [
         &|index| index.add(&more).map(drop),
         &|index| index.upsert(&more.map(|value| value * 0.9), &[3, 4, 77]).map(drop),
-        &|index| index.remove(&Vec::from_iter(5..22)).map(drop),
+        &|index| index.remove(&[5, 21]).map(drop),
         &|index| index.compact(),
     ];
     let state = |index: &Index| {
@@ -115,12 +115,78 @@ fn a_failed_change_leaves_the_index_as_it_was(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Whichever allocation fails, the change is made in full or not at all.
+fn a_change_needs_no_memory_for_a_compaction(device: &Device) -> Result<()> {
+    let (base, more, ids) = (surface([14, 8], 1), surface([3, 8], 2), Vec::from_iter(0..14));
+    let before = Index::build(device, &base, &IndexParams::new().degree(4))?;
+    let (after, queries) = (more.followed_by(&base.select(3..14)), more.select(0..2));
+    let mut postponed = 0;
+    for successes in 0.. {
+        let mut index = before.to_device(device)?;
+        device.ledger().fail_allocation_after(Some(successes));
+        let (outcome, warnings) = warnings_of(|| index.upsert(&more, &ids[..3]));
+        device.ledger().fail_allocation_after(None);
+        if outcome.is_err() {
+            assert_eq!(Contents::of(&index)?, Contents::of(&before)?);
+            continue;
+        }
+        assert_eq!(index.reconstruct(&ids)?.to_vec()?, after.values());
+        assert_eq!(index.search(&queries, 1, &width(8))?.ids.to_vec()?, [0, 1]);
+        assert_eq!((index.len(), index.removed()), (14, 3 * warnings.len()));
+        if warnings.is_empty() {
+            break;
+        }
+        // The next try waits for as many removals again.
+        index.remove(&[9])?;
+        assert_eq!(index.removed(), 4);
+        postponed += 1;
+    }
+    assert!(postponed > 0);
+    Ok(())
+}
+
+/// By upserts of all rows, of many and of few, and by removals. A walk is widened by the share of hidden rows.
+fn removed_rows_do_not_pile_up(device: &Device) -> Result<()> {
+    let (rows, passes) = sized(device, [(48, 1), (600, 3), (24_000, 20)]);
+    let (ids, queries) = (Vec::from_iter(0..rows as i64), surface([sized(device, [3, 60, 60]), 16], 99));
+    let mut base = surface([rows, 16], 0);
+    let mut index = Index::build(device, &base, &params(device, Metric::L2))?;
+    let (fresh_bytes, mut compactions) = (index.memory_bytes(), 0);
+    let assert_lean = |index: &Index| {
+        let (bytes, removed) = (index.memory_bytes(), index.removed());
+        assert!(2 * bytes * rows <= 3 * fresh_bytes * index.len(), "{bytes} bytes in {index:?}");
+        assert!(6 * removed <= index.len(), "{removed} removed rows in {index:?}");
+    };
+    for (step, passes) in
+        [(rows, passes), (rows / 4, passes), (rows / sized(device, [12, 50, 100]), passes.min(3))]
+    {
+        for _ in 0..passes {
+            base = surface([rows, 16], index.next_id() as u64);
+            compactions = 0;
+            for part in (0..rows).step_by(step).map(|first| first..first + step) {
+                assert_eq!(index.upsert(&base.select(part.clone()), &ids[part])?.replaced, step);
+                assert_lean(&index);
+                compactions += usize::from(index.removed() == 0);
+            }
+        }
+        assert!(compactions <= 6, "{compactions} builds for one pass");
+        assert_recall(&index, [&base, &queries], 10, &width(32), 0.98)?;
+    }
+    for part in ids[rows / 4..].rchunks(rows / 24) {
+        assert_eq!(index.remove(part)?, part.len());
+        assert_lean(&index);
+    }
+    assert_recall(&index, [&base.select(0..rows / 4), &queries], 10, &width(32), 0.98).map(drop)
+}
+
 on_each_back_end!(
     added_rows_are_found,
     added_rows_may_be_unlike_the_others,
     copies_that_trickle_in_need_no_entries,
     reports_what_changed,
     a_failed_change_leaves_the_index_as_it_was,
+    a_change_needs_no_memory_for_a_compaction,
+    removed_rows_do_not_pile_up,
 );
 
 /// On hard data and at a small width, so that there is recall to lose.
@@ -144,27 +210,18 @@ fn a_grown_index_is_nearly_as_good_as_a_fresh_one(device: &Device) -> Result<()>
     Ok(())
 }
 
-fn replacing_every_row_keeps_the_recall_and_compacting_frees_the_room(device: &Device) -> Result<()> {
+fn compacting_frees_the_room(device: &Device) -> Result<()> {
     let rows = sized(device, [2_000, 2_000, 20_000]);
-    let (ids, queries) = (Vec::from_iter(0..rows as i64), surface([60, 16], 9));
-    let mut index = Index::build(device, &surface([rows, 16], 0), &IndexParams::new())?;
+    let (base, queries) = (surface([rows, 16], 0), surface([60, 16], 9));
+    let mut index = Index::build(device, &base, &IndexParams::new())?;
     let fresh_bytes = index.memory_bytes();
-    for seed in 1..=2 {
-        let base = surface([rows, 16], seed);
-        for part in (0..rows).step_by(rows / 4).map(|first| first..first + rows / 4) {
-            assert_eq!(index.upsert(&base.select(part.clone()), &ids[part])?.replaced, rows / 4);
-        }
-        assert_recall(&index, [&base, &queries], 10, &width(32), 0.98)?;
-    }
-    assert_eq!((index.len(), index.removed()), (rows, 2 * rows));
+    index.upsert(&base.select(0..rows / 8), &Vec::from_iter(0..rows as i64 / 8))?;
+    assert_eq!((index.len(), index.removed()), (rows, rows / 8));
     index.compact()?;
     assert!(index.removed() == 0 && index.memory_bytes() <= fresh_bytes * 101 / 100);
-    let (base, found) = (surface([rows, 16], 2), index.search(&queries, 10, &width(32))?);
+    let found = index.search(&queries, 10, &width(32))?;
     assert!(checked_recall(&Reference::new(&base, &queries, Metric::L2), Metric::L2, found) >= 0.98);
     Ok(())
 }
 
-on_real_devices!(
-    a_grown_index_is_nearly_as_good_as_a_fresh_one,
-    replacing_every_row_keeps_the_recall_and_compacting_frees_the_room,
-);
+on_real_devices!(a_grown_index_is_nearly_as_good_as_a_fresh_one, compacting_frees_the_room,);

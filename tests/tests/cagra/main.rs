@@ -2,9 +2,11 @@
 
 mod building;
 mod changing;
+mod copies;
 mod fashion;
 mod few;
 mod filters;
+mod groups;
 mod large;
 mod model;
 mod searching;

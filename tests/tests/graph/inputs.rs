@@ -3,7 +3,7 @@
 use warpnear_nndescent::{GraphParams, Start, build};
 use warpnear_tests::{
     Device, ELEMENT_TYPES, ElementType, Found, HugeRows, Metric, Result, Rows, on_devices, on_large_devices,
-    on_real_devices, sized,
+    on_real_devices, sized, warnings_of,
 };
 
 use crate::{assert_recall, assert_well_formed, by_descent};
@@ -48,6 +48,19 @@ fn rows_that_are_not_finite_are_left_out(device: &Device) -> Result<()> {
     assert_recall(device, &some, 8, (metric, GraphParams::new().metric(metric)), 0.98).map(drop)
 }
 on_devices!(rows_that_are_not_finite_are_left_out: cpu, simulator, cuda);
+
+fn a_warning_counts_the_rows_that_are_left_out(device: &Device) -> Result<()> {
+    for params in [by_descent(Metric::L2), GraphParams::new()] {
+        for (spoiled, expected) in [(&[][..], None), (&[0, 7, 39], Some("3 of 40 rows"))] {
+            let rows = Rows::gaussian([40, 6], 4).map(|value| value * 1e25).spoiled(spoiled.iter().copied());
+            let (graph, warnings) = warnings_of(|| build(device, &rows, 3, &params));
+            graph?;
+            assert_eq!(Vec::from_iter(warnings.iter().map(|warning| &warning[..12])), expected.as_slice());
+        }
+    }
+    Ok(())
+}
+on_devices!(a_warning_counts_the_rows_that_are_left_out: cpu, simulator, cuda);
 
 fn scale_and_offset_do_not_matter(device: &Device) -> Result<()> {
     let rows = Rows::clustered([sized(device, [70, 1500, 20_000]), 16], 8, 5);

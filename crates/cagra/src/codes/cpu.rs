@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 use warpnear_core::internal::Buffer;
+use warpnear_kernels::cagra::doubt::Blur;
 use warpnear_kernels::cagra::gauge::{query_divisor, square_weight};
 use warpnear_kernels::cagra::grid::{REACH, code};
 use warpnear_tensor::internal::cpu::{floats, simd};
@@ -104,6 +105,15 @@ impl CodedQuery {
         let divisor = query_divisor(metric, steps.iter().fold(0.0, |most, steps| steps.abs().max(most)));
         grid.write_codes(steps.into_iter().map(|steps| steps / divisor), &mut words);
         Self { words, square_weight: square_weight(metric, divisor), absolute: grid.is_unsigned() }
+    }
+
+    /// The error of its scores, among rows of this length.
+    pub fn blur(&self, dim: usize, lossless: bool) -> Blur {
+        let Self { square_weight, absolute, .. } = *self;
+        // Where x·x has its full weight, a score is the whole distance.
+        let lacking: &[i8] = if square_weight == 1.0 { &[] } else { bytemuck::cast_slice(&self.words) };
+        let query_squares = lacking.iter().map(|&code| i32::from(code).pow(2)).sum::<i32>() as f32;
+        Blur { dim: dim as u32, absolute, square_weight, query_squares, lossless }
     }
 
     /// The least is the best. It is quick only within [`simd::vectorized`].

@@ -8,16 +8,20 @@ use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::cagra::grid::REACH;
-use warpnear_tensor::{Device, Metric, Result, Vectors};
+use warpnear_tensor::{Device, ElementType, Metric, Result, Vectors};
 
 pub(crate) use self::cpu::CodedQuery;
 use crate::params::Settings;
 use crate::table::Table;
 
-/// New rows may be clamped to the grid if they lie no more than this many steps from its centre.
-const CLAMPED_REACH: f32 = 1.5 * REACH;
+/// A grid that later rows have outgrown is replaced by one that is this much wider than all need, so that it lasts.
+const HEADROOM: f32 = 1.125;
 
-/// The points that codes stand for: the same steps in every column, from that column's centre.
+/// A value this many steps past the grid's last point is still only rounded.
+const ROUNDED_STEPS: f32 = 0.5;
+
+/// The points that codes stand for: the same steps in every column, from that column's centre. It holds every row,
+/// so the error of a code is known.
 #[derive(Clone)]
 pub(crate) struct Grid {
     pub centre: Vec<f32>,
@@ -31,6 +35,13 @@ pub(crate) struct Codes {
     /// The grid's centre on the device, with a value for each code of a row.
     centre: Buffer<f32>,
     pub table: Table<u32>,
+}
+
+/// How closely a new grid fits the rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fit {
+    Tight,
+    Roomy,
 }
 
 /// Rows on a device, with what each is multiplied by if that is not 1.
@@ -56,18 +67,31 @@ impl<'a> Scaled<'a> {
 }
 
 impl Grid {
-    /// The finest grid that holds the rows, unless their range is too extreme for one.
-    fn around(scaled: &Scaled<'_>, metric: Metric) -> Result<Option<Self>> {
-        let ranges = scaled.ranges()?;
+    /// A grid that holds the rows, unless their range is too extreme for one.
+    fn around(scaled: &Scaled<'_>, metric: Metric, fit: Fit) -> Result<Option<Self>> {
+        let (ranges, element) = (scaled.ranges()?, scaled.rows.element_type());
         let middles = ranges.iter().map(|[low, high]| low / 2.0 + high / 2.0);
-        let grid = if scaled.rows.element_type().size() == 1 && scaled.scales.is_none() {
+        let grid = if element.size() == 1 && scaled.scales.is_none() {
             // Bytes lose nothing.
-            Self { centre: middles.map(f32::ceil).collect(), step: 1.0, metric }
+            let of_type = if element == ElementType::U8 { 128.0 } else { 0.0 };
+            let centre = middles.map(|middle| if fit == Fit::Roomy { of_type } else { middle.ceil() });
+            Self { centre: centre.collect(), step: 1.0, metric }
         } else {
             let widest = ranges.iter().map(|[low, high]| high / 2.0 - low / 2.0).fold(0.0, f32::max);
-            Self { centre: middles.collect(), step: if widest > 0.0 { widest / REACH } else { 1.0 }, metric }
+            let reach = if fit == Fit::Roomy { REACH / HEADROOM } else { REACH };
+            Self { centre: middles.collect(), step: if widest > 0.0 { widest / reach } else { 1.0 }, metric }
         };
         Ok(grid.is_valid().then_some(grid))
+    }
+
+    fn holds(&self, scaled: &Scaled<'_>) -> Result<bool> {
+        let [below, above] = [REACH + 1.0, REACH].map(|steps| (steps + ROUNDED_STEPS) * self.step);
+        let mut columns = scaled.ranges()?.into_iter().zip(&self.centre);
+        // The centre is itself rounded, which shows where the rows are far from zero.
+        let lost = |centre: f32| centre.abs() * f32::EPSILON;
+        Ok(!columns.any(|([low, high], &centre)| {
+            centre - low > below + lost(centre) || high - centre > above + lost(centre)
+        }))
     }
 
     pub fn is_valid(&self) -> bool {
@@ -86,9 +110,9 @@ impl Grid {
 
 impl Codes {
     /// Codes for rows that are on their device, or none if no grid is fine enough for them.
-    pub fn fit(rows: Vectors<'_>, settings: Settings) -> Result<Option<Self>> {
+    pub fn fit(rows: Vectors<'_>, settings: Settings, fit: Fit) -> Result<Option<Self>> {
         let scaled = Scaled::new(rows, settings.metric)?;
-        match Grid::around(&scaled, settings.metric)? {
+        match Grid::around(&scaled, settings.metric, fit)? {
             Some(grid) if trial::ranks_well(&grid, rows, settings.seed)? => {
                 Self::of_scaled(grid, &scaled).map(Some)
             }
@@ -96,10 +120,13 @@ impl Codes {
         }
     }
 
-    /// Encodes rows that are on their device.
-    pub fn new(grid: Grid, rows: Vectors<'_>) -> Result<Self> {
+    /// Encodes rows that are on their device: on this grid if it holds them, and else as [`fit`](Self::fit) does.
+    pub fn on(grid: Grid, rows: Vectors<'_>, settings: Settings) -> Result<Option<Self>> {
         let scaled = Scaled::new(rows, grid.metric)?;
-        Self::of_scaled(grid, &scaled)
+        match rows.rows() == 0 || grid.holds(&scaled)? {
+            true => Self::of_scaled(grid, &scaled).map(Some),
+            false => Self::fit(rows, settings, Fit::Roomy),
+        }
     }
 
     fn of_scaled(grid: Grid, scaled: &Scaled<'_>) -> Result<Self> {
@@ -115,12 +142,10 @@ impl Codes {
         Ok(Self { grid, centre: Buffer::from_vec(table.device(), centre)?, table })
     }
 
-    /// Encodes the `new` ones of `rows` too, unless they lie far outside the grid. Returns whether it did.
+    /// Encodes the `new` ones of `rows` too, if the grid holds them. Returns whether it did.
     pub fn extend(&mut self, rows: Vectors<'_>, new: Range<usize>) -> Result<bool> {
-        let (scaled, reach) =
-            (Scaled::new(rows.slice_rows(new.clone())?, self.grid.metric)?, CLAMPED_REACH * self.grid.step);
-        let ranges = scaled.ranges()?.into_iter().zip(&self.grid.centre);
-        if ranges.into_iter().any(|([low, high], centre)| centre - low > reach || high - centre > reach) {
+        let scaled = Scaled::new(rows.slice_rows(new.clone())?, self.grid.metric)?;
+        if !self.grid.holds(&scaled)? {
             return Ok(false);
         }
         self.table.reserve(new.start, new.len())?;

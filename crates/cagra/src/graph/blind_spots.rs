@@ -4,88 +4,119 @@
 //! walks end nowhere near them become entries.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
-use warpnear_kernels::cagra::link::head;
-use warpnear_kernels::tensor::key::NOWHERE;
-use warpnear_tensor::internal::Picked;
-use warpnear_tensor::{Result, Vectors};
+use warpnear_nndescent::internal::{reserved, try_collect, try_extend};
+use warpnear_tensor::Result;
 
-use super::{Entries, near, sample_of};
-use crate::params::Settings;
-use crate::table::Table;
-use crate::walk::Walk;
+use super::probe::{Misses, Probe, first_links};
+use super::{Entries, sample_of};
 
-const WIDTH: usize = 32;
-
-/// Each round searches for twice as many rows as the last: from this many, up to one row in `SPARSEST`.
+/// Each round searches for twice as many rows as the last: from this many, up to one row in `SPARSEST`, or up to all
+/// while groups are missed.
 const FIRST_SAMPLE: usize = 2048;
 const SPARSEST: usize = 8;
 
-/// A round is the last if it misses no more than one row in this many.
+/// A round is the last if it misses no more than one row in this many, and the group of one in `FEW_STRANDED`.
 const FEW_MISSES: usize = 256;
+const FEW_STRANDED: usize = 1024;
 
-/// More entries, if the rows from `first` on need them.
-pub(super) fn cover(
-    rows: Vectors<'_>,
-    links: &Table<u32>,
-    entries: &Entries,
-    first: usize,
-    settings: Settings,
-) -> Result<Option<Entries>> {
-    let new = first..rows.rows();
-    // A group that is smaller than the degree links to others, and they link back.
-    let (most_entries, largest) = (entries.rows.len() + new.len() / settings.degree, new.len() / SPARSEST);
-    let (mut covering, mut count) = (None, FIRST_SAMPLE.min(largest));
-    loop {
-        let entries = covering.as_ref().unwrap_or(entries);
-        let room = most_entries - entries.rows.len();
-        if room == 0 || count == 0 {
-            return Ok(covering);
-        }
-        let metric = near::distance(settings.metric);
-        let walk =
-            Walk { rows, links, entries, codes: None, metric, wanted: None, width: WIDTH, kept: WIDTH };
-        let sample = Vec::from_iter(sample_of(new.clone(), count, settings.seed ^ count as u64));
-        let missed = missed(&walk, &sample)?;
-        if FEW_MISSES * missed.len() <= count {
-            return Ok(covering);
-        }
-        let mut chosen = Vec::from_iter(apart(links, &missed)?.into_iter().take(room));
-        chosen.extend(&entries.rows);
-        covering = Some(Entries::new(rows, chosen)?);
-        count = if count == largest { 0 } else { largest.min(2 * count) };
-    }
+/// If the group of one row in this many is missed, entries are too dear a remedy.
+const MANY_STRANDED: usize = 100;
+
+/// So they are once a graph of n rows has this many times √n.
+const MANY_ENTRIES: usize = 4;
+
+/// New entries draw other rows' walks aside, so all rows may have to be searched for this many times.
+const MOST_FULL_ROUNDS: usize = 3;
+
+/// What a graph needs so that walks find its rows.
+pub(super) enum Cover {
+    /// All of its entries, if it needs more.
+    Entries(Option<Entries>),
+    Bridges,
 }
 
-/// Those of the `sample` whose walks end with neither them nor one of their first links.
-fn missed(walk: &Walk<'_>, sample: &[u32]) -> Result<Vec<u32>> {
-    let (degree, mut missed) = (walk.links.columns, Vec::new());
-    for sample in sample.chunks(walk.batch(walk.rows.bytes().columns() + 4 * degree).max(1)) {
-        let queries = Picked::new(walk.rows, &Vec::from_iter(sample.iter().copied().map(i64::from)))?;
-        let ends = walk.run(queries.vectors(), None)?.candidates.buffer.to_vec()?;
-        let lists = walk.links.read(sample)?;
-        for ((row, ends), list) in
-            sample.iter().zip(ends.chunks_exact(walk.kept)).zip(lists.chunks_exact(degree))
-        {
-            let near = &list[..head(degree as u32) as usize];
-            if !ends.iter().any(|end| end == row || *end != NOWHERE && near.contains(end)) {
-                missed.push(*row);
+impl Probe<'_> {
+    /// Searches for the rows from `first` on. The answer is `Bridges` only if the caller `can_bridge`.
+    pub fn cover_new(self, entries: &Entries, first: usize, can_bridge: bool) -> Result<Cover> {
+        let new = first..self.rows.rows();
+        let mut count = new.len() / SPARSEST;
+        if first > 0 && count < FIRST_SAMPLE {
+            // A new group shows in rows whose nearest is new too. A few later rows seldom have that otherwise.
+            let lists = self.links.view(new.end).slice_rows(new.clone())?.to_vec()?;
+            let nearest = lists.into_iter().step_by(self.links.columns);
+            count = count.max(nearest.filter(|&link| link as usize >= first).count());
+        }
+        // A group that is smaller than the degree links to others, and they link back.
+        let room = new.len() / self.settings.degree;
+        // A few rows are no reason to link all again, until their like have made the entries too many.
+        let matters = SPARSEST * new.len() >= new.end || entries.rows.len() > MANY_ENTRIES * new.end.isqrt();
+        self.cover(entries, new, count, room, can_bridge && matters)
+    }
+
+    /// Searches for the groups among all rows.
+    pub fn cover_groups(self, entries: &Entries) -> Result<Cover> {
+        self.cover(entries, 0..self.rows.rows(), self.rows.rows() / SPARSEST, 0, true)
+    }
+
+    /// All entries, if the groups of these rows need more.
+    pub fn cover_rows(self, entries: &Entries, rows: &[u32]) -> Result<Option<Entries>> {
+        let groups = self.misses(entries, rows)?.groups;
+        let all = entries.rows.iter().chain(&groups).copied();
+        (!groups.is_empty()).then(|| Entries::new(self.rows, all)).transpose()
+    }
+
+    /// The first round searches for up to `count` rows. Those that are lost may get `room` entries.
+    fn cover(
+        self,
+        entries: &Entries,
+        among: Range<usize>,
+        count: usize,
+        mut room: usize,
+        can_bridge: bool,
+    ) -> Result<Cover> {
+        let (mut covering, mut count, mut full_rounds) = (None, count.min(FIRST_SAMPLE), 0);
+        let largest = among.len() / SPARSEST;
+        while count > 0 && full_rounds < MOST_FULL_ROUNDS {
+            let entries = covering.as_ref().unwrap_or(entries);
+            let sample = try_collect(sample_of(among.clone(), count, self.settings.seed ^ count as u64))?;
+            let Misses { lost, stranded, groups: mut chosen, .. } = self.misses(entries, &sample)?;
+            if can_bridge && covering.is_none() && MANY_STRANDED * stranded > count {
+                return Ok(Cover::Bridges);
+            }
+            let has_lost = room > 0 && count <= largest && FEW_MISSES * lost.len() > count;
+            let has_stranded = FEW_STRANDED * stranded > count;
+            if !has_lost && !has_stranded {
+                break;
+            }
+            if has_lost {
+                let apart = self.apart(&lost)?;
+                try_extend(&mut chosen, apart.iter().copied().take(room))?;
+                room = room.saturating_sub(apart.len());
+            }
+            try_extend(&mut chosen, entries.rows.iter().copied())?;
+            covering = Some(Entries::new(self.rows, chosen)?);
+            full_rounds += usize::from(count == among.len());
+            count = match has_stranded {
+                true => among.len().min(2 * count),
+                false if room == 0 || count == largest => 0,
+                false => largest.min(2 * count),
+            };
+        }
+        Ok(Cover::Entries(covering))
+    }
+
+    /// As many of `rows` as share no link, since one entry will do for a neighbourhood.
+    fn apart(self, rows: &[u32]) -> Result<Vec<u32>> {
+        let (mut covered, mut chosen) = (HashSet::new(), Vec::new());
+        for (&row, list) in rows.iter().zip(self.links.read(rows)?.chunks_exact(self.links.columns)) {
+            if !first_links(list).any(|link| covered.contains(&link)) {
+                reserved::<u32>(covered.try_reserve(list.len()), covered.len())?;
+                covered.extend(first_links(list));
+                try_extend(&mut chosen, [row])?;
             }
         }
+        Ok(chosen)
     }
-    Ok(missed)
-}
-
-/// As many of `rows` as share no link, since one entry will do for a neighbourhood.
-fn apart(links: &Table<u32>, rows: &[u32]) -> Result<Vec<u32>> {
-    let (mut covered, mut chosen) = (HashSet::new(), Vec::new());
-    for (&row, list) in rows.iter().zip(links.read(rows)?.chunks_exact(links.columns)) {
-        let near =
-            || list[..head(links.columns as u32) as usize].iter().copied().filter(|&link| link != NOWHERE);
-        if near().all(|link| !covered.contains(&link)) {
-            covered.extend(near());
-            chosen.push(row);
-        }
-    }
-    Ok(chosen)
 }

@@ -7,19 +7,22 @@ use warpnear_kernels::cagra::fingerprint::term;
 use warpnear_kernels::cagra::link::{head, merge_links};
 use warpnear_kernels::cagra::prune::{first_slot, is_detour, rank_slots};
 use warpnear_kernels::tensor::key::{NO_KEY, NOWHERE, position};
+use warpnear_nndescent::internal::{try_collect, try_reserve};
 use warpnear_tensor::internal::cpu::{floats, simd};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use super::Joining;
 use crate::table::Table;
 
-pub(super) fn fingerprints(rows: Vectors<'_>) -> Vec<u64> {
+pub(super) fn fingerprints(rows: Vectors<'_>) -> Result<Vec<u64>> {
     let print = |buffer: &mut Vec<f32>, row| {
         let terms =
             floats(rows, row..row + 1, buffer).iter().zip(0..).map(|(&value, column)| term(value, column));
         terms.fold(0, u64::wrapping_add)
     };
-    (0..rows.rows()).into_par_iter().map_init(Vec::new, print).collect()
+    let mut prints = try_vec(rows.rows())?;
+    prints.par_iter_mut().enumerate().for_each_init(Vec::new, |buffer, (row, to)| *to = print(buffer, row));
+    Ok(prints)
 }
 
 pub(super) fn blend(first: &Matrix<u32>, second: &Matrix<u32>, blended: &mut Matrix<u32>) -> Result<()> {
@@ -140,7 +143,7 @@ pub(super) fn link(joining: &Joining<'_>, links: &mut Table<u32>, keys: &mut Buf
         .enumerate()
         .for_each(|(place, (list, offers))| merge(pruned.host_row(place as u32), offers, &|_| false, list));
 
-    let mut parents = Vec::from_iter(keys.host().iter().copied().map(position));
+    let mut parents = try_collect(keys.host().iter().copied().map(position))?;
     let older = before.rows.host().iter().zip(before.values.host().chunks_exact(degree));
     for ((&row, own), offers) in older.zip(to_older.chunks_exact(places)) {
         let list = links.host_rows_mut(row as usize..row as usize + 1);
@@ -149,9 +152,10 @@ pub(super) fn link(joining: &Joining<'_>, links: &mut Table<u32>, keys: &mut Buf
             parents[place as usize] = row.min(parents[place as usize]);
         }
     }
-    let reached =
-        parents.iter().zip(first..).filter(|(parent, _)| **parent != NOWHERE).map(|(_, row)| row).collect();
-    spread(first, &mut parents, reached, |row| links.host_row(row));
+    let reached = try_collect(
+        parents.iter().zip(first..).filter(|(parent, _)| **parent != NOWHERE).map(|(_, row)| row),
+    )?;
+    spread(first, &mut parents, reached, |row| links.host_row(row))?;
     keys.host_mut().iter_mut().zip(parents).for_each(|(key, parent)| *key = parent.into());
     Ok(())
 }
@@ -163,17 +167,18 @@ pub(super) fn spread<'a>(
     parents: &mut [u32],
     mut reached: Vec<u32>,
     links: impl Fn(u32) -> &'a [u32],
-) -> usize {
+) -> Result<usize> {
     let mut done = 0;
     while let Some(&row) = reached.get(done) {
         for &link in links(row).iter().filter(|&&link| link != NOWHERE && link >= first) {
             let parent = &mut parents[(link - first) as usize];
             if *parent == NOWHERE {
                 *parent = row;
+                try_reserve(&mut reached, 1)?;
                 reached.push(link);
             }
         }
         done += 1;
     }
-    done
+    Ok(done)
 }

@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
+use warpnear_nndescent::internal::{try_collect, try_extend};
 use warpnear_quant::internal::Sample;
 use warpnear_tensor::internal::Picked;
 use warpnear_tensor::{Metric, Result, Vectors, exact};
 
 use crate::params::Settings;
+use crate::store::pick;
 
 /// Under `ip`, this many rows are searched for with each entry that is sampled. Most have the same few winners.
 const RIM_SAMPLE: usize = 4;
@@ -22,10 +24,11 @@ pub(crate) struct Entries {
 
 impl Entries {
     /// `numbers` are some of `rows`, which are on the device.
-    pub(super) fn new(rows: Vectors<'_>, mut numbers: Vec<u32>) -> Result<Self> {
+    pub(super) fn new(rows: Vectors<'_>, numbers: impl IntoIterator<Item = u32>) -> Result<Self> {
+        let mut numbers = try_collect(numbers)?;
         numbers.sort_unstable();
         numbers.dedup();
-        let picked = Picked::new(rows, &Vec::from_iter(numbers.iter().copied().map(i64::from)))?;
+        let picked = pick(rows, &numbers)?;
         Ok(Self { on_device: Buffer::from_slice(rows.device(), &numbers)?, rows: numbers, picked })
     }
 
@@ -50,13 +53,13 @@ pub(super) fn choose(rows: Vectors<'_>, first: usize, settings: Settings) -> Res
     let (new, seed) = (first..rows.rows(), settings.seed ^ first as u64);
     // Later rows are sampled as densely as those of a graph that is built at once.
     let count = (new.end.isqrt() - first.isqrt()) * if first == 0 { 1 } else { 2 };
-    let mut chosen = Vec::from_iter(sample_of(new.clone(), count, seed));
+    let mut chosen = try_collect(sample_of(new.clone(), count, seed))?;
     if settings.metric == Metric::InnerProduct && count > 0 {
         // The largest products are with rows at the rim of the data, which near links lead to only slowly.
-        let sample = Vec::from_iter(sample_of(new, RIM_SAMPLE * count, !seed).map(i64::from));
+        let sample = try_collect(sample_of(new, RIM_SAMPLE * count, !seed))?;
         let params = exact::SearchParams::new().metric(Metric::InnerProduct);
-        let found = exact::search(rows.device(), rows, Picked::new(rows, &sample)?.vectors(), 1, &params)?;
-        chosen.extend(found.ids.to_vec()?.into_iter().filter_map(|row| u32::try_from(row).ok()));
+        let found = exact::search(rows.device(), rows, pick(rows, &sample)?.vectors(), 1, &params)?;
+        try_extend(&mut chosen, found.ids.to_vec()?.into_iter().filter_map(|row| u32::try_from(row).ok()))?;
         chosen.sort_unstable();
         chosen.dedup();
     }

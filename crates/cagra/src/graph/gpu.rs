@@ -71,7 +71,7 @@ pub(super) fn prune(
 
 /// Adds the reverse links, and sets the key of each new row that can then be reached to its level and parent.
 pub(super) fn link(joining: &Joining<'_>, links: &mut Table<u32>, keys: &mut Buffer<u64>) -> Result<()> {
-    let Joining { new, pruned, before, parents } = joining;
+    let Joining { new, pruned, before, parents, .. } = joining;
     let (device, degree, slots) = (links.device(), links.columns as u32, before.rows.len() + new.len());
     let offers = Table::<u64>::padded(device, slots, (degree - head(degree)) as usize)?;
     let job = Link {

@@ -2,12 +2,18 @@
 
 use std::ops::ControlFlow;
 
+use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_tensor::{Result, Vectors};
 
-use super::{Graph, near};
-use crate::codes::Codes;
+use super::{Graph, Review, near};
+use crate::codes::{Codes, Fit};
 use crate::params::Settings;
 use crate::walk::Walk;
+
+/// Grows with the number of rows, four times while that doubles.
+fn stage(rows: usize) -> (u32, usize) {
+    (rows.ilog2(), rows >> rows.ilog2().saturating_sub(2))
+}
 
 impl Graph {
     /// Links in the finite rows from `first` on. If it fails, the graph of the others is as it was.
@@ -27,8 +33,10 @@ impl Graph {
         // As rows crowd in, they need a finer grid. So it is tried again whenever their number has doubled.
         let is_due = first.ilog2() < new.end.ilog2();
         let is_stale = is_due || !self.codes.as_mut().map_or(Ok(true), |codes| codes.extend(rows, new))?;
-        let refitted = is_stale.then(|| Codes::fit(rows, settings)).transpose()?;
+        let fit = if is_due { Fit::Tight } else { Fit::Roomy };
+        let refitted = is_stale.then(|| Codes::fit(rows, settings, fit)).transpose()?;
         let walk = Walk {
+            device: rows.device(),
             rows,
             links: &self.links,
             entries: &self.entries,
@@ -37,10 +45,16 @@ impl Graph {
             wanted: None,
             width: settings.intermediate_degree * 3 / 2,
             kept: settings.intermediate_degree,
+            scrutiny: Scrutiny::none(settings.intermediate_degree as u32),
         };
         let walk = Walk { codes: walk.codes.filter(|_| walk.is_possible(walk.kept)), ..walk };
         let near = near::by_walks(walk, first, settings)?;
-        self.join(rows, first, near.view(), settings)?;
+        // New rows can draw walks away from older groups, so all are searched for now and then.
+        let review = if stage(first) < stage(rows.rows()) { Review::All } else { Review::New };
+        if !self.join(rows, first, near.view(), settings, review)? {
+            drop((near, refitted));
+            return self.rebuild(rows, settings);
+        }
         if let Some(codes) = refitted {
             self.codes = codes;
         }

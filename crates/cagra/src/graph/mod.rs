@@ -1,27 +1,34 @@
 //! The links between rows, where walks enter them, and the codes that walks read.
 
 mod blind_spots;
+mod bridges;
 mod cpu;
+mod crowds;
 mod entries;
 mod gpu;
 mod growth;
 mod near;
+mod probe;
 mod repair;
 mod twins;
 
 use std::ops::{ControlFlow, Range};
 
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, try_vec};
 use warpnear_kernels::cagra::link::head;
 use warpnear_kernels::tensor::key::{NOWHERE, position};
 use warpnear_nndescent::Progress;
+use warpnear_nndescent::internal::try_collect;
 use warpnear_tensor::internal::{Picked, set_bits};
-use warpnear_tensor::{Device, Error, MatrixView, Result, Vectors};
+use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
 
+use self::blind_spots::Cover;
+use self::crowds::Neighborhoods;
 pub(crate) use self::entries::{Entries, sample_of};
+use self::probe::Probe;
 use self::repair::{Mending, repair};
 use self::twins::Twins;
-use crate::codes::Codes;
+use crate::codes::{Codes, Fit};
 use crate::params::Settings;
 use crate::table::{Patch, Table};
 
@@ -41,11 +48,21 @@ pub(crate) struct Graph {
 /// The rows that are joining a graph, and the older ones that are offered links to them.
 struct Joining<'a> {
     new: Range<usize>,
-    /// The links that the new rows chose.
+    /// The rows that the new ones chose among, and the links that they chose.
+    near: MatrixView<'a, u32>,
     pruned: &'a Table<u32>,
     /// The older rows that may get an offer, ascending, with their links.
     before: &'a Patch<u32>,
     parents: &'a Table<u32>,
+}
+
+/// Which rows are searched for once new ones are linked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Review {
+    /// Those, and each group that is missed gets an entry.
+    New,
+    /// The older ones too. If many groups are missed, the new rows are turned away: the graph needs bridges.
+    All,
 }
 
 /// What is left to do once new rows are linked. It needs no memory.
@@ -62,25 +79,32 @@ impl Graph {
         let (device, count) = (rows.device(), rows.rows());
         let (links, parents) =
             (Table::unwritten(device, count, degree)?, Table::unwritten(device, count, 1)?);
-        Ok(Self { links, parents, entries: Entries::new(rows, Vec::new())?, codes: None })
+        Ok(Self { links, parents, entries: Entries::new(rows, [])?, codes: None })
     }
 
     /// Links finite rows, on their device.
     pub fn build(rows: Vectors<'_>, settings: Settings, listener: Listener<'_>) -> Result<Self> {
-        let mut build = |rows: Vectors<'_>| {
-            Self::from_neighbors(rows, near::among(rows, settings, listener)?.view(), settings)
-        };
+        let mut build =
+            |rows: Vectors<'_>| Self::from_neighbors(rows, &near::among(rows, settings, listener)?, settings);
         let Some(twins) = Twins::find(rows, settings.degree)? else { return build(rows) };
         let graph = build(Picked::new(rows, &twins.distinct)?.vectors())?;
-        twins.complete(graph, rows)
+        twins.complete(graph, rows, settings)
     }
 
-    /// `near` is contiguous and on the device. It has distinct other rows for each row: the nearest first, and padded.
-    pub fn from_neighbors(rows: Vectors<'_>, near: MatrixView<'_, u32>, settings: Settings) -> Result<Self> {
+    /// `near` is on the device. It has distinct other rows for each row: the nearest first, and padded.
+    pub fn from_neighbors(rows: Vectors<'_>, near: &Matrix<u32>, settings: Settings) -> Result<Self> {
         let mut graph = Self::empty(rows, settings.degree)?;
         if rows.rows() > 0 {
-            graph.join(rows, 0, near, settings)?;
-            graph.codes = Codes::fit(rows, settings)?;
+            if !graph.join(rows, 0, near.view(), settings, Review::All)? {
+                graph.join(
+                    rows,
+                    0,
+                    bridges::blend_in(rows, near, settings)?.view(),
+                    settings,
+                    Review::New,
+                )?;
+            }
+            graph.codes = Codes::fit(rows, settings, Fit::Tight)?;
         }
         Ok(graph)
     }
@@ -93,9 +117,11 @@ impl Graph {
         codes: Option<Codes>,
     ) -> Result<Self> {
         let device = rows.device();
-        let mut parents = vec![NOWHERE; rows.rows()];
+        let mut parents = try_collect(std::iter::repeat_n(NOWHERE, rows.rows()))?;
         entries.iter().for_each(|&entry| parents[entry as usize] = entry);
-        cpu::spread(0, &mut parents, entries.to_vec(), |row| links.host_row(row as usize));
+        cpu::spread(0, &mut parents, try_collect(entries.iter().copied())?, |row| {
+            links.host_row(row as usize)
+        })?;
         if let Some(row) = parents.iter().position(|&parent| parent == NOWHERE) {
             return Err(Error::InvalidInput(format!(
                 "row {row} of the graph cannot be reached from its entries"
@@ -105,7 +131,7 @@ impl Graph {
         Ok(Self {
             links: Table::from_view(device, links)?,
             parents,
-            entries: Entries::new(rows, entries.to_vec())?,
+            entries: Entries::new(rows, entries.iter().copied())?,
             codes,
         })
     }
@@ -116,7 +142,7 @@ impl Graph {
         Ok(Self {
             links: Table::from_view(device, self.links.view(count))?,
             parents: Table::from_view(device, self.parents.view(count))?,
-            entries: Entries::new(rows, self.entries.rows.clone())?,
+            entries: Entries::new(rows, self.entries.rows.iter().copied())?,
             codes: self.codes.as_ref().map(|codes| codes.to_device(device, count)).transpose()?,
         })
     }
@@ -130,32 +156,34 @@ impl Graph {
         self.links.device()
     }
 
-    /// Links in the rows from `first` on, for which there is room, given their `near` rows. If it fails, the older rows'
-    /// links are as they were.
+    /// Links in the rows from `first` on, for which there is room, given their `near` rows. If it fails, or returns false
+    /// because the `review` turns them away, the older rows' links are as they were.
     fn join(
         &mut self,
         rows: Vectors<'_>,
         first: usize,
         near: MatrixView<'_, u32>,
         settings: Settings,
-    ) -> Result<()> {
+        review: Review,
+    ) -> Result<bool> {
         let (device, degree, new) = (self.device().clone(), settings.degree, first..rows.rows());
         let mut pruned = Table::padded(&device, new.len(), degree)?;
         let prune = if device.is_cpu() { cpu::prune } else { gpu::prune };
         prune(near, &self.links, first, &mut pruned)?;
 
         let before = self.links.copy_of(&touched(&pruned, first)?)?;
-        let joining = Joining { new, pruned: &pruned, before: &before, parents: &self.parents };
-        match connect(&joining, &mut self.links, rows, &self.entries, settings) {
-            Ok(Connected { parents, mending, entries }) => {
+        let joining = Joining { new, near, pruned: &pruned, before: &before, parents: &self.parents };
+        match connect(&joining, &mut self.links, rows, &self.entries, settings, review) {
+            Ok(Some(Connected { parents, mending, entries })) => {
                 self.parents.buffer.write(first, &parents)?;
                 self.links.apply(&mending.links)?;
                 self.parents.apply(&mending.older_parents)?;
                 if let Some(entries) = entries {
                     self.entries = entries;
                 }
-                Ok(())
+                Ok(true)
             }
+            Ok(None) => self.links.apply(&before).map(|()| false),
             Err(error) => self.links.apply(&before).and(Err(error)),
         }
     }
@@ -165,37 +193,48 @@ impl Graph {
 fn touched(pruned: &Table<u32>, first: usize) -> Result<Vec<u32>> {
     let ranks = head(pruned.columns as u32) as usize;
     if pruned.capacity() * ranks >= first {
-        return Ok((0..first as u32).collect());
+        return try_collect(0..first as u32);
     }
-    let mut bits = vec![0u64; first.div_ceil(64)];
+    let mut bits = try_vec::<u64>(first.div_ceil(64))?;
     let lists = pruned.buffer.to_vec()?;
     let links = lists.chunks_exact(pruned.columns).flat_map(|list| &list[..ranks]).map(|&link| link as usize);
     links.filter(|&link| link < first).for_each(|link| bits[link / 64] |= 1 << (link % 64));
-    Ok(set_bits(&bits).map(|row| row as u32).collect())
+    try_collect(set_bits(&bits).map(|row| row as u32))
 }
 
-/// Writes the links to and from the new rows.
+/// Writes the links to and from the new rows. `None` if the `review` turns them away.
 fn connect(
     joining: &Joining<'_>,
     links: &mut Table<u32>,
     rows: Vectors<'_>,
     entries: &Entries,
     settings: Settings,
-) -> Result<Connected> {
+    review: Review,
+) -> Result<Option<Connected>> {
     let (new, mut roots) = (joining.new.clone(), entries::choose(rows, joining.new.start, settings)?);
     let mut keys = Table::<u64>::padded(rows.device(), new.len(), 1)?;
-    let places = Vec::from_iter(roots.iter().filter_map(|root| root.checked_sub(new.start as u32)));
-    let own_rows = places.iter().map(|&place| new.start as u64 + u64::from(place)).collect();
+    let places = try_collect(roots.iter().filter_map(|root| root.checked_sub(new.start as u32)))?;
+    let own_rows = try_collect(places.iter().map(|&place| new.start as u64 + u64::from(place)))?;
     keys.apply(&keys.patch(&places, own_rows)?)?;
 
     let link = if rows.device().is_cpu() { cpu::link } else { gpu::link };
     link(joining, links, &mut keys.buffer)?;
-    let mut parents = Vec::from_iter(keys.buffer.to_vec()?.into_iter().map(position));
+    let mut parents = try_collect(keys.buffer.to_vec()?.into_iter().map(position))?;
     let mending = repair(links, joining.parents, new.start, &mut parents, &mut roots)?;
 
-    let extended =
-        (!roots.is_empty()).then(|| Entries::new(rows, [&entries.rows[..], &roots].concat())).transpose()?;
-    let covering =
-        blind_spots::cover(rows, links, extended.as_ref().unwrap_or(entries), new.start, settings)?;
-    Ok(Connected { parents, mending, entries: covering.or(extended) })
+    let with_roots = entries.rows.iter().chain(&roots).copied();
+    let mut extended = (!roots.is_empty()).then(|| Entries::new(rows, with_roots)).transpose()?;
+    let (probe, reviews_all) = (Probe { rows, links, settings }, review == Review::All);
+    let cover = probe.cover_new(extended.as_ref().unwrap_or(entries), new.start, reviews_all)?;
+    let Cover::Entries(covering) = cover else { return Ok(None) };
+    extended = covering.or(extended);
+    if reviews_all && new.start > 0 {
+        let cover = probe.cover_groups(extended.as_ref().unwrap_or(entries))?;
+        let Cover::Entries(covering) = cover else { return Ok(None) };
+        extended = covering.or(extended);
+    }
+    let crowded = Neighborhoods { rows, first: new.start, near: joining.near, metric: settings.metric }
+        .some_crowded()?;
+    let covering = probe.cover_rows(extended.as_ref().unwrap_or(entries), &crowded)?;
+    Ok(Some(Connected { parents, mending, entries: covering.or(extended) }))
 }

@@ -5,15 +5,19 @@
 
 use std::ops::ControlFlow;
 
-use warpnear_nndescent::internal::positions;
+use warpnear_core::internal::Buffer;
+use warpnear_kernels::cagra::doubt::{IN_DOUBT, Scrutiny};
+use warpnear_nndescent::internal::{is_exact, positions};
 use warpnear_nndescent::{GraphParams, Progress};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::{Matrix, Metric, Result, Vectors};
+use warpnear_tensor::{Matrix, MatrixView, Metric, Result, Vectors};
 
-use super::{Listener, cpu, gpu};
+use super::{Listener, cpu, crowds, gpu};
 use crate::codes::row_scales;
 use crate::params::Settings;
-use crate::walk::{Peers, Walk};
+use crate::store::pick;
+use crate::table::{Patch, Table};
+use crate::walk::{Peers, Walk, queries_where};
 
 /// Pruning forgives missed neighbours, so the descent may stop early, and a rough estimate will do.
 const RECALL: f64 = 0.9;
@@ -27,6 +31,10 @@ const FEW_SHORT: usize = 20;
 /// The share of the work that the neighbours by distance take, where those by product follow.
 const FIRST_SHARE: f64 = 0.6;
 
+/// Links are chosen by rank, so codes must not mix up the first rows of a list: the rivals of the row that is the first
+/// of these shares of the way along it must end within the second.
+const RANKED_SHARES: [usize; 2] = [16, 4];
+
 /// The metric of the first kind of neighbours.
 pub(super) fn distance(metric: Metric) -> Metric {
     if metric == Metric::InnerProduct { Metric::L2 } else { metric }
@@ -38,11 +46,18 @@ pub(super) fn among(rows: Vectors<'_>, settings: Settings, listener: Listener<'_
     let mut descend = |metric, columns, [from, to]: [f64; 2]| {
         let params =
             GraphParams::new().metric(metric).seed(seed).target_recall(RECALL).recall_sample(RECALL_SAMPLE);
-        positions(rows.device(), rows, columns, &params, &mut |progress: &Progress| {
+        let mut near = positions(rows.device(), rows, columns, &params, &mut |progress: &Progress| {
             let mut overall = progress.clone();
             overall.done = from + (to - from) * progress.done;
             listener(&overall)
-        })
+        })?;
+        if metric == Metric::InnerProduct || is_exact(rows, columns, &params) {
+            return Ok(near);
+        }
+        let buffer = std::mem::replace(near.buffer_mut(), Buffer::unwritten(rows.device(), 0)?);
+        let mut lists = Table { buffer, columns };
+        crowds::resolve(rows, &mut lists, Settings { metric, ..settings })?;
+        Ok(Matrix::from_buffer(lists.buffer, [rows.rows(), columns]))
     };
     if metric != Metric::InnerProduct || are_even(rows)? {
         return descend(distance(metric), columns, [0.0, 1.0]);
@@ -60,7 +75,8 @@ fn are_even(rows: Vectors<'_>) -> Result<bool> {
     Ok(scales.len() - long <= scales.len() / FEW_SHORT)
 }
 
-fn blend(first: &Matrix<u32>, second: &Matrix<u32>) -> Result<Matrix<u32>> {
+/// The rows of both lists in turn, as many as the first has.
+pub(super) fn blend(first: &Matrix<u32>, second: &Matrix<u32>) -> Result<Matrix<u32>> {
     let mut blended = Matrix::unwritten(first.device(), [first.rows(), first.columns()])?;
     let blend = if first.device().is_cpu() { cpu::blend } else { gpu::blend };
     blend(first, second, &mut blended).map(|()| blended)
@@ -73,13 +89,14 @@ pub(super) fn by_walks(walk: Walk<'_>, first: usize, settings: Settings) -> Resu
         (new.rows() > 1).then(|| among(new, settings, &mut |_| ControlFlow::Continue(()))).transpose()?;
     let run = |walk: Walk<'_>| {
         let mut near = Matrix::unwritten(device, [new.rows(), walk.kept])?;
-        for batch in batches(new.rows(), walk.batch(0)) {
+        // A query that is walked again is copied, and so are its peers and results.
+        let again_bytes = new.bytes().columns() + 12 * settings.intermediate_degree;
+        for batch in batches(new.rows(), walk.batch(again_bytes)) {
             let numbers = peers.as_ref().map(|peers| peers.view().slice_rows(batch.clone())).transpose()?;
-            let ends =
-                walk.run(new.slice_rows(batch.clone())?, numbers.map(|numbers| Peers { numbers, first }))?;
+            let lists = ranked(walk, new.slice_rows(batch.clone())?, numbers, first)?;
             near.buffer_mut().copy_from(
                 batch.start * walk.kept,
-                &ends.candidates.buffer,
+                &lists.buffer,
                 0..batch.len() * walk.kept,
             )?;
         }
@@ -92,4 +109,35 @@ pub(super) fn by_walks(walk: Walk<'_>, first: usize, settings: Settings) -> Resu
         }
         _ => Ok(near),
     }
+}
+
+/// The rows that each query's walk ends with. Where their codes leave their order in doubt, it reads the rows themselves.
+fn ranked(
+    walk: Walk<'_>,
+    queries: Vectors<'_>,
+    peers: Option<MatrixView<'_, u32>>,
+    first: usize,
+) -> Result<Table<u32>> {
+    let run = |walk: Walk<'_>, queries: Vectors<'_>, numbers: Option<MatrixView<'_, u32>>| {
+        walk.run(queries, numbers.map(|numbers| Peers { numbers, first }))
+    };
+    if walk.codes.is_none() {
+        return Ok(run(walk.exact(), queries, peers)?.candidates);
+    }
+    let [rank, most] = RANKED_SHARES.map(|share| walk.kept.div_ceil(share) as u32);
+    let lossless = queries.element_type().size() == 1 && walk.metric != Metric::Cosine;
+    let scrutiny = Scrutiny { least: walk.kept as u32, rank, most, lossless };
+    let mut ends = run(Walk { scrutiny, ..walk }, queries, peers)?;
+    let in_doubt = queries_where(&ends.counts.to_vec()?, |count| count == IN_DOUBT)?;
+    if !in_doubt.is_empty() {
+        let of_those = |peers: MatrixView<'_, u32>| {
+            let buffer = Table::from_view(walk.device, peers)?.copy_of(&in_doubt)?.values;
+            Ok::<_, warpnear_tensor::Error>(Matrix::from_buffer(buffer, [in_doubt.len(), peers.columns()]))
+        };
+        let (queries, peers) = (pick(queries, &in_doubt)?, peers.map(of_those).transpose()?);
+        let values =
+            run(walk.exact(), queries.vectors(), peers.as_ref().map(Matrix::view))?.candidates.buffer;
+        ends.candidates.apply(&Patch { rows: Buffer::from_slice(walk.device, &in_doubt)?, values })?;
+    }
+    Ok(ends.candidates)
 }

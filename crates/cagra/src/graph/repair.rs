@@ -3,10 +3,11 @@
 //! A lone row gets a link from one of its neighbours. A whole group gets an entry: a link from afar would make it
 //! reachable, but no walk would think of following that.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use warpnear_kernels::cagra::link::head;
 use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_nndescent::internal::{reserved, try_collect, try_extend, try_reserve};
 use warpnear_tensor::Result;
 
 use crate::table::{Patch, Table};
@@ -22,9 +23,9 @@ struct Mender<'a> {
     older_parents: HashMap<u32, u32>,
     /// Of the lost rows and their hosts.
     lists: HashMap<u32, Vec<u32>>,
-    /// The rows whose lists have changed, and the older ones whose parents have.
-    relinked: BTreeSet<u32>,
-    adopted: BTreeSet<u32>,
+    /// The rows whose lists have changed, and the older ones whose parents have, with repeats.
+    relinked: Vec<u32>,
+    adopted: Vec<u32>,
 }
 
 /// The changes to a graph's tables.
@@ -42,22 +43,27 @@ pub(super) fn repair(
     entries: &mut Vec<u32>,
 ) -> Result<Mending> {
     let first = first as u32;
-    let lost = Vec::from_iter(
+    let lost = try_collect(
         parents.iter().zip(first..).filter(|(parent, _)| **parent == NOWHERE).map(|(_, row)| row),
-    );
+    )?;
     let mut mender = Mender {
         first,
         parents,
         older_parents: HashMap::new(),
         lists: HashMap::new(),
-        relinked: BTreeSet::new(),
-        adopted: BTreeSet::new(),
+        relinked: Vec::new(),
+        adopted: Vec::new(),
     };
     mender.fetch(links, &lost)?;
-    let hosts = BTreeSet::from_iter(lost.iter().flat_map(|&row| mender.reached_links(row).take(HOSTS)));
-    mender.fetch(links, &Vec::from_iter(hosts.iter().copied()))?;
+    let hosts = distinct(try_collect(lost.iter().flat_map(|&row| mender.reached_links(row).take(HOSTS)))?);
+    mender.fetch(links, &hosts)?;
     let older =
-        Vec::from_iter(hosts.iter().flat_map(|host| &mender.lists[host]).copied().filter(|&row| row < first));
+        try_collect(hosts.iter().flat_map(|host| &mender.lists[host]).copied().filter(|&row| row < first))?;
+    // Each lost row changes at most two lists, and has at most one older row adopted.
+    let known = older.len() + lost.len();
+    reserved::<[u32; 2]>(mender.older_parents.try_reserve(known), known)?;
+    try_reserve(&mut mender.relinked, 2 * lost.len())?;
+    try_reserve(&mut mender.adopted, lost.len())?;
     mender.older_parents.extend(older.iter().copied().zip(older_parents.read(&older)?));
 
     for row in lost {
@@ -65,26 +71,35 @@ pub(super) fn repair(
             continue;
         }
         let hosts = Vec::from_iter(mender.reached_links(row).filter(|host| mender.lists.contains_key(host)));
-        let is_group = mender.spread(row) > head(links.columns as u32) as usize;
+        let is_group = mender.spread(row)? > head(links.columns as u32) as usize;
         let is_linked = !is_group
             && (hosts.iter().any(|&host| mender.take_in(host, row).is_some())
                 || hosts.first().is_some_and(|&host| mender.splice(host, row).is_some()));
         if !is_linked {
-            entries.push(row);
+            try_extend(entries, [row])?;
         }
     }
-    let lists = mender.relinked.iter().flat_map(|row| &mender.lists[row]).copied().collect();
-    let adopters = mender.adopted.iter().map(|&row| mender.parent(row)).collect();
+    let [relinked, adopted] = [&mut mender.relinked, &mut mender.adopted].map(std::mem::take).map(distinct);
+    let lists = try_collect(relinked.iter().flat_map(|row| &mender.lists[row]).copied())?;
+    let adopters = try_collect(adopted.iter().map(|&row| mender.parent(row)))?;
     Ok(Mending {
-        links: links.patch(&Vec::from_iter(mender.relinked), lists)?,
-        older_parents: older_parents.patch(&Vec::from_iter(mender.adopted), adopters)?,
+        links: links.patch(&relinked, lists)?,
+        older_parents: older_parents.patch(&adopted, adopters)?,
     })
+}
+
+fn distinct(mut rows: Vec<u32>) -> Vec<u32> {
+    rows.sort_unstable();
+    rows.dedup();
+    rows
 }
 
 impl Mender<'_> {
     fn fetch(&mut self, links: &Table<u32>, rows: &[u32]) -> Result<()> {
-        self.lists
-            .extend(rows.iter().copied().zip(links.read(rows)?.chunks_exact(links.columns).map(Vec::from)));
+        reserved::<(u32, Vec<u32>)>(self.lists.try_reserve(rows.len()), rows.len())?;
+        for (&row, list) in rows.iter().zip(links.read(rows)?.chunks_exact(links.columns)) {
+            self.lists.insert(row, try_collect(list.iter().copied())?);
+        }
         Ok(())
     }
 
@@ -101,7 +116,7 @@ impl Mender<'_> {
     }
 
     /// Makes a lost row its own parent, and counts the lost rows that this reaches.
-    fn spread(&mut self, row: u32) -> usize {
+    fn spread(&mut self, row: u32) -> Result<usize> {
         self.parents[(row - self.first) as usize] = row;
         super::cpu::spread(self.first, self.parents, vec![row], |row| &self.lists[&row])
     }
@@ -118,12 +133,12 @@ impl Mender<'_> {
     /// Makes `parent` link to `child` for good, from this place in its list.
     fn link(&mut self, parent: u32, place: usize, child: u32) {
         self.lists.get_mut(&parent).expect("its list was fetched")[place] = child;
-        self.relinked.insert(parent);
+        self.relinked.push(parent);
         match child.checked_sub(self.first) {
             Some(place) => self.parents[place as usize] = parent,
             None => {
                 self.older_parents.insert(child, parent);
-                self.adopted.insert(child);
+                self.adopted.push(child);
             }
         }
     }

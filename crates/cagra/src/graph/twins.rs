@@ -4,12 +4,14 @@
 //! there would be trapped. So the graph is built without them, and they then hang in a chain from the first.
 
 use rayon::prelude::*;
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, try_vec};
 use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_nndescent::internal::{try_collect, try_extend};
 use warpnear_tensor::{Result, Vectors};
 
 use super::{Entries, Graph, cpu, gpu};
 use crate::codes::Codes;
+use crate::params::Settings;
 use crate::table::Table;
 
 /// Fewer copies do no harm, and nor does one row in this many if each crowd is small. A card cannot overlook so many.
@@ -25,21 +27,23 @@ pub(super) struct Twins {
 impl Twins {
     /// `None` if there are too few copies to matter.
     pub fn find(rows: Vectors<'_>, degree: usize) -> Result<Option<Self>> {
-        let prints = if rows.device().is_cpu() { cpu::fingerprints(rows) } else { gpu::fingerprints(rows)? };
-        let mut sorted = Vec::from_iter(prints.into_iter().zip(0..=u32::MAX));
+        let prints = if rows.device().is_cpu() { cpu::fingerprints(rows)? } else { gpu::fingerprints(rows)? };
+        let mut sorted = try_collect(prints.into_iter().zip(0..=u32::MAX))?;
         sorted.par_sort_unstable();
-        let crowds = sorted.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() > 1);
-        let crowds = Vec::from_iter(crowds.map(|same| Vec::from_iter(same.iter().map(|&(_, row)| row))));
+        let mut crowds = Vec::new();
+        for same in sorted.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() > 1) {
+            try_extend(&mut crowds, [try_collect(same.iter().map(|&(_, row)| row))?])?;
+        }
         let copies: usize = crowds.iter().map(|crowd| crowd.len() - 1).sum();
         let are_small = crowds.iter().all(|crowd| crowd.len() <= degree / 2);
         if copies < FEW_COPIES || are_small && copies <= rows.rows() / FEW_COPIES {
             return Ok(None);
         }
-        let mut is_copy = vec![false; rows.rows()];
+        let mut is_copy = try_collect(std::iter::repeat_n(false, rows.rows()))?;
         crowds.iter().flat_map(|crowd| &crowd[1..]).for_each(|&row| is_copy[row as usize] = true);
         Ok(Some(Self {
             crowds,
-            distinct: (0..rows.rows() as i64).filter(|&row| !is_copy[row as usize]).collect(),
+            distinct: try_collect((0..rows.rows() as i64).filter(|&row| !is_copy[row as usize]))?,
         }))
     }
 
@@ -50,7 +54,7 @@ impl Twins {
 
     /// A table of the distinct rows, for all `count` rows and in their numbers. A copy has its crowd's values.
     fn widened(&self, table: &Table<u32>, count: usize) -> Result<Vec<u32>> {
-        let mut sources = vec![0; count];
+        let mut sources = try_vec::<u32>(count)?;
         self.distinct.iter().zip(0..).for_each(|(&row, place)| sources[row as usize] = place);
         for crowd in &self.crowds {
             crowd.iter().for_each(|&row| sources[row as usize] = sources[crowd[0] as usize]);
@@ -61,7 +65,7 @@ impl Twins {
     }
 
     /// The graph of all `rows`, from that of the distinct.
-    pub fn complete(&self, graph: Graph, rows: Vectors<'_>) -> Result<Graph> {
+    pub fn complete(&self, graph: Graph, rows: Vectors<'_>, settings: Settings) -> Result<Graph> {
         let (device, degree) = (rows.device(), graph.links.columns);
         let mut links = self.widened(&graph.links, rows.rows())?;
         let mut parents = self.widened(&graph.parents, rows.rows())?;
@@ -80,8 +84,11 @@ impl Twins {
         Ok(Graph {
             links: Table { buffer: Buffer::from_vec(device, links)?, columns: degree },
             parents: Table { buffer: Buffer::from_vec(device, parents)?, columns: 1 },
-            entries: Entries::new(rows, graph.entries.rows.iter().map(|&entry| self.row(entry)).collect())?,
-            codes: graph.codes.map(|codes| codes.grid).map(|grid| Codes::new(grid, rows)).transpose()?,
+            entries: Entries::new(rows, graph.entries.rows.iter().map(|&entry| self.row(entry)))?,
+            codes: graph
+                .codes
+                .map(|codes| codes.grid)
+                .map_or(Ok(None), |grid| Codes::on(grid, rows, settings))?,
         })
     }
 }

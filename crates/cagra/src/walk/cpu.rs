@@ -1,9 +1,12 @@
 //! Walks on the CPU: a thread for each query.
 
 use rayon::prelude::*;
+use warpnear_core::internal::try_vec;
 use warpnear_kernels::cagra::beam::{FOLLOWED, beam_key, row_of};
+use warpnear_kernels::cagra::doubt::{Blur, IN_DOUBT, Rivals, Scrutiny};
 use warpnear_kernels::cagra::wanted::REMOVED;
 use warpnear_kernels::tensor::key::{NO_KEY, NOWHERE};
+use warpnear_nndescent::internal::try_reserve;
 use warpnear_tensor::internal::cpu::{Query, distance_of, floats, simd};
 use warpnear_tensor::{Result, Vectors, exact};
 
@@ -14,6 +17,7 @@ use crate::codes::CodedQuery;
 const LEAD: usize = 4;
 
 /// The state of a walk, which the next one reuses.
+#[derive(Default)]
 struct Beam {
     /// In order, as the kernels have them.
     keys: Vec<u64>,
@@ -23,13 +27,15 @@ struct Beam {
 }
 
 impl Beam {
-    fn new(rows: usize) -> Self {
-        Self { keys: Vec::new(), marks: vec![0; rows.div_ceil(64)], seen: Vec::new() }
-    }
-
-    fn clear(&mut self) {
+    /// Empties the beam, and makes room for a walk that starts from this many rows.
+    fn clear(&mut self, walk: &Walk<'_>, starts: usize) -> Result<()> {
+        if self.marks.is_empty() {
+            self.marks = try_vec(walk.rows.rows().div_ceil(64))?;
+        }
         self.keys.clear();
         self.seen.drain(..).for_each(|row| self.marks[row as usize / 64] = 0);
+        try_reserve(&mut self.keys, walk.width)?;
+        try_reserve(&mut self.seen, starts)
     }
 
     #[inline(always)]
@@ -48,7 +54,7 @@ impl Beam {
         walk: &Walk<'_>,
         bytes: impl Fn(u32) -> &'a [u8],
         mut score: impl FnMut(u32) -> f32,
-    ) {
+    ) -> Result<()> {
         // The links of every row before the `waiting` one have been followed.
         let (mut measured, mut waiting) = (0, 0);
         loop {
@@ -69,15 +75,17 @@ impl Beam {
             }
             measured = self.seen.len();
             let Some(skipped) = self.keys[waiting..].iter().position(|key| key & FOLLOWED == 0) else {
-                return;
+                return Ok(());
             };
             waiting += skipped;
             self.keys[waiting] |= FOLLOWED;
+            try_reserve(&mut self.seen, walk.links.columns)?;
             walk.links.host_row(row_of(self.keys[waiting])).iter().for_each(|&link| self.propose(link));
         }
     }
 
-    fn walk(&mut self, walk: &Walk<'_>, query: Query<'_>) {
+    /// Returns the error of the scores, unless they are exact.
+    fn walk(&mut self, walk: &Walk<'_>, query: Query<'_>) -> Result<Option<Blur>> {
         let Some(codes) = walk.codes else {
             let (bytes, mut buffer) = (walk.rows.bytes(), Vec::new());
             let score = |row: u32| {
@@ -86,7 +94,7 @@ impl Beam {
                     query.key(floats(walk.rows, row as usize..row as usize + 1, &mut buffer)),
                 ) * walk.metric.padding().signum()
             };
-            return self.settle(walk, |row| bytes.host_row(row as usize), score);
+            return self.settle(walk, |row| bytes.host_row(row as usize), score).map(|()| None);
         };
         let query = CodedQuery::new(&codes.grid, walk.metric, query.values());
         simd::vectorized(
@@ -97,9 +105,30 @@ impl Beam {
                     |row| bytemuck::cast_slice(codes.table.host_row(row)),
                     #[inline(always)]
                     |row| query.score(codes.table.host_row(row)),
-                );
+                )
             },
-        );
+        )?;
+        Ok(Some(query.blur(walk.rows.dim(), walk.scrutiny.lossless)))
+    }
+
+    /// Writes the best wanted rows as the kernels do, and returns the walk's count.
+    fn write(&mut self, walk: &Walk<'_>, blur: Option<Blur>, candidates: &mut [u32]) -> u32 {
+        let [least, rank, most] = {
+            let Scrutiny { least, rank, most, .. } = walk.scrutiny;
+            [least, rank, most].map(|count| count as usize)
+        };
+        let last = self.keys.get(walk.width - 1).copied().unwrap_or(NO_KEY);
+        self.keys.retain(|&key| walk.wanted.is_none_or(|wanted| wanted.has(row_of(key))));
+        let of_rank = rank.checked_sub(1).and_then(|place| self.keys.get(place));
+        let rivals = blur.zip(of_rank).map_or(Rivals::NONE, |(blur, &key)| blur.rivals(key));
+        let chosen = self.keys.partition_point(|&key| key < rivals.all);
+        candidates.fill(NOWHERE);
+        candidates
+            .iter_mut()
+            .zip(&self.keys)
+            .take(chosen.max(least))
+            .for_each(|(to, &key)| *to = row_of(key));
+        if chosen > most || last < rivals.close { IN_DOUBT } else { self.keys.len() as u32 }
     }
 }
 
@@ -123,22 +152,23 @@ pub(super) fn run(
         exact::search(&walk.inner_device(), walk.entries.vectors(), queries, walk.starts(), &params)?.ids;
     let results =
         ends.candidates.buffer.host_mut().par_chunks_exact_mut(walk.kept).zip(ends.counts.host_mut());
-    let fresh_state = || (Beam::new(walk.rows.rows()), Vec::new());
-    results.enumerate().for_each_init(fresh_state, |(beam, buffer), (number, (candidates, count))| {
-        beam.clear();
-        if let Some(query) = Query::new(walk.metric, floats(queries, number..number + 1, buffer)) {
-            let places = nearest.view().host_row(number).iter().filter(|&&place| place != -1);
-            places.for_each(|&place| beam.propose(walk.entries.rows[place as usize]));
-            if let Some(Peers { numbers, first }) = peers {
-                let peers = numbers.host_row(number).iter().filter(|&&peer| peer != NOWHERE);
-                peers.for_each(|peer| beam.propose(first as u32 + peer));
+    let starts = walk.starts() + peers.map_or(0, |peers| peers.numbers.columns());
+    results.enumerate().try_for_each_init(
+        <(Beam, Vec<f32>)>::default,
+        |(beam, buffer), (number, (candidates, count))| {
+            beam.clear(walk, starts)?;
+            let mut blur = None;
+            if let Some(query) = Query::new(walk.metric, floats(queries, number..number + 1, buffer)) {
+                let places = nearest.view().host_row(number).iter().filter(|&&place| place != -1);
+                places.for_each(|&place| beam.propose(walk.entries.rows[place as usize]));
+                if let Some(Peers { numbers, first }) = peers {
+                    let peers = numbers.host_row(number).iter().filter(|&&peer| peer != NOWHERE);
+                    peers.for_each(|peer| beam.propose(first as u32 + peer));
+                }
+                blur = beam.walk(walk, query)?;
             }
-            beam.walk(walk, query);
-        }
-        beam.keys.retain(|&key| walk.wanted.is_none_or(|wanted| wanted.has(row_of(key))));
-        *count = beam.keys.len() as u32;
-        candidates.fill(NOWHERE);
-        candidates.iter_mut().zip(&beam.keys).for_each(|(to, &key)| *to = row_of(key));
-    });
-    Ok(())
+            *count = beam.write(walk, blur, candidates);
+            Ok(())
+        },
+    )
 }

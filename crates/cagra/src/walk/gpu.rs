@@ -72,6 +72,7 @@ pub(super) fn task(walk: &Walk<'_>, queries: Vectors<'_>, ends: &mut Ends) -> Re
         metric: kernel_metric(walk.ranking()),
         entries: walk.entries.on_device.global(),
         wanted: walk.wanted.map_or(Ok(all), Wanted::for_kernel)?,
+        scrutiny: walk.scrutiny,
         candidates: ends.candidates.buffer.global(),
         kept: walk.kept as u32,
         counts: ends.counts.global(),

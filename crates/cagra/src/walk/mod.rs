@@ -5,6 +5,8 @@ mod gpu;
 mod spread;
 
 use warpnear_core::internal::{Buffer, check_interrupt};
+use warpnear_kernels::cagra::doubt::Scrutiny;
+use warpnear_nndescent::internal::try_collect;
 use warpnear_tensor::internal::cpu::stint;
 use warpnear_tensor::internal::gpu::ranking;
 use warpnear_tensor::{Device, Filter, MatrixView, Metric, Result, Vectors};
@@ -26,6 +28,8 @@ pub(crate) struct Wanted<'a> {
 /// A graph, and how to walk it. All is on one device, and each link and entry is one of the rows.
 #[derive(Clone, Copy)]
 pub(crate) struct Walk<'a> {
+    /// With the scratch budget that the walk may use.
+    pub device: &'a Device,
     pub rows: Vectors<'a>,
     pub links: &'a Table<u32>,
     pub entries: &'a Entries,
@@ -33,9 +37,10 @@ pub(crate) struct Walk<'a> {
     pub metric: Metric,
     /// `None` if every row is.
     pub wanted: Option<Wanted<'a>>,
-    /// How many rows the beam holds, and how many of the wanted ones are returned.
+    /// How many rows the beam holds, and how many of the wanted ones may be returned.
     pub width: usize,
     pub kept: usize,
+    pub scrutiny: Scrutiny,
 }
 
 /// More rows for each query to start from, which are numbered from `first` and may be `NOWHERE`.
@@ -50,8 +55,13 @@ pub(crate) struct Peers<'a> {
 pub(crate) struct Ends {
     /// For each query, `kept` rows, padded. The best come first, unless the walk was spread.
     pub candidates: Table<u32>,
-    /// How many wanted rows each beam holds.
+    /// How many wanted rows each beam holds, or `IN_DOUBT`.
     pub counts: Buffer<u32>,
+}
+
+/// The numbers of the queries whose [counts](Ends::counts) pass a test.
+pub(crate) fn queries_where(counts: &[u32], test: impl Fn(u32) -> bool) -> Result<Vec<u32>> {
+    try_collect(counts.iter().zip(0..).filter(|&(&count, _)| test(count)).map(|(_, query)| query))
 }
 
 impl Walk<'_> {
@@ -62,8 +72,13 @@ impl Walk<'_> {
     }
 
     /// The metric of exact scores.
-    fn ranking(&self) -> Metric {
+    pub fn ranking(&self) -> Metric {
         ranking(self.metric)
+    }
+
+    /// The same walk on the rows themselves.
+    pub fn exact(self) -> Self {
+        Self { codes: None, scrutiny: Scrutiny::none(self.kept as u32), ..self }
     }
 
     /// Whether the device can hold a beam this wide.
@@ -73,13 +88,12 @@ impl Walk<'_> {
 
     /// The device, with the half of its scratch budget that a batch leaves for the searches within it.
     pub fn inner_device(&self) -> Device {
-        let device = self.rows.device();
-        device.clone().with_scratch_budget(device.scratch_budget() / 2)
+        self.device.clone().with_scratch_budget(self.device.scratch_budget() / 2)
     }
 
     /// How many queries to walk for at once, if the caller needs `other_bytes` of scratch memory for each.
     pub fn batch(&self, other_bytes: usize) -> usize {
-        let (device, own_bytes) = (self.rows.device(), 4 * (self.kept + 1) + 12 * self.starts());
+        let (device, own_bytes) = (self.device, 4 * (self.kept + 1) + 12 * self.starts());
         let fitting = device.scratch_budget() / 2 / (own_bytes + other_bytes);
         let work = self.width * self.links.columns * self.rows.dim().max(FETCH_WORK);
         if device.is_cpu() { fitting.min(stint(work)) } else { fitting }

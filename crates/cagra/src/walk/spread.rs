@@ -30,7 +30,7 @@ pub(crate) struct Spread<'a> {
 impl Walk<'_> {
     /// `None` unless several blocks for each of this many queries are quicker than one.
     pub fn spread(&self, queries: usize) -> Option<Spread<'_>> {
-        let (device, rows, degree) = (self.rows.device(), self.rows.rows(), self.links.columns);
+        let (device, rows, degree) = (self.device, self.rows.rows(), self.links.columns);
         let links = self.width * degree;
         let useful = (links / SHARE_LINKS).clamp(AMPLE_SHARES, MOST_SHARES);
         let shares = useful.min(multiprocessors(device) / queries);

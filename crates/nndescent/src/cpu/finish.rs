@@ -5,6 +5,7 @@ use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_tensor::internal::cpu::{Best, Query, distance_of, floats, simd};
 use warpnear_tensor::{NeighborsMut, Result, Vectors};
 
+use crate::memory::try_collect;
 use crate::{Draft, GraphParams};
 
 /// Measures each row's candidates exactly, and writes the best. Everything is on the host.
@@ -17,10 +18,10 @@ pub(crate) fn finish(
     let (k, metric, selves) = (out.k(), params.metric, usize::from(params.include_self));
     let (all, width) = (draft.candidates.buffer().host(), draft.candidates.columns());
     let (ids, distances) = out.host();
-    let mut results = Vec::from_iter(ids.chunks_mut(k).zip(distances.chunks_mut(k)).enumerate());
+    let mut results = try_collect(ids.chunks_mut(k).zip(distances.chunks_mut(k)).enumerate())?;
     if let Some(order) = &draft.order {
         // The rows of a cell share their candidates, which so stay in the cache.
-        let mut by_row = Vec::from_iter(results.drain(..).map(Some));
+        let mut by_row = try_collect(results.drain(..).map(Some))?;
         results.extend(order.host().iter().filter_map(|&row| by_row[row as usize].take()));
     }
     results.into_par_iter().for_each_init(

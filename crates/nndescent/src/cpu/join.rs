@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use pulp::Arch;
 use rayon::prelude::*;
+use warpnear_core::internal::try_vec;
 use warpnear_kernels::nndescent::Terms;
 use warpnear_kernels::nndescent::pack::{LARGEST_FLOAT, Precision};
 use warpnear_kernels::nndescent::rules::{self, entry, hash, visited_part};
@@ -17,6 +18,7 @@ use super::bytes::{ByteLines, Compact};
 use super::products::{BLOCK, FloatLines};
 use super::upkeep::{INBOX, knows};
 use crate::lists::{Layout, Lists, Sets};
+use crate::memory::try_collect;
 use crate::space::Space;
 
 const ACTIVE: usize = rules::ACTIVE as usize;
@@ -93,8 +95,11 @@ impl<'a> Host<'a> {
             };
             (root, Terms { bias, limit: f32::INFINITY })
         };
-        let (roots, mut terms): (_, Vec<_>) =
-            order.par_iter().map_init(|| vec![0.0; rows.dim()], describe).unzip();
+        let (mut roots, mut terms) = (try_vec::<f32>(order.len())?, try_vec::<Terms>(order.len())?);
+        order.par_iter().zip(roots.par_iter_mut().zip(&mut terms)).for_each_init(
+            || vec![0.0; rows.dim()],
+            |values, (row, (root, terms))| (*root, *terms) = describe(values, row),
+        );
         let (metric, mut host) =
             (space.metric, Self { rows, space, roots, compact: None, arch: Arch::new() });
         if host.space.precision == Precision::Bytes && Compact::is_possible() {
@@ -122,8 +127,8 @@ impl<'a> Host<'a> {
         Tile { lines, members: [ABSENT; MEMBERS + ACTIVE] }
     }
 
-    pub fn join(&self, lists: &mut Lists, sets: &Sets) {
-        let (join, _) = Join::new(self, lists);
+    pub fn join(&self, lists: &mut Lists, sets: &Sets) -> Result<()> {
+        let (join, _) = Join::new(self, lists)?;
         let sets = sets.members.host().par_chunks(sets.width).zip(sets.sizes.host());
         sets.filter(|(_, [active, _])| *active > 0).for_each_init(
             || self.tile(),
@@ -132,6 +137,7 @@ impl<'a> Host<'a> {
                 join.compare(tile, 0..active.into(), used.into());
             },
         );
+        Ok(())
     }
 
     /// Has row `row_of(v)` visit cell `labels[v]`, for each `v`.
@@ -143,10 +149,10 @@ impl<'a> Host<'a> {
         hosts: Option<&Matrix<i64>>,
         mutual: bool,
     ) -> Result<()> {
-        let (join, layout) = Join::new(self, lists);
+        let (join, layout) = Join::new(self, lists)?;
         let (groups, most) = (Groups::new(labels, layout.sizes.len())?, layout.most_visited());
         let parties = (0..layout.sizes.len()).flat_map(|cell| groups.members(cell).chunks(ACTIVE));
-        Vec::from_iter(parties).into_par_iter().for_each_init(
+        try_collect(parties)?.into_par_iter().try_for_each_init(
             || self.tile(),
             |tile, visits| {
                 let visitors =
@@ -161,16 +167,16 @@ impl<'a> Host<'a> {
                         let (skipped, length) =
                             visited_part(layout.sizes.host()[cell], most, hash(visits[0], join.salt));
                         let first = layout.starts.host()[cell] + skipped;
-                        Vec::from_iter(first..first + length)
+                        try_collect(first..first + length)?
                     }
                 };
                 for residents in met.chunks(MEMBERS) {
                     join.seat(tile, 0, residents, mutual);
                     join.compare(tile, MEMBERS..MEMBERS + visitors.len(), residents.len());
                 }
+                Ok(())
             },
-        );
-        Ok(())
+        )
     }
 }
 
@@ -214,11 +220,11 @@ fn score(
 }
 
 impl<'a> Join<'a> {
-    fn new(host: &'a Host<'a>, lists: &'a mut Lists) -> (Self, &'a Layout) {
+    fn new(host: &'a Host<'a>, lists: &'a mut Lists) -> Result<(Self, &'a Layout)> {
         let Lists { layout, inboxes, known, terms, words, salt, .. } = lists;
         let (order, inboxes) =
-            (layout.order.host(), inboxes.host_mut().chunks_exact_mut(INBOX).map(Mutex::new).collect());
-        (
+            (layout.order.host(), try_collect(inboxes.host_mut().chunks_exact_mut(INBOX).map(Mutex::new))?);
+        Ok((
             Self {
                 host,
                 order,
@@ -229,7 +235,7 @@ impl<'a> Join<'a> {
                 salt: *salt,
             },
             layout,
-        )
+        ))
     }
 
     /// Puts these rows on the lines from `first` on, and nobody on the rest of the last block.

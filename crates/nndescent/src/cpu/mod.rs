@@ -18,6 +18,7 @@ pub(crate) use self::finish::finish;
 use self::join::Host;
 use crate::cells::Cells;
 use crate::lists::{Layout, Lists, Prepared, Sets, Steps, Tally, Visits};
+use crate::memory::try_collect;
 use crate::space::Space;
 
 /// Sorts `rows`, which are on the host, by their cells in `homes`.
@@ -29,7 +30,7 @@ pub(crate) fn prepare<'a>(
 ) -> Result<Prepared<'a>> {
     let cells = cells.count();
     let (device, groups) = (homes.device(), Groups::new(homes.host(), cells)?);
-    let order = Vec::from_iter((0..cells).flat_map(|cell| groups.members(cell)).copied());
+    let order = try_collect((0..cells).flat_map(|cell| groups.members(cell)).copied())?;
     let mut slots = Buffer::filled(device, rows.rows(), 0xff)?;
     (0..).zip(&order).for_each(|(slot, &row)| slots.host_mut()[row as usize] = slot);
     let starts = groups.sizes().scan(0, |next, size| Some(std::mem::replace(next, *next + size)));
@@ -38,8 +39,8 @@ pub(crate) fn prepare<'a>(
         count: order.len(),
         order: Buffer::from_vec(device, order)?,
         slots,
-        starts: Buffer::from_vec(device, starts.collect())?,
-        sizes: Buffer::from_vec(device, groups.sizes().collect())?,
+        starts: Buffer::from_vec(device, try_collect(starts)?)?,
+        sizes: Buffer::from_vec(device, try_collect(groups.sizes())?)?,
     };
     Ok((Box::new(host), layout, Buffer::from_vec(device, terms)?))
 }
@@ -60,7 +61,7 @@ impl Steps for Host<'_> {
                     (cells.to_vec()?.into_iter().map(|cell| cell as u32), cells.columns());
                 self.visit(
                     lists,
-                    &Vec::from_iter(labels),
+                    &try_collect(labels)?,
                     |visit| first + visit / per_row,
                     hosts,
                     hosts.is_none(),
@@ -70,8 +71,7 @@ impl Steps for Host<'_> {
     }
 
     fn join_sets(&self, lists: &mut Lists, sets: &Sets) -> Result<()> {
-        self.join(lists, sets);
-        Ok(())
+        self.join(lists, sets)
     }
 
     fn sample(&self, lists: &mut Lists, active: u32) -> Result<Sets> {

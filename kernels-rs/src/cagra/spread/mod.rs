@@ -11,10 +11,11 @@
 mod pool;
 mod turns;
 
-use pool::{POOL_BYTES, Pool};
+use pool::{POOL_BYTES, Pool, Survey};
 use turns::{Turn, Turns};
 
 use super::beam::{FOLLOWED, beam_key, row_of};
+use super::doubt::{IN_DOUBT, Rivals, Scrutiny};
 use super::gauge::{Coded, Gauge};
 use super::list::List;
 use super::task::Task;
@@ -56,7 +57,7 @@ pub fn spare(width: u32) -> u32 {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Spread {
-    /// It has codes, and its candidates come in any order.
+    /// It has codes, its scrutiny's `most` is `kept`, and its candidates come in any order.
     pub task: Task,
     pub width: u32,
     /// How many entries there are, and how many of the nearest are followed first: from 1 to `width`.
@@ -156,7 +157,7 @@ impl Walker<'_> {
     }
 
     /// Writes the best wanted rows of the last pool. Other blocks may still be reading that.
-    fn write(&mut self, round: u32, last: Pool) {
+    fn write(&mut self, round: u32, last: Pool, of_last: Survey) {
         let (task, keys) = (&self.job.task, self.keys(round + 1));
         for place in stepping(thread_idx_x(), last.count, THREADS) {
             let key = last.keys.load(place);
@@ -165,18 +166,26 @@ impl Walker<'_> {
             }
         }
         let wanted = Pool { keys, count: self.parents.take() };
+        let (Scrutiny { least, rank, most, .. }, survey) = (task.scrutiny, wanted.survey());
+        let rivals = match rank != 0 && rank <= wanted.count {
+            true => self.gauge.rivals(task, wanted.limit(survey, rank, 0) - 1),
+            false => Rivals::NONE,
+        };
         let (limit, candidates) =
-            (wanted.limit(wanted.survey(), task.kept, 0), task.candidates_of(self.query));
-        for place in stepping(thread_idx_x(), wanted.count.max(task.kept), THREADS) {
+            (wanted.limit(survey, least, 0).max(rivals.all), task.candidates_of(self.query));
+        for place in stepping(thread_idx_x(), wanted.count, THREADS) {
             let key = wanted.get(place);
-            if key < limit {
-                candidates.store(self.fresh.reserve(), row_of(key));
-            } else if key == NO_KEY {
-                candidates.store(place, NOWHERE);
+            let place = if key < limit { self.fresh.reserve() } else { task.kept };
+            if place < task.kept {
+                candidates.store(place, row_of(key));
             }
         }
+        let chosen = self.fresh.take();
+        stepping(chosen + thread_idx_x(), task.kept, THREADS)
+            .for_each(|place| candidates.store(place, NOWHERE));
         if thread_idx_x() == 0 {
-            task.counts.store(self.query, wanted.count);
+            let is_in_doubt = chosen > most || last.count >= self.job.width && of_last.worst() < rivals.close;
+            task.counts.store(self.query, if is_in_doubt { IN_DOUBT } else { wanted.count });
         }
     }
 }
@@ -204,7 +213,7 @@ fn walk(job: &Spread) {
         let survey = pool.survey();
         if round > 0 && survey.all_followed {
             if share == 0 {
-                walker.write(round, pool);
+                walker.write(round, pool, survey);
             }
             return;
         }

@@ -41,6 +41,13 @@ pub struct Survey {
     pub all_followed: bool,
 }
 
+impl Survey {
+    /// A key with the score of the greatest.
+    pub fn worst(self) -> u64 {
+        u64::from(self.ends[1]) << 32
+    }
+}
+
 impl Pool {
     /// The key in this place, or `NO_KEY`.
     pub fn get(self, place: u32) -> u64 {

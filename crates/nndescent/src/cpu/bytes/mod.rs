@@ -5,7 +5,7 @@ mod lines;
 mod x86;
 
 use rayon::prelude::*;
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, try_vec};
 use warpnear_kernels::nndescent::pack::ROUNDER;
 use warpnear_tensor::internal::cpu::simd;
 use warpnear_tensor::{Device, Metric, Result};
@@ -51,7 +51,9 @@ impl Compact {
             simd::dot(row, row)
         };
         let rows = values.host_mut().par_chunks_mut(dim).enumerate();
-        let squares = rows.map_init(|| vec![0.0; dim], round).collect();
+        let mut squares = try_vec(count)?;
+        rows.zip(&mut squares)
+            .for_each_init(|| vec![0.0; dim], |values, (row, square)| *square = round(values, row));
         Ok((Self { values, dim, is_l1: metric == Metric::L1 }, squares))
     }
 

@@ -1,0 +1,145 @@
+//! Searching a graph for its own rows, to see which its walks miss.
+
+use std::collections::HashSet;
+
+use warpnear_kernels::cagra::doubt::Scrutiny;
+use warpnear_kernels::cagra::link::head;
+use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_nndescent::internal::{reserved, try_collect, try_extend};
+use warpnear_refine::{RefineParams, refine};
+use warpnear_tensor::internal::gpu::ranking;
+use warpnear_tensor::{MatrixView, Metric, Neighbors, Result, Vectors};
+
+use super::{Entries, near};
+use crate::params::Settings;
+use crate::store::pick;
+use crate::table::Table;
+use crate::walk::Walk;
+
+const WIDTH: usize = 32;
+
+/// A row is *stranded* if its walk ends this many times as far from it as `LEAST_MATES` of its links are: it is in a
+/// tight group, all of which was missed. Rows that are merely hard to find have no such gap around them.
+const GAP: f32 = 1.5;
+const LEAST_MATES: usize = 2;
+
+/// A graph whose rows are searched for.
+#[derive(Clone, Copy)]
+pub(super) struct Probe<'a> {
+    pub rows: Vectors<'a>,
+    pub links: &'a Table<u32>,
+    pub settings: Settings,
+}
+
+/// What came of a search for some rows.
+#[derive(Default)]
+pub(super) struct Misses {
+    /// The rows whose walks end with neither them nor one of their first links.
+    pub lost: Vec<u32>,
+    /// How many rows are stranded, and one of each of their groups.
+    pub stranded: usize,
+    pub groups: Vec<u32>,
+    /// The known members of those.
+    members: HashSet<u32>,
+}
+
+/// A row that its own walk did not find.
+#[derive(Clone, Copy)]
+struct Unfound<'a> {
+    row: u32,
+    links: &'a [u32],
+    /// The best first.
+    ends: &'a [u32],
+}
+
+impl Probe<'_> {
+    pub fn misses(self, entries: &Entries, sample: &[u32]) -> Result<Misses> {
+        let Self { rows, links, settings } = self;
+        let walk = Walk {
+            device: rows.device(),
+            rows,
+            links,
+            entries,
+            codes: None,
+            metric: near::distance(settings.metric),
+            wanted: None,
+            width: WIDTH,
+            kept: WIDTH,
+            scrutiny: Scrutiny::none(WIDTH as u32),
+        };
+        let (degree, mut misses) = (links.columns, Misses::default());
+        for sample in sample.chunks(walk.batch(2 * rows.bytes().columns() + 20 * degree).max(1)) {
+            let (queries, lists) = (pick(rows, sample)?, links.read(sample)?);
+            let ends_by =
+                |metric| Walk { metric, ..walk }.run(queries.vectors(), None)?.candidates.buffer.to_vec();
+            let ends = ends_by(walk.metric)?;
+            let missed = unfound(sample, &lists, &ends)?;
+            let lost =
+                missed.iter().filter(|row| !first_links(row.links).any(|link| row.ends.contains(&link)));
+            try_extend(&mut misses.lost, lost.map(|lost| lost.row))?;
+            self.note_stranded(&missed, &mut misses)?;
+            if settings.metric == Metric::InnerProduct {
+                let ends = ends_by(settings.metric)?;
+                self.note_stranded(&self.winners(&unfound(sample, &lists, &ends)?)?, &mut misses)?;
+            }
+        }
+        Ok(misses)
+    }
+
+    /// Those that have a larger product with themselves than with the rows that their walks found.
+    fn winners<'a>(self, missed: &[Unfound<'a>]) -> Result<Vec<Unfound<'a>>> {
+        let pairs = try_collect(missed.iter().flat_map(|missed| [missed.row, missed.ends[0]]))?;
+        let ids = self.ranked(missed, &pairs, Metric::InnerProduct)?.ids.to_vec()?;
+        let each = missed.iter().zip(ids.into_iter().step_by(2));
+        try_collect(each.filter(|&(missed, best)| best == i64::from(missed.row)).map(|(&missed, _)| missed))
+    }
+
+    fn note_stranded(self, missed: &[Unfound<'_>], misses: &mut Misses) -> Result<()> {
+        if missed.is_empty() {
+            return Ok(());
+        }
+        let (metric, columns) = (near::distance(self.settings.metric), self.links.columns + 1);
+        let others = missed.iter().flat_map(|missed| missed.links.iter().chain(&missed.ends[..1]));
+        let found = self.ranked(missed, &try_collect(others.copied())?, ranking(metric))?;
+        let (ids, distances) = (found.ids.to_vec()?, found.distances.to_vec()?);
+        // Cosine distances grow as the square of a length.
+        let gap = if metric == Metric::Cosine { GAP * GAP } else { GAP };
+        for (missed, (ids, distances)) in
+            missed.iter().zip(ids.chunks_exact(columns).zip(distances.chunks_exact(columns)))
+        {
+            let Some(end) = ids.iter().position(|&id| id == i64::from(missed.ends[0])) else { continue };
+            let mates = distances.partition_point(|&distance| gap * distance < distances[end]);
+            if mates >= LEAST_MATES {
+                let group = ids[..mates].iter().map(|&mate| mate as u32).chain([missed.row]);
+                if !group.clone().any(|member| misses.members.contains(&member)) {
+                    try_extend(&mut misses.groups, [missed.row])?;
+                }
+                reserved::<u32>(misses.members.try_reserve(mates + 1), misses.members.len())?;
+                misses.members.extend(group);
+                misses.stranded += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// The `others`, of which there are equally many for each row, in order of their distance from that.
+    fn ranked(self, missed: &[Unfound<'_>], others: &[u32], metric: Metric) -> Result<Neighbors> {
+        let columns = others.len().checked_div(missed.len()).unwrap_or(1);
+        let queries = pick(self.rows, &try_collect(missed.iter().map(|missed| missed.row))?)?;
+        let (others, params) =
+            (MatrixView::from_slice(others, [missed.len(), columns])?, RefineParams::new().metric(metric));
+        refine(self.rows.device(), self.rows, queries.vectors(), others, columns, &params)
+    }
+}
+
+/// Those of the `sample` that are not among their own `ends`.
+fn unfound<'a>(sample: &[u32], lists: &'a [u32], ends: &'a [u32]) -> Result<Vec<Unfound<'a>>> {
+    let each =
+        sample.iter().zip(lists.chunks_exact(lists.len() / sample.len())).zip(ends.chunks_exact(WIDTH));
+    let each = each.map(|((&row, links), ends)| Unfound { row, links, ends });
+    try_collect(each.filter(|own| !own.ends.contains(&own.row)))
+}
+
+pub(super) fn first_links(list: &[u32]) -> impl Iterator<Item = u32> {
+    list[..head(list.len() as u32) as usize].iter().copied().filter(|&link| link != NOWHERE)
+}
