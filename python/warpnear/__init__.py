@@ -7,6 +7,7 @@ Vectors are the rows of a NumPy, PyTorch, CuPy or JAX array, and results come ba
 """
 
 from ._cagra import CagraIndex
+from ._devices import DeviceInfo, default_device, devices, release_memory, set_scratch_budget, set_threads
 from ._files import load
 from ._filter import Filter
 from ._index import Index
@@ -14,13 +15,14 @@ from ._ivf import IvfIndex
 from ._native import __version__
 from ._quantizer import Quantizer, kmeans
 from ._results import AddReport, Clusters, Neighbors, RangeNeighbors, Trial, Tuning
-from ._search import default_device, knn_graph, range_search, refine, search
+from ._search import knn_graph, range_search, refine, search
 from ._types import IdStorage, Metric
 
 __all__ = [
     "AddReport",
     "CagraIndex",
     "Clusters",
+    "DeviceInfo",
     "Filter",
     "IdStorage",
     "Index",
@@ -33,12 +35,16 @@ __all__ = [
     "Tuning",
     "__version__",
     "default_device",
+    "devices",
     "kmeans",
     "knn_graph",
     "load",
     "range_search",
     "refine",
+    "release_memory",
     "search",
+    "set_scratch_budget",
+    "set_threads",
 ]
 
 # Pickles name classes and functions by their module, so that must not be the private file that defines them.

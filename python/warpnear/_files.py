@@ -9,11 +9,7 @@ from ._types import Device, Path
 
 def load(path: Path, *, device: Device = None) -> IvfIndex | CagraIndex:
     """Reads a file that `save` or `faiss.write_index` wrote. It warns of what it leaves out of the latter."""
-    native, probes, notes = _native.Index.load("auto" if device is None else str(device), path)
+    native, notes = _native.Index.load("auto" if device is None else str(device), path)
     for note in notes:
         warnings.warn(f"{os.fspath(path)}: {note}", stacklevel=2)
-    if native.facts()["degree"] is not None:
-        return CagraIndex(native)
-    index = IvfIndex(native)
-    index.probes = probes
-    return index
+    return IvfIndex(native) if native.facts()["degree"] is None else CagraIndex(native)

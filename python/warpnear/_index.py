@@ -4,10 +4,10 @@ from typing import Any, TypeVar
 from . import _native
 from ._arrays import Integers, Queries, Rows, id_capsule
 from ._attributes import KnownAttributes
+from ._devices import nearest_device
 from ._filter import Filter, native_filter
 from ._non_finite import BASE, QUERIES
 from ._results import AddReport, Neighbors, Trial, Tuning
-from ._search import nearest_device
 from ._types import Array, Device, Metric, Path
 
 Self = TypeVar("Self", bound="Index")

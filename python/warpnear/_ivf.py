@@ -16,9 +16,6 @@ class IvfIndex(Index):
     _settings = ("probes",)
     _advice = dict.fromkeys(EFFORTS, "set `probes`, or give it to `search`")
 
-    probes: int | None = None
-    """How many lists a search reads unless it is told. None is one in 32, and at least 8. `save` omits it."""
-
     @classmethod
     def train(
         cls,
@@ -65,6 +62,18 @@ class IvfIndex(Index):
         _, _, skipped = index._native.add(given.capsule, names)
         STORED.warn(len(skipped), given.shape[0])
         return index
+
+    @property
+    def probes(self) -> int | None:
+        """How many lists a search reads unless it is told. `save` keeps it.
+
+        With None it reads one in 32, at least 8, and as many more as hold `k` rows.
+        """
+        return self._native.facts()["probes"]
+
+    @probes.setter
+    def probes(self, probes: int | None) -> None:
+        self._native.set_probes(None if probes is None else count(probes, "probes"))
 
     @property
     def lists(self) -> int:
@@ -122,7 +131,11 @@ class IvfIndex(Index):
         return self._tune(base, queries, (recall, k, refine), filter)
 
     def merge(self, other: "IvfIndex") -> None:
-        """Appends the rows of an index from the same training, with their ids."""
+        """Appends the rows of an index from the same training.
+
+        Ids that the caller gave are kept. If both indexes numbered their own rows, the other's follow on
+        from `next_id`. An id that one made up and the other has too is an error.
+        """
         if not isinstance(other, IvfIndex):
             raise TypeError(
                 f"only an IvfIndex can be merged, not a {type(other).__name__}; add its rows instead"
@@ -136,8 +149,13 @@ class IvfIndex(Index):
     def _effort(
         self, probes: int | None, oversample: float | None, filter: Filter | None
     ) -> "_native.Effort":
-        probes = self.probes if probes is None else probes
         return None if probes is None else count(probes, "probes"), None, oversample, native_filter(filter)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # A pickle of format version 1 has them beside the file.
+        if "probes" in vars(self):
+            self.probes = vars(self).pop("probes")
 
 
 def ivf_options(

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from . import _native
 from ._arrays import Codes, Rows, count, device_name, unsigned
 from ._attributes import KnownAttributes
+from ._devices import nearest_device
 from ._results import Clusters
-from ._search import nearest_device
 from ._types import Array, Device
 
 

@@ -9,19 +9,6 @@ from ._results import Neighbors, RangeNeighbors
 from ._types import Array, Device, Metric
 
 
-def default_device() -> str:
-    """What `auto` stands for: `cuda:0` if this build has CUDA and that card can be used, else `cpu`."""
-    return _native.resolve_device("auto")
-
-
-def nearest_device(name: str) -> str:
-    """Where to unpickle what lived on this device, perhaps on another machine."""
-    try:
-        return _native.resolve_device(name)
-    except RuntimeError:
-        return default_device()
-
-
 def search(
     base: Array,
     queries: Array,

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
-use warpnear::internal::AnyIndex;
 use warpnear_core::Result;
 use warpnear_io::ReadParams;
 
@@ -15,8 +14,8 @@ use crate::{Session, input, progress};
 /// Add vectors to an index
 ///
 /// Without --ids, they are numbered on from all the rows that the index was ever offered, and past every id that it has
-/// held. Commands that change
-/// one index at once take turns, and one that fails leaves it as it was. A Faiss file keeps its type.
+/// held. Commands that change one index at once take turns, and one that fails leaves it as it was. A Faiss file keeps its
+/// type.
 ///
 /// Example: warpnear add base.index more.npy --ids more-ids.txt --replace
 #[derive(clap::Args)]
@@ -86,12 +85,7 @@ impl Remove {
         let params = self.header.into_iter().fold(ReadParams::new(), ReadParams::header);
         let ids = warpnear_io::read_ids_with(&self.ids, &params)?;
         let mut file = Changing::open(device, &self.index)?;
-        let removed = file.index.remove((&ids).into())?;
-        if let AnyIndex::Cagra(index) = &mut file.index
-            && index.removed() > index.len() / 4
-        {
-            progress::spin("compacting", || index.compact())?;
-        }
+        let removed = progress::spin("removing", || file.index.remove((&ids).into()))?;
         if removed > 0 {
             file.save()?;
         }

@@ -6,6 +6,7 @@ mod build;
 mod change;
 mod convert;
 mod demo;
+mod devices;
 mod exact;
 mod graph;
 mod index_file;
@@ -57,6 +58,7 @@ enum Command {
     Info(info::Info),
     Export(convert::Export),
     Import(convert::Import),
+    Devices(devices::Devices),
     Bench(bench::Options),
 }
 
@@ -84,24 +86,25 @@ fn usage_error(message: &str) -> ! {
 }
 
 fn run(Arguments { command, device, seed }: Arguments) -> Result<()> {
-    let device = match device.parse() {
+    // A command that needs no device starts no driver.
+    let session = || match device.parse() {
         Err(Error::InvalidInput(misspelling)) => usage_error(&misspelling),
-        device => device?,
+        device => device.map(|device| Session { device, seed }),
     };
-    let session = Session { device, seed };
     match command {
-        Command::Demo(command) => command.run(&session),
-        Command::Exact(command) => command.run(&session),
-        Command::Refine(command) => command.run(&session),
-        Command::Graph(command) => command.run(&session),
-        Command::Build(command) => command.run(&session),
-        Command::Add(command) => command.run(&session),
-        Command::Remove(command) => command.run(&session),
-        Command::Search(command) => command.run(&session),
-        Command::Tune(command) => command.run(&session),
+        Command::Demo(command) => command.run(&session()?),
+        Command::Exact(command) => command.run(&session()?),
+        Command::Refine(command) => command.run(&session()?),
+        Command::Graph(command) => command.run(&session()?),
+        Command::Build(command) => command.run(&session()?),
+        Command::Add(command) => command.run(&session()?),
+        Command::Remove(command) => command.run(&session()?),
+        Command::Search(command) => command.run(&session()?),
+        Command::Tune(command) => command.run(&session()?),
         Command::Info(command) => command.run(),
         Command::Export(command) => command.run(),
         Command::Import(command) => command.run(),
-        Command::Bench(options) => options.run(&session),
+        Command::Devices(command) => command.run(),
+        Command::Bench(options) => options.run(&session()?),
     }
 }

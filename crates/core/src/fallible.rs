@@ -3,6 +3,7 @@
 //! Whatever grows with the rows, the queries or the results is allocated here. These calls also leave some memory
 //! unused, for the small allocations around them that cannot fail.
 
+use std::collections::TryReserveError;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytemuck::Pod;
@@ -63,6 +64,11 @@ pub fn try_extend<T>(values: &mut Vec<T>, more: impl IntoIterator<Item = T>) -> 
 pub fn try_collect<T>(values: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
     let mut all = Vec::new();
     try_extend(&mut all, values).map(|()| all)
+}
+
+/// The outcome of a hash table's `try_reserve` for `count` more items.
+pub fn reserved<T>(outcome: std::result::Result<(), TryReserveError>, count: usize) -> Result<()> {
+    outcome.map_err(|_| out_of_memory(count.saturating_mul(size_of::<T>())))
 }
 
 fn out_of_memory(bytes: usize) -> Error {

@@ -25,10 +25,10 @@ pub use metric::Metric;
 pub mod internal {
     pub use crate::accelerator::{Accelerator, Properties};
     pub use crate::buffer::Buffer;
-    pub use crate::fallible::{check_host_memory, try_collect, try_extend, try_reserve, try_vec};
+    pub use crate::fallible::{check_host_memory, reserved, try_collect, try_extend, try_reserve, try_vec};
     pub use crate::host_memory::note_freed;
     pub use crate::interrupt::{check_interrupt, set_interrupt};
     pub use crate::launch::Launch;
     pub use crate::ledger::{KernelTime, Ledger};
-    pub use crate::warning::divert_warnings;
+    pub use crate::warning::{divert_warnings, warn};
 }

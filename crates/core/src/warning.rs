@@ -11,7 +11,7 @@ pub fn divert_warnings(listener: fn(&str)) {
 }
 
 /// A warning goes to `tracing` or, where nothing there would hear it, to standard error.
-pub(crate) fn warn(message: &str) {
+pub fn warn(message: &str) {
     match LISTENER.get() {
         Some(listener) => listener(message),
         None if tracing::enabled!(tracing::Level::WARN) => tracing::warn!("{message}"),

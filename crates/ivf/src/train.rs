@@ -44,7 +44,10 @@ impl Index {
         let mut index = Self::train(device, rows, params)?;
         let skipped = index.add_with_ids(rows, ids)?.skipped.len();
         if skipped > 0 {
-            tracing::warn!("left out {skipped} of {} rows, which have a NaN or an infinity", rows.rows());
+            tracing::warn!(
+                "{skipped} of {} rows have a NaN or an infinity, and are left out of the index",
+                rows.rows()
+            );
         }
         Ok(index)
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_core::internal::{Buffer, try_collect, try_vec};
 use warpnear_kernels::nndescent::rules::{below, hash};
 use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_tensor::{Error, MatrixView, Result};
@@ -21,7 +21,7 @@ fn sets(lists: &Lists, guests: usize, guest: impl Fn(usize, usize) -> u32 + Sync
         set[0] = slot as u32;
         set[1..].iter_mut().enumerate().for_each(|(turn, member)| *member = guest(slot, turn));
     });
-    let sizes = Buffer::from_vec(device, vec![[1, width as u16]; count])?;
+    let sizes = Buffer::from_vec(device, try_collect(std::iter::repeat_n([1, width as u16], count))?)?;
     Ok(Sets { members: Buffer::from_vec(device, members)?, sizes, width })
 }
 

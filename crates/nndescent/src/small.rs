@@ -1,5 +1,6 @@
 //! Graphs by exact search, for few rows or very many neighbours.
 
+use warpnear_core::internal::try_collect;
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, Matrix, Metric, Result, Vectors, exact};
 
@@ -32,8 +33,8 @@ pub(crate) fn draft(
             exact::search(device, rows, rows.slice_rows(batch.clone())?, k + 1, &params)?.ids.to_vec()?;
         let lists = found.chunks_exact(k + 1).zip(batch.clone());
         let others = lists.flat_map(|(ids, row)| ids.iter().filter(move |&&id| id != row as i64).take(k));
-        candidates.buffer_mut().write(batch.start * k, &Vec::from_iter(others.map(|&id| id as u32)))?;
+        candidates.buffer_mut().write(batch.start * k, &try_collect(others.map(|&id| id as u32))?)?;
         reporter.report(batch.end as f32 / rows.rows() as f32)?;
     }
-    Ok(Draft { candidates, order: None, recall: Some(1.0), rounds: 0 })
+    Ok(Draft { candidates, order: None, finite: None, recall: Some(1.0), rounds: 0 })
 }

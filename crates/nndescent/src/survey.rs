@@ -1,6 +1,6 @@
 //! A sample of the rows with their true neighbours' distances, from which a graph's recall is estimated.
 
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, try_collect, try_extend};
 use warpnear_quant::internal::Sample;
 use warpnear_refine::{RefineParams, refine};
 use warpnear_tensor::internal::cpu::{floats, simd};
@@ -23,8 +23,8 @@ impl Picked {
             for pick in 0..drawn.count {
                 let values = floats(sample, pick..pick + 1, &mut buffer);
                 if simd::is_finite(values) {
-                    picked.numbers.push(drawn.row(pick, rows.rows()) as u32);
-                    picked.values.extend(values);
+                    try_extend(&mut picked.numbers, [drawn.row(pick, rows.rows()) as u32])?;
+                    try_extend(&mut picked.values, values.iter().copied())?;
                 }
             }
             match picked.numbers.len() {
@@ -78,7 +78,7 @@ impl<'a> Survey<'a> {
             others.fold((0, 0.0), |(count, _), (_, &distance)| (count + 1, distance))
         });
         let picks = Buffer::from_slice(device, &picked.numbers)?;
-        Ok(Self { rows, metric, k, queries, picks, truth: truth.collect() })
+        Ok(Self { rows, metric, k, queries, picks, truth: try_collect(truth)? })
     }
 
     /// Judges the picked rows' candidates. One that is as near as the last true neighbour counts, so ties do.
@@ -90,7 +90,7 @@ impl<'a> Survey<'a> {
             let hits = distances.iter().filter(|&&distance| sign * distance <= sign * last).count();
             if hits >= wanted { 1.0 } else { hits as f64 / wanted as f64 }
         });
-        let (shares, count) = (Vec::from_iter(shares), self.truth.len() as f64);
+        let (shares, count) = (try_collect(shares)?, self.truth.len() as f64);
         let mean = shares.iter().sum::<f64>() / count;
         let variance = shares.iter().map(|share| (share - mean).powi(2)).sum::<f64>() / count;
         Ok(Estimate { recall: mean, at_least: mean - 3.0 * (variance / count).sqrt() })

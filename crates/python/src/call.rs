@@ -1,16 +1,24 @@
 //! Running a call without the GIL, so that it answers Ctrl-C and fails with an ordinary exception.
 
 use std::cell::{Cell, RefCell};
+use std::mem::transmute;
 use std::ops::ControlFlow;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
+use bytemuck::Pod;
 use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
 use warpnear::nndescent::Progress;
 use warpnear::{Error, Result};
 use warpnear_core::internal::{check_interrupt, set_interrupt};
 
 use crate::fork;
+use crate::threads::Pool;
 
 /// Looking for signals takes the GIL, which may mean a wait. A fork waits for the same moment, so a call
 /// that is shorter than this is whole in the child.
@@ -20,20 +28,73 @@ thread_local! {
     static LAST_LOOK: Cell<Instant> = Cell::new(Instant::now());
     /// What a signal's handler has raised during this thread's call.
     static RAISED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+    /// In a pool, whether the caller wants this thread's call stopped.
+    static STOP: RefCell<Arc<AtomicBool>> = RefCell::default();
 }
+
+static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// Does `work` while other Python threads run.
 pub fn released<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     let outcome = py.detach(|| {
-        fork::with_threads(|| {
-            fork::working(|| {
+        fork::working(|| {
+            LAST_LOOK.set(Instant::now());
+            let Some(pool) = Pool::take()? else {
                 set_interrupt(handler_raised);
-                LAST_LOOK.set(Instant::now());
-                work()
-            })
+                return work();
+            };
+            let outcome = on_pool(&pool, work);
+            pool.put_back();
+            outcome
         })
     });
-    RAISED.take().map_or_else(|| outcome.map_err(exception), Err)
+    let outcome = RAISED.take().map_or_else(|| outcome.map_err(exception), Err);
+    issue_warnings(py).and(outcome)
+}
+
+/// This thread only looks for signals meanwhile, which no other can.
+fn on_pool<T: Send>(pool: &Pool, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let (stop, (sender, receiver)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
+    let (theirs, generation) = (stop.clone(), fork::generation());
+    let job: Box<dyn FnOnce() + Send + '_> = Box::new(move || {
+        STOP.set(theirs);
+        set_interrupt(|| {
+            fork::paused(|| ());
+            STOP.with_borrow(|stop| stop.load(Relaxed))
+        });
+        _ = sender.send(fork::working(|| catch_unwind(AssertUnwindSafe(work))));
+    });
+    // SAFETY: this returns only once the job has sent its outcome, or in a forked child, where no thread runs it.
+    // A scope would wait for that thread for ever.
+    pool.threads.spawn(unsafe { transmute::<_, Box<dyn FnOnce() + Send + 'static>>(job) });
+    while fork::generation() == generation {
+        match fork::paused(|| receiver.recv_timeout(SIGNAL_INTERVAL)) {
+            Ok(outcome) => return outcome.unwrap_or_else(|panic| resume_unwind(panic)),
+            Err(_) => _ = stop.fetch_or(!stop.load(Relaxed) && handler_raised(), Relaxed),
+        }
+    }
+    Err(Error::Cancelled)
+}
+
+/// Keeps a warning of the library's for the end of the call.
+pub fn note_warning(message: &str) {
+    WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).push(message.into());
+}
+
+fn issue_warnings(py: Python<'_>) -> PyResult<()> {
+    let messages = std::mem::take(&mut *WARNINGS.lock().unwrap_or_else(PoisonError::into_inner));
+    messages.into_iter().try_for_each(|message| {
+        py.import("warpnear._warnings")?.call_method1("warn_caller", (message,)).map(drop)
+    })
+}
+
+/// A `bytearray` of these values.
+pub fn byte_array<'py, T: Pod>(py: Python<'py>, values: &[T]) -> PyResult<Bound<'py, PyByteArray>> {
+    let bytes = bytemuck::cast_slice(values);
+    PyByteArray::new_with(py, bytes.len(), |room| {
+        room.copy_from_slice(bytes);
+        Ok(())
+    })
 }
 
 /// A listener that stops the building of a graph on Ctrl-C.

@@ -8,21 +8,16 @@
 use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
-use rayon::{ThreadPool, ThreadPoolBuilder};
-use warpnear::{Error, Result};
 
 /// Threads that are in the middle of a step.
 static WORKING: AtomicUsize = AtomicUsize::new(0);
 /// Threads that are about to fork.
 static FORKING: AtomicUsize = AtomicUsize::new(0);
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
-/// A child's pools that no call is using.
-static IDLE_POOLS: Mutex<Vec<ThreadPool>> = Mutex::new(Vec::new());
 
 thread_local! {
     static IS_WORKING: Cell<bool> = const { Cell::new(false) };
@@ -78,25 +73,6 @@ fn wait_for_zero(threads: &AtomicUsize) {
     }
 }
 
-/// Runs `work` where rayon has threads: a child lacks those of the global pool.
-///
-/// Each call in a child has a pool to itself. In a shared one, a thread that holds an index's lock and waits for
-/// rayon could be handed another call, which waits for that lock.
-pub fn with_threads<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    if generation() == 0 {
-        return work();
-    }
-    let pool = working(|| idle_pools().pop().map_or_else(|| ThreadPoolBuilder::new().build(), Ok))
-        .map_err(|error| Error::device_failure("start threads", error.to_string()))?;
-    let outcome = pool.install(work);
-    working(|| idle_pools().push(pool));
-    outcome
-}
-
-fn idle_pools() -> MutexGuard<'static, Vec<ThreadPool>> {
-    IDLE_POOLS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Has Python tell us of each fork.
 pub fn watch(py: Python<'_>) -> PyResult<()> {
     let Some(register) = py.import("os")?.getattr_opt("register_at_fork")? else { return Ok(()) };
@@ -129,6 +105,4 @@ fn after_fork_in_child() {
     FORKING.store(0, SeqCst);
     WORKING.store(0, SeqCst);
     GENERATION.fetch_add(1, SeqCst);
-    // Dropping a pool would wake its threads, which are gone.
-    idle_pools().drain(..).for_each(std::mem::forget);
 }

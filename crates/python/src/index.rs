@@ -3,17 +3,19 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 use warpnear::internal::{AnyIndex, Point};
 use warpnear::tune::TuneParams;
 use warpnear::{AddReport, Error, Ids, Result, cagra, ivf};
 use warpnear_tensor::internal::{Staging, short_batches};
 
 use crate::call::{released, until_interrupted};
+use crate::devices::{device_for, device_named};
 use crate::lock::Locked;
 use crate::non_finite::any_found_nothing;
 use crate::options::{CagraOptions, Effort, IvfOptions, id_storage_name};
 use crate::search::{Filter, Ranges, ranges};
-use crate::tensor::{Room, Tensor, device_for};
+use crate::tensor::{Room, Tensor};
 
 /// The lock is taken only without the GIL, which its holder needs to look for signals.
 #[pyclass(frozen, module = "warpnear._native")]
@@ -28,6 +30,7 @@ struct Facts {
     next_id: i64,
     memory_bytes: usize,
     lists: Option<usize>,
+    probes: Option<usize>,
     codec: Option<String>,
     id_storage: Option<&'static str>,
     degree: Option<usize>,
@@ -80,27 +83,38 @@ impl Index {
         })
     }
 
-    /// The index, and of a Faiss file its `nprobe` and what was left out.
+    /// The index, and what was left out of a Faiss file.
     #[staticmethod]
-    fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Option<usize>, Vec<String>)> {
-        let (index, faiss) = released(py, || AnyIndex::load(&device.parse()?, &path))?;
-        let Some(mut faiss) = faiss else { return Ok((index.into(), None, Vec::new())) };
+    fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Vec<String>)> {
+        let (index, faiss) = released(py, || AnyIndex::load(&device_named(device)?, &path))?;
+        let Some(mut faiss) = faiss else { return Ok((index.into(), Vec::new())) };
         let unrefined = "left out the vectors of its IndexRefine: give the original vectors to `refine`";
         faiss.notes.extend(faiss.originals.map(|_| unrefined.into()));
-        Ok((index.into(), None, faiss.notes))
+        Ok((index.into(), faiss.notes))
     }
 
     #[staticmethod]
     fn from_bytes(py: Python<'_>, device: &str, bytes: &[u8]) -> PyResult<Self> {
-        released(py, || Ok(AnyIndex::from_bytes(&device.parse()?, bytes)?.0.into()))
+        released(py, || Ok(AnyIndex::from_bytes(&device_named(device)?, bytes)?.0.into()))
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         released(py, || self.0.read()?.save(&path))
     }
 
-    fn to_bytes(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
-        released(py, || self.0.read()?.to_bytes())
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let file = released(py, || self.0.read()?.to_bytes())?;
+        PyBytes::new_with(py, file.len(), |room| {
+            room.copy_from_slice(&file);
+            Ok(())
+        })
+    }
+
+    fn set_probes(&self, py: Python<'_>, probes: Option<usize>) -> PyResult<()> {
+        released(py, || match &mut *self.0.write()? {
+            AnyIndex::Ivf(index) => index.set_probes(probes),
+            AnyIndex::Cagra(_) => Err(Error::InvalidInput("only an IVF index has probes".into())),
+        })
     }
 
     fn export(&self, py: Python<'_>, path: PathBuf, effort: Effort) -> PyResult<()> {
@@ -109,7 +123,7 @@ impl Index {
     }
 
     fn to_device(&self, py: Python<'_>, device: &str) -> PyResult<Self> {
-        released(py, || self.0.read()?.to_device(&device.parse()?).map(Self::from))
+        released(py, || self.0.read()?.to_device(&device_named(device)?).map(Self::from))
     }
 
     fn facts(&self, py: Python<'_>) -> PyResult<Facts> {
@@ -127,6 +141,7 @@ impl Index {
                 next_id: index.next_id(),
                 memory_bytes: index.memory_bytes(),
                 lists: ivf.map(ivf::Index::lists),
+                probes: ivf.and_then(ivf::Index::probes),
                 codec: ivf.map(|index| index.codec().to_string()),
                 id_storage: ivf.and_then(|index| id_storage_name(index.id_storage())),
                 degree: cagra.map(cagra::Index::degree),
@@ -215,7 +230,7 @@ impl Index {
         effort: Effort,
     ) -> PyResult<Ranges<'py>> {
         let settings = effort.into();
-        Ok(ranges(py, &released(py, || self.0.read()?.range_search(queries.vectors()?, radius, &settings))?))
+        ranges(py, &released(py, || self.0.read()?.range_search(queries.vectors()?, radius, &settings))?)
     }
 
     /// The best trial, whether it reaches the recall, and every trial.

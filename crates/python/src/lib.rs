@@ -2,6 +2,7 @@
 //! with the caller's own array library, and lends both to this module through DLPack.
 
 mod call;
+mod devices;
 mod dlpack;
 mod fork;
 mod index;
@@ -12,12 +13,15 @@ mod options;
 mod quant;
 mod search;
 mod tensor;
+mod threads;
 
 #[pyo3::pymodule]
 mod _native {
     use pyo3::prelude::*;
     use pyo3::types::PyType;
 
+    #[pymodule_export]
+    use crate::devices::{devices, release_memory, resolve_device, set_scratch_budget};
     #[pymodule_export]
     use crate::index::Index;
     #[pymodule_export]
@@ -30,12 +34,8 @@ mod _native {
     use crate::search::{Filter, knn_graph, range_search, refine, search};
     #[pymodule_export]
     use crate::tensor::plain_rows;
-
-    /// The device that a name stands for, such as `cuda:0` for `auto`.
-    #[pyfunction]
-    fn resolve_device(py: Python<'_>, name: &str) -> PyResult<String> {
-        crate::call::released(py, || name.parse::<warpnear::Device>().map(|device| device.to_string()))
-    }
+    #[pymodule_export]
+    use crate::threads::set_threads;
 
     /// Whether arrays of this class can be lent as they are, without a capsule.
     #[pyfunction]
@@ -46,6 +46,7 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::fork::watch(module.py())?;
+        warpnear_core::internal::divert_warnings(crate::call::note_warning);
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -5,9 +5,11 @@ use pyo3::types::PyByteArray;
 use warpnear::quant::kmeans::{KMeans, KMeansParams};
 use warpnear::quant::{self, QuantizerParams};
 use warpnear::{Device, Matrix};
+use warpnear_core::internal::try_collect;
 
-use crate::call::released;
-use crate::tensor::{Tensor, device_for};
+use crate::call::{byte_array, released};
+use crate::devices::{device_for, device_named};
+use crate::tensor::Tensor;
 
 /// A trained codec.
 #[pyclass(frozen, module = "warpnear._native")]
@@ -35,7 +37,7 @@ impl Quantizer {
         released(py, || {
             let values = |tensor: &Tensor| tensor.view::<f32>()?.to_vec();
             let (parameters, rotation) = (values(&parameters)?, rotation.as_ref().map(values).transpose()?);
-            let (device, codec) = (device.parse()?, codec.parse()?);
+            let (device, codec) = (device_named(device)?, codec.parse()?);
             quant::Quantizer::from_parameters(&device, codec, dim, &parameters, rotation.as_deref()).map(Self)
         })
     }
@@ -45,12 +47,12 @@ impl Quantizer {
         (self.0.device().to_string(), self.0.codec().to_string(), self.0.dim(), self.0.code_bytes())
     }
 
-    fn parameters<'py>(&self, py: Python<'py>) -> Bound<'py, PyByteArray> {
-        PyByteArray::new(py, bytemuck::cast_slice(self.0.parameters()))
+    fn parameters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyByteArray>> {
+        byte_array(py, self.0.parameters())
     }
 
-    fn rotation<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyByteArray>> {
-        self.0.rotation_matrix().map(|matrix| PyByteArray::new(py, bytemuck::cast_slice(matrix)))
+    fn rotation<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyByteArray>>> {
+        self.0.rotation_matrix().map(|matrix| byte_array(py, matrix)).transpose()
     }
 
     fn encode(&self, py: Python<'_>, rows: Tensor, mut out: Tensor) -> PyResult<()> {
@@ -87,7 +89,7 @@ pub fn kmeans(
         let model = KMeans::train(&device, rows, &params)?;
         centroids.fill(model.centroids())?;
         let label = |cluster| if cluster == u32::MAX { -1 } else { i64::from(cluster) };
-        let assigned = model.assign(rows)?.to_vec()?.into_iter().map(label).collect();
+        let assigned = try_collect(model.assign(rows)?.to_vec()?.into_iter().map(label))?;
         labels.fill(&Matrix::from_vec(&Device::cpu(), assigned, [rows.rows(), 1])?)
     })
 }

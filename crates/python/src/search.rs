@@ -6,8 +6,9 @@ use warpnear::nndescent::{GraphParams, build_with_progress};
 use warpnear::refine::{RefineParams, refine_into};
 use warpnear::{RangeNeighbors, Result, exact};
 
-use crate::call::{released, until_interrupted};
-use crate::tensor::{Room, Tensor, device_for};
+use crate::call::{byte_array, released, until_interrupted};
+use crate::devices::device_for;
+use crate::tensor::{Room, Tensor};
 
 /// The ids that a search may return.
 #[pyclass(frozen, module = "warpnear._native")]
@@ -50,13 +51,8 @@ pub fn search(
 /// The bytes of the offsets, ids and distances.
 pub type Ranges<'py> = (Bound<'py, PyByteArray>, Bound<'py, PyByteArray>, Bound<'py, PyByteArray>);
 
-pub fn ranges<'py>(py: Python<'py>, found: &RangeNeighbors) -> Ranges<'py> {
-    let array = |bytes| PyByteArray::new(py, bytes);
-    (
-        array(bytemuck::cast_slice(&found.offsets)),
-        array(bytemuck::cast_slice(&found.ids)),
-        array(bytemuck::cast_slice(&found.distances)),
-    )
+pub fn ranges<'py>(py: Python<'py>, found: &RangeNeighbors) -> PyResult<Ranges<'py>> {
+    Ok((byte_array(py, &found.offsets)?, byte_array(py, &found.ids)?, byte_array(py, &found.distances)?))
 }
 
 #[pyfunction]
@@ -73,7 +69,7 @@ pub fn range_search<'py>(
         let (device, params) = (device_for(device, &[&base, &queries])?, exact_params(metric, filter)?);
         exact::range_search(&device, base.vectors()?, queries.vectors()?, radius, &params)
     })?;
-    Ok(ranges(py, &found))
+    ranges(py, &found)
 }
 
 #[pyfunction]

@@ -72,6 +72,10 @@ impl Tensor {
         Ok(Self { device, address, data_type, shape, stride, _lent: lent })
     }
 
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     pub fn view<T: Typed>(&self) -> Result<MatrixView<'_, T>> {
         let start = self.start::<T>()?;
         // SAFETY: what was lent keeps these aligned rows alive. The docs ask that no thread write to them.
@@ -139,14 +143,6 @@ pub fn plain_rows(lent: &Bound<'_, PyAny>) -> PyResult<Option<(i64, i32)>> {
 
 fn refusal(problem: &str) -> PyErr {
     PyValueError::new_err(format!("an array {problem}"))
-}
-
-/// The device of this name. By default it is the card that holds one of `inputs`, or else `auto`.
-pub fn device_for(name: Option<&str>, inputs: &[&Tensor]) -> Result<Device> {
-    match (name, inputs.iter().find(|input| !input.device.is_cpu())) {
-        (None, Some(on_card)) => Ok(on_card.device.clone()),
-        _ => name.unwrap_or("auto").parse(),
-    }
 }
 
 /// Room for ids and distances.

@@ -9,7 +9,7 @@ mod upkeep;
 use std::sync::atomic::AtomicU64;
 
 use rayon::prelude::*;
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, try_collect};
 use warpnear_kernels::tensor::key::{NO_KEY, NOWHERE, position};
 use warpnear_tensor::internal::cpu::Groups;
 use warpnear_tensor::{Matrix, Result, Vectors};
@@ -29,7 +29,7 @@ pub(crate) fn prepare<'a>(
 ) -> Result<Prepared<'a>> {
     let cells = cells.count();
     let (device, groups) = (homes.device(), Groups::new(homes.host(), cells)?);
-    let order = Vec::from_iter((0..cells).flat_map(|cell| groups.members(cell)).copied());
+    let order = try_collect((0..cells).flat_map(|cell| groups.members(cell)).copied())?;
     let mut slots = Buffer::filled(device, rows.rows(), 0xff)?;
     (0..).zip(&order).for_each(|(slot, &row)| slots.host_mut()[row as usize] = slot);
     let starts = groups.sizes().scan(0, |next, size| Some(std::mem::replace(next, *next + size)));
@@ -38,8 +38,8 @@ pub(crate) fn prepare<'a>(
         count: order.len(),
         order: Buffer::from_vec(device, order)?,
         slots,
-        starts: Buffer::from_vec(device, starts.collect())?,
-        sizes: Buffer::from_vec(device, groups.sizes().collect())?,
+        starts: Buffer::from_vec(device, try_collect(starts)?)?,
+        sizes: Buffer::from_vec(device, try_collect(groups.sizes())?)?,
     };
     Ok((Box::new(host), layout, Buffer::from_vec(device, terms)?))
 }
@@ -60,7 +60,7 @@ impl Steps for Host<'_> {
                     (cells.to_vec()?.into_iter().map(|cell| cell as u32), cells.columns());
                 self.visit(
                     lists,
-                    &Vec::from_iter(labels),
+                    &try_collect(labels)?,
                     |visit| first + visit / per_row,
                     hosts,
                     hosts.is_none(),
@@ -70,8 +70,7 @@ impl Steps for Host<'_> {
     }
 
     fn join_sets(&self, lists: &mut Lists, sets: &Sets) -> Result<()> {
-        self.join(lists, sets);
-        Ok(())
+        self.join(lists, sets)
     }
 
     fn sample(&self, lists: &mut Lists, active: u32) -> Result<Sets> {
