@@ -188,9 +188,10 @@ def test_a_save_replaces_the_last_and_a_damaged_one_is_an_error(client, data, tm
         index.save(tmp_path)
 
 
-def test_a_folder_of_version_1_loads(client):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_folder_of_each_version_loads(client, version):
     index, rows = (
-        ShardedIndex.load(Path(__file__).parent / "fixtures/v1-shards"),
+        ShardedIndex.load(Path(__file__).parent / f"fixtures/v{version}-shards"),
         np.sin(np.arange(60) ** 2).reshape(20, 3),
     )
     assert (index.shard_lengths, index.next_id) == ([10, 10], 20)

@@ -58,14 +58,31 @@ def test_copies_are_equal_and_independent(kind, data, tmp_path):
         assert_same(search(other, queries, 5), expected)
 
 
-def test_pickles_of_the_first_release_load():
+@pytest.mark.parametrize("version", [1, 2])
+def test_pickles_of_each_release_load(version):
     rows, ivf, cagra, quantizer, allowed = pickle.loads(
-        (Path(__file__).parent / "fixtures/v1.pickle").read_bytes()
+        (Path(__file__).parent / f"fixtures/v{version}.pickle").read_bytes()
     )
+    assert ivf.probes == {1: None, 2: 4}[version]
     ids, found = nearest(rows[::2], rows, 3)
     for index in [ivf, cagra]:
         assert_same(search(index, rows, 3, filter=allowed), (2 * ids, found))
     np.testing.assert_allclose(quantizer.decode(quantizer.encode(rows)), rows, atol=0.004)
+
+
+def test_probes_are_kept_by_files_copies_and_old_pickles(data, tmp_path):
+    base, queries = data
+    index = IvfIndex.build(base, lists=200)
+    index.probes = 2
+    index.save(tmp_path / "a.index")
+    # Format version 1 has them beside the file.
+    old = IvfIndex.__new__(IvfIndex)
+    old.__setstate__({**IvfIndex.build(base, lists=200).__getstate__(), "probes": 2})
+    for other in [warpnear.load(tmp_path / "a.index"), index.to(index.device), copy.copy(index), old]:
+        assert other.probes == 2
+        assert_same(other.search(queries, 5), index.search(queries, 5, probes=2))
+    with pytest.raises(ValueError, match="probes"):
+        index.probes = 0
 
 
 def test_a_faiss_file_keeps_its_probes_and_tells_what_is_lost(data, tmp_path):

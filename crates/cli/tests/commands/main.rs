@@ -71,6 +71,18 @@ fn exact_prints_csv_and_says_what_it_left_out() {
 }
 
 #[test]
+fn devices_lists_the_cpu_last_and_says_why_another_cannot_be_used() {
+    let folder = Folder::new();
+    assert!(folder.run("devices", 0, &[]).ends_with("cpu     CPU, ready\n"));
+    let listed: Value = serde_json::from_str(&folder.run("devices --json", 0, &[])).unwrap();
+    for device in listed.as_array().unwrap() {
+        let line = format!("exact base.csv queries.csv -k 1 --device {}", device["name"].as_str().unwrap());
+        let obstacle = Vec::from_iter(device["obstacle"].as_str());
+        folder.run(&line, obstacle.len() as i32, &obstacle);
+    }
+}
+
+#[test]
 fn an_output_that_is_not_named_like_a_folder_is_no_surprise() {
     let folder = Folder::new();
     assert!(folder.run("exact base.csv queries.csv -k 1 -o -", 0, &[]).starts_with("query,rank"));
