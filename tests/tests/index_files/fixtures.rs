@@ -70,4 +70,26 @@ fn a_version_1_cagra_file_holds_its_rows(device: &Device) -> Result<()> {
     Reference::new(&rows, &rows, Metric::L2).ids(&ids).assert_exact(found);
     Ok(())
 }
-on_real_devices!(version_1_ivf_files_hold_their_rows, a_version_1_cagra_file_holds_its_rows);
+
+fn version_2_files_hold_their_rows_and_settings(device: &Device) -> Result<()> {
+    let (rows, ids) = (fixture_rows(), Vec::from_iter((0..48).map(id)));
+    let index = Index::from_bytes(device, fixture!("v2-ivf-sq8.index"))?;
+    assert_eq!((index.len(), index.next_id(), index.probes()), (48, id(47) + 1, None));
+    let decoded = index.reconstruct(&ids)?.to_vec()?;
+    assert!(decoded.iter().zip(rows.values()).all(|(a, b)| (a - b).abs() <= 0.03));
+
+    let index = Index::from_bytes(device, fixture!("v2-ivf-imported.index"))?;
+    assert_eq!((index.len(), index.next_id(), index.probes()), (48, 48, Some(1)));
+    assert_eq!(index.search(&rows.select([3, 20, 41]), 2, &SearchParams::new())?.ids.to_vec()?, FAISS[3].1);
+
+    let index = warpnear_cagra::Index::from_bytes(device, fixture!("v2-cagra.index"))?;
+    assert_eq!((index.degree(), index.len(), index.next_id()), (6, 48, id(47) + 1));
+    let found = index.search(&rows, 3, &warpnear_cagra::SearchParams::new())?;
+    Reference::new(&rows, &rows, Metric::L2).ids(&ids).assert_exact(found);
+    Ok(())
+}
+on_real_devices!(
+    version_1_ivf_files_hold_their_rows,
+    a_version_1_cagra_file_holds_its_rows,
+    version_2_files_hold_their_rows_and_settings
+);
