@@ -12,8 +12,9 @@ use warpnear_ivf::{Index, IndexParams, SearchParams};
 use warpnear_nndescent::{GraphParams, Start, build};
 use warpnear_quant::kmeans::{KMeans, KMeansParams};
 use warpnear_refine::{RefineParams, refine};
-use warpnear_tensor::top_k::{self, Order};
-use warpnear_tensor::{Device, Matrix, Metric, Result, Value, exact};
+use warpnear_search::exact;
+use warpnear_search::top_k::{self, Order};
+use warpnear_tensor::{Device, Matrix, Metric, Result, Value};
 
 const K: usize = 10;
 const DIM: usize = 128;

@@ -33,6 +33,6 @@ pub mod nndescent;
 pub mod quant;
 #[cfg(feature = "refine")]
 pub mod refine;
+#[cfg(feature = "search")]
+pub mod search;
 pub mod simt;
-#[cfg(feature = "tensor")]
-pub mod tensor;

@@ -1,12 +1,12 @@
 //! Gathers each query's candidates, measures them and keeps the best, without a copy of the rows.
 
+use crate::search::best::Best;
+use crate::search::id_set::IdSet;
+use crate::search::job::Search;
+use crate::search::key::NOWHERE;
+use crate::search::source::Slice;
 use crate::simt::thread::block_idx_x;
 use crate::simt::{Atomic, Global};
-use crate::tensor::best::Best;
-use crate::tensor::id_set::IdSet;
-use crate::tensor::key::NOWHERE;
-use crate::tensor::search::Search;
-use crate::tensor::source::Slice;
 
 // Blocks are smaller than this. The bound caps the registers so that twenty warps fit a multiprocessor.
 crate::kernels! {
@@ -51,7 +51,7 @@ fn refine(job: &Refine) {
     let mut comparison = job.search.comparison(query);
     // As a constant, this frees the registers of a filter's test.
     comparison.source.allowed = IdSet::ALL;
-    let mut best = Best::new(job.search.room);
+    let mut best = Best::new(job.search.heap);
     best.scan(job.count, |best, columns| {
         comparison.measure(columns, |column| job.row(query, column), |_, key| best.offer(key));
     });

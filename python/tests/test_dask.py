@@ -12,7 +12,7 @@ import dask.array
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, Status, wait
-from reference import assert_same, nearest, recall
+from reference import assert_same, nearest, recall, recall
 from warpnear import AddReport, Filter, IvfIndex
 from warpnear.dask import ShardedIndex
 
@@ -115,7 +115,7 @@ def test_shards_give_the_results_of_a_single_index(client, data, metric, codec):
     single, sharded = IvfIndex.build(base, **options), ShardedIndex.build(chunked(base), **options)
     assert sorted(sharded.shard_lengths) == [900, 1_100]
     assert len({worker for holders in client.who_has(sharded._shards).values() for worker in holders}) == 2
-    for more in [queries * 0.9, np.vstack([queries[:9] * 0.8, np.full((1, 16), np.nan, "f4")]), base + 1]:
+    for more in [queries * 0.9, np.vstack([queries[:9] * 0.8, np.full((1, 16), np.nan, "f4")]), base / 2]:
         assert sharded.add(chunked(more)) == single.add(more)
     assert sharded.add(queries * 0.7, 2**40 + np.arange(40)) == single.add(
         queries * 0.7, 2**40 + np.arange(40)
@@ -125,6 +125,13 @@ def test_shards_give_the_results_of_a_single_index(client, data, metric, codec):
         assert_same(sharded.search(queries, 5, **options), single.search(queries, 5, **options))
     lazy = sharded.search(dask.array.from_array(queries, chunks=(15, 16)), 5)
     assert_same(dask.compute(*lazy), single.search(queries, 5))
+
+
+def test_the_shards_ranges_follow_rows_that_drift(client, data):
+    base, queries = data
+    index, rows = ShardedIndex.build(chunked(base), codec="sq8", lists=20), np.vstack([base, 3 * base])
+    index.add(chunked(3 * base))
+    assert recall(index.search(3 * queries, 5, probes=20).ids, nearest(rows, 3 * queries, 5)[0]) > 0.95
 
 
 def test_rows_that_tie_come_in_the_order_of_their_ids(client, data):

@@ -1,4 +1,4 @@
-"""IVF and CAGRA."""
+"""Each kind of index."""
 
 import copy
 import pickle
@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import warpnear
 from reference import assert_same, nearest, recall
-from warpnear import AddReport, CagraIndex, Filter, IvfIndex
+from warpnear import AddReport, CagraIndex, Filter, FlatIndex, IvfIndex
 
-THOROUGH = {IvfIndex: {"probes": 1_000}, CagraIndex: {"width": 500}}
+THOROUGH = {FlatIndex: {}, IvfIndex: {"probes": 1_000}, CagraIndex: {"width": 500}}
 
 
 @pytest.fixture(params=THOROUGH)
@@ -38,6 +38,32 @@ def test_an_index_follows_its_changes(kind, data):
     rows[7] = queries[0]
     ids, found = nearest(rows, queries, 5, "cosine")
     assert_same(search(index, queries, 5), (names[ids], found))
+
+
+def test_an_index_knows_its_ids_and_searches_by_radius(kind, data):
+    base, queries = data
+    index = kind.build(base, 5 * np.arange(2_000))
+    index.remove([5])
+    assert sorted(index.ids) == [0, *range(10, 10_000, 5)]
+    assert [id in index for id in [0, 5, np.int32(10), 11, -1, 2**70]] == [True, False, True, False, False, False]
+    offsets, ids, _ = index.range_search(queries, 12.0, **THOROUGH[kind])
+    inside = ((queries[:, None] - base) ** 2).sum(2) <= 12
+    inside[:, 1] = False
+    assert len(ids) > 40
+    for query, expected in enumerate(inside):
+        assert sorted(ids[offsets[query] : offsets[query + 1]]) == list(5 * np.flatnonzero(expected))
+
+
+def test_a_flat_index_starts_empty_and_is_what_faiss_s_flat_files_load_as(data, tmp_path):
+    base, queries = data
+    index = FlatIndex.build(np.empty((0, 16)), metric="ip")
+    assert (len(index), len(index.ids), index.search(queries, 2).ids.max()) == (0, 0, -1)
+    index.add(base, np.arange(2_000) + 7)
+    index.export_faiss(tmp_path / "a.faiss")
+    ids, products = nearest(base, queries, 5, "ip")
+    assert_same(FlatIndex.load(tmp_path / "a.faiss").search(queries, 5), (ids + 7, products))
+    with pytest.raises(AttributeError, match="exact"):
+        index.nprobe = 8
 
 
 def test_copies_are_equal_and_independent(kind, data, tmp_path):

@@ -10,6 +10,7 @@ from ._cagra import CagraIndex
 from ._devices import DeviceInfo, default_device, devices, release_memory, set_scratch_budget, set_threads
 from ._files import load
 from ._filter import Filter
+from ._flat import FlatIndex
 from ._index import Index
 from ._ivf import IvfIndex
 from ._native import __version__
@@ -24,6 +25,7 @@ __all__ = [
     "Clusters",
     "DeviceInfo",
     "Filter",
+    "FlatIndex",
     "IdStorage",
     "Index",
     "IvfIndex",

@@ -4,7 +4,7 @@ from ._attributes import EFFORTS
 from ._filter import Filter, native_filter
 from ._index import Index
 from ._non_finite import STORED
-from ._results import Neighbors, Tuning
+from ._results import Neighbors, RangeNeighbors, Tuning
 from ._types import Array, Device, Metric, Path
 
 
@@ -51,7 +51,13 @@ class CagraIndex(Index):
         self, queries: Array, k: int, *, width: int | None = None, filter: Filter | None = None
     ) -> Neighbors:
         """Finds about the `k` nearest rows of each query. A greater `width` (64 by default) misses fewer."""
-        return neighbors(self._search, queries, k, None, _effort(width, filter))
+        return neighbors(self._search, queries, k, None, _options(width, filter))
+
+    def range_search(
+        self, queries: Array, radius: float, *, width: int | None = None, filter: Filter | None = None
+    ) -> RangeNeighbors:
+        """Finds the rows within `radius`. A query's walk starts at this `width`, and widens to hold them."""
+        return self._range_search(queries, radius, _options(width, filter))
 
     def tune(self, queries: Array, recall: float, *, k: int = 10, filter: Filter | None = None) -> Tuning:
         """Finds the least `width` that reaches this recall."""
@@ -63,8 +69,8 @@ class CagraIndex(Index):
 
     def export_faiss(self, path: Path, *, width: int | None = None) -> None:
         """Writes an HNSW index for `faiss.read_index`, with `width` as its `efSearch`."""
-        self._native.export(path, _effort(width, None))
+        self._native.export(path, _options(width, None))
 
 
-def _effort(width: int | None, filter: Filter | None) -> "_native.Effort":
+def _options(width: int | None, filter: Filter | None) -> "_native.SearchOptions":
     return None, None if width is None else count(width, "width"), None, native_filter(filter)

@@ -1,5 +1,8 @@
 import abc
+import operator
 from typing import Any, TypeVar
+
+import numpy as np
 
 from . import _native
 from ._arrays import Integers, Queries, Rows, id_capsule
@@ -7,7 +10,7 @@ from ._attributes import KnownAttributes
 from ._devices import nearest_device
 from ._filter import Filter, native_filter
 from ._non_finite import BASE, QUERIES
-from ._results import AddReport, Neighbors, Trial, Tuning
+from ._results import AddReport, Neighbors, RangeNeighbors, Trial, Tuning
 from ._types import Array, Device, Metric, Path
 
 Self = TypeVar("Self", bound="Index")
@@ -27,11 +30,20 @@ class Index(KnownAttributes, abc.ABC):
         self._native = native
 
     def __len__(self) -> int:
-        return self._native.facts()["rows"]
+        return self._native.shape()[0]
+
+    def __contains__(self, id: int) -> bool:
+        """Whether a row has this id. The first call makes a map of the ids, which changes then keep up."""
+        return -(2**63) <= (id := operator.index(id)) < 2**63 and self._native.contains(id)
+
+    @property
+    def ids(self) -> Array:
+        """The id of each row, as a NumPy array in no promised order."""
+        return np.frombuffer(self._native.ids(), np.int64)
 
     @property
     def dim(self) -> int:
-        return self._native.facts()["dim"]
+        return self._native.shape()[1]
 
     @property
     def metric(self) -> Metric:
@@ -54,6 +66,10 @@ class Index(KnownAttributes, abc.ABC):
     @abc.abstractmethod
     def search(self, queries: Array, k: int, *, filter: Filter | None = None) -> Neighbors:
         """Finds about the `k` nearest rows of each query. Each kind has options for how hard it looks."""
+
+    @abc.abstractmethod
+    def range_search(self, queries: Array, radius: float, *, filter: Filter | None = None) -> RangeNeighbors:
+        """Finds the rows within `radius` of each query. It misses rows as `search` does."""
 
     def add(self, rows: Array, ids: Array | None = None) -> AddReport:
         """Appends rows, numbered from `next_id` unless they have `ids`: any int64 but -1.
@@ -97,10 +113,22 @@ class Index(KnownAttributes, abc.ABC):
         return copy
 
     def _search(
-        self, queries: object, room: tuple[object, object], originals: object, effort: "_native.Effort"
+        self,
+        queries: object,
+        room: tuple[object, object],
+        originals: object,
+        options: "_native.SearchOptions",
     ) -> None:
-        if self._native.search(queries, room, originals, effort):
+        if self._native.search(queries, room, originals, options):
             QUERIES.check(queries)
+
+    def _range_search(
+        self, queries: Array, radius: float, options: "_native.SearchOptions"
+    ) -> RangeNeighbors:
+        asked = Queries(queries)
+        found = self._native.range_search(asked.capsule, radius, options)
+        QUERIES.check(asked.capsule)
+        return asked.ranges(found)
 
     def _tune(
         self, base: Array | None, queries: Array, wanted: tuple[float, int, bool], filter: Filter | None
@@ -115,7 +143,7 @@ class Index(KnownAttributes, abc.ABC):
 
     def __repr__(self) -> str:
         facts = ", ".join(
-            f"{name}={value!r}" for name, value in self._native.facts().items() if value is not None
+            f"{name}={value!r}" for name, value in self._native.facts().items() if name != "kind"
         )
         return f"<{type(self).__name__} {facts}>"
 

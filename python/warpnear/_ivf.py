@@ -1,11 +1,11 @@
 from typing import Any
 
 from . import _native
-from ._arrays import Queries, Rows, count, device_name, id_capsule, neighbors, unsigned
+from ._arrays import Rows, count, device_name, id_capsule, neighbors, unsigned
 from ._attributes import EFFORTS
 from ._filter import Filter, native_filter
 from ._index import Index
-from ._non_finite import QUERIES, STORED, TRAINING
+from ._non_finite import STORED, TRAINING
 from ._results import Neighbors, RangeNeighbors, Tuning
 from ._types import Array, Device, IdStorage, Metric, Path
 
@@ -69,7 +69,7 @@ class IvfIndex(Index):
 
         With None it reads one in 32, at least 8, and as many more as hold `k` rows.
         """
-        return self._native.facts()["probes"]
+        return self._native.facts().get("probes")
 
     @probes.setter
     def probes(self, probes: int | None) -> None:
@@ -103,16 +103,13 @@ class IvfIndex(Index):
         `k` candidates (4 times by default) are ranked by their exact distances.
         """
         originals = None if refine is None else Rows(refine, "original vectors").capsule
-        return neighbors(self._search, queries, k, originals, self._effort(probes, oversample, filter))
+        return neighbors(self._search, queries, k, originals, self._options(probes, oversample, filter))
 
     def range_search(
         self, queries: Array, radius: float, *, probes: int | None = None, filter: Filter | None = None
     ) -> RangeNeighbors:
         """Finds the rows within `radius` in each query's lists, as `warpnear.range_search` does in all."""
-        asked = Queries(queries)
-        found = self._native.range_search(asked.capsule, radius, self._effort(probes, None, filter))
-        QUERIES.check(asked.capsule)
-        return asked.ranges(found)
+        return self._range_search(queries, radius, self._options(probes, None, filter))
 
     def tune(
         self,
@@ -144,11 +141,11 @@ class IvfIndex(Index):
 
     def export_faiss(self, path: Path, *, probes: int | None = None) -> None:
         """Writes a file for `faiss.read_index`, with `probes` as its `nprobe`."""
-        self._native.export(path, self._effort(probes, None, None))
+        self._native.export(path, self._options(probes, None, None))
 
-    def _effort(
+    def _options(
         self, probes: int | None, oversample: float | None, filter: Filter | None
-    ) -> "_native.Effort":
+    ) -> "_native.SearchOptions":
         return None if probes is None else count(probes, "probes"), None, oversample, native_filter(filter)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -98,7 +98,7 @@ def search(
 def _search_quietly(
     queries: object, room: tuple[object, object], index: IvfIndex, probes: int | None, filter: Filter | None
 ) -> None:
-    index._native.search(queries, room, None, index._effort(probes, None, filter))
+    index._native.search(queries, room, None, index._options(probes, None, filter))
 
 
 def on_host(found: Neighbors) -> Neighbors:

@@ -6,7 +6,8 @@ use warpnear_io::{VectorFile, write_npy};
 use warpnear_ivf::{Index, IndexParams, SearchParams};
 use warpnear_quant::kmeans::{KMeans, KMeansParams};
 use warpnear_quant::{Codec, Quantizer};
-use warpnear_tensor::{Device, exact};
+use warpnear_search::exact;
+use warpnear_tensor::Device;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 

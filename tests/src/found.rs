@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use warpnear_tensor::Neighbors;
+use warpnear_search::Neighbors;
 
 /// A copy of [`Neighbors`]. Two are equal when their bytes are.
 #[derive(Clone, Debug)]

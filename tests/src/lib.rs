@@ -1,7 +1,7 @@
 //! The kit for behaviour tests: seeded data, a plain f64 reference, and one test body for every device.
 //!
 //! ```
-//! use warpnear_tensor::exact;
+//! use warpnear_search::exact;
 //! use warpnear_tests::{Device, Metric, Reference, Result, Rows, on_every_device, sized};
 //!
 //! fn finds_the_nearest_rows(device: &Device) -> Result<()> {
@@ -26,6 +26,7 @@ mod failures;
 mod found;
 mod huge;
 mod placed;
+mod range;
 mod reference;
 mod rows;
 mod warnings;
@@ -35,7 +36,9 @@ pub use failures::{assert_error, fail_each_allocation};
 pub use found::{Found, recall};
 pub use huge::HugeRows;
 pub use placed::{Layout, Placed};
+pub use range::assert_range;
 pub use reference::{Reference, distance};
 pub use rows::{ELEMENT_TYPES, Random, Rows, random};
 pub use warnings::warnings_of;
-pub use warpnear_tensor::{Device, ElementType, Error, Matrix, MatrixView, Metric, Neighbors, Result};
+pub use warpnear_search::Neighbors;
+pub use warpnear_tensor::{Device, ElementType, Error, Matrix, MatrixView, Metric, Result};

@@ -1,7 +1,7 @@
 //! The CPU's matrix product only filters, so neither batches, threads nor scale leave a trace in results.
 
 use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
-use warpnear_tensor::exact;
+use warpnear_search::exact;
 use warpnear_tests::{Device, Found, Metric, Result, Rows};
 
 fn search(base: &Rows, queries: &Rows, metric: Metric) -> Result<Found> {

@@ -4,16 +4,15 @@ use std::ops::ControlFlow;
 
 use rayon::prelude::*;
 use warpnear_core::internal::{try_collect, try_vec};
-use warpnear_index::internal::Numbering;
-use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_index::Ids;
+use warpnear_index::internal::{Change, Repeats, RowStore, warn_of_skipped};
+use warpnear_kernels::search::key::NOWHERE;
 use warpnear_nndescent::Progress;
 use warpnear_tensor::internal::{batches, finished};
-use warpnear_tensor::{Device, Error, Ids, Matrix, MatrixView, Result, Vectors};
+use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
 
-use crate::change::{Intake, Repeats};
 use crate::graph::Graph;
-use crate::params::Settings;
-use crate::store::Store;
+use crate::params::Config;
 use crate::{Index, IndexParams};
 
 impl Index {
@@ -49,8 +48,8 @@ impl Index {
         params: &IndexParams,
         mut progress: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Self> {
-        assemble(device, rows.into(), ids.into(), params, &mut |rows, _, settings| {
-            Graph::build(rows, settings, &mut progress)
+        assemble(device, rows.into(), ids.into(), params, &mut |rows, _, config| {
+            Graph::build(rows, config, &mut progress)
         })
     }
 
@@ -75,9 +74,9 @@ impl Index {
                 rows.rows()
             )));
         }
-        assemble(device, rows, ids.into(), params, &mut |rows, intake, settings| {
-            let near = cleaned(device, graph, &intake.places, settings.intermediate_degree)?;
-            Graph::from_neighbors(rows, &near, settings)
+        assemble(device, rows, ids.into(), params, &mut |rows, change, config| {
+            let near = cleaned(device, graph, &change.places, config.intermediate_degree)?;
+            Graph::from_neighbors(rows, &near, config)
         })
     }
 }
@@ -87,29 +86,23 @@ fn assemble(
     rows: Vectors<'_>,
     ids: Ids<'_>,
     params: &IndexParams,
-    link: &mut dyn FnMut(Vectors<'_>, &Intake, Settings) -> Result<Graph>,
+    link: &mut dyn FnMut(Vectors<'_>, &Change, Config) -> Result<Graph>,
 ) -> Result<Index> {
     rows.check_limits()?;
-    let settings = params.checked()?;
+    let config = params.checked()?;
     let mut make = || {
-        let mut store = Store::new(device, rows)?;
-        let intake = Intake::write(&mut store, rows, ids, Numbering::default(), Repeats::Kept)?;
-        store.count = intake.ids.len();
-        let graph = link(store.rows(), &intake, settings)?;
-        let skipped = rows.rows() - store.count;
-        if skipped > 0 {
-            tracing::warn!(
-                "{skipped} of {} rows have a NaN or an infinity, and are left out of the index",
-                rows.rows()
-            );
-        }
-        Index::new(settings, store, graph, intake.numbering)
+        let mut store = RowStore::new(device, rows.dim(), rows.element_type())?;
+        let change = store.stage(rows, ids, Repeats::Kept)?;
+        store.apply(&change, |_, _| Ok(()))?;
+        let graph = link(store.rows(), &change, config)?;
+        warn_of_skipped(&change.report);
+        Ok(Index { config, built_rows: store.visible(), store, graph })
     };
     finished(device, make())
 }
 
 /// The caller's graph among the rows at the `kept` places, with up to `most` distinct others for each.
-fn cleaned(device: &Device, graph: MatrixView<'_, i64>, kept: &[i64], most: usize) -> Result<Matrix<u32>> {
+fn cleaned(device: &Device, graph: MatrixView<'_, i64>, kept: &[u32], most: usize) -> Result<Matrix<u32>> {
     let (rows, columns) = (graph.rows(), most.min(graph.columns()));
     let mut numbers = try_collect(std::iter::repeat_n(NOWHERE, rows))?;
     kept.iter().zip(0..).for_each(|(&place, number)| numbers[place as usize] = number);
@@ -125,13 +118,15 @@ fn cleaned(device: &Device, graph: MatrixView<'_, i64>, kept: &[i64], most: usiz
             )));
         }
         let [start, end] =
-            [batch.start, batch.end].map(|row| kept.partition_point(|&place| place < row as i64));
+            [batch.start, batch.end].map(|row| kept.partition_point(|&place| place < row as u32));
         let lists = near[start * columns..end * columns].par_chunks_exact_mut(columns).zip(&kept[start..end]);
         lists.for_each(|(list, &place)| {
             let own = &given[(place as usize - batch.start) * graph.columns()..][..graph.columns()];
             let mut filled = 0;
-            for link in
-                own.iter().filter(|&&link| link != -1 && link != place).map(|&link| numbers[link as usize])
+            for link in own
+                .iter()
+                .filter(|&&link| link != -1 && link != place.into())
+                .map(|&link| numbers[link as usize])
             {
                 if link != NOWHERE && filled < columns && !list[..filled].contains(&link) {
                     list[filled] = link;

@@ -1,145 +1,146 @@
 //! The index, and what it tells about itself.
 
-use std::collections::HashMap;
-use std::fmt;
-
-use warpnear_core::internal::{reserved, try_reserve};
-use warpnear_index::internal::Numbering;
-use warpnear_tensor::internal::{Revision, finished};
-use warpnear_tensor::{Column, Device, ElementType, Error, Filter, Matrix, Metric, Result};
+use warpnear_index::internal::{Knob, Numbering, Repeats, RowStore, Searcher, Task, Writer};
+use warpnear_index::{AddReport, Fact, Ids};
+use warpnear_tensor::internal::finished;
+use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result, Vectors};
 
 use crate::graph::Graph;
-use crate::params::Settings;
-use crate::store::{Store, read_floats};
+use crate::params::{Config, SearchParams, WIDTH};
 
-/// A graph index on one device. It keeps a copy of its rows, in their own element type.
+/// The widest walk that tuning tries.
+const MOST_TUNED_WIDTH: usize = 4096;
+
+/// A graph index on one device. It keeps a copy of its rows, in their own element type, and gives exact distances. An
+/// index of `f32` takes rows of every type; any other takes only its own.
 ///
-/// Searches take `&self` and run side by side. A call that fails leaves the index as it was.
+/// Walks still pass through removed rows. The graph is built again, which takes a build's time and memory for both the
+/// old index and the new, by a change that would leave over one row in seven removed, or four times the rows that it
+/// was built of.
 pub struct Index {
-    pub(crate) settings: Settings,
-    pub(crate) store: Store,
+    pub(crate) config: Config,
+    pub(crate) store: RowStore,
     pub(crate) graph: Graph,
-    /// How many of the store's rows are hidden.
-    pub(crate) removed: usize,
-    /// How many were when a compaction last failed for want of memory.
-    pub(crate) removed_when_short: usize,
-    pub(crate) numbering: Numbering,
-    pub(crate) revision: Revision,
-    /// Allows every id. It keeps what searches without a filter prepare.
-    pub(crate) no_filter: Filter,
+    /// How many rows the graph was last built of.
+    pub(crate) built_rows: usize,
 }
 
 impl Index {
-    pub(crate) fn new(settings: Settings, store: Store, graph: Graph, numbering: Numbering) -> Result<Self> {
-        let no_filter = Filter::deny([0i64; 0])?;
-        Ok(Self {
-            settings,
-            store,
-            graph,
-            removed: 0,
-            removed_when_short: 0,
-            numbering,
-            revision: Revision::default(),
-            no_filter,
-        })
-    }
+    #[doc(hidden)]
+    pub const KIND: &'static str = "cagra";
 
-    /// Where the index lives.
-    pub fn device(&self) -> &Device {
-        self.store.device()
-    }
-
-    /// The number of rows that a search can find.
-    pub fn len(&self) -> usize {
-        self.store.count - self.removed
-    }
-
-    /// Whether there are no such rows.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// The number of removed rows that still take up room. The index [compacts](Self::compact) itself before they
-    /// are more than a sixth of [`len`](Self::len).
+    /// The number of removed rows that still take up room.
     pub fn removed(&self) -> usize {
-        self.removed
-    }
-
-    /// The length of each vector.
-    pub fn dim(&self) -> usize {
-        self.store.dim
-    }
-
-    /// How nearness is measured.
-    pub fn metric(&self) -> Metric {
-        self.settings.metric
+        self.store.hidden()
     }
 
     /// The most links that a row has.
     pub fn degree(&self) -> usize {
-        self.settings.degree
+        self.config.degree
     }
 
     /// What the rows are stored as.
     pub fn element_type(&self) -> ElementType {
-        self.store.element
-    }
-
-    /// The id that [`add`](Self::add) gives next: past all rows that were ever offered, and all ids ever held.
-    pub fn next_id(&self) -> i64 {
-        self.numbering.next()
-    }
-
-    /// The bytes that the index takes on its device, spare room included.
-    pub fn memory_bytes(&self) -> usize {
-        self.store.bytes() + self.graph.bytes()
-    }
-
-    /// The vector of each id, on the index's device.
-    ///
-    /// Of rows that share an id, it gives the first. Each call reads through the index's ids, so ask for many vectors
-    /// at once.
-    pub fn reconstruct<'a>(&self, ids: impl Into<Column<'a, i64>>) -> Result<Matrix<f32>> {
-        let ids = ids.into().view("ids")?.to_vec()?;
-        let read = || {
-            let rows = self.rows_with(&ids)?;
-            let (mut row_of, mut numbers) = (HashMap::new(), Vec::new());
-            reserved::<(i64, u32)>(row_of.try_reserve(rows.len()), rows.len())?;
-            row_of.extend(self.store.ids.read(&rows)?.into_iter().zip(rows).rev());
-            try_reserve(&mut numbers, ids.len())?;
-            for id in &ids {
-                numbers.push(row_of.get(id).map(|&row| i64::from(row)).ok_or_else(|| {
-                    Error::InvalidInput(format!(
-                        "no row of the index has the id {id}; ask for ids that were added"
-                    ))
-                })?);
-            }
-            let values = read_floats(self.store.rows(), &numbers)?;
-            Matrix::from_vec(self.device(), values, [ids.len(), self.dim()])
-        };
-        finished(self.device(), read())
+        self.store.element()
     }
 
     /// A copy of the index on `device`, with the same links.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        let copy = || {
-            let store = Store::copy_of(device, self.store.rows(), self.store.ids.view(self.store.count))?;
-            let graph = self.graph.copy_for(store.rows())?;
-            Ok(Self { removed: self.removed, ..Self::new(self.settings, store, graph, self.numbering)? })
-        };
-        finished(device, copy())
+        let copy = |store: RowStore| Ok(Self { graph: self.graph.copy_for(store.rows())?, store, ..*self });
+        finished(device, self.store.to_device(device).and_then(copy))
     }
 }
 
-impl fmt::Debug for Index {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Index")
-            .field("rows", &self.len())
-            .field("dim", &self.dim())
-            .field("degree", &self.degree())
-            .field("metric", &self.metric())
-            .field("device", self.device())
-            .finish_non_exhaustive()
+warpnear_index::index_methods!();
+
+impl warpnear_index::Index for Index {
+    fn kind(&self) -> &'static str {
+        Self::KIND
+    }
+
+    fn as_dyn(&self) -> &dyn warpnear_index::Index {
+        self
+    }
+
+    fn to_device(&self, device: &Device) -> Result<Box<dyn warpnear_index::Index>> {
+        Ok(Box::new(Self::to_device(self, device)?))
+    }
+
+    fn metric(&self) -> Metric {
+        self.config.metric
+    }
+
+    fn device(&self) -> &Device {
+        self.store.device()
+    }
+
+    fn len(&self) -> usize {
+        self.store.visible()
+    }
+
+    fn dim(&self) -> usize {
+        self.store.dim()
+    }
+
+    fn numbering(&self) -> Numbering {
+        self.store.numbering()
+    }
+
+    fn ids(&self) -> Result<Vec<i64>> {
+        self.store.ids()
+    }
+
+    fn contains(&self, id: i64) -> Result<bool> {
+        self.store.contains(id)
+    }
+
+    fn vectors_of(&self, ids: &[i64]) -> Result<Matrix<f32>> {
+        self.store.vectors_of(ids)
+    }
+
+    fn check_originals(&self, originals: Vectors<'_>) -> Result<()> {
+        self.store.check_originals(self.metric(), originals)
+    }
+
+    fn insert(&mut self, rows: Vectors<'_>, ids: Ids<'_>, repeats: Repeats) -> Result<AddReport> {
+        let change = self.store.stage(rows, ids, repeats)?;
+        self.commit(&change).map(|()| change.report)
+    }
+
+    fn delete(&mut self, ids: &[i64]) -> Result<usize> {
+        let change = self.store.stage_removal(ids)?;
+        self.commit(&change).map(|()| change.gone.len())
+    }
+
+    fn compact(&mut self) -> Result<()> {
+        if self.removed() > 0 {
+            let store = self.store.compacted(&self.store.stage_removal(&[])?);
+            *self = finished(self.device(), store.and_then(|store| Self::linked(self.config, store)))?;
+        }
+        Ok(())
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.store.bytes() + self.graph.bytes()
+    }
+
+    fn own_facts(&self) -> Vec<(&'static str, Fact)> {
+        vec![
+            ("degree", Fact::count(self.degree())),
+            ("element", Fact::text(self.element_type())),
+            ("removed", Fact::count(self.removed())),
+        ]
+    }
+
+    fn knob(&self) -> Option<Knob> {
+        Some(Knob { name: WIDTH, most: MOST_TUNED_WIDTH.min(self.len()), is_beam: true })
+    }
+
+    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
+        Ok(Box::new(self.first_attempt(task)?))
+    }
+
+    fn write(&self, out: &mut Writer<'_>) -> Result<()> {
+        self.write_fields(out)
     }
 }

@@ -17,24 +17,24 @@ mod codes;
 mod file;
 mod graph;
 mod index;
-mod originals;
 mod params;
 mod parts;
+mod sample;
 mod search;
-mod selection;
-mod store;
-mod table;
 mod walk;
 
 pub use index::Index;
 pub use params::{IndexParams, SearchParams};
+#[doc(no_inline)]
+pub use warpnear_index::tune::{Trial, TuneParams, Tuning};
+#[doc(no_inline)]
+pub use warpnear_index::{AddReport, Ids};
 pub use warpnear_nndescent::Progress;
 #[doc(no_inline)]
-pub use warpnear_tensor::tune::{Trial, TuneParams, Tuning};
+pub use warpnear_search::{Filter, Neighbors, NeighborsMut, RangeNeighbors};
 #[doc(no_inline)]
 pub use warpnear_tensor::{
-    AddReport, Column, Device, ElementType, Error, Filter, Ids, Matrix, MatrixView, Metric, Neighbors,
-    NeighborsMut, Result, Vectors, bf16, f16,
+    Column, Device, ElementType, Error, Matrix, MatrixView, Metric, Result, Vectors, bf16, f16,
 };
 
 /// Shared with warpnear's other crates. Not part of the stable API.

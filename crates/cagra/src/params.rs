@@ -1,6 +1,8 @@
 //! What users may choose.
 
-use warpnear_tensor::{Error, Filter, MAX_ROWS, Metric, Result};
+use warpnear_index::Request;
+use warpnear_search::Filter;
+use warpnear_tensor::{Error, MAX_ROWS, Metric, Result};
 
 const MAX_DEGREE: usize = 512;
 const MAX_INTERMEDIATE_DEGREE: usize = 2 * MAX_DEGREE;
@@ -8,6 +10,11 @@ const LEAST_DEFAULT_WIDTH: usize = 64;
 
 /// How to build an index.
 #[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(default, deny_unknown_fields)
+)]
 pub struct IndexParams {
     metric: Metric,
     degree: usize,
@@ -52,18 +59,18 @@ impl IndexParams {
         Self { seed, ..self }
     }
 
-    pub(crate) fn checked(&self) -> Result<Settings> {
+    pub(crate) fn checked(&self) -> Result<Config> {
         let Self { metric, degree, intermediate_degree, seed } = *self;
         Error::check_range("the degree", degree, 2..=MAX_DEGREE)?;
         let intermediate_degree = intermediate_degree.unwrap_or(2 * degree);
         Error::check_range("the intermediate degree", intermediate_degree, degree..=MAX_INTERMEDIATE_DEGREE)?;
-        Ok(Settings { metric, degree, intermediate_degree, seed })
+        Ok(Config { metric, degree, intermediate_degree, seed })
     }
 }
 
 /// [`IndexParams`] that are complete and valid.
 #[derive(Clone, Copy)]
-pub(crate) struct Settings {
+pub(crate) struct Config {
     pub metric: Metric,
     pub degree: usize,
     pub intermediate_degree: usize,
@@ -72,8 +79,13 @@ pub(crate) struct Settings {
 
 /// How to search.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(default, deny_unknown_fields)
+)]
 pub struct SearchParams {
-    width: Option<usize>,
+    pub(crate) width: Option<usize>,
     pub(crate) filter: Option<Filter>,
 }
 
@@ -101,11 +113,17 @@ impl SearchParams {
         self
     }
 
-    /// For an index with `rows` of `degree` links each.
-    pub(crate) fn width_for(&self, k: usize, rows: usize, degree: usize) -> Result<usize> {
-        let usual = k.saturating_mul(2).max(LEAST_DEFAULT_WIDTH);
-        let width = self.width.unwrap_or(if rows / degree < usual { MAX_ROWS } else { usual });
-        Error::check_range("the width", width, 1..=usize::MAX)?;
-        Ok(width.max(k).min(MAX_ROWS))
+    pub(crate) fn request(&self) -> Request<'static> {
+        Request::new().effort(WIDTH, self.width).among(self.filter.as_ref())
     }
+}
+
+pub(crate) const WIDTH: &str = "width";
+
+/// That of a search which has `asked` for this, in an index with `rows` of `degree` links each.
+pub(crate) fn width_for(asked: Option<usize>, k: usize, rows: usize, degree: usize) -> Result<usize> {
+    let usual = k.saturating_mul(2).max(LEAST_DEFAULT_WIDTH);
+    let width = asked.unwrap_or(if rows / degree < usual { MAX_ROWS } else { usual });
+    Error::check_range("the width", width, 1..=usize::MAX)?;
+    Ok(width.max(k).min(MAX_ROWS))
 }

@@ -1,29 +1,22 @@
-//! An index as plain data, for files.
+//! A graph as plain data, for files.
 
 use rayon::prelude::*;
-use warpnear_index::internal::Numbering;
-use warpnear_kernels::cagra::wanted::REMOVED;
-use warpnear_kernels::tensor::key::NOWHERE;
-use warpnear_tensor::internal::finished;
-use warpnear_tensor::{Device, Error, MatrixView, Metric, Result, Vectors};
+use warpnear_index::internal::RowStore;
+use warpnear_kernels::search::key::NOWHERE;
+use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, Result};
 
 use crate::codes::{Codes, Grid};
 use crate::graph::Graph;
-use crate::store::Store;
 use crate::{Index, IndexParams};
 
-/// All that an index is made of. The views may be on any device, and may have gaps between their rows.
+/// All that an index is made of, but for its store.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)] // the others are as the index and its parameters have them
 pub struct Parts<'a> {
     pub metric: Metric,
     pub intermediate_degree: usize,
     pub seed: u64,
-    pub numbering: Numbering,
-    /// The removed ones too.
-    pub rows: Vectors<'a>,
-    /// A column. −1 marks a removed row, which walks still pass through.
-    pub ids: MatrixView<'a, i64>,
+    pub built_rows: usize,
     /// `degree` distinct other rows for each row, padded at the end with `u32::MAX`.
     pub links: MatrixView<'a, u32>,
     /// Where walks start, ascending. Every row can be reached from one of them, but not from each.
@@ -38,29 +31,29 @@ impl Index {
     pub fn parts(&self) -> Parts<'_> {
         Parts {
             metric: self.metric(),
-            intermediate_degree: self.settings.intermediate_degree,
-            seed: self.settings.seed,
-            numbering: self.numbering,
-            rows: self.store.rows(),
-            ids: self.store.ids.view(self.store.count),
-            links: self.graph.links.view(self.store.count),
+            intermediate_degree: self.config.intermediate_degree,
+            seed: self.config.seed,
+            built_rows: self.built_rows,
+            links: self.graph.links.view(self.store.rows().rows()),
             entries: &self.graph.entries.rows,
             grid: self.graph.codes.as_ref().map(|codes| (codes.grid.centre.as_slice(), codes.grid.step)),
         }
     }
 
-    /// Checks every part.
     #[doc(hidden)]
-    pub fn from_parts(device: &Device, parts: Parts<'_>) -> Result<Self> {
-        let Parts { metric, intermediate_degree, seed, numbering, rows, ids, links, entries, grid } = parts;
+    pub fn store(&self) -> &RowStore {
+        &self.store
+    }
+
+    /// Checks every part. Work on a card may still be queued.
+    #[doc(hidden)]
+    pub fn from_parts(store: RowStore, parts: Parts<'_>) -> Result<Self> {
+        let (Parts { metric, intermediate_degree, seed, built_rows, links, entries, grid }, rows) =
+            (parts, store.rows());
         let params = IndexParams::new().metric(metric).seed(seed);
-        let settings = params.degree(links.columns()).intermediate_degree(intermediate_degree).checked()?;
-        rows.check_limits()?;
+        let config = params.degree(links.columns()).intermediate_degree(intermediate_degree).checked()?;
         let (count, mut copy) = (rows.rows(), None);
-        require(
-            [ids.rows(), ids.columns(), links.rows()] == [count, 1, count],
-            "an id and links for each row",
-        )?;
+        require(links.rows() == count, "links for each row")?;
         let links = links.on(&Device::cpu(), &mut copy)?;
         check_links(links)?;
         let are_rows =
@@ -72,21 +65,9 @@ impl Index {
             grid.as_ref().is_none_or(suits),
             "a grid with a positive step, and a finite centre for each column",
         )?;
-        let held = ids.to_vec()?;
-        let removed = held.iter().filter(|&&id| id == REMOVED).count();
-        let numbering = held.into_iter().fold(numbering, Numbering::past);
-
-        let restore = || {
-            let mut store = Store::new(device, rows)?;
-            store.write_rows(rows)?;
-            store.write_ids(ids)?;
-            require(!store.finite(count)?.contains(&false), "finite rows")?;
-            store.count = count;
-            let codes = grid.map_or(Ok(None), |grid| Codes::on(grid, store.rows(), settings))?;
-            let graph = Graph::restore(store.rows(), links, entries, codes)?;
-            Ok(Self { removed, ..Self::new(settings, store, graph, numbering)? })
-        };
-        finished(device, restore())
+        let codes = grid.map_or(Ok(None), |grid| Codes::on(grid, store.rows(), config))?;
+        let graph = Graph::restore(store.rows(), links, entries, codes)?;
+        Ok(Self { config, store, graph, built_rows: built_rows.min(MAX_ROWS) })
     }
 }
 

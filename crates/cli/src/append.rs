@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use warpnear::internal::AnyIndex;
-use warpnear::{AddReport, Ids};
+use warpnear::{AddReport, Ids, Index, cagra};
 use warpnear_core::{Error, Result};
 use warpnear_tensor::Vectors;
 use warpnear_tensor::internal::batches;
@@ -47,20 +46,20 @@ pub fn ids_of(ids: Option<&[i64]>, rows: Range<usize>) -> Ids<'_> {
 
 /// Appends the rows of the file `path` under a bar.
 pub fn append(
-    index: &mut AnyIndex,
+    index: &mut dyn Index,
     path: &Path,
     rows: Vectors<'_>,
     ids: Option<&[i64]>,
 ) -> Result<AddReport> {
-    let batch_size = match index {
-        AnyIndex::Ivf(_) if index.device().is_cpu() => 1 << 16,
-        AnyIndex::Ivf(_) => 1 << 20,
+    let batch_size = match index.downcast_ref::<cagra::Index>() {
         // A graph depends on how its rows arrive.
-        AnyIndex::Cagra(_) => usize::MAX,
+        Some(_) => usize::MAX,
+        None if index.device().is_cpu() => 1 << 16,
+        None => 1 << 20,
     };
     let (bar, mut total) = (progress::bar("adding", rows.rows()), AddReport::default());
     for batch in batches(rows.rows(), batch_size) {
-        let added = index.add(rows.slice_rows(batch.clone())?, ids_of(ids, batch.clone()));
+        let added = index.add_with_ids(rows.slice_rows(batch.clone())?, ids_of(ids, batch.clone()));
         let report = added.map_err(|error| refused(path, batch.start, error))?;
         total.added += report.added;
         total.skipped.extend(report.skipped.iter().map(|row| batch.start + row));

@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use warpnear::internal::AnyIndex;
 use warpnear::ivf::Codec;
-use warpnear::{cagra, ivf};
+use warpnear::{Index, cagra, flat, ivf};
 use warpnear_core::Result;
 use warpnear_tensor::Vectors;
 
@@ -14,8 +13,8 @@ use crate::{Session, index_file, input, overwrite, progress, usage_error};
 
 /// Make an index of a file of vectors
 ///
-/// An IVF index is quick to build and to change, and can compress its rows. A CAGRA index is a graph, which is
-/// the quickest to search at high recall. Either file works on every device.
+/// A flat index is exact. An IVF index is quick to build and to change, and can compress its rows. A CAGRA index is a
+/// graph, which is the quickest to search at high recall. Each file works on every device.
 ///
 /// Example: warpnear build base.npy -o base.index --metric cosine --codec sq8
 #[derive(clap::Args)]
@@ -54,18 +53,18 @@ pub struct Build {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Kind {
+    Flat,
     Ivf,
     Cagra,
 }
 
 impl Build {
     pub fn run(&self, session: &Session) -> Result<()> {
-        match self.kind {
-            Kind::Ivf if self.degree.is_some() => usage_error("--degree is for a graph; add --kind cagra"),
-            Kind::Cagra if self.lists.is_some() || self.codec.is_some() || self.no_residual => usage_error(
-                "--lists, --codec and --no-residual are for IVF; leave them out with --kind cagra",
-            ),
-            _ => {}
+        if self.kind != Kind::Cagra && self.degree.is_some() {
+            usage_error("--degree is for a graph; add --kind cagra");
+        }
+        if self.kind != Kind::Ivf && (self.lists.is_some() || self.codec.is_some() || self.no_residual) {
+            usage_error("--lists, --codec and --no-residual are for IVF; leave them out with another --kind");
         }
         let inputs = [&self.base].into_iter().chain(&self.naming.ids);
         overwrite::check_file(&self.out, overwrite::Kind::Index, inputs)?;
@@ -73,36 +72,41 @@ impl Build {
         let base = base.vectors();
         let ids = self.naming.read(&self.base, base.rows(), &self.tables)?;
         input::warn_of_non_finite(&self.base, base, 0..base.rows(), "they are skipped");
+        let (device, ids) = (&session.device, ids.as_deref());
+        let filled = |mut index: Box<dyn Index>| append(&mut *index, &self.base, base, ids).map(|_| index);
         let index = match self.kind {
-            Kind::Ivf => self.ivf(session, base, ids.as_deref())?,
-            Kind::Cagra => self.cagra(session, base, ids.as_deref())?,
+            Kind::Flat => {
+                let params = flat::IndexParams::new().metric(self.measure.metric);
+                Box::new(progress::spin("adding", || {
+                    flat::Index::build_with_ids(device, base, ids_of(ids, 0..base.rows()), &params)
+                })?)
+            }
+            Kind::Ivf => filled(Box::new(self.ivf(session, base)?))?,
+            Kind::Cagra => Box::new(self.cagra(session, base, ids)?),
         };
         index_file::replace(&self.out, |path| index.save(path))?;
         print_line(format!(
             "indexed {} rows of {} dimensions in {}",
-            index.rows(),
+            index.len(),
             index.dim(),
             self.out.display()
         ))
     }
 
-    fn ivf(&self, session: &Session, base: Vectors<'_>, ids: Option<&[i64]>) -> Result<AnyIndex> {
+    fn ivf(&self, session: &Session, base: Vectors<'_>) -> Result<ivf::Index> {
         let params = ivf::IndexParams::new().metric(self.measure.metric).seed(session.seed);
         let params = self
             .lists
             .into_iter()
             .fold(params.codec(self.codec.unwrap_or_default()), ivf::IndexParams::lists);
         let params = if self.no_residual { params.residual(false) } else { params };
-        let mut index =
-            AnyIndex::Ivf(progress::spin("training", || ivf::Index::train(&session.device, base, &params))?);
-        append(&mut index, &self.base, base, ids).map(|_| index)
+        progress::spin("training", || ivf::Index::train(&session.device, base, &params))
     }
 
-    fn cagra(&self, session: &Session, base: Vectors<'_>, ids: Option<&[i64]>) -> Result<AnyIndex> {
+    fn cagra(&self, session: &Session, base: Vectors<'_>, ids: Option<&[i64]>) -> Result<cagra::Index> {
         let params = cagra::IndexParams::new().metric(self.measure.metric).seed(session.seed);
         let params = self.degree.into_iter().fold(params, cagra::IndexParams::degree);
         let ids = ids_of(ids, 0..base.rows());
         cagra::Index::build_with_progress(&session.device, base, ids, &params, progress::of_graph())
-            .map(AnyIndex::Cagra)
     }
 }

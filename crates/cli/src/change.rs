@@ -40,7 +40,7 @@ impl Add {
         let rows = vectors.vectors();
         let ids = self.naming.read(&self.vectors, rows.rows(), &self.tables)?;
         let mut file = Changing::open(device, &self.index)?;
-        let index = &mut file.index;
+        let index = &mut *file.index;
         let first_id = ids.is_none().then(|| index.next_id());
         input::check_dim(&self.vectors, rows, &self.index, index.dim())?;
         let report = match &ids {
@@ -59,7 +59,7 @@ impl Add {
             "added {} rows{detail}; {} has {}",
             report.added,
             self.index.display(),
-            file.index.rows()
+            file.index.len()
         ))
     }
 }
@@ -89,6 +89,6 @@ impl Remove {
         if removed > 0 {
             file.save()?;
         }
-        print_line(format!("removed {removed} rows; {} has {}", self.index.display(), file.index.rows()))
+        print_line(format!("removed {removed} rows; {} has {}", self.index.display(), file.index.len()))
     }
 }

@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use warpnear::internal::FaissFile;
-use warpnear_core::{Device, Metric, Result};
+use warpnear::faiss::{self, ExportParams};
+use warpnear_core::{Device, Result};
 
-use crate::index_file;
+use crate::index_file::{self, FaissFile};
 use crate::overwrite::{self, Kind};
-use crate::search::Effort;
+use crate::search::Knobs;
 
 /// Write an index as a Faiss index file
 ///
-/// IVF becomes Faiss's IVF-Flat, IVF-SQ or IVF-PQ, or Flat if it has one flat list. CAGRA becomes HNSW. --probes
+/// A flat index becomes Faiss's Flat, IVF its IVF-Flat, IVF-SQ or IVF-PQ, and CAGRA its HNSW. --probes
 /// sets the file's nprobe, and --width its efSearch.
 ///
 /// Example: warpnear export base.index -o base.faiss
@@ -23,7 +23,7 @@ pub struct Export {
     #[arg(short, long, value_name = "FILE")]
     out: PathBuf,
     #[command(flatten)]
-    effort: Effort,
+    knobs: Knobs,
 }
 
 impl Export {
@@ -31,15 +31,13 @@ impl Export {
         overwrite::check_file(&self.out, Kind::Index, [&self.index])?;
         let (index, faiss) = index_file::open(&Device::cpu(), &self.index)?;
         note_refinement(&self.index, faiss.as_ref());
-        index_file::replace(&self.out, |path| index.export(path, &self.effort.settings()))?;
-        match index.metric() {
-            Metric::Euclidean => {
-                eprintln!("note: Faiss will report the squares of these euclidean distances")
-            }
-            Metric::Cosine => {
-                eprintln!("note: Faiss will report inner products with rows stored at unit length")
-            }
-            _ => {}
+        let params = self.knobs.probes.into_iter().fold(ExportParams::new(), ExportParams::probes);
+        let params = self.knobs.width.into_iter().fold(params, ExportParams::width);
+        index_file::replace(&self.out, |path| faiss::export(&*index, path, &params))?;
+        if index.metric().is_root() {
+            eprintln!("note: Faiss will report the squares of these {} distances", index.metric());
+        } else if index.metric().normalizes() {
+            eprintln!("note: Faiss will report inner products with rows stored at unit length");
         }
         Ok(())
     }
@@ -69,7 +67,7 @@ impl Import {
 }
 
 fn note_refinement(path: &std::path::Path, faiss: Option<&FaissFile>) {
-    if faiss.is_some_and(|faiss| faiss.originals.is_some()) {
+    if faiss.is_some_and(|faiss| faiss.refinement.is_some()) {
         eprintln!(
             "note: {}: the copy lacks the vectors of its IndexRefine; search with --refine",
             path.display()

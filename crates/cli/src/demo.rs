@@ -11,8 +11,9 @@ use warpnear_core::{Device, Error, Result};
 use warpnear_io::internal::Origin;
 use warpnear_ivf::{Index, IndexParams, SearchParams};
 use warpnear_refine::{RefineParams, refine};
+use warpnear_search::{Neighbors, exact};
 use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{Matrix, Neighbors, Vectors, exact};
+use warpnear_tensor::{Matrix, Vectors};
 
 use crate::output::print_line;
 use crate::recall::recall;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use warpnear_core::Result;
-use warpnear_tensor::exact::{SearchParams, search_into};
+use warpnear_search::exact::{SearchParams, search_into};
 
 use crate::output::{Destination, MetricOption, count};
 use crate::{Session, input, progress};

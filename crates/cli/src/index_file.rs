@@ -2,25 +2,46 @@
 
 use std::path::{Path, PathBuf};
 
-use warpnear::FileLock;
-use warpnear::faiss::ExportParams;
-use warpnear::internal::{AnyIndex, FaissFile};
+use warpnear::faiss::internal::{import_any, is_faiss};
+use warpnear::faiss::{self, ExportParams};
+use warpnear::{FileLock, Index, Matrix};
 use warpnear_core::{Device, Error, Result};
+use warpnear_store::internal::read_file;
 
 use crate::append::refused;
 use crate::progress;
 
+/// What a Faiss file held besides its index.
+pub struct FaissFile {
+    /// The vectors that it refines with, and how many candidates it takes for each result.
+    pub refinement: Option<(Matrix<f32>, f64)>,
+    /// How to write it back, or why that would lose some of it.
+    rewrite: Result<ExportParams>,
+}
+
 /// Reads an index, and says what of it was left out.
-pub fn open(device: &Device, path: &Path) -> Result<(AnyIndex, Option<FaissFile>)> {
-    let (index, faiss) = progress::spin("loading", || AnyIndex::load(device, path))?;
-    let notes = faiss.iter().flat_map(|faiss| &faiss.notes);
-    notes.for_each(|note| eprintln!("note: {}: {note}", path.display()));
-    Ok((index, faiss))
+pub fn open(device: &Device, path: &Path) -> Result<(Box<dyn Index>, Option<FaissFile>)> {
+    let mut notes = Vec::new();
+    let read = |bytes: &[u8]| {
+        if !is_faiss(bytes) {
+            return Ok((warpnear::from_bytes(device, bytes)?, None));
+        }
+        let imported = import_any(device, bytes)?;
+        let file = FaissFile {
+            rewrite: imported.export_params(),
+            refinement: imported.originals.zip(imported.oversample),
+        };
+        notes = imported.notes;
+        Ok((imported.index, Some(file)))
+    };
+    let opened = progress::spin("loading", || read_file(path, read));
+    notes.iter().for_each(|note| eprintln!("note: {}: {note}", path.display()));
+    opened
 }
 
 /// An index that no other command changes until this one has saved it or given up.
 pub struct Changing {
-    pub index: AnyIndex,
+    pub index: Box<dyn Index>,
     path: PathBuf,
     /// A Faiss file stays one.
     as_faiss: Option<ExportParams>,
@@ -39,7 +60,7 @@ impl Changing {
     pub fn save(&self) -> Result<()> {
         progress::spin("saving", || match &self.as_faiss {
             Some(params) => {
-                self.index.export_with(&self.path, params).map_err(|error| refused(&self.path, 0, error))
+                faiss::export(&*self.index, &self.path, params).map_err(|error| refused(&self.path, 0, error))
             }
             None => self.index.save(&self.path),
         })

@@ -7,8 +7,8 @@ use rayon::prelude::*;
 use warpnear_core::{Error, Result};
 use warpnear_io::internal::{IdList, Origin};
 use warpnear_io::{ReadParams, VectorFile};
+use warpnear_search::internal::cpu::{floats, simd};
 use warpnear_tensor::Vectors;
-use warpnear_tensor::internal::cpu::{floats, simd};
 
 use crate::progress;
 

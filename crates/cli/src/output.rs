@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use warpnear_core::{Error, Metric, Result};
 use warpnear_io::internal::Origin;
-use warpnear_tensor::{MAX_ROWS, Neighbors, RangeNeighbors};
+use warpnear_search::{Neighbors, RangeNeighbors};
+use warpnear_tensor::MAX_ROWS;
 
 use crate::overwrite;
 
@@ -20,7 +21,7 @@ pub fn count() -> RangedU64ValueParser<usize> {
 pub struct MetricOption {
     /// How nearness is measured; l2 is squared, and under ip the largest comes first
     #[arg(long, default_value = "l2", value_name = "M")]
-    #[arg(value_parser = PossibleValuesParser::new(["l2", "euclidean", "ip", "cosine", "l1"])
+    #[arg(value_parser = PossibleValuesParser::new(Metric::ALL.iter().map(|metric| metric.name()))
         .try_map(|name| name.parse::<Metric>()))]
     pub metric: Metric,
 }

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use indicatif::HumanCount;
 use plotters::prelude::*;
-use warpnear::internal::Point;
 use warpnear_core::{Error, Result};
 use warpnear_store::internal::Draft;
 
@@ -18,6 +17,15 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(213, 94, 0),
 ];
 const FONT: &str = "sans-serif";
+
+/// One measured search.
+pub struct Point {
+    pub effort: usize,
+    pub oversample: Option<f64>,
+    pub recall: f64,
+    /// Queries a second.
+    pub speed: f64,
+}
 
 /// Draws a line for each run of `points` with one oversampling, and marks the best point and the target.
 pub fn plot(path: &Path, title: &str, points: &[Point], best: &Point, target: f64) -> Result<()> {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use warpnear_core::{Device, Result};
 use warpnear_nndescent::Progress;
+use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::{Neighbors, NeighborsMut};
 
 /// A bar that counts to `total`, and is gone once it is dropped.
 pub fn bar(action: &'static str, total: usize) -> ProgressBar {

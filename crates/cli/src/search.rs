@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use warpnear::Filter;
-use warpnear::internal::Settings;
+use warpnear::{Filter, Request};
 use warpnear_core::{Error, Result};
 use warpnear_io::VectorFile;
 use warpnear_io::internal::Origin;
@@ -33,7 +32,7 @@ pub struct Search {
     #[arg(value_parser = number(f64::MIN, f64::INFINITY), conflicts_with_all = ["refine", "oversample"])]
     radius: Option<f64>,
     #[command(flatten)]
-    effort: Effort,
+    knobs: Knobs,
     /// Find only the rows with these ids, given as .npy or as text with one a line
     #[arg(long, value_name = "IDS")]
     allow: Option<PathBuf>,
@@ -52,19 +51,13 @@ pub struct Search {
 }
 
 #[derive(clap::Args)]
-pub struct Effort {
+pub struct Knobs {
     /// How many lists of an IVF index a query reads [default: the index's own, or one in 32 and at least 8]
     #[arg(long, value_name = "N", value_parser = count())]
-    probes: Option<usize>,
+    pub probes: Option<usize>,
     /// How many rows a walk through a CAGRA index keeps in view [default: twice K, and at least 64]
     #[arg(long, value_name = "N", value_parser = count(), conflicts_with = "probes")]
-    width: Option<usize>,
-}
-
-impl Effort {
-    pub fn settings(&self) -> Settings {
-        Settings { probes: self.probes, width: self.width, ..Settings::default() }
-    }
+    pub width: Option<usize>,
 }
 
 /// Parses a number from `least` to `most`.
@@ -90,24 +83,33 @@ impl Search {
         let base = self.refine.as_ref().map(open).transpose()?;
         let allow = |path: &PathBuf| Filter::allow(self.ids_header.read(path, &self.tables, None)?);
         let filter = self.allow.as_ref().map(allow).transpose()?;
-        let mut settings = Settings { oversample: self.oversample, filter, ..self.effort.settings() };
-        let mut originals = base.as_ref().map(VectorFile::vectors);
-        if let Some(faiss) = &faiss {
-            settings.oversample = settings.oversample.or(faiss.oversample);
-            originals = originals.or(faiss.originals.as_ref().map(Vectors::from));
-        }
-        if settings.oversample.is_some() && originals.is_none() {
+        let request = Request::new()
+            .effort("probes", self.knobs.probes)
+            .effort("width", self.knobs.width)
+            .among(filter.as_ref());
+        let (own_rows, own_factor) = faiss
+            .iter()
+            .flat_map(|faiss| &faiss.refinement)
+            .map(|(rows, factor)| (Vectors::from(rows), *factor))
+            .next()
+            .unzip();
+        let (originals, oversample) =
+            (base.as_ref().map(VectorFile::vectors).or(own_rows), self.oversample.or(own_factor));
+        if oversample.is_some() && originals.is_none() {
             crate::usage_error("--oversample is for refining; add --refine BASE");
         }
         let inputs = [&self.index, &self.queries].into_iter().chain(&self.allow).chain(&self.refine);
         self.destination.prepare(self.radius.is_some(), inputs)?;
         let Some(k) = self.k else {
             let radius = self.radius.expect("one of the two is required") as f32;
-            let found = progress::spin("searching", || index.range_search(queries, radius, &settings))?;
+            let found = progress::spin("searching", || index.range_search(queries, radius, &request))?;
             return self.destination.write_range(&found);
         };
+        let request = oversample
+            .into_iter()
+            .fold(originals.into_iter().fold(request, Request::refine), Request::oversample);
         let found = progress::answer_in_batches(device, [queries.rows(), k], |batch, out| {
-            index.search_into(queries.slice_rows(batch)?, originals, &settings, out)
+            index.search_into(queries.slice_rows(batch)?, &request, out)
         });
         self.destination.write(&found.map_err(|error| match &self.refine {
             Some(base) => not_the_base(base, error),

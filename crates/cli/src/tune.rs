@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use warpnear::internal::{Point, Tuned};
-use warpnear::tune::TuneParams;
+use warpnear::Request;
+use warpnear::tune::{Trial, TuneParams, Tuning};
 use warpnear_core::{Error, Result};
 
 use crate::output::{count, print_line};
-use crate::plot::plot;
+use crate::plot::{Point, plot};
 use crate::search::{not_the_base, number};
 use crate::{Session, index_file, input, overwrite, progress};
 
@@ -58,10 +58,24 @@ impl Tune {
         );
         let params = TuneParams::new(self.recall).k(self.k);
         let tuned = progress::spin("tuning", || index.tune(Some(base.vectors()), queries.vectors(), &params));
-        self.show(&tuned.map_err(|error| not_the_base(&self.base, error))?)
+        let knob = index.knob().map(|knob| knob.name);
+        self.show(knob, queries.vectors().rows(), &tuned.map_err(|error| not_the_base(&self.base, error))?)
     }
 
-    fn show(&self, Tuned { effort, points, best, reached }: &Tuned) -> Result<()> {
+    fn show(
+        &self,
+        knob: Option<&str>,
+        queries: usize,
+        Tuning { best, reached, trials, .. }: &Tuning<Request<'_>>,
+    ) -> Result<()> {
+        let point = |&Trial { effort, oversample, recall, time, .. }: &Trial<_>| Point {
+            effort,
+            oversample,
+            recall,
+            speed: queries as f64 / time.as_secs_f64().max(1e-9),
+        };
+        let (effort, points, best) =
+            (knob.unwrap_or("effort"), &Vec::from_iter(trials.iter().map(point)), &point(best));
         if let Some(path) = &self.plot {
             plot(path, &format!("Recall@{} against speed, by {effort}", self.k), points, best, self.recall)?;
         }
@@ -72,7 +86,9 @@ impl Tune {
         }
         let refining =
             best.oversample.map(|factor| format!(" --refine {} --oversample {factor}", self.base.display()));
-        let options = format!("--{effort} {}{}", best.effort, refining.unwrap_or_default());
+        let options = knob
+            .map(|knob| format!("--{knob} {}{}", best.effort, refining.unwrap_or_default()))
+            .unwrap_or_default();
         if !reached {
             return Err(Error::InvalidInput(format!(
                 "no search reaches a recall of {}: the highest is {:.4}, with {options}; check that the rows of {} \

@@ -161,6 +161,16 @@ impl<T> Buffer<T> {
         &self.host
     }
 
+    /// The address of the first value, on the buffer's device.
+    pub fn as_ptr(&self) -> *const T {
+        if self.device().is_cpu() { self.host().as_ptr() } else { self.global().address() as _ }
+    }
+
+    /// The same, to write through.
+    pub fn as_mut_ptr(&mut self) -> *mut T {
+        if self.device().is_cpu() { self.host_mut().as_mut_ptr() } else { self.global().address() as _ }
+    }
+
     /// The elements of a buffer on the CPU.
     pub fn host_mut(&mut self) -> &mut [T] {
         assert!(self.device.is_cpu(), "a device buffer is not host memory");

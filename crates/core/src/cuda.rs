@@ -60,7 +60,7 @@ pub fn open(ordinal: usize) -> Result<Arc<dyn Accelerator>, Obstacle> {
 }
 
 /// Describes a card and tries it, without opening it.
-pub fn survey(ordinal: usize) -> DeviceInfo {
+pub fn describe(ordinal: usize) -> DeviceInfo {
     let mut info = DeviceInfo::named(format!("cuda:{ordinal}"));
     let outcome = Hardware::find(ordinal).and_then(|hardware| {
         info.model = Some(hardware.properties.model.clone());

@@ -42,6 +42,7 @@ impl Device {
     }
 
     /// Whether this is the CPU.
+    #[inline]
     pub fn is_cpu(&self) -> bool {
         self.accelerator.is_none()
     }

@@ -40,7 +40,7 @@ impl DeviceInfo {
 /// ```
 pub fn devices() -> Vec<DeviceInfo> {
     let mut devices = match cuda::cards() {
-        Ok(cards) => (0..cards).map(cuda::survey).collect(),
+        Ok(cards) => (0..cards).map(cuda::describe).collect(),
         Err(obstacle) => vec![DeviceInfo { obstacle: Some(obstacle.reason), ..DeviceInfo::named("cuda") }],
     };
     devices.push(DeviceInfo { model: Some("CPU".into()), ..DeviceInfo::named("cpu") });

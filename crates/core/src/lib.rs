@@ -13,11 +13,13 @@ mod interrupt;
 mod launch;
 mod ledger;
 mod metric;
+mod serde_name;
 mod warning;
 
 pub use device::Device;
 pub use devices::{DeviceInfo, devices, release_memory};
 pub use error::{Error, Result};
+pub use interrupt::Cancellation;
 pub use metric::Metric;
 
 /// Shared with warpnear's other crates. Not part of the stable API.
@@ -27,8 +29,9 @@ pub mod internal {
     pub use crate::buffer::Buffer;
     pub use crate::fallible::{check_host_memory, reserved, try_collect, try_extend, try_reserve, try_vec};
     pub use crate::host_memory::note_freed;
-    pub use crate::interrupt::{check_interrupt, set_interrupt};
+    pub use crate::interrupt::{check_interrupt, interruptible};
     pub use crate::launch::Launch;
     pub use crate::ledger::{KernelTime, Ledger};
+    pub use crate::metric::Form;
     pub use crate::warning::{divert_warnings, warn};
 }

@@ -22,23 +22,94 @@ pub enum Metric {
     L1,
 }
 
+/// What a metric works out from two vectors.
+///
+/// Other crates match on this and never with a wildcard, so a new form fails to compile wherever it needs a decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// The sum of the squares of the differences.
+    Squares,
+    /// The sum of the sizes of the differences.
+    Gaps,
+    /// The inner product.
+    Product,
+    /// Half the `Squares` of the unit vectors.
+    Angle,
+}
+
 impl Metric {
     /// Every metric.
     pub const ALL: &[Self] = &[Self::L2, Self::Euclidean, Self::InnerProduct, Self::Cosine, Self::L1];
 
-    /// The distance that pads a row with too few results: +∞, or −∞ for the inner product.
-    pub fn padding(self) -> f32 {
-        if self == Self::InnerProduct { f32::NEG_INFINITY } else { f32::INFINITY }
+    /// The name, the form, and whether users see the square root.
+    #[inline]
+    fn definition(self) -> (&'static str, Form, bool) {
+        match self {
+            Self::L2 => ("l2", Form::Squares, false),
+            Self::Euclidean => ("euclidean", Form::Squares, true),
+            Self::InnerProduct => ("ip", Form::Product, false),
+            Self::Cosine => ("cosine", Form::Angle, false),
+            Self::L1 => ("l1", Form::Gaps, false),
+        }
     }
 
-    fn name(self) -> &'static str {
-        match self {
-            Self::L2 => "l2",
-            Self::Euclidean => "euclidean",
-            Self::InnerProduct => "ip",
-            Self::Cosine => "cosine",
-            Self::L1 => "l1",
+    /// The distance that pads a row with too few results: +∞, or −∞ for the inner product.
+    pub fn padding(self) -> f32 {
+        if self.is_similarity() { f32::NEG_INFINITY } else { f32::INFINITY }
+    }
+}
+
+#[doc(hidden)]
+impl Metric {
+    pub fn name(self) -> &'static str {
+        self.definition().0
+    }
+
+    #[inline]
+    pub fn form(self) -> Form {
+        self.definition().1
+    }
+
+    #[inline]
+    pub fn is_root(self) -> bool {
+        self.definition().2
+    }
+
+    /// Whether the largest comes first. Then a row need not be its own nearest.
+    #[inline]
+    pub fn is_similarity(self) -> bool {
+        match self.form() {
+            Form::Product => true,
+            Form::Squares | Form::Gaps | Form::Angle => false,
         }
+    }
+
+    /// Whether vectors count at unit length.
+    #[inline]
+    pub fn normalizes(self) -> bool {
+        match self.form() {
+            Form::Angle => true,
+            Form::Squares | Form::Gaps | Form::Product => false,
+        }
+    }
+
+    /// Whether an inner product bounds it. Then a rotation does not change it either.
+    #[inline]
+    pub fn has_product_bound(self) -> bool {
+        match self.form() {
+            Form::Squares | Form::Product | Form::Angle => true,
+            Form::Gaps => false,
+        }
+    }
+
+    /// Whether it stays the same when all vectors are moved alike.
+    pub fn ignores_origin(self) -> bool {
+        !self.is_similarity() && !self.normalizes()
+    }
+
+    /// A metric that ranks rows as this one does, and whose distances fit an f32 at any scale of the data.
+    pub fn ranking(self) -> Self {
+        if self == Self::L2 { Self::Euclidean } else { self }
     }
 }
 
@@ -53,7 +124,10 @@ impl FromStr for Metric {
 
     fn from_str(name: &str) -> Result<Self, Error> {
         Self::ALL.iter().copied().find(|metric| metric.name() == name).ok_or_else(|| {
-            Error::InvalidInput(format!("unknown metric `{name}`; use l2, euclidean, ip, cosine or l1"))
+            let known = Vec::from_iter(Self::ALL.iter().map(|metric| metric.name())).join(", ");
+            Error::InvalidInput(format!("unknown metric `{name}`; use one of {known}"))
         })
     }
 }
+
+crate::serde_as_name!(Metric);

@@ -18,7 +18,7 @@ pub fn open(_ordinal: usize) -> Result<Arc<dyn Accelerator>, Obstacle> {
     Err(absent())
 }
 
-pub fn survey(ordinal: usize) -> DeviceInfo {
+pub fn describe(ordinal: usize) -> DeviceInfo {
     DeviceInfo { obstacle: Some(absent().reason), ..DeviceInfo::named(format!("cuda:{ordinal}")) }
 }
 

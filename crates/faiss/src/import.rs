@@ -5,12 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use warpnear_core::internal::{try_collect, try_reserve};
+use warpnear_index::internal::{Repeats, RowStore};
 use warpnear_ivf::internal::Transform;
 use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
 use warpnear_quant::Quantizer;
+use warpnear_search::internal::cpu::{centre_of, simd};
 use warpnear_store::internal::{read_file, values_of};
-use warpnear_tensor::internal::cpu::{centre_of, simd};
-use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Result};
+use warpnear_tensor::internal::finished;
+use warpnear_tensor::{Device, ElementType, Error, Matrix, MatrixView, Metric, Result};
 
 use crate::layout::Layout;
 use crate::read::{Parsed, Rows, is_faiss, parse};
@@ -22,9 +24,9 @@ const PIECE_BYTES: usize = 64 << 20;
 /// What a Faiss file held.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Imported {
-    /// The same codes and ids in the same lists. An index without lists gets a single one.
-    pub index: Index,
+pub struct Imported<I = Index> {
+    /// The same codes and ids in the same lists. Under [`import`], an index without lists gets a single one.
+    pub index: I,
     /// The vectors of an `IndexRefine`, in host memory, for [`Index::search_and_refine`].
     pub originals: Option<Matrix<f32>>,
     /// What was left out and may change results, in sentences for the user.
@@ -35,10 +37,17 @@ pub struct Imported {
     dropped: Vec<&'static str>,
 }
 
-impl Imported {
+impl<I> Imported<I> {
     /// The file's `k_factor`. Its `nprobe` is the index's [`probes`](Index::probes).
     pub fn search_params(&self) -> SearchParams {
         self.oversample.into_iter().fold(SearchParams::new(), SearchParams::oversample)
+    }
+
+    /// The notes, for a caller that keeps only the index.
+    #[doc(hidden)]
+    pub fn losses(&self) -> impl Iterator<Item = &str> {
+        let unrefined = "left out the vectors of its IndexRefine: give the original vectors to `refine`";
+        self.notes.iter().map(String::as_str).chain(self.originals.as_ref().map(|_| unrefined))
     }
 
     /// How to write the index back as it came, unless that would lose some of the file.
@@ -61,33 +70,75 @@ pub fn import(device: &Device, path: impl AsRef<Path>) -> Result<Imported> {
 
 /// Like [`import`], from what Faiss's `serialize_index` gives.
 pub fn import_bytes(device: &Device, bytes: &[u8]) -> Result<Imported> {
+    assemble(bytes, |parsed| as_ivf(device, parsed))
+}
+
+/// The same as the kind that suits it: a flat index, if the file has only plain rows.
+pub fn import_any(device: &Device, bytes: &[u8]) -> Result<Imported<Box<dyn warpnear_index::Index>>> {
+    assemble(bytes, |parsed| -> Result<(Box<dyn warpnear_index::Index>, _, _)> {
+        let Parsed { rows, transforms, .. } = &*parsed;
+        let metric = match transforms.as_slice() {
+            [] => Some(rows.metric),
+            [(Transform::Normalize, _)] if rows.metric == Metric::InnerProduct => Some(Metric::Cosine),
+            _ => None,
+        };
+        let Some(metric) = metric.filter(|_| rows.coarse.is_none() && rows.codec == Codec::Flat) else {
+            return as_ivf(device, parsed)
+                .map(|(index, rows, parameters)| (Box::new(index) as _, rows, parameters));
+        };
+        let index = as_flat(device, rows, metric)?;
+        let rows = index.len();
+        Ok((Box::new(index), rows, Vec::new()))
+    })
+}
+
+/// `make` gives an index, how many rows it has, and its codec's parameters.
+fn assemble<I>(
+    bytes: &[u8],
+    make: impl FnOnce(&mut Parsed<'_>) -> Result<(I, usize, Vec<f32>)>,
+) -> Result<Imported<I>> {
     if bytes.len() >= 4 && !is_faiss(bytes) {
         return Err(Error::InvalidInput("it is not a Faiss index; name a file from `write_index`".into()));
     }
     let mut parsed = parse(bytes)?;
-    let mut index = empty_index(device, &mut parsed)?;
+    let (index, held, parameters) = make(&mut parsed)?;
     let Parsed { rows, dim, layers, refinement, mut notes, mut dropped, .. } = parsed;
-    append(&mut index, &rows)?;
-    if index.len() < rows.ids.len() {
-        notes.push(format!("left out {} rows that hold a NaN or an infinity", rows.ids.len() - index.len()));
+    if held < rows.ids.len() {
+        notes.push(format!("left out {} rows that hold a NaN or an infinity", rows.ids.len() - held));
         dropped.push("rows that are not finite");
     }
-    index.forget_numbering(rows.ids.len())?;
-    index.set_probes(Some(rows.coarse.map_or(1, |coarse| coarse.probes)))?;
     let originals = refinement.as_ref().map(|refinement| {
         let values = try_collect(values_of::<f32>(refinement.values)?.iter().copied())?;
         let shape = [values.len() / dim, dim];
         Matrix::from_vec(&Device::cpu(), values, shape)
     });
-    let layout = Arc::new(Layout { layers, parameters: parameters_of(&index)? });
     Ok(Imported {
         index,
         originals: originals.transpose()?,
         notes,
         oversample: refinement.map(|refinement| refinement.factor.into()),
-        layout,
+        layout: Arc::new(Layout { layers, parameters }),
         dropped,
     })
+}
+
+fn as_flat(device: &Device, rows: &Rows<'_>, metric: Metric) -> Result<warpnear_flat::Index> {
+    let (values, mut store) =
+        (values_of::<f32>(rows.lists[0].1)?, RowStore::new(device, rows.dim, ElementType::F32)?);
+    let vectors = MatrixView::from_slice(&values, [rows.ids.len(), rows.dim])?;
+    let change = store.stage(vectors.into(), (&rows.ids).into(), Repeats::Kept);
+    finished(device, change.and_then(|change| store.apply(&change, |_, _| Ok(()))))?;
+    store.forget_numbering(rows.ids.len())?;
+    warpnear_flat::Index::of(metric, store)
+}
+
+fn as_ivf(device: &Device, parsed: &mut Parsed<'_>) -> Result<(Index, usize, Vec<f32>)> {
+    let (mut index, rows) = (empty_index(device, parsed)?, &parsed.rows);
+    append(&mut index, rows)?;
+    index.forget_numbering(rows.ids.len())?;
+    index.set_probes(Some(rows.coarse.as_ref().map_or(1, |coarse| coarse.probes)))?;
+    let (held, parameters) = (index.len(), parameters_of(&index)?);
+    Ok((index, held, parameters))
 }
 
 fn empty_index(device: &Device, parsed: &mut Parsed<'_>) -> Result<Index> {

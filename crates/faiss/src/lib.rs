@@ -24,10 +24,11 @@ mod write;
 pub use import::{Imported, import, import_bytes};
 #[doc(no_inline)]
 pub use warpnear_tensor::{Device, Error, Result};
-pub use write::{ExportParams, export_cagra, export_ivf};
+pub use write::{ExportParams, export, export_cagra, export_flat, export_ivf};
 
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::import::import_any;
     pub use crate::read::is_faiss;
 }

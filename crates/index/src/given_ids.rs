@@ -1,7 +1,7 @@
 //! One pass over the caller's ids, on the device that has them.
 
 use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::tensor::pick::{CHECK_IDS, CheckIds, descending};
+use warpnear_kernels::search::pick::{CHECK_IDS, CheckIds, descending};
 use warpnear_tensor::{MatrixView, Result};
 
 /// What an index must know of a column of ids before it takes them.

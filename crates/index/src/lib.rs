@@ -1,13 +1,37 @@
-//! What all of warpnear's indexes do alike.
+//! The [`Index`] trait, and what all of warpnear's indexes do alike: batches, ids, refinement, tuning and files.
 
+mod change;
+mod facts;
 mod given_ids;
+mod id_map;
+mod index;
+mod methods;
 mod numbering;
 mod originals;
+mod request;
+mod rows;
+mod search;
+pub mod tune;
+
+pub use change::{AddReport, Ids};
+pub use facts::Fact;
+pub use index::Index;
+pub use request::Request;
+#[doc(no_inline)]
+pub use warpnear_search::{Filter, Neighbors, NeighborsMut, RangeNeighbors};
+#[doc(no_inline)]
+pub use warpnear_tensor::{Column, Device, Error, Matrix, Metric, Result, Vectors};
 
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
+    pub use warpnear_store::internal::{Fields, Writer, read_file};
+
+    pub use crate::change::{Repeats, check_element, no_such_id, refuse_none, warn_of_skipped};
     pub use crate::given_ids::GivenIds;
+    pub use crate::id_map::IdMap;
     pub use crate::numbering::{Merging, Numbering};
     pub use crate::originals::Comparison;
+    pub use crate::rows::{Change, RowStore, Wanted, write_matrix};
+    pub use crate::search::{Knob, Searcher, Task, find_in_batches};
 }

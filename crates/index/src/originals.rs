@@ -2,7 +2,7 @@
 
 use std::f64::consts::SQRT_2;
 
-use warpnear_tensor::internal::cpu::simd;
+use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::{ElementType, Error, Result};
 
 /// Distances are in spreads of the stored rows, and unrelated rows are √2 of those apart. Rows this near are the same.

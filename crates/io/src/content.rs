@@ -17,7 +17,7 @@ pub fn open(path: &Path) -> Result<Content> {
     }
     let stored = Content::open(path)?;
     // These start with a count, which may look like anything.
-    let has_no_magic = crate::format::headerless(path.extension().unwrap_or_default()).is_some();
+    let has_no_magic = crate::headers::headerless(path.extension().unwrap_or_default()).is_some();
     if has_no_magic || !stored.starts_with(&GZIP_MAGIC) {
         return Ok(stored);
     }

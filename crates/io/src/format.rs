@@ -1,31 +1,12 @@
 //! Tells formats apart: by their first bytes where they have a signature, else by the file's name.
 
-use std::ffi::OsStr;
 use std::path::Path;
 
 use crate::array::Array;
 use crate::content::Content;
-use crate::number::{Stored, Target};
+use crate::number::Target;
 use crate::table::{ReadParams, Table};
 use crate::{Parsed, headers, npy, text};
-
-type Reader = fn(&[u8], Stored) -> Parsed<Array>;
-
-/// How to read a format that only its extension tells.
-pub fn headerless(extension: &OsStr) -> Option<(Reader, Stored)> {
-    Some(match extension.to_ascii_lowercase().to_str()? {
-        "fvecs" => (headers::read_vecs, Stored::F32),
-        "bvecs" => (headers::read_vecs, Stored::Unsigned(1)),
-        "ivecs" => (headers::read_vecs, Stored::Signed(4)),
-        "fbin" => (headers::read_bin, Stored::F32),
-        "f16bin" | "hbin" => (headers::read_bin, Stored::F16),
-        "dbin" => (headers::read_bin, Stored::F64),
-        "u8bin" => (headers::read_bin, Stored::Unsigned(1)),
-        "i8bin" => (headers::read_bin, Stored::Signed(1)),
-        "ibin" => (headers::read_bin, Stored::Signed(4)),
-        _ => return None,
-    })
-}
 
 /// Files that people may expect to be read, by their first bytes.
 const UNREADABLE: &[(&[u8], &str)] = &[
@@ -61,7 +42,7 @@ pub fn identify(path: &Path, file: &[u8]) -> Parsed<Format> {
     let extension = name.extension().unwrap_or_default();
     if file.starts_with(npy::MAGIC) {
         npy::read(file).map(Format::Array)
-    } else if let Some((read, stored)) = headerless(extension) {
+    } else if let Some((read, stored)) = headers::headerless(extension) {
         read(file, stored).map(Format::Array)
     } else if let Some(stored) = headers::idx_type(file) {
         headers::read_idx(file, stored).map(Format::Array)

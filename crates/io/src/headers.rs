@@ -1,5 +1,7 @@
 //! The formats whose header is only a few counts: IDX, `.fbin` and `.fvecs`.
 
+use std::ffi::OsStr;
+
 use crate::Parsed;
 use crate::array::Array;
 use crate::number::Stored;
@@ -66,4 +68,22 @@ pub fn read_vecs(file: &[u8], stored: Stored) -> Parsed<Array> {
         }
     }
     Ok(Array::strided(4, stored, [file.len() / row_bytes, dim], row_bytes))
+}
+
+type Reader = fn(&[u8], Stored) -> Parsed<Array>;
+
+/// How to read a format that only its extension tells.
+pub fn headerless(extension: &OsStr) -> Option<(Reader, Stored)> {
+    Some(match extension.to_ascii_lowercase().to_str()? {
+        "fvecs" => (read_vecs, Stored::F32),
+        "bvecs" => (read_vecs, Stored::Unsigned(1)),
+        "ivecs" => (read_vecs, Stored::Signed(4)),
+        "fbin" => (read_bin, Stored::F32),
+        "f16bin" | "hbin" => (read_bin, Stored::F16),
+        "dbin" => (read_bin, Stored::F64),
+        "u8bin" => (read_bin, Stored::Unsigned(1)),
+        "i8bin" => (read_bin, Stored::Signed(1)),
+        "ibin" => (read_bin, Stored::Signed(4)),
+        _ => return None,
+    })
 }

@@ -77,7 +77,9 @@ fn ids(path: &Path, file: &[u8], header: Option<bool>) -> Parsed<IdList> {
         Format::Array(array) => {
             Err(format!("it has {} rows of {}; save ids as a single column", array.rows, array.columns))
         }
-        Format::Table(TableFormat::Text) => text::read_ids(&text::decode(file)?, header),
+        Format::Table(TableFormat::Text) => {
+            text::read_ids(&text::decode(file)?, header).map(|(ids, is_unclear)| IdList { ids, is_unclear })
+        }
         Format::Table(TableFormat::Parquet) => {
             Err("it is Parquet; save ids as .npy, or as text, one a line".into())
         }

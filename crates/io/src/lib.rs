@@ -34,7 +34,9 @@ pub use ids::{read_id_rows, read_ids, read_ids_with};
 pub use table::ReadParams;
 pub use vector_file::VectorFile;
 #[doc(no_inline)]
-pub use warpnear_tensor::{Error, Matrix, MatrixView, Neighbors, RangeNeighbors, Result, Vectors};
+pub use warpnear_search::{Neighbors, RangeNeighbors};
+#[doc(no_inline)]
+pub use warpnear_tensor::{Error, Matrix, MatrixView, Result, Vectors};
 pub use write::{NpyValue, write_neighbors, write_npy, write_npy_flat, write_range_neighbors};
 
 /// Shared with warpnear's other crates. Not part of the stable API.

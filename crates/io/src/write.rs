@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use warpnear_core::Result;
+use warpnear_search::{Neighbors, RangeNeighbors};
 use warpnear_store::internal::{Draft, io_error};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::{MatrixView, Neighbors, RangeNeighbors, Value, f16};
+use warpnear_tensor::{MatrixView, Value, f16};
 
 use crate::npy;
 use crate::results::{DISTANCES, IDS, OFFSETS, holds_ranges};

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use warpnear_core::internal::{Buffer, try_collect, try_extend};
-use warpnear_index::internal::Numbering;
+use warpnear_index::internal::{Numbering, check_element};
 use warpnear_kernels::quant::codecs::scalar::LOST_ROW;
-use warpnear_quant::internal::{Centroids, Coder, NO_CLUSTER};
+use warpnear_quant::internal::{Coder, NO_CLUSTER};
+use warpnear_search::internal::row_scales;
 use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vectors};
+use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, MatrixView, Result, Vectors};
 
 use crate::ids::NewIds;
 use crate::index::Former;
@@ -49,26 +50,6 @@ impl Appended {
 }
 
 impl Index {
-    /// Appends rows from any device, each to the list of its nearest centroid.
-    ///
-    /// They are numbered on from [`next_id`](Self::next_id). A row with a NaN or an infinity is skipped.
-    ///
-    /// A few rows beyond a codec's trained range are clamped. If they are many, the range follows them and the
-    /// stored rows are encoded again. It is an error if the range came from the caller or a Faiss file, or if no range
-    /// suits both old and new rows. So are values that `f16` or a direct codec cannot hold.
-    pub fn add<'a>(&mut self, rows: impl Into<Vectors<'a>>) -> Result<AddReport> {
-        self.add_rows(rows.into(), None, Ids::NEXT)
-    }
-
-    /// Like [`add`](Self::add), with an id for each row. It does not look for rows that have the same id.
-    pub fn add_with_ids<'a>(
-        &mut self,
-        rows: impl Into<Vectors<'a>>,
-        ids: impl Into<Ids<'a>>,
-    ) -> Result<AddReport> {
-        self.add_rows(rows.into(), None, ids.into())
-    }
-
     /// Like [`add_with_ids`](Self::add_with_ids), into the lists that the caller has chosen.
     ///
     /// A row whose list is `u32::MAX` is skipped.
@@ -104,7 +85,7 @@ impl Index {
         self.all_or_nothing(|index, former| Ok(index.append(offer, false, former)?.report(rows.rows())))
     }
 
-    fn add_rows(
+    pub(crate) fn add_rows(
         &mut self,
         rows: Vectors<'_>,
         lists: Option<Column<'_, u32>>,
@@ -118,14 +99,7 @@ impl Index {
 
     pub(crate) fn check_rows(&self, rows: Vectors<'_>) -> Result<()> {
         rows.check_dim("rows", self.dim())?;
-        let offered = rows.element_type();
-        match self.element_type() {
-            Some(held) if held != offered && held != ElementType::F32 => Err(Error::InvalidInput(format!(
-                "this index stores {held} rows and cannot hold {offered} ones; convert them to {held}, \
-                 or make the index with the element type f32"
-            ))),
-            _ => Ok(()),
-        }
+        self.element_type().map_or(Ok(()), |held| check_element(held, rows.element_type()))
     }
 
     fn checked_lists(&self, lists: Column<'_, u32>, rows: usize) -> Result<Vec<u32>> {
@@ -234,23 +208,25 @@ impl Index {
         lists: &Buffer<u32>,
         ids: NewIds<'_>,
     ) -> Result<Shortfall> {
-        let (model, cpu, mut id_copy) = (&self.model, Device::cpu(), None);
-        let on_host = model.id_storage == IdStorage::Host;
-        let ids = match ids {
-            NewIds::Given(ids) => {
-                NewIds::Given(ids.on(if on_host { &cpu } else { &model.device }, &mut id_copy)?)
+        self.mapping_append(lists.len(), |Self { model, lists: stored, host_ids, .. }| {
+            let (on_host, cpu, mut id_copy) = (model.id_storage == IdStorage::Host, Device::cpu(), None);
+            let ids = match ids {
+                NewIds::Given(ids) => {
+                    NewIds::Given(ids.on(if on_host { &cpu } else { &model.device }, &mut id_copy)?)
+                }
+                consecutive => consecutive,
+            };
+            let shortfall =
+                stored.append(model, payload, lists, if on_host { NewIds::From(0) } else { ids })?;
+            if on_host {
+                for (row, list) in
+                    lists.to_vec()?.into_iter().enumerate().filter(|&(_, list)| list != NO_CLUSTER)
+                {
+                    try_extend(&mut host_ids[list as usize], [ids.host_id(row)])?;
+                }
             }
-            consecutive => consecutive,
-        };
-        let shortfall =
-            self.lists.append(model, payload, lists, if on_host { NewIds::From(0) } else { ids })?;
-        if on_host {
-            for (row, list) in lists.to_vec()?.into_iter().enumerate().filter(|&(_, list)| list != NO_CLUSTER)
-            {
-                try_extend(&mut self.host_ids[list as usize], [ids.host_id(row)])?;
-            }
-        }
-        Ok(shortfall)
+            Ok(shortfall)
+        })
     }
 }
 
@@ -259,9 +235,8 @@ pub(crate) fn chosen_lists(device: &Device, rows: Vectors<'_>, chosen: &[u32]) -
     if matches!(rows.element_type(), ElementType::U8 | ElementType::I8) {
         return Buffer::from_slice(device, chosen);
     }
-    // Assignment to a single centroid tells the finite rows from the others.
-    let origin = Centroids::new(Matrix::zeros(device, [1, rows.dim()])?, Metric::L2)?;
-    let mut lists = origin.assign(rows)?.to_vec()?;
-    lists.iter_mut().zip(chosen).filter(|(list, _)| **list != NO_CLUSTER).for_each(|(list, &to)| *list = to);
-    Buffer::from_vec(device, lists)
+    let scales = row_scales(rows, false)?.to_vec()?;
+    let lists =
+        scales.iter().zip(chosen).map(|(scale, &list)| if scale.is_nan() { NO_CLUSTER } else { list });
+    Buffer::from_vec(device, try_collect(lists)?)
 }

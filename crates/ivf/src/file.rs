@@ -1,12 +1,10 @@
 //! Saving and loading. `docs/index-files.md` lists the fields.
 
-use std::path::Path;
-
 use warpnear_core::internal::{check_interrupt, try_collect};
 use warpnear_index::internal::Numbering;
 use warpnear_quant::internal::Coder;
 use warpnear_quant::{Codec, Quantizer};
-use warpnear_store::internal::{Fields, Writer, damaged, read_file};
+use warpnear_store::internal::{Fields, Writer, damaged};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, ElementType, Error, MAX_DIM, MatrixView, Result};
 
@@ -16,51 +14,18 @@ use crate::range::RangeFit;
 use crate::transform::Transform;
 use crate::{IdStorage, Ids, Index, IndexParams};
 
-const KIND: &str = "ivf";
-
 /// Rows are read and appended in pieces of about this many bytes.
 const PIECE_BYTES: usize = 64 << 20;
 
-const ID_STORAGES: [(IdStorage, &str); 4] = [
-    (IdStorage::Device64, "device64"),
-    (IdStorage::Device32, "device32"),
-    (IdStorage::Host, "host"),
-    (IdStorage::None, "none"),
-];
-
 impl Index {
-    /// Writes the index to a file that any device can [`load`](Self::load).
-    ///
-    /// The file is replaced in one step, so after a failure or a crash it is the old one or the new one.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Writer::save(path.as_ref(), KIND, |out| self.write(out))
-    }
-
-    /// Reads a saved index onto `device`. A file that was cut short or changed is an error.
-    pub fn load(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
-        read_file(path.as_ref(), |bytes| Self::from_bytes(device, bytes))
-    }
-
-    /// The bytes that [`save`](Self::save) writes.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        Writer::to_bytes(KIND, |out| self.write(out))
-    }
-
-    /// Like [`load`](Self::load), from a file's bytes.
-    pub fn from_bytes(device: &Device, bytes: &[u8]) -> Result<Self> {
-        Self::from_fields(device, &Fields::read_kind(bytes, KIND)?)
-    }
-
-    fn write(&self, out: &mut Writer<'_>) -> Result<()> {
+    pub(crate) fn write_fields(&self, out: &mut Writer<'_>) -> Result<()> {
         let model = &self.model;
         out.text("metric", model.metric())?;
         out.text("probe_metric", self.probe_metric())?;
         out.text("codec", self.codec())?;
         out.text("element", self.element_type().unwrap_or(ElementType::F32))?;
         out.number("residual", self.is_residual().into())?;
-        let (_, storage) =
-            ID_STORAGES.iter().find(|(known, _)| *known == model.id_storage).expect("all are named");
-        out.text("id_storage", storage)?;
+        out.text("id_storage", model.id_storage.name())?;
         out.number("probes", self.probes.unwrap_or(0))?;
         self.history.numbering.write(out)?;
         self.history.range_fit.write(out)?;
@@ -125,7 +90,7 @@ fn read_model(device: &Device, fields: &Fields<'_>, lists: usize) -> Result<Inde
         .metric(fields.text("metric")?.parse()?)
         .element_type(fields.choice("element", ElementType::ALL.iter().map(|&element| (element, element)))?)
         .residual(fields.number("residual")? != 0)
-        .id_storage(fields.choice("id_storage", ID_STORAGES)?);
+        .id_storage(fields.choice("id_storage", IdStorage::NAMES)?);
     let centroids = fields.matrix::<f32>("centroids", [lists, dim])?;
     let centroids = MatrixView::from_slice(&centroids, [lists, dim])?;
     let (parameters, rotation) = (fields.array("parameters")?, fields.array("rotation")?);

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use warpnear_index::internal::GivenIds;
+use warpnear_index::internal::{GivenIds, refuse_none};
 use warpnear_tensor::{Error, MatrixView, Result};
 
 /// Where an index keeps its ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "lowercase"))]
 #[non_exhaustive]
 pub enum IdStorage {
     /// 8 bytes a row on the device. An id is any `i64` but −1.
@@ -21,6 +22,19 @@ pub enum IdStorage {
 }
 
 impl IdStorage {
+    /// Each with its name in files and in Python.
+    #[doc(hidden)]
+    pub const NAMES: [(Self, &str); 4] = [
+        (Self::Device64, "device64"),
+        (Self::Device32, "device32"),
+        (Self::Host, "host"),
+        (Self::None, "none"),
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(known, _)| *known == self).expect("all are named").1
+    }
+
     /// The bytes that the lists hold for each id. Lists without ids report places.
     pub(crate) fn list_bytes(self) -> usize {
         match self {
@@ -49,14 +63,14 @@ impl IdStorage {
     }
 
     fn check_one(self, row: usize, id: i64) -> Result<()> {
-        let problem = match self {
-            _ if id == -1 => "which stands for no result; use any other id",
-            Self::Device32 if u32::try_from(id).is_err() => {
-                "but 32-bit id storage holds only 0 to 4294967295; choose 64-bit or host id storage"
-            }
-            _ => return Ok(()),
-        };
-        Err(Error::InvalidInput(format!("the id of row {row} is {id}, {problem}")))
+        match self {
+            _ if id == -1 => Err(refuse_none(row)),
+            Self::Device32 if u32::try_from(id).is_err() => Err(Error::InvalidInput(format!(
+                "the id of row {row} is {id}, but 32-bit id storage holds only 0 to 4294967295; \
+                 choose 64-bit or host id storage"
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -1,27 +1,36 @@
 //! The index, and what it tells about itself.
 
-use std::fmt;
 use std::sync::OnceLock;
 
+use rayon::prelude::*;
 use warpnear_core::internal::try_collect;
-use warpnear_index::internal::Numbering;
+use warpnear_index::internal::{IdMap, Knob, Numbering, Repeats, Searcher, Task, Writer};
+use warpnear_index::{AddReport, Fact, Ids};
 use warpnear_quant::internal::{Coder, Rotator};
 use warpnear_quant::{Codec, Quantizer};
-use warpnear_tensor::internal::Revision;
-pub(crate) use warpnear_tensor::internal::finished;
-use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result};
+use warpnear_search::internal::Revision;
+use warpnear_tensor::internal::finished;
+use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result, Vectors};
 
-use crate::IdStorage;
 use crate::lists::{self, Lists};
 use crate::model::{Encoding, Model};
 use crate::originals::{RecentRows, Witnesses};
-use crate::params::check_probes;
+use crate::params::{PROBES, check_probes};
 use crate::range::RangeFit;
-use crate::scope::Occupancy;
+use crate::scope::{Occupancy, Scope};
+use crate::search::ListSearch;
+use crate::transform::Transform;
+use crate::{IdStorage, SearchParams};
 
 /// An inverted-file index on one device.
 ///
-/// Searches take `&self` and run side by side. A call that fails leaves the index as it was.
+/// Within the lists that it probes, a search is exact for the rows as [`reconstruct`](Self::reconstruct) gives them.
+/// Without a filter, ties go to the nearer list, then to its earlier row.
+///
+/// A new row goes to the list of its nearest centroid. A few rows beyond a codec's trained range are clamped. If they
+/// are many, the range follows them and the stored rows are encoded again. It is an error if the range came from the
+/// caller or a Faiss file, or if no range suits both old and new rows. So are values that `f16` or a direct codec cannot
+/// hold. Each list's last rows fill the holes of a removal, so there is nothing to compact.
 pub struct Index {
     pub(crate) model: Model,
     pub(crate) lists: Box<dyn Lists>,
@@ -30,6 +39,7 @@ pub struct Index {
     pub(crate) len: usize,
     pub(crate) probes: Option<usize>,
     pub(crate) history: History,
+    pub(crate) id_map: IdMap,
     pub(crate) cache: Cache,
 }
 
@@ -61,6 +71,9 @@ pub(crate) fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) ->
 pub(crate) type Former = Option<Box<Index>>;
 
 impl Index {
+    #[doc(hidden)]
+    pub const KIND: &'static str = "ivf";
+
     /// An empty index. Work on the device may still be queued.
     pub(crate) fn new(model: Model) -> Result<Self> {
         let host_lists = if model.id_storage == IdStorage::Host { model.lists() } else { 0 };
@@ -71,6 +84,7 @@ impl Index {
             len: 0,
             probes: None,
             history: History::default(),
+            id_map: IdMap::default(),
             cache: Cache::default(),
         })
     }
@@ -93,7 +107,7 @@ impl Index {
                 *self = *former;
             }
             self.truncate(&lengths);
-            self.history = history;
+            (self.history, self.id_map) = (history, IdMap::default());
             finished(&device, Err(error))
         })
     }
@@ -103,31 +117,6 @@ impl Index {
         self.lists.truncate(lengths);
         self.host_ids.iter_mut().zip(lengths).for_each(|(ids, &length)| ids.truncate(length as usize));
         self.len = lengths.iter().map(|&length| length as usize).sum();
-    }
-
-    /// Where the index lives.
-    pub fn device(&self) -> &Device {
-        &self.model.device
-    }
-
-    /// The number of rows.
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Whether there are no rows.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// The length of each vector.
-    pub fn dim(&self) -> usize {
-        self.model.input_dim()
-    }
-
-    /// How nearness is measured.
-    pub fn metric(&self) -> Metric {
-        self.model.metric()
     }
 
     /// The number of lists.
@@ -189,11 +178,6 @@ impl Index {
         self.model.id_storage
     }
 
-    /// The id that [`add`](Self::add) gives next: past all rows that were ever offered, and all ids ever held.
-    pub fn next_id(&self) -> i64 {
-        self.history.numbering.next()
-    }
-
     /// Says that the rows so far are from a file that knows nothing of how they were numbered.
     #[doc(hidden)]
     pub fn forget_numbering(&mut self, offered: usize) -> Result<()> {
@@ -212,22 +196,119 @@ impl Index {
         Ok(())
     }
 
-    /// The bytes that the lists and centroids take on the device, spare room included.
-    pub fn memory_bytes(&self) -> usize {
-        self.lists.bytes() + self.centroids().buffer().bytes()
+    /// The probes of a search that has `asked` for these.
+    #[doc(hidden)]
+    pub fn probes_for(&self, asked: Option<usize>) -> Result<usize> {
+        let probes = asked.or(self.probes).unwrap_or(self.lists().div_ceil(32).max(8));
+        Ok(check_probes(probes)?.min(self.lists()))
     }
 }
 
-impl fmt::Debug for Index {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Index")
-            .field("rows", &self.len)
-            .field("dim", &self.dim())
-            .field("lists", &self.lists())
-            .field("metric", &self.metric())
-            .field("codec", &self.codec())
-            .field("device", self.device())
-            .finish_non_exhaustive()
+warpnear_index::index_methods!();
+
+impl warpnear_index::Index for Index {
+    fn kind(&self) -> &'static str {
+        Self::KIND
+    }
+
+    fn as_dyn(&self) -> &dyn warpnear_index::Index {
+        self
+    }
+
+    fn to_device(&self, device: &Device) -> Result<Box<dyn warpnear_index::Index>> {
+        Ok(Box::new(Self::to_device(self, device)?))
+    }
+
+    fn metric(&self) -> Metric {
+        self.model.metric()
+    }
+
+    fn device(&self) -> &Device {
+        &self.model.device
+    }
+
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn dim(&self) -> usize {
+        self.model.input_dim()
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.lists.bytes() + self.centroids().buffer().bytes()
+    }
+
+    fn numbering(&self) -> Numbering {
+        self.history.numbering
+    }
+
+    fn own_facts(&self) -> Vec<(&'static str, Fact)> {
+        let (lengths, transforms) = (self.lists.lengths(), self.transforms());
+        let mut facts = vec![
+            ("lists", Fact::count(self.lists())),
+            ("empty_lists", Fact::count(lengths.iter().filter(|&&rows| rows == 0).count())),
+            ("longest_list", Fact::Number(lengths.iter().copied().fold(0, u32::max).into())),
+            ("codec", Fact::text(self.codec())),
+            ("code_bytes", Fact::count(self.code_bytes())),
+            ("residual", Fact::Flag(self.is_residual())),
+            ("id_storage", Fact::text(self.id_storage().name())),
+        ];
+        facts.extend(self.probes.map(|probes| (PROBES, Fact::count(probes))));
+        facts.extend(self.element_type().map(|element| ("element", Fact::text(element))));
+        let name = |transform: &Transform| match transform {
+            Transform::Normalize => Fact::text("normalize"),
+            Transform::Linear { bias, .. } => Fact::Text(format!("linear to {}", bias.len())),
+        };
+        facts.extend(
+            (!transforms.is_empty())
+                .then(|| ("transforms", Fact::List(transforms.iter().map(name).collect()))),
+        );
+        facts
+    }
+
+    fn ids(&self) -> Result<Vec<i64>> {
+        let mut ids = self.all_ids()?;
+        ids.par_sort_unstable();
+        Ok(ids)
+    }
+
+    fn contains(&self, id: i64) -> Result<bool> {
+        self.has_id(id)
+    }
+
+    fn vectors_of(&self, ids: &[i64]) -> Result<Matrix<f32>> {
+        self.decoded(ids)
+    }
+
+    fn check_originals(&self, originals: Vectors<'_>) -> Result<()> {
+        self.compare_originals(originals)
+    }
+
+    fn insert(&mut self, rows: Vectors<'_>, ids: Ids<'_>, repeats: Repeats) -> Result<AddReport> {
+        match repeats {
+            Repeats::Kept => self.add_rows(rows, None, ids),
+            Repeats::Replaced => self.replace(rows, ids),
+        }
+    }
+
+    fn delete(&mut self, ids: &[i64]) -> Result<usize> {
+        self.remove_ids(ids)
+    }
+
+    fn knob(&self) -> Option<Knob> {
+        Some(Knob { name: PROBES, most: self.lists(), is_beam: false })
+    }
+
+    fn is_lossy(&self) -> bool {
+        self.model.coder().is_some() || self.model.changes_input()
+    }
+
+    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
+        Ok(Box::new(ListSearch { index: self, scope: Scope::new(self, task)? }))
+    }
+
+    fn write(&self, out: &mut Writer<'_>) -> Result<()> {
+        self.write_fields(out)
     }
 }

@@ -16,6 +16,7 @@ mod file;
 mod ids;
 mod index;
 mod lists;
+mod lookup;
 mod marks;
 mod merge;
 mod model;
@@ -28,19 +29,21 @@ mod scope;
 mod search;
 mod train;
 mod transform;
-mod tune;
 
 pub use ids::IdStorage;
 pub use index::Index;
 pub use params::{IndexParams, SearchParams};
 pub use read::ListContents;
+#[doc(no_inline)]
+pub use warpnear_index::tune::{Trial, TuneParams, Tuning};
+#[doc(no_inline)]
+pub use warpnear_index::{AddReport, Ids};
 pub use warpnear_quant::{Codec, Quantizer, QuantizerParams, Rotation};
 #[doc(no_inline)]
-pub use warpnear_tensor::tune::{Trial, TuneParams, Tuning};
+pub use warpnear_search::{Filter, Neighbors, NeighborsMut, RangeNeighbors};
 #[doc(no_inline)]
 pub use warpnear_tensor::{
-    AddReport, Column, Device, ElementType, Error, Filter, Ids, Matrix, MatrixView, Metric, Neighbors,
-    NeighborsMut, RangeNeighbors, Result, Vectors, bf16, f16,
+    Column, Device, ElementType, Error, Matrix, MatrixView, Metric, Result, Vectors, bf16, f16,
 };
 
 /// Shared with warpnear's other crates. Not part of the stable API.

@@ -2,9 +2,9 @@
 
 use rayon::prelude::*;
 use warpnear_core::internal::try_vec;
-use warpnear_kernels::ivf::change::Move;
-use warpnear_tensor::internal::set_bits;
-use warpnear_tensor::{Filter, Result};
+use warpnear_search::Filter;
+use warpnear_search::internal::set_bits;
+use warpnear_tensor::Result;
 
 use crate::ids::place;
 use crate::{IdStorage, Index};
@@ -44,11 +44,6 @@ impl Marks {
         self.bits(list).iter().map(|word| word.count_ones()).sum()
     }
 
-    pub fn set(&mut self, list: usize, offset: usize, marked: bool) {
-        let at = self.0[list] as usize + offset / 32;
-        self.0[at] = self.0[at] & !(1 << (offset % 32)) | u32::from(marked) << (offset % 32);
-    }
-
     /// The places of the marked rows, ascending.
     pub fn places(&self) -> Result<Vec<i64>> {
         let mut places = try_vec((0..self.lists()).map(|list| self.count(list) as usize).sum())?;
@@ -57,25 +52,6 @@ impl Marks {
             places.extend(set_bits(self.bits(list)).map(|offset| place(list, offset)));
         }
         Ok(places)
-    }
-
-    /// What takes the marked rows out: each list's last rows fill its holes, and it is cut to a new length.
-    pub fn removal(&self, lengths: &[u32]) -> Result<(Vec<Move>, Vec<u32>)> {
-        let kept = Vec::from_iter(lengths.iter().enumerate().map(|(list, length)| length - self.count(list)));
-        let most_moves = lengths.iter().zip(&kept).map(|(&length, &kept)| kept.min(length - kept) as usize);
-        let mut moves = try_vec(most_moves.sum())?;
-        moves.clear();
-        for (list, (&length, &kept)) in (0..).zip(lengths.iter().zip(&kept)) {
-            let bits = self.bits(list as usize);
-            let last = (kept..length).filter(|&offset| bits[offset as usize / 32] >> (offset % 32) & 1 == 0);
-            moves.extend(last.zip(set_bits(bits)).map(|(from, to)| Move {
-                list,
-                from,
-                to: to as u32,
-                rows: 1,
-            }));
-        }
-        Ok((moves, kept))
     }
 
     fn bits(&self, list: usize) -> &[u32] {

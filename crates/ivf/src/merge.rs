@@ -5,11 +5,12 @@ use std::ops::Range;
 use warpnear_core::internal::Buffer;
 use warpnear_index::internal::Merging;
 use warpnear_quant::internal::{Coder, Rotator};
-use warpnear_tensor::internal::{Picked, Staging, batches};
-use warpnear_tensor::{Device, Error, Filter, MAX_ROWS, MatrixView, Result, Vectors};
+use warpnear_search::Filter;
+use warpnear_search::internal::Picked;
+use warpnear_tensor::internal::{Staging, batches, finished};
+use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Result, Vectors};
 
 use crate::ids::NewIds;
-use crate::index::finished;
 use crate::lists::Payload;
 use crate::{IdStorage, Index};
 

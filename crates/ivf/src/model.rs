@@ -1,9 +1,8 @@
 //! What training decides, and both back ends' lists work from.
 
 use warpnear_core::internal::Buffer;
-use warpnear_quant::Codec;
 use warpnear_quant::internal::{Batch, Centroids, Coder, Rotator};
-use warpnear_tensor::internal::cpu::{simd, widen};
+use warpnear_search::internal::cpu::{simd, widen};
 use warpnear_tensor::{Device, ElementType, Matrix, MatrixView, Metric, Result, Vectors};
 
 use crate::IdStorage;
@@ -78,11 +77,7 @@ impl Model {
     pub fn code_element(&self) -> ElementType {
         match &self.encoding {
             Encoding::Flat(element) => *element,
-            Encoding::Coded { coder, .. } => match coder.codec() {
-                Codec::F16 => ElementType::F16,
-                Codec::Bf16 => ElementType::Bf16,
-                _ => ElementType::U8,
-            },
+            Encoding::Coded { coder, .. } => coder.element(),
         }
     }
 
@@ -160,7 +155,7 @@ pub(crate) fn batch<'a>(
     rows: Vectors<'a>,
     lists: &'a Buffer<u32>,
 ) -> Batch<'a> {
-    let batch = Batch::new(rows).normalized(centroids.metric() == Metric::Cosine);
+    let batch = Batch::new(rows).normalized(centroids.metric().normalizes());
     if residual {
         batch.minus(centroids.matrix().view(), MatrixView::of_buffer(lists, [rows.rows(), 1]))
     } else {

@@ -6,10 +6,11 @@ use warpnear_core::internal::Buffer;
 use warpnear_index::internal::Comparison;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::Batch;
+use warpnear_search::internal::Picked;
+use warpnear_search::internal::cpu::simd;
 use warpnear_store::internal::{Fields, Writer, damaged};
-use warpnear_tensor::internal::cpu::simd;
-use warpnear_tensor::internal::{Picked, Staging};
-use warpnear_tensor::{ElementType, Error, Metric, Result, Vectors};
+use warpnear_tensor::internal::Staging;
+use warpnear_tensor::{ElementType, Error, Result, Vectors};
 
 use crate::ids::{locate, place, places_of};
 use crate::index::cached;
@@ -94,8 +95,7 @@ impl Witnesses {
 
 impl Index {
     /// Refuses vectors that are not the rows which the index has under their row numbers.
-    pub(crate) fn check_originals(&self, originals: Vectors<'_>) -> Result<()> {
-        originals.check_dim("original vectors", self.dim())?;
+    pub(crate) fn compare_originals(&self, originals: Vectors<'_>) -> Result<()> {
         if self.id_storage() == IdStorage::None {
             return Err(Error::InvalidInput(
                 "this index keeps no ids to find the original vectors by; choose another id storage".into(),
@@ -129,7 +129,7 @@ impl Index {
         let lists =
             Buffer::from_vec(&model.device, places.iter().map(|&place| locate(place).0 as u32).collect())?;
         let (batch, whole) =
-            (model.batch(rows, &lists), Batch::new(rows).normalized(self.metric() == Metric::Cosine));
+            (model.batch(rows, &lists), Batch::new(rows).normalized(self.metric().normalizes()));
         let (given, whole) = (batch.to_host()?, whole.to_host()?);
         let reencoded =
             model.coder().map(|coder| coder.decode(coder.encode(batch)?.view())?.to_vec()).transpose()?;

@@ -1,12 +1,19 @@
 //! The parameters of building and searching.
 
+use warpnear_index::Request;
 use warpnear_quant::Codec;
-use warpnear_tensor::{ElementType, Error, Filter, Metric, Result};
+use warpnear_search::Filter;
+use warpnear_tensor::{ElementType, Error, Metric, Result};
 
-use crate::{IdStorage, Index};
+use crate::IdStorage;
 
 /// How to train an index.
 #[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(default, deny_unknown_fields)
+)]
 pub struct IndexParams {
     pub(crate) lists: Option<usize>,
     pub(crate) metric: Metric,
@@ -129,9 +136,14 @@ impl IndexParams {
 
 /// How to search an index.
 #[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(default, deny_unknown_fields)
+)]
 pub struct SearchParams {
     pub(crate) probes: Option<usize>,
-    oversample: f64,
+    pub(crate) oversample: f64,
     pub(crate) filter: Option<Filter>,
 }
 
@@ -174,20 +186,12 @@ impl SearchParams {
         self
     }
 
-    #[doc(hidden)]
-    pub fn probes_of(&self, index: &Index) -> Result<usize> {
-        let probes = self.probes.or(index.probes).unwrap_or(index.lists().div_ceil(32).max(8));
-        Ok(check_probes(probes)?.min(index.lists()))
-    }
-
-    #[doc(hidden)]
-    pub fn candidates_for(&self, k: usize) -> Result<usize> {
-        match self.oversample {
-            factor if factor >= 1.0 => Ok((k as f64 * factor).ceil() as usize),
-            factor => Err(Error::InvalidInput(format!("oversample is {factor}; make it at least 1"))),
-        }
+    pub(crate) fn request(&self) -> Request<'static> {
+        Request::new().effort(PROBES, self.probes).among(self.filter.as_ref())
     }
 }
+
+pub(crate) const PROBES: &str = "probes";
 
 pub(crate) fn check_probes(probes: usize) -> Result<usize> {
     match probes {

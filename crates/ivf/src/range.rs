@@ -5,9 +5,10 @@
 
 use warpnear_core::internal::try_collect;
 use warpnear_quant::internal::{Batch, Coder, Population, Refit, scattered};
+use warpnear_search::internal::Picked;
+use warpnear_search::internal::cpu::simd;
 use warpnear_store::internal::{Fields, Writer};
-use warpnear_tensor::internal::cpu::simd;
-use warpnear_tensor::internal::{Picked, Staging};
+use warpnear_tensor::internal::Staging;
 use warpnear_tensor::{Error, Result};
 
 use crate::Index;

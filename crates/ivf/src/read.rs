@@ -1,14 +1,15 @@
 //! Getting rows back out of an index.
 
 use warpnear_core::internal::{Buffer, try_collect, try_reserve, try_vec};
+use warpnear_index::internal::no_such_id;
 use warpnear_quant::internal::Batch;
-use warpnear_tensor::internal::{Picked, Staging};
-use warpnear_tensor::{Device, Error, Filter, Matrix, Metric, Result};
+use warpnear_search::internal::Picked;
+use warpnear_tensor::internal::Staging;
+use warpnear_tensor::{Device, Error, Matrix, Result};
 
 use crate::ids::{locate, place, places_of};
-use crate::index::finished;
 use crate::transform::Transform;
-use crate::{Column, IdStorage, Index};
+use crate::{IdStorage, Index};
 
 /// One list in host memory. Its rows are in the order of their adding, but for those that have filled the holes
 /// of a removal.
@@ -37,30 +38,28 @@ impl Index {
         Ok(ListContents { codes, ids })
     }
 
-    /// The stored vector of each id, decoded, on the index's device.
-    ///
-    /// Of rows that share an id, it gives the first in the lowest list. Each call reads through the index's
-    /// ids, so ask for many vectors at once.
-    pub fn reconstruct<'a>(&self, ids: impl Into<Column<'a, i64>>) -> Result<Matrix<f32>> {
+    /// Of rows that share an id, it gives the first in the lowest list.
+    pub(crate) fn decoded(&self, ids: &[i64]) -> Result<Matrix<f32>> {
         if self.transforms().iter().any(|transform| *transform != Transform::Normalize) {
             return Err(Error::InvalidInput(
                 "this index has a linear transform from Faiss, which cannot be undone; use the original vectors".into(),
             ));
         }
-        let (ids, dim) = (ids.into().view("ids")?.to_vec()?, self.dim());
-        let (mut values, centroids) = (try_vec(ids.len().saturating_mul(dim))?, self.centroids().to_vec()?);
+        let dim = self.dim();
+        let (mut values, mut copy) = (try_vec(ids.len().saturating_mul(dim))?, None);
+        let centroids = self.centroids().view().on(&Device::cpu(), &mut copy)?;
         let mut rows = values.chunks_exact_mut(dim);
-        self.visit_places(self.find_places(&ids)?.into_iter(), |places| {
+        self.visit_places(self.find_places(ids)?.into_iter(), |places| {
             let (codes, mut staging) = (self.codes_at(places)?, Staging::default());
             let codes = codes.vectors().on(&Device::cpu(), &mut staging)?.bytes();
             for ((row, &place), out) in places.iter().enumerate().zip(&mut rows) {
-                self.model.decode(codes.host_row(row), &centroids[locate(place).0 * dim..][..dim], out);
+                self.model.decode(codes.host_row(row), centroids.host_row(locate(place).0), out);
             }
             Ok(())
         })?;
         let decoded = Matrix::from_vec(self.device(), values, [ids.len(), dim])?;
         match &self.model.rotator {
-            Some(rotator) => finished(self.device(), rotator.invert(&decoded)),
+            Some(rotator) => rotator.invert(&decoded),
             None => Ok(decoded),
         }
     }
@@ -82,7 +81,7 @@ impl Index {
         let codes = self.codes_at(places)?;
         match self.model.coder() {
             Some(coder) => coder.decode(codes.bytes())?.to_vec(),
-            None => Batch::new(codes.vectors()).normalized(self.metric() == Metric::Cosine).to_host(),
+            None => Batch::new(codes.vectors()).normalized(self.metric().normalizes()).to_host(),
         }
     }
 
@@ -127,26 +126,14 @@ impl Index {
 
     /// The first place of each id.
     fn find_places(&self, ids: &[i64]) -> Result<Vec<i64>> {
-        let places = if self.id_storage() == IdStorage::None {
-            let exists = |&id: &i64| {
-                let (list, offset) = locate(id);
-                self.lists.lengths().get(list).is_some_and(|&rows| offset < rows as usize)
-            };
-            try_collect(ids.iter().copied().filter(exists))?
-        } else {
-            self.mark(&Filter::allow(ids)?)?.places()?
-        };
+        let places = self.places_with(ids)?;
         let mut held = try_collect(self.ids_at(&places)?.into_iter().zip(places))?;
         held.sort_unstable();
         let mut found = try_vec(ids.len())?;
         for (place, &id) in found.iter_mut().zip(ids) {
             let first =
                 held.get(held.partition_point(|&(other, _)| other < id)).filter(|&&(other, _)| other == id);
-            *place = first.map(|&(_, place)| place).ok_or_else(|| {
-                Error::InvalidInput(format!(
-                    "no row of the index has the id {id}; ask for ids that were added"
-                ))
-            })?;
+            *place = first.map(|&(_, place)| place).ok_or_else(|| no_such_id(id))?;
         }
         Ok(found)
     }

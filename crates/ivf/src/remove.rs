@@ -1,70 +1,58 @@
 //! Removing and replacing rows by id.
 
-use std::collections::HashMap;
-
-use warpnear_core::internal::check_host_memory;
+use warpnear_core::internal::{try_collect, try_extend, try_vec};
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::NO_CLUSTER;
-use warpnear_tensor::{Error, Filter, Result, Vectors};
+use warpnear_search::Filter;
+use warpnear_tensor::{Error, Result, Vectors};
 
-use crate::marks::Marks;
-use crate::{AddReport, Column, IdStorage, Index};
+use crate::ids::{NewIds, locate, place};
+use crate::{AddReport, IdStorage, Ids, Index};
 
 impl Index {
-    /// Removes every row that has one of these ids, and returns how many there were. Other ids are ignored.
-    ///
-    /// Each list's last rows fill its holes, so searches never pass over removed rows, and their memory is
-    /// reused or freed. Each call reads through the index's ids, so remove many at once.
-    pub fn remove<'a>(&mut self, ids: impl Into<Column<'a, i64>>) -> Result<usize> {
+    pub(crate) fn remove_ids(&mut self, ids: &[i64]) -> Result<usize> {
         if self.id_storage() == IdStorage::None {
             return Err(Error::InvalidInput(
                 "this index keeps no ids to remove rows by; choose another id storage".into(),
             ));
         }
-        let doomed = Filter::allow(ids.into().view("ids")?.to_vec()?)?;
-        self.all_or_nothing(|index, _| index.take_out(&index.mark(&doomed)?))
+        self.all_or_nothing(|index, _| index.take_out(&index.places_with(ids)?))
     }
 
-    /// Like [`add_with_ids`](Self::add_with_ids), and removes the rows that had those ids.
-    ///
-    /// Of new rows that share an id, the last stays. A row that is skipped replaces nothing.
-    pub fn upsert<'a>(
-        &mut self,
-        rows: impl Into<Vectors<'a>>,
-        ids: impl Into<Column<'a, i64>>,
-    ) -> Result<AddReport> {
-        let (rows, ids) = (rows.into(), ids.into());
+    pub(crate) fn replace(&mut self, rows: Vectors<'_>, ids: Ids<'_>) -> Result<AddReport> {
         self.check_rows(rows)?;
-        let offer = self.checked_offer(rows, None, ids.into())?;
-        let (ids, old_lengths) = (ids.view("ids")?.to_vec()?, self.lists.lengths().to_vec());
+        let offer = self.checked_offer(rows, None, ids)?;
+        let NewIds::Given(ids) = offer.ids else { unreachable!("an upsert has ids") };
+        let (ids, old_lengths) = (ids.to_vec()?, self.lists.lengths().to_vec());
         // The old rows go last, when nothing can fail any more.
         self.all_or_nothing(|index, former| {
             let mut appended = index.append(offer, true, former)?;
             let (lists, mut report) = (appended.lists.take().unwrap_or_default(), appended.report(ids.len()));
-            let added = || ids.iter().zip(&lists).filter(|&(_, &list)| list != NO_CLUSTER);
-            let named = Filter::allow(added().map(|(id, _)| id))?;
-            let mut marks = index.mark(&named)?;
-            let (mut ends, mut latest) = (old_lengths, HashMap::new());
-            let has_repeats = named.named() < report.added;
-            let room = if has_repeats { named.named() } else { 0 };
-            check_host_memory(room * 3 * size_of::<(i64, (usize, usize))>())?;
-            latest.reserve(room);
-            for (id, &list) in added() {
-                let (list, offset) = (list as usize, ends[list as usize] as usize);
-                ends[list] += 1;
-                marks.set(list, offset, false);
-                if has_repeats && let Some((list, offset)) = latest.insert(id, (list, offset)) {
-                    marks.set(list, offset, true);
-                }
+            let added = || ids.iter().copied().zip(&lists).filter(|&(_, &list)| list != NO_CLUSTER);
+            let mut gone = index.places_with(&try_collect(added().map(|(id, _)| id))?)?;
+            gone.retain(|&place| locate(place).1 < old_lengths[locate(place).0] as usize);
+            if Filter::allow(added().map(|(id, _)| id))?.named() < report.added {
+                let mut ends = old_lengths;
+                let mut new = try_collect(added().map(|(id, &list)| {
+                    ends[list as usize] += 1;
+                    (id, place(list as usize, ends[list as usize] as usize - 1))
+                }))?;
+                new.sort_by_key(|&(id, _)| id);
+                try_extend(
+                    &mut gone,
+                    new.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| pair[0].1),
+                )?;
+                gone.sort_unstable();
             }
-            report.replaced = index.take_out(&marks)?;
+            report.replaced = index.take_out(&gone)?;
             Ok(report)
         })
     }
 
-    /// Removes the marked rows, and returns how many there were. After a failure nothing has changed.
-    fn take_out(&mut self, marks: &Marks) -> Result<usize> {
-        let ((moves, lengths), before) = (marks.removal(self.lists.lengths())?, self.len);
+    /// Removes the rows at these ascending places, and returns how many there were. After a failure no row has moved.
+    fn take_out(&mut self, gone: &[i64]) -> Result<usize> {
+        let (moves, lengths) = fill_holes(gone, self.lists.lengths())?;
+        self.map_removal(gone, &moves)?;
         self.lists.shift(&self.model, &moves)?;
         self.history.recent.follow(&moves, &lengths);
         if self.id_storage() == IdStorage::Host {
@@ -73,6 +61,26 @@ impl Index {
             }
         }
         self.truncate(&lengths);
-        Ok(before - self.len)
+        Ok(gone.len())
     }
+}
+
+/// The moves by which each list's last rows fill its holes, and the lengths that the lists are then cut to.
+fn fill_holes(gone: &[i64], lengths: &[u32]) -> Result<(Vec<Move>, Vec<u32>)> {
+    let (mut moves, mut kept) = (try_vec(gone.len())?, try_collect(lengths.iter().copied())?);
+    moves.clear();
+    for gone in gone.chunk_by(|&a, &b| locate(a).0 == locate(b).0) {
+        let list = locate(gone[0]).0;
+        kept[list] -= gone.len() as u32;
+        let (holes, late) = gone.split_at(gone.partition_point(|&place| (place as u32) < kept[list]));
+        let mut late = late.iter().map(|&place| place as u32).peekable();
+        let last = (kept[list]..lengths[list]).filter(|offset| late.next_if_eq(offset).is_none());
+        moves.extend(last.zip(holes).map(|(from, &to)| Move {
+            list: list as u32,
+            from,
+            to: to as u32,
+            rows: 1,
+        }));
+    }
+    Ok((moves, kept))
 }

@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use warpnear_core::internal::{Buffer, try_collect};
-use warpnear_tensor::{Device, Filter, Result};
+use warpnear_index::internal::Task;
+use warpnear_search::Filter;
+use warpnear_search::internal::Scan;
+use warpnear_tensor::Result;
 
+use crate::Index;
 use crate::index::cached;
-use crate::{Index, SearchParams};
+use crate::model::Model;
 
 /// Allowed rows are copied out and searched by themselves only if they are at most one in this many.
 const SPARSE: usize = 4;
@@ -78,18 +82,15 @@ fn running_sums(counts: &[u32]) -> impl Iterator<Item = usize> {
     })
 }
 
-/// What one search reads, and the memory that it may take.
-#[derive(Clone)]
+/// What one search reads.
 pub(crate) struct Scope {
-    /// The index's device, with what is left of its scratch budget.
-    pub device: Device,
     /// At most the number of lists that may be probed.
     pub probes: usize,
     /// Those lists, unless they are all.
     pub lists: Option<Filter>,
     pub selection: Option<Arc<Selection>>,
-    /// From this many queries on, the selection is copied out and searched exactly.
-    copies_from: usize,
+    /// Whether the selection is copied out and searched exactly.
+    copies: bool,
 }
 
 impl Scope {
@@ -98,30 +99,22 @@ impl Scope {
     ///
     /// A filter widens the probes until they meet as many allowed rows as they would otherwise meet rows. If
     /// reading those lists costs more than comparing with every allowed row, that is done instead.
-    pub fn new(index: &Index, params: &SearchParams, k: usize) -> Result<Self> {
-        let (device, probes) = (index.device().clone(), params.probes_of(index)?);
-        let plain = Self { device, probes, lists: None, selection: None, copies_from: usize::MAX };
-        let Some(filter) = &params.filter else {
-            return if params.probes.or(index.probes).is_some() { Ok(plain) } else { plain.filled(index, k) };
+    pub fn new(index: &Index, Task { queries, k, effort, filter }: Task<'_>) -> Result<Self> {
+        let probes = index.probes_for(effort)?;
+        let Some(filter) = filter else {
+            let plain = Self { probes, lists: None, selection: None, copies: false };
+            return if effort.or(index.probes).is_some() { Ok(plain) } else { plain.filled(index, k) };
         };
         let selection = filter.prepared(&index.cache.revision, || Selection::new(index, filter))?;
-        let (device, occupancy) = (plain.device, &selection.occupancy);
+        let occupancy = &selection.occupancy;
         let (rows, allowed, occupied) = (index.len(), occupancy.rows(), occupancy.occupied());
         let widened = (probes * rows).div_ceil(allowed.max(1)).max(occupancy.lists_for(k)).min(occupied);
         let is_exact = (widened == occupied || widened * rows / index.lists() >= allowed)
             && allowed <= rows / SPARSE
-            && allowed * index.model.copied_row_bytes() <= device.scratch_budget() / 2;
-        let (probes, copies_from) = match is_exact {
-            true => (occupied, if allowed <= rows / VERY_SPARSE { 0 } else { FEW_QUERIES }),
-            false => (widened, usize::MAX),
-        };
-        Ok(Self {
-            device,
-            probes,
-            lists: Some(occupancy.lists.clone()),
-            selection: Some(selection),
-            copies_from,
-        })
+            && allowed * index.model.copied_row_bytes() <= index.device().scratch_budget() / 2;
+        let copies = is_exact && (allowed <= rows / VERY_SPARSE || queries.rows() >= FEW_QUERIES);
+        let (probes, lists) = (if is_exact { occupied } else { widened }, Some(occupancy.lists.clone()));
+        Ok(Self { probes, lists, selection: Some(selection), copies })
     }
 
     /// Wide enough to hold `k` rows wherever a query is. Empty lists are passed over only if they could leave
@@ -136,19 +129,16 @@ impl Scope {
         Ok(Self { probes: self.probes.clamp(needed, occupied), lists, ..self })
     }
 
-    /// The selection, if a search for this many queries should copy it out.
-    pub fn to_copy(&self, queries: usize) -> Option<&Selection> {
-        self.selection.as_deref().filter(|_| queries >= self.copies_from)
+    /// The scan that finds each query's lists.
+    pub fn probing<'a>(&'a self, Model { centroids, .. }: &'a Model) -> Scan<'a> {
+        Scan {
+            filter: self.lists.as_ref(),
+            ..Scan::new(centroids.matrix().into(), centroids.probe_metric().ranking())
+        }
     }
 
-    /// How many queries a step of the search takes at once if it holds `bytes` for each.
-    pub fn batch(&self, bytes: usize) -> usize {
-        self.device.scratch_budget() / 8 / bytes
-    }
-
-    /// The scope of the work within a step that holds `bytes`.
-    pub fn less(&self, bytes: usize) -> Self {
-        let budget = self.device.scratch_budget().saturating_sub(bytes);
-        Self { device: self.device.clone().with_scratch_budget(budget), ..self.clone() }
+    /// The selection, if the search should copy it out.
+    pub fn to_copy(&self) -> Option<&Selection> {
+        self.selection.as_deref().filter(|_| self.copies)
     }
 }

@@ -1,14 +1,14 @@
 //! Making an index.
 
 use warpnear_core::internal::{Buffer, try_vec};
+use warpnear_index::internal::warn_of_skipped;
 use warpnear_quant::internal::{Batch, Centroids, Coder, Rotator, Sample, train_centroids};
 use warpnear_quant::kmeans::KMeansParams;
 use warpnear_quant::{Codec, Quantizer, Rotation};
-use warpnear_tensor::internal::Staging;
-use warpnear_tensor::internal::cpu::{simd, widen};
-use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, Metric, Result, Vectors};
+use warpnear_search::internal::cpu::{simd, widen};
+use warpnear_tensor::internal::{Staging, finished};
+use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, Result, Vectors};
 
-use crate::index::finished;
 use crate::model::{Encoding, Model, batch};
 use crate::range::RangeFit;
 use crate::{Ids, Index, IndexParams};
@@ -42,13 +42,7 @@ impl Index {
     ) -> Result<Self> {
         let rows = rows.into();
         let mut index = Self::train(device, rows, params)?;
-        let skipped = index.add_with_ids(rows, ids)?.skipped.len();
-        if skipped > 0 {
-            tracing::warn!(
-                "{skipped} of {} rows have a NaN or an infinity, and are left out of the index",
-                rows.rows()
-            );
-        }
+        warn_of_skipped(&index.add_with_ids(rows, ids)?);
         Ok(index)
     }
 
@@ -59,7 +53,8 @@ impl Index {
         params: &IndexParams,
     ) -> Result<Self> {
         let (centroids, codec) = (centroids.into(), params.codec);
-        if !matches!(codec, Codec::Flat | Codec::F16 | Codec::Bf16 | Codec::Sq8Direct | Codec::Sq8Signed) {
+        params.check(centroids.dim())?;
+        if Coder::needs_training(codec, centroids.dim()) {
             return Err(Error::InvalidInput(format!(
                 "{codec} needs training; train the index, or make it from centroids and a trained quantizer"
             )));
@@ -123,7 +118,7 @@ fn train_codec(
         });
     }
     let residual = params.is_residual();
-    let train = |batch: Batch<'_>| Coder::train_for(metric, device, codec, batch, seed);
+    let train = |batch: Batch<'_>| Coder::train(device, codec, batch, Some(metric), seed);
     let (coder, rotator) = Sample { count, seed }.train(device, rows, |sample| {
         let lists = if residual { centroids.assign(sample)? } else { Buffer::unwritten(device, 0)? };
 
@@ -179,7 +174,7 @@ fn cluster(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<M
             .cells()
             .iterations(params.iterations)
             .seed(params.seed)
-            .spherical(params.metric == Metric::Cosine)
+            .spherical(params.metric.normalizes())
             .training_rows_per_cluster(params.training_rows_per_list);
         train_centroids(device, rows, &kmeans, "lists")
     };

@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 use warpnear_core::internal::try_vec;
+use warpnear_search::internal::cpu::{floats, simd};
 use warpnear_tensor::internal::Staging;
-use warpnear_tensor::internal::cpu::{floats, simd};
 use warpnear_tensor::{Device, Error, MAX_DIM, Matrix, Metric, Result, Vectors};
 
 use crate::Index;

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
-use warpnear_kernels::tensor::key::NOWHERE;
 use warpnear_quant::internal::{Centroids, train_centroids};
 use warpnear_quant::kmeans::KMeansParams;
+use warpnear_search::exact;
+use warpnear_search::internal::{Scan, Scratch, row_scales};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::{ranking, scratch_bytes};
-use warpnear_tensor::{Device, Error, Matrix, Metric, Result, Vectors, exact};
+use warpnear_tensor::{Device, Error, Matrix, Metric, Result, Vectors};
 
 use crate::lists::Layout;
 
@@ -33,8 +33,7 @@ pub(crate) fn count_finite(rows: Vectors<'_>) -> Result<usize> {
     if rows.rows() == 0 || rows.element_type().size() == 1 {
         return Ok(rows.rows());
     }
-    let homes = Cells::whole(rows.device(), rows.dim())?.homes(rows)?.to_vec()?;
-    Ok(homes.into_iter().filter(|&home| home != NOWHERE).count())
+    Ok(row_scales(rows, false)?.to_vec()?.into_iter().filter(|scale| scale.is_finite()).count())
 }
 
 impl Cells {
@@ -44,7 +43,7 @@ impl Cells {
     }
 
     pub fn train(device: &Device, rows: Vectors<'_>, metric: Metric, seed: u64) -> Result<Self> {
-        let (mut finite, by_angle) = (rows.rows(), matches!(metric, Metric::Cosine | Metric::InnerProduct));
+        let (mut finite, by_angle) = (rows.rows(), !metric.ignores_origin());
         let metric = if by_angle { Metric::Cosine } else { Metric::L2 };
         loop {
             // Cells grow with the rows, or else choosing among them would cost more than visiting them.
@@ -74,30 +73,21 @@ impl Cells {
         self.centroids.assign(rows)
     }
 
-    /// The device, with a scratch budget that suits a graph of this many rows.
-    fn frugal(&self, rows: usize) -> Device {
-        let device = self.centroids().device();
-        device
-            .clone()
-            .with_scratch_budget(scratch_bytes(device).min(LEAST_SCRATCH.max(SCRATCH_PER_ROW * rows)))
+    /// The scratch memory that suits a graph of this many rows.
+    fn frugal(&self, rows: usize) -> Scratch<'_> {
+        let all = Scratch::of(self.centroids().device());
+        Scratch { bytes: all.bytes.min(LEAST_SCRATCH.max(SCRATCH_PER_ROW * rows)), ..all }
     }
 
     /// The batches of `rows` rows whose `probes` nearest cells, and the visits to those, fit the scratch budget.
     pub fn batches(&self, rows: usize, probes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        batches(rows, (self.frugal(rows).scratch_budget() / (12 * probes)).max(1024))
+        batches(rows, (self.frugal(rows).bytes / (12 * probes)).max(1024))
     }
 
     /// The `probes` nearest cells of each row in `batch`, nearest first.
     pub fn nearest(&self, rows: Vectors<'_>, batch: Range<usize>, probes: usize) -> Result<Matrix<i64>> {
-        let params = exact::SearchParams::new().metric(ranking(self.centroids.metric()));
-        Ok(exact::search(
-            &self.frugal(rows.rows()),
-            self.centroids(),
-            rows.slice_rows(batch)?,
-            probes,
-            &params,
-        )?
-        .ids)
+        let scan = Scan::new(self.centroids().into(), self.centroids.metric().ranking());
+        Ok(scan.nearest(self.frugal(rows.rows()), rows.slice_rows(batch)?, probes)?.ids)
     }
 
     /// The slots of the `count` rows that have the largest products with each centroid, padded with −1.

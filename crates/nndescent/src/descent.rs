@@ -5,13 +5,13 @@ use std::ops::Range;
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::nndescent::rules::{ACTIVE, hash};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::{Device, Matrix, MatrixView, Metric, Result, Vectors};
+use warpnear_tensor::{Device, Matrix, MatrixView, Result, Vectors};
 
 use crate::cells::Cells;
-use crate::lists::{Lists, Sets, Steps, Tally, Visits};
+use crate::estimate::{Estimator, HostSample};
+use crate::lists::{NeighborLists, Sets, Steps, Tally, Visits};
 use crate::progress::Reporter;
 use crate::space::Space;
-use crate::survey::{Picked, Survey};
 use crate::{Draft, GraphParams, Start, cpu, gpu, seeds};
 
 /// The fewest rows that the centre and scale come from.
@@ -20,7 +20,7 @@ const SPACE_SAMPLE: usize = 64;
 /// The descent has settled once a round changes no more than one entry in this many.
 const FEW_CHANGES: u64 = 500;
 
-/// The same where a survey shows that it is short of its target, and stirring does more than further rounds.
+/// The same where a estimator shows that it is short of its target, and stirring does more than further rounds.
 const FEW_CHANGES_TO_STIR: u64 = 150;
 
 /// How many cells a row visits at the start, its own included.
@@ -36,13 +36,13 @@ const START_DONE: f32 = 0.3;
 struct Descent<'a, 'r> {
     rows: Vectors<'a>,
     steps: Box<dyn Steps + 'a>,
-    lists: Lists,
+    lists: NeighborLists,
     cells: Cells,
     /// Each row has visited its cells up to this rank.
     probed: usize,
     /// Under `ip`, the slots that visitors meet in each cell besides its residents.
     favorites: Option<Matrix<i64>>,
-    survey: Option<Survey<'a>>,
+    estimator: Option<Estimator<'a>>,
     target_recall: f64,
     /// The entries that each list must have, and those that are candidates.
     wanted: usize,
@@ -62,11 +62,11 @@ pub(crate) fn draft(
     mut reporter: Reporter<'_>,
 ) -> Result<Draft> {
     let GraphParams { metric, seed, recall_sample, target_recall, .. } = *params;
-    let surveys = recall_sample > 0;
-    let picked = Picked::new(rows, if surveys { recall_sample } else { SPACE_SAMPLE }, seed)?;
-    let surveys = surveys && !picked.numbers.is_empty();
-    let survey = surveys.then(|| Survey::new(device, rows, &picked, k, metric)).transpose()?;
-    let truth = survey.as_ref().map_or(&[][..], |survey| &survey.truth);
+    let estimates = recall_sample > 0;
+    let picked = HostSample::new(rows, if estimates { recall_sample } else { SPACE_SAMPLE }, seed)?;
+    let estimates = estimates && !picked.numbers.is_empty();
+    let estimator = estimates.then(|| Estimator::new(device, rows, &picked, k, metric)).transpose()?;
+    let truth = estimator.as_ref().map_or(&[][..], |estimator| &estimator.truth);
     let space = Space::of_bytes(rows.element_type(), rows.dim(), metric)
         .map_or_else(|| Space::new(picked, metric, truth, 1.0 - target_recall as f32), Ok)?;
     reporter.report(0.0)?;
@@ -92,10 +92,10 @@ pub(crate) fn draft(
     }
 
     let (wanted, kept) = (k.min(layout.count - 1), (k + (k / 2).clamp(16, 64)).max(width).max(24));
-    let has_favorites = metric == Metric::InnerProduct && cells.count() > 1;
+    let has_favorites = metric.is_similarity() && cells.count() > 1;
     let favorites =
         has_favorites.then(|| cells.favorites(rows, &layout, (4 * k).clamp(256, 1024).next_multiple_of(128)));
-    let (favorites, lists) = (favorites.transpose()?, Lists::new(layout, terms, kept, seed)?);
+    let (favorites, lists) = (favorites.transpose()?, NeighborLists::new(layout, terms, kept, seed)?);
     let mut descent = Descent {
         rows,
         steps,
@@ -103,7 +103,7 @@ pub(crate) fn draft(
         cells,
         probed: 1,
         favorites,
-        survey,
+        estimator,
         target_recall,
         wanted,
         width,
@@ -195,16 +195,16 @@ impl Descent<'_, '_> {
 
     /// Renews the estimate of the recall, and says whether the target is reached.
     fn is_good_enough(&mut self) -> Result<bool> {
-        let Some(survey) = &self.survey else { return Ok(false) };
+        let Some(estimator) = &self.estimator else { return Ok(false) };
         let estimate =
-            survey.estimate(&self.steps.export(&self.lists, Some(&survey.picks), self.width)?)?;
+            estimator.estimate(&self.steps.export(&self.lists, Some(&estimator.picks), self.width)?)?;
         self.reporter.progress.recall = Some(estimate.recall);
         Ok(estimate.at_least >= self.target_recall)
     }
 
     fn descend(&mut self, max_rounds: usize) -> Result<()> {
         let entries = (self.lists.layout.count * self.lists.kept) as u64;
-        let few = entries / if self.survey.is_some() { FEW_CHANGES_TO_STIR } else { FEW_CHANGES };
+        let few = entries / if self.estimator.is_some() { FEW_CHANGES_TO_STIR } else { FEW_CHANGES };
         let (mut settled, mut missed_before, mut done) = (false, f64::INFINITY, START_DONE);
         loop {
             let reached = self.is_good_enough()?;

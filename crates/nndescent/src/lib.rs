@@ -13,6 +13,7 @@
 mod cells;
 mod cpu;
 mod descent;
+mod estimate;
 mod gpu;
 mod lists;
 mod params;
@@ -20,7 +21,6 @@ mod progress;
 mod seeds;
 mod small;
 mod space;
-mod survey;
 
 use std::ops::ControlFlow;
 
@@ -31,7 +31,9 @@ pub use params::{GraphParams, Start};
 pub use progress::Progress;
 use progress::Reporter;
 #[doc(no_inline)]
-pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Neighbors, Result, Vectors, bf16, f16};
+pub use warpnear_search::Neighbors;
+#[doc(no_inline)]
+pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Result, Vectors, bf16, f16};
 
 /// Each row's nearest rows.
 #[derive(Debug)]

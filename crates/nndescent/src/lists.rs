@@ -26,8 +26,8 @@ impl Layout {
     }
 }
 
-/// The kernels' `Lists` says what each array holds.
-pub(crate) struct Lists {
+/// The kernels' `NeighborLists` says what each array holds.
+pub(crate) struct NeighborLists {
     pub layout: Layout,
     pub entries: Buffer<u64>,
     pub inboxes: Buffer<u64>,
@@ -38,8 +38,8 @@ pub(crate) struct Lists {
     pub salt: u32,
 }
 
-impl Lists {
-    /// Empty lists of `kept` entries. Their filters and limits are written by the first merge.
+impl NeighborLists {
+    /// Empty lists of `kept` entries. Their Bloom filters and limits are written by the first merge.
     pub fn new(layout: Layout, terms: Buffer<Terms>, kept: usize, seed: u64) -> Result<Self> {
         // About 20 bits for each entry, in whole sectors of the cache.
         let (device, count, words) = (terms.device(), layout.count, (kept * 5 / 8).next_multiple_of(8));
@@ -99,12 +99,17 @@ pub(crate) type Prepared<'a> = (Box<dyn Steps + 'a>, Layout, Buffer<Terms>);
 /// be followed by a merge.
 pub(crate) trait Steps {
     /// Compares rows with the residents of the cells that they visit, or with the slots that `hosts` has for those.
-    fn join_cells(&self, lists: &mut Lists, visits: Visits<'_>, hosts: Option<&Matrix<i64>>) -> Result<()>;
+    fn join_cells(
+        &self,
+        lists: &mut NeighborLists,
+        visits: Visits<'_>,
+        hosts: Option<&Matrix<i64>>,
+    ) -> Result<()>;
     /// Nearly [`Cells::nearest`] for all rows, if the back end has a shortcut to that. Only [`Steps::join_cells`]
     /// may read it, from its second column on.
     fn rank_cells(
         &self,
-        _: &mut Lists,
+        _: &mut NeighborLists,
         _: &Cells,
         _homes: &Buffer<u32>,
         _probes: usize,
@@ -112,12 +117,13 @@ pub(crate) trait Steps {
         Ok(None)
     }
     /// Compares the active rows of each set with all its rows.
-    fn join_sets(&self, lists: &mut Lists, sets: &Sets) -> Result<()>;
+    fn join_sets(&self, lists: &mut NeighborLists, sets: &Sets) -> Result<()>;
     /// Makes each row's set from its neighbours and reverse neighbours, with up to `active` new ones active.
-    fn sample(&self, lists: &mut Lists, active: u32) -> Result<Sets>;
-    /// Empties the inboxes into the lists, and hashes the filters with the lists' salt. A list is short with fewer
+    fn sample(&self, lists: &mut NeighborLists, active: u32) -> Result<Sets>;
+    /// Empties the inboxes into the lists, and hashes the Bloom filters with the lists' salt. A list is short with fewer
     /// than `wanted` entries, which is not zero. With `renew`, every entry becomes new.
-    fn merge(&self, lists: &mut Lists, wanted: usize, renew: bool) -> Result<Tally>;
+    fn merge(&self, lists: &mut NeighborLists, wanted: usize, renew: bool) -> Result<Tally>;
     /// The first `width` entries, as row numbers, of the lists of the rows in `picks`, or of all.
-    fn export(&self, lists: &Lists, picks: Option<&Buffer<u32>>, width: usize) -> Result<Matrix<u32>>;
+    fn export(&self, lists: &NeighborLists, picks: Option<&Buffer<u32>>, width: usize)
+    -> Result<Matrix<u32>>;
 }

@@ -4,6 +4,7 @@ use warpnear_tensor::{Error, MatrixView, Metric, Result};
 
 /// Where the descent starts.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "lowercase"))]
 #[non_exhaustive]
 pub enum Start<'a> {
     /// From each row's nearest rows within the k-means cells around it.
@@ -12,11 +13,18 @@ pub enum Start<'a> {
     /// From random neighbours.
     Random,
     /// From the caller's graph, on any device: any number of row numbers for each row, with −1 for none.
+    /// Serialising it is an error.
+    #[cfg_attr(feature = "serde", serde(skip))]
     Graph(MatrixView<'a, i64>),
 }
 
 /// How to build a graph.
 #[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(default, deny_unknown_fields)
+)]
 pub struct GraphParams<'a> {
     pub(crate) metric: Metric,
     pub(crate) seed: u64,

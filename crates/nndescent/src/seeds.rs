@@ -5,16 +5,16 @@ use std::ops::Range;
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, try_collect, try_vec};
 use warpnear_kernels::nndescent::rules::{below, hash};
-use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_kernels::search::key::NOWHERE;
 use warpnear_tensor::{Error, MatrixView, Result};
 
-use crate::lists::{Lists, Sets};
+use crate::lists::{NeighborLists, Sets};
 
 /// The rows that each row meets in one join. More would mostly collide in its inbox.
 pub(crate) const GUESTS: usize = 32;
 
 /// Sets in which only the row itself is active.
-fn sets(lists: &Lists, guests: usize, guest: impl Fn(usize, usize) -> u32 + Sync) -> Result<Sets> {
+fn sets(lists: &NeighborLists, guests: usize, guest: impl Fn(usize, usize) -> u32 + Sync) -> Result<Sets> {
     let (device, count, width) = (lists.device(), lists.layout.count, 1 + guests);
     let mut members = try_vec(count * width)?;
     members.par_chunks_mut(width).enumerate().for_each(|(slot, set)| {
@@ -25,13 +25,17 @@ fn sets(lists: &Lists, guests: usize, guest: impl Fn(usize, usize) -> u32 + Sync
     Ok(Sets { members: Buffer::from_vec(device, members)?, sizes, width })
 }
 
-pub(crate) fn random(lists: &Lists) -> Result<Sets> {
+pub(crate) fn random(lists: &NeighborLists) -> Result<Sets> {
     let (count, salt) = (lists.layout.count as u32, lists.salt);
     sets(lists, GUESTS, |slot, turn| below(hash(turn as u32, hash(slot as u32, !salt)), count))
 }
 
 /// Some columns of a graph that has a row for each row.
-pub(crate) fn given(lists: &Lists, graph: MatrixView<'_, i64>, columns: Range<usize>) -> Result<Sets> {
+pub(crate) fn given(
+    lists: &NeighborLists,
+    graph: MatrixView<'_, i64>,
+    columns: Range<usize>,
+) -> Result<Sets> {
     let (ids, width) = (graph.slice_columns(columns.clone())?.to_vec()?, columns.len());
     if let Some(at) = ids.iter().position(|id| !(-1..graph.rows() as i64).contains(id)) {
         return Err(Error::InvalidInput(format!(

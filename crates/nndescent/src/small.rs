@@ -1,8 +1,9 @@
 //! Graphs by exact search, for few rows or very many neighbours.
 
 use warpnear_core::internal::try_collect;
+use warpnear_search::exact;
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::{Device, Matrix, Metric, Result, Vectors, exact};
+use warpnear_tensor::{Device, Matrix, Metric, Result, Vectors};
 
 use crate::progress::Reporter;
 use crate::{Draft, GraphParams};

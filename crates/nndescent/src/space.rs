@@ -1,11 +1,11 @@
 //! The coordinates that joins work in, and how precise they must be.
 
-use warpnear_core::internal::try_collect;
+use warpnear_core::internal::{Form, try_collect};
 use warpnear_kernels::nndescent::pack::{LARGEST_FLOAT, LARGEST_HALF, Precision};
-use warpnear_tensor::internal::cpu::simd;
+use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::{ElementType, Metric, Result};
 
-use crate::survey::Picked;
+use crate::estimate::HostSample;
 
 /// How many rows the centre is the median of.
 const CENTRE_SAMPLE: usize = 31;
@@ -45,10 +45,10 @@ fn largest(values: impl Iterator<Item = f32>) -> f32 {
 
 /// The L2 distance between rows in the space, before scaling, that are `distance` apart. L1's counts as even gaps.
 fn radius(metric: Metric, distance: f32, dim: usize) -> f64 {
-    match metric {
-        Metric::L1 => f64::from(distance) / (dim as f64).sqrt(),
-        Metric::Cosine => (2.0 * f64::from(distance)).sqrt(),
-        _ => distance.into(),
+    match metric.form() {
+        Form::Gaps => f64::from(distance) / (dim as f64).sqrt(),
+        Form::Angle => (2.0 * f64::from(distance)).sqrt(),
+        Form::Squares | Form::Product => distance.into(),
     }
 }
 
@@ -65,7 +65,7 @@ impl Space {
     /// The space in which bytes hold rows of this type exactly, if there is one.
     pub fn of_bytes(element: ElementType, dim: usize, metric: Metric) -> Option<Self> {
         let middle = match element {
-            _ if metric == Metric::Cosine => return None,
+            _ if metric.normalizes() => return None,
             ElementType::U8 => 128.0,
             ElementType::I8 => 0.0,
             _ => return None,
@@ -73,14 +73,14 @@ impl Space {
         Some(Self { metric, centre: vec![middle; dim], scale: 1.0, precision: Precision::Bytes })
     }
 
-    /// `truth` is a survey's, if there is one. The graph may lack `allowed_misses` of the true neighbours.
+    /// `truth` is a estimator's, if there is one. The graph may lack `allowed_misses` of the true neighbours.
     pub fn new(
-        mut picked: Picked,
+        mut picked: HostSample,
         metric: Metric,
         truth: &[(usize, f32)],
         allowed_misses: f32,
     ) -> Result<Self> {
-        if metric == Metric::Cosine {
+        if metric.normalizes() {
             picked.values.chunks_exact_mut(picked.dim).for_each(|row| _ = simd::normalize(row));
         }
         let few = Vec::from_iter(picked.rows().step_by(picked.numbers.len().div_ceil(CENTRE_SAMPLE).max(1)));
@@ -90,17 +90,17 @@ impl Space {
         let reaches =
             picked.rows().map(|row| largest(row.iter().zip(&centre).map(|(value, middle)| value - middle)));
         let reaches = try_collect(reaches.filter(|&reach| reach > 0.0))?;
-        let most = match metric {
+        let most = match metric.ignores_origin() {
             // Their biases grow with the scale's square.
-            Metric::Cosine | Metric::InnerProduct => LARGEST_FLOAT / largest(centre.iter().copied()),
-            _ => f32::MAX,
+            false => LARGEST_FLOAT / largest(centre.iter().copied()),
+            true => f32::MAX,
         };
         let (dim, radii) = (picked.dim, truth.iter().map(|&(_, last)| radius(metric, last, picked.dim)));
         let radii = try_collect(radii)?;
 
         // Under `ip` the rows that bytes would clamp are the very neighbours.
         let step = largest(reaches.iter().copied()) / 127.0;
-        if metric != Metric::InnerProduct
+        if !metric.is_similarity()
             && dim > 32
             && !radii.is_empty()
             && step.is_normal()
@@ -115,14 +115,14 @@ impl Space {
         let scale = wanted.log2().round().clamp(-120.0, 120.0).exp2();
         let clamped = reaches.iter().filter(|&&reach| reach * scale > LARGEST_HALF).count();
         let blurred = picked.rows().zip(radii).filter(|&(row, near)| {
-            let far = match metric {
-                Metric::L1 => simd::absolute_distance(row, &centre) / (dim as f64).sqrt(),
-                _ => simd::squared_distance(row, 1.0, &centre).sqrt(),
+            let far = match metric.has_product_bound() {
+                false => simd::absolute_distance(row, &centre) / (dim as f64).sqrt(),
+                true => simd::squared_distance(row, 1.0, &centre).sqrt(),
             };
             near > 0.0 && near < HALF_RESOLUTION * far
         });
         let coarse = dim <= 8 || 200 * (clamped + blurred.count()) > picked.numbers.len();
-        let needs_floats = coarse && metric != Metric::InnerProduct;
+        let needs_floats = coarse && !metric.is_similarity();
         let precision = if needs_floats { Precision::Floats } else { Precision::Halves };
         Ok(Self { metric, centre, scale, precision })
     }

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::mem::transmute;
-use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,9 +12,8 @@ use bytemuck::Pod;
 use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use warpnear::nndescent::Progress;
 use warpnear::{Error, Result};
-use warpnear_core::internal::{check_interrupt, set_interrupt};
+use warpnear_core::internal::interruptible;
 
 use crate::fork;
 use crate::threads::Pool;
@@ -28,8 +26,6 @@ thread_local! {
     static LAST_LOOK: Cell<Instant> = Cell::new(Instant::now());
     /// What a signal's handler has raised during this thread's call.
     static RAISED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
-    /// In a pool, whether the caller wants this thread's call stopped.
-    static STOP: RefCell<Arc<AtomicBool>> = RefCell::default();
 }
 
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -39,10 +35,7 @@ pub fn released<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send
     let outcome = py.detach(|| {
         fork::working(|| {
             LAST_LOOK.set(Instant::now());
-            let Some(pool) = Pool::take()? else {
-                set_interrupt(handler_raised);
-                return work();
-            };
+            let Some(pool) = Pool::take()? else { return interruptible(handler_raised, work) };
             let outcome = on_pool(&pool, work);
             pool.put_back();
             outcome
@@ -57,12 +50,8 @@ fn on_pool<T: Send>(pool: &Pool, work: impl FnOnce() -> Result<T> + Send) -> Res
     let (stop, (sender, receiver)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
     let (theirs, generation) = (stop.clone(), fork::generation());
     let job: Box<dyn FnOnce() + Send + '_> = Box::new(move || {
-        STOP.set(theirs);
-        set_interrupt(|| {
-            fork::paused(|| ());
-            STOP.with_borrow(|stop| stop.load(Relaxed))
-        });
-        _ = sender.send(fork::working(|| catch_unwind(AssertUnwindSafe(work))));
+        let is_stopped = move || fork::paused(|| theirs.load(Relaxed));
+        _ = sender.send(fork::working(|| catch_unwind(AssertUnwindSafe(|| interruptible(is_stopped, work)))));
     });
     // SAFETY: this returns only once the job has sent its outcome, or in a forked child, where no thread runs it.
     // A scope would wait for that thread for ever.
@@ -95,11 +84,6 @@ pub fn byte_array<'py, T: Pod>(py: Python<'py>, values: &[T]) -> PyResult<Bound<
         room.copy_from_slice(bytes);
         Ok(())
     })
-}
-
-/// A listener that stops the building of a graph on Ctrl-C.
-pub fn until_interrupted(_: &Progress) -> ControlFlow<()> {
-    check_interrupt().map_or(ControlFlow::Break(()), ControlFlow::Continue)
 }
 
 fn handler_raised() -> bool {

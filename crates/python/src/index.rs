@@ -1,41 +1,28 @@
-//! Either kind of index, behind a lock.
+//! An index of any kind, behind a lock.
 
 use std::path::PathBuf;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
-use warpnear::internal::{AnyIndex, Point};
-use warpnear::tune::TuneParams;
-use warpnear::{AddReport, Error, Ids, Result, cagra, ivf};
-use warpnear_tensor::internal::{Staging, short_batches};
+use pyo3::types::{PyByteArray, PyBytes, PyDict};
+use warpnear::faiss::internal::{import_any, is_faiss};
+use warpnear::faiss::{self, ExportParams};
+use warpnear::tune::{self, TuneParams};
+use warpnear::{AddReport, Error, Fact, Ids, Request, Result, cagra, flat, ivf};
+use warpnear_store::internal::read_file;
+use warpnear_tensor::internal::Staging;
 
-use crate::call::{released, until_interrupted};
+use crate::call::{byte_array, released};
 use crate::devices::{device_for, device_named};
 use crate::lock::Locked;
 use crate::non_finite::any_found_nothing;
-use crate::options::{CagraOptions, Effort, IvfOptions, id_storage_name};
+use crate::options::{CagraOptions, IvfOptions, SearchOptions};
 use crate::search::{Filter, Ranges, ranges};
-use crate::tensor::{Room, Tensor};
+use crate::tensor::{Results, Tensor};
 
 /// The lock is taken only without the GIL, which its holder needs to look for signals.
 #[pyclass(frozen, module = "warpnear._native")]
 pub struct Index(Locked);
-
-#[derive(IntoPyObject)]
-struct Facts {
-    rows: usize,
-    dim: usize,
-    metric: String,
-    device: String,
-    next_id: i64,
-    memory_bytes: usize,
-    lists: Option<usize>,
-    probes: Option<usize>,
-    codec: Option<String>,
-    id_storage: Option<&'static str>,
-    degree: Option<usize>,
-    removed: Option<usize>,
-}
 
 /// The effort, the oversampling, the recall and the queries a second.
 type Trial = (usize, Option<f64>, f64, f64);
@@ -48,9 +35,26 @@ fn ids_of(ids: Option<&Tensor>) -> Result<Ids<'_>> {
     ids.map_or(Ok(Ids::NEXT), |ids| ids.view::<i64>().map(Ids::from))
 }
 
-impl From<AnyIndex> for Index {
-    fn from(index: AnyIndex) -> Self {
-        Self(Locked::new(index))
+fn as_object(py: Python<'_>, fact: Fact) -> PyResult<Bound<'_, PyAny>> {
+    match fact {
+        Fact::Number(number) => number.into_bound_py_any(py),
+        Fact::Flag(flag) => flag.into_bound_py_any(py),
+        Fact::List(facts) => facts
+            .into_iter()
+            .map(|fact| as_object(py, fact))
+            .collect::<PyResult<Vec<_>>>()?
+            .into_bound_py_any(py),
+        other => other.to_string().into_bound_py_any(py),
+    }
+}
+
+fn not_ivf() -> Error {
+    Error::InvalidInput("only an IVF index can do this".into())
+}
+
+impl Index {
+    fn of(index: impl warpnear::Index) -> Self {
+        Self(Locked::new(Box::new(index)))
     }
 }
 
@@ -62,7 +66,7 @@ impl Index {
             let (device, params) = (device_for(device, &[&rows])?, options.params()?);
             let (rows, mut copy) = (rows.vectors()?, Staging::default());
             let rows = if options.copies_rows { rows.on(&device, &mut copy)? } else { rows };
-            Ok(AnyIndex::Ivf(ivf::Index::train(&device, rows, &params)?).into())
+            ivf::Index::train(&device, rows, &params).map(Self::of)
         })
     }
 
@@ -77,25 +81,37 @@ impl Index {
         released(py, || {
             let params = options.params()?;
             let (device, ids) = (device_for(device, &[&rows])?, ids_of(ids.as_ref())?);
-            let index =
-                cagra::Index::build_with_progress(&device, rows.vectors()?, ids, &params, until_interrupted)?;
-            Ok(AnyIndex::Cagra(index).into())
+            cagra::Index::build_with_ids(&device, rows.vectors()?, ids, &params).map(Self::of)
+        })
+    }
+
+    /// An empty one for rows like these.
+    #[staticmethod]
+    fn flat(py: Python<'_>, device: Option<&str>, rows: Tensor, metric: &str) -> PyResult<Self> {
+        released(py, || {
+            let params = flat::IndexParams::new().metric(metric.parse()?);
+            flat::Index::train(&device_for(device, &[&rows])?, rows.vectors()?, &params).map(Self::of)
         })
     }
 
     /// The index, and what was left out of a Faiss file.
     #[staticmethod]
     fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Vec<String>)> {
-        let (index, faiss) = released(py, || AnyIndex::load(&device_named(device)?, &path))?;
-        let Some(mut faiss) = faiss else { return Ok((index.into(), Vec::new())) };
-        let unrefined = "left out the vectors of its IndexRefine: give the original vectors to `refine`";
-        faiss.notes.extend(faiss.originals.map(|_| unrefined.into()));
-        Ok((index.into(), faiss.notes))
+        let read = |device, bytes: &[u8]| match is_faiss(bytes) {
+            true => {
+                import_any(&device, bytes).map(|file| (file.losses().map(String::from).collect(), file.index))
+            }
+            false => warpnear::from_bytes(&device, bytes).map(|index| (Vec::new(), index)),
+        };
+        let (notes, index) = released(py, || {
+            device_named(device).and_then(|device| read_file(&path, |bytes| read(device, bytes)))
+        })?;
+        Ok((Self(Locked::new(index)), notes))
     }
 
     #[staticmethod]
     fn from_bytes(py: Python<'_>, device: &str, bytes: &[u8]) -> PyResult<Self> {
-        released(py, || Ok(AnyIndex::from_bytes(&device_named(device)?, bytes)?.0.into()))
+        released(py, || warpnear::from_bytes(&device_named(device)?, bytes).map(Locked::new).map(Self))
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
@@ -111,47 +127,42 @@ impl Index {
     }
 
     fn set_probes(&self, py: Python<'_>, probes: Option<usize>) -> PyResult<()> {
-        released(py, || match &mut *self.0.write()? {
-            AnyIndex::Ivf(index) => index.set_probes(probes),
-            AnyIndex::Cagra(_) => Err(Error::InvalidInput("only an IVF index has probes".into())),
-        })
+        released(py, || self.0.write()?.downcast_mut::<ivf::Index>().ok_or_else(not_ivf)?.set_probes(probes))
     }
 
-    fn export(&self, py: Python<'_>, path: PathBuf, effort: Effort) -> PyResult<()> {
-        let settings = effort.into();
-        released(py, || self.0.read()?.export(&path, &settings))
+    fn export(&self, py: Python<'_>, path: PathBuf, options: SearchOptions) -> PyResult<()> {
+        let params = options.0.into_iter().fold(ExportParams::new(), ExportParams::probes);
+        let params = options.1.into_iter().fold(params, ExportParams::width);
+        released(py, || faiss::export(&*self.0.read()?, &path, &params))
     }
 
     fn to_device(&self, py: Python<'_>, device: &str) -> PyResult<Self> {
-        released(py, || self.0.read()?.to_device(&device_named(device)?).map(Self::from))
+        released(py, || self.0.read()?.to_device(&device_named(device)?).map(Locked::new).map(Self))
     }
 
-    fn facts(&self, py: Python<'_>) -> PyResult<Facts> {
-        released(py, || {
-            let index = self.0.read()?;
-            let (ivf, cagra) = match &*index {
-                AnyIndex::Ivf(index) => (Some(index), None),
-                AnyIndex::Cagra(index) => (None, Some(index)),
-            };
-            Ok(Facts {
-                rows: index.rows(),
-                dim: index.dim(),
-                metric: index.metric().to_string(),
-                device: index.device().to_string(),
-                next_id: index.next_id(),
-                memory_bytes: index.memory_bytes(),
-                lists: ivf.map(ivf::Index::lists),
-                probes: ivf.and_then(ivf::Index::probes),
-                codec: ivf.map(|index| index.codec().to_string()),
-                id_storage: ivf.and_then(|index| id_storage_name(index.id_storage())),
-                degree: cagra.map(cagra::Index::degree),
-                removed: cagra.map(cagra::Index::removed),
-            })
-        })
+    fn facts<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (facts, device) =
+            released(py, || self.0.read().map(|index| (index.facts(), index.device().to_string())))?;
+        let all = PyDict::new(py);
+        facts.into_iter().try_for_each(|(name, fact)| all.set_item(name, as_object(py, fact)?))?;
+        all.set_item("device", device).map(|()| all)
+    }
+
+    /// The rows and the dimension, sooner than `facts`.
+    fn shape(&self, py: Python<'_>) -> PyResult<(usize, usize)> {
+        released(py, || self.0.read().map(|index| (index.len(), index.dim())))
+    }
+
+    fn ids<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyByteArray>> {
+        byte_array(py, &released(py, || self.0.read()?.ids())?)
+    }
+
+    fn contains(&self, py: Python<'_>, id: i64) -> PyResult<bool> {
+        released(py, || self.0.read()?.contains(id))
     }
 
     fn add(&self, py: Python<'_>, rows: Tensor, ids: Option<Tensor>) -> PyResult<(usize, usize, Vec<usize>)> {
-        released(py, || self.0.write()?.add(rows.vectors()?, ids_of(ids.as_ref())?).map(counts))
+        released(py, || self.0.write()?.add_with_ids(rows.vectors()?, ids_of(ids.as_ref())?).map(counts))
     }
 
     fn upsert(&self, py: Python<'_>, rows: Tensor, ids: Tensor) -> PyResult<(usize, usize, Vec<usize>)> {
@@ -163,10 +174,7 @@ impl Index {
     }
 
     fn compact(&self, py: Python<'_>) -> PyResult<()> {
-        released(py, || match &mut *self.0.write()? {
-            AnyIndex::Cagra(index) => index.compact(),
-            AnyIndex::Ivf(_) => Ok(()),
-        })
+        released(py, || self.0.write()?.compact())
     }
 
     fn merge(&self, py: Python<'_>, other: &Self) -> PyResult<()> {
@@ -181,10 +189,8 @@ impl Index {
                     (self.0.write()?, theirs)
                 }
             };
-            match (&mut *ours, &*theirs) {
-                (AnyIndex::Ivf(ours), AnyIndex::Ivf(theirs)) => ours.merge(theirs),
-                _ => refuse("only IVF indexes can be merged; add the rows instead"),
-            }
+            let (ours, theirs) = ours.downcast_mut().zip(theirs.downcast_ref()).ok_or_else(not_ivf)?;
+            ivf::Index::merge(ours, theirs)
         })
     }
 
@@ -197,27 +203,15 @@ impl Index {
         &self,
         py: Python<'_>,
         queries: Tensor,
-        mut out: Room,
+        mut out: Results,
         originals: Option<Tensor>,
-        effort: Effort,
+        options: SearchOptions,
     ) -> PyResult<bool> {
-        let settings = effort.into();
+        let request = options.request();
         released(py, || {
-            let (index, queries, mut found) = (self.0.read()?, queries.vectors()?, out.neighbors()?);
             let originals = originals.as_ref().map(Tensor::vectors).transpose()?;
-            // With no queries there is no batch, but their dimension and the settings are still checked.
-            if queries.rows() == 0 {
-                return index.search_into(queries, originals, &settings, found).map(|()| false);
-            }
-            short_batches(index.device(), queries.rows(), 1 << 20).try_for_each(|batch| {
-                let batch = batch?;
-                index.search_into(
-                    queries.slice_rows(batch.clone())?,
-                    originals,
-                    &settings,
-                    found.slice(batch),
-                )
-            })?;
+            let request = originals.into_iter().fold(request, Request::refine);
+            self.0.read()?.search_into(queries.vectors()?, &request, out.neighbors()?)?;
             any_found_nothing(out.0.view()?)
         })
     }
@@ -227,10 +221,10 @@ impl Index {
         py: Python<'py>,
         queries: Tensor,
         radius: f32,
-        effort: Effort,
+        options: SearchOptions,
     ) -> PyResult<Ranges<'py>> {
-        let settings = effort.into();
-        ranges(py, &released(py, || self.0.read()?.range_search(queries.vectors()?, radius, &settings))?)
+        let request = options.request();
+        ranges(py, &released(py, || self.0.read()?.range_search(queries.vectors()?, radius, &request))?)
     }
 
     /// The best trial, whether it reaches the recall, and every trial.
@@ -245,14 +239,14 @@ impl Index {
         let (recall, k, refine) = wanted;
         let params = TuneParams::new(recall).k(k).refine(refine);
         let params = filter.into_iter().fold(params, |params, filter| params.filter(&filter.0));
-        let tuned = released(py, || {
-            self.0.read()?.tune(
-                originals.as_ref().map(Tensor::vectors).transpose()?,
-                queries.vectors()?,
-                &params,
-            )
-        })?;
-        let trial = |point: &Point| (point.effort, point.oversample, point.recall, point.speed);
-        Ok((trial(&tuned.best), tuned.reached, tuned.points.iter().map(trial).collect()))
+        released(py, || {
+            let (originals, queries) =
+                (originals.as_ref().map(Tensor::vectors).transpose()?, queries.vectors()?);
+            let tuning = self.0.read()?.tune(originals, queries, &params)?;
+            let trial = |&tune::Trial { effort, oversample, recall, time, .. }: &tune::Trial<_>| {
+                (effort, oversample, recall, queries.rows() as f64 / time.as_secs_f64().max(1e-9))
+            };
+            Ok((trial(&tuning.best), tuning.reached, tuning.trials.iter().map(trial).collect()))
+        })
     }
 }

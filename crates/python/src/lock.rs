@@ -6,20 +6,19 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use warpnear::internal::AnyIndex;
-use warpnear::{Error, Result};
+use warpnear::{Error, Index, Result};
 
 use crate::fork;
 
 /// An index that has many readers or one writer. Use it only within [`released`](crate::call::released).
 pub struct Locked {
-    index: UnsafeCell<AnyIndex>,
+    index: UnsafeCell<Box<dyn Index>>,
     first: ProcessLock,
 }
 
 // SAFETY: the index is `Send + Sync`, and is reached only under this process's lock. Whoever holds an ancestor's
 // either did not survive the fork, or is a call that the fork has cancelled.
-unsafe impl Sync for Locked where AnyIndex: Send + Sync {}
+unsafe impl Sync for Locked {}
 
 struct ProcessLock {
     generation: usize,
@@ -40,7 +39,7 @@ impl ProcessLock {
 }
 
 impl Locked {
-    pub fn new(index: AnyIndex) -> Self {
+    pub fn new(index: Box<dyn Index>) -> Self {
         Self { index: UnsafeCell::new(index), first: ProcessLock::new() }
     }
 
@@ -76,37 +75,37 @@ impl Locked {
 
 pub struct Reading<'a> {
     _held: RwLockReadGuard<'a, ()>,
-    index: &'a UnsafeCell<AnyIndex>,
+    index: &'a UnsafeCell<Box<dyn Index>>,
 }
 
 impl Deref for Reading<'_> {
-    type Target = AnyIndex;
+    type Target = dyn Index;
 
-    fn deref(&self) -> &AnyIndex {
+    fn deref(&self) -> &Self::Target {
         // SAFETY: the lock keeps writers out.
-        unsafe { &*self.index.get() }
+        unsafe { &**self.index.get() }
     }
 }
 
 pub struct Writing<'a> {
     _held: RwLockWriteGuard<'a, ()>,
     is_changing: &'a AtomicBool,
-    index: &'a UnsafeCell<AnyIndex>,
+    index: &'a UnsafeCell<Box<dyn Index>>,
 }
 
 impl Deref for Writing<'_> {
-    type Target = AnyIndex;
+    type Target = dyn Index;
 
-    fn deref(&self) -> &AnyIndex {
+    fn deref(&self) -> &Self::Target {
         // SAFETY: the lock keeps all others out.
-        unsafe { &*self.index.get() }
+        unsafe { &**self.index.get() }
     }
 }
 
 impl DerefMut for Writing<'_> {
-    fn deref_mut(&mut self) -> &mut AnyIndex {
+    fn deref_mut(&mut self) -> &mut Self::Target {
         // SAFETY: the lock keeps all others out.
-        unsafe { &mut *self.index.get() }
+        unsafe { &mut **self.index.get() }
     }
 }
 

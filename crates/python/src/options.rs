@@ -1,9 +1,8 @@
 //! The options of building and searching an index.
 
 use pyo3::prelude::*;
-use warpnear::internal::Settings;
 use warpnear::ivf::IdStorage;
-use warpnear::{Error, Result, cagra, ivf};
+use warpnear::{Error, Request, Result, cagra, ivf};
 
 use crate::search::Filter;
 
@@ -20,21 +19,10 @@ pub struct IvfOptions {
     pub copies_rows: bool,
 }
 
-const ID_STORAGES: [(IdStorage, &str); 4] = [
-    (IdStorage::Device64, "device64"),
-    (IdStorage::Device32, "device32"),
-    (IdStorage::Host, "host"),
-    (IdStorage::None, "none"),
-];
-
-pub fn id_storage_name(storage: IdStorage) -> Option<&'static str> {
-    ID_STORAGES.iter().find(|(known, _)| *known == storage).map(|&(_, name)| name)
-}
-
 impl IvfOptions {
     pub fn params(&self) -> Result<ivf::IndexParams> {
-        let Some(&(storage, _)) = ID_STORAGES.iter().find(|(_, name)| *name == self.id_storage) else {
-            let (given, known) = (&self.id_storage, ID_STORAGES.map(|(_, name)| name).join(", "));
+        let Some(&(storage, _)) = IdStorage::NAMES.iter().find(|(_, name)| *name == self.id_storage) else {
+            let (given, known) = (&self.id_storage, IdStorage::NAMES.map(|(_, name)| name).join(", "));
             return Err(Error::InvalidInput(format!("unknown id storage `{given}`; use one of {known}")));
         };
         let params = ivf::IndexParams::new().metric(self.metric.parse()?).codec(self.codec.parse()?);
@@ -62,10 +50,16 @@ impl CagraOptions {
 
 /// The probes, the width, the oversampling and the filter of a search.
 #[derive(FromPyObject)]
-pub struct Effort(Option<usize>, Option<usize>, Option<f64>, Option<Py<Filter>>);
+pub struct SearchOptions(pub Option<usize>, pub Option<usize>, Option<f64>, Option<Py<Filter>>);
 
-impl From<Effort> for Settings {
-    fn from(Effort(probes, width, oversample, filter): Effort) -> Self {
-        Self { probes, width, oversample, filter: filter.map(|filter| filter.get().0.clone()) }
+impl SearchOptions {
+    pub fn request(&self) -> Request<'static> {
+        let Self(probes, width, oversample, filter) = self;
+        let request = Request::new().effort("probes", *probes).effort("width", *width);
+        oversample
+            .iter()
+            .copied()
+            .fold(request, Request::oversample)
+            .among(filter.as_ref().map(|filter| &filter.get().0))
     }
 }

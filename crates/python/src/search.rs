@@ -2,13 +2,13 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use warpnear::nndescent::{GraphParams, build_with_progress};
+use warpnear::nndescent::{GraphParams, build};
 use warpnear::refine::{RefineParams, refine_into};
 use warpnear::{RangeNeighbors, Result, exact};
 
-use crate::call::{byte_array, released, until_interrupted};
+use crate::call::{byte_array, released};
 use crate::devices::device_for;
-use crate::tensor::{Room, Tensor};
+use crate::tensor::{Results, Tensor};
 
 /// The ids that a search may return.
 #[pyclass(frozen, module = "warpnear._native")]
@@ -36,7 +36,7 @@ fn exact_params(metric: &str, filter: Option<&Filter>) -> Result<exact::SearchPa
 pub fn search(
     py: Python<'_>,
     queries: Tensor,
-    mut out: Room,
+    mut out: Results,
     device: Option<&str>,
     base: Tensor,
     metric: &str,
@@ -76,7 +76,7 @@ pub fn range_search<'py>(
 pub fn refine(
     py: Python<'_>,
     queries: Tensor,
-    mut out: Room,
+    mut out: Results,
     device: Option<&str>,
     base: Tensor,
     candidates: Tensor,
@@ -112,13 +112,13 @@ pub fn knn_graph(
     device: Option<&str>,
     rows: Tensor,
     options: GraphOptions,
-    mut out: Room,
+    mut out: Results,
 ) -> PyResult<Option<f64>> {
     released(py, || {
         let params = GraphParams::new().metric(options.metric.parse()?).seed(options.seed);
         let params = params.include_self(options.include_self).target_recall(options.recall);
         let device = device_for(device, &[&rows])?;
-        let graph = build_with_progress(&device, rows.vectors()?, out.k(), &params, until_interrupted)?;
+        let graph = build(&device, rows.vectors()?, out.k(), &params)?;
         out.0.fill(&graph.neighbors.ids)?;
         out.1.fill(&graph.neighbors.distances).map(|()| graph.recall)
     })

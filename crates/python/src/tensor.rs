@@ -106,7 +106,7 @@ impl Tensor {
         self.start()
     }
 
-    /// Room for a result on the host, which the package has zeroed.
+    /// Results for a result on the host, which the package has zeroed.
     pub fn host_room<T: Typed>(&mut self, shape: [usize; 2]) -> Result<&mut [T]> {
         assert!(self.device.is_cpu(), "this room is on the host");
         // SAFETY: it is aligned, contiguous, of this shape, initialised, and borrowed exclusively.
@@ -145,11 +145,11 @@ fn refusal(problem: &str) -> PyErr {
     PyValueError::new_err(format!("an array {problem}"))
 }
 
-/// Room for ids and distances.
+/// Results for ids and distances.
 #[derive(FromPyObject)]
-pub struct Room(pub Tensor, pub Tensor);
+pub struct Results(pub Tensor, pub Tensor);
 
-impl Room {
+impl Results {
     pub fn k(&self) -> usize {
         self.0.shape[1]
     }

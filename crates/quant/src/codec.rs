@@ -143,10 +143,10 @@ impl Codec {
     pub fn check(self, dim: usize, metric: Metric) -> Result<()> {
         self.check_shape(dim)?;
         let conflict = match metric {
-            Metric::L1 if self.rotation() != Rotation::None => {
+            _ if !metric.has_product_bound() && self.rotation() != Rotation::None => {
                 "a rotation changes l1 distances; use plain pq"
             }
-            Metric::Cosine if self.is_direct() => {
+            _ if metric.normalizes() && self.is_direct() => {
                 "it holds whole numbers, and vectors are stored at unit length; use flat or sq8"
             }
             _ => return Ok(()),
@@ -205,3 +205,5 @@ impl FromStr for Codec {
         codec.check_codes(MAX_DIM).map(|()| codec)
     }
 }
+
+warpnear_core::serde_as_name!(Codec);

@@ -11,9 +11,11 @@ pub mod kmeans;
 mod packing;
 mod pq;
 mod quantizer;
+mod refit;
 mod rotation;
 mod sample;
 mod scalar;
+mod scheme;
 mod sums;
 
 pub use codec::{Codec, Rotation};
@@ -28,8 +30,8 @@ pub mod internal {
     pub use crate::centroids::{Centroids, NO_CLUSTER};
     pub use crate::coder::Coder;
     pub use crate::kmeans::train::train_centroids;
+    pub use crate::refit::{Candidate, Population, Refit};
     pub use crate::rotation::Rotator;
     pub use crate::sample::Sample;
-    pub use crate::scalar::refit::{Candidate, Population, Refit};
     pub use crate::sums::{Costs, Summer, Table, Term};
 }

@@ -1,17 +1,19 @@
 //! A trained codec, for use by itself.
 
 use warpnear_core::{Device, Error, Result};
-use warpnear_tensor::internal::{Staging, batches, short_batches};
+use warpnear_search::internal::short_batches;
+use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Matrix, MatrixView, Vectors};
 
 use crate::batch::Batch;
 use crate::coder::Coder;
 use crate::rotation::Rotator;
-use crate::scalar::range::Outliers;
+use crate::scheme::Training;
 use crate::{Codec, Rotation, pq};
 
 /// How a [`Quantizer`] is trained.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(deny_unknown_fields))]
 pub struct QuantizerParams {
     codec: Codec,
     seed: u64,
@@ -73,9 +75,8 @@ impl Quantizer {
             (Some(rotator), Some(shape)) => Some(rotator.apply(&pq::sample(device, shape, &batch, seed)?)?),
             _ => None,
         };
-        let codebooks = |shape, sample: &Matrix<f32>| pq::train(shape, sample, None, iterations);
         let batch = rotated.as_ref().map_or(batch, Batch::new);
-        let coder = Coder::train_by(device, codec, batch, seed, Outliers::Clamped, codebooks)?;
+        let coder = Coder::train_by(device, codec, batch, Training { metric: None, seed, iterations })?;
         Ok(Self { coder, rotator })
     }
 

@@ -1,9 +1,10 @@
 //! Refinement on the CPU.
 
 use rayon::prelude::*;
-use warpnear_tensor::internal::cpu::{Best, Query, distance_of, floats, simd};
-use warpnear_tensor::internal::{Staging, short_batches};
-use warpnear_tensor::{Device, Error, MatrixView, Metric, NeighborsMut, Result, Value, Vectors};
+use warpnear_search::NeighborsMut;
+use warpnear_search::internal::Scratch;
+use warpnear_search::internal::cpu::{Best, Query, distance_of, floats, simd};
+use warpnear_tensor::{Error, MatrixView, Metric, Result, Value, Vectors};
 
 use crate::candidates::{Candidates, Rows};
 
@@ -11,14 +12,14 @@ use crate::candidates::{Candidates, Rows};
 const PREFETCH_BYTES: usize = 2048;
 
 pub(crate) fn refine(
-    device: &Device,
+    scratch: Scratch<'_>,
     base: Vectors<'_>,
     queries: Vectors<'_>,
     candidates: Candidates<'_>,
     metric: Metric,
     out: NeighborsMut<'_>,
 ) -> Result<()> {
-    let job = Job { device, base, queries, metric };
+    let job = Job { scratch, base, queries, metric };
     match candidates.0 {
         Rows::I64(view) => job.run(view, -1, out),
         Rows::U32(view) => job.run(view, u32::MAX, out),
@@ -26,7 +27,7 @@ pub(crate) fn refine(
 }
 
 struct Job<'a> {
-    device: &'a Device,
+    scratch: Scratch<'a>,
     base: Vectors<'a>,
     queries: Vectors<'a>,
     metric: Metric,
@@ -39,42 +40,47 @@ impl Job<'_> {
         none: T,
         mut out: NeighborsMut<'_>,
     ) -> Result<()> {
-        let Self { device, base, queries, metric } = *self;
-        let k = out.k();
+        let Self { scratch, base, queries, metric } = *self;
+        let (device, k) = (scratch.device, out.k());
         let staged_bytes = queries.staged_row_bytes(device) + candidates.columns() * size_of::<T>();
-        for batch in short_batches(device, queries.rows(), device.scratch_budget() / staged_bytes.max(1)) {
-            let batch = batch?;
-            let (mut staging, mut copy) = (Staging::default(), None);
-            let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
-            let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;
-            let named = |query| {
-                let row = if candidates.columns() == 0 { &[] } else { candidates.host_row(query) };
-                row.iter().filter(move |&&candidate| candidate != none).map(|&candidate| candidate.into())
-            };
-            for query in 0..batch.len() {
-                if let Some(candidate) = named(query).find(|&row: &i64| row as u64 >= base.rows() as u64) {
-                    return Err(Error::no_such_candidate(batch.start + query, candidate, base.rows()));
-                }
-            }
-            Best::check_memory(candidates.columns())?;
-            let mut out = out.slice(batch);
-            let (ids, distances) = out.host();
-            ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).enumerate().for_each_init(
-                <(Vec<u32>, Vec<f32>, Vec<f32>)>::default,
-                |(rows, query_buffer, row_buffer), (query, result)| {
-                    rows.clear();
-                    rows.extend(named(query).map(|row| row as u32));
-                    rows.sort_unstable();
-                    rows.dedup();
-                    let mut best = Best::new(k);
-                    if let Some(query) = Query::new(metric, floats(queries, query..query + 1, query_buffer)) {
-                        offer_rows(base, rows, query, row_buffer, &mut best);
+        scratch.for_each_batch(
+            queries,
+            scratch.short(scratch.bytes / staged_bytes.max(1)),
+            |batch, queries| {
+                let mut copy = None;
+                let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;
+                let named = |query| {
+                    let row = if candidates.columns() == 0 { &[] } else { candidates.host_row(query) };
+                    row.iter().filter(move |&&candidate| candidate != none).map(|&candidate| candidate.into())
+                };
+                for query in 0..batch.len() {
+                    if let Some(candidate) = named(query).find(|&row: &i64| row as u64 >= base.rows() as u64)
+                    {
+                        return Err(Error::no_such_candidate(batch.start + query, candidate, base.rows()));
                     }
-                    best.write(result, |row| row as i64, |key| distance_of(metric, key));
-                },
-            );
-        }
-        Ok(())
+                }
+                Best::check_memory(candidates.columns())?;
+                let mut out = out.slice(batch);
+                let (ids, distances) = out.host();
+                ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).enumerate().for_each_init(
+                    <(Vec<u32>, Vec<f32>, Vec<f32>)>::default,
+                    |(rows, query_buffer, row_buffer), (query, result)| {
+                        rows.clear();
+                        rows.extend(named(query).map(|row| row as u32));
+                        rows.sort_unstable();
+                        rows.dedup();
+                        let mut best = Best::new(k);
+                        if let Some(query) =
+                            Query::new(metric, floats(queries, query..query + 1, query_buffer))
+                        {
+                            offer_rows(base, rows, query, row_buffer, &mut best);
+                        }
+                        best.write(result, |row| row as i64, |key| distance_of(metric, key));
+                    },
+                );
+                Ok(())
+            },
+        )
     }
 }
 

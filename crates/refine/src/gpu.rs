@@ -2,21 +2,20 @@
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::refine::{REFINE, Refine};
+use warpnear_kernels::search::matrix::SEARCHERS;
 use warpnear_kernels::simt::Global;
-use warpnear_kernels::tensor::matrix::SEARCHERS;
-use warpnear_tensor::internal::gpu::{
-    Request, Rooms, kernel_output, kernel_slice, multiprocessors, scratch_bytes,
-};
-use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, NeighborsMut, Result, Value, Vectors};
+use warpnear_search::NeighborsMut;
+use warpnear_search::internal::Scratch;
+use warpnear_search::internal::gpu::{Heaps, Pass, kernel_output, kernel_slice, multiprocessors};
+use warpnear_tensor::{Error, MAX_ROWS, MatrixView, Metric, Result, Value, Vectors};
 
 use crate::Candidates;
 use crate::candidates::Rows;
 
-/// `base` and `out` are on `device`; the queries and candidates may be anywhere. There is at least one query
+/// `base` and `out` are on the device; the queries and candidates may be anywhere. There is at least one query
 /// and `k` is not zero, but there may be no rows or no candidates.
 pub(crate) fn refine(
-    device: &Device,
+    scratch: Scratch<'_>,
     base: Vectors<'_>,
     queries: Vectors<'_>,
     candidates: Candidates<'_>,
@@ -24,14 +23,14 @@ pub(crate) fn refine(
     out: NeighborsMut<'_>,
 ) -> Result<()> {
     match candidates.0 {
-        Rows::I64(candidates) => refine_typed(device, base, queries, candidates, metric, out, true),
-        Rows::U32(candidates) => refine_typed(device, base, queries, candidates, metric, out, true),
+        Rows::I64(candidates) => refine_typed(scratch, base, queries, candidates, metric, out, true),
+        Rows::U32(candidates) => refine_typed(scratch, base, queries, candidates, metric, out, true),
     }
 }
 
-/// Unless it `checks` the candidates, it does not wait, and each must be a row or none.
+/// Unless it `checks` the candidates, it does not wait.
 pub(crate) fn refine_typed<T: Value + Into<i64>>(
-    device: &Device,
+    scratch: Scratch<'_>,
     base: Vectors<'_>,
     queries: Vectors<'_>,
     candidates: MatrixView<'_, T>,
@@ -39,26 +38,28 @@ pub(crate) fn refine_typed<T: Value + Into<i64>>(
     mut out: NeighborsMut<'_>,
     checks: bool,
 ) -> Result<()> {
-    let count = candidates.columns();
+    let (device, count) = (scratch.device, candidates.columns());
+    assert!(base.device() == device && out.device() == device && base.dim() == queries.dim());
+    assert!(candidates.rows() == queries.rows() && out.queries() == queries.rows());
     Error::check_range("the number of candidates for one query", count, 0..=MAX_ROWS)?;
     let (output, kept) = (kernel_output(&mut out), out.k().min(count));
     let staged = if candidates.device() == device { 0 } else { count * size_of::<T>() };
-    let per_query = staged + queries.staged_row_bytes(device) + Rooms::block_bytes(kept);
+    let per_query = staged + queries.staged_row_bytes(device) + Heaps::block_bytes(kept);
     let threads = match queries.rows() {
         // With a multiprocessor to itself, a block gives each candidate a team if it can.
         few if few <= multiprocessors(device) => (8 * count).clamp(128, 512).next_power_of_two() as u32,
         2048.. if kept <= 32 && count <= 256 => 64,
         _ => 128,
     };
-    for batch in batches(queries.rows(), scratch_bytes(device) / per_query.max(8)) {
-        let (mut staging, mut copy) = (Staging::default(), None);
-        let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
+    scratch.for_each_batch(queries, scratch.bytes / per_query.max(8), |batch, queries| {
+        let mut copy = None;
         let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;
-        let first_fault = Buffer::<u64>::filled(device, checks.into(), 0xff)?;
-        let rooms = Rooms::new(device, kept, batch.len(), threads)?;
+        let first_fault =
+            if checks { Buffer::<u64>::filled(device, 1, 0xff)? } else { Buffer::unwritten(device, 1)? };
+        let heaps = Heaps::new(device, kept, batch.len(), threads)?;
         let (source, output) = (kernel_slice(base, 0), output.skip(batch.start));
-        let request = Request {
-            device,
+        let pass = Pass {
+            scratch,
             kernels: &SEARCHERS,
             source,
             queries,
@@ -68,14 +69,14 @@ pub(crate) fn refine_typed<T: Value + Into<i64>>(
             output,
         };
         let job = Refine {
-            search: request.search(&rooms),
+            search: pass.search(&heaps),
             candidates: candidates.global().cast(),
             stride: (candidates.stride() * size_of::<T>()) as u64,
             count: count as u32,
             wide: size_of::<T>() == 8,
             first_fault: first_fault.global(),
         };
-        let shape = Launch::new(batch.len(), threads).shared(rooms.room.shared_bytes());
+        let shape = Launch::new(batch.len(), threads).shared(heaps.heap.shared_bytes());
         // SAFETY: every matrix is on the card with a row for each block, and the kernel checks each candidate.
         unsafe { device.launch(&REFINE, shape, &job)? };
         let fault = if checks { first_fault.to_vec()?[0] } else { u64::MAX };
@@ -84,6 +85,6 @@ pub(crate) fn refine_typed<T: Value + Into<i64>>(
             let candidate = candidates.slice_rows(query..query + 1)?.to_vec()?[column].into();
             return Err(Error::no_such_candidate(batch.start + query, candidate, base.rows()));
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }

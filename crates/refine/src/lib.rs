@@ -16,38 +16,59 @@ mod cpu;
 mod gpu;
 
 pub use candidates::Candidates;
+use warpnear_search::internal::Scratch;
 #[doc(no_inline)]
-pub use warpnear_tensor::{
-    Device, Error, Matrix, MatrixView, Metric, Neighbors, NeighborsMut, Result, Vectors, bf16, f16,
-};
+pub use warpnear_search::{Neighbors, NeighborsMut};
+#[doc(no_inline)]
+pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Result, Vectors, bf16, f16};
 
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
-    use crate::{Device, MatrixView, Metric, NeighborsMut, Result, Vectors, cpu, gpu};
+    use warpnear_search::internal::Scratch;
 
-    /// Refines at least one query's candidates without checking them, so that a card only queues the work.
-    ///
-    /// # Safety
-    ///
-    /// All must be on `device`, with a row for each query, and each candidate a row of `base` or `u32::MAX`.
-    pub unsafe fn queue_refine(
-        device: &Device,
+    use crate::{Candidates, MatrixView, Metric, NeighborsMut, Result, Vectors, cpu, gpu};
+
+    /// [`refine_into`](crate::refine_into) for checked input, within a part of the budget.
+    pub fn refine_within(
+        scratch: Scratch<'_>,
+        base: Vectors<'_>,
+        queries: Vectors<'_>,
+        candidates: Candidates<'_>,
+        metric: Metric,
+        out: NeighborsMut<'_>,
+    ) -> Result<()> {
+        // Each candidate's row is read once, so sending it to another device costs more than its distance.
+        let holder = if base.device() == scratch.device { scratch.device } else { base.device() };
+        let (scratch, refine) =
+            (Scratch { device: holder, ..scratch }, if holder.is_cpu() { cpu::refine } else { gpu::refine });
+        out.fill_on(holder, queries.rows(), |out| refine(scratch, base, queries, candidates, metric, out))
+    }
+
+    /// The same for at least one query, with all on the device. A card only queues the work, and passes over any
+    /// candidate that is no row.
+    pub fn queue_refine(
+        scratch: Scratch<'_>,
         base: Vectors<'_>,
         queries: Vectors<'_>,
         candidates: MatrixView<'_, u32>,
         metric: Metric,
         out: NeighborsMut<'_>,
     ) -> Result<()> {
-        match device.is_cpu() {
-            true => cpu::refine(device, base, queries, candidates.into(), metric, out),
-            false => gpu::refine_typed(device, base, queries, candidates, metric, out, false),
+        match scratch.device.is_cpu() {
+            true => cpu::refine(scratch, base, queries, candidates.into(), metric, out),
+            false => gpu::refine_typed(scratch, base, queries, candidates, metric, out, false),
         }
     }
 }
 
 /// How to refine.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(default, deny_unknown_fields)
+)]
 pub struct RefineParams {
     metric: Metric,
 }
@@ -105,9 +126,5 @@ pub fn refine_into<'a>(
         )));
     }
     Error::check_range("the number of candidates", candidates.per_query(), 0..=warpnear_tensor::MAX_ROWS)?;
-    // Each candidate's row is read once, so sending it to another device costs more than its distance.
-    let holder = if base.device() == device { device } else { base.device() };
-    let worker = holder.clone().with_scratch_budget(device.scratch_budget());
-    let refine = if worker.is_cpu() { cpu::refine } else { gpu::refine };
-    out.fill_on(&worker, queries.rows(), |out| refine(&worker, base, queries, candidates, params.metric, out))
+    internal::refine_within(Scratch::of(device), base, queries, candidates, params.metric, out)
 }

@@ -64,19 +64,3 @@ impl<'a, T: Value, const N: usize> From<&'a [T; N]> for Column<'a, T> {
         values.as_slice().into()
     }
 }
-
-/// The ids of rows that are being added: anything that makes a [`Column`] of `i64`, or [`Ids::NEXT`].
-#[derive(Clone, Copy, Debug)]
-pub struct Ids<'a>(#[doc(hidden)] pub Option<Column<'a, i64>>);
-
-impl Ids<'_> {
-    /// Numbers the rows on from all those that the index was ever offered, skipped and removed ones included, and
-    /// from past the highest id that it has ever held.
-    pub const NEXT: Self = Self(None);
-}
-
-impl<'a, C: Into<Column<'a, i64>>> From<C> for Ids<'a> {
-    fn from(ids: C) -> Self {
-        Self(Some(ids.into()))
-    }
-}

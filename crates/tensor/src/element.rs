@@ -3,6 +3,7 @@
 use std::fmt;
 
 use half::{bf16, f16};
+use warpnear_kernels::search::rows;
 
 mod sealed {
     pub trait Sealed: bytemuck::Pod {}
@@ -21,6 +22,7 @@ pub trait Element: Value {
 
 /// An [`Element`] type as a run-time value. It prints as the type's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "lowercase"))]
 #[non_exhaustive]
 pub enum ElementType {
     /// Single precision.
@@ -40,11 +42,25 @@ impl ElementType {
     pub const ALL: &[Self] = &[Self::F32, Self::F16, Self::Bf16, Self::U8, Self::I8];
 
     /// The size of one element in bytes.
+    #[inline]
     pub fn size(self) -> usize {
         match self {
             Self::F32 => 4,
             Self::F16 | Self::Bf16 => 2,
             Self::U8 | Self::I8 => 1,
+        }
+    }
+
+    /// The same as an enum that other crates can match in full.
+    #[doc(hidden)]
+    #[inline]
+    pub fn for_kernels(self) -> rows::Element {
+        match self {
+            Self::F32 => rows::Element::F32,
+            Self::F16 => rows::Element::F16,
+            Self::Bf16 => rows::Element::Bf16,
+            Self::U8 => rows::Element::U8,
+            Self::I8 => rows::Element::I8,
         }
     }
 }

@@ -21,7 +21,14 @@ pub struct Matrix<T> {
     shape: [usize; 2],
 }
 
-pub(crate) fn check_length(length: usize, [rows, columns]: [usize; 2]) -> Result<()> {
+/// Waits for the work behind an outcome, also a failed one: the caller may free its inputs at once.
+pub fn finished<T>(device: &Device, outcome: Result<T>) -> Result<T> {
+    let waited = device.synchronize();
+    outcome.and_then(|value| waited.map(|()| value))
+}
+
+/// Checks that this many values make a matrix of this shape.
+pub fn check_length(length: usize, [rows, columns]: [usize; 2]) -> Result<()> {
     if rows.checked_mul(columns) == Some(length) {
         return Ok(());
     }

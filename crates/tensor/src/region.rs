@@ -9,7 +9,8 @@ use warpnear_core::{Device, Error, Result};
 
 use crate::Value;
 
-pub(crate) static HOST: LazyLock<Device> = LazyLock::new(Device::cpu);
+/// The device of borrowed slices.
+pub static HOST: LazyLock<Device> = LazyLock::new(Device::cpu);
 
 /// Strided rows leave a device in pieces of about this size, gaps included.
 const DOWNLOAD_BYTES: usize = 16 << 20;
@@ -38,11 +39,13 @@ impl<'a> Region<'a> {
         self.stride_bytes == self.row_bytes || self.rows <= 1
     }
 
+    #[inline]
     fn span_bytes(self) -> usize {
         self.rows.checked_sub(1).map_or(0, |last| last * self.stride_bytes + self.row_bytes)
     }
 
     /// The bytes from the first row to the last, of a region in host memory.
+    #[inline]
     pub fn host_span(self) -> &'a [u8] {
         assert!(self.device.is_cpu(), "a device view is not host memory");
         let start = std::ptr::with_exposed_provenance(self.address as usize);
@@ -50,6 +53,7 @@ impl<'a> Region<'a> {
         unsafe { std::slice::from_raw_parts(start, self.span_bytes()) }
     }
 
+    #[inline]
     pub fn host_row(self, row: usize) -> &'a [u8] {
         &self.host_span()[row * self.stride_bytes..][..self.row_bytes]
     }

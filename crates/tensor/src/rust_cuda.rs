@@ -4,10 +4,14 @@ use cust::memory::{DeviceCopy, DeviceSlice};
 use warpnear_core::{Device, Error, Result};
 
 use crate::matrix::check_length;
-use crate::{MatrixView, NeighborsMut, Value};
+use crate::{MatrixView, Value};
 
 /// The start of a slice that has this shape and is on this card.
-fn start<T: DeviceCopy>(device: &Device, values: &DeviceSlice<T>, shape: [usize; 2]) -> Result<*mut T> {
+pub fn start_of<T: DeviceCopy>(
+    device: &Device,
+    values: &DeviceSlice<T>,
+    shape: [usize; 2],
+) -> Result<*mut T> {
     check_length(values.len(), shape)?;
     if values.is_empty() {
         return Ok(std::ptr::dangling_mut());
@@ -27,22 +31,8 @@ impl<'a, T: Value + DeviceCopy> MatrixView<'a, T> {
     /// The buffer must be from the card's primary context, which is what `cust::quick_init` and `Context::new` give.
     /// As before any copy, wait for the streams that write to it.
     pub fn from_cust(device: &'a Device, values: &'a DeviceSlice<T>, shape: [usize; 2]) -> Result<Self> {
-        let start = start(device, values, shape)?;
+        let start = start_of(device, values, shape)?;
         // SAFETY: the slice has this shape, is on the device, and is borrowed for `'a`.
         Ok(unsafe { Self::from_raw_parts(device, start, shape, shape[1]) })
-    }
-}
-
-impl<'a> NeighborsMut<'a> {
-    /// Room for results of shape `[queries, k]` in two `cust` buffers, as in [`MatrixView::from_cust`].
-    pub fn from_cust(
-        device: &'a Device,
-        ids: &'a mut DeviceSlice<i64>,
-        distances: &'a mut DeviceSlice<f32>,
-        shape: [usize; 2],
-    ) -> Result<Self> {
-        let (ids, distances) = (start(device, ids, shape)?, start(device, distances, shape)?);
-        // SAFETY: both slices have this shape, are on the device, and are borrowed exclusively for `'a`.
-        Ok(unsafe { Self::from_raw_parts(device, ids, distances, shape) })
     }
 }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
-use warpnear_core::internal::check_interrupt;
 use warpnear_core::{Device, Error, Result};
 
 use crate::region::Region;
@@ -31,16 +30,19 @@ pub struct Staging(Option<Buffer<u32>>);
 
 impl<'a> Vectors<'a> {
     /// The number of vectors.
+    #[inline]
     pub fn rows(&self) -> usize {
         self.region.rows
     }
 
     /// The length of each vector.
+    #[inline]
     pub fn dim(&self) -> usize {
         self.region.row_bytes / self.element.size()
     }
 
     /// What the vectors are made of.
+    #[inline]
     pub fn element_type(&self) -> ElementType {
         self.element
     }
@@ -56,6 +58,7 @@ impl<'a> Vectors<'a> {
     }
 
     /// The typed view, if the elements are `T`.
+    #[inline]
     pub fn downcast<T: Element>(&self) -> Option<MatrixView<'a, T>> {
         (self.element == T::TYPE).then(|| MatrixView::of_region(self.region))
     }
@@ -86,6 +89,7 @@ impl<'a> Vectors<'a> {
 
     /// The rows as bytes.
     #[doc(hidden)]
+    #[inline]
     pub fn bytes(&self) -> MatrixView<'a, u8> {
         MatrixView::of_region(self.region)
     }
@@ -145,16 +149,4 @@ impl<'a, T: Element> From<&'a Matrix<T>> for Vectors<'a> {
 pub fn batches(total: usize, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     let size = total.div_ceil(total.div_ceil(most.max(1)).max(1)).max(1);
     (0..total).step_by(size).map(move |start| start..total.min(start + size))
-}
-
-/// Like [`batches`], for work that may be interrupted before each. On a CPU they are short enough for that.
-pub fn short_batches(
-    device: &Device,
-    total: usize,
-    most: usize,
-) -> impl Iterator<Item = Result<Range<usize>>> + use<> {
-    const MOST_FOR_A_THREAD: usize = 2048;
-    let most =
-        if device.is_cpu() { most.min(MOST_FOR_A_THREAD * rayon::current_num_threads()) } else { most };
-    batches(total, most).map(|batch| check_interrupt().map(|()| batch))
 }

@@ -62,6 +62,7 @@ impl<'a, T: Value> MatrixView<'a, T> {
         })
     }
 
+    #[inline]
     pub(crate) fn of_region(region: Region<'a>) -> Self {
         Self { region, value: PhantomData }
     }
@@ -69,23 +70,24 @@ impl<'a, T: Value> MatrixView<'a, T> {
     #[doc(hidden)]
     pub fn of_buffer(buffer: &'a Buffer<T>, shape: [usize; 2]) -> Self {
         assert!(shape[0] * shape[1] <= buffer.len());
-        let start =
-            if buffer.device().is_cpu() { buffer.host().as_ptr() } else { buffer.global().address() as _ };
         // SAFETY: the rows are within the buffer, which is borrowed for `'a`.
-        unsafe { Self::from_raw_parts(buffer.device(), start, shape, shape[1]) }
+        unsafe { Self::from_raw_parts(buffer.device(), buffer.as_ptr(), shape, shape[1]) }
     }
 
     /// The number of rows.
+    #[inline]
     pub fn rows(&self) -> usize {
         self.region.rows
     }
 
     /// The number of columns.
+    #[inline]
     pub fn columns(&self) -> usize {
         self.region.row_bytes / size_of::<T>()
     }
 
     /// The number of elements from the start of one row to the start of the next.
+    #[inline]
     pub fn stride(&self) -> usize {
         self.region.stride_bytes / size_of::<T>()
     }
@@ -139,14 +141,23 @@ impl<'a, T: Value> MatrixView<'a, T> {
         Ok(MatrixView::of_buffer(copy.insert(self.region.to_buffer(device)?), [self.rows(), self.columns()]))
     }
 
+    /// The same memory, as bytes.
+    #[doc(hidden)]
+    #[inline]
+    pub fn bytes(&self) -> MatrixView<'a, u8> {
+        MatrixView::of_region(self.region)
+    }
+
     /// Everything from the first row to the last, of a view of host memory.
     #[doc(hidden)]
+    #[inline]
     pub fn host_span(&self) -> &'a [T] {
         bytemuck::cast_slice(self.region.host_span())
     }
 
     /// One row of a view of host memory.
     #[doc(hidden)]
+    #[inline]
     pub fn host_row(&self, row: usize) -> &'a [T] {
         bytemuck::cast_slice(self.region.host_row(row))
     }

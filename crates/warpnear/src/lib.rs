@@ -14,11 +14,14 @@
 //! as a [`Matrix`] or a [`MatrixView`], and has finished when it returns. Options are in a `…Params` builder whose
 //! `new` gives the defaults. A search returns [`Neighbors`], and its `…_into` form writes into your own memory.
 //!
+//! Every kind of index is an [`Index`], and [`load`] reads a file of any kind. A [`Cancellation`] ends long calls.
+//!
 //! [`exact`] search is always there. Each module below is a feature of its name, on by default, and also a crate
 //! of its own, such as `warpnear-ivf`.
 //!
 //! | Module | For |
 //! |---|---|
+//! | `flat` | An index for exact search |
 //! | `ivf` | Inverted-file indexes, flat or compressed: quick to build and to change |
 //! | `cagra` | Graph indexes: the quickest search at high recall |
 //! | `nndescent` | The k-nearest-neighbour graph of a data set |
@@ -28,25 +31,29 @@
 //! | `faiss` | Faiss index files, in and out |
 //!
 //! The default feature `cuda` uses NVIDIA cards wherever the program finds their driver, and needs nothing to build.
-//! `parquet` lets `io` read Parquet. `cust` lets views borrow the buffers of a rust-cuda program.
+//! `serde` serialises parameters. `parquet` lets `io` read Parquet. `cust` lets views borrow the buffers of a rust-cuda program.
 //!
 //! # Compatibility
 //!
 //! A program that uses only what is documented here keeps working with every later release. Hidden items, the
 //! `internal` modules, the kernels and the simulator are for warpnear's own crates, and change without notice. The
-//! only types from another crate are the `f16` and `bf16` of `half` 2 and, under its feature, the slices of `cust` 0.3.
+//! only types from another crate are the `f16` and `bf16` of `half` 2 and, under their features, those of `cust` 0.3 and
+//! `serde` 1.
 
-#[cfg(feature = "faiss")]
-mod any;
-#[cfg(feature = "faiss")]
-mod tuned;
+mod load;
 
+pub use load::{from_bytes, load};
 #[cfg(feature = "cagra")]
 #[doc(inline)]
 pub use warpnear_cagra as cagra;
 #[cfg(feature = "faiss")]
 #[doc(inline)]
 pub use warpnear_faiss as faiss;
+#[cfg(feature = "flat")]
+#[doc(inline)]
+pub use warpnear_flat as flat;
+#[doc(inline)]
+pub use warpnear_index::{AddReport, Fact, Ids, Index, Request, tune};
 #[cfg(feature = "io")]
 #[doc(inline)]
 pub use warpnear_io as io;
@@ -62,24 +69,16 @@ pub use warpnear_quant as quant;
 #[cfg(feature = "refine")]
 #[doc(inline)]
 pub use warpnear_refine as refine;
-#[cfg(any(feature = "cagra", feature = "ivf"))]
+#[doc(inline)]
+pub use warpnear_search::{Filter, Neighbors, NeighborsMut, RangeNeighbors, exact, top_k};
 pub use warpnear_store::FileLock;
 #[doc(inline)]
 pub use warpnear_tensor::{
-    AddReport, Column, Device, DeviceInfo, Element, ElementType, Error, Filter, Ids, MAX_DIM, MAX_ROWS,
-    Matrix, MatrixView, Metric, Neighbors, NeighborsMut, RangeNeighbors, Result, Value, Vectors, devices,
-    exact, release_memory, top_k, tune,
+    Cancellation, Column, Device, DeviceInfo, Element, ElementType, Error, MAX_DIM, MAX_ROWS, Matrix,
+    MatrixView, Metric, Result, Value, Vectors, devices, release_memory,
 };
 #[doc(no_inline)]
 pub use warpnear_tensor::{bf16, f16};
-
-/// Shared with the command line and the Python package. Not part of the stable API.
-#[cfg(feature = "faiss")]
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::any::{AnyIndex, FaissFile, Settings};
-    pub use crate::tuned::{Point, Tuned};
-}
 
 /// The pages whose Rust is tested.
 #[cfg(doctest)]

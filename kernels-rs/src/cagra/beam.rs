@@ -6,10 +6,10 @@
 
 use super::list::List;
 use super::partition_point;
+use crate::search::key::{NO_KEY, NOWHERE};
 use crate::simt::math::{from_ordered_bits, ordered_bits};
 use crate::simt::thread::{block_share, stepping, sync_threads, thread_idx_x};
 use crate::simt::{Atomic, Shared, warp};
-use crate::tensor::key::{NO_KEY, NOWHERE};
 
 /// The most rows whose links one step follows.
 pub const MOST_PARENTS: u32 = 32;

@@ -1,7 +1,7 @@
 //! Interleaving each row's neighbours under two metrics.
 
+use crate::search::key::NOWHERE;
 use crate::simt::{Global, thread};
-use crate::tensor::key::NOWHERE;
 
 /// Gives `put` each of `columns` places with its row: from the two lists in turn, and each row once.
 #[inline]

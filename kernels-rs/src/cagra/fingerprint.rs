@@ -1,8 +1,8 @@
 //! A hash of each row, by which identical ones are found.
 
+use crate::search::rows::{Format, Rows};
 use crate::simt::thread::{self, stepping};
 use crate::simt::{Atomic, Global, warp};
-use crate::tensor::rows::{Format, Rows};
 
 /// A row's fingerprint is the wrapping sum of these. Zeros of either sign add nothing.
 #[inline]

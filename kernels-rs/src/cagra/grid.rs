@@ -1,9 +1,9 @@
 //! The 8-bit copy of the rows: each value as a whole number of steps from its column's centre.
 
-use crate::simt::math::{mul_add, ordered_bits, sqrt};
-use crate::simt::thread::{self, stepping};
-use crate::simt::{Atomic, Global, warp};
-use crate::tensor::rows::{Format, Plain, Quad, Rows};
+use crate::search::rows::{Format, Quad, Rows};
+use crate::simt::math::{mul_add, ordered_bits};
+use crate::simt::thread;
+use crate::simt::{Atomic, Global};
 
 /// The most steps from the centre that a code holds in both directions.
 pub const REACH: f32 = 127.0;
@@ -44,67 +44,26 @@ impl Grid {
     }
 }
 
-/// The bits of the greatest magnitude among the warp's `quads`. Those of a NaN are the greatest of all.
-pub fn largest_bits(quads: impl Iterator<Item = Quad>) -> u32 {
-    let of_quad =
-        |most: u32, quad: Quad| quad.into_iter().fold(most, |most, value| most.max(value.abs().to_bits()));
-    !warp::reduce_min(!quads.fold(0, of_quad))
-}
-
-/// This lane's share of a row.
-fn lane_quads(format: Plain, row: Global<u8>) -> impl Iterator<Item = Quad> {
-    stepping(4 * warp::lane_id(), format.dim, 4 * warp::LANES).map(move |column| format.quad(row, column))
-}
-
-/// What a row is multiplied by: 1, or what gives it `unit` length, which is 0 for a row of zeros. It is NaN
-/// for a row that is not finite. The whole warp calls.
-pub fn row_scale(format: Plain, row: Global<u8>, unit: bool) -> f32 {
-    let largest = f32::from_bits(largest_bits(lane_quads(format, row)));
-    if !largest.is_finite() {
-        return f32::NAN;
-    }
-    if !unit || largest < f32::MIN_POSITIVE {
-        return if unit { 0.0 } else { 1.0 };
-    }
-    let inverse = 1.0 / largest;
-    let squares = lane_quads(format, row).fold(0.0, |sum, quad| {
-        quad.into_iter().fold(sum, |sum, value| mul_add(value * inverse, value * inverse, sum))
-    });
-    inverse / sqrt(warp::group_sum(squares, warp::LANES))
-}
-
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Survey {
+pub struct Scaled {
     pub rows: Rows,
     pub count: u32,
-    pub unit: bool,
-    /// The [`row_scale`] of each row. `ranges` takes null for ones.
+    /// What each row is multiplied by, or null for ones.
     pub scales: Global<f32>,
     /// For each column, rounded up to whole quads: the ordered bits of its least value, and of the negative of
     /// its greatest.
     pub ranges: Global<u32>,
 }
 
-impl Survey {
+impl Scaled {
     fn scale(&self, row: u32) -> f32 {
         if self.scales.is_null() { 1.0 } else { self.scales.read(row) }
     }
 }
 
-/// A warp for each row.
-pub fn scales(job: &Survey) {
-    let row = thread::index() / u64::from(warp::LANES);
-    if row < job.count.into() {
-        let scale = row_scale(job.rows.format, job.rows.row(row as u32), job.unit);
-        if warp::lane_id() == 0 {
-            job.scales.store(row, scale);
-        }
-    }
-}
-
 /// A thread for each quad of each [`RANGE_ROWS`] rows. Rows whose scale is zero have no say.
-pub fn ranges(job: &Survey) {
+pub fn ranges(job: &Scaled) {
     let quads = u64::from(job.rows.format.dim.div_ceil(4));
     let (first, column) =
         (thread::index() / quads * u64::from(RANGE_ROWS), (thread::index() % quads) as u32 * 4);
@@ -126,17 +85,17 @@ pub fn ranges(job: &Survey) {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Encode {
-    pub survey: Survey,
+    pub scaled: Scaled,
     pub grid: Grid,
     pub codes: Global<u32>,
 }
 
 /// A thread for each word. A row whose scale is zero has no direction, and goes to a corner of the grid.
 pub fn encode(job: &Encode) {
-    let (index, rows) = (thread::index(), job.survey.rows);
+    let (index, rows) = (thread::index(), job.scaled.rows);
     let (row, number) = (index / u64::from(job.grid.words), (index % u64::from(job.grid.words)) as u32);
-    if row < job.survey.count.into() {
-        let scale = job.survey.scale(row as u32);
+    if row < job.scaled.count.into() {
+        let scale = job.scaled.scale(row as u32);
         let steps = job.grid.steps(rows.format.quad(rows.row(row as u32), 4 * number), scale, number);
         job.codes.store(index, word(if scale == 0.0 { [REACH; 4] } else { steps }, job.grid.unsigned));
     }

@@ -5,8 +5,8 @@
 //! their heads.
 
 use super::partition_point;
+use crate::search::key::{NO_KEY, NOWHERE, position};
 use crate::simt::{Atomic, Global, thread};
-use crate::tensor::key::{NO_KEY, NOWHERE, position};
 
 /// How many of a row's links are its head.
 #[inline]

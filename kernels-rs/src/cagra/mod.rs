@@ -4,19 +4,17 @@ pub mod beam;
 pub mod blend;
 pub mod doubt;
 pub mod fingerprint;
-pub mod gauge;
 pub mod grid;
 pub mod link;
 mod list;
 pub mod prune;
 pub mod reach;
+pub mod scorer;
 pub mod spread;
-pub mod table;
 pub mod task;
 pub mod walk;
-pub mod wanted;
 
-use gauge::{Coded, Exact};
+use scorer::{Coded, Exact};
 
 /// How many of `0..count` are `before`; those come first.
 fn partition_point(count: u32, before: impl Fn(u32) -> bool) -> u32 {
@@ -35,17 +33,14 @@ crate::kernels! {
     /// For long codes: a team has a whole row in flight.
     WALK_LONG: walk_long(walk::Walk) = walk::walk::<Coded<1, 8>>, threads 768, blocks 1;
     WALK_EXACT: walk_exact(walk::Walk) = walk::walk::<Exact>, threads 512, blocks 1;
-    CHOOSE: choose_rows(wanted::Choose) = wanted::choose, threads 256, blocks 4;
 }
 
 pub mod build {
-    use super::{blend, fingerprint, grid, link, prune, reach, table};
+    use super::{blend, fingerprint, grid, link, prune, reach};
 
     crate::kernels! {
         module "cagra_build" for "sm_80";
-        COPY: copy_rows(table::CopyRows) = table::copy_rows, threads 256, blocks 4;
-        SCALES: grid_scales(grid::Survey) = grid::scales, threads 256, blocks 4;
-        RANGES: grid_ranges(grid::Survey) = grid::ranges, threads 256, blocks 4;
+        RANGES: grid_ranges(grid::Scaled) = grid::ranges, threads 256, blocks 4;
         ENCODE: grid_encode(grid::Encode) = grid::encode, threads 256, blocks 4;
         FINGERPRINT: fingerprint_rows(fingerprint::Fingerprint) = fingerprint::fingerprint, threads 256, blocks 4;
         BLEND: blend_neighbors(blend::Blend) = blend::blend, threads 256, blocks 4;

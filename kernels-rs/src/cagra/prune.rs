@@ -3,9 +3,9 @@
 //! A neighbour that can be reached in two shorter hops needs no link of its own. Those with the fewest such
 //! detours are kept.
 
+use crate::search::key::NOWHERE;
 use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, sync_threads};
 use crate::simt::{Atomic, Global, Shared, warp};
-use crate::tensor::key::NOWHERE;
 
 /// How many neighbours' lists a warp has in flight.
 const LISTS: usize = 4;

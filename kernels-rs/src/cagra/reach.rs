@@ -1,7 +1,7 @@
 //! A breadth-first search of the new rows, a level at a launch.
 
+use crate::search::key::NOWHERE;
 use crate::simt::{Atomic, Global, thread, warp};
-use crate::tensor::key::NOWHERE;
 
 #[repr(C)]
 #[derive(Clone, Copy)]

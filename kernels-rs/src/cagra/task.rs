@@ -2,10 +2,10 @@
 
 use super::doubt::Scrutiny;
 use super::grid::Grid;
-use super::wanted::Wanted;
+use crate::search::distance::Metric;
+use crate::search::rows::Rows;
+use crate::search::wanted::Wanted;
 use crate::simt::Global;
-use crate::tensor::distance::Metric;
-use crate::tensor::rows::Rows;
 
 #[repr(C)]
 #[derive(Clone, Copy)]

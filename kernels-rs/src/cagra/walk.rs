@@ -2,11 +2,11 @@
 
 use super::beam::{Beam, Shape, row_of};
 use super::doubt::{IN_DOUBT, Rivals, Scrutiny};
-use super::gauge::Gauge;
+use super::scorer::Scorer;
 use super::task::Task;
+use crate::search::key::{NO_KEY, NOWHERE};
 use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
 use crate::simt::{Global, Shared, warp};
-use crate::tensor::key::{NO_KEY, NOWHERE};
 
 /// Codes of up to a cache line are asked for as soon as their row is known. Longer ones would evict each other.
 const PREFETCHED_WORDS: u32 = 32;
@@ -64,7 +64,7 @@ impl Walk {
     }
 
     /// By one warp.
-    fn write(&self, query: u32, beam: &Beam, gauge: &impl Gauge) {
+    fn write(&self, query: u32, beam: &Beam, scorer: &impl Scorer) {
         let (candidates, Scrutiny { least, rank, most, .. }) =
             (self.task.candidates_of(query), self.task.scrutiny);
         let (mut count, mut rivals, mut left_out) = (0, Rivals::NONE, 0);
@@ -75,7 +75,7 @@ impl Walk {
             let place = count + warp::count_below(wanted);
             let of_rank = warp::ballot(is_wanted && place + 1 == rank);
             if of_rank != 0 {
-                rivals = gauge.rivals(&self.task, beam.ranked(start + of_rank.trailing_zeros()));
+                rivals = scorer.rivals(&self.task, beam.ranked(start + of_rank.trailing_zeros()));
             }
             let is_rival = is_wanted && key < rivals.all;
             if is_wanted && place < self.task.kept {
@@ -94,15 +94,15 @@ impl Walk {
 }
 
 /// A block for each query.
-pub fn walk<G: Gauge>(job: &Walk) {
+pub fn walk<G: Scorer>(job: &Walk) {
     let query = block_idx_x();
-    let gauge = G::new(&job.task, job.task.queries.row(query), Shared::base().offset(job.shape.bytes() / 4));
+    let scorer = G::new(&job.task, job.task.queries.row(query), Shared::base().offset(job.shape.bytes() / 4));
     let mut beam = Beam::new(job.shape);
     job.nearest_entries.propose(query, &beam, |place| job.task.entries.read(place));
     job.peers.propose(query, &beam, |number| job.first_peer + number);
     loop {
         let (fresh, count) = beam.take_fresh();
-        gauge.measure(fresh, count, |score, row| beam.offer(score, row));
+        scorer.measure(fresh, count, |score, row| beam.offer(score, row));
         beam.merge();
         let (parents, count) = beam.take_parents();
         if count == 0 {
@@ -111,6 +111,6 @@ pub fn walk<G: Gauge>(job: &Walk) {
         job.propose_links(&beam, parents, count);
     }
     if warp::warp_id() == 0 {
-        job.write(query, &beam, &gauge);
+        job.write(query, &beam, &scorer);
     }
 }

@@ -3,11 +3,11 @@
 //! The old lengths and table are only read, and rows go to unused slots, so a failure changes nothing.
 
 use super::pages::Pages;
+use crate::search::group::{Grouping, running_sums};
+use crate::search::rows::Rows;
+use crate::search::transfer::Transfer;
 use crate::simt::thread::{self, stepping, thread_idx_x};
 use crate::simt::{Global, warp};
-use crate::tensor::group::{Grouping, running_sums};
-use crate::tensor::rows::Rows;
-use crate::tensor::transfer::Transfer;
 
 #[repr(C)]
 #[derive(Clone, Copy)]

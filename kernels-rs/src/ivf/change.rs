@@ -2,9 +2,9 @@
 
 use super::pages::Pages;
 use super::read::list_at;
+use crate::search::id_set::IdSet;
+use crate::search::transfer::Transfer;
 use crate::simt::{Global, warp};
-use crate::tensor::id_set::IdSet;
-use crate::tensor::transfer::Transfer;
 
 /// A bit for each row. The first words say at which word each list's bits start, and the last one's end.
 #[repr(transparent)]

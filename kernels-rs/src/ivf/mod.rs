@@ -25,7 +25,7 @@ crate::kernels! {
 
 pub mod flat {
     crate::searchers! {
-        module "ivf_flat" of super::probed::Probed<crate::tensor::rows::Plain>;
+        module "ivf_flat" of super::probed::Probed<crate::search::rows::Plain>;
         scan_flat merge_flat rank_flat pack_flat finish_flat
     }
 
@@ -34,7 +34,7 @@ pub mod flat {
 
         crate::kernels! {
             module "ivf_flat_hopper" for "sm_90a";
-            FUSED: fused_flat(Fused<crate::tensor::rows::Plain>) = fused, threads 256, blocks 2;
+            FUSED: fused_flat(Fused<crate::search::rows::Plain>) = fused, threads 256, blocks 2;
         }
     }
 }

@@ -4,14 +4,14 @@ use core::ops::Range;
 
 use super::change::Marks;
 use super::pages::Pages;
+use crate::search::group::Grouping;
+use crate::search::key::NOWHERE;
+use crate::search::rows::Format;
+use crate::search::screen::TILE_ROWS;
+use crate::search::screen::tiles::Visit;
+use crate::search::source::{Row, Source};
 use crate::simt::thread::{self, stepping};
 use crate::simt::{Atomic, Global, warp};
-use crate::tensor::filter::TILE_ROWS;
-use crate::tensor::filter::tiles::Visit;
-use crate::tensor::group::Grouping;
-use crate::tensor::key::NOWHERE;
-use crate::tensor::rows::Format;
-use crate::tensor::source::{Row, Source};
 
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -1,9 +1,9 @@
 //! Gathering the codes or ids of rows that are named by their places.
 
 use super::pages::Pages;
+use crate::search::transfer::Transfer;
 use crate::simt::thread::{self, stepping};
 use crate::simt::{Global, warp};
-use crate::tensor::transfer::Transfer;
 
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -11,18 +11,18 @@ use super::products::{Operands, Product};
 use super::ranking::{Ranking, rank_hosts};
 use super::rules::{ACTIVE, MEMBERS, hash};
 use super::visits::Visits;
-use super::{Lists, Sets, Terms};
+use super::{NeighborLists, Sets, Terms};
+use crate::search::key::NOWHERE;
+use crate::search::screen::products::{Piece, piece_of};
 use crate::simt::thread::{block_idx_x, sync_threads, thread_idx_x};
 use crate::simt::{Shared, tiles, warp};
-use crate::tensor::filter::products::{Piece, piece_of};
-use crate::tensor::key::NOWHERE;
 
 pub const THREADS: u32 = MEMBERS;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Join {
-    pub lists: Lists,
+    pub lists: NeighborLists,
     pub compact: Compact,
     /// A block for each set; or, if they are null, for each [`ACTIVE`] visits.
     pub sets: Sets,

@@ -1,12 +1,12 @@
-//! Moves each inbox into its list, and renews the list's limit and filter.
+//! Moves each inbox into its list, and renews the list's limit and Bloom filter.
 //!
 //! An inbox holds no row twice and none that its list has, so a key's new rank is found by counting.
 
-use super::Lists;
-use super::rules::{INBOX, NEW, below, filter_bits, hash, limit};
+use super::NeighborLists;
+use super::rules::{INBOX, NEW, below, bloom_bits, hash, limit};
+use crate::search::key::{NO_KEY, position};
 use crate::simt::thread::{block_idx_x, stepping};
 use crate::simt::{Atomic, Global, Shared, warp};
-use crate::tensor::key::{NO_KEY, position};
 
 /// Warps add to this many tallies, so that they seldom wait for each other.
 pub const TALLIES: u32 = 64;
@@ -18,7 +18,7 @@ pub const SHORT_SHIFT: u32 = 36;
 #[derive(Clone, Copy)]
 pub struct Merge {
     /// With the salt of the next join.
-    pub lists: Lists,
+    pub lists: NeighborLists,
     /// A list with fewer entries than this is short. It is not zero.
     pub wanted: u32,
     /// Whether every entry is to be marked as new.
@@ -40,14 +40,14 @@ pub fn merge(job: &Merge) {
         return;
     }
     let offers = Shared::<u8>::base().offset(warp::warp_id() * job.warp_bytes()).cast::<u64>();
-    let (before, filter) = (offers.offset(INBOX), offers.offset(INBOX + lists.kept).cast::<u32>());
+    let (before, bloom) = (offers.offset(INBOX), offers.offset(INBOX + lists.kept).cast::<u32>());
     let (list, inbox) = (lists.list(slot), lists.inbox(slot).cast::<[u64; 2]>());
     let keys = inbox.load(lane);
     for rank in stepping(lane, lists.kept, warp::LANES) {
         before.store(rank, list.load(rank));
     }
     for word in stepping(lane, lists.words, warp::LANES) {
-        filter.store(word, 0);
+        bloom.store(word, 0);
     }
     let mut offered = 0;
     for side in 0..2 {
@@ -64,7 +64,7 @@ pub fn merge(job: &Merge) {
 
     let remember = |slot: u32| {
         let hash = hash(slot, lists.salt);
-        filter.atomic(below(hash, lists.words), Atomic::Or, filter_bits(hash));
+        bloom.atomic(below(hash, lists.words), Atomic::Or, bloom_bits(hash));
     };
     let mut tally = 0u32;
     for item in stepping(lane, lists.kept + offered, warp::LANES) {
@@ -96,7 +96,7 @@ pub fn merge(job: &Merge) {
     }
     warp::sync_warp();
     for word in stepping(lane, lists.words, warp::LANES) {
-        lists.filter(slot).store(word, filter.load(word));
+        lists.bloom(slot).store(word, bloom.load(word));
     }
     let tally = u64::from(warp::inclusive_sum(tally));
     if lane == warp::LANES - 1 && tally != 0 {

@@ -22,7 +22,7 @@ crate::kernels! {
     module "descent" for "sm_80";
     PACK: descent_pack(pack::Pack) = pack::pack, threads 256, blocks 4;
     LABEL: descent_label(visits::Label) = visits::label, threads 256, blocks 4;
-    REVERSE: descent_reverse(Lists) = sample::reverse, threads 256, blocks 6;
+    REVERSE: descent_reverse(NeighborLists) = sample::reverse, threads 256, blocks 6;
     SAMPLE: descent_sample(sample::Sample) = sample::sample, threads 256, blocks 6;
     MERGE: descent_merge(merge::Merge) = merge::merge, threads 256, blocks 6;
     EXPORT: descent_export(results::Export) = results::export, threads 256, blocks 4;
@@ -56,7 +56,7 @@ pub struct Terms {
 /// The graph as it grows. Each array has a part for each slot.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Lists {
+pub struct NeighborLists {
     /// `kept` entries, best first.
     pub entries: Global<u64>,
     /// [`rules::INBOX`] keys. They are offers during a join, and reverse neighbours during sampling.
@@ -66,13 +66,13 @@ pub struct Lists {
     pub terms: Global<Terms>,
     pub count: u32,
     pub kept: u32,
-    /// The words of a filter.
+    /// The words of a Bloom filter.
     pub words: u32,
     /// Changes with each merge, so that no two rows keep colliding.
     pub salt: u32,
 }
 
-impl Lists {
+impl NeighborLists {
     fn list(&self, slot: u32) -> Global<u64> {
         self.entries.offset(u64::from(slot) * u64::from(self.kept))
     }
@@ -81,7 +81,7 @@ impl Lists {
         self.inboxes.offset(u64::from(slot) * u64::from(rules::INBOX))
     }
 
-    fn filter(&self, slot: u32) -> Global<u32> {
+    fn bloom(&self, slot: u32) -> Global<u32> {
         self.known.offset(u64::from(slot) * u64::from(self.words))
     }
 }

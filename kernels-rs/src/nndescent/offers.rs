@@ -1,15 +1,15 @@
 //! The end of a join: from a thread's sums to the inboxes.
 //!
 //! Most pairs are under neither row's limit, and most of the rest are in its list already. So a thread first
-//! queues the pairs that pass a limit, without a branch, and then asks the rows' filters about those.
+//! queues the pairs that pass a limit, without a branch, and then asks the rows' Bloom filters about those.
 
-use super::Lists;
+use super::NeighborLists;
 use super::join::{Member, THREADS, Tile, workspace};
 use super::products::{Product, Sums, pair_of};
-use super::rules::{below, entry, filter_bits, inbox_place};
+use super::rules::{below, bloom_bits, entry, inbox_place};
+use crate::search::distance::Metric;
 use crate::simt::thread::{stepping, thread_idx_x};
 use crate::simt::{Atomic, Shared};
-use crate::tensor::distance::Metric;
 
 /// A queued score gives up its last bits to say which of the thread's sums it is.
 const NUMBER_MASK: u32 = 63;
@@ -48,11 +48,11 @@ struct Offer {
     slot: u32,
     hash: u32,
     score: f32,
-    /// The word of the receiver's filter; all ones if there is nothing to offer.
+    /// The word of the receiver's Bloom filter; all ones if there is nothing to offer.
     known: u32,
 }
 
-pub fn offer_pairs<P: Product>(lists: &Lists, tile: Tile, sums: &Sums, metric: Metric) {
+pub fn offer_pairs<P: Product>(lists: &NeighborLists, tile: Tile, sums: &Sums, metric: Metric) {
     let queue = workspace::<u32>().offset(thread_idx_x());
     let count = (queue_pairs::<P>(tile, sums, metric, queue).address() - queue.address()) / (4 * THREADS);
     for first in stepping(0, count, BATCH as u32) {
@@ -68,13 +68,13 @@ pub fn offer_pairs<P: Product>(lists: &Lists, tile: Tile, sums: &Sums, metric: M
             for side in 0..2 {
                 let (to, Member { slot, hash, .. }) = (pair[side], pair[1 - side]);
                 let passes = wanted && score < to.terms.limit;
-                let known = if passes { lists.filter(to.slot).read(below(hash, lists.words)) } else { !0 };
+                let known = if passes { lists.bloom(to.slot).read(below(hash, lists.words)) } else { !0 };
                 offers[2 * index + side] = Offer { to: to.slot, slot, hash, score, known };
             }
         }
         for index in 0..2 * BATCH {
             let Offer { to, slot, hash, score, known } = offers[index];
-            if filter_bits(hash) & !known != 0 {
+            if bloom_bits(hash) & !known != 0 {
                 lists.inbox(to).atomic(inbox_place(hash), Atomic::Min, entry(score, slot));
             }
         }

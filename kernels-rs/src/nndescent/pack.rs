@@ -1,11 +1,11 @@
 //! The compact copy of the rows: in the order of their slots, centred and scaled.
 
 use super::Terms;
+use crate::search::distance::Metric;
+use crate::search::rows::{Format, Plain, Rows};
 use crate::simt::math::{mul_add, narrow_f16_pair, sqrt, widen_f16};
 use crate::simt::thread::stepping;
 use crate::simt::{Global, warp};
-use crate::tensor::distance::Metric;
-use crate::tensor::rows::{Format, Plain, Rows};
 
 /// Halves are clamped to this, so that a half holds the sum of 32 gaps between them.
 pub const LARGEST_HALF: f32 = 1000.0;

@@ -1,10 +1,10 @@
 //! The ways in which a warp compares the active rows with its 32 others. All leave the same layout of sums.
 
+use crate::search::distance::Metric;
+use crate::search::screen::products::{Piece, piece_of};
 use crate::simt::math::{add_gaps_f16_pair, byte_gaps, mul_add, widen_f16};
 use crate::simt::thread::stepping;
 use crate::simt::{Shared, tiles, warp};
-use crate::tensor::distance::Metric;
-use crate::tensor::filter::products::{Piece, piece_of};
 
 /// A thread's sums, by run of 16 active rows. [`pair_of`] says whose each is. Sums of bytes are the bits of an i32.
 pub type Sums = [[f32; 16]; 4];

@@ -3,10 +3,10 @@
 use super::join::{Join, Member, Tile, workspace};
 use super::products::{Product, Sums, pair_of};
 use super::rules::MEMBERS;
+use crate::search::key::NOWHERE;
 use crate::simt::math::ordered_bits;
 use crate::simt::thread::{stepping, sync_threads};
 use crate::simt::{Global, warp};
-use crate::tensor::key::NOWHERE;
 
 /// A score gives up its last bits to say whose it is: a line's, or from [`MEMBERS`] on a cell's that was kept before.
 const SOURCE_MASK: u32 = 2 * MEMBERS - 1;

@@ -1,17 +1,17 @@
 //! From lists of slots to rows, and from those to neighbours with exact distances.
 
-use super::Lists;
+use super::NeighborLists;
+use crate::search::best::Best;
+use crate::search::job::Search;
+use crate::search::key::{NO_KEY, NOWHERE, position, score};
+use crate::search::source::Slice;
 use crate::simt::thread::{block_idx_x, block_share, stepping};
 use crate::simt::{Global, warp};
-use crate::tensor::best::Best;
-use crate::tensor::key::{NO_KEY, NOWHERE, position, score};
-use crate::tensor::search::Search;
-use crate::tensor::source::Slice;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Export {
-    pub lists: Lists,
+    pub lists: NeighborLists,
     /// The row of each slot, and the slot of each row.
     pub order: Global<u32>,
     pub slots: Global<u32>,
@@ -65,7 +65,7 @@ pub fn finish(job: &Finish) {
         output.distances.store(place, job.search.metric.distance(score));
     };
     let candidates = job.candidates.offset(u64::from(row) * u64::from(job.width));
-    let (comparison, mut best) = (job.search.comparison(row), Best::new(job.search.room));
+    let (comparison, mut best) = (job.search.comparison(row), Best::new(job.search.heap));
     best.scan(job.width + job.selves, |best, items| {
         comparison.measure(
             items,

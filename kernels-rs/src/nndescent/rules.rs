@@ -1,6 +1,6 @@
 //! The choices that both back ends make alike. Each depends on hashes and least values, never on timing.
 
-use crate::tensor::key::{NO_KEY, key, score};
+use crate::search::key::{NO_KEY, key, score};
 
 /// The most rows of a set that are compared with all its others. The rest are *passive*.
 pub const ACTIVE: u32 = 64;
@@ -46,8 +46,8 @@ pub fn below(hash: u32, bound: u32) -> u32 {
     ((u64::from(hash) * u64::from(bound)) >> 32) as u32
 }
 
-/// The bits that a row with this hash sets in word `below(hash, words)` of a filter.
-pub fn filter_bits(hash: u32) -> u32 {
+/// The bits that a row with this hash sets in word `below(hash, words)` of a Bloom filter.
+pub fn bloom_bits(hash: u32) -> u32 {
     1 << (hash % 32) | 1 << ((hash >> 5) % 32) | 1 << ((hash >> 10) % 32)
 }
 

@@ -1,16 +1,16 @@
 //! Choosing the set that is joined around each row.
 
-use super::rules::{BUCKET, NEW, OLD_REVERSE, Quota, below, filter_bits, hash, reverse_key, reverse_place};
-use super::{Lists, Sets};
+use super::rules::{BUCKET, NEW, OLD_REVERSE, Quota, below, bloom_bits, hash, reverse_key, reverse_place};
+use super::{NeighborLists, Sets};
+use crate::search::key::{NO_KEY, NOWHERE, position};
 use crate::simt::thread::{self, stepping};
 use crate::simt::{Atomic, warp};
-use crate::tensor::key::{NO_KEY, NOWHERE, position};
 
 /// The lanes that share a list in [`reverse`].
 pub const REVERSE_LANES: u32 = 16;
 
 /// Enters each row in the inboxes of those neighbours that do not have it in their own lists.
-pub fn reverse(lists: &Lists) {
+pub fn reverse(lists: &NeighborLists) {
     let slot = thread::index() / u64::from(REVERSE_LANES);
     if slot >= lists.count.into() {
         return;
@@ -18,8 +18,8 @@ pub fn reverse(lists: &Lists) {
     let (slot, own_hash) = (slot as u32, hash(slot as u32, lists.salt));
     for rank in stepping(warp::lane_id() % REVERSE_LANES, lists.kept, REVERSE_LANES) {
         let entry = lists.list(slot).read(rank);
-        let known = || lists.filter(position(entry)).read(below(own_hash, lists.words));
-        if entry == NO_KEY || filter_bits(own_hash) & !known() == 0 {
+        let known = || lists.bloom(position(entry)).read(below(own_hash, lists.words));
+        if entry == NO_KEY || bloom_bits(own_hash) & !known() == 0 {
             continue;
         }
         // Each place keeps the least key that reaches it and passes on the rest, so a bucket ends up sorted.
@@ -36,7 +36,7 @@ pub fn reverse(lists: &Lists) {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Sample {
-    pub lists: Lists,
+    pub lists: NeighborLists,
     pub sets: Sets,
     /// The most active rows in a set.
     pub active: u32,

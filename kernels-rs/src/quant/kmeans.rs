@@ -1,13 +1,13 @@
 //! Sampling rows, and moving centroids to the means of theirs. Assignment is a search, in `tensor`.
 
+use crate::search::distance::{Metric, Query, TEAM};
+use crate::search::key::NOWHERE;
+use crate::search::rows::{Format, Plain, Quad, Rows};
+use crate::search::source::Row;
+use crate::search::transfer::Transfer;
 use crate::simt::math::{mul_add, sqrt};
 use crate::simt::thread::{self, block_idx_x, stepping, sync_threads, thread_idx_x};
 use crate::simt::{Global, Shared, warp};
-use crate::tensor::distance::{Metric, Query, TEAM};
-use crate::tensor::key::NOWHERE;
-use crate::tensor::rows::{Format, Plain, Quad, Rows};
-use crate::tensor::source::Row;
-use crate::tensor::transfer::Transfer;
 
 crate::kernels! {
     module "kmeans" for "sm_80";

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use warpnear_cagra::internal::Parts;
 use warpnear_cagra::{Ids, Index, IndexParams};
+use warpnear_index::internal::RowStore;
 use warpnear_tests::{
     Device, ElementType, Error, Found, Layout, MatrixView, Metric, Reference, Result, Rows, assert_error,
     fail_each_allocation, on_real_devices, sized, warnings_of,
@@ -147,7 +148,7 @@ fn skips_rows_that_are_not_finite(device: &Device) -> Result<()> {
         "{warnings:?}"
     );
     let index = index?;
-    assert_eq!((index.len(), index.next_id()), (base.rows() - 4, base.rows() as i64));
+    assert_eq!((index.len(), index.next_id()), (base.rows() - 4, i64::MAX));
     Reference::new(&base, &queries, Metric::Cosine).ids(&ids).assert_exact(index.search(
         &queries,
         3,
@@ -201,7 +202,7 @@ fn parts_are_checked_and_give_the_same_index(device: &Device) -> Result<()> {
     let mut index = crate::index_of(device, &base, Metric::L1)?;
     index.remove(&[4, 9])?;
     let (parts, contents) = (index.parts(), Contents::of(&index)?);
-    let copy = Index::from_parts(device, parts)?;
+    let copy = crate::with_parts(device, &index, parts)?;
     assert_eq!(Contents::of(&copy)?, contents);
     assert!(
         Found::from(copy.search(&queries, 5, &width(8))?) == index.search(&queries, 5, &width(8))?.into()
@@ -211,16 +212,17 @@ fn parts_are_checked_and_give_the_same_index(device: &Device) -> Result<()> {
         let mut links = contents.links.clone();
         links[7 * 32] = wrong;
         let links = MatrixView::from_slice(&links, [300, 32])?;
-        assert_error(Index::from_parts(device, Parts { links, ..parts }), &["links of row 7"]);
+        assert_error(crate::with_parts(device, &index, Parts { links, ..parts }), &["links of row 7"]);
     }
-    assert_error(Index::from_parts(device, Parts { entries: &[], ..parts }), &["cannot be reached"]);
-    assert_error(Index::from_parts(device, Parts { entries: &[1, 300], ..parts }), &["entries"]);
-    assert_error(Index::from_parts(device, Parts { grid: Some((&[0.0; 21], 0.0)), ..parts }), &["grid"]);
-    assert_error(Index::from_parts(device, Parts { ids: parts.ids.slice_rows(0..9)?, ..parts }), &["an id"]);
+    assert_error(crate::with_parts(device, &index, Parts { entries: &[], ..parts }), &["cannot be reached"]);
+    assert_error(crate::with_parts(device, &index, Parts { entries: &[1, 300], ..parts }), &["entries"]);
     assert_error(
-        Index::from_parts(device, Parts { rows: base.spoiled([3]).vectors(), ..parts }),
-        &["finite"],
+        crate::with_parts(device, &index, Parts { grid: Some((&[0.0; 21], 0.0)), ..parts }),
+        &["grid"],
     );
+    let (rows, ids, numbering) = (index.store().rows(), index.store().row_ids(), index.store().numbering());
+    assert_error(RowStore::restore(device, rows, ids.slice_rows(0..9)?, numbering), &["an id"]);
+    assert_error(RowStore::restore(device, base.spoiled([3]).vectors(), ids, numbering), &["finite"]);
     Ok(())
 }
 

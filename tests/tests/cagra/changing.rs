@@ -79,9 +79,9 @@ fn reports_what_changed(device: &Device) -> Result<()> {
     assert_eq!(index.remove(&Vec::from_iter(0..600))?, 102);
     assert_eq!(index.search(&base.select([0]), 2, &width(8))?.ids.to_vec()?, [-1, -1]);
     index.compact()?;
-    assert_eq!((index.len(), index.removed(), index.next_id()), (0, 0, 112));
+    assert_eq!((index.len(), index.removed(), index.next_id()), (0, 0, 501));
     index.add(&base.select([0]))?;
-    assert_eq!(index.search(&base.select([0]), 2, &width(8))?.ids.to_vec()?, [112, -1]);
+    assert_eq!(index.search(&base.select([0]), 2, &width(8))?.ids.to_vec()?, [501, -1]);
     Ok(())
 }
 

@@ -26,7 +26,7 @@ fn normal_rows(shape: [usize; 2]) -> Rows {
 fn with_codes(device: &Device, index: &Index) -> Result<Index> {
     let centre = vec![0.0; index.dim()];
     let step = if index.metric() == Metric::Cosine { 1.0 } else { 5.5 } / 127.0;
-    let coded = Index::from_parts(device, Parts { grid: Some((&centre, step)), ..index.parts() })?;
+    let coded = crate::with_parts(device, index, Parts { grid: Some((&centre, step)), ..index.parts() })?;
     assert_eq!(coded.parts().grid.map(|(_, step)| step), Some(step));
     Ok(coded)
 }
@@ -46,18 +46,21 @@ fn added_near_copies_are_found_by_their_own_vectors(device: &Device) -> Result<(
         for &crowd in crowds {
             let (mut index, copies) = (older.to_device(device)?, near_copies(&base, crowd, 1e-3));
             index.add(&copies)?;
-            assert!(index.parts().grid.is_some());
             assert_sound(&index)?;
+            // So many may have had the graph built again, and its codes dropped.
+            let coded = with_codes(device, &index)?;
             let (all, queries) =
                 (base.followed_by(&copies), copies.select(0..sized(device, [6, crowd.min(100), crowd])));
             let reference = Reference::new(&all, &queries, metric);
             for (k, params) in
                 [(1, SearchParams::new()), (10, width(32)), (1, width(sized(device, [100, 1_024, 1_024])))]
             {
-                let found = Found::from(index.search(&queries, k, &params)?);
-                reference.assert_exact(found.clone());
-                let own = rows as i64..(rows + queries.rows()) as i64;
-                assert!(metric == Metric::InnerProduct || found.ids.iter().copied().step_by(k).eq(own));
+                for index in [&coded].into_iter().chain(index.parts().grid.is_none().then_some(&index)) {
+                    let found = Found::from(index.search(&queries, k, &params)?);
+                    reference.assert_exact(found.clone());
+                    let own = rows as i64..(rows + queries.rows()) as i64;
+                    assert!(metric == Metric::InnerProduct || found.ids.iter().copied().step_by(k).eq(own));
+                }
             }
         }
     }
@@ -114,7 +117,7 @@ fn rows_outside_the_grid_are_told_apart(device: &Device) -> Result<()> {
         assert_recall(&index, [&all, &queries], 5, &width(32), 0.99)?;
         // A file may hold rows that its grid does not.
         let grid = tight.as_ref().map(|(centre, step)| (&centre[..], *step));
-        let loaded = Index::from_parts(device, Parts { grid, ..index.parts() })?;
+        let loaded = crate::with_parts(device, &index, Parts { grid, ..index.parts() })?;
         assert_recall(&loaded, [&all, &queries], 5, &width(32), 0.99)?;
     }
     Ok(())
@@ -136,7 +139,7 @@ fn added_near_copies_are_linked_to_their_nearest(device: &Device) -> Result<()> 
         index.add(&copies.select(first..first + 50))?;
     }
     assert!(index.parts().grid.is_some());
-    let index = Index::from_parts(device, Parts { grid: None, ..index.parts() })?;
+    let index = crate::with_parts(device, &index, Parts { grid: None, ..index.parts() })?;
     assert_recall(
         &index,
         [&base.followed_by(&copies), &copies.select((0..1_000).step_by(5))],

@@ -2,7 +2,7 @@
 
 use warpnear_cagra::{Index, IndexParams};
 use warpnear_io::VectorFile;
-use warpnear_tensor::exact;
+use warpnear_search::exact;
 use warpnear_tests::{Device, Metric, Result, on_devices, recall};
 
 use crate::width;

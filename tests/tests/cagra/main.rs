@@ -11,6 +11,7 @@ mod large;
 mod model;
 mod searching;
 
+use warpnear_cagra::internal::Parts;
 use warpnear_cagra::{Index, IndexParams, SearchParams};
 use warpnear_tests::{Device, Found, Metric, Reference, Result, Rows, is_simulated};
 
@@ -88,12 +89,18 @@ struct Contents {
     counts: (usize, usize, i64),
 }
 
+/// The rows of `index` on `device`, with these parts.
+fn with_parts(device: &Device, index: &Index, parts: Parts<'_>) -> Result<Index> {
+    let made = index.store().to_device(device).and_then(|store| Index::from_parts(store, parts));
+    warpnear_tensor::internal::finished(device, made)
+}
+
 impl Contents {
     fn of(index: &Index) -> Result<Self> {
         let parts = index.parts();
         Ok(Self {
-            rows: parts.rows.bytes().to_vec()?,
-            ids: parts.ids.to_vec()?,
+            rows: index.store().rows().bytes().to_vec()?,
+            ids: index.store().row_ids().to_vec()?,
             links: parts.links.to_vec()?,
             entries: parts.entries.to_vec(),
             grid: parts.grid.map(|(centre, step)| (centre.to_vec(), step)),

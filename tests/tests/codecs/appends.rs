@@ -49,7 +49,7 @@ impl Assigned {
 
     /// A coder for the residuals, trained on the CPU, which is quick.
     fn coder(&self, name: &str) -> Result<Coder> {
-        Coder::train(&Device::cpu(), codec(name), Batch::new(&self.residuals), 0)?
+        Coder::train(&Device::cpu(), codec(name), Batch::new(&self.residuals), None, 0)?
             .to_device(self.lists.device())
     }
 }
@@ -86,9 +86,9 @@ fn residuals_are_encoded_and_decoded(device: &Device) -> Result<()> {
 fn training_sees_the_residuals(device: &Device) -> Result<()> {
     for (name, normalized) in [("sq8", false), ("sq8", true), ("pq2x4", true)] {
         let assigned = Assigned::new(device, [30, 6], normalized)?;
-        let expected = Coder::train(device, codec(name), Batch::new(&assigned.residuals), 0)?;
+        let expected = Coder::train(device, codec(name), Batch::new(&assigned.residuals), None, 0)?;
         assert_eq!(
-            Coder::train(device, codec(name), assigned.batch(), 0)?.parameters(),
+            Coder::train(device, codec(name), assigned.batch(), None, 0)?.parameters(),
             expected.parameters()
         );
     }
@@ -100,8 +100,8 @@ fn skipped_and_spoiled_rows_are_neither_trained_on_nor_refused(device: &Device) 
     let lists = Matrix::from_vec(device, vec![0, Batch::SKIPPED, 0, 1], [4, 1])?;
     let centroids = Matrix::from_vec(device, vec![0.0, 0.0, 7e4, 1.0], [2, 2])?;
     let batch = Batch::new(&rows).minus(centroids.view(), lists.view());
-    assert_eq!(Coder::train(device, codec("sq8"), batch, 0)?.parameters(), [0.0, 2.0, 1.0, 2.0]);
-    let halves = Coder::train(device, codec("f16"), batch, 0)?;
+    assert_eq!(Coder::train(device, codec("sq8"), batch, None, 0)?.parameters(), [0.0, 2.0, 1.0, 2.0]);
+    let halves = Coder::train(device, codec("f16"), batch, None, 0)?;
     halves.check(batch)?;
     assert_error(halves.check_from(Batch::new(&rows), 10), &["row 11 has 1000000 in column 0", "f16"]);
     Ok(())

@@ -1,7 +1,7 @@
 //! Dimensions, k, and the numbers of rows and queries.
 
+use warpnear_search::internal::gpu::tile_threads;
 use warpnear_tensor::MAX_DIM;
-use warpnear_tensor::internal::gpu::tile_threads;
 use warpnear_tests::{
     Device, ELEMENT_TYPES, ElementType, Metric, Result, Rows, is_simulated, on_devices, sized,
 };

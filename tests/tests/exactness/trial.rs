@@ -6,7 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use warpnear_ivf::{Index, IndexParams, SearchParams};
 use warpnear_refine::{RefineParams, refine};
-use warpnear_tensor::{Vectors, exact};
+use warpnear_search::exact;
+use warpnear_tensor::Vectors;
 use warpnear_tests::{Device, Error, Found, Matrix, Metric, Reference, Result, Rows, is_simulated, sized};
 
 /// A batch that a card searches directly, without tensor cores.

@@ -2,7 +2,7 @@
 
 use warpnear_io::VectorFile;
 use warpnear_nndescent::{GraphParams, build};
-use warpnear_tensor::exact;
+use warpnear_search::exact;
 use warpnear_tests::{Device, ElementType, Found, Metric, Result, Rows, on_devices};
 
 use crate::checked_recall;

@@ -1,7 +1,7 @@
 //! Searching some of the lists.
 
 use warpnear_ivf::{Ids, Index, IndexParams, SearchParams};
-use warpnear_tensor::NeighborsMut;
+use warpnear_search::NeighborsMut;
 use warpnear_tests::{
     Device, ELEMENT_TYPES, Found, Metric, Neighbors, Reference, Result, Rows, on_every_device,
     on_real_devices, on_threads, sized,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use rand::Rng;
-use warpnear_tensor::exact::{SearchParams, range_search, search};
+use warpnear_search::exact::{SearchParams, range_search, search};
 use warpnear_tests::{Layout, random};
 
 use super::*;

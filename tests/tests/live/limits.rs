@@ -3,8 +3,8 @@
 use std::thread;
 
 use warpnear_quant::kmeans::{KMeans, KMeansParams};
+use warpnear_search::exact;
 use warpnear_simulator::Simulator;
-use warpnear_tensor::exact;
 use warpnear_tests::{HugeRows, MatrixView, on_large_devices, on_threads};
 
 use super::*;
@@ -94,7 +94,7 @@ fn scratch_keeps_to_its_budget(device: &Device) -> Result<()> {
         };
         let mut index = trained(&tight, &rows, &params(sized(device, [4, 16, 64]), kind))?;
         check("add", &mut || index.add(&rows).map(drop))?;
-        let mut found = warpnear_tensor::Neighbors::zeros(device, queries.rows(), 10)?;
+        let mut found = warpnear_search::Neighbors::zeros(device, queries.rows(), 10)?;
         for step in [1, 12] {
             let params = SearchParams::new().probes(2).filter(&Filter::allow(ids.iter().step_by(step))?);
             check("search", &mut || index.search_and_refine_into(&rows, &queries, &params, found.as_mut()?))?;

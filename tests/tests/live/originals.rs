@@ -1,6 +1,6 @@
 //! Refining and tuning take only the index's own rows.
 
-use warpnear_tensor::tune::TuneParams;
+use warpnear_index::tune::TuneParams;
 
 use super::*;
 

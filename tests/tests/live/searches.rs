@@ -1,7 +1,7 @@
 //! Searching an IVF index with a filter or a radius, and tuning it.
 
-use warpnear_tensor::exact;
-use warpnear_tensor::tune::TuneParams;
+use warpnear_index::tune::TuneParams;
+use warpnear_search::exact;
 use warpnear_tests::{on_real_devices, recall};
 
 use super::*;

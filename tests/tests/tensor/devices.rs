@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use warpnear_core::internal::Launch;
 use warpnear_kernels::kernel::{Entry, Kernel, Module, joint_ptx};
-use warpnear_kernels::tensor::{hopper, matrix};
+use warpnear_kernels::search::{hopper, matrix};
 use warpnear_simulator::Simulator;
 use warpnear_tests::{Device, Error, Matrix, Metric, Result, assert_error, on_devices, on_every_device};
 

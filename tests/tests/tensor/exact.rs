@@ -1,7 +1,8 @@
 //! What is particular to exact search. `exactness` has the rest.
 
-use warpnear_tensor::exact::{SearchParams, search, search_into};
-use warpnear_tensor::{MAX_ROWS, NeighborsMut};
+use warpnear_search::NeighborsMut;
+use warpnear_search::exact::{SearchParams, search, search_into};
+use warpnear_tensor::MAX_ROWS;
 use warpnear_tests::{
     Device, ElementType, Found, HugeRows, MatrixView, Metric, Neighbors, Reference, Result, Rows,
     assert_error, on_every_device, on_large_devices, sized,

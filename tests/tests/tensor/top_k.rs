@@ -1,7 +1,7 @@
 //! Top-k against a stable sort.
 
-use warpnear_tensor::NeighborsMut;
-use warpnear_tensor::top_k::{Order, select, select_into};
+use warpnear_search::NeighborsMut;
+use warpnear_search::top_k::{Order, select, select_into};
 use warpnear_tests::{
     Device, Found, Layout, Matrix, MatrixView, Result, Rows, assert_error, fail_each_allocation,
     on_every_device, on_large_devices, on_real_devices, sized,

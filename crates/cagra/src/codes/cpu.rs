@@ -1,37 +1,18 @@
 //! Encoding and measuring codes on the CPU.
 
 use rayon::prelude::*;
-use warpnear_core::internal::Buffer;
 use warpnear_kernels::cagra::doubt::Blur;
-use warpnear_kernels::cagra::gauge::{query_divisor, square_weight};
 use warpnear_kernels::cagra::grid::{REACH, code};
-use warpnear_tensor::internal::cpu::{floats, simd};
-use warpnear_tensor::internal::gpu::kernel_metric;
-use warpnear_tensor::{Metric, Result, Vectors};
+use warpnear_kernels::cagra::scorer::{query_divisor, square_weight};
+use warpnear_search::internal::cpu::floats;
+use warpnear_search::internal::gpu::kernel_metric;
+use warpnear_search::internal::row_scale;
+use warpnear_tensor::{Metric, Result};
 
-use super::{Grid, Scaled};
+use super::{Codes, Grid, Scaled};
 
 /// The fewest rows that are worth a thread.
 const LEAST_SHARE: usize = 256;
-
-pub(super) fn row_scale(values: &[f32], unit: bool) -> f32 {
-    match (simd::is_finite(values), unit) {
-        (false, _) => f32::NAN,
-        (true, false) => 1.0,
-        (true, true) => Some(simd::squared_norm(values).sqrt().recip() as f32)
-            .filter(|scale| scale.is_finite())
-            .unwrap_or(0.0),
-    }
-}
-
-pub(super) fn row_scales(rows: Vectors<'_>, unit: bool) -> Result<Buffer<f32>> {
-    let mut scales = Buffer::unwritten(rows.device(), rows.rows())?;
-    let each = scales.host_mut().par_iter_mut().enumerate().with_min_len(LEAST_SHARE);
-    each.for_each_init(Vec::new, |buffer, (row, scale)| {
-        *scale = row_scale(floats(rows, row..row + 1, buffer), unit)
-    });
-    Ok(scales)
-}
 
 fn scale_of(scaled: &Scaled<'_>, row: usize) -> f32 {
     scaled.scales.as_ref().map_or(1.0, |scales| scales.host()[row])
@@ -80,11 +61,13 @@ impl Grid {
     }
 }
 
-pub(super) fn encode(grid: &Grid, scaled: &Scaled<'_>, words: &mut [u32]) {
+pub(super) fn encode(Codes { grid, table, .. }: &mut Codes, scaled: &Scaled<'_>, first: usize) -> Result<()> {
+    let words = table.host_rows_mut(first..first + scaled.rows.rows());
     let rows = words.par_chunks_exact_mut(grid.words()).enumerate().with_min_len(LEAST_SHARE);
     rows.for_each_init(Vec::new, |buffer, (row, words)| {
         grid.encode_row(floats(scaled.rows, row..row + 1, buffer), scale_of(scaled, row), words);
     });
+    Ok(())
 }
 
 /// A query that ranks codes as the kernels' `Coded` gauge does.
@@ -97,9 +80,9 @@ pub(crate) struct CodedQuery {
 impl CodedQuery {
     /// The values are finite. Codes for `ip` serve `l2` too.
     pub fn new(grid: &Grid, metric: Metric, values: &[f32]) -> Self {
-        let steps = match metric {
-            Metric::InnerProduct => values.to_vec(),
-            _ => grid.steps(values, row_scale(values, metric == Metric::Cosine)).collect(),
+        let steps = match metric.is_similarity() {
+            true => values.to_vec(),
+            false => grid.steps(values, row_scale(values, metric.normalizes())).collect(),
         };
         let (metric, mut words) = (kernel_metric(metric), vec![0; grid.words()]);
         let divisor = query_divisor(metric, steps.iter().fold(0.0, |most, steps| steps.abs().max(most)));

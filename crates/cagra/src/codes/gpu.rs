@@ -1,32 +1,24 @@
 //! Encoding on a card.
 
 use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::cagra::build::{ENCODE, RANGES, SCALES};
-use warpnear_kernels::cagra::grid::{self, Encode, RANGE_ROWS, Survey};
+use warpnear_kernels::cagra::build::{ENCODE, RANGES};
+use warpnear_kernels::cagra::grid::{self, Encode, RANGE_ROWS};
+use warpnear_kernels::simt::Global;
 use warpnear_kernels::simt::math::from_ordered_bits;
-use warpnear_kernels::simt::{Global, warp};
-use warpnear_tensor::internal::gpu::kernel_rows;
-use warpnear_tensor::{Result, Vectors};
+use warpnear_search::internal::gpu::kernel_rows;
+use warpnear_tensor::Result;
 
 use super::{Codes, Scaled};
 
-fn survey(rows: Vectors<'_>, scales: Option<&Buffer<f32>>) -> Survey {
-    let scales = scales.map_or(Global::NULL, Buffer::global);
-    Survey { rows: kernel_rows(rows), count: rows.rows() as u32, unit: false, scales, ranges: Global::NULL }
+fn for_kernel(Scaled { rows, scales }: &Scaled<'_>, ranges: Global<u32>) -> grid::Scaled {
+    let scales = scales.as_ref().map_or(Global::NULL, Buffer::global);
+    grid::Scaled { rows: kernel_rows(*rows), count: rows.rows() as u32, scales, ranges }
 }
 
-pub(super) fn row_scales(rows: Vectors<'_>, unit: bool) -> Result<Buffer<f32>> {
-    let scales = Buffer::unwritten(rows.device(), rows.rows())?;
-    let job = Survey { unit, ..survey(rows, Some(&scales)) };
-    // SAFETY: there is a scale for each row.
-    unsafe { rows.device().launch(&SCALES, Launch::covering(rows.rows() * warp::LANES as usize), &job)? };
-    Ok(scales)
-}
-
-pub(super) fn ranges(Scaled { rows, scales }: &Scaled<'_>) -> Result<Vec<[f32; 2]>> {
+pub(super) fn ranges(scaled @ Scaled { rows, .. }: &Scaled<'_>) -> Result<Vec<[f32; 2]>> {
     let quads = rows.dim().div_ceil(4);
     let bits = Buffer::<u32>::filled(rows.device(), 8 * quads, 0xff)?;
-    let job = Survey { ranges: bits.global(), ..survey(*rows, scales.as_ref()) };
+    let job = for_kernel(scaled, bits.global());
     let shape = Launch::covering(rows.rows().div_ceil(RANGE_ROWS as usize) * quads);
     // SAFETY: there are two words for each column of each quad.
     unsafe { rows.device().launch(&RANGES, shape, &job)? };
@@ -35,10 +27,14 @@ pub(super) fn ranges(Scaled { rows, scales }: &Scaled<'_>) -> Result<Vec<[f32; 2
 }
 
 /// The table has room for the rows from `first` on.
-pub(super) fn encode(codes: &mut Codes, Scaled { rows, scales }: &Scaled<'_>, first: usize) -> Result<()> {
+pub(super) fn encode(
+    codes: &mut Codes,
+    scaled @ Scaled { rows, .. }: &Scaled<'_>,
+    first: usize,
+) -> Result<()> {
     let words = codes.table.columns;
     let to = codes.table.buffer.global().offset((first * words) as u64);
-    let job = Encode { survey: survey(*rows, scales.as_ref()), grid: codes.kernel_grid(), codes: to };
+    let job = Encode { scaled: for_kernel(scaled, Global::NULL), grid: codes.kernel_grid(), codes: to };
     // SAFETY: the table has room, and the centre has a value for each code.
     unsafe { rows.device().launch(&ENCODE, Launch::covering(rows.rows() * words), &job) }
 }

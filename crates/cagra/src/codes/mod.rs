@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::cagra::grid::REACH;
+use warpnear_search::internal::{Table, row_scales};
 use warpnear_tensor::{Device, ElementType, Metric, Result, Vectors};
 
 pub(crate) use self::cpu::CodedQuery;
-use crate::params::Settings;
-use crate::table::Table;
+use crate::params::Config;
 
 /// A grid that later rows have outgrown is replaced by one that is this much wider than all need, so that it lasts.
 const HEADROOM: f32 = 1.125;
@@ -50,19 +50,27 @@ struct Scaled<'a> {
     scales: Option<Buffer<f32>>,
 }
 
-/// What each row is multiplied by: 1, or what gives it `unit` length, or 0 if nothing does. NaN if it is not finite.
-pub(crate) fn row_scales(rows: Vectors<'_>, unit: bool) -> Result<Buffer<f32>> {
-    if rows.device().is_cpu() { cpu::row_scales(rows, unit) } else { gpu::row_scales(rows, unit) }
+/// The passes over rows that each back end has.
+struct Backend {
+    ranges: fn(&Scaled<'_>) -> Result<Vec<[f32; 2]>>,
+    encode: fn(&mut Codes, &Scaled<'_>, usize) -> Result<()>,
 }
 
 impl<'a> Scaled<'a> {
     fn new(rows: Vectors<'a>, metric: Metric) -> Result<Self> {
-        Ok(Self { rows, scales: (metric == Metric::Cosine).then(|| row_scales(rows, true)).transpose()? })
+        Ok(Self { rows, scales: (metric.normalizes()).then(|| row_scales(rows, true)).transpose()? })
     }
 
     /// The least and the greatest value of each column.
     fn ranges(&self) -> Result<Vec<[f32; 2]>> {
-        if self.rows.device().is_cpu() { Ok(cpu::ranges(self)) } else { gpu::ranges(self) }
+        (self.backend().ranges)(self)
+    }
+
+    fn backend(&self) -> Backend {
+        match self.rows.device().is_cpu() {
+            true => Backend { ranges: |rows| Ok(cpu::ranges(rows)), encode: cpu::encode },
+            false => Backend { ranges: gpu::ranges, encode: gpu::encode },
+        }
     }
 }
 
@@ -104,16 +112,16 @@ impl Grid {
     }
 
     fn is_unsigned(&self) -> bool {
-        self.metric == Metric::L1
+        !self.metric.has_product_bound()
     }
 }
 
 impl Codes {
     /// Codes for rows that are on their device, or none if no grid is fine enough for them.
-    pub fn fit(rows: Vectors<'_>, settings: Settings, fit: Fit) -> Result<Option<Self>> {
-        let scaled = Scaled::new(rows, settings.metric)?;
-        match Grid::around(&scaled, settings.metric, fit)? {
-            Some(grid) if trial::ranks_well(&grid, rows, settings.seed)? => {
+    pub fn fit(rows: Vectors<'_>, config: Config, fit: Fit) -> Result<Option<Self>> {
+        let scaled = Scaled::new(rows, config.metric)?;
+        match Grid::around(&scaled, config.metric, fit)? {
+            Some(grid) if trial::ranks_well(&grid, rows, config.seed)? => {
                 Self::of_scaled(grid, &scaled).map(Some)
             }
             _ => Ok(None),
@@ -121,11 +129,11 @@ impl Codes {
     }
 
     /// Encodes rows that are on their device: on this grid if it holds them, and else as [`fit`](Self::fit) does.
-    pub fn on(grid: Grid, rows: Vectors<'_>, settings: Settings) -> Result<Option<Self>> {
+    pub fn on(grid: Grid, rows: Vectors<'_>, config: Config) -> Result<Option<Self>> {
         let scaled = Scaled::new(rows, grid.metric)?;
         match rows.rows() == 0 || grid.holds(&scaled)? {
             true => Self::of_scaled(grid, &scaled).map(Some),
-            false => Self::fit(rows, settings, Fit::Roomy),
+            false => Self::fit(rows, config, Fit::Roomy),
         }
     }
 
@@ -154,11 +162,7 @@ impl Codes {
 
     fn encode(&mut self, scaled: &Scaled<'_>, first: usize) -> Result<()> {
         assert!(first + scaled.rows.rows() <= self.table.capacity());
-        if self.table.device().is_cpu() {
-            cpu::encode(&self.grid, scaled, self.table.host_rows_mut(first..first + scaled.rows.rows()));
-            return Ok(());
-        }
-        gpu::encode(self, scaled, first)
+        (scaled.backend().encode)(self, scaled, first)
     }
 
     pub fn to_device(&self, device: &Device, rows: usize) -> Result<Self> {

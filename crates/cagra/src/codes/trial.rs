@@ -2,14 +2,13 @@
 
 use rayon::prelude::*;
 use warpnear_kernels::cagra::beam::beam_key;
-use warpnear_tensor::internal::cpu::simd;
-use warpnear_tensor::internal::gpu::ranking;
-use warpnear_tensor::{MatrixView, Metric, Result, Vectors, exact};
+use warpnear_search::exact;
+use warpnear_search::internal::cpu::simd;
+use warpnear_search::internal::{Picked, row_scale};
+use warpnear_tensor::{MatrixView, Result, Vectors};
 
-use super::cpu::row_scale;
 use super::{CodedQuery, Grid};
-use crate::graph::sample_of;
-use crate::store::read_floats;
+use crate::sample::sample_of;
 
 /// The most rows that serve as queries, and the most values in all the rows that they find.
 const QUERIES: usize = 96;
@@ -41,21 +40,22 @@ struct Outcome {
 pub(super) fn ranks_well(grid: &Grid, rows: Vectors<'_>, seed: u64) -> Result<bool> {
     let (dim, found) = (rows.dim(), FOUND.min(rows.rows()));
     let count = QUERIES.min(MOST_VALUES / (FOUND * dim)).min(rows.rows() / 16).max(4);
-    let queries = read_floats(rows, &Vec::from_iter(sample_of(0..rows.rows(), count, !seed).map(i64::from)))?;
+    let queries = Picked::new(rows, &Vec::from_iter(sample_of(0..rows.rows(), count, !seed).map(i64::from)))?
+        .to_floats()?;
     let view = MatrixView::from_slice(&queries, [queries.len() / dim, dim])?;
     let truth = exact::search(
         rows.device(),
         rows,
         view,
         found,
-        &exact::SearchParams::new().metric(ranking(grid.metric)),
+        &exact::SearchParams::new().metric(grid.metric.ranking()),
     )?;
     let (ids, distances) = (truth.ids.to_vec()?, truth.distances.to_vec()?);
     if ids.contains(&-1) {
         // Distances overflow.
         return Ok(false);
     }
-    let neighbors = read_floats(rows, &ids)?;
+    let neighbors = Picked::new(rows, &ids)?.to_floats()?;
     let each =
         queries.par_chunks(dim).zip(neighbors.par_chunks(found * dim)).zip(distances.par_chunks(found));
     let outcomes: Vec<_> =
@@ -72,7 +72,7 @@ pub(super) fn ranks_well(grid: &Grid, rows: Vectors<'_>, seed: u64) -> Result<bo
 fn try_on(grid: &Grid, query: &[f32], rows: &[f32], distances: &[f32]) -> Outcome {
     let (coded, mut words) = (CodedQuery::new(grid, grid.metric, query), vec![0; grid.words()]);
     let scores = Vec::from_iter(rows.chunks_exact(query.len()).map(|row| {
-        grid.encode_row(row, row_scale(row, grid.metric == Metric::Cosine), &mut words);
+        grid.encode_row(row, row_scale(row, grid.metric.normalizes()), &mut words);
         simd::vectorized(
             #[inline(always)]
             || coded.score(&words),

@@ -9,8 +9,9 @@ use std::ops::Range;
 use warpnear_core::internal::{reserved, try_collect, try_extend};
 use warpnear_tensor::Result;
 
+use super::Entries;
 use super::probe::{Misses, Probe, first_links};
-use super::{Entries, sample_of};
+use crate::sample::sample_of;
 
 /// Each round searches for twice as many rows as the last: from this many, up to one row in `SPARSEST`, or up to all
 /// while groups are missed.
@@ -49,7 +50,7 @@ impl Probe<'_> {
             count = count.max(nearest.filter(|&link| link as usize >= first).count());
         }
         // A group that is smaller than the degree links to others, and they link back.
-        let room = new.len() / self.settings.degree;
+        let room = new.len() / self.config.degree;
         // A few rows are no reason to link all again, until their like have made the entries too many.
         let matters = SPARSEST * new.len() >= new.end || entries.rows.len() > MANY_ENTRIES * new.end.isqrt();
         self.cover(entries, new, count, room, can_bridge && matters)
@@ -80,7 +81,7 @@ impl Probe<'_> {
         let largest = among.len() / SPARSEST;
         while count > 0 && full_rounds < MOST_FULL_ROUNDS {
             let entries = covering.as_ref().unwrap_or(entries);
-            let sample = try_collect(sample_of(among.clone(), count, self.settings.seed ^ count as u64))?;
+            let sample = try_collect(sample_of(among.clone(), count, self.config.seed ^ count as u64))?;
             let Misses { lost, stranded, groups: mut chosen, .. } = self.misses(entries, &sample)?;
             if can_bridge && covering.is_none() && MANY_STRANDED * stranded > count {
                 return Ok(Cover::Bridges);

@@ -10,13 +10,13 @@ use std::ops::ControlFlow;
 use rayon::prelude::*;
 use warpnear_core::internal::try_collect;
 use warpnear_kernels::nndescent::rules::{below, hash};
-use warpnear_kernels::tensor::key::NOWHERE;
-use warpnear_tensor::internal::Picked;
-use warpnear_tensor::internal::cpu::Groups;
+use warpnear_kernels::search::key::NOWHERE;
+use warpnear_search::internal::Picked;
+use warpnear_search::internal::cpu::Groups;
 use warpnear_tensor::{Matrix, Result, Vectors};
 
 use super::near;
-use crate::params::Settings;
+use crate::params::Config;
 
 /// A group of more rows than this has several in each part, but is then large enough to deserve an entry.
 const MOST_PARTS: usize = 64;
@@ -28,18 +28,16 @@ const LINKS_PER_BRIDGE: usize = 4;
 const ROWS_PER_BRIDGE: usize = 8;
 
 /// Each row's `near` rows, in turn with the nearest of its part.
-pub(super) fn blend_in(rows: Vectors<'_>, near: &Matrix<u32>, settings: Settings) -> Result<Matrix<u32>> {
-    let (count, columns) = (rows.rows(), settings.degree.div_ceil(LINKS_PER_BRIDGE).min(near.columns()));
+pub(super) fn blend_in(rows: Vectors<'_>, near: &Matrix<u32>, config: Config) -> Result<Matrix<u32>> {
+    let (count, columns) = (rows.rows(), config.degree.div_ceil(LINKS_PER_BRIDGE).min(near.columns()));
     let parts = (count / (ROWS_PER_BRIDGE * columns)).clamp(1, MOST_PARTS);
-    let homes =
-        try_collect((0..count as u32).map(|row| below(hash(row, settings.seed as u32), parts as u32)))?;
+    let homes = try_collect((0..count as u32).map(|row| below(hash(row, config.seed as u32), parts as u32)))?;
     let groups = Groups::new(&homes, parts)?;
-    let within =
-        Settings { metric: near::distance(settings.metric), intermediate_degree: columns, ..settings };
+    let within = Config { metric: near::distance(config.metric), intermediate_degree: columns, ..config };
 
     let mut bridges = try_collect(std::iter::repeat_n(NOWHERE, count * columns))?;
     for members in (0..parts).map(|part| groups.members(part)).filter(|members| members.len() > 1) {
-        let picked = Picked::new(rows, &try_collect(members.iter().copied().map(i64::from))?)?;
+        let picked = Picked::new(rows, members)?;
         let mut lists =
             near::among(picked.vectors(), within, &mut |_| ControlFlow::Continue(()))?.to_vec()?;
         lists

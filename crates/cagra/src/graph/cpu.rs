@@ -6,12 +6,12 @@ use warpnear_kernels::cagra::blend::blend_lists;
 use warpnear_kernels::cagra::fingerprint::term;
 use warpnear_kernels::cagra::link::{head, merge_links};
 use warpnear_kernels::cagra::prune::{first_slot, is_detour, rank_slots};
-use warpnear_kernels::tensor::key::{NO_KEY, NOWHERE, position};
-use warpnear_tensor::internal::cpu::{floats, simd};
+use warpnear_kernels::search::key::{NO_KEY, NOWHERE, position};
+use warpnear_search::internal::Table;
+use warpnear_search::internal::cpu::{floats, simd};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use super::Joining;
-use crate::table::Table;
 
 pub(super) fn fingerprints(rows: Vectors<'_>) -> Result<Vec<u64>> {
     let print = |buffer: &mut Vec<f32>, row| {

@@ -7,16 +7,14 @@
 use std::ops::ControlFlow;
 
 use warpnear_core::internal::try_collect;
-use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_kernels::search::key::NOWHERE;
 use warpnear_refine::{RefineParams, refine};
+use warpnear_search::internal::{Picked, Table};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::ranking;
 use warpnear_tensor::{MatrixView, Metric, Result, Value, Vectors};
 
 use super::near;
-use crate::params::Settings;
-use crate::store::pick;
-use crate::table::Table;
+use crate::params::Config;
 
 /// A row is crowded if its last neighbour is this many times nearer than that of a typical row.
 const CROWDED: f32 = 16.0;
@@ -48,27 +46,27 @@ impl Neighborhoods<'_> {
         let queries = every(step, rows.slice_rows(first..rows.rows())?.bytes());
         let queries = Vectors::from_bytes(queries, rows.element_type());
         let last = every(step, near.slice_columns(near.columns() - 1..near.columns())?);
-        let params = RefineParams::new().metric(ranking(near::distance(metric)));
+        let params = RefineParams::new().metric(near::distance(metric).ranking());
         let radii = refine(rows.device(), rows, queries, last, 1, &params)?.distances.to_vec()?;
         // Cosine distances grow as the square of a length.
-        let limit = median(&radii) / if metric == Metric::Cosine { CROWDED * CROWDED } else { CROWDED };
+        let limit = median(&radii) / if metric.normalizes() { CROWDED * CROWDED } else { CROWDED };
         let crowded = radii.iter().enumerate().filter(|&(_, &radius)| radius < limit);
         try_collect(crowded.map(|(place, _)| (first + place * step) as u32))
     }
 }
 
 /// Corrects the `lists` of the crowded rows. The metric is a distance.
-pub(super) fn resolve(rows: Vectors<'_>, lists: &mut Table<u32>, settings: Settings) -> Result<()> {
-    let all = Neighborhoods { rows, first: 0, near: lists.view(rows.rows()), metric: settings.metric };
+pub(super) fn resolve(rows: Vectors<'_>, lists: &mut Table<u32>, config: Config) -> Result<()> {
+    let all = Neighborhoods { rows, first: 0, near: lists.view(rows.rows()), metric: config.metric };
     let crowded = if all.some_crowded()?.is_empty() { Vec::new() } else { all.crowded(1)? };
     if crowded.is_empty() {
         return Ok(());
     }
     let (device, columns) = (rows.device(), lists.columns);
     let (params, most) =
-        (RefineParams::new().metric(ranking(settings.metric)), device.scratch_budget() / (32 * columns));
-    let picked = pick(rows, &crowded)?;
-    let within = near::among(picked.vectors(), settings, &mut |_| ControlFlow::Continue(()))?;
+        (RefineParams::new().metric(config.metric.ranking()), device.scratch_budget() / (32 * columns));
+    let picked = Picked::new(rows, &crowded)?;
+    let within = near::among(picked.vectors(), config, &mut |_| ControlFlow::Continue(()))?;
     // At the rim of a crowd, some of the first neighbours are the better ones.
     for batch in batches(crowded.len(), most) {
         let (numbers, second) = (&crowded[batch.clone()], within.view().slice_rows(batch.clone())?.to_vec()?);

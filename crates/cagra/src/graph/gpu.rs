@@ -8,11 +8,11 @@ use warpnear_kernels::cagra::link::{Link, head};
 use warpnear_kernels::cagra::prune::Prune;
 use warpnear_kernels::cagra::reach::Reach;
 use warpnear_kernels::simt::warp;
-use warpnear_tensor::internal::gpu::kernel_rows;
+use warpnear_search::internal::Table;
+use warpnear_search::internal::gpu::kernel_rows;
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use super::Joining;
-use crate::table::Table;
 
 /// How many levels of a breadth-first search are queued before the host asks whether there are more.
 const LEVELS: u32 = 4;

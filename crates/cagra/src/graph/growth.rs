@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 
 use warpnear_kernels::cagra::doubt::Scrutiny;
+use warpnear_search::internal::Scratch;
 use warpnear_tensor::{Result, Vectors};
 
 use super::{Graph, Review, near};
 use crate::codes::{Codes, Fit};
-use crate::params::Settings;
+use crate::params::Config;
 use crate::walk::Walk;
 
 /// Grows with the number of rows, four times while that doubles.
@@ -17,14 +18,14 @@ fn stage(rows: usize) -> (u32, usize) {
 
 impl Graph {
     /// Links in the finite rows from `first` on. If it fails, the graph of the others is as it was.
-    pub fn grow(&mut self, rows: Vectors<'_>, first: usize, settings: Settings) -> Result<()> {
+    pub fn grow(&mut self, rows: Vectors<'_>, first: usize, config: Config) -> Result<()> {
         let new = first..rows.rows();
         if new.is_empty() {
             return Ok(());
         }
         // With so few older rows, or so many new ones, starting again costs no more.
-        if first <= new.len().max(settings.intermediate_degree) {
-            return self.rebuild(rows, settings);
+        if first <= new.len().max(config.intermediate_degree) {
+            return self.rebuild(rows, config);
         }
         self.links.reserve(first, new.len())?;
         self.links.pad(new.clone())?;
@@ -34,26 +35,26 @@ impl Graph {
         let is_due = first.ilog2() < new.end.ilog2();
         let is_stale = is_due || !self.codes.as_mut().map_or(Ok(true), |codes| codes.extend(rows, new))?;
         let fit = if is_due { Fit::Tight } else { Fit::Roomy };
-        let refitted = is_stale.then(|| Codes::fit(rows, settings, fit)).transpose()?;
+        let refitted = is_stale.then(|| Codes::fit(rows, config, fit)).transpose()?;
         let walk = Walk {
-            device: rows.device(),
+            scratch: Scratch::of(rows.device()),
             rows,
             links: &self.links,
             entries: &self.entries,
             codes: refitted.as_ref().unwrap_or(&self.codes).as_ref(),
-            metric: settings.metric,
+            metric: config.metric,
             wanted: None,
-            width: settings.intermediate_degree * 3 / 2,
-            kept: settings.intermediate_degree,
-            scrutiny: Scrutiny::none(settings.intermediate_degree as u32),
+            width: config.intermediate_degree * 3 / 2,
+            kept: config.intermediate_degree,
+            scrutiny: Scrutiny::none(config.intermediate_degree as u32),
         };
         let walk = Walk { codes: walk.codes.filter(|_| walk.is_possible(walk.kept)), ..walk };
-        let near = near::by_walks(walk, first, settings)?;
+        let near = near::by_walks(walk, first, config)?;
         // New rows can draw walks away from older groups, so all are searched for now and then.
         let review = if stage(first) < stage(rows.rows()) { Review::All } else { Review::New };
-        if !self.join(rows, first, near.view(), settings, review)? {
+        if !self.join(rows, first, near.view(), config, review)? {
             drop((near, refitted));
-            return self.rebuild(rows, settings);
+            return self.rebuild(rows, config);
         }
         if let Some(codes) = refitted {
             self.codes = codes;
@@ -61,8 +62,8 @@ impl Graph {
         Ok(())
     }
 
-    fn rebuild(&mut self, rows: Vectors<'_>, settings: Settings) -> Result<()> {
-        *self = Self::build(rows, settings, &mut |_| ControlFlow::Continue(()))?;
+    fn rebuild(&mut self, rows: Vectors<'_>, config: Config) -> Result<()> {
+        *self = Self::build(rows, config, &mut |_| ControlFlow::Continue(()))?;
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The links between rows, where walks enter them, and the codes that walks read.
 
+mod backend;
 mod blind_spots;
 mod bridges;
 mod cpu;
@@ -16,20 +17,20 @@ use std::ops::{ControlFlow, Range};
 
 use warpnear_core::internal::{Buffer, try_collect, try_vec};
 use warpnear_kernels::cagra::link::head;
-use warpnear_kernels::tensor::key::{NOWHERE, position};
+use warpnear_kernels::search::key::{NOWHERE, position};
 use warpnear_nndescent::Progress;
-use warpnear_tensor::internal::{Picked, set_bits};
+use warpnear_search::internal::{Patch, Picked, Table, set_bits};
 use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
 
+use self::backend::Backend;
 use self::blind_spots::Cover;
 use self::crowds::Neighborhoods;
-pub(crate) use self::entries::{Entries, sample_of};
 use self::probe::Probe;
 use self::repair::{Mending, repair};
 use self::twins::Twins;
 use crate::codes::{Codes, Fit};
-use crate::params::Settings;
-use crate::table::{Patch, Table};
+use crate::params::Config;
+use crate::walk::Entries;
 
 pub(crate) type Listener<'a> = &'a mut dyn FnMut(&Progress) -> ControlFlow<()>;
 
@@ -82,28 +83,22 @@ impl Graph {
     }
 
     /// Links finite rows, on their device.
-    pub fn build(rows: Vectors<'_>, settings: Settings, listener: Listener<'_>) -> Result<Self> {
+    pub fn build(rows: Vectors<'_>, config: Config, listener: Listener<'_>) -> Result<Self> {
         let mut build =
-            |rows: Vectors<'_>| Self::from_neighbors(rows, &near::among(rows, settings, listener)?, settings);
-        let Some(twins) = Twins::find(rows, settings.degree)? else { return build(rows) };
+            |rows: Vectors<'_>| Self::from_neighbors(rows, &near::among(rows, config, listener)?, config);
+        let Some(twins) = Twins::find(rows, config.degree)? else { return build(rows) };
         let graph = build(Picked::new(rows, &twins.distinct)?.vectors())?;
-        twins.complete(graph, rows, settings)
+        twins.complete(graph, rows, config)
     }
 
     /// `near` is on the device. It has distinct other rows for each row: the nearest first, and padded.
-    pub fn from_neighbors(rows: Vectors<'_>, near: &Matrix<u32>, settings: Settings) -> Result<Self> {
-        let mut graph = Self::empty(rows, settings.degree)?;
+    pub fn from_neighbors(rows: Vectors<'_>, near: &Matrix<u32>, config: Config) -> Result<Self> {
+        let mut graph = Self::empty(rows, config.degree)?;
         if rows.rows() > 0 {
-            if !graph.join(rows, 0, near.view(), settings, Review::All)? {
-                graph.join(
-                    rows,
-                    0,
-                    bridges::blend_in(rows, near, settings)?.view(),
-                    settings,
-                    Review::New,
-                )?;
+            if !graph.join(rows, 0, near.view(), config, Review::All)? {
+                graph.join(rows, 0, bridges::blend_in(rows, near, config)?.view(), config, Review::New)?;
             }
-            graph.codes = Codes::fit(rows, settings, Fit::Tight)?;
+            graph.codes = Codes::fit(rows, config, Fit::Tight)?;
         }
         Ok(graph)
     }
@@ -162,17 +157,16 @@ impl Graph {
         rows: Vectors<'_>,
         first: usize,
         near: MatrixView<'_, u32>,
-        settings: Settings,
+        config: Config,
         review: Review,
     ) -> Result<bool> {
-        let (device, degree, new) = (self.device().clone(), settings.degree, first..rows.rows());
+        let (device, degree, new) = (self.device().clone(), config.degree, first..rows.rows());
         let mut pruned = Table::padded(&device, new.len(), degree)?;
-        let prune = if device.is_cpu() { cpu::prune } else { gpu::prune };
-        prune(near, &self.links, first, &mut pruned)?;
+        (Backend::of(&device).prune)(near, &self.links, first, &mut pruned)?;
 
         let before = self.links.copy_of(&touched(&pruned, first)?)?;
         let joining = Joining { new, near, pruned: &pruned, before: &before, parents: &self.parents };
-        match connect(&joining, &mut self.links, rows, &self.entries, settings, review) {
+        match connect(&joining, &mut self.links, rows, &self.entries, config, review) {
             Ok(Some(Connected { parents, mending, entries })) => {
                 self.parents.buffer.write(first, &parents)?;
                 self.links.apply(&mending.links)?;
@@ -207,23 +201,23 @@ fn connect(
     links: &mut Table<u32>,
     rows: Vectors<'_>,
     entries: &Entries,
-    settings: Settings,
+    config: Config,
     review: Review,
 ) -> Result<Option<Connected>> {
-    let (new, mut roots) = (joining.new.clone(), entries::choose(rows, joining.new.start, settings)?);
+    let (new, mut roots) = (joining.new.clone(), entries::choose(rows, joining.new.start, config)?);
     let mut keys = Table::<u64>::padded(rows.device(), new.len(), 1)?;
     let places = try_collect(roots.iter().filter_map(|root| root.checked_sub(new.start as u32)))?;
     let own_rows = try_collect(places.iter().map(|&place| new.start as u64 + u64::from(place)))?;
     keys.apply(&keys.patch(&places, own_rows)?)?;
 
-    let link = if rows.device().is_cpu() { cpu::link } else { gpu::link };
+    let link = Backend::of(rows.device()).link;
     link(joining, links, &mut keys.buffer)?;
     let mut parents = try_collect(keys.buffer.to_vec()?.into_iter().map(position))?;
     let mending = repair(links, joining.parents, new.start, &mut parents, &mut roots)?;
 
     let with_roots = entries.rows.iter().chain(&roots).copied();
     let mut extended = (!roots.is_empty()).then(|| Entries::new(rows, with_roots)).transpose()?;
-    let (probe, reviews_all) = (Probe { rows, links, settings }, review == Review::All);
+    let (probe, reviews_all) = (Probe { rows, links, config }, review == Review::All);
     let cover = probe.cover_new(extended.as_ref().unwrap_or(entries), new.start, reviews_all)?;
     let Cover::Entries(covering) = cover else { return Ok(None) };
     extended = covering.or(extended);
@@ -232,8 +226,8 @@ fn connect(
         let Cover::Entries(covering) = cover else { return Ok(None) };
         extended = covering.or(extended);
     }
-    let crowded = Neighborhoods { rows, first: new.start, near: joining.near, metric: settings.metric }
-        .some_crowded()?;
+    let crowded =
+        Neighborhoods { rows, first: new.start, near: joining.near, metric: config.metric }.some_crowded()?;
     let covering = probe.cover_rows(extended.as_ref().unwrap_or(entries), &crowded)?;
     Ok(Some(Connected { parents, mending, entries: covering.or(extended) }))
 }

@@ -9,14 +9,12 @@ use warpnear_core::internal::Buffer;
 use warpnear_kernels::cagra::doubt::{IN_DOUBT, Scrutiny};
 use warpnear_nndescent::internal::{is_exact, positions};
 use warpnear_nndescent::{GraphParams, Progress};
+use warpnear_search::internal::{Patch, Picked, Table, row_scales};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Matrix, MatrixView, Metric, Result, Vectors};
 
-use super::{Listener, cpu, crowds, gpu};
-use crate::codes::row_scales;
-use crate::params::Settings;
-use crate::store::pick;
-use crate::table::{Patch, Table};
+use super::{Backend, Listener, crowds};
+use crate::params::Config;
 use crate::walk::{Peers, Walk, queries_where};
 
 /// Pruning forgives missed neighbours, so the descent may stop early, and a rough estimate will do.
@@ -37,12 +35,12 @@ const RANKED_SHARES: [usize; 2] = [16, 4];
 
 /// The metric of the first kind of neighbours.
 pub(super) fn distance(metric: Metric) -> Metric {
-    if metric == Metric::InnerProduct { Metric::L2 } else { metric }
+    if metric.is_similarity() { Metric::L2 } else { metric }
 }
 
 /// Distinct other rows for each row, on their device: the nearest first, and padded.
-pub(super) fn among(rows: Vectors<'_>, settings: Settings, listener: Listener<'_>) -> Result<Matrix<u32>> {
-    let Settings { metric, intermediate_degree: columns, seed, .. } = settings;
+pub(super) fn among(rows: Vectors<'_>, config: Config, listener: Listener<'_>) -> Result<Matrix<u32>> {
+    let Config { metric, intermediate_degree: columns, seed, .. } = config;
     let mut descend = |metric, columns, [from, to]: [f64; 2]| {
         let params =
             GraphParams::new().metric(metric).seed(seed).target_recall(RECALL).recall_sample(RECALL_SAMPLE);
@@ -51,15 +49,15 @@ pub(super) fn among(rows: Vectors<'_>, settings: Settings, listener: Listener<'_
             overall.done = from + (to - from) * progress.done;
             listener(&overall)
         })?;
-        if metric == Metric::InnerProduct || is_exact(rows, columns, &params) {
+        if metric.is_similarity() || is_exact(rows, columns, &params) {
             return Ok(near);
         }
         let buffer = std::mem::replace(near.buffer_mut(), Buffer::unwritten(rows.device(), 0)?);
         let mut lists = Table { buffer, columns };
-        crowds::resolve(rows, &mut lists, Settings { metric, ..settings })?;
+        crowds::resolve(rows, &mut lists, Config { metric, ..config })?;
         Ok(Matrix::from_buffer(lists.buffer, [rows.rows(), columns]))
     };
-    if metric != Metric::InnerProduct || are_even(rows)? {
+    if !metric.is_similarity() || are_even(rows)? {
         return descend(distance(metric), columns, [0.0, 1.0]);
     }
     blend(
@@ -78,19 +76,18 @@ fn are_even(rows: Vectors<'_>) -> Result<bool> {
 /// The rows of both lists in turn, as many as the first has.
 pub(super) fn blend(first: &Matrix<u32>, second: &Matrix<u32>) -> Result<Matrix<u32>> {
     let mut blended = Matrix::unwritten(first.device(), [first.rows(), first.columns()])?;
-    let blend = if first.device().is_cpu() { cpu::blend } else { gpu::blend };
-    blend(first, second, &mut blended).map(|()| blended)
+    (Backend::of(first.device()).blend)(first, second, &mut blended).map(|()| blended)
 }
 
 /// The same for the rows from `first` on, among all. No link leads to those yet, so each walk is told of the nearest.
-pub(super) fn by_walks(walk: Walk<'_>, first: usize, settings: Settings) -> Result<Matrix<u32>> {
+pub(super) fn by_walks(walk: Walk<'_>, first: usize, config: Config) -> Result<Matrix<u32>> {
     let (device, new) = (walk.rows.device(), walk.rows.slice_rows(first..walk.rows.rows())?);
     let peers =
-        (new.rows() > 1).then(|| among(new, settings, &mut |_| ControlFlow::Continue(()))).transpose()?;
+        (new.rows() > 1).then(|| among(new, config, &mut |_| ControlFlow::Continue(()))).transpose()?;
     let run = |walk: Walk<'_>| {
         let mut near = Matrix::unwritten(device, [new.rows(), walk.kept])?;
         // A query that is walked again is copied, and so are its peers and results.
-        let again_bytes = new.bytes().columns() + 12 * settings.intermediate_degree;
+        let again_bytes = new.bytes().columns() + 12 * config.intermediate_degree;
         for batch in batches(new.rows(), walk.batch(again_bytes)) {
             let numbers = peers.as_ref().map(|peers| peers.view().slice_rows(batch.clone())).transpose()?;
             let lists = ranked(walk, new.slice_rows(batch.clone())?, numbers, first)?;
@@ -125,19 +122,20 @@ fn ranked(
         return Ok(run(walk.exact(), queries, peers)?.candidates);
     }
     let [rank, most] = RANKED_SHARES.map(|share| walk.kept.div_ceil(share) as u32);
-    let lossless = queries.element_type().size() == 1 && walk.metric != Metric::Cosine;
+    let lossless = queries.element_type().size() == 1 && !walk.metric.normalizes();
     let scrutiny = Scrutiny { least: walk.kept as u32, rank, most, lossless };
     let mut ends = run(Walk { scrutiny, ..walk }, queries, peers)?;
     let in_doubt = queries_where(&ends.counts.to_vec()?, |count| count == IN_DOUBT)?;
     if !in_doubt.is_empty() {
         let of_those = |peers: MatrixView<'_, u32>| {
-            let buffer = Table::from_view(walk.device, peers)?.copy_of(&in_doubt)?.values;
+            let buffer = Table::from_view(walk.scratch.device, peers)?.copy_of(&in_doubt)?.values;
             Ok::<_, warpnear_tensor::Error>(Matrix::from_buffer(buffer, [in_doubt.len(), peers.columns()]))
         };
-        let (queries, peers) = (pick(queries, &in_doubt)?, peers.map(of_those).transpose()?);
+        let (queries, peers) = (Picked::new(queries, &in_doubt)?, peers.map(of_those).transpose()?);
         let values =
             run(walk.exact(), queries.vectors(), peers.as_ref().map(Matrix::view))?.candidates.buffer;
-        ends.candidates.apply(&Patch { rows: Buffer::from_slice(walk.device, &in_doubt)?, values })?;
+        ends.candidates
+            .apply(&Patch { rows: Buffer::from_slice(walk.scratch.device, &in_doubt)?, values })?;
     }
     Ok(ends.candidates)
 }

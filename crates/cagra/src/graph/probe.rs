@@ -5,15 +5,14 @@ use std::collections::HashSet;
 use warpnear_core::internal::{reserved, try_collect, try_extend};
 use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_kernels::cagra::link::head;
-use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_kernels::search::key::NOWHERE;
 use warpnear_refine::{RefineParams, refine};
-use warpnear_tensor::internal::gpu::ranking;
-use warpnear_tensor::{MatrixView, Metric, Neighbors, Result, Vectors};
+use warpnear_search::Neighbors;
+use warpnear_search::internal::{Picked, Scratch, Table};
+use warpnear_tensor::{MatrixView, Metric, Result, Vectors};
 
 use super::{Entries, near};
-use crate::params::Settings;
-use crate::store::pick;
-use crate::table::Table;
+use crate::params::Config;
 use crate::walk::Walk;
 
 const WIDTH: usize = 32;
@@ -28,7 +27,7 @@ const LEAST_MATES: usize = 2;
 pub(super) struct Probe<'a> {
     pub rows: Vectors<'a>,
     pub links: &'a Table<u32>,
-    pub settings: Settings,
+    pub config: Config,
 }
 
 /// What came of a search for some rows.
@@ -54,14 +53,14 @@ struct Unfound<'a> {
 
 impl Probe<'_> {
     pub fn misses(self, entries: &Entries, sample: &[u32]) -> Result<Misses> {
-        let Self { rows, links, settings } = self;
+        let Self { rows, links, config } = self;
         let walk = Walk {
-            device: rows.device(),
+            scratch: Scratch::of(rows.device()),
             rows,
             links,
             entries,
             codes: None,
-            metric: near::distance(settings.metric),
+            metric: near::distance(config.metric),
             wanted: None,
             width: WIDTH,
             kept: WIDTH,
@@ -69,7 +68,7 @@ impl Probe<'_> {
         };
         let (degree, mut misses) = (links.columns, Misses::default());
         for sample in sample.chunks(walk.batch(2 * rows.bytes().columns() + 20 * degree).max(1)) {
-            let (queries, lists) = (pick(rows, sample)?, links.read(sample)?);
+            let (queries, lists) = (Picked::new(rows, sample)?, links.read(sample)?);
             let ends_by =
                 |metric| Walk { metric, ..walk }.run(queries.vectors(), None)?.candidates.buffer.to_vec();
             let ends = ends_by(walk.metric)?;
@@ -78,8 +77,8 @@ impl Probe<'_> {
                 missed.iter().filter(|row| !first_links(row.links).any(|link| row.ends.contains(&link)));
             try_extend(&mut misses.lost, lost.map(|lost| lost.row))?;
             self.note_stranded(&missed, &mut misses)?;
-            if settings.metric == Metric::InnerProduct {
-                let ends = ends_by(settings.metric)?;
+            if config.metric.is_similarity() {
+                let ends = ends_by(config.metric)?;
                 self.note_stranded(&self.winners(&unfound(sample, &lists, &ends)?)?, &mut misses)?;
             }
         }
@@ -98,12 +97,12 @@ impl Probe<'_> {
         if missed.is_empty() {
             return Ok(());
         }
-        let (metric, columns) = (near::distance(self.settings.metric), self.links.columns + 1);
+        let (metric, columns) = (near::distance(self.config.metric), self.links.columns + 1);
         let others = missed.iter().flat_map(|missed| missed.links.iter().chain(&missed.ends[..1]));
-        let found = self.ranked(missed, &try_collect(others.copied())?, ranking(metric))?;
+        let found = self.ranked(missed, &try_collect(others.copied())?, metric.ranking())?;
         let (ids, distances) = (found.ids.to_vec()?, found.distances.to_vec()?);
         // Cosine distances grow as the square of a length.
-        let gap = if metric == Metric::Cosine { GAP * GAP } else { GAP };
+        let gap = if metric.normalizes() { GAP * GAP } else { GAP };
         for (missed, (ids, distances)) in
             missed.iter().zip(ids.chunks_exact(columns).zip(distances.chunks_exact(columns)))
         {
@@ -125,7 +124,7 @@ impl Probe<'_> {
     /// The `others`, of which there are equally many for each row, in order of their distance from that.
     fn ranked(self, missed: &[Unfound<'_>], others: &[u32], metric: Metric) -> Result<Neighbors> {
         let columns = others.len().checked_div(missed.len()).unwrap_or(1);
-        let queries = pick(self.rows, &try_collect(missed.iter().map(|missed| missed.row))?)?;
+        let queries = Picked::new(self.rows, &try_collect(missed.iter().map(|missed| missed.row))?)?;
         let (others, params) =
             (MatrixView::from_slice(others, [missed.len(), columns])?, RefineParams::new().metric(metric));
         refine(self.rows.device(), self.rows, queries.vectors(), others, columns, &params)

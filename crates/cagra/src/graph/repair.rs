@@ -7,10 +7,9 @@ use std::collections::HashMap;
 
 use warpnear_core::internal::{reserved, try_collect, try_extend, try_reserve};
 use warpnear_kernels::cagra::link::head;
-use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_kernels::search::key::NOWHERE;
+use warpnear_search::internal::{Patch, Table};
 use warpnear_tensor::Result;
-
-use crate::table::{Patch, Table};
 
 /// How many of a lost row's reachable neighbours may be asked to link to it.
 const HOSTS: usize = 4;

@@ -5,13 +5,13 @@
 
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, try_collect, try_extend, try_vec};
-use warpnear_kernels::tensor::key::NOWHERE;
+use warpnear_kernels::search::key::NOWHERE;
+use warpnear_search::internal::Table;
 use warpnear_tensor::{Result, Vectors};
 
-use super::{Entries, Graph, cpu, gpu};
+use super::{Backend, Entries, Graph};
 use crate::codes::Codes;
-use crate::params::Settings;
-use crate::table::Table;
+use crate::params::Config;
 
 /// Fewer copies do no harm, and nor does one row in this many if each crowd is small. A card cannot overlook so many.
 const FEW_COPIES: usize = 16;
@@ -26,7 +26,7 @@ pub(super) struct Twins {
 impl Twins {
     /// `None` if there are too few copies to matter.
     pub fn find(rows: Vectors<'_>, degree: usize) -> Result<Option<Self>> {
-        let prints = if rows.device().is_cpu() { cpu::fingerprints(rows)? } else { gpu::fingerprints(rows)? };
+        let prints = (Backend::of(rows.device()).fingerprints)(rows)?;
         let mut sorted = try_collect(prints.into_iter().zip(0..=u32::MAX))?;
         sorted.par_sort_unstable();
         let mut crowds = Vec::new();
@@ -64,7 +64,7 @@ impl Twins {
     }
 
     /// The graph of all `rows`, from that of the distinct.
-    pub fn complete(&self, graph: Graph, rows: Vectors<'_>, settings: Settings) -> Result<Graph> {
+    pub fn complete(&self, graph: Graph, rows: Vectors<'_>, config: Config) -> Result<Graph> {
         let (device, degree) = (rows.device(), graph.links.columns);
         let mut links = self.widened(&graph.links, rows.rows())?;
         let mut parents = self.widened(&graph.parents, rows.rows())?;
@@ -87,7 +87,7 @@ impl Twins {
             codes: graph
                 .codes
                 .map(|codes| codes.grid)
-                .map_or(Ok(None), |grid| Codes::on(grid, rows, settings))?,
+                .map_or(Ok(None), |grid| Codes::on(grid, rows, config))?,
         })
     }
 }

@@ -4,12 +4,12 @@ use rayon::prelude::*;
 use warpnear_core::internal::{try_reserve, try_vec};
 use warpnear_kernels::cagra::beam::{FOLLOWED, beam_key, row_of};
 use warpnear_kernels::cagra::doubt::{Blur, IN_DOUBT, Rivals, Scrutiny};
-use warpnear_kernels::cagra::wanted::REMOVED;
-use warpnear_kernels::tensor::key::{NO_KEY, NOWHERE};
-use warpnear_tensor::internal::cpu::{Query, distance_of, floats, simd};
-use warpnear_tensor::{Result, Vectors, exact};
+use warpnear_kernels::search::key::{NO_KEY, NOWHERE};
+use warpnear_search::internal::Scan;
+use warpnear_search::internal::cpu::{Query, distance_of, floats, simd};
+use warpnear_tensor::{Result, Vectors};
 
-use super::{Ends, Peers, Walk, Wanted};
+use super::{Ends, Peers, Walk};
 use crate::codes::CodedQuery;
 
 /// How many rows ahead of the one being measured are on their way from memory.
@@ -89,7 +89,7 @@ impl Beam {
             let (bytes, mut buffer) = (walk.rows.bytes(), Vec::new());
             let score = |row: u32| {
                 distance_of(
-                    walk.ranking(),
+                    walk.metric.ranking(),
                     query.key(floats(walk.rows, row as usize..row as usize + 1, &mut buffer)),
                 ) * walk.metric.padding().signum()
             };
@@ -131,24 +131,14 @@ impl Beam {
     }
 }
 
-impl Wanted<'_> {
-    /// For ids in host memory.
-    #[inline]
-    pub(crate) fn has(self, row: u32) -> bool {
-        let id = self.ids.host_row(row)[0];
-        id != REMOVED && self.filter.is_none_or(|filter| filter.allows(id))
-    }
-}
-
 pub(super) fn run(
     walk: &Walk<'_>,
     queries: Vectors<'_>,
     peers: Option<Peers<'_>>,
     ends: &mut Ends,
 ) -> Result<()> {
-    let params = exact::SearchParams::new().metric(walk.ranking());
-    let nearest =
-        exact::search(&walk.inner_device(), walk.entries.vectors(), queries, walk.starts(), &params)?.ids;
+    let entries = Scan::new(walk.entries.vectors(), walk.metric.ranking());
+    let nearest = entries.nearest(walk.inner(), queries, walk.starts())?.ids;
     let results =
         ends.candidates.buffer.host_mut().par_chunks_exact_mut(walk.kept).zip(ends.counts.host_mut());
     let starts = walk.starts() + peers.map_or(0, |peers| peers.numbers.columns());

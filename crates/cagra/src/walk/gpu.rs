@@ -1,18 +1,20 @@
 //! Walks on a card: a block for each query, and a large one where the queries are few.
 
 use warpnear_core::internal::{Buffer, Launch};
+use warpnear_index::internal::Wanted;
 use warpnear_kernels::cagra::beam::{MOST_PARENTS, Shape};
 use warpnear_kernels::cagra::grid::Grid;
 use warpnear_kernels::cagra::task::Task;
 use warpnear_kernels::cagra::walk::{self, Starts};
-use warpnear_kernels::cagra::{WALK_EXACT, WALK_LONG, WALK_SHORT, wanted};
+use warpnear_kernels::cagra::{WALK_EXACT, WALK_LONG, WALK_SHORT};
+use warpnear_kernels::search::id_set::IdSet;
+use warpnear_kernels::search::wanted;
 use warpnear_kernels::simt::Global;
-use warpnear_kernels::tensor::id_set::IdSet;
-use warpnear_kernels::tensor::output::Output;
-use warpnear_tensor::internal::gpu::{kernel_metric, kernel_rows, multiprocessors, search_matrix};
+use warpnear_search::internal::Scan;
+use warpnear_search::internal::gpu::{Sink, kernel_metric, kernel_rows, multiprocessors, search_matrix};
 use warpnear_tensor::{Result, Vectors};
 
-use super::{Ends, Peers, Walk, Wanted};
+use super::{Ends, Peers, Walk};
 use crate::codes::Codes;
 
 /// A beam takes 16 bytes for each row, and no card has more shared memory than this needs.
@@ -50,14 +52,6 @@ pub(super) fn fits(walk: &Walk<'_>, peers: usize) -> bool {
     walk.width <= MOST_WIDTH && shared_bytes(walk, shape(walk, peers)) <= room
 }
 
-impl Wanted<'_> {
-    /// The field of a job, valid while the filter lives.
-    pub(crate) fn for_kernel(self) -> Result<wanted::Wanted> {
-        let set = self.filter.map_or(Ok(IdSet::ALL), |filter| filter.on(self.ids.device()))?;
-        Ok(wanted::Wanted { ids: self.ids.buffer.global(), set })
-    }
-}
-
 /// The field of a job, valid while its arguments live.
 pub(super) fn task(walk: &Walk<'_>, queries: Vectors<'_>, ends: &mut Ends) -> Result<Task> {
     let no_grid = Grid { centre: Global::NULL, inverse_step: 0.0, words: 0, unsigned: false };
@@ -69,7 +63,7 @@ pub(super) fn task(walk: &Walk<'_>, queries: Vectors<'_>, ends: &mut Ends) -> Re
         codes: walk.codes.map_or(Global::NULL, |codes| codes.table.buffer.global()),
         grid: walk.codes.map_or(no_grid, Codes::kernel_grid),
         queries: kernel_rows(queries),
-        metric: kernel_metric(walk.ranking()),
+        metric: kernel_metric(walk.metric.ranking()),
         entries: walk.entries.on_device.global(),
         wanted: walk.wanted.map_or(Ok(all), Wanted::for_kernel)?,
         scrutiny: walk.scrutiny,
@@ -86,11 +80,9 @@ pub(super) fn run(
     ends: &mut Ends,
 ) -> Result<()> {
     let (device, count, starts) = (walk.rows.device(), queries.rows(), walk.starts());
-    let nearest = Buffer::<u32>::unwritten(device, count * starts)?;
-    let output = Output { positions: nearest.global(), ..Output::of(starts as u32) };
-    // SAFETY: `nearest` has a row for each query.
-    unsafe { search_matrix(&walk.inner_device(), walk.entries.vectors(), queries, walk.ranking(), output)? };
-
+    let mut nearest = Buffer::<u32>::unwritten(device, count * starts)?;
+    let entries = Scan::new(walk.entries.vectors(), walk.metric.ranking());
+    search_matrix(walk.inner(), entries, queries, Sink::positions(&mut nearest, starts, count))?;
     let nearest_entries = Starts { numbers: nearest.global(), count: starts as u32 };
 
     let peer_count = peers.map_or(0, |peers| peers.numbers.columns());

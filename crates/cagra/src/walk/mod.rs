@@ -1,34 +1,27 @@
 //! Beam search over the links, on either back end.
 
 mod cpu;
+mod entries;
 mod gpu;
 mod spread;
 
 use warpnear_core::internal::{Buffer, check_interrupt, try_collect};
+use warpnear_index::internal::Wanted;
 use warpnear_kernels::cagra::doubt::Scrutiny;
-use warpnear_tensor::internal::cpu::stint;
-use warpnear_tensor::internal::gpu::ranking;
-use warpnear_tensor::{Device, Filter, MatrixView, Metric, Result, Vectors};
+use warpnear_search::internal::cpu::stint;
+use warpnear_search::internal::{Scratch, Table};
+use warpnear_tensor::{MatrixView, Metric, Result, Vectors};
 
+pub(crate) use self::entries::Entries;
 use crate::codes::Codes;
-use crate::graph::Entries;
-use crate::table::Table;
 
 /// Fetching even the shortest row takes the CPU as long as this many multiplications.
 const FETCH_WORK: usize = 1024;
 
-/// The rows that a walk may return: those that are not removed, and that the filter allows.
-#[derive(Clone, Copy)]
-pub(crate) struct Wanted<'a> {
-    pub ids: &'a Table<i64>,
-    pub filter: Option<&'a Filter>,
-}
-
 /// A graph, and how to walk it. All is on one device, and each link and entry is one of the rows.
 #[derive(Clone, Copy)]
 pub(crate) struct Walk<'a> {
-    /// With the scratch budget that the walk may use.
-    pub device: &'a Device,
+    pub scratch: Scratch<'a>,
     pub rows: Vectors<'a>,
     pub links: &'a Table<u32>,
     pub entries: &'a Entries,
@@ -66,13 +59,8 @@ pub(crate) fn queries_where(counts: &[u32], test: impl Fn(u32) -> bool) -> Resul
 impl Walk<'_> {
     /// From how many of the nearest entries a walk starts.
     fn starts(&self) -> usize {
-        let share = if self.metric == Metric::InnerProduct { 2 } else { 32 };
+        let share = if self.metric.is_similarity() { 2 } else { 32 };
         (self.width / share).clamp(4, 64).min(self.entries.rows.len())
-    }
-
-    /// The metric of exact scores.
-    pub fn ranking(&self) -> Metric {
-        ranking(self.metric)
     }
 
     /// The same walk on the rows themselves.
@@ -85,15 +73,15 @@ impl Walk<'_> {
         self.rows.device().is_cpu() || gpu::fits(self, peers)
     }
 
-    /// The device, with the half of its scratch budget that a batch leaves for the searches within it.
-    pub fn inner_device(&self) -> Device {
-        self.device.clone().with_scratch_budget(self.device.scratch_budget() / 2)
+    /// The half of the scratch memory that a batch leaves for the searches within it.
+    pub fn inner(&self) -> Scratch<'_> {
+        self.scratch.less(self.scratch.bytes / 2)
     }
 
     /// How many queries to walk for at once, if the caller needs `other_bytes` of scratch memory for each.
     pub fn batch(&self, other_bytes: usize) -> usize {
-        let (device, own_bytes) = (self.device, 4 * (self.kept + 1) + 12 * self.starts());
-        let fitting = device.scratch_budget() / 2 / (own_bytes + other_bytes);
+        let (device, own_bytes) = (self.scratch.device, 4 * (self.kept + 1) + 12 * self.starts());
+        let fitting = self.scratch.bytes / 2 / (own_bytes + other_bytes);
         let work = self.width * self.links.columns * self.rows.dim().max(FETCH_WORK);
         if device.is_cpu() { fitting.min(stint(work)) } else { fitting }
     }

@@ -2,7 +2,7 @@
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::cagra::spread::{self, FIXED_BYTES, THREADS, WALK_SPREAD, spare, state_words};
-use warpnear_tensor::internal::gpu::multiprocessors;
+use warpnear_search::internal::gpu::multiprocessors;
 use warpnear_tensor::{Result, Vectors};
 
 use super::{Ends, Walk, gpu};
@@ -30,14 +30,14 @@ pub(crate) struct Spread<'a> {
 impl Walk<'_> {
     /// `None` unless several blocks for each of this many queries are quicker than one.
     pub fn spread(&self, queries: usize) -> Option<Spread<'_>> {
-        let (device, rows, degree) = (self.device, self.rows.rows(), self.links.columns);
+        let (device, rows, degree) = (self.scratch.device, self.rows.rows(), self.links.columns);
         let links = self.width * degree;
         let useful = (links / SHARE_LINKS).clamp(AMPLE_SHARES, MOST_SHARES);
         let shares = useful.min(multiprocessors(device) / queries);
         let beam = self.width + spare(self.width as u32) as usize;
         let capacity = rows.min(self.entries.rows.len() + beam * (degree + 1));
         let bytes = queries.saturating_mul(4 * state_words(rows) + 2 * 8 * capacity);
-        let is_possible = self.codes.is_some() && bytes <= device.scratch_budget() / 4;
+        let is_possible = self.codes.is_some() && bytes <= self.scratch.bytes / 4;
         (is_possible && links >= LEAST_LINKS && shares >= LEAST_SHARES).then_some(Spread {
             walk: *self,
             shares,

@@ -2,8 +2,8 @@
 
 use warpnear_cagra::{Filter, Index, IndexParams, SearchParams};
 use warpnear_core::Result;
+use warpnear_search::{Neighbors, exact};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::{Neighbors, exact};
 
 use super::Bench;
 use super::timing::rounded;

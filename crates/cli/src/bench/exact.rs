@@ -1,7 +1,7 @@
 //! The `exact` job.
 
 use warpnear_core::Result;
-use warpnear_tensor::exact::{SearchParams, search};
+use warpnear_search::exact::{SearchParams, search};
 
 use super::Bench;
 use super::timing::rounded;

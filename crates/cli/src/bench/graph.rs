@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use warpnear_core::{Metric, Result};
 use warpnear_nndescent::{GraphParams, Progress, build, build_with_progress};
-use warpnear_tensor::{Matrix, exact};
+use warpnear_search::exact;
+use warpnear_tensor::Matrix;
 
 use super::Bench;
 use super::timing::rounded;

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 use warpnear_core::Result;
+use warpnear_index::tune::TuneParams;
 use warpnear_ivf::{Index, IndexParams, SearchParams};
+use warpnear_search::{Filter, exact};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::tune::TuneParams;
-use warpnear_tensor::{Filter, exact};
 
 use super::Bench;
 use super::ivf::lists;

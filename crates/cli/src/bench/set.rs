@@ -4,8 +4,9 @@ use std::cell::OnceCell;
 
 use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Error, Metric, Result};
+use warpnear_search::{Neighbors, exact};
 use warpnear_tensor::internal::Staging;
-use warpnear_tensor::{Matrix, MatrixView, Neighbors, Vectors, exact};
+use warpnear_tensor::{Matrix, MatrixView, Vectors};
 
 use super::Options;
 use crate::recall::recall;
@@ -73,9 +74,7 @@ impl Bench<'_> {
     }
 
     fn find_truth(&self) -> Result<Matrix<i64>> {
-        if matches!(self.metric, Metric::L2 | Metric::Euclidean)
-            && self.options.set_dir.join("truth.npy").exists()
-        {
+        if self.metric.ranking() == Metric::Euclidean && self.options.set_dir.join("truth.npy").exists() {
             let truth = self.id_file("truth")?;
             if truth.columns() >= self.k {
                 return Ok(truth);

@@ -5,7 +5,8 @@ use std::time::Instant;
 use serde_json::Value;
 use warpnear_core::internal::KernelTime;
 use warpnear_core::{Metric, Result};
-use warpnear_tensor::{Neighbors, Vectors};
+use warpnear_search::Neighbors;
+use warpnear_tensor::Vectors;
 
 use super::Bench;
 use crate::output::print_line;

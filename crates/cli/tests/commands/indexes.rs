@@ -17,8 +17,8 @@ impl Folder {
 }
 
 #[test]
-fn either_kind_is_built_changed_and_searched() {
-    for kind in ["ivf", "cagra"] {
+fn each_kind_is_built_changed_and_searched() {
+    for kind in ["flat", "ivf", "cagra"] {
         let folder = Folder::new();
         folder.write("ids.txt", "10\n11\n12\n13\n");
         folder.write("two.txt", "11\n99\n");
@@ -31,14 +31,15 @@ fn either_kind_is_built_changed_and_searched() {
         assert_eq!(folder.ids("search a.index queries.csv -k 4")[..4], [11, 12, 10, -1]);
         assert_eq!(folder.ids("search a.index queries.csv -k 2 --allow two.txt"), [11, -1, 11, -1]);
 
-        assert!(folder.run("add a.index queries.csv", 0, &[]).contains("numbered from 4"));
-        assert_eq!(folder.ids("search a.index queries.csv -k 1"), [4, 5]);
-        folder.write("new.txt", "4\n5\n");
+        assert!(folder.run("add a.index queries.csv", 0, &[]).contains("numbered from 14"));
+        assert_eq!(folder.ids("search a.index queries.csv -k 1"), [14, 15]);
+        folder.write("new.txt", "14\n15\n");
         assert!(folder.run("remove a.index new.txt", 0, &[]).contains("removed 2 rows"));
         assert!(
             folder.run("add a.index queries.csv --ids two.txt --replace", 0, &[]).contains("in place of 1")
         );
         assert_eq!(folder.ids("search a.index queries.csv -k 1"), [11, 99]);
+        assert_eq!(folder.ids("search a.index queries.csv --radius 1"), [11, 99, 10, 12]);
         assert_eq!(folder.info("a.index")["rows"], 4);
     }
 }
@@ -69,7 +70,11 @@ fn refining_a_coarse_index_gives_exact_results() {
         folder.ids("search a.index queries.npy -k 3 --probes 5 --refine base.npy --oversample 100"),
         exact
     );
-    folder.run("search a.index queries.npy -k 3 --refine queries.npy", 1, &["queries.npy: it has 20 rows"]);
+    folder.run("search a.index queries.npy -k 3 --refine queries.npy", 1, &["not the index's rows"]);
+    let base = VectorFile::open(folder.path("base.npy")).unwrap();
+    write_npy(folder.path("head.npy"), base.vectors().slice_rows(0..20).unwrap().downcast::<f32>().unwrap())
+        .unwrap();
+    folder.run("search a.index queries.npy -k 3 --refine head.npy", 1, &["head.npy: it has 20 rows"]);
 }
 
 #[test]

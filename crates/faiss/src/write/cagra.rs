@@ -6,7 +6,8 @@ use warpnear_cagra::Index;
 use warpnear_cagra::internal::Parts;
 use warpnear_core::internal::check_host_memory;
 use warpnear_ivf::internal::Transform;
-use warpnear_tensor::{Device, Error, Metric, Result};
+use warpnear_tensor::internal::Staging;
+use warpnear_tensor::{Device, Error, Result};
 
 use super::ExportParams;
 use super::output::{Output, Shape};
@@ -30,18 +31,16 @@ pub fn export_cagra(index: &Index, path: impl AsRef<Path>, params: &ExportParams
         copy.insert(index.to_device(index.device())?).compact()?;
     }
     let index = copy.as_ref().unwrap_or(index);
-    let on_host = (!index.device().is_cpu()).then(|| index.to_device(&Device::cpu())).transpose()?;
-    let parts = on_host.as_ref().unwrap_or(index).parts();
+    let (parts, mut staging, mut links) = (index.parts(), Staging::default(), None);
+    let parts = Parts { links: parts.links.on(&Device::cpu(), &mut links)?, ..parts };
+    let rows = index.store().rows().on(&Device::cpu(), &mut staging)?;
     let shape = Shape { dim: index.dim(), rows: index.len(), metric: index.metric() };
     Output::save(path.as_ref(), |out| {
-        out.with_ids(shape, &parts.ids.to_vec()?, |out| {
-            out.transforms(
-                shape,
-                (shape.metric == Metric::Cosine).then_some(Transform::Normalize).as_slice(),
-            )?;
+        out.with_ids(shape, &index.ids()?, |out| {
+            out.transforms(shape, (shape.metric.normalizes()).then_some(Transform::Normalize).as_slice())?;
             out.header(b"IHNf", shape)?;
             write_graph(out, &parts, width)?;
-            out.flat(parts.rows, shape.metric)
+            out.flat(rows, shape.metric)
         })
     })
 }

@@ -21,11 +21,11 @@ pub fn export_ivf(index: &Index, path: impl AsRef<Path>, params: &ExportParams) 
         return rewrite(index, path.as_ref(), layout);
     }
     check(index)?;
-    let (quantizer, probes) = (index.quantizer()?, params.search.probes_of(index)?);
+    let (quantizer, probes) = (index.quantizer()?, index.probes_for(params.probes)?);
     let stored = Shape { dim: index.centroids().columns(), rows: index.len(), metric: index.stored_metric() };
     let outer = Shape { dim: index.dim(), ..stored };
     let mut transforms = index.transforms().to_vec();
-    if stored.metric == Metric::Cosine && transforms.last() != Some(&Transform::Normalize) {
+    if stored.metric.normalizes() && transforms.last() != Some(&Transform::Normalize) {
         transforms.push(Transform::Normalize);
     }
     let rotation = quantizer.as_ref().and_then(Quantizer::rotation_matrix);
@@ -56,7 +56,9 @@ fn check(index: &Index) -> Result<()> {
         _ if codec != Codec::Flat && index.metric() == Metric::L1 => {
             format!("{codec} under the l1 metric; build with the flat codec")
         }
-        _ => return Ok(()),
+        Codec::Flat | Codec::Pq { .. } => return Ok(()),
+        _ if SCALAR_CODECS.contains(&codec) => return Ok(()),
+        _ => format!("{codec}; build with another codec"),
     };
     Err(Error::InvalidInput(format!("Faiss cannot express {problem}")))
 }

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use bytemuck::Pod;
+use warpnear_core::internal::Form;
 use warpnear_ivf::internal::Transform;
+use warpnear_search::internal::cpu::{floats, simd};
 use warpnear_store::internal::Draft;
-use warpnear_tensor::internal::cpu::{floats, simd};
 use warpnear_tensor::{Metric, Result, Vectors};
 
 use crate::numbers::{LAST_PLAIN_METRIC, METRICS};
@@ -21,10 +22,10 @@ pub struct Shape {
 impl Shape {
     /// The number of the metric that ranks alike in Faiss, given unit vectors under `cosine`; and its flat tag.
     fn faiss_metric(self) -> (i32, &'static [u8; 4]) {
-        let alike = match self.metric {
-            Metric::Euclidean => Metric::L2,
-            Metric::Cosine => Metric::InnerProduct,
-            other => other,
+        let alike = match self.metric.form() {
+            Form::Squares => Metric::L2,
+            Form::Product | Form::Angle => Metric::InnerProduct,
+            Form::Gaps => Metric::L1,
         };
         let &(number, _, tag) =
             METRICS.iter().find(|(_, known, _)| *known == alike).expect("Faiss has the rest");
@@ -75,7 +76,7 @@ impl Output {
         (0..rows.rows()).try_for_each(|row| {
             floats(rows, row..row + 1, &mut buffer).clone_into(&mut values);
             // A row that came from Faiss has that length, and keeps its bits.
-            if metric == Metric::Cosine && (simd::squared_norm(&values) - 1.0).abs() > 1e-6 {
+            if metric.normalizes() && (simd::squared_norm(&values) - 1.0).abs() > 1e-6 {
                 simd::normalize(&mut values);
             }
             self.values(&values)
@@ -84,10 +85,14 @@ impl Output {
 
     /// A flat index of host rows.
     pub fn flat(&mut self, rows: Vectors<'_>, metric: Metric) -> Result<()> {
-        let shape = Shape { dim: rows.dim(), rows: rows.rows(), metric };
-        self.header(shape.faiss_metric().1, shape)?;
-        self.sizes(&[shape.rows * shape.dim])?;
+        self.flat_header(Shape { dim: rows.dim(), rows: rows.rows(), metric })?;
         self.vectors(rows, metric)
+    }
+
+    /// All of a flat index but its rows.
+    pub fn flat_header(&mut self, shape: Shape) -> Result<()> {
+        self.header(shape.faiss_metric().1, shape)?;
+        self.sizes(&[shape.rows * shape.dim])
     }
 
     /// Opens an `IndexPreTransform` around the index that is written next, if there are transforms.

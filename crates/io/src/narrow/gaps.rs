@@ -6,8 +6,9 @@
 use rayon::prelude::*;
 use warpnear_core::internal::try_vec;
 use warpnear_core::{Device, Error, Result};
-use warpnear_tensor::internal::cpu::simd;
-use warpnear_tensor::{MatrixView, exact};
+use warpnear_search::exact;
+use warpnear_search::internal::cpu::simd;
+use warpnear_tensor::MatrixView;
 
 use super::{SAMPLE_ROWS, WideRows, sample};
 use crate::number::Exact;

@@ -4,8 +4,8 @@ mod gaps;
 
 use rayon::prelude::*;
 use warpnear_core::{Error, Metric, Result};
+use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::MatrixView;
-use warpnear_tensor::internal::cpu::simd;
 
 use crate::number::{Exact, Stored, to_f32};
 
@@ -30,7 +30,7 @@ pub enum Origin {
 impl Origin {
     /// The middle, if moving all rows alike leaves their distances as they are.
     pub fn under(metric: Metric) -> Self {
-        if matches!(metric, Metric::L2 | Metric::Euclidean | Metric::L1) { Self::Middle } else { Self::Zero }
+        if metric.ignores_origin() { Self::Middle } else { Self::Zero }
     }
 }
 

@@ -12,10 +12,16 @@ use crate::number::{Number, Target};
 
 /// Answers to what a file leaves open.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(default, deny_unknown_fields)
+)]
 pub struct ReadParams {
     pub(crate) columns: Option<String>,
     pub(crate) header: Option<bool>,
     pub(crate) round: bool,
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub(crate) origin: Origin,
 }
 

@@ -12,7 +12,6 @@ use self::heading::Heading;
 use self::lines::{Line, Sheet};
 use self::survey::{Survey, ragged};
 use crate::Parsed;
-use crate::ids::IdList;
 use crate::number::{Number, Target};
 use crate::table::{Kind, ReadParams, Table, choose, quoted};
 
@@ -76,8 +75,8 @@ pub fn read_table<T: Target>(text: &str, params: &ReadParams) -> Parsed<Table<T>
     Ok(table)
 }
 
-/// One id on each line, under a header or not.
-pub fn read_ids(text: &str, header: Option<bool>) -> Parsed<IdList> {
+/// One id on each line, under a header or not; and whether the first may be a header too.
+pub fn read_ids(text: &str, header: Option<bool>) -> Parsed<(Vec<i64>, bool)> {
     let lines = text
         .lines()
         .enumerate()
@@ -91,7 +90,7 @@ pub fn read_ids(text: &str, header: Option<bool>) -> Parsed<IdList> {
         |line: &str| Cell::of(line) == Cell::Text && !line.contains(|letter: char| letter.is_ascii_digit());
     lines.next_if(|(_, line)| header == Some(true) || is_name(line));
     let ids = lines.map(|(number, line)| id(line).map_err(|cause| format!("line {number}: {cause}")));
-    Ok(IdList { ids: ids.collect::<Parsed<_>>()?, is_unclear })
+    Ok((ids.collect::<Parsed<_>>()?, is_unclear))
 }
 
 fn id(text: &str) -> Parsed<i64> {

@@ -1,7 +1,8 @@
 //! The binary formats.
 
 use warpnear_io::{read_id_rows, read_ids, write_neighbors, write_npy, write_npy_flat};
-use warpnear_tensor::{Device, ElementType, MatrixView, Neighbors};
+use warpnear_search::Neighbors;
+use warpnear_tensor::{Device, ElementType, MatrixView};
 
 use super::*;
 

@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Move;
-use warpnear_tensor::internal::Picked;
-use warpnear_tensor::{Filter, Matrix, MatrixView, NeighborsMut, Result, Vectors};
+use warpnear_search::Filter;
+use warpnear_search::internal::{Goal, Picked, Scratch};
+use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use crate::ids::NewIds;
 use crate::marks::Marks;
@@ -82,12 +83,20 @@ pub(crate) trait Lists: Send + Sync {
         Ok(decoded)
     }
 
+    /// How many queries a search takes at once. `sizes` are the results for each, and the bytes that its caller holds.
+    fn most_queries(&self, model: &Model, scope: &Scope, scratch: Scratch<'_>, sizes: [usize; 2]) -> usize;
+
     /// Writes each query's nearest selected rows in its nearest lists, by the centroids' `probe_metric`.
     ///
-    /// The queries may be anywhere; `out` is on the device and not empty; there is at least one probe. Ties go to
-    /// the earlier probe, then the earlier row.
-    fn search(&self, model: &Model, queries: Vectors<'_>, scope: &Scope, out: NeighborsMut<'_>)
-    -> Result<()>;
+    /// The queries and the goal are on the device and not empty. Ties go to the earlier probe, then the earlier row.
+    fn search(
+        &self,
+        model: &Model,
+        scope: &Scope,
+        scratch: Scratch<'_>,
+        queries: Vectors<'_>,
+        goal: Goal<'_>,
+    ) -> Result<()>;
 
     /// The memory held on the device.
     fn bytes(&self) -> usize;
@@ -95,5 +104,5 @@ pub(crate) trait Lists: Send + Sync {
 
 /// Empty lists on the model's device.
 pub(crate) fn new(model: &Model) -> Result<Box<dyn Lists>> {
-    if model.device.is_cpu() { Ok(Box::new(cpu::Lists::new(model)?)) } else { gpu::new(model) }
+    if model.device.is_cpu() { Ok(Box::new(cpu::HostLists::new(model)?)) } else { gpu::new(model) }
 }

@@ -2,9 +2,10 @@
 
 use rayon::prelude::*;
 use warpnear_core::internal::try_collect;
-use warpnear_kernels::tensor::key::NOWHERE;
-use warpnear_tensor::internal::cpu::{Best, Query, distance_of, floats, simd};
-use warpnear_tensor::{NeighborsMut, Result, Vectors};
+use warpnear_kernels::search::key::NOWHERE;
+use warpnear_search::NeighborsMut;
+use warpnear_search::internal::cpu::{Best, Query, distance_of, floats, simd};
+use warpnear_tensor::{Result, Vectors};
 
 use crate::{Draft, GraphParams};
 

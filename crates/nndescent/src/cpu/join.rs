@@ -6,18 +6,18 @@ use std::sync::{Mutex, PoisonError};
 
 use pulp::Arch;
 use rayon::prelude::*;
-use warpnear_core::internal::{try_collect, try_vec};
+use warpnear_core::internal::{Form, try_collect, try_vec};
 use warpnear_kernels::nndescent::Terms;
 use warpnear_kernels::nndescent::pack::{LARGEST_FLOAT, Precision};
 use warpnear_kernels::nndescent::rules::{self, entry, hash, visited_part};
-use warpnear_kernels::tensor::key::NOWHERE;
-use warpnear_tensor::internal::cpu::{Groups, simd, widen};
-use warpnear_tensor::{Device, Matrix, Metric, Result, Vectors};
+use warpnear_kernels::search::key::NOWHERE;
+use warpnear_search::internal::cpu::{Groups, simd, widen};
+use warpnear_tensor::{Device, Matrix, Result, Vectors};
 
 use super::bytes::{ByteLines, Compact};
 use super::products::{BLOCK, FloatLines};
 use super::upkeep::{INBOX, knows};
-use crate::lists::{Layout, Lists, Sets};
+use crate::lists::{Layout, NeighborLists, Sets};
 use crate::space::Space;
 
 const ACTIVE: usize = rules::ACTIVE as usize;
@@ -80,17 +80,17 @@ impl<'a> Host<'a> {
     ) -> Result<(Self, Vec<Terms>)> {
         let describe = |values: &mut Vec<f32>, &row: &u32| {
             widen(rows.element_type(), rows.bytes().host_row(row as usize), values);
-            let (root, bias) = match space.metric {
-                Metric::Cosine => match simd::squared_norm(values) {
+            let (root, bias) = match space.metric.form() {
+                Form::Angle => match simd::squared_norm(values) {
                     // A zero vector is at 1 from everything, and its place at the origin gives only a half.
                     0.0 => (0.0, 0.5 * space.scale * space.scale),
                     squares => (squares.powf(-0.25) as f32, 0.0),
                 },
-                Metric::InnerProduct => {
+                Form::Product => {
                     place(&space, 1.0, values);
                     (1.0, (-simd::wide_dot(values, &space.centre) * f64::from(space.scale)) as f32)
                 }
-                _ => (1.0, 0.0),
+                Form::Squares | Form::Gaps => (1.0, 0.0),
             };
             (root, Terms { bias, limit: f32::INFINITY })
         };
@@ -104,7 +104,7 @@ impl<'a> Host<'a> {
         if host.space.precision == Precision::Bytes && Compact::is_possible() {
             let read = |slot, values: &mut [f32]| host.read(slot, order, values);
             let (compact, squares) = Compact::new(device, [order.len(), rows.dim()], metric, read)?;
-            if !matches!(metric, Metric::L1 | Metric::InnerProduct) {
+            if metric.has_product_bound() && !metric.is_similarity() {
                 terms.iter_mut().zip(squares).for_each(|(terms, square)| terms.bias += 0.5 * square);
             }
             host.compact = Some(compact);
@@ -126,7 +126,7 @@ impl<'a> Host<'a> {
         Tile { lines, members: [ABSENT; MEMBERS + ACTIVE] }
     }
 
-    pub fn join(&self, lists: &mut Lists, sets: &Sets) -> Result<()> {
+    pub fn join(&self, lists: &mut NeighborLists, sets: &Sets) -> Result<()> {
         let (join, _) = Join::new(self, lists)?;
         let sets = sets.members.host().par_chunks(sets.width).zip(sets.sizes.host());
         sets.filter(|(_, [active, _])| *active > 0).for_each_init(
@@ -142,7 +142,7 @@ impl<'a> Host<'a> {
     /// Has row `row_of(v)` visit cell `labels[v]`, for each `v`.
     pub fn visit(
         &self,
-        lists: &mut Lists,
+        lists: &mut NeighborLists,
         labels: &[u32],
         row_of: impl Fn(usize) -> usize + Sync,
         hosts: Option<&Matrix<i64>>,
@@ -219,8 +219,8 @@ fn score(
 }
 
 impl<'a> Join<'a> {
-    fn new(host: &'a Host<'a>, lists: &'a mut Lists) -> Result<(Self, &'a Layout)> {
-        let Lists { layout, inboxes, known, terms, words, salt, .. } = lists;
+    fn new(host: &'a Host<'a>, lists: &'a mut NeighborLists) -> Result<(Self, &'a Layout)> {
+        let NeighborLists { layout, inboxes, known, terms, words, salt, .. } = lists;
         let (order, inboxes) =
             (layout.order.host(), try_collect(inboxes.host_mut().chunks_exact_mut(INBOX).map(Mutex::new))?);
         Ok((
@@ -274,10 +274,10 @@ impl<'a> Join<'a> {
     #[inline(always)]
     fn compare_blocks(&self, tile: &Tile, active: Range<usize>, others: usize) {
         let (metric, in_set) = (self.host.space.metric, active.start == 0);
-        let factor = match (metric, &tile.lines) {
-            (Metric::L1, _) => 1.0,
-            (Metric::InnerProduct, _) | (_, Lines::Bytes(_)) => -1.0,
-            _ => 0.5,
+        let factor = match (metric.form(), &tile.lines) {
+            (Form::Gaps, _) => 1.0,
+            (Form::Product, _) | (_, Lines::Bytes(_)) => -1.0,
+            (Form::Squares | Form::Angle, _) => 0.5,
         };
         for first_other in (0..others).step_by(BLOCK) {
             for first in active.clone().step_by(BLOCK).take_while(|&first| !in_set || first <= first_other) {

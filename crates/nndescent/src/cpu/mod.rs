@@ -10,14 +10,14 @@ use std::sync::atomic::AtomicU64;
 
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, try_collect};
-use warpnear_kernels::tensor::key::{NO_KEY, NOWHERE, position};
-use warpnear_tensor::internal::cpu::Groups;
+use warpnear_kernels::search::key::{NO_KEY, NOWHERE, position};
+use warpnear_search::internal::cpu::Groups;
 use warpnear_tensor::{Matrix, Result, Vectors};
 
 pub(crate) use self::finish::finish;
 use self::join::Host;
 use crate::cells::Cells;
-use crate::lists::{Layout, Lists, Prepared, Sets, Steps, Tally, Visits};
+use crate::lists::{Layout, NeighborLists, Prepared, Sets, Steps, Tally, Visits};
 use crate::space::Space;
 
 /// Sorts `rows`, which are on the host, by their cells in `homes`.
@@ -52,7 +52,12 @@ fn atomic(keys: &mut [u64]) -> &[AtomicU64] {
 }
 
 impl Steps for Host<'_> {
-    fn join_cells(&self, lists: &mut Lists, visits: Visits<'_>, hosts: Option<&Matrix<i64>>) -> Result<()> {
+    fn join_cells(
+        &self,
+        lists: &mut NeighborLists,
+        visits: Visits<'_>,
+        hosts: Option<&Matrix<i64>>,
+    ) -> Result<()> {
         match visits {
             Visits::Home(homes) => self.visit(lists, homes.host(), |visit| visit, hosts, false),
             Visits::Away { first, cells } => {
@@ -69,22 +74,27 @@ impl Steps for Host<'_> {
         }
     }
 
-    fn join_sets(&self, lists: &mut Lists, sets: &Sets) -> Result<()> {
+    fn join_sets(&self, lists: &mut NeighborLists, sets: &Sets) -> Result<()> {
         self.join(lists, sets)
     }
 
-    fn sample(&self, lists: &mut Lists, active: u32) -> Result<Sets> {
+    fn sample(&self, lists: &mut NeighborLists, active: u32) -> Result<Sets> {
         let mut sets = lists.room_for_sets()?;
         upkeep::reverse(lists);
         upkeep::sample(lists, &mut sets, active);
         Ok(sets)
     }
 
-    fn merge(&self, lists: &mut Lists, wanted: usize, renew: bool) -> Result<Tally> {
+    fn merge(&self, lists: &mut NeighborLists, wanted: usize, renew: bool) -> Result<Tally> {
         Ok(upkeep::merge(lists, wanted, renew))
     }
 
-    fn export(&self, lists: &Lists, picks: Option<&Buffer<u32>>, width: usize) -> Result<Matrix<u32>> {
+    fn export(
+        &self,
+        lists: &NeighborLists,
+        picks: Option<&Buffer<u32>>,
+        width: usize,
+    ) -> Result<Matrix<u32>> {
         let (order, slots, picks) =
             (lists.layout.order.host(), lists.layout.slots.host(), picks.map(Buffer::host));
         let mut positions = Matrix::unwritten(lists.device(), [picks.unwrap_or(slots).len(), width])?;

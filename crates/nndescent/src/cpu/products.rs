@@ -1,8 +1,9 @@
 //! Sums over each pair of a few rows and a few others, in the widest instructions that the processor has.
 
 use pulp::{Arch, Simd, WithSimd};
+use warpnear_core::internal::Form;
+use warpnear_search::internal::cpu::simd::add_gap;
 use warpnear_tensor::Metric;
-use warpnear_tensor::internal::cpu::simd::add_gap;
 
 /// Rows are compared this many with this many.
 pub(super) const BLOCK: usize = 4;
@@ -93,18 +94,18 @@ impl WithSimd for Comparison<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
-        match self.metric {
-            Metric::InnerProduct => self.sums(
+        match self.metric.form() {
+            Form::Product => self.sums(
                 simd,
                 #[inline(always)]
                 |a, b, sum| simd.mul_add_e_f32s(a, b, sum),
             ),
-            Metric::L1 => self.sums(
+            Form::Gaps => self.sums(
                 simd,
                 #[inline(always)]
                 |a, b, sum| add_gap(simd, sum, a, b),
             ),
-            _ => self.sums(
+            Form::Squares | Form::Angle => self.sums(
                 simd,
                 #[inline(always)]
                 |a, b, sum| {

@@ -4,22 +4,22 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
 use warpnear_kernels::nndescent::rules::{
-    self, BUCKET, NEW, OLD_REVERSE, Quota, below, filter_bits, hash, limit, reverse_key, reverse_place,
+    self, BUCKET, NEW, OLD_REVERSE, Quota, below, bloom_bits, hash, limit, reverse_key, reverse_place,
 };
-use warpnear_kernels::tensor::key::{NO_KEY, position};
+use warpnear_kernels::search::key::{NO_KEY, position};
 
 use super::atomic;
-use crate::lists::{Lists, Sets, Tally};
+use crate::lists::{NeighborLists, Sets, Tally};
 
 pub(super) const INBOX: usize = rules::INBOX as usize;
 
-/// Whether the filter of `slot`, among all those in `known`, has the row with this hash.
+/// Whether the Bloom filter of `slot`, among all those in `known`, has the row with this hash.
 pub(super) fn knows(known: &[u32], words: usize, slot: u32, hash: u32) -> bool {
-    filter_bits(hash) & !known[slot as usize * words + below(hash, words as u32) as usize] == 0
+    bloom_bits(hash) & !known[slot as usize * words + below(hash, words as u32) as usize] == 0
 }
 
 /// Enters each row in the inboxes of those neighbours that do not have it in their own lists.
-pub(super) fn reverse(lists: &mut Lists) {
+pub(super) fn reverse(lists: &mut NeighborLists) {
     let (inboxes, known, words, salt) =
         (atomic(lists.inboxes.host_mut()), lists.known.host(), lists.words, lists.salt);
     lists.entries.host().par_chunks(lists.kept).enumerate().for_each(|(slot, list)| {
@@ -39,7 +39,7 @@ pub(super) fn reverse(lists: &mut Lists) {
 }
 
 /// Writes each set, empties the inboxes, and marks the entries that are active as old.
-pub(super) fn sample(lists: &mut Lists, sets: &mut Sets, active: u32) {
+pub(super) fn sample(lists: &mut NeighborLists, sets: &mut Sets, active: u32) {
     let salt = lists.salt;
     let sources = lists
         .entries
@@ -78,7 +78,7 @@ pub(super) fn sample(lists: &mut Lists, sets: &mut Sets, active: u32) {
     });
 }
 
-pub(super) fn merge(lists: &mut Lists, wanted: usize, renew: bool) -> Tally {
+pub(super) fn merge(lists: &mut NeighborLists, wanted: usize, renew: bool) -> Tally {
     let salt = lists.salt;
     let sources = lists
         .entries
@@ -86,17 +86,17 @@ pub(super) fn merge(lists: &mut Lists, wanted: usize, renew: bool) -> Tally {
         .par_chunks_mut(lists.kept)
         .zip(lists.inboxes.host_mut().par_chunks_mut(INBOX));
     let guards = lists.known.host_mut().par_chunks_mut(lists.words).zip(lists.terms.host_mut());
-    let tallies = sources.zip(guards).enumerate().map(|(slot, ((list, inbox), (filter, terms)))| {
+    let tallies = sources.zip(guards).enumerate().map(|(slot, ((list, inbox), (bloom, terms)))| {
         let offered = inbox.partition_point(|&key| key != NO_KEY);
         let changes = merge_sorted(list, &inbox[..offered]);
         inbox[..offered].fill(NO_KEY);
         terms.limit = limit(list[list.len() - 1]);
-        filter.fill(0);
+        bloom.fill(0);
         for slot in
             list.iter().filter(|&&entry| entry != NO_KEY).map(|&entry| position(entry)).chain([slot as u32])
         {
             let hash = hash(slot, salt);
-            filter[below(hash, filter.len() as u32) as usize] |= filter_bits(hash);
+            bloom[below(hash, bloom.len() as u32) as usize] |= bloom_bits(hash);
         }
         if renew {
             list.iter_mut().for_each(|entry| *entry |= NEW);

@@ -3,11 +3,13 @@
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::nndescent as kernels;
 use warpnear_kernels::nndescent::results::Finish;
+use warpnear_kernels::search::matrix::SEARCHERS;
 use warpnear_kernels::simt::Global;
-use warpnear_kernels::tensor::matrix::SEARCHERS;
+use warpnear_search::NeighborsMut;
+use warpnear_search::internal::Scratch;
+use warpnear_search::internal::gpu::{Heaps, Pass, kernel_output, kernel_slice};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::{Request, Rooms, kernel_output, kernel_slice, scratch_bytes};
-use warpnear_tensor::{NeighborsMut, Result, Vectors};
+use warpnear_tensor::{Result, Vectors};
 
 use crate::{Draft, GraphParams};
 
@@ -19,8 +21,8 @@ pub(crate) fn finish(
     mut out: NeighborsMut<'_>,
 ) -> Result<()> {
     let (device, width) = (draft.candidates.device(), draft.candidates.columns());
-    let request = Request {
-        device,
+    let pass = Pass {
+        scratch: Scratch::of(device),
         kernels: &SEARCHERS,
         source: kernel_slice(rows, 0),
         queries: rows,
@@ -30,18 +32,18 @@ pub(crate) fn finish(
         output: kernel_output(&mut out),
     };
     let threads = if width <= 64 { 64 } else { 128 };
-    for batch in batches(rows.rows(), scratch_bytes(device) / Rooms::block_bytes(request.kept).max(8)) {
-        let rooms = Rooms::new(device, request.kept, batch.len(), threads)?;
+    for batch in batches(rows.rows(), pass.scratch.bytes / Heaps::block_bytes(pass.kept).max(8)) {
+        let heaps = Heaps::new(device, pass.kept, batch.len(), threads)?;
         let job = Finish {
-            search: request.search(&rooms),
+            search: pass.search(&heaps),
             candidates: draft.candidates.view().global(),
             width: width as u32,
             order: draft.order.as_ref().map_or(Global::NULL, Buffer::global),
             first: batch.start as u32,
             selves: params.include_self.into(),
         };
-        let shape = Launch::new(batch.len(), threads).shared(rooms.room.shared_bytes());
-        // SAFETY: the candidates and the output have a row for each row, and `rooms` is sized for this grid.
+        let shape = Launch::new(batch.len(), threads).shared(heaps.heap.shared_bytes());
+        // SAFETY: the candidates and the output have a row for each row, and `heaps` is sized for this grid.
         unsafe { device.launch(&kernels::FINISH, shape, &job)? };
     }
     Ok(())

@@ -15,12 +15,12 @@ use warpnear_kernels::nndescent::visits::{self, Hosts, Label, Spans};
 use warpnear_kernels::nndescent::{self as kernels, joins};
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::simt::warp::LANES;
-use warpnear_tensor::internal::gpu::{Grouped, Ordered, kernel_metric, kernel_rows};
+use warpnear_search::internal::gpu::{Grouped, Ordered, kernel_metric, kernel_rows};
 use warpnear_tensor::{Device, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vectors};
 
 pub(crate) use self::finish::finish;
 use crate::cells::Cells;
-use crate::lists::{Layout, Lists, Prepared, Sets, Steps, Tally, Visits};
+use crate::lists::{Layout, NeighborLists, Prepared, Sets, Steps, Tally, Visits};
 use crate::space::Space;
 
 /// A row looks for its nearest cells among this many that are nearest to its own, or a share of all if that is more.
@@ -29,11 +29,11 @@ const SHORTLIST_SHARE: usize = 16;
 
 /// Which kernel joins. docs/graphs.md has the same as a table.
 fn join_kernel(space: &Space) -> &'static Kernel<Join> {
-    match (space.precision, space.metric) {
-        (Precision::Bytes, Metric::L1) => &joins::L1_BYTES,
-        (Precision::Bytes, _) => &joins::DOT_BYTES,
-        (Precision::Halves, Metric::L1) => &joins::L1_HALVES,
-        (Precision::Halves, _) => &joins::DOT_HALVES,
+    match (space.precision, space.metric.has_product_bound()) {
+        (Precision::Bytes, false) => &joins::L1_BYTES,
+        (Precision::Bytes, true) => &joins::DOT_BYTES,
+        (Precision::Halves, false) => &joins::L1_HALVES,
+        (Precision::Halves, true) => &joins::DOT_HALVES,
         (Precision::Floats, _) => &joins::FLOATS,
     }
 }
@@ -96,8 +96,8 @@ pub(crate) fn prepare<'a>(
     ))
 }
 
-fn kernel_lists(lists: &Lists) -> kernels::Lists {
-    kernels::Lists {
+fn kernel_lists(lists: &NeighborLists) -> kernels::NeighborLists {
+    kernels::NeighborLists {
         entries: lists.entries.global(),
         inboxes: lists.inboxes.global(),
         known: lists.known.global(),
@@ -129,7 +129,7 @@ fn labels(cells: MatrixView<'_, i64>) -> Result<Buffer<u32>> {
 }
 
 impl Card {
-    fn job(&self, lists: &Lists) -> Join {
+    fn job(&self, lists: &NeighborLists) -> Join {
         let (sets, visits, ranking) = (kernels::Sets::NONE, visits::Visits::NONE, Ranking::NONE);
         Join { lists: kernel_lists(lists), compact: self.compact, sets, visits, ranking }
     }
@@ -145,7 +145,7 @@ impl Card {
     /// `hosts` has a row for each cell, of lines from the given one on.
     fn visit(
         &self,
-        lists: &mut Lists,
+        lists: &mut NeighborLists,
         visits: Visits<'_>,
         hosts: Option<(MatrixView<'_, i64>, usize)>,
         ranking: Ranking,
@@ -185,13 +185,18 @@ impl Card {
 }
 
 impl Steps for Card {
-    fn join_cells(&self, lists: &mut Lists, visits: Visits<'_>, hosts: Option<&Matrix<i64>>) -> Result<()> {
+    fn join_cells(
+        &self,
+        lists: &mut NeighborLists,
+        visits: Visits<'_>,
+        hosts: Option<&Matrix<i64>>,
+    ) -> Result<()> {
         self.visit(lists, visits, hosts.map(|hosts| (hosts.view(), 0)), Ranking::NONE)
     }
 
     fn rank_cells(
         &self,
-        lists: &mut Lists,
+        lists: &mut NeighborLists,
         cells: &Cells,
         homes: &Buffer<u32>,
         probes: usize,
@@ -218,14 +223,14 @@ impl Steps for Card {
         Ok(Some(Matrix::from_buffer(keys, [homes.len(), probes])))
     }
 
-    fn join_sets(&self, lists: &mut Lists, sets: &Sets) -> Result<()> {
+    fn join_sets(&self, lists: &mut NeighborLists, sets: &Sets) -> Result<()> {
         // SAFETY: there is a set of slots for each slot.
         unsafe {
             self.join(lists.device(), Join { sets: kernel_sets(sets), ..self.job(lists) }, lists.layout.count)
         }
     }
 
-    fn sample(&self, lists: &mut Lists, active: u32) -> Result<Sets> {
+    fn sample(&self, lists: &mut NeighborLists, active: u32) -> Result<Sets> {
         let (sets, device, count) = (lists.room_for_sets()?, lists.device(), lists.layout.count);
         let job = Sample { lists: kernel_lists(lists), sets: kernel_sets(&sets), active };
         // SAFETY: entries name slots, and the sets have room for a list's share and a whole inbox.
@@ -236,7 +241,7 @@ impl Steps for Card {
         Ok(sets)
     }
 
-    fn merge(&self, lists: &mut Lists, wanted: usize, renew: bool) -> Result<Tally> {
+    fn merge(&self, lists: &mut NeighborLists, wanted: usize, renew: bool) -> Result<Tally> {
         let tallies = Buffer::<u64>::filled(lists.device(), TALLIES as usize, 0)?;
         let job =
             Merge { lists: kernel_lists(lists), wanted: wanted as u32, renew, tallies: tallies.global() };
@@ -249,7 +254,12 @@ impl Steps for Card {
         }))
     }
 
-    fn export(&self, lists: &Lists, picks: Option<&Buffer<u32>>, width: usize) -> Result<Matrix<u32>> {
+    fn export(
+        &self,
+        lists: &NeighborLists,
+        picks: Option<&Buffer<u32>>,
+        width: usize,
+    ) -> Result<Matrix<u32>> {
         assert!(width <= lists.kept);
         let count = picks.unwrap_or(&lists.layout.slots).len();
         let positions = Matrix::unwritten(lists.device(), [count, width])?;

@@ -3,9 +3,9 @@
 use rayon::prelude::*;
 use warpnear_core::Result;
 use warpnear_core::internal::try_vec;
+use warpnear_search::internal::cpu::simd::{is_finite, vectorized, wide_dot};
+use warpnear_search::internal::cpu::widen;
 use warpnear_tensor::Matrix;
-use warpnear_tensor::internal::cpu::simd::{is_finite, vectorized, wide_dot};
-use warpnear_tensor::internal::cpu::widen;
 
 use super::{Batch, Faults, Limits, Ranges, Residuals};
 

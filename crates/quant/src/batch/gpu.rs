@@ -2,14 +2,14 @@
 
 use warpnear_core::Result;
 use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::quant::codecs::survey::{self, RANGE_COLUMNS, Survey};
-use warpnear_kernels::quant::codecs::{RANGES, SURVEY, Source};
+use warpnear_kernels::quant::codecs::inspect::{self, Inspect, RANGE_COLUMNS};
+use warpnear_kernels::quant::codecs::{INSPECT, RANGES, Source};
+use warpnear_kernels::search::rows::Rows;
 use warpnear_kernels::simt::Global;
 use warpnear_kernels::simt::math::from_ordered_bits;
-use warpnear_kernels::tensor::rows::Rows;
+use warpnear_search::internal::gpu::kernel_rows;
 use warpnear_tensor::Matrix;
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::kernel_rows;
 
 use super::{Batch, Faults, Limits, Ranges};
 
@@ -36,14 +36,14 @@ impl Batch<'_> {
     }
 }
 
-/// Queues a survey of `count` rows, with the outputs that `outputs` sets.
+/// Queues a inspect of `count` rows, with the outputs that `outputs` sets.
 ///
 /// # Safety
 ///
 /// The picks must be rows of the batch, and each output must have room for `count` rows.
-unsafe fn survey(batch: &Batch, count: usize, outputs: impl FnOnce(Survey) -> Survey) -> Result<()> {
+unsafe fn inspect(batch: &Batch, count: usize, outputs: impl FnOnce(Inspect) -> Inspect) -> Result<()> {
     let (lanes, launch) = teams(count, batch.dim());
-    let job = outputs(Survey {
+    let job = outputs(Inspect {
         source: batch.source(),
         picks: Global::NULL,
         count: count as u32,
@@ -55,14 +55,14 @@ unsafe fn survey(batch: &Batch, count: usize, outputs: impl FnOnce(Survey) -> Su
         beyond: Limits::FINITE.beyond,
     });
     // SAFETY: the source is the batch, and the caller vouches for the rest.
-    unsafe { batch.device().launch(&SURVEY, launch, &job) }
+    unsafe { batch.device().launch(&INSPECT, launch, &job) }
 }
 
 /// What each row is multiplied by; NaN for one that is not usable.
 fn scales(batch: &Batch) -> Result<Buffer<f32>> {
     let scales = Buffer::unwritten(batch.device(), batch.rows())?;
     // SAFETY: there is a scale for each row.
-    unsafe { survey(batch, batch.rows(), |job| Survey { scales: scales.global(), ..job })? };
+    unsafe { inspect(batch, batch.rows(), |job| Inspect { scales: scales.global(), ..job })? };
     Ok(scales)
 }
 
@@ -73,14 +73,14 @@ pub(super) fn gather(batch: &Batch, picks: &[u32]) -> Result<(Matrix<f32>, Vec<b
     let rows = Matrix::unwritten(device, [count, batch.dim()])?;
     let (picks, gathered) = (picks.global(), rows.buffer().global());
     // SAFETY: the picks are checked, and both outputs have `count` rows.
-    unsafe { survey(batch, count, |job| Survey { picks, gathered, scales: scales.global(), ..job })? };
+    unsafe { inspect(batch, count, |job| Inspect { picks, gathered, scales: scales.global(), ..job })? };
     Ok((rows, scales.to_vec()?.into_iter().map(|scale| !scale.is_nan()).collect()))
 }
 
 pub(super) fn faults(batch: &Batch, Limits { least, beyond }: Limits) -> Result<Faults> {
     let firsts = Buffer::<u32>::filled(batch.device(), 2, 0xff)?;
     // SAFETY: the faults are two words.
-    unsafe { survey(batch, batch.rows(), |job| Survey { faults: firsts.global(), least, beyond, ..job })? };
+    unsafe { inspect(batch, batch.rows(), |job| Inspect { faults: firsts.global(), least, beyond, ..job })? };
     let firsts = firsts.to_vec()?;
     let row = |first: u32| (first != u32::MAX).then_some(first as usize);
     Ok(Faults { unusable: row(firsts[0]), outside: row(firsts[1]) })
@@ -93,7 +93,7 @@ pub(super) fn ranges(batch: &Batch) -> Result<Ranges> {
     for range in batches(batch.rows(), (device.scratch_budget() / size_of::<f32>()).max(ROWS_PER_BLOCK)) {
         let part = batch.slice(range)?;
         let scales = scales(&part)?;
-        let job = survey::Ranges {
+        let job = inspect::Ranges {
             source: part.source(),
             scales: scales.global(),
             extremes: extremes.global(),

@@ -59,6 +59,15 @@ pub(crate) struct Faults {
     pub outside: Option<usize>,
 }
 
+type Gathered = (Matrix<f32>, Vec<bool>);
+
+/// The passes over a batch that each back end has.
+struct Backend {
+    gather: fn(&Batch, &[u32]) -> Result<Gathered>,
+    ranges: fn(&Batch) -> Result<Ranges>,
+    faults: fn(&Batch, Limits) -> Result<Faults>,
+}
+
 impl<'a> Batch<'a> {
     /// The list of a row that is to be left out. So is any other number that names no centroid.
     pub const SKIPPED: u32 = u32::MAX;
@@ -110,16 +119,27 @@ impl<'a> Batch<'a> {
     }
 
     /// The chosen rows, and which of them are usable.
-    pub(crate) fn gather(&self, picks: &[u32]) -> Result<(Matrix<f32>, Vec<bool>)> {
-        if self.device().is_cpu() { cpu::gather(self, picks) } else { gpu::gather(self, picks) }
+    pub(crate) fn gather(&self, picks: &[u32]) -> Result<Gathered> {
+        (self.backend().gather)(self, picks)
     }
 
     pub(crate) fn ranges(&self) -> Result<Ranges> {
-        if self.device().is_cpu() { Ok(cpu::ranges(self)) } else { gpu::ranges(self) }
+        (self.backend().ranges)(self)
     }
 
     pub(crate) fn faults(&self, limits: Limits) -> Result<Faults> {
-        if self.device().is_cpu() { Ok(cpu::faults(self, limits)) } else { gpu::faults(self, limits) }
+        (self.backend().faults)(self, limits)
+    }
+
+    fn backend(&self) -> Backend {
+        match self.device().is_cpu() {
+            true => Backend {
+                gather: cpu::gather,
+                ranges: |batch| Ok(cpu::ranges(batch)),
+                faults: |batch, limits| Ok(cpu::faults(batch, limits)),
+            },
+            false => Backend { gather: gpu::gather, ranges: gpu::ranges, faults: gpu::faults },
+        }
     }
 
     /// Up to `most` usable rows on `device`. Any leading part of them is spread over the whole batch.

@@ -1,7 +1,7 @@
 //! Assignment on the CPU.
 
 use warpnear_core::internal::{Buffer, try_vec};
-use warpnear_tensor::internal::cpu::Targets;
+use warpnear_search::internal::cpu::Targets;
 use warpnear_tensor::{Matrix, Result, Vectors};
 
 use super::cluster_metric;

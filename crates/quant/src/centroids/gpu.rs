@@ -1,7 +1,8 @@
 //! Assignment on a card.
 
 use warpnear_core::internal::Buffer;
-use warpnear_tensor::internal::gpu::{Frame, Landmarks, PackedRows};
+use warpnear_search::internal::Scratch;
+use warpnear_search::internal::gpu::{Frame, Landmarks, PackedRows};
 use warpnear_tensor::{Matrix, Result, Vectors};
 
 use super::cluster_metric;
@@ -18,6 +19,12 @@ impl Prepared {
     }
 
     pub fn assign(&self, centroids: &Matrix<f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
-        Landmarks { rows: centroids.into(), packed: &self.packed, frame: &self.frame }.nearest(rows, None)
+        Landmarks {
+            scratch: Scratch::of(centroids.device()),
+            rows: centroids.into(),
+            packed: &self.packed,
+            frame: &self.frame,
+        }
+        .nearest(rows, None)
     }
 }

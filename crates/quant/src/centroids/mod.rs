@@ -7,7 +7,7 @@ use warpnear_core::internal::Buffer;
 use warpnear_tensor::{Matrix, Metric, Result, Vectors};
 
 /// The cluster of a row that is not finite.
-pub const NO_CLUSTER: u32 = warpnear_tensor::internal::cpu::NO_TARGET;
+pub const NO_CLUSTER: u32 = warpnear_search::internal::cpu::NO_TARGET;
 
 enum Prepared {
     Cpu(cpu::Prepared),
@@ -25,12 +25,12 @@ pub struct Centroids {
 impl Centroids {
     /// Prepares the centroids on the device that holds them. On a card it may only queue work.
     pub fn new(matrix: Matrix<f32>, metric: Metric) -> Result<Self> {
-        let by_angle = metric == Metric::Cosine;
+        let by_angle = metric.normalizes();
         let prepared = match matrix.device().is_cpu() {
             true => Prepared::Cpu(cpu::Prepared::new(&matrix, by_angle)?),
             false => Prepared::Gpu(gpu::Prepared::new(&matrix, by_angle)?),
         };
-        let probe_metric = if by_angle || metric == Metric::InnerProduct { metric } else { Metric::L2 };
+        let probe_metric = if by_angle || metric.is_similarity() { metric } else { Metric::L2 };
         Ok(Self { matrix, metric, probe_metric, prepared })
     }
 

@@ -12,50 +12,24 @@ use warpnear_core::{Device, Error, Metric, Result};
 use warpnear_kernels::quant::codecs::scalar::LOST_ROW;
 use warpnear_kernels::quant::codecs::{Decoder, Destination};
 use warpnear_kernels::simt::Global;
-use warpnear_tensor::internal::cpu::simd::is_finite;
-use warpnear_tensor::{Matrix, MatrixView};
+use warpnear_search::internal::cpu::simd::is_finite;
+use warpnear_tensor::{ElementType, Matrix, MatrixView};
 
 use crate::Codec;
 use crate::batch::{Batch, Limits};
-use crate::pq::{self, Product};
-use crate::scalar::range::{self, Outliers, Range};
-use crate::scalar::{self, Scalar};
+use crate::scheme::{Family, Scheme, TILE_ROWS, Training};
 use crate::sums::Summer;
+use crate::{pq, scalar};
 
-/// The CPU encodes and decodes this many rows at a time.
-pub(crate) const TILE_ROWS: usize = 64;
-
-/// A family of trained codecs on one device. A new family implements this, and joins the matches in
-/// [`Coder::train_by`] and [`Coder::from_parameters`].
-pub(crate) trait Scheme: Send + Sync {
-    /// What it can hold, unless that is every finite value.
-    fn limits(&self) -> Option<Limits> {
-        None
+/// The one place that tells the families apart.
+fn family(codec: Codec, dim: usize) -> Box<dyn Family> {
+    use Codec::*;
+    match codec {
+        Pq { codes, bits, .. } => Box::new(pq::Shape::new(dim, codes, bits)),
+        Flat | F16 | Bf16 | Sq8 | Sq8Uniform | Sq8Direct | Sq8Signed | Sq6 | Sq4 | Sq4Uniform => {
+            Box::new(scalar::Shape { codec, dim })
+        }
     }
-
-    /// Encodes up to [`TILE_ROWS`] rows into codes that start `stride` bytes apart, and leaves their padding.
-    fn encode_host(&self, rows: &[f32], codes: &mut [u8], stride: usize);
-
-    /// What clamping to a trained range costs these rows, in parts of a [`LOST_ROW`].
-    fn lost_host(&self, _rows: &[f32]) -> u64 {
-        0
-    }
-
-    /// Fills `rows` from codes that start `stride` bytes apart.
-    fn decode_host(&self, codes: &[u8], stride: usize, rows: &mut [f32]);
-
-    /// How the CPU scans codes for few queries, if that can be quicker than decoding them.
-    fn summer(&self) -> Option<Box<dyn Summer>>;
-
-    /// Queues the encoding of a batch on a card.
-    ///
-    /// # Safety
-    ///
-    /// Each row's destination must be null, or aligned and writable for a padded code.
-    unsafe fn encode_on_card(&self, batch: &Batch, to: Destination) -> Result<()>;
-
-    /// How kernels read the codes.
-    fn decoder(&self) -> Decoder;
 }
 
 /// A trained codec on a device, without its rotation, which is a [`Rotator`](crate::internal::Rotator).
@@ -70,32 +44,26 @@ pub struct Coder {
 }
 
 impl Coder {
-    /// Trains on the usable rows of `batch`, which may be on another device.
-    pub fn train(device: &Device, codec: Codec, batch: Batch, seed: u64) -> Result<Self> {
-        Self::train_by(device, codec, batch, seed, Outliers::Clamped, plain_codebooks)
-    }
-
-    /// Like [`train`](Self::train), for rows that are to be ranked by `metric`.
-    pub fn train_for(metric: Metric, device: &Device, codec: Codec, batch: Batch, seed: u64) -> Result<Self> {
-        let by_squares = matches!(metric, Metric::L2 | Metric::Euclidean | Metric::Cosine);
-        let codebooks = if by_squares && batch.is_residual() { pq::train_stretched } else { plain_codebooks };
-        Self::train_by(device, codec, batch, seed, Outliers::under(metric), codebooks)
-    }
-
-    pub(crate) fn train_by(
+    /// Trains on the usable rows of `batch`, which may be on another device, to be ranked by `metric` if that is known.
+    pub fn train(
         device: &Device,
         codec: Codec,
         batch: Batch,
+        metric: Option<Metric>,
         seed: u64,
-        outliers: Outliers,
-        codebooks: impl FnOnce(pq::Shape, &Matrix<f32>) -> Result<Vec<f32>>,
     ) -> Result<Self> {
+        Self::train_by(device, codec, batch, Training { metric, seed, iterations: pq::DEFAULT_ITERATIONS })
+    }
+
+    pub(crate) fn train_by(device: &Device, codec: Codec, batch: Batch, training: Training) -> Result<Self> {
         codec.check_shape(batch.dim())?;
-        let parameters = match pq::Shape::of(codec, batch.dim()) {
-            Some(shape) => codebooks(shape, &pq::sample(device, shape, &batch, seed)?)?,
-            None => range::train(codec, &batch, outliers)?,
-        };
+        let parameters = family(codec, batch.dim()).train(device, &batch, training)?;
         Self::from_parameters(device, codec, batch.dim(), &parameters)
+    }
+
+    /// Whether a codec that suits this dimension has anything to learn.
+    pub fn needs_training(codec: Codec, dim: usize) -> bool {
+        family(codec, dim).parameter_count() > 0
     }
 
     /// A coder with these [`parameters`](Self::parameters).
@@ -103,17 +71,9 @@ impl Coder {
         codec.check_shape(dim)?;
         // The coder and its scheme keep a copy each, and a scan on the CPU a third.
         check_host_memory(3 * size_of_val(parameters))?;
-        let check = |expected| check_numbers(&format!("{codec} in {dim} dimensions"), parameters, expected);
-        let scheme: Box<dyn Scheme> = match pq::Shape::of(codec, dim) {
-            Some(shape) => {
-                check(shape.parameter_count())?;
-                Box::new(Product::new(device, shape, parameters)?)
-            }
-            None => {
-                check(scalar::parameter_count(codec, dim))?;
-                Box::new(Scalar::new(device, codec, dim, parameters)?)
-            }
-        };
+        let family = family(codec, dim);
+        check_numbers(&format!("{codec} in {dim} dimensions"), parameters, family.parameter_count())?;
+        let scheme = family.scheme(device, parameters)?;
         device.synchronize()?;
         Ok(Self { device: device.clone(), codec, dim, parameters: parameters.to_vec(), scheme })
     }
@@ -160,19 +120,16 @@ impl Coder {
 
     /// The distance between the furthest corners of a level's cell, if the codec has a trained range.
     pub fn level_diagonal(&self) -> Option<f64> {
-        let range = pq::Shape::of(self.codec, self.dim)
-            .is_none()
-            .then(|| Range::of(self.codec, self.dim, &self.parameters));
-        range.flatten().map(|range| range.diagonal() / f64::from((1u32 << self.codec.bits()) - 1))
+        self.scheme.level_diagonal()
     }
 
-    /// Whether there are finite values that [`check`](Self::check) refuses.
-    pub fn has_limits(&self) -> bool {
-        self.scheme.limits().is_some()
+    /// What a code's bytes can be read as, to tell whether it stands for a finite row.
+    pub fn element(&self) -> ElementType {
+        self.scheme.element()
     }
 
     /// Refuses a batch in which a usable row has a value that the codec cannot hold. Where the codec
-    /// [has limits](Self::has_limits) this reads the batch and waits for its device; otherwise it is free.
+    /// has limits this reads the batch and waits for its device; otherwise it is free.
     /// The message counts rows from `first_row`.
     pub fn check_from(&self, batch: Batch, first_row: usize) -> Result<()> {
         let Some(limits) = self.scheme.limits() else { return Ok(()) };
@@ -326,10 +283,6 @@ impl fmt::Debug for Coder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} in {} dimensions on {}", self.codec, self.dim, self.device)
     }
-}
-
-fn plain_codebooks(shape: pq::Shape, sample: &Matrix<f32>) -> Result<Vec<f32>> {
-    pq::train(shape, sample, None, pq::DEFAULT_ITERATIONS)
 }
 
 /// Checks that there are `expected` finite numbers for `what`.

@@ -2,10 +2,11 @@
 
 use rayon::prelude::*;
 use warpnear_core::internal::{try_collect, try_vec};
+use warpnear_search::Neighbors;
+use warpnear_search::internal::cpu::{Groups, Targets, floats, simd, widen};
+use warpnear_search::internal::{Scan, Scratch};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::cpu::{Groups, Targets, floats, simd, widen};
-use warpnear_tensor::internal::gpu::ranking;
-use warpnear_tensor::{Device, Matrix, Neighbors, Result, Vectors, exact};
+use warpnear_tensor::{Device, Matrix, Result, Vectors};
 
 use super::train::{Distances, Lloyd};
 use crate::centroids::cluster_metric;
@@ -46,10 +47,10 @@ impl<'a> State<'a> {
 
     fn assign_on_card(&mut self) -> Result<()> {
         let (budget, centroids) = (self.device.scratch_budget(), self.centroids.to_device(self.device)?);
-        let device = self.device.clone().with_scratch_budget(budget - budget / 8);
-        let params = exact::SearchParams::new().metric(ranking(cluster_metric(self.spherical)));
+        let scratch = Scratch::of(self.device).less(budget / 8);
+        let scan = Scan::new((&centroids).into(), cluster_metric(self.spherical).ranking());
         for batch in batches(self.rows.rows(), budget / 8 / Neighbors::RESULT_BYTES) {
-            let found = exact::search(&device, &centroids, self.rows.slice_rows(batch.clone())?, 1, &params)?;
+            let found = scan.nearest(scratch, self.rows.slice_rows(batch.clone())?, 1)?;
             for ((row, id), distance) in batch.zip(found.ids.to_vec()?).zip(found.distances.to_vec()?) {
                 let key = f64::from(distance).powi(if self.spherical { 1 } else { 2 });
                 // The −1 of a row that is not finite becomes a cluster that does not exist.

@@ -2,11 +2,10 @@
 
 use warpnear_core::internal::{Buffer, Launch, try_collect};
 use warpnear_kernels::quant::kmeans::{self, Means, SUM_COLUMNS, Seed, Spread};
-use warpnear_kernels::tensor::distance::TEAM;
-use warpnear_tensor::internal::gpu::{
-    Frame, Grouped, Landmarks, PackedRows, kernel_rows, multiprocessors, scratch_bytes,
-};
-use warpnear_tensor::{Device, Matrix, Result, Vectors};
+use warpnear_kernels::search::distance::TEAM;
+use warpnear_search::internal::Scratch;
+use warpnear_search::internal::gpu::{Frame, Grouped, Landmarks, PackedRows, kernel_rows, multiprocessors};
+use warpnear_tensor::{Matrix, Result, Vectors};
 
 use super::train::{Distances, Lloyd};
 use crate::centroids::{NO_CLUSTER, cluster_metric};
@@ -14,7 +13,7 @@ use crate::centroids::{NO_CLUSTER, cluster_metric};
 const SUM_THREADS: u32 = 128;
 
 pub(super) struct State<'a> {
-    device: Device,
+    scratch: Scratch<'a>,
     rows: Vectors<'a>,
     frame: Frame,
     /// The rows are packed once for all iterations, if that fits the budget.
@@ -27,12 +26,13 @@ pub(super) struct State<'a> {
 }
 
 impl<'a> State<'a> {
-    /// `rows` are on `device`, and at least as many as `clusters`.
-    pub fn new(device: &Device, rows: Vectors<'a>, clusters: usize, spherical: bool) -> Result<Self> {
+    /// `rows` are on the device, and at least as many as `clusters`.
+    pub fn new(scratch: Scratch<'a>, rows: Vectors<'a>, clusters: usize, spherical: bool) -> Result<Self> {
+        let device = scratch.device;
         let frame = Frame::new(device, rows, cluster_metric(spherical))?;
-        let fits = rows.rows() * PackedRows::row_bytes(rows.dim()) <= scratch_bytes(device) / 2;
+        let fits = rows.rows() * PackedRows::row_bytes(rows.dim()) <= scratch.bytes / 2;
         let state = Self {
-            device: device.clone(),
+            scratch,
             rows,
             packed: fits.then(|| frame.pack(rows)).transpose()?,
             frame,
@@ -57,7 +57,7 @@ impl<'a> State<'a> {
 
     fn nearest(&self, landmarks: Vectors<'_>) -> Result<Buffer<u32>> {
         let packed = self.frame.pack(landmarks)?;
-        Landmarks { rows: landmarks, packed: &packed, frame: &self.frame }
+        Landmarks { scratch: self.scratch, rows: landmarks, packed: &packed, frame: &self.frame }
             .nearest(self.rows, self.packed.as_ref())
     }
 
@@ -72,7 +72,7 @@ impl<'a> State<'a> {
     }
 
     fn move_centroids(&self, grouped: &Grouped<'_>) -> Result<()> {
-        let (device, clusters, dim) = (&self.device, self.centroids.rows(), self.rows.dim());
+        let (device, clusters, dim) = (self.scratch.device, self.centroids.rows(), self.rows.dim());
         let ordered = grouped.ordered()?;
         let runs = dim.div_ceil(SUM_COLUMNS as usize);
         // Enough blocks to fill the card several times, so that large clusters do not finish alone.
@@ -111,10 +111,10 @@ impl Lloyd for State<'_> {
     fn set_centroids(&mut self, picks: &[(u32, u32)]) -> Result<()> {
         let (clusters, rows) = (self.centroids.rows() as u32, self.rows.rows() as u32);
         assert!(picks.iter().all(|&(cluster, row)| cluster < clusters && row < rows));
-        let picks = Buffer::from_vec(&self.device, picks.iter().map(|&pick| pick.into()).collect())?;
+        let picks = Buffer::from_vec(self.scratch.device, picks.iter().map(|&pick| pick.into()).collect())?;
         let job = Seed { lloyd: self.job(), picks: picks.global(), count: picks.len() as u32 };
         // SAFETY: each pick names a cluster and a row.
-        unsafe { self.device.launch(&kmeans::SEED, Launch::covering(32 * picks.len()), &job) }
+        unsafe { self.scratch.device.launch(&kmeans::SEED, Launch::covering(32 * picks.len()), &job) }
     }
 
     fn assign(&mut self) -> Result<Vec<u32>> {
@@ -127,12 +127,16 @@ impl Lloyd for State<'_> {
 
     fn distances(&mut self) -> Result<Distances> {
         assert_eq!(self.clusters.len(), self.rows.rows(), "distances follow an assignment");
-        let distances = Buffer::unwritten(&self.device, self.rows.rows())?;
+        let distances = Buffer::unwritten(self.scratch.device, self.rows.rows())?;
         let job =
             Spread { lloyd: self.job(), clusters: self.clusters.global(), distances: distances.global() };
         // SAFETY: there is a cluster and a distance for each row.
         unsafe {
-            self.device.launch(&kmeans::SPREAD, Launch::covering(TEAM as usize * distances.len()), &job)?
+            self.scratch.device.launch(
+                &kmeans::SPREAD,
+                Launch::covering(TEAM as usize * distances.len()),
+                &job,
+            )?
         };
         let mut each: Vec<f32> = distances.to_vec()?;
         if !self.scales.is_empty() {
@@ -149,7 +153,7 @@ impl Lloyd for State<'_> {
 
     fn replace_centroids(&mut self, values: Vec<f32>) -> Result<()> {
         let shape = [values.len() / self.rows.dim(), self.rows.dim()];
-        self.centroids = Matrix::from_vec(&self.device, values, shape)?;
+        self.centroids = Matrix::from_vec(self.scratch.device, values, shape)?;
         Ok(())
     }
 

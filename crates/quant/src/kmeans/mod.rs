@@ -19,8 +19,9 @@ pub(crate) mod train;
 
 use std::fmt;
 
+use warpnear_search::exact;
 use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{Device, Matrix, Result, Vectors, exact};
+use warpnear_tensor::{Device, Matrix, Result, Vectors};
 
 use crate::centroids::{Centroids, cluster_metric};
 
@@ -29,6 +30,7 @@ const ASSIGNMENT_BYTES: usize = 16;
 
 /// How to cluster.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(deny_unknown_fields))]
 pub struct KMeansParams {
     clusters: usize,
     iterations: usize,

@@ -8,8 +8,9 @@ use std::collections::BinaryHeap;
 
 use rand::Rng;
 use warpnear_core::internal::{check_interrupt, try_collect, try_extend};
-use warpnear_tensor::internal::cpu::simd;
-use warpnear_tensor::{Device, Matrix, Result, exact};
+use warpnear_search::exact;
+use warpnear_search::internal::cpu::simd;
+use warpnear_tensor::{Device, Matrix, Result};
 
 use super::train::Lloyd;
 

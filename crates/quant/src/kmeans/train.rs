@@ -4,6 +4,7 @@ use rand::seq::index;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use warpnear_core::internal::{check_interrupt, try_collect};
+use warpnear_search::internal::Scratch;
 use warpnear_tensor::{Device, Error, Matrix, Result, Vectors};
 
 use super::relocate::relocate;
@@ -88,12 +89,10 @@ pub fn train_centroids(
             run(cpu::State::new(device, sample, clusters, spherical)?, device, sample.rows(), params, what)
         });
     }
-    let within = device.clone().with_scratch_budget(budget.saturating_sub(copied).max(budget / 8));
-    let centroids = sample.train(device, rows, |sample| {
-        run(gpu::State::new(&within, sample, clusters, spherical)?, device, sample.rows(), params, what)
-    })?;
-    // Work with these is planned for the budget of the device that they are made with.
-    if copied == 0 { Ok(centroids) } else { centroids.to_device(device) }
+    let scratch = Scratch::of(device).less(copied.min(budget - budget / 8));
+    sample.train(device, rows, |sample| {
+        run(gpu::State::new(scratch, sample, clusters, spherical)?, device, sample.rows(), params, what)
+    })
 }
 
 fn run(

@@ -7,8 +7,9 @@ use warpnear_core::internal::{try_collect, try_vec};
 
 use super::Shape;
 use super::lloyd::Lloyd;
-use crate::coder::TILE_ROWS;
 use crate::packing::{Unpacker, pack};
+use crate::scheme::Family;
+use crate::scheme::TILE_ROWS;
 
 /// Finds the nearest codewords of a tile of rows, with a row in each SIMD lane.
 struct Nearest<'a> {

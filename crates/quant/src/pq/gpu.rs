@@ -13,6 +13,7 @@ use warpnear_tensor::Matrix;
 use super::Shape;
 use super::lloyd::{Lloyd, MAX_SAMPLE_ROWS};
 use crate::batch::Batch;
+use crate::scheme::Family;
 
 impl Shape {
     /// Calls `visit` with the place of each value in the codebooks, its column and its codeword.

@@ -1,9 +1,10 @@
 //! Sums over the columns of decoded rows, found on the CPU by looking their codes up in a table.
 
-use warpnear_tensor::internal::cpu::simd::{squared_norm, vectorized};
+use warpnear_search::internal::cpu::simd::{squared_norm, vectorized};
 
 use super::Shape;
 use crate::packing::Unpacker;
+use crate::scheme::Family;
 use crate::sums::{Costs, Summer, Table, Term};
 
 /// A table has this many sums for each sub-vector, so that any byte is a valid place among them.

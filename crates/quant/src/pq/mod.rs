@@ -12,14 +12,14 @@ mod stretch;
 use std::ops::Range;
 
 pub(crate) use lloyd::{DEFAULT_ITERATIONS, sample, train};
-pub(crate) use stretch::train_stretched;
-use warpnear_core::{Device, Result};
+use warpnear_core::internal::Form;
+use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::quant::codecs::pq::Split;
 use warpnear_kernels::quant::codecs::{Decoder, Destination};
 
 use crate::Codec;
 use crate::batch::Batch;
-use crate::coder::Scheme;
+use crate::scheme::{Family, Scheme, Training};
 use crate::sums::Summer;
 
 /// The sizes of a product quantizer. Its codebooks lie one after another, and so do the codewords of each.
@@ -35,11 +35,11 @@ impl Shape {
     /// The shape of a checked codec, if it is a product quantizer.
     pub fn of(codec: Codec, dim: usize) -> Option<Self> {
         let Codec::Pq { codes, bits, .. } = codec else { return None };
-        Some(Self { dim, codes, bits, split: Split::new(dim as u32, codes as u32) })
+        Some(Self::new(dim, codes, bits))
     }
 
-    pub fn parameter_count(self) -> usize {
-        self.codewords() * self.dim
+    pub fn new(dim: usize, codes: usize, bits: u32) -> Self {
+        Self { dim, codes, bits, split: Split::new(dim as u32, codes as u32) }
     }
 
     fn codewords(self) -> usize {
@@ -58,19 +58,33 @@ impl Shape {
     }
 }
 
+impl Family for Shape {
+    fn parameter_count(&self) -> usize {
+        self.codewords() * self.dim
+    }
+
+    fn train(&self, device: &Device, batch: &Batch, training: Training) -> Result<Vec<f32>> {
+        let rows = sample(device, *self, batch, training.seed)?;
+        match training.metric.filter(|_| batch.is_residual()).map(Metric::form) {
+            Some(Form::Squares | Form::Angle) => stretch::train_stretched(*self, &rows),
+            Some(Form::Gaps | Form::Product) | None => train(*self, &rows, None, training.iterations),
+        }
+    }
+
+    fn scheme(&self, device: &Device, codebooks: &[f32]) -> Result<Box<dyn Scheme>> {
+        let on_card = (!device.is_cpu()).then(|| gpu::Tables::new(device, *self, codebooks)).transpose()?;
+        Ok(Box::new(Product { shape: *self, codebooks: codebooks.to_vec(), on_card }))
+    }
+}
+
 /// A trained product quantizer.
-pub(crate) struct Product {
+struct Product {
     shape: Shape,
     codebooks: Vec<f32>,
     on_card: Option<gpu::Tables>,
 }
 
 impl Product {
-    pub fn new(device: &Device, shape: Shape, codebooks: &[f32]) -> Result<Self> {
-        let on_card = (!device.is_cpu()).then(|| gpu::Tables::new(device, shape, codebooks)).transpose()?;
-        Ok(Self { shape, codebooks: codebooks.to_vec(), on_card })
-    }
-
     fn on_card(&self) -> &gpu::Tables {
         self.on_card.as_ref().expect("a coder on the CPU runs no kernels")
     }

@@ -4,7 +4,7 @@ use warpnear_core::Result;
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::quant::codecs::ROTATE;
 use warpnear_kernels::quant::codecs::rotate::{Rotate, SHARED_BYTES, TILE_COLUMNS, TILE_ROWS};
-use warpnear_tensor::internal::gpu::kernel_rows;
+use warpnear_search::internal::gpu::kernel_rows;
 use warpnear_tensor::{Matrix, Vectors};
 
 pub(super) fn multiply(rows: Vectors, factor: &Buffer<f32>, product: &mut Matrix<f32>) -> Result<()> {

@@ -2,8 +2,8 @@
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::quant::kmeans;
-use warpnear_kernels::tensor::transfer::Transfer;
-use warpnear_tensor::internal::gpu::kernel_rows;
+use warpnear_kernels::search::transfer::Transfer;
+use warpnear_search::internal::gpu::kernel_rows;
 use warpnear_tensor::{Result, Vectors};
 
 use super::Sample;

@@ -4,8 +4,8 @@ use half::slice::HalfFloatSliceExt;
 use warpnear_kernels::quant::codecs::Layout;
 use warpnear_kernels::quant::codecs::scalar::{level, lost_parts, narrow_bf16, overshoot};
 use warpnear_kernels::simt::math::widen_bf16;
+use warpnear_search::internal::cpu::simd::{dot, is_finite, vectorized};
 use warpnear_tensor::f16;
-use warpnear_tensor::internal::cpu::simd::{dot, is_finite, vectorized};
 
 use super::Scalar;
 use crate::packing::{Unpacker, pack};

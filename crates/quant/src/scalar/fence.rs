@@ -3,7 +3,7 @@
 use crate::Codec;
 
 /// How many rows a fence is set from.
-pub(super) const FENCE_SAMPLE: usize = 512;
+pub(crate) const FENCE_SAMPLE: usize = 512;
 
 /// How many of those give each column's middle and spread.
 const COLUMN_SAMPLE: usize = 64;
@@ -12,7 +12,7 @@ const COLUMN_SAMPLE: usize = 64;
 const RAREST: usize = 16;
 
 /// Bounds for each column that all rows but a few far ones keep to.
-pub(super) struct Fence {
+pub(crate) struct Fence {
     middles: Vec<f64>,
     reaches: Vec<f64>,
 }
@@ -61,7 +61,7 @@ impl Fence {
 }
 
 /// How many times as wide as most rows need it a range may be, before they lose many neighbours.
-pub(super) fn stretch(codec: Codec) -> f64 {
+pub(crate) fn stretch(codec: Codec) -> f64 {
     match codec.bits() {
         8 => 4.0,
         6 => 2.5,

@@ -7,7 +7,7 @@ use warpnear_kernels::simt::Global;
 
 use super::Scalar;
 use crate::batch::{Batch, Limits, teams};
-use crate::coder::Scheme;
+use crate::scheme::Scheme;
 
 fn tables(scalar: &Scalar) -> [Global<f32>; 4] {
     let tables = scalar.on_card.as_ref().expect("a coder on the CPU runs no kernels");

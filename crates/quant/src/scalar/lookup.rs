@@ -1,7 +1,7 @@
 //! Sums over rows of levels, which are decoded in registers.
 
 use pulp::{Arch, Simd, WithSimd};
-use warpnear_tensor::internal::cpu::simd::{add_gap, prefetch};
+use warpnear_search::internal::cpu::simd::{add_gap, prefetch};
 
 use super::Scalar;
 use crate::packing::Unpacker;

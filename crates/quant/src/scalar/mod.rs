@@ -1,20 +1,20 @@
 //! Codecs that store each value by itself.
 
 mod cpu;
-mod fence;
+pub(crate) mod fence;
 mod gpu;
 mod lookup;
 pub(crate) mod range;
-pub(crate) mod refit;
 
 use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Result};
 use warpnear_kernels::quant::codecs::{Decoder, Destination, Layout};
+use warpnear_tensor::ElementType;
 
-use self::range::Range;
+use self::range::{Outliers, Range};
 use crate::Codec;
 use crate::batch::{Batch, Limits};
-use crate::coder::Scheme;
+use crate::scheme::{Family, Scheme, Training};
 use crate::sums::Summer;
 
 /// The least magnitude that rounds to an infinite half.
@@ -54,6 +54,26 @@ pub(crate) fn parameter_count(codec: Codec, dim: usize) -> usize {
     }
 }
 
+/// A scalar codec for vectors of `dim` dimensions.
+pub(crate) struct Shape {
+    pub codec: Codec,
+    pub dim: usize,
+}
+
+impl Family for Shape {
+    fn parameter_count(&self) -> usize {
+        parameter_count(self.codec, self.dim)
+    }
+
+    fn train(&self, _device: &Device, batch: &Batch, training: Training) -> Result<Vec<f32>> {
+        range::train(self.codec, batch, Outliers::under(training.metric.unwrap_or_default()))
+    }
+
+    fn scheme(&self, device: &Device, parameters: &[f32]) -> Result<Box<dyn Scheme>> {
+        Ok(Box::new(Scalar::new(device, self.codec, self.dim, parameters)?))
+    }
+}
+
 /// A trained scalar codec.
 ///
 /// A value becomes the level `trunc((value − start) / width × scale)`, clamped, and a level becomes
@@ -63,6 +83,8 @@ pub(crate) struct Scalar {
     dim: usize,
     layout: Layout,
     scale: f32,
+    /// Of its trained range.
+    diagonal: Option<f64>,
     /// What brings the overshoots of a lost row to unit length; zero if the range is not trained.
     overshoot_weight: f32,
     /// Each column's start, width, base and step: four tables, padded to whole quads with what maps 0 to 0.
@@ -99,12 +121,13 @@ impl Scalar {
             _ => Layout::Levels,
         };
         let scale = if matches!(range, Levels::Fixed(_)) { 256.0 } else { top };
-        let overshoot_weight = Range::of(codec, dim, parameters).map_or(0.0, |range| {
-            let losing = range.diagonal() * LOSING_SHARE.max(1.0 / f64::from(top));
+        let diagonal = Range::of(codec, dim, parameters).map(|range| range.diagonal());
+        let overshoot_weight = diagonal.map_or(0.0, |diagonal| {
+            let losing = diagonal * LOSING_SHARE.max(1.0 / f64::from(top));
             (losing.recip() as f32).min(f32::MAX)
         });
         let on_card = (!device.is_cpu()).then(|| Buffer::from_slice(device, &tables)).transpose()?;
-        Ok(Self { codec, dim, layout, scale, overshoot_weight, tables, on_card })
+        Ok(Self { codec, dim, layout, scale, diagonal, overshoot_weight, tables, on_card })
     }
 
     fn tables(&self) -> [&[f32]; 4] {
@@ -119,6 +142,18 @@ impl Scheme for Scalar {
             _ => (self.codec == Codec::F16)
                 .then_some(Limits { least: (-F16_OVERFLOW).next_up(), beyond: F16_OVERFLOW }),
         }
+    }
+
+    fn element(&self) -> ElementType {
+        match self.layout {
+            Layout::F16 => ElementType::F16,
+            Layout::Bf16 => ElementType::Bf16,
+            _ => ElementType::U8,
+        }
+    }
+
+    fn level_diagonal(&self) -> Option<f64> {
+        self.diagonal.map(|diagonal| diagonal / f64::from(self.scale))
     }
 
     fn encode_host(&self, rows: &[f32], codes: &mut [u8], stride: usize) {

@@ -20,7 +20,7 @@ pub(crate) enum Outliers {
 impl Outliers {
     /// Under `ip`, the furthest rows are the ones that searches find.
     pub fn under(metric: Metric) -> Self {
-        if metric == Metric::InnerProduct { Self::Held } else { Self::Clamped }
+        if metric.is_similarity() { Self::Held } else { Self::Clamped }
     }
 }
 

@@ -11,17 +11,17 @@
 mod pool;
 mod turns;
 
-use pool::{POOL_BYTES, Pool, Survey};
+use pool::{POOL_BYTES, Pool, Summary};
 use turns::{Turn, Turns};
 
 use super::beam::{FOLLOWED, beam_key, row_of};
 use super::doubt::{IN_DOUBT, Rivals, Scrutiny};
-use super::gauge::{Coded, Gauge};
 use super::list::List;
+use super::scorer::{Coded, Scorer};
 use super::task::Task;
+use crate::search::key::{NO_KEY, NOWHERE};
 use crate::simt::thread::{block_idx_x, stepping, sync_threads, thread_idx_x};
 use crate::simt::{Atomic, Global, Shared, warp};
-use crate::tensor::key::{NO_KEY, NOWHERE};
 
 crate::kernels! {
     module "cagra_spread" for "sm_80";
@@ -78,7 +78,7 @@ struct Walker<'a> {
     job: &'a Spread,
     query: u32,
     state: Global<u32>,
-    gauge: Coded<4, 2>,
+    scorer: Coded<4, 2>,
     parents: List<u32>,
     fresh: List<u32>,
     /// On their way to the next pool.
@@ -108,7 +108,7 @@ impl Walker<'_> {
     /// Measures the proposed rows, and moves those within the limit, and all else that is passed on, to the next pool.
     fn pass_on(&mut self, round: u32, limit: u64) {
         let count = self.fresh.take();
-        self.gauge.measure(self.fresh.items, count, |score, row| {
+        self.scorer.measure(self.fresh.items, count, |score, row| {
             let key = beam_key(score, row);
             if key < limit {
                 self.job.task.links_of(row).prefetch();
@@ -157,7 +157,7 @@ impl Walker<'_> {
     }
 
     /// Writes the best wanted rows of the last pool. Other blocks may still be reading that.
-    fn write(&mut self, round: u32, last: Pool, of_last: Survey) {
+    fn write(&mut self, round: u32, last: Pool, of_last: Summary) {
         let (task, keys) = (&self.job.task, self.keys(round + 1));
         for place in stepping(thread_idx_x(), last.count, THREADS) {
             let key = last.keys.load(place);
@@ -166,13 +166,13 @@ impl Walker<'_> {
             }
         }
         let wanted = Pool { keys, count: self.parents.take() };
-        let (Scrutiny { least, rank, most, .. }, survey) = (task.scrutiny, wanted.survey());
+        let (Scrutiny { least, rank, most, .. }, summary) = (task.scrutiny, wanted.summary());
         let rivals = match rank != 0 && rank <= wanted.count {
-            true => self.gauge.rivals(task, wanted.limit(survey, rank, 0) - 1),
+            true => self.scorer.rivals(task, wanted.limit(summary, rank, 0) - 1),
             false => Rivals::NONE,
         };
         let (limit, candidates) =
-            (wanted.limit(survey, least, 0).max(rivals.all), task.candidates_of(self.query));
+            (wanted.limit(summary, least, 0).max(rivals.all), task.candidates_of(self.query));
         for place in stepping(thread_idx_x(), wanted.count, THREADS) {
             let key = wanted.get(place);
             let place = if key < limit { self.fresh.reserve() } else { task.kept };
@@ -201,7 +201,7 @@ fn walk(job: &Spread) {
         job,
         query,
         state,
-        gauge: Coded::new(&job.task, job.task.queries.row(query), memory.offset(FIXED_BYTES / 4)),
+        scorer: Coded::new(&job.task, job.task.queries.row(query), memory.offset(FIXED_BYTES / 4)),
         parents: List::new(lists, words),
         fresh: List::new(lists.offset(THREADS), words.offset(1u32)),
         passed: List::new(lists.offset(2 * THREADS).cast(), words.offset(2u32)),
@@ -210,10 +210,10 @@ fn walk(job: &Spread) {
     loop {
         let turn @ Turn { round, share } = turns.next(had_turn);
         let pool = Pool { keys: walker.keys(round), count: walker.size(round).load(0u32) };
-        let survey = pool.survey();
-        if round > 0 && survey.all_followed {
+        let summary = pool.summary();
+        if round > 0 && summary.all_followed {
             if share == 0 {
-                walker.write(round, pool, survey);
+                walker.write(round, pool, summary);
             }
             return;
         }
@@ -222,7 +222,7 @@ fn walk(job: &Spread) {
         }
         // Of the entries only the nearest are followed at once. The others wait, and most then fall out of the beam.
         let wanted = if round == 1 { job.starts } else { job.width };
-        let reach = pool.limit(survey, wanted, spare(wanted));
+        let reach = pool.limit(summary, wanted, spare(wanted));
         walker.advance(turn, pool, [reach, if round == 1 { NO_KEY } else { reach }]);
         had_turn = true;
     }

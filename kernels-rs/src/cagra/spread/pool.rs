@@ -2,10 +2,10 @@
 
 use super::THREADS;
 use crate::cagra::beam::FOLLOWED;
+use crate::search::group::{RUNNING_SUMS_BYTES, running_sums};
+use crate::search::key::NO_KEY;
 use crate::simt::thread::{stepping, sync_threads, thread_idx_x};
 use crate::simt::{Atomic, Global, Shared, warp};
-use crate::tensor::group::{RUNNING_SUMS_BYTES, running_sums};
-use crate::tensor::key::NO_KEY;
 
 const WARPS: u32 = THREADS / warp::LANES;
 
@@ -16,8 +16,8 @@ const BINS: u32 = THREADS;
 const DEPTH: usize = 4;
 
 /// Where each part of shared memory starts, in bytes.
-const SURVEYS: u32 = RUNNING_SUMS_BYTES;
-const CHOSEN_BIN: u32 = SURVEYS + 16 * WARPS;
+const SUMMARIES: u32 = RUNNING_SUMS_BYTES;
+const CHOSEN_BIN: u32 = SUMMARIES + 16 * WARPS;
 const HISTOGRAM: u32 = CHOSEN_BIN + 16;
 
 /// The start of shared memory that these methods take. It must be zero at first.
@@ -35,13 +35,13 @@ pub struct Pool {
 }
 
 #[derive(Clone, Copy)]
-pub struct Survey {
+pub struct Summary {
     /// The upper words of the least key and of the greatest.
     ends: [u32; 2],
     pub all_followed: bool,
 }
 
-impl Survey {
+impl Summary {
     /// A key with the score of the greatest.
     pub fn worst(self) -> u64 {
         u64::from(self.ends[1]) << 32
@@ -63,7 +63,7 @@ impl Pool {
     }
 
     /// A barrier must come between two calls.
-    pub fn survey(self) -> Survey {
+    pub fn summary(self) -> Summary {
         let mut least = [u32::MAX; 3];
         self.visit(|key| {
             let upper = (key >> 32) as u32;
@@ -71,19 +71,19 @@ impl Pool {
             let values = [upper, !upper.wrapping_add(1), (key & FOLLOWED) as u32];
             least = [0, 1, 2].map(|index| least[index].min(values[index]));
         });
-        let ([low, high, followed], of_warps) = (least.map(warp::reduce_min), part::<[u32; 4]>(SURVEYS));
+        let ([low, high, followed], of_warps) = (least.map(warp::reduce_min), part::<[u32; 4]>(SUMMARIES));
         if warp::lane_id() == 0 {
             of_warps.store(warp::warp_id(), [low, high, followed, 0]);
         }
         sync_threads();
         let [low, high, followed, _] = of_warps.load(warp::lane_id() % WARPS);
         let [low, high, followed] = [low, high, followed].map(warp::reduce_min);
-        Survey { ends: [low, (!high).wrapping_sub(1)], all_followed: followed != 0 }
+        Summary { ends: [low, (!high).wrapping_sub(1)], all_followed: followed != 0 }
     }
 
     /// A limit below which are the best `wanted` keys and at most `spare` more, or `NO_KEY` if there are too few.
     /// Each histogram narrows it down to one bin, and the first is often enough.
-    pub fn limit(self, Survey { ends: [low, high], .. }: Survey, mut wanted: u32, spare: u32) -> u64 {
+    pub fn limit(self, Summary { ends: [low, high], .. }: Summary, mut wanted: u32, spare: u32) -> u64 {
         if self.count < wanted {
             return NO_KEY;
         }

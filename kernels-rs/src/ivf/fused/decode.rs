@@ -2,14 +2,14 @@
 
 use super::Fused;
 use super::memory::{self, first_line, member, own_line};
+use crate::search::distance::TEAM;
+use crate::search::rows::{Format, Plain, Quad, Quads};
+use crate::search::screen::Terms;
+use crate::search::screen::products::piece_of_four;
+use crate::search::screen::unit::Sums;
 use crate::simt::math::{finite_f16_pair, mul_add, narrow_f16_pair};
 use crate::simt::thread::stepping;
 use crate::simt::{Global, warp};
-use crate::tensor::distance::TEAM;
-use crate::tensor::filter::Terms;
-use crate::tensor::filter::products::piece_of_four;
-use crate::tensor::filter::unit::Sums;
-use crate::tensor::rows::{Format, Plain, Quad, Quads};
 
 /// Adds each value to the sum for its line.
 fn add_up(sums: &mut Quad, values: &Quads, add: impl Fn(f32, f32) -> f32) {

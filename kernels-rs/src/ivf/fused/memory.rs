@@ -1,12 +1,12 @@
 //! What a block keeps in shared memory, and which of it is a thread's own.
 
+use crate::search::distance::TEAM;
+use crate::search::screen::bounds::Visitor;
+use crate::search::screen::products::Piece;
+use crate::search::screen::{STEP_PIECES, TILE_ROWS, Terms};
 use crate::simt::Shared;
 use crate::simt::math::opaque;
 use crate::simt::thread::thread_idx_x;
-use crate::tensor::distance::TEAM;
-use crate::tensor::filter::bounds::Visitor;
-use crate::tensor::filter::products::Piece;
-use crate::tensor::filter::{STEP_PIECES, TILE_ROWS, Terms};
 
 /// The shared memory of a block whose work has at most this many tiles.
 pub fn shared_bytes(tiles: u32) -> u32 {

@@ -13,15 +13,15 @@ pub use memory::shared_bytes;
 use memory::{first_line, member, own_line};
 
 use super::probed::Probed;
+use crate::search::distance::Metric;
+use crate::search::rows::Format;
+use crate::search::screen::bounds::{Bounds, OfScaledRows};
+use crate::search::screen::products::{Operands, Product, WarpgroupProduct, piece_of_four, query_line};
+use crate::search::screen::tiles::{Tiles, Work, row_at};
+use crate::search::screen::{STEP_PIECES, TILE_ROWS, first_piece};
 use crate::simt::math::reciprocal;
 use crate::simt::thread::{block_idx_x, stepping, sync_threads, thread_idx_x};
 use crate::simt::{Global, tiles, warp};
-use crate::tensor::distance::Metric;
-use crate::tensor::filter::bounds::{Bounds, OfScaledRows};
-use crate::tensor::filter::products::{Operands, Product, WarpgroupProduct, piece_of_four, query_line};
-use crate::tensor::filter::tiles::{Tiles, Work, row_at};
-use crate::tensor::filter::{STEP_PIECES, TILE_ROWS, first_piece};
-use crate::tensor::rows::Format;
 
 pub const THREADS: u32 = 2 * TILE_ROWS;
 

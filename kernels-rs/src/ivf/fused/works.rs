@@ -1,9 +1,9 @@
 //! Cuts the visited lists into the works of blocks. The card would wait for a host that did this.
 
+use crate::search::screen::TILE_ROWS;
+use crate::search::screen::tiles::Work;
 use crate::simt::thread::stepping;
 use crate::simt::{Atomic, Global, warp};
-use crate::tensor::filter::TILE_ROWS;
-use crate::tensor::filter::tiles::Work;
 
 #[repr(C)]
 #[derive(Clone, Copy)]

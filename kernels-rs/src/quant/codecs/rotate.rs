@@ -1,9 +1,9 @@
 //! Multiplies rows by a square matrix in f32, summing in the order of the columns.
 
 use super::source::store_quad;
+use crate::search::rows::{Format, Quad, Quads, Rows};
 use crate::simt::math::mul_add;
 use crate::simt::{Global, Shared, thread};
-use crate::tensor::rows::{Format, Quad, Quads, Rows};
 
 /// A block has a thread for each row of its tile of the product, and each thread sums 8 × 8 values.
 pub const TILE_ROWS: u32 = 128;

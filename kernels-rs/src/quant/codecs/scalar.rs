@@ -2,9 +2,9 @@
 
 use super::Layout;
 use super::source::{Destination, Source, Team};
+use crate::search::rows::Quad;
 use crate::simt::math::{mul_add, narrow_f16_pair};
 use crate::simt::{Global, warp};
-use crate::tensor::rows::Quad;
 
 /// A value's level in the range of `width` from `start`, as Faiss finds it. An empty range has infinite width.
 #[inline(always)]

@@ -1,8 +1,8 @@
 //! Where the codecs' kernels get their rows, and where they put the codes.
 
+use crate::search::rows::{Element, Format, Plain, Quad, Rows};
 use crate::simt::math::sqrt_f64;
 use crate::simt::{Atomic, Global, thread, warp};
-use crate::tensor::rows::{Element, Format, Plain, Quad, Rows};
 
 /// Rows as a codec sees them: perhaps normalised, and perhaps less their centroids.
 #[repr(C)]

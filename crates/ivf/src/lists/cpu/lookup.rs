@@ -5,9 +5,10 @@
 
 use std::ops::Range;
 
+use warpnear_core::internal::Form;
 use warpnear_quant::internal::{Costs, Summer, Table, Term};
+use warpnear_search::internal::cpu::{Seeker, UNDERFLOW, simd, sum_error};
 use warpnear_tensor::Metric;
-use warpnear_tensor::internal::cpu::{Seeker, UNDERFLOW, simd, sum_error};
 
 use super::pages::Eligible;
 use crate::model::Model;
@@ -51,7 +52,7 @@ impl Lookup {
         let metric = model.metric();
         self.origin.clear();
         self.origin.extend(centroid.iter().map(|&value| if model.is_residual() { value } else { 0.0 }));
-        if metric == Metric::Cosine {
+        if metric.normalizes() {
             self.vector.clear();
             self.vector.extend(self.origin.iter().map(|value| -value));
             summer.tabulate(Term::SquaredGap, &self.vector, &mut self.length_table);
@@ -64,7 +65,7 @@ impl Lookup {
                 self.lengths.clear();
                 for codes in list.codes(start..rows.end.min(start + TILE_ROWS)) {
                     summer.look_up(&self.table, codes, &mut self.floors);
-                    if metric == Metric::Cosine {
+                    if metric.normalizes() {
                         summer.look_up(&self.length_table, codes, &mut self.lengths);
                     }
                 }
@@ -81,25 +82,25 @@ impl Lookup {
     fn tabulate(&mut self, metric: Metric, summer: &dyn Summer, query: &[f32]) -> Floor {
         let length = |vector: &[f32]| simd::squared_norm(vector).sqrt();
         query.clone_into(&mut self.vector);
-        let has_direction = metric != Metric::Cosine || simd::normalize(&mut self.vector);
+        let has_direction = !metric.normalizes() || simd::normalize(&mut self.vector);
         let (epsilon, rounding) = (f64::from(sum_error(query.len())), f64::from(f32::EPSILON));
         // Adding the origin to a decoded code moves a row by less than this.
         let drift = rounding * (length(&self.origin) + summer.reach());
-        if metric == Metric::InnerProduct {
+        if metric.is_similarity() {
             summer.tabulate(Term::Product, query, &mut self.table);
             let slack = length(query) * (epsilon * summer.reach() + drift) + f64::from(UNDERFLOW);
             return Floor { epsilon, slack: slack + simd::wide_dot(query, &self.origin) };
         }
         self.vector.iter_mut().zip(&self.origin).for_each(|(value, origin)| *value -= origin);
-        let term = if metric == Metric::L1 { Term::AbsoluteGap } else { Term::SquaredGap };
+        let term = if metric.has_product_bound() { Term::SquaredGap } else { Term::AbsoluteGap };
         summer.tabulate(term, &self.vector, &mut self.table);
         let drift = drift + rounding * length(&self.vector);
-        let slack = match metric {
+        let slack = match metric.form() {
             _ if !has_direction => f64::NAN,
-            Metric::L1 => drift * (query.len() as f64).sqrt(),
+            Form::Gaps => drift * (query.len() as f64).sqrt(),
             // The query has unit length only to within ε.
-            Metric::Cosine => drift + epsilon,
-            _ => drift + f64::from(UNDERFLOW).sqrt(),
+            Form::Angle => drift + epsilon,
+            Form::Squares | Form::Product => drift + f64::from(UNDERFLOW).sqrt(),
         };
         Floor { epsilon, slack }
     }
@@ -127,18 +128,18 @@ impl Floor {
         let shortest = |squared: f64| (squared.sqrt() * shrink - self.slack).clamp(0.0, f64::INFINITY);
         simd::vectorized(
             #[inline(always)]
-            || match metric {
-                Metric::InnerProduct => replace(sums, |_, sum| -sum - self.slack),
-                Metric::L1 => replace(sums, |_, sum| (sum * shrink - self.slack) * shrink),
+            || match metric.form() {
+                Form::Product => replace(sums, |_, sum| -sum - self.slack),
+                Form::Gaps => replace(sums, |_, sum| (sum * shrink - self.slack) * shrink),
                 // For a row of length b at distance a from the unit query, the unit vectors are
                 // √((a² − (1 − b)²) / b) apart.
-                Metric::Cosine => replace(sums, |row, sum| {
+                Form::Angle => replace(sums, |row, sum| {
                     let squared = f64::from(lengths[row]);
                     let (least, most) = (shortest(squared), squared.sqrt() / shrink + self.slack);
                     let excess = shortest(sum).powi(2) - f64::max(1.0 - least, most - 1.0).powi(2);
                     0.5 * shortest(f64::max(excess / most, 0.0)).powi(2)
                 }),
-                _ => replace(sums, |_, sum| shortest(sum).powi(2)),
+                Form::Squares => replace(sums, |_, sum| shortest(sum).powi(2)),
             },
         );
     }

@@ -10,9 +10,10 @@ use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, note_freed, try_collect, try_vec};
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::{Coder, Summer};
-use warpnear_tensor::internal::Picked;
-use warpnear_tensor::internal::cpu::{Groups, widen};
-use warpnear_tensor::{Filter, Matrix, MatrixView, NeighborsMut, Result, Vectors};
+use warpnear_search::Filter;
+use warpnear_search::internal::cpu::{Groups, widen};
+use warpnear_search::internal::{Goal, Picked, Scratch};
+use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use self::pages::{Layout, Pages};
 use super::{Payload, Shortfall};
@@ -21,13 +22,13 @@ use crate::marks::Marks;
 use crate::model::{Encoding, Model};
 use crate::scope::Scope;
 
-pub(super) struct Lists {
+pub(super) struct HostLists {
     lists: Vec<Pages>,
     lengths: Vec<u32>,
     summer: Option<Box<dyn Summer>>,
 }
 
-impl Lists {
+impl HostLists {
     pub fn new(model: &Model) -> Result<Self> {
         let lists = try_collect((0..model.lists()).map(|_| Pages::new(Layout::new(model))))?;
         Ok(Self { lists, lengths: try_vec(model.lists())?, summer: model.coder().and_then(Coder::summer) })
@@ -58,13 +59,13 @@ impl Lists {
     }
 }
 
-impl Drop for Lists {
+impl Drop for HostLists {
     fn drop(&mut self) {
         note_freed(self.lists.drain(..).map(|pages| pages.bytes()).sum());
     }
 }
 
-impl super::Lists for Lists {
+impl super::Lists for HostLists {
     fn lengths(&self) -> &[u32] {
         &self.lengths
     }
@@ -155,14 +156,19 @@ impl super::Lists for Lists {
         Ok(())
     }
 
+    fn most_queries(&self, model: &Model, scope: &Scope, scratch: Scratch<'_>, sizes: [usize; 2]) -> usize {
+        search::most_queries(self, model, scope, scratch, sizes)
+    }
+
     fn search(
         &self,
         model: &Model,
-        queries: Vectors<'_>,
         scope: &Scope,
-        out: NeighborsMut<'_>,
+        scratch: Scratch<'_>,
+        queries: Vectors<'_>,
+        goal: Goal<'_>,
     ) -> Result<()> {
-        search::search(self, model, queries, scope, out)
+        search::search(self, model, scope, scratch, queries, goal)
     }
 
     fn bytes(&self) -> usize {

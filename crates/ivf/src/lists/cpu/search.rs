@@ -6,13 +6,13 @@
 use std::ops::Range;
 
 use warpnear_core::internal::check_interrupt;
-use warpnear_tensor::internal::cpu::{
+use warpnear_search::internal::cpu::{
     Groups, QueryCost, Scanner, Seeker, Share, floats, share_out, shares, simd, stint,
 };
-use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{ElementType, MAX_ROWS, Metric, NeighborsMut, Result, Vectors, exact};
+use warpnear_search::internal::{Goal, Scratch};
+use warpnear_tensor::{ElementType, MAX_ROWS, Result, Vectors};
 
-use super::Lists;
+use super::HostLists;
 use super::lookup::{self, Lookup};
 use super::pages::Eligible;
 use crate::ids::{locate, place};
@@ -22,44 +22,50 @@ use crate::scope::Scope;
 /// The scratch memory that one probe of one query takes.
 const PROBE_BYTES: usize = 24;
 
-pub(super) fn search(
-    lists: &Lists,
+fn rows(lists: &HostLists) -> usize {
+    lists.lengths.iter().map(|&length| length as usize).sum()
+}
+
+fn cost(lists: &HostLists, model: &Model, scope: &Scope, [k, held]: [usize; 2]) -> QueryCost {
+    QueryCost::new(model.dim(), k.min(rows(lists)), scope.probes * PROBE_BYTES + held)
+}
+
+pub(super) fn most_queries(
+    lists: &HostLists,
     model: &Model,
-    queries: Vectors<'_>,
     scope: &Scope,
-    mut out: NeighborsMut<'_>,
+    scratch: Scratch<'_>,
+    sizes: [usize; 2],
+) -> usize {
+    let brief = stint(rows(lists) / model.lists() * scope.probes * model.dim());
+    cost(lists, model, scope, sizes).most_queries(scratch).min(brief).min(MAX_ROWS / scope.probes.max(1))
+}
+
+pub(super) fn search(
+    lists: &HostLists,
+    model: &Model,
+    scope: &Scope,
+    scratch: Scratch<'_>,
+    queries: Vectors<'_>,
+    goal: Goal<'_>,
 ) -> Result<()> {
-    let (device, dim, metric, k) = (&scope.device, model.dim(), model.metric(), out.k());
-    let probes = scope.probes;
-    let rows: usize = lists.lengths.iter().map(|&length| length as usize).sum();
-    let cost = QueryCost::new(dim, k.min(rows), probes * PROBE_BYTES + queries.staged_row_bytes(device));
-    let most = cost.most_queries(device).min(stint(rows / model.lists() * probes * dim));
-    let mut probing = exact::SearchParams::new().metric(model.centroids.probe_metric());
-    if let Some(lists) = &scope.lists {
-        probing = probing.filter(lists);
-    }
-    let (mut staging, mut buffer) = (Staging::default(), Vec::new());
-    for batch in batches(queries.rows(), most.min(MAX_ROWS / probes)) {
-        check_interrupt()?;
-        let queries = queries.slice_rows(batch.clone())?.on(device, &mut staging)?;
-        let nearest = exact::search(device, model.centroids.matrix(), queries, probes, &probing)?;
-        cost.check(batch.len())?;
-        // The −1 of a query that is not finite becomes a list that does not exist.
-        let probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();
-        let values = floats(queries, 0..batch.len(), &mut buffer);
-        let seekers: Vec<_> =
-            values.chunks_exact(dim).map(|query| Seeker::new(metric, query, &out)).collect();
-        scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, scope, k)?;
-        Seeker::write_all(seekers, metric, out.slice(batch), |query, tag| {
-            let (probe, row) = locate(tag as i64);
-            let list = probed[query * probes + probe] as usize;
-            lists.id(list, eligible(lists, scope, list).offset(row))
-        });
-    }
+    let (metric, probes, k, mut buffer) = (model.metric(), scope.probes, goal.out.k(), Vec::new());
+    let nearest = scope.probing(model).nearest(scratch, queries, probes)?;
+    cost(lists, model, scope, [k, 0]).check(queries.rows())?;
+    // The −1 of a query that is not finite becomes a list that does not exist.
+    let probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();
+    let values = floats(queries, 0..queries.rows(), &mut buffer).chunks_exact(model.dim());
+    let seekers: Vec<_> = values.map(|query| Seeker::new(metric, query, &goal)).collect();
+    scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, scope, k)?;
+    Seeker::write_all(seekers, metric, goal, |query, tag| {
+        let (probe, row) = locate(tag as i64);
+        let list = probed[query * probes + probe] as usize;
+        lists.id(list, eligible(lists, scope, list).offset(row))
+    });
     Ok(())
 }
 
-fn eligible<'a>(lists: &'a Lists, scope: &'a Scope, list: usize) -> Eligible<'a> {
+fn eligible<'a>(lists: &'a HostLists, scope: &'a Scope, list: usize) -> Eligible<'a> {
     let places =
         scope.selection.as_ref().map(|rows| &rows.places.host()[rows.firsts[list]..rows.firsts[list + 1]]);
     Eligible { pages: &lists.lists[list], places }
@@ -67,7 +73,7 @@ fn eligible<'a>(lists: &'a Lists, scope: &'a Scope, list: usize) -> Eligible<'a>
 
 /// Offers each list to its visitors, which are numbered `query × probes + probe`. A tag is a probe and a row.
 fn scan(
-    lists: &Lists,
+    lists: &HostLists,
     model: &Model,
     seekers: &[Seeker<'_>],
     visitors: &Groups,
@@ -83,7 +89,7 @@ fn scan(
     let least_share = costs.map_or(1, |costs| 1 + 16 * costs.table / costs.sum);
     // `l1` has no matrix product to speed it up.
     let (threads, stint) =
-        (rayon::current_num_threads(), stint(if metric == Metric::L1 { 8 * dim } else { dim }));
+        (rayon::current_num_threads(), stint(if !metric.has_product_bound() { 8 * dim } else { dim }));
     let fair_share = total.div_ceil(4 * threads).min(stint / (16 * threads)).max(least_share);
     let work = (0..model.lists()).flat_map(|list| {
         let (queries, rows) = sides(list);
@@ -105,10 +111,10 @@ fn scan(
             return scanner.scan_in_place(seekers, share.rows, row);
         }
         centroid.clone_into(centre);
-        if metric == Metric::Cosine {
+        if metric.normalizes() {
             simd::normalize(centre);
         }
-        scanner.scan(metric, centre, seekers, share.rows, |tile, visit| {
+        scanner.scan(metric, (centre, &[]), seekers, share.rows, |tile, visit| {
             visit(decode(model, rows, centroid, tile, buffer));
         });
     };

@@ -3,19 +3,19 @@
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::ivf::append::{Append, Scatter};
 use warpnear_kernels::ivf::{EXTEND, PLACE, SCATTER};
+use warpnear_kernels::search::group::RUNNING_SUMS_BYTES;
+use warpnear_kernels::search::transfer::Transfer;
 use warpnear_kernels::simt::Global;
-use warpnear_kernels::tensor::group::RUNNING_SUMS_BYTES;
-use warpnear_kernels::tensor::transfer::Transfer;
-use warpnear_tensor::internal::gpu::{Grouped, kernel_rows};
+use warpnear_search::internal::gpu::{Grouped, kernel_rows};
 use warpnear_tensor::{Result, Vectors};
 
-use super::{Census, Directory, Lists};
+use super::{CardLists, Census, Directory};
 use crate::ids::NewIds;
 use crate::lists::{Payload, Shortfall};
 use crate::model::{Encoding, Model};
 
 /// The most pages that `added` rows can take, however they fall among the lists.
-fn most_new_pages(lists: &Lists, added: usize) -> usize {
+fn most_new_pages(lists: &CardLists, added: usize) -> usize {
     let (census, page_rows) = (&lists.census, lists.layout.page_rows() as usize);
     let (rows, count) = (census.rows + added, census.lengths.len());
     let for_all_rows = rows / page_rows + count.min(rows);
@@ -23,7 +23,7 @@ fn most_new_pages(lists: &Lists, added: usize) -> usize {
 }
 
 pub(super) fn append(
-    lists: &mut Lists,
+    lists: &mut CardLists,
     model: &Model,
     payload: Payload<'_>,
     assigned: &Buffer<u32>,
@@ -75,7 +75,7 @@ pub(super) fn append(
 
 /// Queues the writing of each row to its slot.
 fn store(
-    lists: &Lists,
+    lists: &CardLists,
     model: &Model,
     payload: Payload<'_>,
     assigned: &Buffer<u32>,

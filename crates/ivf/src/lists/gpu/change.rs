@@ -4,12 +4,13 @@ use warpnear_core::internal::{Buffer, Launch, check_host_memory};
 use warpnear_kernels::ivf::change::{self, Mark, Move, Shift};
 use warpnear_kernels::ivf::pages::Pages;
 use warpnear_kernels::ivf::{MARK, SHIFT};
-use warpnear_kernels::tensor::transfer::Transfer;
+use warpnear_kernels::search::transfer::Transfer;
+use warpnear_search::Filter;
+use warpnear_search::internal::Scratch;
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::internal::gpu::scratch_bytes;
-use warpnear_tensor::{Device, Filter, Result};
+use warpnear_tensor::{Device, Result};
 
-use super::{Directory, Lists};
+use super::{CardLists, Directory};
 use crate::marks::Marks;
 
 /// Lists keep the pages that they have emptied until those are one in this many.
@@ -18,7 +19,7 @@ const HOARDED: usize = 32;
 /// The arena shrinks once it has one page in this many more than that of a fresh index.
 const EXCESS: usize = 8;
 
-pub(super) fn mark(lists: &Lists, device: &Device, filter: &Filter) -> Result<Marks> {
+pub(super) fn mark(lists: &CardLists, device: &Device, filter: &Filter) -> Result<Marks> {
     let starts = Marks::starts(&lists.census.lengths);
     let (count, words) = (starts.len() - 1, starts[starts.len() - 1]);
     let mut marks = Buffer::unwritten(device, words as usize)?;
@@ -34,7 +35,7 @@ pub(super) fn mark(lists: &Lists, device: &Device, filter: &Filter) -> Result<Ma
 pub(super) fn shift(device: &Device, from: Pages, to: Pages, moves: &[Move]) -> Result<()> {
     let row_shift = moves.iter().map(|step| step.rows).max().unwrap_or(1).next_power_of_two().ilog2();
     let transfer = Transfer::new(from.layout.row_bytes, from.layout.row_bytes, 0);
-    let most = (scratch_bytes(device) / 2 / size_of::<Move>()).max(1).min(moves.len());
+    let most = (Scratch::of(device).bytes / 2 / size_of::<Move>()).max(1).min(moves.len());
     let mut queued = Buffer::unwritten(device, most)?;
     for batch in batches(moves.len(), most) {
         queued.write(0, &moves[batch.clone()])?;
@@ -47,7 +48,7 @@ pub(super) fn shift(device: &Device, from: Pages, to: Pages, moves: &[Move]) -> 
 }
 
 /// Makes emptied pages spare, and frees memory, where either is worth a new table. A failure changes nothing.
-pub(super) fn tidy(lists: &mut Lists) -> Result<()> {
+pub(super) fn tidy(lists: &mut CardLists) -> Result<()> {
     let (census, arena) = (&lists.census, &lists.arena);
     let fresh = census.rows / lists.layout.page_rows() as usize + census.lengths.len().min(census.rows);
     let (most, hoards) = (fresh + fresh / EXCESS, arena.taken() - census.pages > fresh / HOARDED);
@@ -59,7 +60,7 @@ pub(super) fn tidy(lists: &mut Lists) -> Result<()> {
 }
 
 /// Leaves the lists only the pages that hold rows, and the arena at `most` pages.
-fn regroup(lists: &mut Lists, wanted: usize, most: usize) -> Result<()> {
+fn regroup(lists: &mut CardLists, wanted: usize, most: usize) -> Result<()> {
     let (device, layout, lengths) = (lists.directory.counts.device(), lists.layout, &lists.census.lengths);
     // The tables of pages below, and the moves.
     check_host_memory(128 * lists.arena.pages())?;

@@ -1,14 +1,14 @@
 //! A frame for rows that have drifted away from what the centroids were trained on.
 //!
-//! The filter's rounding grows with a row's distance from the frame's centre. Rows that crowd into a few lists, far
+//! The screen's rounding grows with a row's distance from the frame's centre. Rows that crowd into a few lists, far
 //! from the middle of the centroids, would then be too near each other for it to rule any out.
 
 use warpnear_core::internal::Buffer;
-use warpnear_kernels::tensor::filter::centre::CENTRE_SAMPLE;
-use warpnear_tensor::internal::gpu::Frame;
+use warpnear_kernels::search::screen::centre::CENTRE_SAMPLE;
+use warpnear_search::internal::gpu::Frame;
 use warpnear_tensor::{Result, Vectors};
 
-use super::Lists;
+use super::CardLists;
 use crate::ids::places_of;
 use crate::lists::Lists as _;
 use crate::model::Model;
@@ -20,7 +20,7 @@ const CROWDING: usize = 8;
 const LEAST_LENGTH: usize = 2048;
 
 /// A frame that is centred on a sample of the stored rows, if they have drifted.
-pub(super) fn frame(lists: &Lists, model: &Model) -> Result<Option<Frame>> {
+pub(super) fn frame(lists: &CardLists, model: &Model) -> Result<Option<Frame>> {
     let census = &lists.census;
     if census.typical_length < LEAST_LENGTH.max(CROWDING * census.rows / census.lengths.len()) {
         return Ok(None);

@@ -5,17 +5,17 @@ use warpnear_kernels::ivf::fused::works::{Cut, runs_and_batches};
 use warpnear_kernels::ivf::fused::{self, Fused};
 use warpnear_kernels::ivf::probed::{Invert, Probed, Probes};
 use warpnear_kernels::ivf::{CUT, INVERT};
+use warpnear_kernels::search::rows::Format;
+use warpnear_kernels::search::screen::tiles::Visit;
 use warpnear_kernels::simt::Global;
-use warpnear_kernels::tensor::filter::tiles::Visit;
-use warpnear_kernels::tensor::rows::Format;
-use warpnear_tensor::internal::gpu::{
-    Entries, Frame, Grouped, PackedRows, Request, kernel_metric, multiprocessors, prepare_filter,
-    scratch_bytes, tile_threads, uses_wgmma,
+use warpnear_search::internal::gpu::{
+    Entries, Frame, Grouped, PackedRows, Pass, kernel_metric, multiprocessors, prepare_screen, tile_threads,
+    uses_wgmma,
 };
-use warpnear_tensor::{Metric, Result};
+use warpnear_tensor::Result;
 
 use super::plan::{Limits, Plan, visited_tiles};
-use super::search::{Probing, Searcher, TILE};
+use super::search::{ListScan, Probing, TILE};
 use crate::model::Encoding;
 
 /// The longest run of tiles that one block takes. Two fused blocks then fit 132 KB, and the rest is cache.
@@ -64,48 +64,48 @@ impl Visits {
     }
 }
 
-impl<F: Format> Searcher<'_, F> {
+impl<F: Format> ListScan<'_, F> {
     pub(super) fn prepare(&self) -> Result<()> {
-        let (device, metric) = (&self.scope.device, self.model.metric());
+        let (device, metric) = (self.scratch.device, self.extent.model.metric());
         let own = [&self.kernels.finish.entry, &self.kernels.pack.entry, &self.fused.entry];
-        prepare_filter(device, metric, if uses_wgmma(device, metric) { &own } else { &own[..2] })
+        prepare_screen(device, metric, if uses_wgmma(device, metric) { &own } else { &own[..2] })
     }
 
     /// Returns false, with nothing written, if these queries probe so many rows that they must be split.
     pub(super) fn list_major(
         &self,
-        request: &Request<'_, Probed<F>>,
+        pass: &Pass<'_, Probed<F>>,
         probing: &Probing,
         frame: &Frame,
         queries: &PackedRows,
     ) -> Result<bool> {
-        let device = request.device;
-        let visits = Visits::new(probing, &self.lists.census.lengths)?;
-        let (group, budget) = (self.group(request.kept), scratch_bytes(device));
+        let device = self.scratch.device;
+        let visits = Visits::new(probing, &self.extent.lists.census.lengths)?;
+        let (group, budget) = (self.extent.group(pass.kept), self.scratch.bytes);
         let entry_bytes = visits.tiles * Entries::tile_bytes(group);
-        if entry_bytes > budget / 8 * 5 && request.queries.rows() > 1 {
+        if entry_bytes > budget / 8 * 5 && pass.queries.rows() > 1 {
             return Ok(false);
         }
         let entries = Entries::new(device, queries.starting_at(0), visits.tiles, group)?;
-        if uses_wgmma(device, request.metric) && visits.mean <= self.most_fused_visits() {
-            self.filter_fused(&visits, frame, &entries, request.source)?;
+        if uses_wgmma(device, pass.metric) && visits.mean <= self.most_fused_visits() {
+            self.screen_fused(&visits, frame, &entries, pass.source)?;
         } else {
-            self.filter(&visits, frame, &entries, (budget - budget / 4).saturating_sub(entry_bytes))?;
+            self.screen(&visits, frame, &entries, (budget - budget / 4).saturating_sub(entry_bytes))?;
         }
         // SAFETY: every visit's entries are written, and the output has a row for each query.
-        unsafe { entries.finish(request, probing.first_tiles.global().offset(1u32), Global::NULL)? };
+        unsafe { entries.finish(pass, probing.first_tiles.global().offset(1u32), Global::NULL)? };
         Ok(true)
     }
 
     /// The fused kernel decodes a list for every 128 visits, and twice under cosine. With more visits than this
     /// to the average tile, it pays to pack it once.
     fn most_fused_visits(&self) -> usize {
-        let most = if matches!(self.model.encoding, Encoding::Flat(_)) { 256 } else { 160 };
-        if self.model.metric() == Metric::Cosine { most / 2 } else { most }
+        let most = if matches!(self.extent.model.encoding, Encoding::Flat(_)) { 256 } else { 160 };
+        if self.extent.model.metric().normalizes() { most / 2 } else { most }
     }
 
     /// Writes the entries by one kernel, which packs the rows as it goes.
-    fn filter_fused(
+    fn screen_fused(
         &self,
         visits: &Visits,
         frame: &Frame,
@@ -113,7 +113,7 @@ impl<F: Format> Searcher<'_, F> {
         source: Probed<F>,
     ) -> Result<()> {
         let (device, lengths, work_tiles) =
-            (&self.scope.device, &self.lists.census.lengths, visits.work_tiles());
+            (self.scratch.device, &self.extent.lists.census.lengths, visits.work_tiles());
         let shapes = lengths
             .iter()
             .zip(&visits.counts)
@@ -134,10 +134,10 @@ impl<F: Format> Searcher<'_, F> {
         let job = Fused {
             tiles: entries.fused_job(frame, works.global(), visits.by_list.global()),
             source,
-            metric: kernel_metric(self.model.metric()),
+            metric: kernel_metric(self.extent.model.metric()),
             centre,
             scale,
-            step_bytes: (64 * self.lists.layout.row_bytes).div_ceil(self.model.dim() as u32),
+            step_bytes: (64 * self.extent.lists.layout.row_bytes).div_ceil(self.extent.model.dim() as u32),
         };
         let shape = Launch::new(works.len(), fused::THREADS).shared(fused::shared_bytes(work_tiles));
         // SAFETY: the works are counted as the kernel cuts them, and name the borrowed lists' tiles and visits.
@@ -148,8 +148,9 @@ impl<F: Format> Searcher<'_, F> {
     }
 
     /// Packs the visited lists chunk by chunk, and writes their visits' entries.
-    fn filter(&self, visits: &Visits, frame: &Frame, entries: &Entries, spare_bytes: usize) -> Result<()> {
-        let (device, dim, lengths) = (&self.scope.device, self.model.dim(), &self.lists.census.lengths);
+    fn screen(&self, visits: &Visits, frame: &Frame, entries: &Entries, spare_bytes: usize) -> Result<()> {
+        let (device, dim, lengths) =
+            (self.scratch.device, self.extent.model.dim(), &self.extent.lists.census.lengths);
         let threads = tile_threads(device, dim, visits.mean);
         let chunk_tiles = (spare_bytes / (TILE * PackedRows::row_bytes(dim))).max(1) as u32;
         let limits = Limits { chunk_tiles, work_tiles: visits.work_tiles(), work_visits: threads };

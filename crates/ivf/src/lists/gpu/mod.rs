@@ -15,16 +15,17 @@ use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_kernels::ivf::pages::{Layout, Pages};
 use warpnear_kernels::ivf::{coded, flat};
+use warpnear_kernels::search::rows::Plain;
+use warpnear_kernels::search::screen::TILE_ROWS;
 use warpnear_kernels::simt::Global;
-use warpnear_kernels::tensor::filter::TILE_ROWS;
-use warpnear_kernels::tensor::rows::Plain;
 use warpnear_quant::internal::Coder;
-use warpnear_tensor::internal::Picked;
-use warpnear_tensor::internal::gpu::{Frame, PackedRows, kernel_element};
-use warpnear_tensor::{Filter, Matrix, NeighborsMut, Result, Vectors};
+use warpnear_search::Filter;
+use warpnear_search::internal::gpu::{Frame, PackedRows};
+use warpnear_search::internal::{Goal, Picked, Scratch};
+use warpnear_tensor::{Matrix, Result, Vectors};
 
 use self::arena::Arena;
-use self::search::Searcher;
+use self::search::{Extent, ListScan};
 use super::{Payload, Shortfall};
 use crate::ids::NewIds;
 use crate::marks::Marks;
@@ -85,7 +86,7 @@ impl Census {
     }
 }
 
-struct Lists {
+struct CardLists {
     layout: Layout,
     arena: Arena,
     directory: Directory,
@@ -108,7 +109,7 @@ pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
     };
     let (device, centroids) = (&model.device, model.centroids.matrix().into());
     let frame = Frame::new(device, centroids, model.metric())?;
-    Ok(Box::new(Lists {
+    Ok(Box::new(CardLists {
         layout,
         arena: Arena::new(device, (ids_offset + (id_bytes << row_shift)).next_multiple_of(128))?,
         directory: Directory {
@@ -121,13 +122,13 @@ pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
     }))
 }
 
-impl Lists {
+impl CardLists {
     fn pages(&self) -> Pages {
         self.directory.pages(self.layout)
     }
 }
 
-impl super::Lists for Lists {
+impl super::Lists for CardLists {
     fn lengths(&self) -> &[u32] {
         &self.census.lengths
     }
@@ -176,26 +177,32 @@ impl super::Lists for Lists {
         read::add_origins(model, places, rows)
     }
 
+    fn most_queries(&self, model: &Model, scope: &Scope, scratch: Scratch<'_>, sizes: [usize; 2]) -> usize {
+        Extent { lists: self, model, scope }.most_queries(scratch, sizes)
+    }
+
     fn search(
         &self,
         model: &Model,
-        queries: Vectors<'_>,
         scope: &Scope,
-        out: NeighborsMut<'_>,
+        scratch: Scratch<'_>,
+        queries: Vectors<'_>,
+        goal: Goal<'_>,
     ) -> Result<()> {
+        let extent = Extent { lists: self, model, scope };
         match &model.encoding {
             Encoding::Flat(element) => {
                 let format =
-                    Plain::new(model.dim() as u32, kernel_element(*element), self.layout.row_bytes.into());
+                    Plain::new(model.dim() as u32, element.for_kernels(), self.layout.row_bytes.into());
                 let (kernels, origins) = (&flat::SEARCHERS, Global::NULL);
                 let fused = &flat::hopper::FUSED;
-                Searcher { lists: self, model, scope, kernels, fused, format, origins }.search(queries, out)
+                ListScan { extent, scratch, kernels, fused, format, origins }.search(queries, goal)
             }
             Encoding::Coded { coder, residual } => {
                 let origins = if *residual { model.centroids.matrix().view().global() } else { Global::NULL };
                 let (kernels, format) = (&coded::SEARCHERS, coder.decoder());
-                Searcher { lists: self, model, scope, kernels, fused: &coded::hopper::FUSED, format, origins }
-                    .search(queries, out)
+                ListScan { extent, scratch, kernels, fused: &coded::hopper::FUSED, format, origins }
+                    .search(queries, goal)
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use warpnear_kernels::tensor::filter::TILE_ROWS;
-use warpnear_kernels::tensor::filter::tiles::Work;
+use warpnear_kernels::search::screen::TILE_ROWS;
+use warpnear_kernels::search::screen::tiles::Work;
 
 /// Tiles that are packed together, and the works that read them.
 pub(super) struct Chunk {

@@ -5,21 +5,25 @@ use std::ops::Range;
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::ivf::read::{AddOrigins, Enumerate, Read};
 use warpnear_kernels::ivf::{ADD_ORIGINS, ENUMERATE, READ_CODES, READ_IDS};
+use warpnear_kernels::search::transfer::Transfer;
 use warpnear_kernels::simt::Global;
-use warpnear_kernels::tensor::transfer::Transfer;
-use warpnear_tensor::internal::Picked;
+use warpnear_search::internal::Picked;
 use warpnear_tensor::{Matrix, Result};
 
-use super::Lists;
+use super::CardLists;
 use crate::model::Model;
 
-fn job(lists: &Lists, model: &Model, places: &Buffer<i64>, to: Global<u8>) -> Read {
+fn job(lists: &CardLists, model: &Model, places: &Buffer<i64>, to: Global<u8>) -> Read {
     let bytes = model.code_bytes() as u32;
     let transfer = Transfer::new(bytes, bytes, lists.layout.row_bytes.into());
     Read { pages: lists.pages(), transfer, places: places.global().cast(), to, count: places.len() as u32 }
 }
 
-pub(super) fn run(lists: &Lists, model: &Model, rows: Range<usize>) -> Result<(Buffer<i64>, Buffer<u32>)> {
+pub(super) fn run(
+    lists: &CardLists,
+    model: &Model,
+    rows: Range<usize>,
+) -> Result<(Buffer<i64>, Buffer<u32>)> {
     let (device, lengths) = (&model.device, &lists.census.lengths);
     let starts = lengths.iter().scan(0, |start, length| Some(std::mem::replace(start, *start + length)));
     let starts = Buffer::from_vec(device, starts.collect())?;
@@ -38,7 +42,7 @@ pub(super) fn run(lists: &Lists, model: &Model, rows: Range<usize>) -> Result<(B
     Ok((places, homes))
 }
 
-pub(super) fn codes(lists: &Lists, model: &Model, places: &Buffer<i64>) -> Result<Picked> {
+pub(super) fn codes(lists: &CardLists, model: &Model, places: &Buffer<i64>) -> Result<Picked> {
     let codes = Picked::unwritten(&model.device, [places.len(), model.code_bytes()], model.code_element())?;
     let job = job(lists, model, places, codes.bytes().global());
     let shape = Launch::covering(places.len() * job.transfer.lanes() as usize);
@@ -47,7 +51,7 @@ pub(super) fn codes(lists: &Lists, model: &Model, places: &Buffer<i64>) -> Resul
     Ok(codes)
 }
 
-pub(super) fn ids(lists: &Lists, model: &Model, places: &Buffer<i64>) -> Result<Buffer<i64>> {
+pub(super) fn ids(lists: &CardLists, model: &Model, places: &Buffer<i64>) -> Result<Buffer<i64>> {
     let ids = Buffer::<i64>::unwritten(&model.device, places.len())?;
     let job = job(lists, model, places, ids.global().cast());
     // SAFETY: each place holds a row, and `ids` has room for them all.

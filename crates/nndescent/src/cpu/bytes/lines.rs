@@ -1,7 +1,7 @@
 //! A thread's rows of bytes, in the form that its instructions take.
 
 use bytemuck::cast_slice_mut;
-use warpnear_tensor::internal::cpu::simd;
+use warpnear_search::internal::cpu::simd;
 
 use crate::cpu::products::BLOCK;
 

@@ -7,7 +7,7 @@ mod x86;
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, try_vec};
 use warpnear_kernels::nndescent::pack::ROUNDER;
-use warpnear_tensor::internal::cpu::simd;
+use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::{Device, Metric, Result};
 
 pub(super) use self::lines::ByteLines;
@@ -54,7 +54,7 @@ impl Compact {
         let mut squares = try_vec(count)?;
         rows.zip(&mut squares)
             .for_each_init(|| vec![0.0; dim], |values, (row, square)| *square = round(values, row));
-        Ok((Self { values, dim, is_l1: metric == Metric::L1 }, squares))
+        Ok((Self { values, dim, is_l1: !metric.has_product_bound() }, squares))
     }
 
     pub fn row(&self, slot: u32) -> &[u8] {

@@ -4,9 +4,9 @@
 //! distances then decide within that group. Where rounding could have picked the wrong one, they decide among all.
 
 use super::{Encode, Tile, number_bytes};
+use crate::search::rows::Quad;
 use crate::simt::math::mul_add;
 use crate::simt::{Shared, thread};
-use crate::tensor::rows::Quad;
 
 pub const THREADS: u32 = 128;
 const ROWS_PER_THREAD: usize = 4;

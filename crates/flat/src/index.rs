@@ -1,0 +1,205 @@
+//! The index.
+
+use warpnear_index::Fact;
+use warpnear_index::internal::{
+    Change, Fields, Knob, Numbering, Repeats, RowStore, Searcher, Task, Writer, warn_of_skipped,
+};
+use warpnear_search::internal::{Goal, PackedCopy, Scratch};
+use warpnear_tensor::MAX_DIM;
+use warpnear_tensor::internal::finished;
+
+use crate::{
+    AddReport, Device, ElementType, Error, Filter, Ids, IndexParams, Matrix, Metric, Result, SearchParams,
+    Vectors,
+};
+
+/// An exact index on one device. It keeps a copy of its rows, and ties go to the one that was added first.
+///
+/// Its first search for a batch also packs the rows, into half of the room of `f32` on a card and a quarter on a CPU.
+/// Later ones pack only what has changed.
+pub struct Index {
+    metric: Metric,
+    store: RowStore,
+    packed: PackedCopy,
+}
+
+impl Index {
+    #[doc(hidden)]
+    pub const KIND: &'static str = "flat";
+
+    /// An empty index for vectors of `dim` dimensions.
+    pub fn new(device: &Device, dim: usize, params: &IndexParams) -> Result<Self> {
+        Error::check_range("the dimension", dim, 1..=MAX_DIM)?;
+        Self::of(params.metric, RowStore::new(device, dim, params.element_type.unwrap_or(ElementType::F32))?)
+    }
+
+    /// An empty index for rows like these. There is nothing to train.
+    pub fn train<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
+        let rows = rows.into();
+        Self::new(
+            device,
+            rows.dim(),
+            &params.clone().element_type(params.element_type.unwrap_or(rows.element_type())),
+        )
+    }
+
+    /// An index of `rows`, whose ids are their numbers. It warns of skipped rows through `tracing`.
+    pub fn build<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
+        Self::build_with_ids(device, rows, Ids::NEXT, params)
+    }
+
+    /// Like [`build`](Self::build), with an id for each row.
+    pub fn build_with_ids<'a>(
+        device: &Device,
+        rows: impl Into<Vectors<'a>>,
+        ids: impl Into<Ids<'a>>,
+        params: &IndexParams,
+    ) -> Result<Self> {
+        let rows = rows.into();
+        let mut index = Self::train(device, rows, params)?;
+        warn_of_skipped(&index.add_with_ids(rows, ids)?);
+        Ok(index)
+    }
+
+    /// What the rows are stored as.
+    pub fn element_type(&self) -> ElementType {
+        self.store.element()
+    }
+
+    /// A copy of the index on `device`.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        finished(device, self.store.to_device(device).and_then(|store| Self::of(self.metric, store)))
+    }
+
+    #[doc(hidden)]
+    pub fn from_fields(device: &Device, fields: &Fields<'_>) -> Result<Self> {
+        let metric = fields.text("metric")?.parse()?;
+        finished(device, RowStore::read(device, fields).and_then(|store| Self::of(metric, store)))
+    }
+
+    #[doc(hidden)]
+    pub fn of(metric: Metric, store: RowStore) -> Result<Self> {
+        let mut packed = PackedCopy::default();
+        packed.grow(store.rows().rows(), store.dim())?;
+        Ok(Self { metric, store, packed })
+    }
+
+    #[doc(hidden)]
+    pub fn store(&self) -> &RowStore {
+        &self.store
+    }
+
+    fn commit(&mut self, change: &Change) -> Result<()> {
+        if let Some(compacted) = self.store.compact_if_due(change, |store| Self::of(self.metric, store))? {
+            *self = compacted;
+            return Ok(());
+        }
+        self.store.apply(change, |rows, _| {
+            change.gone.iter().for_each(|&row| self.packed.hide(row as usize));
+            self.packed.grow(rows.rows(), rows.dim())
+        })
+    }
+}
+
+warpnear_index::index_methods!();
+
+impl warpnear_index::Index for Index {
+    fn kind(&self) -> &'static str {
+        Self::KIND
+    }
+
+    fn as_dyn(&self) -> &dyn warpnear_index::Index {
+        self
+    }
+
+    fn to_device(&self, device: &Device) -> Result<Box<dyn warpnear_index::Index>> {
+        Ok(Box::new(Self::to_device(self, device)?))
+    }
+
+    fn metric(&self) -> Metric {
+        self.metric
+    }
+
+    fn device(&self) -> &Device {
+        self.store.device()
+    }
+
+    fn len(&self) -> usize {
+        self.store.visible()
+    }
+
+    fn dim(&self) -> usize {
+        self.store.dim()
+    }
+
+    fn numbering(&self) -> Numbering {
+        self.store.numbering()
+    }
+
+    fn ids(&self) -> Result<Vec<i64>> {
+        self.store.ids()
+    }
+
+    fn contains(&self, id: i64) -> Result<bool> {
+        self.store.contains(id)
+    }
+
+    fn vectors_of(&self, ids: &[i64]) -> Result<Matrix<f32>> {
+        self.store.vectors_of(ids)
+    }
+
+    fn check_originals(&self, originals: Vectors<'_>) -> Result<()> {
+        self.store.check_originals(self.metric(), originals)
+    }
+
+    fn insert(&mut self, rows: Vectors<'_>, ids: Ids<'_>, repeats: Repeats) -> Result<AddReport> {
+        let change = self.store.stage(rows, ids, repeats)?;
+        self.commit(&change).map(|()| change.report)
+    }
+
+    fn delete(&mut self, ids: &[i64]) -> Result<usize> {
+        let change = self.store.stage_removal(ids)?;
+        self.commit(&change).map(|()| change.gone.len())
+    }
+
+    fn compact(&mut self) -> Result<()> {
+        if self.store.hidden() > 0 {
+            let store = self.store.compacted(&self.store.stage_removal(&[])?);
+            *self = Self::of(self.metric, finished(self.device(), store)?)?;
+        }
+        Ok(())
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.store.bytes() + self.packed.bytes()
+    }
+
+    fn own_facts(&self) -> Vec<(&'static str, Fact)> {
+        vec![("element", Fact::text(self.element_type()))]
+    }
+
+    fn knob(&self) -> Option<Knob> {
+        None
+    }
+
+    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
+        Ok(Box::new(FullScan { index: self, filter: task.filter }))
+    }
+
+    fn write(&self, out: &mut Writer<'_>) -> Result<()> {
+        out.text("metric", self.metric)?;
+        self.store.write(out, false)
+    }
+}
+
+struct FullScan<'a> {
+    index: &'a Index,
+    filter: Option<&'a Filter>,
+}
+
+impl Searcher for FullScan<'_> {
+    fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()> {
+        let Index { metric, store, packed } = self.index;
+        store.scan(scratch, (*metric, self.filter, Some(packed)), queries, goal)
+    }
+}

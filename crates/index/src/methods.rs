@@ -1,0 +1,81 @@
+//! The trait's methods on each kind itself, where they need no import and take whatever converts to their arguments.
+
+/// For a kind's `Index`, with its `Debug`. It needs `KIND`, `SearchParams::request` and `from_fields`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! index_methods {
+    (@forward $(fn $name:ident $(<$life:lifetime>)? (& $(@$mut:tt)? $(, $argument:ident: $type:ty = $passed:expr)*) -> $output:ty;)*) => {$(
+        #[doc = concat!("As [`Index::", stringify!($name), "`](warpnear_index::Index::", stringify!($name), ").")]
+        pub fn $name $(<$life>)? (&$($mut)? self $(, $argument: $type)*) -> $output {
+            $crate::Index::$name(self $(, $passed)*)
+        }
+    )*};
+    () => {
+        impl Index {
+            $crate::index_methods! { @forward
+                fn device(&) -> &$crate::Device;
+                fn len(&) -> usize;
+                fn is_empty(&) -> bool;
+                fn dim(&) -> usize;
+                fn metric(&) -> $crate::Metric;
+                fn memory_bytes(&) -> usize;
+                fn next_id(&) -> i64;
+                fn ids(&) -> $crate::Result<Vec<i64>>;
+                fn contains(&, id: i64 = id) -> $crate::Result<bool>;
+                fn add<'a>(&@mut, rows: impl Into<$crate::Vectors<'a>> = rows.into()) -> $crate::Result<$crate::AddReport>;
+                fn add_with_ids<'a>(
+                    &@mut,
+                    rows: impl Into<$crate::Vectors<'a>> = rows.into(),
+                    ids: impl Into<$crate::Ids<'a>> = ids.into()
+                ) -> $crate::Result<$crate::AddReport>;
+                fn upsert<'a>(
+                    &@mut,
+                    rows: impl Into<$crate::Vectors<'a>> = rows.into(),
+                    ids: impl Into<$crate::Column<'a, i64>> = ids.into()
+                ) -> $crate::Result<$crate::AddReport>;
+                fn remove<'a>(&@mut, ids: impl Into<$crate::Column<'a, i64>> = ids.into()) -> $crate::Result<usize>;
+                fn compact(&@mut) -> $crate::Result<()>;
+                fn reconstruct<'a>(
+                    &,
+                    ids: impl Into<$crate::Column<'a, i64>> = ids.into()
+                ) -> $crate::Result<$crate::Matrix<f32>>;
+                fn search<'a>(
+                    &,
+                    queries: impl Into<$crate::Vectors<'a>> = queries.into(),
+                    k: usize = k,
+                    params: &SearchParams = &params.request()
+                ) -> $crate::Result<$crate::Neighbors>;
+                fn search_into<'a>(
+                    &,
+                    queries: impl Into<$crate::Vectors<'a>> = queries.into(),
+                    params: &SearchParams = &params.request(),
+                    out: $crate::NeighborsMut<'_> = out
+                ) -> $crate::Result<()>;
+                fn range_search<'a>(
+                    &,
+                    queries: impl Into<$crate::Vectors<'a>> = queries.into(),
+                    radius: f32 = radius,
+                    params: &SearchParams = &params.request()
+                ) -> $crate::Result<$crate::RangeNeighbors>;
+                fn save(&, path: impl AsRef<std::path::Path> = path.as_ref()) -> $crate::Result<()>;
+                fn to_bytes(&) -> $crate::Result<Vec<u8>>;
+            }
+
+            /// Reads a saved index of this kind onto `device`. A file that was cut short or changed is an error.
+            pub fn load(device: &$crate::Device, path: impl AsRef<std::path::Path>) -> $crate::Result<Self> {
+                $crate::internal::read_file(path.as_ref(), |bytes| Self::from_bytes(device, bytes))
+            }
+
+            /// Like [`load`](Self::load), from a file's bytes.
+            pub fn from_bytes(device: &$crate::Device, bytes: &[u8]) -> $crate::Result<Self> {
+                Self::from_fields(device, &$crate::internal::Fields::read_kind(bytes, Self::KIND)?)
+            }
+        }
+
+        impl std::fmt::Debug for Index {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                $crate::Fact::describe(self, formatter)
+            }
+        }
+    };
+}

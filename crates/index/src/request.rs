@@ -1,0 +1,79 @@
+//! How to search an index of any kind.
+
+use crate::{Error, Filter, Result, Vectors};
+
+/// How hard an [`Index`](crate::Index) of any kind looks, among which ids, and what it refines with.
+#[derive(Clone, Debug, Default)]
+pub struct Request<'a> {
+    /// The name of a kind's knob, and its setting.
+    pub(crate) effort: Option<(&'static str, usize)>,
+    pub(crate) filter: Option<Filter>,
+    pub(crate) originals: Option<Vectors<'a>>,
+    pub(crate) oversample: Option<f64>,
+}
+
+impl<'a> Request<'a> {
+    /// The index's defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many lists of an IVF index each query reads. For another kind it is an error.
+    #[must_use]
+    pub fn probes(self, probes: usize) -> Self {
+        self.effort("probes", Some(probes))
+    }
+
+    /// How many rows a walk through a CAGRA index keeps in hand. For another kind it is an error.
+    #[must_use]
+    pub fn width(self, width: usize) -> Self {
+        self.effort("width", Some(width))
+    }
+
+    /// Returns only rows whose ids the filter allows, and `k` of them whenever the index has that many.
+    #[must_use]
+    pub fn filter(self, filter: &Filter) -> Self {
+        self.among(Some(filter))
+    }
+
+    /// Takes [more](Self::oversample) than `k` candidates, and returns the `k` whose original vectors are nearest, with
+    /// their exact distances.
+    ///
+    /// The index's ids must be row numbers of `originals`, which may be on the device, in host memory or in a mapped
+    /// file. They are not copied. A sample of them is compared with the index's rows, and other vectors are an error.
+    #[must_use]
+    pub fn refine(self, originals: impl Into<Vectors<'a>>) -> Self {
+        Self { originals: Some(originals.into()), ..self }
+    }
+
+    /// How many candidates [`refine`](Self::refine) takes for each result. The default is 4.
+    #[must_use]
+    pub fn oversample(self, factor: f64) -> Self {
+        Self { oversample: Some(factor), ..self }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn effort(self, knob: &'static str, setting: Option<usize>) -> Self {
+        Self { effort: setting.map(|setting| (knob, setting)).or(self.effort), ..self }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn among(self, filter: Option<&Filter>) -> Self {
+        Self { filter: filter.cloned(), ..self }
+    }
+
+    /// The originals, and how many candidates they are to rank for `k` results.
+    pub(crate) fn refinement(&self, k: usize) -> Result<Option<(Vectors<'a>, usize)>> {
+        let problem = match (self.originals, self.oversample.unwrap_or(4.0)) {
+            (None, _) if self.oversample.is_none() => return Ok(None),
+            (None, _) => "oversampling needs the original vectors to refine with; supply them".into(),
+            (Some(rows), factor) if factor >= 1.0 => {
+                return Ok(Some((rows, (k as f64 * factor).ceil() as usize)));
+            }
+            (_, factor) => format!("oversample is {factor}; make it at least 1"),
+        };
+        Err(Error::InvalidInput(problem))
+    }
+}

@@ -1,0 +1,203 @@
+//! Rows that are kept as they were given, in the order of their adding, with their ids.
+
+mod change;
+mod file;
+mod selection;
+
+use std::collections::HashMap;
+
+use warpnear_core::internal::{reserved, try_collect, try_reserve};
+use warpnear_kernels::search::wanted::REMOVED;
+use warpnear_search::internal::cpu::simd;
+use warpnear_search::internal::{Goal, PackedCopy, Picked, Revision, Scan, Scratch, Table, rename};
+use warpnear_tensor::{ElementType, MatrixView};
+
+pub use self::change::Change;
+pub use self::file::write_matrix;
+pub use self::selection::Wanted;
+use crate::change::no_such_id;
+use crate::id_map::IdMap;
+use crate::numbering::Numbering;
+use crate::originals::Comparison;
+use crate::{Device, Filter, Matrix, Metric, Result, Vectors};
+
+/// How many rows from all over are compared with originals, and how many of the last, which may have replaced others.
+const SPREAD_ROWS: usize = 64;
+const RECENT_ROWS: usize = 32;
+
+/// A removed row is hidden, and keeps its number until the store is compacted. Work on a card may still be queued when a
+/// method returns.
+pub struct RowStore {
+    /// Words, so that rows are aligned for every element type.
+    words: Table<u32>,
+    /// `REMOVED` for a hidden row.
+    ids: Table<i64>,
+    dim: usize,
+    element: ElementType,
+    /// New rows are written behind this many, and count once their change is applied.
+    count: usize,
+    hidden: usize,
+    /// How many were hidden when a compaction last failed for want of memory.
+    hidden_when_short: usize,
+    numbering: Numbering,
+    id_map: IdMap,
+    revision: Revision,
+    /// Allows every id. It keeps what searches without a filter prepare.
+    no_filter: Filter,
+}
+
+#[allow(missing_docs)] // as in the trait
+impl RowStore {
+    pub fn new(device: &Device, dim: usize, element: ElementType) -> Result<Self> {
+        Ok(Self {
+            words: Table::unwritten(device, 0, (dim * element.size()).div_ceil(4))?,
+            ids: Table::unwritten(device, 0, 1)?,
+            dim,
+            element,
+            count: 0,
+            hidden: 0,
+            hidden_when_short: 0,
+            numbering: Numbering::default(),
+            id_map: IdMap::default(),
+            revision: Revision::default(),
+            no_filter: Filter::deny([0i64; 0])?,
+        })
+    }
+
+    pub fn device(&self) -> &Device {
+        self.words.device()
+    }
+
+    pub fn dim(&self) -> usize {
+        self.dim
+    }
+
+    pub fn element(&self) -> ElementType {
+        self.element
+    }
+
+    /// The rows that are not hidden.
+    pub fn visible(&self) -> usize {
+        self.count - self.hidden
+    }
+
+    pub fn hidden(&self) -> usize {
+        self.hidden
+    }
+
+    pub fn numbering(&self) -> Numbering {
+        self.numbering
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.words.buffer.bytes() + self.ids.buffer.bytes()
+    }
+
+    /// The hidden ones too.
+    pub fn rows(&self) -> Vectors<'_> {
+        self.rows_and(0)
+    }
+
+    /// The same, and `more` that were written behind them.
+    fn rows_and(&self, more: usize) -> Vectors<'_> {
+        let bytes =
+            self.words.view(self.count + more).bytes().slice_columns(0..self.dim * self.element.size());
+        Vectors::from_bytes(bytes.expect("the words hold a row"), self.element)
+    }
+
+    /// A column with the id of each of [`rows`](Self::rows).
+    pub fn row_ids(&self) -> MatrixView<'_, i64> {
+        self.ids.view(self.count)
+    }
+
+    pub fn ids(&self) -> Result<Vec<i64>> {
+        let mut ids = self.row_ids().to_vec()?;
+        ids.retain(|&id| id != REMOVED);
+        Ok(ids)
+    }
+
+    pub fn contains(&self, id: i64) -> Result<bool> {
+        self.id_map.contains(id, || self.entries())
+    }
+
+    fn entries(&self) -> Result<Vec<(i64, i64)>> {
+        try_collect(self.row_ids().to_vec()?.into_iter().zip(0..).filter(|&(id, _)| id != REMOVED))
+    }
+
+    /// The rows that have one of these ids, ascending.
+    fn rows_with(&self, ids: &[i64]) -> Result<Vec<u32>> {
+        let rows = match self.id_map.pays(self.device(), ids.len(), self.count) {
+            true => self.id_map.places(ids, || self.entries())?,
+            false => self.select(Some(&Filter::allow(ids)?))?.rows_below(self.count)?,
+        };
+        try_collect(rows.into_iter().map(|row| row as u32))
+    }
+
+    /// The first row of each id.
+    pub fn vectors_of(&self, ids: &[i64]) -> Result<Matrix<f32>> {
+        let (rows, mut row_of, mut numbers) = (self.rows_with(ids)?, HashMap::new(), Vec::new());
+        reserved::<(i64, u32)>(row_of.try_reserve(rows.len()), rows.len())?;
+        row_of.extend(self.ids.read(&rows)?.into_iter().zip(rows).rev());
+        try_reserve(&mut numbers, ids.len())?;
+        for id in ids {
+            numbers.push(*row_of.get(id).ok_or_else(|| no_such_id(*id))?);
+        }
+        Matrix::from_vec(
+            self.device(),
+            Picked::new(self.rows(), &numbers)?.to_floats()?,
+            [ids.len(), self.dim],
+        )
+    }
+
+    /// Compares each query with every visible row that the filter allows. `packed` is kept for searches without one.
+    pub fn scan(
+        &self,
+        scratch: Scratch<'_>,
+        (metric, filter, packed): (Metric, Option<&Filter>, Option<&PackedCopy>),
+        queries: Vectors<'_>,
+        mut goal: Goal<'_>,
+    ) -> Result<()> {
+        let rows = (filter.is_some() || self.hidden > 0).then(|| self.selected(filter)).transpose()?;
+        let scan = Scan {
+            base: self.rows(),
+            metric,
+            filter: rows.as_deref(),
+            packed: packed.filter(|_| filter.is_none()),
+        };
+        scan.run(scratch, queries, goal.reborrow())?;
+        self.name(&mut goal.out)
+    }
+
+    /// Replaces row numbers with ids.
+    pub fn name(&self, found: &mut crate::NeighborsMut<'_>) -> Result<()> {
+        rename(found, &self.ids.buffer)
+    }
+
+    pub fn check_originals(&self, metric: Metric, originals: Vectors<'_>) -> Result<()> {
+        let spread = (0..self.count).step_by(self.count.div_ceil(SPREAD_ROWS).max(1));
+        let rows =
+            Vec::from_iter((0..self.count).rev().take(RECENT_ROWS).chain(spread).map(|row| row as u32));
+        let named =
+            rows.iter().zip(self.ids.read(&rows)?).filter(|&(_, id)| (id as u64) < originals.rows() as u64);
+        let (rows, ids): (Vec<i64>, Vec<i64>) = named.map(|(&row, id)| (i64::from(row), id)).unzip();
+        let read = |vectors, numbers: &[i64]| {
+            let mut values = Picked::new(vectors, numbers)?.to_floats()?;
+            values
+                .chunks_mut(self.dim)
+                .filter(|_| metric.normalizes())
+                .for_each(|row| _ = simd::normalize(row));
+            Result::<_>::Ok(values)
+        };
+        let (stored, given) = (read(self.rows(), &rows)?, read(originals, &ids)?);
+        let comparison = Comparison {
+            ids: &ids,
+            stored: &stored,
+            given: &given,
+            reencoded: &given,
+            lengths: &Vec::from_iter(given.chunks(self.dim).map(|row| simd::squared_norm(row).sqrt())),
+            elements: [originals.element_type(), self.element],
+            slack: 0.0,
+        };
+        comparison.refuse(&comparison.misfits())
+    }
+}

@@ -1,0 +1,25 @@
+//! What every CPU back end is built from: distances, a best-k collector and a scan of rows by queries.
+//!
+//! Rows are ranked by their *key* under a [`Query`], which is computed in direct form. The matrix product of
+//! a batch only rules out rows that cannot be among the best, so results are the same for any batch size,
+//! tiling or number of threads.
+
+mod best;
+mod bytes;
+mod groups;
+mod nearest;
+mod query;
+mod rows;
+mod scan;
+mod screen;
+mod seeker;
+pub mod simd;
+
+pub use best::Best;
+pub use groups::Groups;
+pub use nearest::{NO_TARGET, Targets};
+pub use query::{Query, distance_of};
+pub use rows::{centre_of, floats, widen};
+pub use scan::{Scanner, Share, panel_rows, share_out, shares, stint};
+pub use screen::{RowPanel, UNDERFLOW, sum_error};
+pub use seeker::{QueryCost, Seeker};

@@ -1,0 +1,313 @@
+//! Ruling out rows by a matrix product, with a bound on its rounding error.
+//!
+//! With a centre `c`, a query `a = q − c` and a row `b = x − c`, the squared distance is
+//! ‖a‖² + ‖b‖² − 2 a·b, and in `f32` that is off by at most ε (‖a‖² + ‖b‖²) for any order of summation.
+//! `cosine` is the same on unit vectors. Under `ip` the query is not centred: q·x = q·c + q·b, off by at most
+//! ε ‖q‖ ‖b‖. Each pair gets a *score*, and a row is out if its score is above the query's *limit*. Whatever
+//! cannot be bounded (overflow, a zero vector under `cosine`, a row that is not finite) gives a NaN, which is
+//! above nothing. An upper bound on a·b does as well as a·b itself, and [`bytes`](super::bytes) gives one sooner.
+
+use std::sync::OnceLock;
+
+use warpnear_core::Metric;
+use warpnear_core::internal::{Form, check_host_memory};
+
+use super::bytes::{ByteQueries, ByteRows, Unit};
+use super::simd::{dot, normalize, read_ahead, squared_norm, vectorized, wide_dot};
+
+/// More than underflow can take from any sum.
+pub const UNDERFLOW: f32 = 1e-35;
+
+/// Squared norms up to this keep every product and score finite.
+const LARGEST_NORM: f32 = 1e37;
+
+/// In fewer dimensions than this, the product is a small part of a scan.
+const FEWEST_BYTES: usize = 32;
+
+/// Bytes are given up where more than one pair in this many passes them only to fail when it is measured.
+const MOST_WASTE: usize = 6;
+
+/// ε: twice the relative error of an `f32` sum of `dim` rounded terms, with a few more roundings around it.
+pub fn sum_error(dim: usize) -> f32 {
+    (dim + 16) as f32 * f32::EPSILON * 1.01
+}
+
+/// The metric and the centre that both sides of a product are prepared for.
+#[derive(Clone, Copy)]
+pub(super) struct Frame<'a> {
+    pub metric: Metric,
+    pub centre: &'a [f32],
+    /// What multiplies both sides as bytes, unless they stay `f32`.
+    pub bytes: Option<Unit>,
+}
+
+impl<'a> Frame<'a> {
+    /// With bytes if they are `wanted`, and the processor and the dimension suit them.
+    pub fn new(metric: Metric, centre: &'a [f32], wanted: bool) -> Self {
+        Self { metric, centre, bytes: Unit::detect().filter(|_| wanted && centre.len() >= FEWEST_BYTES) }
+    }
+
+    /// Whether bytes are too coarse for the data, if `wasted` of so many `pairs` were measured in vain.
+    pub fn is_too_coarse(self, wasted: usize, pairs: usize) -> bool {
+        self.bytes.is_some() && wasted * MOST_WASTE > pairs
+    }
+
+    /// Where in `values` a panel's vector is prepared. As bytes it is needed only until the next one is.
+    fn room(self, values: &mut Vec<f32>, number: usize) -> &mut [f32] {
+        let start = if self.bytes.is_some() { 0 } else { number * self.centre.len() };
+        values.resize(values.len().max(start + self.centre.len()), 0.0);
+        &mut values[start..][..self.centre.len()]
+    }
+
+    fn epsilon(self) -> f32 {
+        sum_error(self.centre.len())
+    }
+
+    /// Writes `vector` as seen from the centre, and returns its squared norm.
+    fn place(self, vector: &[f32], out: &mut [f32]) -> f32 {
+        read_ahead(vector);
+        if self.metric.normalizes() {
+            out.copy_from_slice(vector);
+            if !normalize(out) {
+                return f32::NAN;
+            }
+            vectorized(
+                #[inline(always)]
+                || out.iter_mut().zip(self.centre).for_each(|(out, centre)| *out -= centre),
+            );
+        } else {
+            vectorized(
+                #[inline(always)]
+                || out.iter_mut().zip(vector).zip(self.centre).for_each(|((out, x), c)| *out = x - c),
+            );
+        }
+        bounded_norm(out)
+    }
+}
+
+fn bounded_norm(values: &[f32]) -> f32 {
+    Some(dot(values, values)).filter(|&norm| norm <= LARGEST_NORM).unwrap_or(f32::NAN)
+}
+
+/// Rows made ready for the product.
+#[derive(Default)]
+pub struct RowPanel {
+    values: Vec<f32>,
+    bytes: ByteRows,
+    /// What each row adds to a score, before the query's weight.
+    offsets: Vec<f32>,
+    /// Whether `values` holds a dimension after another, not a row after another.
+    transposed: bool,
+}
+
+impl RowPanel {
+    /// The panel of these rows: this one, or the one that is `kept` for them. Only bytes are worth keeping.
+    pub(super) fn load_or_keep<'a>(
+        &'a mut self,
+        frame: Frame<'_>,
+        rows: &[f32],
+        kept: Option<&'a OnceLock<Self>>,
+    ) -> &'a Self {
+        let is_affordable =
+            |kept: &&OnceLock<Self>| kept.get().is_some() || check_host_memory(rows.len()).is_ok();
+        let Some(kept) = kept.filter(|_| frame.bytes.is_some()).filter(is_affordable) else {
+            self.load(frame, rows);
+            return self;
+        };
+        kept.get_or_init(|| {
+            let mut panel = Self::default();
+            panel.load(frame, rows);
+            panel
+        })
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.bytes() + size_of::<f32>() * (self.values.capacity() + self.offsets.capacity())
+    }
+
+    pub(super) fn load(&mut self, frame: Frame<'_>, rows: &[f32]) {
+        let (dim, epsilon) = (frame.centre.len(), frame.epsilon());
+        self.transposed = false;
+        self.bytes.clear();
+        self.offsets.clear();
+        for (number, row) in rows.chunks_exact(dim).enumerate() {
+            let out = frame.room(&mut self.values, number);
+            let norm = frame.place(row, out);
+            self.offsets.push(match frame.metric.is_similarity() {
+                true => -epsilon * (norm + UNDERFLOW).sqrt(),
+                false => 0.5 * (1.0 - epsilon) * norm,
+            });
+            if let Some(unit) = frame.bytes {
+                self.bytes.push(unit, out);
+            }
+        }
+    }
+
+    /// Lays `f32` rows out as the product reads them, which pays when they are used many times.
+    pub(super) fn transpose(&mut self, dim: usize) {
+        let rows = self.len();
+        self.values = (0..rows * dim).map(|at| self.values[at % rows * dim + at / rows]).collect();
+        self.transposed = true;
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.offsets.len()
+    }
+}
+
+/// What turns a query's products into scores, and a key into its limit.
+#[derive(Clone, Copy)]
+pub(super) struct QueryBound {
+    metric: Metric,
+    epsilon: f64,
+    weight: f32,
+    bias: f64,
+}
+
+impl QueryBound {
+    /// A row whose score is above this has a key above `key`, rounding of that key included.
+    #[inline]
+    pub fn limit(&self, key: f64) -> f32 {
+        let reach = match self.metric.form() {
+            Form::Product => key,
+            // Rounding moves each unit vector by less than ε / 4, here and in the key.
+            Form::Angle => 0.5 * (1.0 + self.epsilon) * ((2.0 * key).sqrt() + self.epsilon).powi(2),
+            Form::Squares => 0.5 * (1.0 + self.epsilon) * key,
+            Form::Gaps => f64::INFINITY,
+        };
+        ((reach + self.bias) as f32).next_up() + UNDERFLOW
+    }
+
+    /// Turns the query's products with `rows` into scores.
+    #[inline(always)]
+    pub fn score(&self, rows: &RowPanel, products: &mut [f32]) {
+        let weight = self.weight;
+        vectorized(
+            #[inline(always)]
+            || {
+                products
+                    .iter_mut()
+                    .zip(&rows.offsets)
+                    .for_each(|(product, offset)| *product = offset * weight - *product)
+            },
+        );
+    }
+}
+
+/// Queries made ready for the product.
+#[derive(Default)]
+pub(super) struct QueryPanel {
+    values: Vec<f32>,
+    bytes: ByteQueries,
+    pub bounds: Vec<QueryBound>,
+}
+
+impl QueryPanel {
+    pub fn load<'a>(&mut self, frame: Frame<'_>, queries: impl Iterator<Item = &'a [f32]>) {
+        let (Frame { metric, centre, .. }, epsilon) = (frame, f64::from(frame.epsilon()));
+        // What the `f64` sums in q·c and in a key can be off by, for each unit of ‖q‖.
+        let wide_error = 4.0 * centre.len() as f64 * f64::EPSILON * squared_norm(centre).sqrt();
+        self.bytes.clear();
+        self.bounds.clear();
+        for (number, query) in queries.enumerate() {
+            let out = frame.room(&mut self.values, number);
+            let (weight, bias) = if metric.is_similarity() {
+                out.copy_from_slice(query);
+                let weight = (bounded_norm(out) + UNDERFLOW).sqrt();
+                (weight, wide_dot(query, centre) + wide_error * f64::from(weight))
+            } else {
+                (1.0, -0.5 * (1.0 - epsilon) * f64::from(frame.place(query, out)))
+            };
+            self.bounds.push(QueryBound { metric, epsilon, weight, bias });
+            if let Some(unit) = frame.bytes {
+                self.bytes.push(unit, out);
+            }
+        }
+    }
+
+    /// Fills `products` with a row for each query and a column for each of `rows`, which share their frame.
+    pub fn multiply(&self, frame: Frame<'_>, rows: &RowPanel, products: &mut Vec<f32>) {
+        let (m, n, dim) = (rows.len(), self.bounds.len(), frame.centre.len());
+        products.resize(m * n, 0.0);
+        if let Some(unit) = frame.bytes {
+            return unit.multiply(&self.bytes, &rows.bytes, dim, products);
+        }
+        assert!(rows.values.len() >= m * dim && self.values.len() >= n * dim);
+        let (dim_step, row_step) = if rows.transposed { (m, 1) } else { (1, dim) };
+        // SAFETY: the three slices hold m × n, m × dim and dim × n values at these strides.
+        unsafe {
+            gemm::gemm(
+                m,
+                n,
+                dim,
+                products.as_mut_ptr(),
+                m as isize,
+                1,
+                false,
+                rows.values.as_ptr(),
+                dim_step as isize,
+                row_step as isize,
+                self.values.as_ptr(),
+                dim as isize,
+                1,
+                0.0,
+                1.0,
+                false,
+                false,
+                false,
+                gemm::Parallelism::None,
+            );
+        }
+    }
+}
+
+/// Whether a score rules its row out. A NaN on either side does not.
+#[inline(always)]
+pub(super) fn is_out(score: f32, limit: f32) -> bool {
+    score > limit
+}
+
+/// Calls `visit` with the position and score of each row that `limit` does not rule out.
+#[inline(always)]
+pub(super) fn for_each_survivor(scores: &[f32], limit: f32, mut visit: impl FnMut(usize, f32)) {
+    const GROUP: usize = 32;
+    let (groups, tail) = scores.as_chunks::<GROUP>();
+    for (index, group) in groups.iter().enumerate() {
+        let mut survivors = 0u32;
+        for (lane, &score) in group.iter().enumerate() {
+            survivors |= u32::from(!is_out(score, limit)) << lane;
+        }
+        while survivors != 0 {
+            let lane = survivors.trailing_zeros() as usize;
+            visit(index * GROUP + lane, group[lane]);
+            survivors &= survivors - 1;
+        }
+    }
+    for (lane, &score) in tail.iter().enumerate().filter(|&(_, &score)| !is_out(score, limit)) {
+        visit(groups.len() * GROUP + lane, score);
+    }
+}
+
+/// A score that at least `count` of the scores do not exceed, close to the lowest such; or +∞.
+///
+/// It is chosen among the minima of interleaved groups, which is far cheaper than among all the scores.
+#[inline(always)]
+pub(super) fn low_score(scores: &[f32], count: usize) -> f32 {
+    const LANES: usize = 32;
+    let lower = |least: f32, score: f32| if score < least { score } else { least };
+    if count > LANES {
+        return f32::INFINITY;
+    }
+    let mut minima = [f32::INFINITY; LANES];
+    let (groups, tail) = scores.as_chunks::<LANES>();
+    for group in groups {
+        for lane in 0..LANES {
+            minima[lane] = lower(minima[lane], group[lane]);
+        }
+    }
+    minima.iter_mut().zip(tail).for_each(|(least, &score)| *least = lower(*least, score));
+    match count {
+        0 | 1 => minima.into_iter().fold(f32::INFINITY, lower),
+        _ => *minima.select_nth_unstable_by(count - 1, f32::total_cmp).1,
+    }
+}

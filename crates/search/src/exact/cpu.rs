@@ -1,0 +1,71 @@
+//! Exact search on the CPU.
+
+use std::ops::Range;
+
+use warpnear_core::internal::check_interrupt;
+use warpnear_tensor::internal::{Staging, batches};
+
+use super::scan::Scan;
+use crate::cpu::{QueryCost, Scanner, Seeker, centre_of, floats, panel_rows, share_out, shares, stint};
+use crate::goal::Goal;
+use crate::scratch::Scratch;
+use crate::{Result, Vectors};
+
+pub(super) fn search(
+    scratch: Scratch<'_>,
+    scan: Scan<'_>,
+    queries: Vectors<'_>,
+    mut goal: Goal<'_>,
+) -> Result<()> {
+    let (device, Scan { base, metric, .. }) = (scratch.device, scan);
+    let (dim, panel) = (base.dim(), panel_rows(base.dim()));
+    let allowed = scan.filter.map(|filter| move |row: u64| filter.allows(row as i64));
+    let (mut staging, mut buffer) = (Staging::default(), Vec::new());
+    let cost = QueryCost::new(dim, goal.out.k().min(base.rows()), queries.staged_row_bytes(device));
+    // Half of the budget is for queries, and half for rows that are fetched from a card.
+    let most_rows = (scratch.bytes / 2).checked_div(base.staged_row_bytes(device)).unwrap_or(usize::MAX);
+    scratch.for_each_batch(queries, scratch.short(cost.most_queries(scratch) / 2), |batch, queries| {
+        cost.check(batch.len())?;
+        let values = floats(queries, 0..batch.len(), &mut buffer);
+        let seekers: Vec<_> = values
+            .chunks_exact(dim)
+            .map(|query| Seeker::new(metric, query, &goal).among(allowed.as_ref()))
+            .collect();
+        // Kept panels are used whole.
+        let unit = if scan.packed.is_some() { panel } else { 1 };
+        for part in batches(base.rows().div_ceil(unit), most_rows.min(stint(values.len())) / unit) {
+            let part = in_rows(part, unit, base.rows());
+            offer(scan, &seekers, base.slice_rows(part.clone())?.on(device, &mut staging)?, part.start, unit);
+            check_interrupt()?;
+        }
+        Seeker::write_all(seekers, metric, goal.slice(batch), |_, row| row as i64);
+        Ok(())
+    })
+}
+
+fn in_rows(units: Range<usize>, unit: usize, rows: usize) -> Range<usize> {
+    units.start * unit..rows.min(units.end * unit)
+}
+
+/// `rows` are those of the scan from `first` on.
+fn offer(scan: Scan<'_>, seekers: &[Seeker<'_>], rows: Vectors<'_>, first: usize, unit: usize) {
+    let centre = match scan.packed {
+        _ if !Scanner::multiplies(scan.metric, seekers.len()) => vec![0.0; rows.dim()],
+        Some(packed) => packed.centre.get_or_init(|| centre_of(scan.base, scan.metric)).clone(),
+        None => centre_of(rows, scan.metric),
+    };
+    let panels = scan.packed.map_or(&[][..], |packed| &packed.panels[first / unit..]);
+    let shares: Vec<_> =
+        shares(seekers.len(), rows.rows(), rows.dim(), 8 * rayon::current_num_threads()).collect();
+    share_out(shares, |(scanner, buffer): &mut (Scanner, Vec<f32>), share| {
+        let seekers = seekers[share.queries].iter().map(|seeker| (seeker, first as u64));
+        let share =
+            in_rows(share.rows.start.div_ceil(unit)..share.rows.end.div_ceil(unit), unit, rows.rows());
+        if let Some(rows) = rows.downcast::<f32>().filter(|_| Scanner::streams(seekers.len())) {
+            return scanner.scan_in_place(seekers, share, |row| rows.host_row(row));
+        }
+        scanner.scan(scan.metric, (&centre, panels), seekers, share, |tile, visit| {
+            visit(floats(rows, tile, buffer))
+        });
+    });
+}

@@ -1,0 +1,105 @@
+//! Exact nearest-neighbour search.
+//!
+//! ```
+//! use warpnear_search::{Device, MatrixView, exact};
+//!
+//! let base = MatrixView::from_slice(&[0.0f32, 0.0, 3.0, 4.0, 1.0, 1.0], [3, 2])?;
+//! let query = MatrixView::from_slice(&[3.0f32, 3.0], [1, 2])?;
+//! let found = exact::search(&Device::auto(), base, query, 2, &exact::SearchParams::new())?;
+//! assert_eq!(found.ids.to_vec()?, [1, 2]);
+//! assert_eq!(found.distances.to_vec()?, [1.0, 8.0]);
+//! # Ok::<(), warpnear_search::Error>(())
+//! ```
+
+mod cpu;
+pub(crate) mod packed;
+pub(crate) mod scan;
+
+use self::scan::Scan;
+use crate::goal::Goal;
+use crate::range::RangeSearch;
+use crate::scratch::Scratch;
+use crate::{Device, Filter, Metric, Neighbors, NeighborsMut, RangeNeighbors, Result, Vectors};
+
+/// How to search.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(default, deny_unknown_fields)
+)]
+pub struct SearchParams {
+    metric: Metric,
+    filter: Option<Filter>,
+}
+
+impl SearchParams {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How nearness is measured. The default is [`Metric::L2`].
+    #[must_use]
+    pub fn metric(mut self, metric: Metric) -> Self {
+        self.metric = metric;
+        self
+    }
+
+    /// Searches only the rows whose numbers the filter allows.
+    #[must_use]
+    pub fn filter(mut self, filter: &Filter) -> Self {
+        self.filter = Some(filter.clone());
+        self
+    }
+
+    fn scan<'a>(&'a self, base: Vectors<'a>, queries: Vectors<'_>) -> Result<Scan<'a>> {
+        base.check_limits()?;
+        queries.check_dim("queries", base.dim())?;
+        Ok(Scan { filter: self.filter.as_ref(), ..Scan::new(base, self.metric) })
+    }
+}
+
+/// Finds the `k` rows of `base` nearest to each query. Ids are row numbers, and ties go to the lower row.
+///
+/// The inputs may be on any device, and of different element types. A row with a NaN or an infinity is never
+/// found, and such a query finds nothing.
+pub fn search<'a>(
+    device: &Device,
+    base: impl Into<Vectors<'a>>,
+    queries: impl Into<Vectors<'a>>,
+    k: usize,
+    params: &SearchParams,
+) -> Result<Neighbors> {
+    let queries = queries.into();
+    Neighbors::filled_by(device, [queries.rows(), k], |out| search_into(device, base, queries, params, out))
+}
+
+/// Like [`search`], into the caller's memory on any device. The shape of `out` gives `k`.
+pub fn search_into<'a>(
+    device: &Device,
+    base: impl Into<Vectors<'a>>,
+    queries: impl Into<Vectors<'a>>,
+    params: &SearchParams,
+    out: NeighborsMut<'_>,
+) -> Result<()> {
+    let queries = queries.into();
+    let scan = params.scan(base.into(), queries)?;
+    out.fill_on(device, queries.rows(), |out| scan.run(Scratch::of(device), queries, Goal::nearest(out)))
+}
+
+/// Finds every row of `base` whose distance from a query is at most `radius`, or under `ip` at least that.
+///
+/// The radius is in the metric's own units: under `l2` it is squared.
+pub fn range_search<'a>(
+    device: &Device,
+    base: impl Into<Vectors<'a>>,
+    queries: impl Into<Vectors<'a>>,
+    radius: f32,
+    params: &SearchParams,
+) -> Result<RangeNeighbors> {
+    let queries = queries.into();
+    let scan = params.scan(base.into(), queries)?;
+    RangeSearch { scratch: Scratch::of(device), metric: params.metric, radius }
+        .by_counts(queries, |scratch, queries, goal| scan.run(scratch, queries, goal))
+}

@@ -1,0 +1,58 @@
+//! What a scan is to find, and where that goes.
+
+use std::ops::Range;
+
+use warpnear_core::internal::Buffer;
+
+use crate::NeighborsMut;
+
+/// Each query's nearest rows or, with a radius, any that are within it.
+pub struct Goal<'a> {
+    /// On the device of the scan.
+    pub out: NeighborsMut<'a>,
+    pub(crate) radius: Option<Radius>,
+}
+
+/// The scan writes as many rows within the distance as there is room for, in any order, and counts them all.
+///
+/// The ids start as −1 and the counts as zero. The CPU may include rows that are a rounding outside.
+#[derive(Clone, Copy)]
+pub(crate) struct Radius {
+    pub distance: f32,
+    /// The address of a `u32` for each query, which the goal borrows.
+    pub counts: usize,
+}
+
+impl<'a> Goal<'a> {
+    /// As many of the nearest rows as `out` has room for.
+    pub fn nearest(out: NeighborsMut<'a>) -> Self {
+        Self { out, radius: None }
+    }
+
+    pub(crate) fn within(distance: f32, out: NeighborsMut<'a>, counts: &'a mut Buffer<u32>) -> Self {
+        assert!(counts.device() == out.device() && counts.len() == out.queries());
+        Self { out, radius: Some(Radius { distance, counts: counts.as_mut_ptr().expose_provenance() }) }
+    }
+
+    /// The goal of some of the queries.
+    pub fn slice(&mut self, queries: Range<usize>) -> Goal<'_> {
+        let skip =
+            |radius: Radius| Radius { counts: radius.counts + queries.start * size_of::<u32>(), ..radius };
+        Goal { radius: self.radius.map(skip), out: self.out.slice(queries) }
+    }
+
+    /// The same goal, for a while.
+    pub fn reborrow(&mut self) -> Goal<'_> {
+        self.slice(0..self.out.queries())
+    }
+
+    /// The counts of a goal in host memory; none without a radius.
+    pub(crate) fn host_counts(&mut self) -> &mut [u32] {
+        assert!(self.out.device().is_cpu(), "device results are not host memory");
+        let Some(Radius { counts, .. }) = self.radius else { return &mut [] };
+        // SAFETY: there is a count for each query, borrowed exclusively through `self`.
+        unsafe {
+            std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(counts), self.out.queries())
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Rows and queries as the tensor cores take them.
+
+use std::ops::Range;
+
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::{Device, Metric, Result};
+use warpnear_kernels::kernel::Kernel;
+use warpnear_kernels::search::CENTRE;
+use warpnear_kernels::search::matrix::PACK;
+use warpnear_kernels::search::rows::Quads;
+use warpnear_kernels::search::screen::centre::{CENTRE_SAMPLE, Centre};
+use warpnear_kernels::search::screen::pack::{Pack, turns};
+use warpnear_kernels::search::screen::tiles::Packed;
+use warpnear_kernels::search::screen::{TILE_ROWS, Terms, first_piece, steps};
+use warpnear_kernels::search::source::Source;
+use warpnear_kernels::simt::Global;
+
+use super::{kernel_metric, kernel_rows, kernel_slice, multiprocessors};
+use crate::Vectors;
+
+const PACK_THREADS: usize = 128;
+
+/// The most shared memory that a packing block keeps rows in: four of 4,096 columns.
+const MOST_KEPT_BYTES: usize = 64 << 10;
+
+/// The centre and metric that rows and their queries must both be packed with.
+pub struct Frame {
+    /// The centre, and then the scale.
+    centre: Buffer<f32>,
+    pub(super) metric: Metric,
+}
+
+/// Whole tiles of packed vectors.
+pub struct PackedRows {
+    halves: Buffer<[u32; 4]>,
+    terms: Buffer<Terms>,
+    dim: usize,
+    metric: Metric,
+}
+
+impl Frame {
+    /// Centres on a sample of `rows`, which are on the card.
+    pub fn new(device: &Device, rows: Vectors<'_>, metric: Metric) -> Result<Self> {
+        let centre = Buffer::unwritten(device, rows.dim() + 1)?;
+        let (count, kernel_metric) = (rows.rows() as u32, kernel_metric(metric));
+        let frame = Self { centre, metric };
+        let (centre, scale) = frame.centre_and_scale();
+        let job = Centre { rows: kernel_rows(rows), count, metric: kernel_metric, centre, scale };
+        // SAFETY: the kernel reads `rows` and writes `centre`.
+        unsafe { device.launch(&CENTRE, Launch::new(1, 1024).shared(8 * CENTRE_SAMPLE), &job)? };
+        Ok(frame)
+    }
+
+    pub(super) fn dim(&self) -> usize {
+        self.centre.len() - 1
+    }
+
+    /// The fields of a job.
+    pub fn centre_and_scale(&self) -> (Global<f32>, Global<f32>) {
+        (self.centre.global(), self.centre.global().offset(self.dim() as u64))
+    }
+
+    /// The centre, as a single vector.
+    pub fn centre(&self) -> Vectors<'_> {
+        crate::MatrixView::of_buffer(&self.centre, [1, self.dim()]).into()
+    }
+
+    /// Packs vectors that are on the card. Under `ip` they can serve only as queries.
+    pub fn pack(&self, rows: Vectors<'_>) -> Result<PackedRows> {
+        // SAFETY: the slice is borrowed memory of the card.
+        unsafe { self.pack_as(true, &PACK, kernel_slice(rows, 0), 0..rows.rows()) }
+    }
+
+    /// Packs vectors that are on the card, to be searched.
+    pub fn pack_rows(&self, rows: Vectors<'_>) -> Result<PackedRows> {
+        // SAFETY: the slice is borrowed memory of the card.
+        unsafe { self.pack_source(&PACK, kernel_slice(rows, 0), 0..rows.rows()) }
+    }
+
+    /// Packs as rows the `positions` that query 0 has in `source`.
+    ///
+    /// # Safety
+    ///
+    /// The source must be live memory of the card, with rows of the centre's dimension.
+    pub unsafe fn pack_source<S: Source>(
+        &self,
+        kernel: &'static Kernel<Pack<S>>,
+        source: S,
+        positions: Range<usize>,
+    ) -> Result<PackedRows> {
+        // SAFETY: the caller vouches for the source.
+        unsafe { self.pack_as(false, kernel, source, positions) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`pack_source`](Self::pack_source).
+    unsafe fn pack_as<S: Source>(
+        &self,
+        are_queries: bool,
+        kernel: &'static Kernel<Pack<S>>,
+        source: S,
+        positions: Range<usize>,
+    ) -> Result<PackedRows> {
+        let (device, dim) = (self.centre.device(), self.dim());
+        let count = positions.len().next_multiple_of(TILE_ROWS as usize);
+        let halves = Buffer::unwritten(device, count * 8 * steps(dim as u32) as usize)?;
+        let terms = Buffer::unwritten(device, count)?;
+        // The widest team that wastes no more of its last turn than the narrowest.
+        let covered = |lanes: u32| lanes * turns(dim as u32, lanes);
+        let lanes = [32, 16].into_iter().find(|&lanes| 8 * covered(lanes) <= 9 * covered(8));
+        let lanes = if dim > 1024 { 32 } else { lanes.unwrap_or(8) };
+        let kept_bytes = PACK_THREADS * turns(dim as u32, lanes) as usize * size_of::<Quads>();
+        let spills = kept_bytes > MOST_KEPT_BYTES;
+        let teams = PACK_THREADS / lanes as usize;
+        let team_rows = match spills {
+            true => lanes as usize,
+            false => (count / (teams * 32 * multiprocessors(device))).next_power_of_two().min(8),
+        };
+        let blocks = count / (teams * team_rows);
+        let spill = Buffer::unwritten(device, if spills { blocks * kept_bytes / 16 } else { 0 })?;
+        let job = Pack {
+            source,
+            first: positions.start as u32,
+            metric: kernel_metric(self.metric),
+            are_queries,
+            centre: self.centre.global(),
+            lanes,
+            team_rows: team_rows as u32,
+            spill: spill.global(),
+            halves: halves.global().cast(),
+            terms: terms.global(),
+        };
+        let shape =
+            Launch::new(blocks, PACK_THREADS as u32).shared(if spills { 0 } else { kept_bytes as u32 });
+        // SAFETY: the buffers are sized for this grid, and the caller vouches for the source.
+        unsafe { device.launch(kernel, shape, &job)? };
+        Ok(PackedRows { halves, terms, dim, metric: self.metric })
+    }
+}
+
+impl PackedRows {
+    /// What a packed vector takes.
+    pub fn row_bytes(dim: usize) -> usize {
+        128 * steps(dim as u32) as usize + size_of::<Terms>()
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        self.terms.device()
+    }
+
+    pub(super) fn dim(&self) -> usize {
+        self.dim
+    }
+
+    pub(super) fn metric(&self) -> Metric {
+        self.metric
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.halves.bytes() + self.terms.bytes()
+    }
+
+    pub(super) fn tiles(&self) -> usize {
+        self.terms.len() / TILE_ROWS as usize
+    }
+
+    /// The job's field for the vectors from `first` on, which starts a tile.
+    pub fn starting_at(&self, first: usize) -> Packed {
+        assert!(first.is_multiple_of(TILE_ROWS as usize) && first <= self.terms.len());
+        Packed {
+            halves: self.halves.global().offset(first_piece(first as u32, steps(self.dim as u32))),
+            terms: self.terms.global().offset(first as u64),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Which rows are finite, and what gives them unit length.
+
+use rayon::prelude::*;
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_kernels::search::pick::SCALES;
+use warpnear_kernels::search::scales::Scales;
+use warpnear_kernels::simt::warp;
+
+use crate::cpu::{floats, simd};
+use crate::gpu::kernel_rows;
+use crate::{Result, Vectors};
+
+/// What a row is multiplied by: 1, or what gives it `unit` length, or 0 if nothing does. NaN if it is not finite.
+pub fn row_scale(values: &[f32], unit: bool) -> f32 {
+    match (simd::is_finite(values), unit) {
+        (false, _) => f32::NAN,
+        (true, false) => 1.0,
+        (true, true) => Some(simd::squared_norm(values).sqrt().recip() as f32)
+            .filter(|scale| scale.is_finite())
+            .unwrap_or(0.0),
+    }
+}
+
+/// The [`row_scale`] of each row, on their device. A card may only queue the work.
+pub fn row_scales(rows: Vectors<'_>, unit: bool) -> Result<Buffer<f32>> {
+    let mut scales = Buffer::unwritten(rows.device(), rows.rows())?;
+    if rows.device().is_cpu() {
+        let each = scales.host_mut().par_iter_mut().enumerate().with_min_len(256);
+        each.for_each_init(Vec::new, |buffer, (row, scale)| {
+            *scale = row_scale(floats(rows, row..row + 1, buffer), unit)
+        });
+        return Ok(scales);
+    }
+    let job = Scales { rows: kernel_rows(rows), count: rows.rows() as u32, unit, scales: scales.global() };
+    // SAFETY: there is a scale for each row.
+    unsafe { rows.device().launch(&SCALES, Launch::covering(rows.rows() * warp::LANES as usize), &job)? };
+    Ok(scales)
+}

@@ -1,0 +1,74 @@
+//! Distances, selection and the tensor-core screen, on which every search is built.
+
+pub mod best;
+pub mod distance;
+pub mod group;
+pub mod id_set;
+pub mod job;
+pub mod key;
+pub mod output;
+pub mod pick;
+pub mod rows;
+pub mod scales;
+pub mod scan;
+pub mod screen;
+pub mod source;
+pub mod top_k;
+pub mod transfer;
+pub mod wanted;
+
+use screen::{centre, nearest, products, tiles};
+
+crate::kernels! {
+    module "select" for "sm_80";
+    TOP_K: top_k(top_k::TopK) = top_k::top_k, threads 256, blocks 4;
+    CENTRE: find_centre(centre::Centre) = centre::centre, threads 1024, blocks 1;
+    NEAREST: pick_nearest(nearest::Nearest) = nearest::nearest, threads 256, blocks 6;
+}
+
+pub mod matrix {
+    crate::searchers! {
+        module "matrix" of super::source::Slice;
+        scan_rows merge_rows rank_rows pack_rows finish_rows
+    }
+}
+
+pub mod grouping {
+    use super::group;
+
+    crate::kernels! {
+        module "group" for "sm_80";
+        COUNT: group_count(group::Grouping) = group::count, threads 256, blocks 4;
+        SUM: group_sum(group::Grouping) = group::sum, threads 256, blocks 4;
+        FEW: group_few(group::Grouping) = group::few, threads 256, blocks 6;
+        STARTS: group_starts(group::Order) = group::starts, threads 1024, blocks 1;
+        ORDER: group_order(group::Order) = group::order, threads 256, blocks 4;
+    }
+}
+
+pub mod baseline {
+    use super::{products, tiles};
+
+    crate::kernels! {
+        module "tiles" for "sm_80";
+        TILES: tiles_mma(tiles::Tiles) = tiles::tiles::<products::WarpProduct>, threads 256, blocks 1;
+    }
+}
+
+pub mod hopper {
+    use super::{products, tiles};
+
+    crate::kernels! {
+        module "tiles_hopper" for "sm_90a";
+        TILES: tiles_wgmma(tiles::Tiles) = tiles::tiles::<products::WarpgroupProduct>, threads 256, blocks 1;
+    }
+}
+
+pub mod l1 {
+    use super::{products, tiles};
+
+    crate::kernels! {
+        module "tiles_l1" for "sm_80";
+        TILES: tiles_l1(tiles::Tiles) = tiles::tiles::<products::AbsoluteDifferences>, threads 256, blocks 1;
+    }
+}

@@ -1,0 +1,123 @@
+//! Preparing rows and queries for the tensor cores.
+
+use super::unit::{Sums, narrow};
+use super::{STEP_PIECES, Terms, first_piece, packed_dim, steps};
+use crate::search::distance::Metric;
+use crate::search::rows::{Format, Plain, Quad, Quads};
+use crate::search::source::{Row, Source};
+use crate::simt::thread::{self, block_dim_x, grid_dim_x, stepping, thread_idx_x};
+use crate::simt::{Global, Shared, warp};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Pack<S> {
+    /// Its positions for query 0 are packed.
+    pub source: S,
+    pub first: u32,
+    pub metric: Metric,
+    pub are_queries: bool,
+    pub centre: Global<f32>,
+    /// The lanes that share a row: 8, 16 or 32.
+    pub lanes: u32,
+    /// The rows of a team, at most one for each of its lanes.
+    pub team_rows: u32,
+    /// Where each thread keeps its [`turns`] until the norm is known; null for shared memory.
+    pub spill: Global<Quad>,
+    pub halves: Global<[u32; 2]>,
+    pub terms: Global<Terms>,
+}
+
+/// How many times each of `lanes` lanes loads [`Quads`] of a row.
+pub fn turns(dim: u32, lanes: u32) -> u32 {
+    dim.div_ceil(16 * lanes)
+}
+
+impl<S: Source> Pack<S> {
+    fn spilled(&self, turn: u32, quad: usize) -> Global<Quad> {
+        let threads = u64::from(grid_dim_x()) * u64::from(block_dim_x());
+        self.spill.offset(u64::from(4 * turn + quad as u32) * threads + thread::index())
+    }
+
+    fn shared(turn: u32, quad: usize) -> Shared<Quad> {
+        Shared::base().offset((4 * turn + quad as u32) * block_dim_x() + thread_idx_x())
+    }
+
+    fn keep(&self, turn: u32, values: &Quads) {
+        if self.spill.is_null() {
+            (0..4).for_each(|quad| Self::shared(turn, quad).store(0u32, values[quad]));
+        } else {
+            (0..4).for_each(|quad| self.spilled(turn, quad).store(0u32, values[quad]));
+        }
+    }
+
+    fn kept(&self, turn: u32) -> Quads {
+        match self.spill.is_null() {
+            true => [0, 1, 2, 3].map(|quad| Self::shared(turn, quad).load(0u32)),
+            false => [0, 1, 2, 3].map(|quad| self.spilled(turn, quad).load(0u32)),
+        }
+    }
+
+    /// One team reads a row once, and writes its halves.
+    fn pack_row(&self, row: Row, slot: u32) -> Sums {
+        let (format, lanes, metric) = (self.source.format(), self.lanes, self.metric);
+        let (own, width) = (4 * (warp::lane_id() & (lanes - 1)), packed_dim(format.dim()));
+        let turns = || stepping(0, width, 16 * lanes).map(|first| first + own).zip(0..);
+        let centre = |first| Plain::floats(format.dim()).quads(self.centre.cast(), first, 4 * lanes);
+
+        let mut sums = Sums::default();
+        for (first, turn) in turns() {
+            let mut values =
+                if row.is_present() { row.quads(format, first, 4 * lanes) } else { [[0.0; 4]; 4] };
+            match metric {
+                Metric::Cosine => sums.add(&values),
+                // Centring would make a short query as long as the centre, and its bounds as loose.
+                Metric::InnerProduct if self.are_queries => sums.add_beside_centre(&values, &centre(first)),
+                _ => sums.add_centred(&mut values, 1.0, &centre(first)),
+            }
+            self.keep(turn, &values);
+        }
+        if metric == Metric::Cosine {
+            let scale;
+            (scale, sums) = sums.of_team(lanes, Metric::Cosine).normalised();
+            for (first, turn) in turns() {
+                let mut values = self.kept(turn);
+                sums.add_centred(&mut values, scale, &centre(first));
+                self.keep(turn, &values);
+            }
+        }
+        let sums = sums.of_team(lanes, metric);
+
+        let halves = self.halves.offset(2 * first_piece(slot, steps(format.dim())));
+        for (first, turn) in turns() {
+            let values = self.kept(turn);
+            for quad in 0..4 {
+                let column = first + 4 * lanes * quad as u32;
+                if column < width {
+                    let pairs = narrow(values[quad], sums.to_unit());
+                    halves.store(column / 64 * 2 * STEP_PIECES + column % 64 / 4, pairs);
+                }
+            }
+        }
+        sums
+    }
+}
+
+/// A team for each `team_rows` rows. Each lane looks one up and writes its terms; the team reads them in turn.
+pub fn pack<S: Source>(job: &Pack<S>) {
+    let (lane, team_shift) = (warp::lane_id(), job.lanes.trailing_zeros());
+    let (teams, member) = (warp::LANES >> team_shift, lane & (job.lanes - 1));
+    let slot = |member: u32| (warp::index() * job.team_rows + member) * teams + (lane >> team_shift);
+    let owns = member < job.team_rows;
+    let row = if owns { job.source.row(0, job.first.saturating_add(slot(member))) } else { Row::ABSENT };
+    let mut own = Sums::default();
+    for holder in stepping(0, job.team_rows, 1) {
+        let sums = job.pack_row(row.of_lane(lane - member + holder, job.source.has_origins()), slot(holder));
+        if holder == member {
+            own = sums;
+        }
+    }
+    if owns {
+        let terms = own.terms(job.metric, job.source.format().dim());
+        job.terms.store(slot(member), if row.is_present() { terms } else { Terms::ABSENT });
+    }
+}

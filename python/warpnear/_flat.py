@@ -1,0 +1,44 @@
+from . import _native
+from ._arrays import Rows, device_name, id_capsule, neighbors
+from ._attributes import EFFORTS
+from ._filter import Filter, native_filter
+from ._index import Index
+from ._non_finite import STORED
+from ._results import Neighbors, RangeNeighbors
+from ._types import Array, Device, Metric, Path
+
+
+class FlatIndex(Index):
+    """Compares each query with every row: exact, with nothing to train or tune."""
+
+    _advice = dict.fromkeys(EFFORTS, "its search is exact, so there is nothing to set")
+
+    @classmethod
+    def build(
+        cls, rows: Array, ids: Array | None = None, *, metric: Metric = "l2", device: Device = None
+    ) -> "FlatIndex":
+        """An index of a copy of `rows`, in their element type. Zero rows will do: `numpy.empty((0, dim))`.
+
+        It warns with the count of any rows that it skips for a NaN or an infinity.
+        """
+        given, names = Rows(rows, "rows"), id_capsule(ids)
+        index = cls(_native.Index.flat(device_name(device), given.capsule, metric))
+        _, _, skipped = index._native.add(given.capsule, names)
+        STORED.warn(len(skipped), given.shape[0])
+        return index
+
+    def search(self, queries: Array, k: int, *, filter: Filter | None = None) -> Neighbors:
+        """Finds the `k` nearest rows of each query. Ties go to the row that was added first."""
+        return neighbors(self._search, queries, k, None, _options(filter))
+
+    def range_search(self, queries: Array, radius: float, *, filter: Filter | None = None) -> RangeNeighbors:
+        """Finds every row within `radius`, as `warpnear.range_search` does."""
+        return self._range_search(queries, radius, _options(filter))
+
+    def export_faiss(self, path: Path) -> None:
+        """Writes an `IndexFlat` for `faiss.read_index`, in an id map unless the ids are row numbers."""
+        self._native.export(path, _options(None))
+
+
+def _options(filter: Filter | None) -> "_native.SearchOptions":
+    return None, None, None, native_filter(filter)
