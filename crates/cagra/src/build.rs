@@ -21,15 +21,7 @@ impl Index {
         Self::build(device, rows.into().slice_rows(0..0)?, params)
     }
 
-    /// Builds an index of `rows`, which may be on any device but must fit on `device`. Ids are row numbers.
-    ///
-    /// A row with a NaN or an infinity is skipped, and a `tracing` warning counts those. With no rows, the index is
-    /// ready for [`add`](Self::add).
-    pub fn build<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
-        Self::build_with_ids(device, rows, Ids::NEXT, params)
-    }
-
-    /// Like [`build`](Self::build), with an id for each row.
+    /// Like [`build`](Self::build), with an id for each row. With no rows, the index is ready for [`add`](Self::add).
     pub fn build_with_ids<'a>(
         device: &Device,
         rows: impl Into<Vectors<'a>>,

@@ -1,12 +1,12 @@
 //! The index, and what it tells about itself.
 
-use warpnear_index::internal::{Knob, Numbering, Repeats, RowStore, Searcher, Task, Writer};
-use warpnear_index::{AddReport, Fact, Ids};
+use warpnear_index::Fact;
+use warpnear_index::internal::{Knob, RowStore, Searcher, Task, Writer};
 use warpnear_tensor::internal::finished;
-use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result, Vectors};
+use warpnear_tensor::{Device, ElementType, Metric, Result};
 
 use crate::graph::Graph;
-use crate::params::{Config, SearchParams, WIDTH};
+use crate::params::{Config, IndexParams, SearchParams, WIDTH};
 
 /// The widest walk that tuning tries.
 const MOST_TUNED_WIDTH: usize = 4096;
@@ -54,62 +54,11 @@ impl Index {
 warpnear_index::index_methods!();
 
 impl warpnear_index::Index for Index {
-    fn kind(&self) -> &'static str {
-        Self::KIND
-    }
-
-    fn as_dyn(&self) -> &dyn warpnear_index::Index {
-        self
-    }
-
-    fn to_device(&self, device: &Device) -> Result<Box<dyn warpnear_index::Index>> {
-        Ok(Box::new(Self::to_device(self, device)?))
-    }
+    warpnear_index::index_methods!(of_any_kind);
+    warpnear_index::index_methods!(of_row_store);
 
     fn metric(&self) -> Metric {
         self.config.metric
-    }
-
-    fn device(&self) -> &Device {
-        self.store.device()
-    }
-
-    fn len(&self) -> usize {
-        self.store.visible()
-    }
-
-    fn dim(&self) -> usize {
-        self.store.dim()
-    }
-
-    fn numbering(&self) -> Numbering {
-        self.store.numbering()
-    }
-
-    fn ids(&self) -> Result<Vec<i64>> {
-        self.store.ids()
-    }
-
-    fn contains(&self, id: i64) -> Result<bool> {
-        self.store.contains(id)
-    }
-
-    fn vectors_of(&self, ids: &[i64]) -> Result<Matrix<f32>> {
-        self.store.vectors_of(ids)
-    }
-
-    fn check_originals(&self, originals: Vectors<'_>) -> Result<()> {
-        self.store.check_originals(self.metric(), originals)
-    }
-
-    fn insert(&mut self, rows: Vectors<'_>, ids: Ids<'_>, repeats: Repeats) -> Result<AddReport> {
-        let change = self.store.stage(rows, ids, repeats)?;
-        self.commit(&change).map(|()| change.report)
-    }
-
-    fn delete(&mut self, ids: &[i64]) -> Result<usize> {
-        let change = self.store.stage_removal(ids)?;
-        self.commit(&change).map(|()| change.gone.len())
     }
 
     fn compact(&mut self) -> Result<()> {

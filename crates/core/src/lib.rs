@@ -13,7 +13,7 @@ mod interrupt;
 mod launch;
 mod ledger;
 mod metric;
-mod serde_name;
+mod params;
 mod warning;
 
 pub use device::Device;

@@ -1,17 +1,12 @@
 //! The index.
 
 use warpnear_index::Fact;
-use warpnear_index::internal::{
-    Change, Fields, Knob, Numbering, Repeats, RowStore, Searcher, Task, Writer, warn_of_skipped,
-};
+use warpnear_index::internal::{Change, Fields, Knob, RowStore, Searcher, Task, Writer, warn_of_skipped};
 use warpnear_search::internal::{Goal, PackedCopy, Scratch};
 use warpnear_tensor::MAX_DIM;
 use warpnear_tensor::internal::finished;
 
-use crate::{
-    AddReport, Device, ElementType, Error, Filter, Ids, IndexParams, Matrix, Metric, Result, SearchParams,
-    Vectors,
-};
+use crate::{Device, ElementType, Error, Filter, Ids, IndexParams, Metric, Result, SearchParams, Vectors};
 
 /// An exact index on one device. It keeps a copy of its rows, and ties go to the one that was added first.
 ///
@@ -41,11 +36,6 @@ impl Index {
             rows.dim(),
             &params.clone().element_type(params.element_type.unwrap_or(rows.element_type())),
         )
-    }
-
-    /// An index of `rows`, whose ids are their numbers. It warns of skipped rows through `tracing`.
-    pub fn build<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
-        Self::build_with_ids(device, rows, Ids::NEXT, params)
     }
 
     /// Like [`build`](Self::build), with an id for each row.
@@ -104,62 +94,11 @@ impl Index {
 warpnear_index::index_methods!();
 
 impl warpnear_index::Index for Index {
-    fn kind(&self) -> &'static str {
-        Self::KIND
-    }
-
-    fn as_dyn(&self) -> &dyn warpnear_index::Index {
-        self
-    }
-
-    fn to_device(&self, device: &Device) -> Result<Box<dyn warpnear_index::Index>> {
-        Ok(Box::new(Self::to_device(self, device)?))
-    }
+    warpnear_index::index_methods!(of_any_kind);
+    warpnear_index::index_methods!(of_row_store);
 
     fn metric(&self) -> Metric {
         self.metric
-    }
-
-    fn device(&self) -> &Device {
-        self.store.device()
-    }
-
-    fn len(&self) -> usize {
-        self.store.visible()
-    }
-
-    fn dim(&self) -> usize {
-        self.store.dim()
-    }
-
-    fn numbering(&self) -> Numbering {
-        self.store.numbering()
-    }
-
-    fn ids(&self) -> Result<Vec<i64>> {
-        self.store.ids()
-    }
-
-    fn contains(&self, id: i64) -> Result<bool> {
-        self.store.contains(id)
-    }
-
-    fn vectors_of(&self, ids: &[i64]) -> Result<Matrix<f32>> {
-        self.store.vectors_of(ids)
-    }
-
-    fn check_originals(&self, originals: Vectors<'_>) -> Result<()> {
-        self.store.check_originals(self.metric(), originals)
-    }
-
-    fn insert(&mut self, rows: Vectors<'_>, ids: Ids<'_>, repeats: Repeats) -> Result<AddReport> {
-        let change = self.store.stage(rows, ids, repeats)?;
-        self.commit(&change).map(|()| change.report)
-    }
-
-    fn delete(&mut self, ids: &[i64]) -> Result<usize> {
-        let change = self.store.stage_removal(ids)?;
-        self.commit(&change).map(|()| change.gone.len())
     }
 
     fn compact(&mut self) -> Result<()> {

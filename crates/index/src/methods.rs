@@ -1,6 +1,8 @@
 //! The trait's methods on each kind itself, where they need no import and take whatever converts to their arguments.
 
-/// For a kind's `Index`, with its `Debug`. It needs `KIND`, `SearchParams::request` and `from_fields`.
+/// For a kind's `Index`, with its `Debug`. It needs `KIND`, `SearchParams::request`, `build_with_ids`, `to_device` and
+/// `from_fields`. Within the kind's `impl` of the trait, `of_any_kind` supplies what follows from those, and
+/// `of_row_store` what follows from a `store` and a `commit` of its changes.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! index_methods {
@@ -10,8 +12,67 @@ macro_rules! index_methods {
             $crate::Index::$name(self $(, $passed)*)
         }
     )*};
+    (of_any_kind) => {
+        fn kind(&self) -> &'static str {
+            Self::KIND
+        }
+
+        fn as_dyn(&self) -> &dyn $crate::Index {
+            self
+        }
+
+        fn to_device(&self, device: &$crate::Device) -> $crate::Result<Box<dyn $crate::Index>> {
+            Ok(Box::new(Self::to_device(self, device)?))
+        }
+    };
+    (@of_store $(fn $name:ident($($argument:ident: $type:ty)?) -> $output:ty = $of_store:ident;)*) => {$(
+        fn $name(&self $(, $argument: $type)?) -> $output {
+            self.store.$of_store($($argument)?)
+        }
+    )*};
+    (of_row_store) => {
+        $crate::index_methods! { @of_store
+            fn device() -> &$crate::Device = device;
+            fn len() -> usize = visible;
+            fn dim() -> usize = dim;
+            fn numbering() -> $crate::internal::Numbering = numbering;
+            fn ids() -> $crate::Result<Vec<i64>> = ids;
+            fn contains(id: i64) -> $crate::Result<bool> = contains;
+            fn vectors_of(ids: &[i64]) -> $crate::Result<$crate::Matrix<f32>> = vectors_of;
+        }
+
+        fn check_originals(&self, originals: $crate::Vectors<'_>) -> $crate::Result<()> {
+            self.store.check_originals(self.metric(), originals)
+        }
+
+        fn insert(
+            &mut self,
+            rows: $crate::Vectors<'_>,
+            ids: $crate::Ids<'_>,
+            repeats: $crate::internal::Repeats,
+        ) -> $crate::Result<$crate::AddReport> {
+            let change = self.store.stage(rows, ids, repeats)?;
+            self.commit(&change).map(|()| change.report)
+        }
+
+        fn delete(&mut self, ids: &[i64]) -> $crate::Result<usize> {
+            let change = self.store.stage_removal(ids)?;
+            self.commit(&change).map(|()| change.gone.len())
+        }
+    };
     () => {
         impl Index {
+            /// An index of `rows`, which may be on any device. Their ids are their numbers.
+            ///
+            /// A row with a NaN or an infinity is skipped, and a `tracing` warning counts those.
+            pub fn build<'a>(
+                device: &$crate::Device,
+                rows: impl Into<$crate::Vectors<'a>>,
+                params: &IndexParams,
+            ) -> $crate::Result<Self> {
+                Self::build_with_ids(device, rows, $crate::Ids::NEXT, params)
+            }
+
             $crate::index_methods! { @forward
                 fn device(&) -> &$crate::Device;
                 fn len(&) -> usize;

@@ -19,42 +19,16 @@ const TIES: usize = 64;
 const RUNS: usize = 5;
 const TIMING: Duration = Duration::from_millis(30);
 
-/// What to tune for.
-#[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(deny_unknown_fields))]
-pub struct TuneParams {
-    recall: f64,
-    k: usize,
-    refine: bool,
-    filter: Option<Filter>,
-}
-
-impl TuneParams {
-    /// Aims to find this share of the true neighbours, such as 0.95.
-    pub fn new(recall: f64) -> Self {
-        Self { recall, k: 10, refine: true, filter: None }
-    }
-
-    /// How many neighbours each query asks for. The default is 10.
-    #[must_use]
-    pub fn k(mut self, k: usize) -> Self {
-        self.k = k;
-        self
-    }
-
-    /// Whether searches may refine against the original vectors, if the index compresses its own. By default
-    /// they may.
-    #[must_use]
-    pub fn refine(mut self, refine: bool) -> Self {
-        self.refine = refine;
-        self
-    }
-
-    /// Tunes searches that have this filter.
-    #[must_use]
-    pub fn filter(mut self, filter: &Filter) -> Self {
-        self.filter = Some(filter.clone());
-        self
+warpnear_core::params! {
+    /// What to tune for: the share of the true neighbours to find, such as 0.95.
+    pub struct TuneParams(recall: f64) {
+        /// How many neighbours each query asks for. The default is 10.
+        k: usize = 10,
+        /// Whether searches may refine against the original vectors, if the index compresses its own. By default
+        /// they may.
+        refine: bool = true,
+        /// Tunes searches that have this filter.
+        filter: Filter as &Filter,
     }
 }
 

@@ -81,8 +81,7 @@ impl Index {
         let mut copy = Vec::new();
         let rows = Vectors::from_any_bytes(codes, element, &mut copy)?;
         let lists = self.checked_lists(lists.into(), rows.rows())?;
-        let offer = Offer { encoded: true, ..self.checked_offer(rows, Some(&lists), ids.into())? };
-        self.all_or_nothing(|index, former| Ok(index.append(offer, false, former)?.report(rows.rows())))
+        self.take(Offer { encoded: true, ..self.checked_offer(rows, Some(&lists), ids.into())? })
     }
 
     pub(crate) fn add_rows(
@@ -93,8 +92,17 @@ impl Index {
     ) -> Result<AddReport> {
         self.check_rows(rows)?;
         let lists = lists.map(|lists| self.checked_lists(lists, rows.rows())).transpose()?;
-        let offer = self.checked_offer(rows, lists.as_deref(), ids)?;
-        self.all_or_nothing(|index, former| Ok(index.append(offer, false, former)?.report(rows.rows())))
+        self.take(self.checked_offer(rows, lists.as_deref(), ids)?)
+    }
+
+    fn take(&mut self, offer: Offer<'_>) -> Result<AddReport> {
+        self.all_or_nothing(|index, former| {
+            match offer.lists {
+                Some(_) => index.history.training = None,
+                None => index.prepare_for(offer.rows, former)?,
+            }
+            Ok(index.append(offer, false, former)?.report(offer.rows.rows()))
+        })
     }
 
     pub(crate) fn check_rows(&self, rows: Vectors<'_>) -> Result<()> {
@@ -148,9 +156,7 @@ impl Index {
             && let Some(coder) = self.review_range(offer, &lengths, self.len - len, lost)?
         {
             self.truncate(&lengths);
-            let reencoded = self.reencoded(coder)?;
-            let old = std::mem::replace(self, reencoded);
-            former.get_or_insert_with(|| Box::new(old));
+            self.replace_with(self.reencoded(coder)?, former);
             appended = self.append_batches(offer, wants_lists)?;
         }
         self.history.numbering = offer.numbering;
@@ -189,7 +195,7 @@ impl Index {
         let payload = match model.coder() {
             Some(_) if offer.encoded => Payload::Codes(rows.bytes()),
             Some(coder) => {
-                coder.check_from(model.batch(rows, &lists), batch.start).map(|()| Payload::Rows(rows))?
+                coder.check(model.batch(rows, &lists), batch.start).map(|()| Payload::Rows(rows))?
             }
             None => Payload::Rows(rows),
         };

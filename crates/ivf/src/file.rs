@@ -8,6 +8,7 @@ use warpnear_store::internal::{Fields, Writer, damaged};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, ElementType, Error, MAX_DIM, MatrixView, Result};
 
+use crate::growth::Training;
 use crate::index::History;
 use crate::originals::RecentRows;
 use crate::range::RangeFit;
@@ -30,6 +31,7 @@ impl Index {
         self.history.numbering.write(out)?;
         self.history.range_fit.write(out)?;
         self.history.recent.write(out)?;
+        self.history.training.map_or(Ok(()), |training| training.write(out))?;
         out.number("dim", model.dim())?;
         out.array("centroids", &self.centroids().to_vec()?)?;
         out.array("parameters", model.coder().map_or(&[][..], Coder::parameters))?;
@@ -73,7 +75,8 @@ impl Index {
         }
         let (numbering, recent) = (Numbering::read(fields)?, RecentRows::read(fields, &lengths)?);
         let numbering = if has_ids { numbering.past(index.next_id() - 1) } else { numbering };
-        index.history = History { numbering, range_fit: RangeFit::read(fields, rows)?, recent };
+        let (range_fit, training) = (RangeFit::read(fields, rows)?, Training::read(fields)?);
+        index.history = History { numbering, range_fit, recent, training };
         let probes = fields.find("probes").map(|_| fields.number("probes")).transpose()?;
         index.probes = probes.filter(|&probes| probes > 0);
         index.set_probe_metric(fields.text("probe_metric")?.parse()?);

@@ -12,6 +12,7 @@ use warpnear_search::internal::Revision;
 use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result, Vectors};
 
+use crate::growth::Training;
 use crate::lists::{self, Lists};
 use crate::model::{Encoding, Model};
 use crate::originals::{RecentRows, Witnesses};
@@ -20,7 +21,7 @@ use crate::range::RangeFit;
 use crate::scope::{Occupancy, Scope};
 use crate::search::ListSearch;
 use crate::transform::Transform;
-use crate::{IdStorage, SearchParams};
+use crate::{IdStorage, IndexParams, SearchParams};
 
 /// An inverted-file index on one device.
 ///
@@ -49,6 +50,8 @@ pub(crate) struct History {
     pub numbering: Numbering,
     pub range_fit: RangeFit,
     pub recent: RecentRows,
+    /// None if the lists are the caller's, and so have to stay.
+    pub training: Option<Training>,
 }
 
 /// What searches have worked out from the rows, until those change.
@@ -110,6 +113,12 @@ impl Index {
             (self.history, self.id_map) = (history, IdMap::default());
             finished(&device, Err(error))
         })
+    }
+
+    /// Part of a change, which puts back the first index that it replaced if it fails.
+    pub(crate) fn replace_with(&mut self, other: Self, former: &mut Former) {
+        let old = std::mem::replace(self, other);
+        former.get_or_insert_with(|| Box::new(old));
     }
 
     /// Cuts the lists to these lengths.
@@ -207,17 +216,7 @@ impl Index {
 warpnear_index::index_methods!();
 
 impl warpnear_index::Index for Index {
-    fn kind(&self) -> &'static str {
-        Self::KIND
-    }
-
-    fn as_dyn(&self) -> &dyn warpnear_index::Index {
-        self
-    }
-
-    fn to_device(&self, device: &Device) -> Result<Box<dyn warpnear_index::Index>> {
-        Ok(Box::new(Self::to_device(self, device)?))
-    }
+    warpnear_index::index_methods!(of_any_kind);
 
     fn metric(&self) -> Metric {
         self.model.metric()

@@ -10,7 +10,9 @@ use warpnear_search::internal::Picked;
 use warpnear_tensor::internal::{Staging, batches, finished};
 use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Result, Vectors};
 
+use crate::add::Offer;
 use crate::ids::NewIds;
+use crate::index::Former;
 use crate::lists::Payload;
 use crate::{IdStorage, Index};
 
@@ -62,7 +64,8 @@ impl Index {
     /// | Were all given | Stay. Like [`add`](Self::add), it does not look for equal ones |
     /// | Otherwise | Stay, and one that both indexes hold is an error |
     pub fn merge(&mut self, other: &Self) -> Result<()> {
-        if let Some(difference) = self.difference_from(other)? {
+        let shares_lists = self.centroids().to_vec()? == other.centroids().to_vec()?;
+        if let Some(difference) = self.difference_from(other, shares_lists) {
             return Err(Error::InvalidInput(format!(
                 "the indexes differ in {difference}; to be merged, make both from one trained index"
             )));
@@ -76,12 +79,12 @@ impl Index {
             }
             Merging::KeepDistinct => self.check_distinct_ids(other).map(|()| 0)?,
         };
-        let shares_codes =
-            self.model.coder().map(Coder::parameters) == other.model.coder().map(Coder::parameters);
+        let shares_codes = shares_lists
+            && self.model.coder().map(Coder::parameters) == other.model.coder().map(Coder::parameters);
         self.all_or_nothing(|index, former| {
             let appended = match shares_codes {
                 true => index.count_merged_losses(other).and_then(|()| index.append_codes_of(other, shift)),
-                false => index.append_decoded(other, shift, former),
+                false => index.append_decoded(other, shift, shares_lists, former),
             };
             index.history.numbering = numbering;
             finished(other.device(), appended)
@@ -98,6 +101,28 @@ impl Index {
 
     fn append_codes_of(&mut self, other: &Self, shift: i64) -> Result<()> {
         self.append_runs_of(other, 0, shift, |index, run| index.store_codes(run.codes.vectors(), run))
+    }
+
+    /// Appends the rows of an index whose range has grown apart from this one's, as if they were new.
+    pub(crate) fn append_decoded(
+        &mut self,
+        other: &Self,
+        shift: i64,
+        shares_lists: bool,
+        former: &mut Former,
+    ) -> Result<()> {
+        self.append_runs_of(other, other.model.copied_row_bytes(), shift, |index, run| {
+            let rows =
+                other.lists.decode(&other.model, &run.places, &run.codes)?.expect("the rows are coded");
+            let (rows, lists) = (Vectors::from(&rows), shares_lists.then(|| run.lists.to_vec()).transpose()?);
+            if !shares_lists {
+                index.prepare_for(rows, former)?;
+            }
+            let (lists, numbering) = (lists.as_deref(), index.history.numbering);
+            index
+                .append(Offer { rows, encoded: false, lists, ids: run.ids(), numbering }, false, former)
+                .map(drop)
+        })
     }
 
     /// Has `append` take the rows of `other` run by run, with `shift` added to their ids and `spare_bytes` for each.
@@ -148,12 +173,14 @@ impl Index {
     }
 
     /// What keeps the codes of `other` from meaning the same here, if anything.
-    fn difference_from(&self, other: &Self) -> Result<Option<String>> {
+    fn difference_from(&self, other: &Self, shares_lists: bool) -> Option<String> {
+        let is_renewed = |index: &Self| index.history.training.is_some_and(|training| training.is_renewed);
+        let reassigns = self.has_own_range() && (is_renewed(self) || is_renewed(other));
         let settings = |index: &Self| {
             [
                 ("dimension", index.dim().to_string()),
                 ("metric", index.metric().to_string()),
-                ("number of lists", index.lists().to_string()),
+                ("number of lists", if reassigns { self } else { index }.lists().to_string()),
                 ("codec", index.codec().to_string()),
                 ("element type", index.model.code_element().to_string()),
                 ("storing residuals", index.is_residual().to_string()),
@@ -162,11 +189,11 @@ impl Index {
         };
         let mut pairs = settings(self).into_iter().zip(settings(other));
         if let Some(((what, ours), (_, theirs))) = pairs.find(|(ours, theirs)| ours != theirs) {
-            return Ok(Some(format!("{what} ({ours} and {theirs})")));
+            return Some(format!("{what} ({ours} and {theirs})"));
         }
         let (ours, theirs) = (&self.model, &other.model);
         let trained = [
-            ("their centroids", self.centroids().to_vec()? == other.centroids().to_vec()?),
+            ("their centroids", shares_lists || reassigns),
             (
                 "their codec's training",
                 ours.coder().map(Coder::parameters) == theirs.coder().map(Coder::parameters)
@@ -178,6 +205,6 @@ impl Index {
             ),
             ("their transforms", ours.transforms == theirs.transforms),
         ];
-        Ok(trained.into_iter().find(|(_, same)| !same).map(|(what, _)| what.into()))
+        trained.into_iter().find(|(_, same)| !same).map(|(what, _)| what.into())
     }
 }

@@ -14,7 +14,6 @@ use warpnear_tensor::{Error, Result};
 use crate::Index;
 use crate::add::{Offer, chosen_lists};
 use crate::ids::places_of;
-use crate::index::Former;
 use crate::model::{Encoding, Model};
 use crate::originals::RecentRows;
 
@@ -222,22 +221,5 @@ impl Index {
             copy.store_codes(codes.view().slice_columns(0..self.code_bytes())?.into(), run)
         })?;
         Ok(copy)
-    }
-
-    /// Appends the rows of an index whose range has grown apart from this one's, as if they were new.
-    pub(crate) fn append_decoded(&mut self, other: &Self, shift: i64, former: &mut Former) -> Result<()> {
-        self.append_runs_of(other, other.model.copied_row_bytes(), shift, |index, run| {
-            let rows =
-                other.lists.decode(&other.model, &run.places, &run.codes)?.expect("the rows are coded");
-            let (lists, numbering) = (run.lists.to_vec()?, index.history.numbering);
-            let offer = Offer {
-                rows: (&rows).into(),
-                encoded: false,
-                lists: Some(&lists),
-                ids: run.ids(),
-                numbering,
-            };
-            index.append(offer, false, former).map(drop)
-        })
     }
 }

@@ -23,9 +23,11 @@ impl Index {
         self.check_rows(rows)?;
         let offer = self.checked_offer(rows, None, ids)?;
         let NewIds::Given(ids) = offer.ids else { unreachable!("an upsert has ids") };
-        let (ids, old_lengths) = (ids.to_vec()?, self.lists.lengths().to_vec());
+        let ids = ids.to_vec()?;
         // The old rows go last, when nothing can fail any more.
         self.all_or_nothing(|index, former| {
+            index.prepare_for(rows, former)?;
+            let old_lengths = index.lists.lengths().to_vec();
             let mut appended = index.append(offer, true, former)?;
             let (lists, mut report) = (appended.lists.take().unwrap_or_default(), appended.report(ids.len()));
             let added = || ids.iter().copied().zip(&lists).filter(|&(_, &list)| list != NO_CLUSTER);

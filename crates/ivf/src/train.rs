@@ -9,6 +9,7 @@ use warpnear_search::internal::cpu::{simd, widen};
 use warpnear_tensor::internal::{Staging, finished};
 use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, Result, Vectors};
 
+use crate::growth::Training;
 use crate::model::{Encoding, Model, batch};
 use crate::range::RangeFit;
 use crate::{Ids, Index, IndexParams};
@@ -25,15 +26,11 @@ impl Index {
         let rows = rows.into();
         let mut index = finished(device, train_model(device, rows, params).and_then(Self::new))?;
         index.history.range_fit = RangeFit::trained_on(rows.rows());
+        index.history.training = Training::of(params);
         Ok(index)
     }
 
-    /// [`train`](Self::train) and then [`add`](Self::add), on the same rows. It warns of skipped rows through `tracing`.
-    pub fn build<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
-        Self::build_with_ids(device, rows, Ids::NEXT, params)
-    }
-
-    /// Like [`build`](Self::build), with an id for each row.
+    /// [`train`](Self::train) and then [`add_with_ids`](Self::add_with_ids), on the same rows.
     pub fn build_with_ids<'a>(
         device: &Device,
         rows: impl Into<Vectors<'a>>,
@@ -81,7 +78,7 @@ impl Index {
     }
 }
 
-fn train_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Model> {
+pub(crate) fn train_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Model> {
     params.check(rows.dim())?;
     let centroids = cluster(device, rows, params)?;
     if device.is_cpu() || rows.device() == device || params.codec == Codec::Flat {

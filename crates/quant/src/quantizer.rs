@@ -11,31 +11,13 @@ use crate::rotation::Rotator;
 use crate::scheme::Training;
 use crate::{Codec, Rotation, pq};
 
-/// How a [`Quantizer`] is trained.
-#[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(deny_unknown_fields))]
-pub struct QuantizerParams {
-    codec: Codec,
-    seed: u64,
-    iterations: usize,
-}
-
-impl QuantizerParams {
-    /// The defaults for `codec`.
-    pub fn new(codec: Codec) -> Self {
-        Self { codec, seed: 0, iterations: pq::DEFAULT_ITERATIONS }
-    }
-
-    /// Chooses product quantization's sample, first codewords and random rotation. The default is 0.
-    #[must_use]
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
-    }
-
-    /// The k-means iterations of product quantization. The default is 25.
-    #[must_use]
-    pub fn iterations(self, iterations: usize) -> Self {
-        Self { iterations, ..self }
+warpnear_core::params! {
+    /// How a [`Quantizer`] is trained.
+    pub struct QuantizerParams(codec: Codec) {
+        /// Chooses product quantization's sample, first codewords and random rotation. The default is 0.
+        seed: u64 = 0,
+        /// The k-means iterations of product quantization. The default is 25.
+        iterations: usize = pq::DEFAULT_ITERATIONS,
     }
 }
 

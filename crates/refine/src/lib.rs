@@ -62,28 +62,11 @@ pub mod internal {
     }
 }
 
-/// How to refine.
-#[derive(Clone, Debug, Default)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(default, deny_unknown_fields)
-)]
-pub struct RefineParams {
-    metric: Metric,
-}
-
-impl RefineParams {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How nearness is measured. The default is [`Metric::L2`].
-    #[must_use]
-    pub fn metric(mut self, metric: Metric) -> Self {
-        self.metric = metric;
-        self
+warpnear_core::params! {
+    /// How to refine.
+    pub struct RefineParams {
+        /// How nearness is measured. The default is [`Metric::L2`].
+        metric: Metric = Metric::L2,
     }
 }
 

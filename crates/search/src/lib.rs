@@ -37,7 +37,7 @@ pub mod internal {
     pub use crate::range::RangeSearch;
     pub use crate::scales::{row_scale, row_scales};
     pub use crate::scratch::{Scratch, short_batches};
-    pub use crate::table::{Patch, Table};
+    pub use crate::table::{Patch, Table, copy_rows};
 
     /// What the CPU back ends are built from.
     pub mod cpu {

@@ -27,7 +27,7 @@ impl Neighbors {
     #[doc(hidden)]
     pub const RESULT_BYTES: usize = size_of::<i64>() + size_of::<f32>();
 
-    /// Heap for `k` results of each of `queries` queries, to be reused through [`as_mut`](Self::as_mut).
+    /// Room for `k` results of each of `queries` queries, to be reused through [`as_mut`](Self::as_mut).
     pub fn zeros(device: &Device, queries: usize, k: usize) -> Result<Self> {
         Ok(Self {
             ids: Matrix::zeros(device, [queries, k])?,

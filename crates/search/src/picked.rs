@@ -19,7 +19,7 @@ pub struct Picked {
 }
 
 impl Picked {
-    /// Heap for `shape[0]` rows of `shape[1]` bytes, which must be written before they are read.
+    /// Room for `shape[0]` rows of `shape[1]` bytes, which must be written before they are read.
     pub fn unwritten(device: &Device, shape: [usize; 2], element: ElementType) -> Result<Self> {
         Ok(Self { words: Buffer::unwritten(device, (shape[0] * shape[1]).div_ceil(4))?, shape, element })
     }

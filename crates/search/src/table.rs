@@ -10,7 +10,7 @@ use warpnear_kernels::search::transfer::Transfer;
 use warpnear_kernels::simt::Global;
 
 use crate::scratch::Scratch;
-use crate::{Device, ElementType, MatrixView, Result, Value, Vectors};
+use crate::{Device, ElementType, Matrix, MatrixView, Result, Value, Vectors};
 
 /// Its owner knows how many of the rows are in use. Work on a card may still be queued when a method returns.
 #[allow(missing_docs)] // the rows, and the length of each
@@ -133,6 +133,16 @@ impl<T: Value> Table<T> {
     pub fn view(&self, rows: usize) -> MatrixView<'_, T> {
         MatrixView::of_buffer(&self.buffer, [rows, self.columns])
     }
+}
+
+/// Overwrites the rows of `to` from `first` on with those of `from` on its device, cut or filled up with zeros.
+pub fn copy_rows(from: MatrixView<'_, u8>, to: &mut Matrix<u8>, first: usize) -> Result<()> {
+    assert!(first + from.rows() <= to.rows());
+    let (shape, buffer) = ([from.rows(), to.columns()], to.buffer_mut());
+    let start = buffer.as_mut_ptr().wrapping_add(first * shape[1]);
+    // SAFETY: these rows are in the matrix, which is borrowed exclusively.
+    let rows = unsafe { RowsMut::new(buffer.device(), start, shape) };
+    rows.fill(from.slice_columns(0..from.columns().min(shape[1]))?, None)
 }
 
 fn bytes_of<T: Pod>(buffer: &Buffer<T>, columns: usize) -> MatrixView<'_, u8> {

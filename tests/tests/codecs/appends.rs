@@ -102,8 +102,8 @@ fn skipped_and_spoiled_rows_are_neither_trained_on_nor_refused(device: &Device) 
     let batch = Batch::new(&rows).minus(centroids.view(), lists.view());
     assert_eq!(Coder::train(device, codec("sq8"), batch, None, 0)?.parameters(), [0.0, 2.0, 1.0, 2.0]);
     let halves = Coder::train(device, codec("f16"), batch, None, 0)?;
-    halves.check(batch)?;
-    assert_error(halves.check_from(Batch::new(&rows), 10), &["row 11 has 1000000 in column 0", "f16"]);
+    halves.check(batch, 0)?;
+    assert_error(halves.check(Batch::new(&rows), 10), &["row 11 has 1000000 in column 0", "f16"]);
     Ok(())
 }
 

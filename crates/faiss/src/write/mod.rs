@@ -33,36 +33,14 @@ pub fn export(index: &dyn Index, path: impl AsRef<Path>, params: &ExportParams) 
     }
 }
 
-/// The search settings that go into a Faiss file.
-#[derive(Clone, Debug, Default)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(default, deny_unknown_fields)
-)]
-pub struct ExportParams {
-    pub(crate) probes: Option<usize>,
-    pub(crate) width: Option<usize>,
-    /// That of the file which the index came from. It has its own settings.
-    #[cfg_attr(feature = "serde", serde(skip))]
-    pub(crate) layout: Option<Arc<Layout>>,
-}
-
-impl ExportParams {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
+warpnear_core::params! {
+    /// The search settings that go into a Faiss file.
+    pub struct ExportParams {
+        /// An IVF index's `nprobe`. The default is what a search here would use.
+        probes: usize,
+        /// A graph's `efSearch`. The default is 64.
+        width: usize,
     }
-
-    /// An IVF index's `nprobe`. The default is what a search here would use.
-    #[must_use]
-    pub fn probes(self, probes: usize) -> Self {
-        Self { probes: Some(probes), ..self }
-    }
-
-    /// A graph's `efSearch`. The default is 64.
-    #[must_use]
-    pub fn width(self, width: usize) -> Self {
-        Self { width: Some(width), ..self }
-    }
+    // That of the file which the index came from, which has its own settings.
+    internal { layout: Option<Arc<Layout>> }
 }

@@ -1,9 +1,9 @@
 //! Encoding to, and decoding from, matrices on a card. Kernels take only padded codes, so others are repacked.
 
 use warpnear_core::Result;
-use warpnear_core::internal::Launch;
-use warpnear_kernels::quant::codecs::{DECODE, Decode, Destination, REPACK, Repack};
+use warpnear_kernels::quant::codecs::{DECODE, Decode, Destination};
 use warpnear_kernels::simt::Global;
+use warpnear_search::internal::copy_rows;
 use warpnear_tensor::{Matrix, MatrixView};
 
 use super::Coder;
@@ -20,7 +20,7 @@ pub(super) fn encode(
     if codes.columns() != bytes {
         let mut padded = Matrix::unwritten(&coder.device, [batch.rows(), bytes])?;
         encode(coder, batch, &mut padded, 0, alarm)?;
-        return repack(padded.view(), codes, first_row);
+        return copy_rows(padded.view(), codes, first_row);
     }
     assert!(first_row + batch.rows() <= codes.rows());
     let start = codes.buffer().global().offset((first_row * bytes) as u64);
@@ -40,7 +40,7 @@ pub(super) fn decode(
     let aligned = codes.global().address().is_multiple_of(1 << bytes.trailing_zeros().min(4));
     if [codes.columns(), codes.stride()] != [bytes; 2] || !aligned {
         let mut padded = Matrix::unwritten(&coder.device, [codes.rows(), bytes])?;
-        repack(codes, &mut padded, 0)?;
+        copy_rows(codes, &mut padded, 0)?;
         return decode(coder, padded.view(), rows, first_row);
     }
     let (lanes, launch) = teams(codes.rows(), coder.dim);
@@ -53,18 +53,4 @@ pub(super) fn decode(
     };
     // SAFETY: the codes are padded and aligned, and the coder has checked that the matrix has these rows.
     unsafe { coder.device.launch(&DECODE, launch, &job) }
-}
-
-fn repack(from: MatrixView<u8>, to: &mut Matrix<u8>, first_row: usize) -> Result<()> {
-    assert!(first_row + from.rows() <= to.rows());
-    let job = Repack {
-        from: from.global(),
-        from_stride: from.stride() as u64,
-        from_bytes: from.columns() as u64,
-        to: to.buffer().global().offset((first_row * to.columns()) as u64),
-        to_bytes: to.columns() as u64,
-        count: from.rows() as u64,
-    };
-    // SAFETY: both matrices have these rows.
-    unsafe { to.device().launch(&REPACK, Launch::covering(from.rows() * to.columns()), &job) }
 }

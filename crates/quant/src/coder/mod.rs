@@ -131,17 +131,12 @@ impl Coder {
     /// Refuses a batch in which a usable row has a value that the codec cannot hold. Where the codec
     /// has limits this reads the batch and waits for its device; otherwise it is free.
     /// The message counts rows from `first_row`.
-    pub fn check_from(&self, batch: Batch, first_row: usize) -> Result<()> {
+    pub fn check(&self, batch: Batch, first_row: usize) -> Result<()> {
         let Some(limits) = self.scheme.limits() else { return Ok(()) };
         batch.faults(limits)?.outside.map_or(Ok(()), |row| self.refuse(&batch, row, first_row))
     }
 
-    /// [`check_from`](Self::check_from) row 0.
-    pub fn check(&self, batch: Batch) -> Result<()> {
-        self.check_from(batch, 0)
-    }
-
-    /// Like [`check_from`](Self::check_from), but also refuses rows that are not usable.
+    /// Like [`check`](Self::check), but also refuses rows that are not usable.
     pub(crate) fn check_every_row(&self, batch: Batch, first_row: usize) -> Result<()> {
         let faults = batch.faults(self.limits())?;
         let first = faults.unusable.into_iter().chain(faults.outside).min();

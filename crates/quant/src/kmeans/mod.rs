@@ -28,66 +28,29 @@ use crate::centroids::{Centroids, cluster_metric};
 /// What a row takes in scratch memory while it is assigned, besides a copy of it.
 const ASSIGNMENT_BYTES: usize = 16;
 
-/// How to cluster.
-#[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(deny_unknown_fields))]
-pub struct KMeansParams {
-    clusters: usize,
-    iterations: usize,
-    seed: u64,
-    spherical: bool,
-    training_rows_per_cluster: usize,
-    relocates: bool,
+warpnear_core::params! {
+    /// How to cluster.
+    pub struct KMeansParams(clusters: usize) {
+        /// How many times the centroids move. The default is 20.
+        iterations: usize = 20,
+        /// Decides the sample and the first centroids. The default is 0.
+        seed: u64 = 0,
+        /// Whether to cluster by angle, with centroids of unit length, and not by L2. The default is false.
+        spherical: bool = false,
+        /// Trains on a sample of at most this many rows for each cluster. By default every row is used.
+        ///
+        /// Rows in host memory go to a card once if they fit its scratch budget, and else in batches for each iteration.
+        training_rows_per_cluster: usize = usize::MAX,
+    }
+    internal { cuts_cells: bool }
 }
 
 impl KMeansParams {
-    /// The defaults for this many clusters.
-    pub fn new(clusters: usize) -> Self {
-        Self {
-            clusters,
-            iterations: 20,
-            seed: 0,
-            spherical: false,
-            training_rows_per_cluster: usize::MAX,
-            relocates: true,
-        }
-    }
-
-    /// How many times the centroids move. The default is 20.
-    #[must_use]
-    pub fn iterations(mut self, iterations: usize) -> Self {
-        self.iterations = iterations;
-        self
-    }
-
-    /// Decides the sample and the first centroids. The default is 0.
-    #[must_use]
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = seed;
-        self
-    }
-
-    /// Whether to cluster by angle, with centroids of unit length, and not by L2. The default is false.
-    #[must_use]
-    pub fn spherical(mut self, spherical: bool) -> Self {
-        self.spherical = spherical;
-        self
-    }
-
-    /// Trains on a sample of at most this many rows for each cluster. By default every row is used.
-    ///
-    /// Rows in host memory go to a card once if they fit its scratch budget, and else in batches for each iteration.
-    #[must_use]
-    pub fn training_rows_per_cluster(mut self, rows: usize) -> Self {
-        self.training_rows_per_cluster = rows;
-        self
-    }
-
     /// Starts from random rows alone. That is enough to cut rows into cells, which need not match their clusters.
     #[doc(hidden)]
     #[must_use]
     pub fn cells(self) -> Self {
-        Self { relocates: false, ..self }
+        Self { cuts_cells: true, ..self }
     }
 }
 

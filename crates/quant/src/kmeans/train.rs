@@ -109,7 +109,7 @@ fn run(
         return Err(Error::too_few_vectors(finite, params.clusters, what));
     }
     state.set_centroids(&first_picks(&mut random, finite, &unusable, params.clusters)?)?;
-    if params.relocates {
+    if !params.cuts_cells {
         relocate(&mut state, device, params.spherical, &mut random)?;
     }
     for _ in 0..params.iterations {

@@ -21,38 +21,17 @@ use crate::range::RangeSearch;
 use crate::scratch::Scratch;
 use crate::{Device, Filter, Metric, Neighbors, NeighborsMut, RangeNeighbors, Result, Vectors};
 
-/// How to search.
-#[derive(Clone, Debug, Default)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(default, deny_unknown_fields)
-)]
-pub struct SearchParams {
-    metric: Metric,
-    filter: Option<Filter>,
+warpnear_core::params! {
+    /// How to search.
+    pub struct SearchParams {
+        /// How nearness is measured. The default is [`Metric::L2`].
+        metric: Metric = Metric::L2,
+        /// Searches only the rows whose numbers the filter allows.
+        filter: Filter as &Filter,
+    }
 }
 
 impl SearchParams {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How nearness is measured. The default is [`Metric::L2`].
-    #[must_use]
-    pub fn metric(mut self, metric: Metric) -> Self {
-        self.metric = metric;
-        self
-    }
-
-    /// Searches only the rows whose numbers the filter allows.
-    #[must_use]
-    pub fn filter(mut self, filter: &Filter) -> Self {
-        self.filter = Some(filter.clone());
-        self
-    }
-
     fn scan<'a>(&'a self, base: Vectors<'a>, queries: Vectors<'_>) -> Result<Scan<'a>> {
         base.check_limits()?;
         queries.check_dim("queries", base.dim())?;

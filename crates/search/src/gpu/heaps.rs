@@ -7,7 +7,7 @@ use warpnear_kernels::search::best::Heap;
 /// The most keys that a block keeps in shared memory.
 const SHARED_KEYS: usize = 8192;
 
-/// Heap for each block of a launch to find its `k` best keys.
+/// Room for each block of a launch to find its `k` best keys.
 pub struct Heaps {
     /// The job's field.
     pub heap: Heap,

@@ -84,7 +84,7 @@ impl Entries {
         (TILE_ROWS / group) as usize * size_of::<Entry>()
     }
 
-    /// Heap for `tiles` tiles, summed over the packed `queries`.
+    /// Room for `tiles` tiles, summed over the packed `queries`.
     pub fn new(device: &Device, queries: Packed, tiles: usize, group: u32) -> Result<Self> {
         Ok(Self { entries: Buffer::unwritten(device, tiles * (TILE_ROWS / group) as usize)?, queries, group })
     }

@@ -175,22 +175,3 @@ pub fn decode(job: &Decode) {
         }
     }
 }
-
-/// Copies codes into consecutive ones of another size, cutting or padding them. A thread writes a byte.
-#[repr(C)]
-pub struct Repack {
-    pub from: Global<u8>,
-    pub from_stride: u64,
-    pub from_bytes: u64,
-    pub to: Global<u8>,
-    pub to_bytes: u64,
-    pub count: u64,
-}
-
-pub fn repack(job: &Repack) {
-    let (row, byte) = (thread::index() / job.to_bytes, thread::index() % job.to_bytes);
-    if row < job.count {
-        let value = if byte < job.from_bytes { job.from.read(row * job.from_stride + byte) } else { 0 };
-        job.to.store(thread::index(), value);
-    }
-}

@@ -7,7 +7,7 @@ pub mod rotate;
 pub mod scalar;
 mod source;
 
-pub use decoder::{Decode, Decoder, Layout, Repack};
+pub use decoder::{Decode, Decoder, Layout};
 pub use source::{Destination, Source};
 
 crate::kernels! {
@@ -17,6 +17,5 @@ crate::kernels! {
     ENCODE: encode_scalars(scalar::Encode) = scalar::encode, threads 256, blocks 3;
     ENCODE_USUAL: encode_sq8_floats(scalar::Encode) = scalar::encode_usual, threads 256, blocks 4;
     DECODE: decode_rows(Decode) = decoder::decode, threads 256, blocks 4;
-    REPACK: repack_codes(Repack) = decoder::repack, threads 256, blocks 6;
     ROTATE: rotate_rows(rotate::Rotate) = rotate::rotate, threads 128, blocks 3;
 }
