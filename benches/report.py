@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Rewrite the tables and plots of docs/performance.md from a file of measurements. It needs matplotlib."""
+"""Rewrite the table and the plot of docs/performance.md from a file of measurements. It needs matplotlib."""
 
 import argparse
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ class Figure:
 
 @dataclass
 class Row:
-    """A row of the tables, and which measurement of a job it shows."""
+    """A row of the table, and which measurement of a job it shows."""
 
     title: str
     job: str
@@ -95,31 +95,33 @@ class Results:
     def of(self, library: str, set_name: str) -> list[Line]:
         return [line for line in self.lines if (line["peer"], line["set"]) == (library, set_name)]
 
-    def table(self, heading: str, cell: Callable[[Row, str], object]) -> str:
+    def table(self) -> str:
         def table_row(cells: Iterable[str]) -> str:
             return f"| {' | '.join(cells)} |\n"
 
-        sets = [name for name in self.sets if any(cell(row, name) for row in ROWS)]
-        text = f"### {heading}\n\n" + table_row(["Job", *(f"`{name}`" for name in sets)])
-        text += "|---|" + "--:|" * len(sets) + "\n"
+        text = (
+            table_row(["Job", *(f"`{name}`" for name in self.sets)])
+            + "|---|"
+            + "--:|" * len(self.sets)
+            + "\n"
+        )
         for row in ROWS:
-            cells = [str(cell(row, name) or "") for name in sets]
+            cells = [self.cell(row, name) for name in self.sets]
             text += table_row([row.title, *cells]) if any(cells) else ""
         return text
 
-    def times(self, library: str) -> str:
-        return self.table(NAMES[library], lambda row, name: row.figure(self.of(library, name)))
-
-    def lead(self, row: Row, set_name: str) -> str | None:
+    def cell(self, row: Row, set_name: str) -> str:
+        """Our figure, and its lead over the fastest peer with that one's recall."""
         figures = {library: row.figure(self.of(library, set_name)) for library in self.libraries}
         ours = figures.pop("warpnear", None)
-        peers = [(figure.ms, NAMES[library]) for library, figure in figures.items() if figure]
+        peers = [(NAMES[library], figure) for library, figure in figures.items() if figure]
         if not (ours and peers):
-            return None
-        ms, peer = min(peers)
-        if ms < ours.ms:
-            return f"**{ours.ms / ms:.1f}× slower than {peer}**"
-        return f"{ms / ours.ms:.1f}× {peer}"
+            return str(ours or "")
+        peer, theirs = min(peers, key=lambda named: named[1].ms)
+        recall = "" if theirs.recall is None else f" ({theirs.recall:.3f})"
+        if theirs.ms < ours.ms:
+            return f"{ours}<br>**{ours.ms / theirs.ms:.1f}× slower than {peer}**{recall}"
+        return f"{ours}<br>{theirs.ms / ours.ms:.1f}× {peer}{recall}"
 
     def plot(self, path: Path) -> None:
         figure, panels = plt.subplots(1, len(self.sets), figsize=(12, 4), squeeze=False, layout="constrained")
@@ -145,9 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, nargs="?", default=ROOT / "benches/results/h100.jsonl")
     results = Results(parser.parse_args().results)
-    parts = [results.times(library) for library in results.libraries]
-    if len(results.libraries) > 1:
-        parts.insert(0, results.table("Speed against the fastest peer", results.lead))
+    parts = [results.table()]
     results.plot(PAGE.with_name("recall-and-time.svg"))
     parts.append("![Recall against time for each index and set](recall-and-time.svg)\n")
     page = PAGE.read_text()

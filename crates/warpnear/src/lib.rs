@@ -85,16 +85,18 @@ pub use warpnear_tensor::{bf16, f16};
 mod pages {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
-    #[doc = include_str!("../../../docs/from-faiss-and-cuvs.md")]
-    struct Guide;
     #[doc = include_str!("../../../docs/index-files.md")]
     struct IndexFiles;
     #[doc = include_str!("../../../docs/ivf.md")]
     struct Ivf;
     #[doc = include_str!("../../../docs/codecs.md")]
     struct Codecs;
-    #[doc = include_str!("../../../docs/live.md")]
-    struct Live;
+    #[doc = include_str!("../../../docs/indexes.md")]
+    struct Indexes;
+    #[doc = include_str!("../../../docs/filters.md")]
+    struct Filters;
+    #[doc = include_str!("../../../docs/tuning.md")]
+    struct Tuning;
     #[doc = include_str!("../../../docs/cagra.md")]
     struct Cagra;
     #[doc = include_str!("../../../docs/graphs.md")]

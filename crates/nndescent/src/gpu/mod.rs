@@ -27,7 +27,7 @@ use crate::space::Space;
 const SHORTLIST: usize = 512;
 const SHORTLIST_SHARE: usize = 16;
 
-/// Which kernel joins. docs/graphs.md has the same as a table.
+/// Which kernel joins.
 fn join_kernel(space: &Space) -> &'static Kernel<Join> {
     match (space.precision, space.metric.has_product_bound()) {
         (Precision::Bytes, false) => &joins::L1_BYTES,

@@ -4,8 +4,8 @@ use core::array::from_fn;
 
 use super::source::{Team, store_quad};
 use crate::search::rows::{Element, Format, Plain, Quad, Quads};
+use crate::simt::Global;
 use crate::simt::math::mul_add;
-use crate::simt::{Global, thread};
 
 /// What the numbers in a code are.
 #[repr(u32)]
