@@ -82,6 +82,10 @@ fn version_2_files_hold_their_rows_and_settings(device: &Device) -> Result<()> {
     assert_eq!((index.len(), index.next_id(), index.probes()), (48, 48, Some(1)));
     assert_eq!(index.search(&rows.select([3, 20, 41]), 2, &SearchParams::new())?.ids.to_vec()?, FAISS[3].1);
 
+    let index = warpnear_flat::Index::from_bytes(device, fixture!("v2-flat.index"))?;
+    let found = index.search(&rows, 3, &warpnear_flat::SearchParams::new())?;
+    Reference::new(&rows, &rows, Metric::Cosine).ids(&ids).assert_exact(found);
+
     let index = warpnear_cagra::Index::from_bytes(device, fixture!("v2-cagra.index"))?;
     assert_eq!((index.degree(), index.len(), index.next_id()), (6, 48, id(47) + 1));
     let found = index.search(&rows, 3, &warpnear_cagra::SearchParams::new())?;

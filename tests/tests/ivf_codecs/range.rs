@@ -13,6 +13,7 @@ on_real_devices!(
     rows_that_no_range_suits_are_refused,
     ordinary_data_keeps_its_whole_range,
     indexes_whose_ranges_grew_apart_still_merge,
+    copies_of_a_tiny_index_merge_once_they_were_trained_again,
 );
 on_devices!(a_range_changes_whole_or_not_at_all: cpu, simulator, cuda);
 on_devices!(a_given_range_refuses_rows_that_it_would_lose: cpu, simulator, cuda);
@@ -71,6 +72,20 @@ fn an_index_that_starts_tiny_is_as_good_as_a_fresh_one(device: &Device) -> Resul
     let mut index = Index::build(device, &spoiled.select(0..10), &defaults(Codec::Sq8))?;
     add_in_steps(&mut index, &spoiled.select(10..8_000), 10)?;
     assert_as_good(&index, &spoiled, 0.99, &queries)
+}
+
+fn copies_of_a_tiny_index_merge_once_they_were_trained_again(device: &Device) -> Result<()> {
+    let (rows, queries) = (normal(3_000, 1), normal(200, 2));
+    for cut in [20, 1_500, 2_980] {
+        let mut ours = Index::train(device, &rows.select(0..10), &defaults(Codec::Sq8))?;
+        let mut theirs = ours.to_device(device)?;
+        ours.add(&rows.select(0..cut))?;
+        theirs.add(&rows.select(cut..3_000))?;
+        ours.merge(&theirs)?;
+        assert!(ours.len() == 3_000 && ours.lists() > 30, "{ours:?}");
+        assert_as_good(&ours, &rows, 0.99, &queries)?;
+    }
+    Ok(())
 }
 
 fn a_few_outliers_cost_the_other_rows_nothing(device: &Device) -> Result<()> {

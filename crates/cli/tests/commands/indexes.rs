@@ -123,7 +123,7 @@ fn a_command_that_fails_leaves_every_file_as_it_was() {
     folder.run("build base.csv -o a.index --lists 9", 1, &["9 lists", "4 finite"]);
     folder.run("build base.csv -o base.csv", 1, &["an input too"]);
     folder.run("export a.index -o a.index", 1, &["an input too"]);
-    folder.run("search a.index queries.csv -k 1 --width 9", 1, &["this is an IVF index"]);
+    folder.run("search a.index queries.csv -k 1 --width 9", 1, &["has no width", "set probes"]);
     assert_eq!(files(), before);
 }
 
