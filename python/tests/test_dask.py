@@ -12,7 +12,7 @@ import dask.array
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, Status, wait
-from reference import assert_same, nearest, recall, recall
+from reference import assert_same, nearest, recall
 from warpnear import AddReport, Filter, IvfIndex
 from warpnear.dask import ShardedIndex
 

@@ -45,16 +45,10 @@ def test_an_index_knows_its_ids_and_searches_by_radius(kind, data):
     index = kind.build(base, 5 * np.arange(2_000))
     index.remove([5])
     assert sorted(index.ids) == [0, *range(10, 10_000, 5)]
-    assert [id in index for id in [0, 5, np.int32(10), 11, -1, 2**70]] == [
-        True,
-        False,
-        True,
-        False,
-        False,
-        False,
-    ]
-    offsets, ids, _ = index.range_search(queries, 12.0, **THOROUGH[kind])
-    inside = ((queries[:, None] - base) ** 2).sum(2) <= 12
+    assert all(id in index for id in [0, np.int32(10)])
+    assert not any(id in index for id in [5, 11, -1, 2**70])
+    offsets, ids, _ = index.range_search(queries, 14.0, **THOROUGH[kind])
+    inside = ((queries[:, None] - base) ** 2).sum(2) <= 14
     inside[:, 1] = False
     assert len(ids) > 40
     for query, expected in enumerate(inside):

@@ -82,8 +82,8 @@ fn version_2_files_hold_their_rows_and_settings(device: &Device) -> Result<()> {
     assert_eq!((index.len(), index.next_id(), index.probes()), (48, 48, Some(1)));
     assert_eq!(index.search(&rows.select([3, 20, 41]), 2, &SearchParams::new())?.ids.to_vec()?, FAISS[3].1);
 
-    let index = warpnear_flat::Index::from_bytes(device, fixture!("v2-flat.index"))?;
-    let found = index.search(&rows, 3, &warpnear_flat::SearchParams::new())?;
+    let index = warpnear::flat::Index::from_bytes(device, fixture!("v2-flat.index"))?;
+    let found = index.search(&rows, 3, &warpnear::flat::SearchParams::new())?;
     Reference::new(&rows, &rows, Metric::Cosine).ids(&ids).assert_exact(found);
 
     let index = warpnear_cagra::Index::from_bytes(device, fixture!("v2-cagra.index"))?;

@@ -72,7 +72,7 @@ fn a_failed_change_leaves_the_map_right(device: &Device) -> Result<()> {
     let (rows, new) = (Rows::gaussian([200, 5], 1), Rows::gaussian([2, 5], 2));
     for mut index in every_kind(device, &rows, Ids::NEXT, Metric::L2)? {
         assert!(index.contains(7)?);
-        let check = |index: &Box<dyn Index>| {
+        let check = |index: &dyn Index| {
             assert!(index.contains(7)? && !index.contains(900)?);
             assert_eq!(index.reconstruct((&[7, 199]).into())?.to_vec()?, rows.select([7, 199]).values());
             Ok(())
@@ -81,7 +81,7 @@ fn a_failed_change_leaves_the_map_right(device: &Device) -> Result<()> {
             device,
             &mut index,
             |index| index.upsert(new.vectors(), (&[7, 900]).into()),
-            check,
+            |index| check(&**index),
         )?;
         assert_eq!(index.reconstruct((&[7, 900]).into())?.to_vec()?, new.values());
     }
