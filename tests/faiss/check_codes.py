@@ -63,6 +63,8 @@ def check_product(program, codec, dim, random):
 
 
 def main():
+    # With AVX-512 BF16, Faiss rounds ties to even in some columns and up in the others.
+    faiss.SIMDConfig.set_level(min(faiss.SIMDConfig.get_level(), faiss.SIMDLevel_AVX2))
     options, random = option_parser(__doc__).parse_args(), np.random.default_rng(0)
     for codec in SCALARS:
         for dim in (1, 3, 16, 37, 128):

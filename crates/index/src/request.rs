@@ -18,13 +18,13 @@ impl<'a> Request<'a> {
         Self::default()
     }
 
-    /// How many lists of an IVF index each query reads. For another kind it is an error.
+    /// How many lists of an IVF index each query reads. For CAGRA it is an error, and a flat index reads all.
     #[must_use]
     pub fn probes(self, probes: usize) -> Self {
         self.effort("probes", Some(probes))
     }
 
-    /// How many rows a walk through a CAGRA index keeps in hand. For another kind it is an error.
+    /// How many rows a walk through a CAGRA index keeps in hand. For IVF it is an error.
     #[must_use]
     pub fn width(self, width: usize) -> Self {
         self.effort("width", Some(width))

@@ -73,11 +73,11 @@ fn in_batches(
 
 fn task<'a>(index: &dyn Index, queries: Vectors<'a>, k: usize, request: &'a Request<'_>) -> Result<Task<'a>> {
     queries.check_dim("queries", index.dim())?;
-    let own = index.knob().map(|knob| knob.name);
-    if let Some((name, _)) = request.effort.filter(|&(name, _)| Some(name) != own) {
-        let remedy = own.map_or("its search is exact, so leave that out".into(), |own| format!("set {own}"));
+    if let Some(((name, _), Knob { name: own, .. })) = request.effort.zip(index.knob())
+        && name != own
+    {
         return Err(Error::InvalidInput(format!(
-            "an index of the kind {} has no {name}; {remedy}",
+            "an index of the kind {} has no {name}; set {own}",
             index.kind()
         )));
     }
