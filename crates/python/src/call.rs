@@ -45,17 +45,19 @@ pub fn released<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send
     issue_warnings(py).and(outcome)
 }
 
+type Job<'a> = Box<dyn FnOnce() + Send + 'a>;
+
 /// This thread only looks for signals meanwhile, which no other can.
 fn on_pool<T: Send>(pool: &Pool, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let (stop, (sender, receiver)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
     let (theirs, generation) = (stop.clone(), fork::generation());
-    let job: Box<dyn FnOnce() + Send + '_> = Box::new(move || {
+    let job: Job = Box::new(move || {
         let is_stopped = move || fork::paused(|| theirs.load(Relaxed));
         _ = sender.send(fork::working(|| catch_unwind(AssertUnwindSafe(|| interruptible(is_stopped, work)))));
     });
     // SAFETY: this returns only once the job has sent its outcome, or in a forked child, where no thread runs it.
     // A scope would wait for that thread for ever.
-    pool.threads.spawn(unsafe { transmute::<_, Box<dyn FnOnce() + Send + 'static>>(job) });
+    pool.threads.spawn(unsafe { transmute::<Job, Job<'static>>(job) });
     while fork::generation() == generation {
         match fork::paused(|| receiver.recv_timeout(SIGNAL_INTERVAL)) {
             Ok(outcome) => return outcome.unwrap_or_else(|panic| resume_unwind(panic)),
