@@ -29,7 +29,10 @@ fn every_kind_is_searched_refined_and_saved(device: &Device) -> Result<()> {
         );
 
         let other = if index.kind() == "ivf" { Request::new().width(5) } else { Request::new().probes(5) };
-        assert_error(index.search(queries, 5, &other), &[index.kind(), "has no"]);
+        match index.kind() {
+            "flat" => assert!(Found::from(index.search(queries, 5, &other)?) == found),
+            kind => _ = assert_error(index.search(queries, 5, &other), &[kind, "has no"]),
+        }
         assert_error(index.search(queries, 5, &all.clone().oversample(2.0)), &["original vectors"]);
         assert_error(
             index.search(queries, 5, &all.clone().refine(&rows.map(|value| -value))),
