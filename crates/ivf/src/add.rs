@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::{Buffer, try_collect, try_extend};
+use warpnear_core::internal::{Buffer, check_interrupt, try_collect, try_extend};
 use warpnear_index::internal::{Numbering, check_element};
 use warpnear_kernels::quant::codecs::scalar::LOST_ROW;
 use warpnear_quant::internal::{Coder, NO_CLUSTER};
@@ -177,6 +177,7 @@ impl Index {
         let mut appended = Appended { lists: wants_lists.then(Vec::new), ..Appended::default() };
         // Assignment takes the other half of the budget.
         for batch in batches(count, (device.scratch_budget() / 2 / row_bytes).min(MOST_BATCH_ROWS)) {
+            check_interrupt()?;
             self.append_batch(offer, batch, &mut appended)?;
         }
         self.len += count - appended.skipped.len();

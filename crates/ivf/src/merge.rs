@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, check_interrupt};
 use warpnear_index::internal::Merging;
 use warpnear_quant::internal::{Coder, Rotator};
 use warpnear_search::Filter;
@@ -136,6 +136,7 @@ impl Index {
         let budget = PIECE_BYTES.min(self.device().scratch_budget().min(other.device().scratch_budget()) / 2);
         batches(other.len, budget / (self.code_bytes() + spare_bytes + BOOKKEEPING_BYTES)).try_for_each(
             |rows| {
+                check_interrupt()?;
                 let run = Run::new(other, rows.clone(), shift)?;
                 if self.id_storage() != other.id_storage() || shift != 0 {
                     self.id_storage().check(run.ids(), rows.len())?;

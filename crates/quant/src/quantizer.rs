@@ -2,7 +2,7 @@
 
 use warpnear_core::{Device, Error, Result};
 use warpnear_search::internal::short_batches;
-use warpnear_tensor::internal::{Staging, batches};
+use warpnear_tensor::internal::Staging;
 use warpnear_tensor::{Matrix, MatrixView, Vectors};
 
 use crate::batch::Batch;
@@ -157,7 +157,8 @@ impl Quantizer {
             )));
         }
         let mut rows = Matrix::unwritten(device, [codes.rows(), self.dim()])?;
-        for range in batches(codes.rows(), self.batch_rows(self.code_bytes())) {
+        for range in short_batches(device, codes.rows(), self.batch_rows(self.code_bytes())) {
+            let range = range?;
             let (first_row, mut copy) = (range.start, None);
             let part = codes.slice_rows(range)?.on(device, &mut copy)?;
             let Some(rotator) = &self.rotator else {

@@ -7,7 +7,8 @@ use warpnear_tests::{Found, Reference, assert_error, assert_range, on_devices, o
 use super::*;
 
 on_devices!(every_kind_is_searched_refined_and_saved: cpu, simulator, cuda);
-on_real_devices!(a_graph_finds_the_rows_within_a_radius, every_kind_is_tuned, cancelled_calls_change_nothing);
+on_devices!(cancelled_calls_change_nothing: cpu, simulator, cuda);
+on_real_devices!(a_graph_finds_the_rows_within_a_radius, every_kind_is_tuned);
 
 fn every_kind_is_searched_refined_and_saved(device: &Device) -> Result<()> {
     let (rows, queries) = (Rows::gaussian([sized(device, [150, 900, 900]), 9], 1), Rows::gaussian([7, 9], 2));
@@ -100,11 +101,16 @@ fn every_kind_is_tuned(device: &Device) -> Result<()> {
     Ok(())
 }
 
+#[track_caller]
+fn is_cancelled(outcome: Result<()>) {
+    assert!(matches!(outcome, Err(Error::Cancelled)), "{outcome:?}");
+}
+
 fn cancelled_calls_change_nothing(device: &Device) -> Result<()> {
-    let (rows, cancellation) = (Rows::gaussian([3_000, 8], 1), Cancellation::new());
+    let (rows, cancellation) =
+        (Rows::gaussian([sized(device, [150, 3_000, 3_000]), 8], 1), Cancellation::new());
     let mut indexes = cancellation.watch(|| every_kind(device, &rows, Ids::NEXT, Metric::L2))?;
     std::thread::scope(|scope| scope.spawn(|| cancellation.cancel()).join().unwrap());
-    let is_cancelled = |outcome: Result<()>| assert!(matches!(outcome, Err(Error::Cancelled)), "{outcome:?}");
     for index in &mut indexes {
         let file = index.to_bytes()?;
         cancellation.watch(|| {
@@ -114,6 +120,11 @@ fn cancelled_calls_change_nothing(device: &Device) -> Result<()> {
         });
         assert!(index.to_bytes()? == file);
     }
+    let mut whole = ivf::Index::train(device, &rows, &ivf::IndexParams::new())?;
+    let mut part = whole.to_device(device)?;
+    part.add(&rows)?;
+    cancellation.watch(|| is_cancelled(whole.merge(&part).map(drop)));
+    assert!(whole.is_empty());
     cancellation.watch(|| {
         is_cancelled(ivf::Index::train(device, &rows, &ivf::IndexParams::new()).map(drop));
         is_cancelled(nndescent::build(device, &rows, 5, &nndescent::GraphParams::new()).map(drop));

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use warpnear_core::internal::{reserved, try_collect, try_reserve, warn};
+use warpnear_core::internal::{check_interrupt, reserved, try_collect, try_reserve, warn};
 use warpnear_kernels::search::wanted::REMOVED;
 use warpnear_search::internal::cpu::floats;
 use warpnear_search::internal::{Picked, Revision, Scratch, Table, row_scales};
@@ -50,6 +50,7 @@ impl RowStore {
         let id_of =
             |place: u32| given.as_ref().map_or_else(|| next + i64::from(place), |ids| ids[place as usize]);
         self.write_rows(rows)?;
+        check_interrupt()?;
         let finite = self.finite(count)?;
         let mut places = try_collect((0..count as u32).filter(|&place| finite[place as usize]))?;
         let mut report =

@@ -19,6 +19,7 @@ pub(crate) mod train;
 
 use std::fmt;
 
+use warpnear_core::internal::check_interrupt;
 use warpnear_search::exact;
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Device, Matrix, Result, Vectors};
@@ -82,6 +83,7 @@ impl KMeans {
         rows.check_dim("rows", self.centroids().columns())?;
         let (mut clusters, mut staging) = (Matrix::unwritten(device, [rows.rows(), 1])?, Staging::default());
         let outcome = self.batches(rows).try_for_each(|batch| {
+            check_interrupt()?;
             let assigned =
                 self.centroids.assign(rows.slice_rows(batch.clone())?.on(device, &mut staging)?)?;
             clusters.buffer_mut().copy_from(batch.start, &assigned, 0..batch.len())
