@@ -108,7 +108,7 @@ fn skipped_and_spoiled_rows_are_neither_trained_on_nor_refused(device: &Device) 
 }
 
 fn codes_are_scattered_and_nothing_else_is_written(device: &Device) -> Result<()> {
-    for count in [37, sized(device, [520, 0, 40_000])] {
+    for count in [37, sized(device, [520, 4_000, 40_000])] {
         for (name, dim, normalized) in CASES {
             let assigned = Assigned::new(device, [count, dim], normalized)?;
             let coder = assigned.coder(name)?;
