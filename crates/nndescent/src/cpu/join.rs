@@ -305,8 +305,10 @@ impl<'a> Join<'a> {
         if !knows(self.known, self.words, to, offered.hash) {
             let key = entry(score, offered.slot);
             let mut inbox = self.inboxes[to as usize].lock().unwrap_or_else(PoisonError::into_inner);
-            // Unlike a binary search, a count asks for all of the inbox's cache lines at once.
-            let place = inbox[..INBOX].iter().filter(|&&held| held < key).count();
+            // Unlike a binary search, a count asks for all of the inbox's cache lines at once. It wraps so
+            // that it is vectorised under overflow checks too.
+            let place =
+                inbox[..INBOX].iter().map(|&held| usize::from(held < key)).fold(0, usize::wrapping_add);
             if inbox.get(place).is_some_and(|&held| held != key) {
                 inbox.copy_within(place..INBOX - 1, place + 1);
                 inbox[place] = key;
