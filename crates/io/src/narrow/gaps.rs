@@ -1,10 +1,11 @@
 //! Whether rounding has changed which rows are near each other.
 //!
 //! The size of the values says nothing of that, and among enough rows a few always lie too close for `f32`. So
-//! rows are compared with their nearest, and it takes a share of them, or a whole group, to fail.
+//! rows are compared with their nearest, and it takes a share of those of one size, or more merged rows than chance
+//! explains, to fail.
 
 use rayon::prelude::*;
-use warpnear_core::internal::try_vec;
+use warpnear_core::internal::{try_extend, try_vec};
 use warpnear_core::{Device, Error, Result};
 use warpnear_search::exact;
 use warpnear_search::internal::cpu::simd;
@@ -19,8 +20,17 @@ const PROBES: [usize; 2] = [32, 256];
 /// How many of a row's nearest are measured. Its copies take up some.
 const CANDIDATES: usize = 32;
 
-/// Up to one row in this many may be misled, and this many may fall together.
+/// Up to one row in this many may be misled, this many may fall together, and that in this many places.
 const TOLERATED: usize = 8;
+
+/// A band of sizes spans this many powers of two.
+const BAND_OCTAVES: usize = 4;
+
+/// Without this many more bits, rows that meet by chance do so in about 16 times as many places.
+const COARSER_BITS: u32 = 4;
+
+/// If they meet in fewer than this many times as many, it is not by chance.
+const LEAST_GROWTH: usize = 4;
 
 /// Distances that differ by this part are a tie.
 const TIE: f64 = 1e-3;
@@ -49,8 +59,8 @@ impl<F: Fn(usize, usize) -> Exact + Sync> WideRows<F> {
             return Ok(());
         }
         let comparison = Comparison::new(self, MatrixView::from_slice(rounded, self.shape)?);
-        let lost = match comparison.in_a_sample()? {
-            None => comparison.in_a_merged_group()?,
+        let lost = match comparison.in_a_band()? {
+            None => comparison.in_merged_groups()?,
             lost => lost,
         };
         let Some(Gap { rows: [first, second], before, after }) = lost else { return Ok(()) };
@@ -96,12 +106,25 @@ impl<'a, F: Fn(usize, usize) -> Exact + Sync> Comparison<'a, F> {
         Gap { rows: [first, second], before: before.sqrt(), after: after.sqrt() }
     }
 
-    /// An example, if too many rows of a sample are misled.
-    fn in_a_sample(&self) -> Result<Option<Gap>> {
+    /// An example, if too many rows of one size are misled. Rounding is coarser for large rows, however few they are.
+    fn in_a_band(&self) -> Result<Option<Gap>> {
+        let mut bands = vec![Vec::new(); 256 / BAND_OCTAVES];
+        for row in 0..self.rounded.rows() {
+            let exponents = self.rounded.host_row(row).iter().map(|value| (value.to_bits() >> 23) as u8);
+            // The highest exponent is that of a NaN or an infinity.
+            if let Some(exponent) = exponents.max().filter(|&exponent| exponent < u8::MAX) {
+                try_extend(&mut bands[usize::from(exponent) / BAND_OCTAVES], [row])?;
+            }
+        }
+        let mut bands = bands.iter().filter(|band| !band.is_empty());
+        bands.find_map(|band| self.in_a_sample(band).transpose()).transpose()
+    }
+
+    /// An example, if too many of a sample of `rows` are misled.
+    fn in_a_sample(&self, rows: &[usize]) -> Result<Option<Gap>> {
         let (mut misled, mut probed) = (Vec::new(), 0);
         for count in PROBES {
-            let probes =
-                Vec::from_iter(sample(self.rounded.rows(), count).filter(|&row| self.is_finite(row)));
+            let probes = Vec::from_iter(sample(rows.len(), count).map(|place| rows[place]));
             let queries = Vec::from_iter(probes.iter().flat_map(|&row| self.rounded.host_row(row)).copied());
             let queries = MatrixView::from_slice(&queries, [probes.len(), self.rounded.columns()])?;
             let params = exact::SearchParams::new();
@@ -127,20 +150,35 @@ impl<'a, F: Fn(usize, usize) -> Exact + Sync> Comparison<'a, F> {
         (is_overtaken || (seeming.after - seeming.before).abs() > seeming.before / 2.0).then_some(seeming)
     }
 
-    /// An example, if too many different rows have become one. A sample would miss a small group.
-    fn in_a_merged_group(&self) -> Result<Option<Gap>> {
+    /// An example, if too many different rows have become one. A sample would miss a few small groups.
+    fn in_merged_groups(&self) -> Result<Option<Gap>> {
+        let equal = self.cells(0)?;
+        if let Some(gap) = groups(&equal).find_map(|group| self.merging(group)) {
+            return Ok(Some(gap));
+        }
+        let mut merged = groups(&equal).filter_map(|group| self.difference(group));
+        let (example, places) = (merged.next(), 1 + merged.count());
+        if places <= TOLERATED {
+            return Ok(None);
+        }
+        let near = groups(&self.cells(COARSER_BITS)?).filter_map(|group| self.difference(group)).count();
+        Ok(example.filter(|_| near < LEAST_GROWTH * places))
+    }
+
+    /// Sorted pairs of a hash and a row, in which rows that are equal but for their lowest bits lie together.
+    fn cells(&self, dropped_bits: u32) -> Result<Vec<[u64; 2]>> {
         let mut keys: Vec<[u64; 2]> = try_vec(self.rounded.rows())?;
         keys.par_iter_mut()
             .enumerate()
-            .for_each(|(row, key)| *key = [hash(self.rounded.host_row(row)), row as u64]);
-        // Counting spares most keys the sort.
-        let mut counts: Vec<u8> = try_vec(keys.len())?;
-        let slot = |hash: u64| ((u128::from(hash) * self.rounded.rows() as u128) >> 64) as usize;
-        keys.iter().for_each(|&[hash, _]| counts[slot(hash)] = counts[slot(hash)].saturating_add(1));
-        keys.retain(|&[hash, _]| usize::from(counts[slot(hash)]) > TOLERATED);
+            .for_each(|(row, key)| *key = [hash(self.rounded.host_row(row), dropped_bits), row as u64]);
         keys.par_sort_unstable();
-        let mut groups = keys.chunk_by(|a, b| a[0] == b[0]).filter(|group| group.len() > TOLERATED);
-        Ok(groups.find_map(|group| self.merging(group.iter().map(|&[_, row]| row as usize))))
+        Ok(keys)
+    }
+
+    /// The gap from a group's first row to one that is no copy of it.
+    fn difference(&self, mut group: impl Iterator<Item = usize>) -> Option<Gap> {
+        let first = group.next().filter(|&row| self.is_finite(row))?;
+        group.map(|row| self.gap(first, row)).find(|gap| gap.before > self.noise)
     }
 
     fn merging(&self, group: impl Iterator<Item = usize>) -> Option<Gap> {
@@ -162,8 +200,15 @@ impl<'a, F: Fn(usize, usize) -> Exact + Sync> Comparison<'a, F> {
     }
 }
 
-fn hash(row: &[f32]) -> u64 {
+/// The rows of each cell that has several.
+fn groups(cells: &[[u64; 2]]) -> impl Iterator<Item = impl Iterator<Item = usize>> {
+    let shared = cells.chunk_by(|a, b| a[0] == b[0]).filter(|cell| cell.len() > 1);
+    shared.map(|cell| cell.iter().map(|&[_, row]| row as usize))
+}
+
+fn hash(row: &[f32], dropped_bits: u32) -> u64 {
     row.iter().fold(0, |hash: u64, value| {
-        (hash.rotate_left(29) ^ u64::from(value.to_bits())).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        (hash.rotate_left(29) ^ u64::from(value.to_bits() >> dropped_bits))
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
     })
 }

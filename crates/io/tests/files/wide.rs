@@ -40,6 +40,24 @@ fn rows_whose_differences_would_be_lost_are_refused() {
 }
 
 #[test]
+fn a_minority_whose_differences_would_be_lost_is_refused() {
+    let steps = |count, step| Vec::from_iter((0..count).map(|index| 1.7e9 + f64::from(index) * step));
+    let spread = |end: f64| Vec::from_iter(uniform(5_000).iter().map(|part| part * end));
+    let bursts = Vec::from_iter(spread(2e9)[..40].iter().flat_map(|start| [start + 1.0, start + 2.0]));
+    let cases = [
+        (spread(100.0), steps(200, 50.0)),
+        (spread(100.0), Vec::from_iter(uniform(20).iter().map(|part| 1.7e9 + 2e3 * part))),
+        (spread(100.0), steps(2, 1.0)),
+        (spread(2e9), steps(200, 50.0)),
+        (spread(2e9), bursts),
+    ];
+    for (most, few) in cases {
+        assert!(open("a.npy", doubles(&most, 1), &ReadParams::new()).is_ok());
+        assert_refused("a.npy", doubles(&[most, few].concat(), 1), &["float32", "apart"]);
+    }
+}
+
+#[test]
 fn ordinary_doubles_are_rounded() {
     let scaled =
         |count, offset, scale| Vec::from_iter(uniform(count).iter().map(|part| offset + scale * part));
