@@ -49,9 +49,28 @@ def embeddings(rows: int, dim: int) -> torch.Tensor:
     return torch.nn.functional.normalize(vectors + 0.05 * normal(rows, dim))
 
 
+@torch.inference_mode()
+def text_embeddings(path: Path, model: str) -> torch.Tensor:
+    """The model's mean-pooled unit embeddings of the lines of a file, shuffled."""
+    from transformers import AutoModel, AutoTokenizer
+
+    lines = sorted(path.read_text().splitlines(), key=len)
+    tokenizer, encoder = AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model).half().cuda()
+    parts = []
+    for first in range(0, len(lines), 8192):
+        tokens = tokenizer(lines[first : first + 8192], padding=True, truncation=True, max_length=64)
+        ids, mask = (
+            torch.from_numpy(np.array(tokens[name])).cuda() for name in ("input_ids", "attention_mask")
+        )
+        states = encoder(input_ids=ids, attention_mask=mask).last_hidden_state
+        parts.append(torch.nn.functional.normalize((states * mask[..., None]).float().sum(1)))
+    return torch.cat(parts)[torch.randperm(len(lines), device="cuda")]
+
+
 # Row counts are not round: round ones hide tail bugs, and upset cuVS's NN-Descent (cuvs#2273).
-SETS: dict[str, Callable[[Path], torch.Tensor]] = {
-    "sift-1m": lambda photographs: sift(1_000_003 + QUERIES, photographs),
+SETS: dict[str, Callable[[argparse.Namespace], torch.Tensor]] = {
+    "sift-1m": lambda given: sift(1_000_003 + QUERIES, given.photographs),
+    "text-1m": lambda given: text_embeddings(given.text, given.model),
     "embed-1m": lambda _: embeddings(1_000_003 + QUERIES, 768),
     "embed-10m": lambda _: embeddings(10_000_019 + QUERIES, 96),
 }
@@ -74,10 +93,10 @@ def nearest_l1(base: torch.Tensor, queries: torch.Tensor, k: int) -> torch.Tenso
     )
 
 
-def make(out: Path, names: list[str], photographs: Path) -> None:
-    for name in names:
+def make(given: argparse.Namespace) -> None:
+    for name in given.names:
         torch.manual_seed(1)
-        vectors = SETS[name](photographs)
+        vectors = SETS[name](given)
         queries, base = vectors[:QUERIES], vectors[QUERIES:]
         sample = base[:GRAPH_SAMPLE]  # rows are distinct, so each is its own first neighbour
         arrays = {
@@ -88,9 +107,9 @@ def make(out: Path, names: list[str], photographs: Path) -> None:
             "graph-truth-l2": nearest_l2(base, sample, GRAPH_DEGREE + 1)[:, 1:],
             "graph-truth-l1": nearest_l1(base, sample, GRAPH_DEGREE + 1)[:, 1:],
         }
-        (out / name).mkdir(parents=True, exist_ok=True)
+        (given.out / name).mkdir(parents=True, exist_ok=True)
         for label, array in arrays.items():
-            np.save(out / name / f"{label}.npy", array.contiguous().cpu().numpy())
+            np.save(given.out / name / f"{label}.npy", array.contiguous().cpu().numpy())
         print(name, tuple(base.shape))
 
 
@@ -104,8 +123,9 @@ def main() -> None:
         default=Path(__file__).with_name("photographs"),
         help="for sift-1m: usr/share/backgrounds of Debian's package lomiri-wallpapers-16.04",
     )
-    arguments = parser.parse_args()
-    make(arguments.out, arguments.names, arguments.photographs)
+    parser.add_argument("--text", type=Path, default=Path("lines.txt"), help="for text-1m: from text.py")
+    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="for text-1m")
+    make(parser.parse_args())
 
 
 if __name__ == "__main__":

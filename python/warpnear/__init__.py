@@ -17,7 +17,7 @@ from ._native import __version__
 from ._quantizer import Quantizer, kmeans
 from ._results import AddReport, Clusters, Neighbors, RangeNeighbors, Trial, Tuning
 from ._search import knn_graph, range_search, refine, search
-from ._types import IdStorage, Metric
+from ._types import IdStorage, Metric, Originals
 
 __all__ = [
     "AddReport",
@@ -31,6 +31,7 @@ __all__ = [
     "IvfIndex",
     "Metric",
     "Neighbors",
+    "Originals",
     "Quantizer",
     "RangeNeighbors",
     "Trial",
@@ -50,5 +51,5 @@ __all__ = [
 ]
 
 # Pickles name classes and functions by their module, so that must not be the private file that defines them.
-for _name in set(__all__) - {"IdStorage", "Metric", "__version__"}:
+for _name in set(__all__) - {"IdStorage", "Metric", "Originals", "__version__"}:
     globals()[_name].__module__ = __name__

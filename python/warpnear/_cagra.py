@@ -11,7 +11,7 @@ from ._types import Array, Device, Metric, Path
 class CagraIndex(Index):
     """Rows linked in a graph that searches walk: the quickest search at high recall."""
 
-    _advice = dict.fromkeys(EFFORTS, "give `width` to `search`")
+    _advice = dict.fromkeys(EFFORTS, "give `recall` or `width` to `search`")
 
     @classmethod
     def build(
@@ -48,19 +48,34 @@ class CagraIndex(Index):
         return self._native.facts()["removed"]
 
     def search(
-        self, queries: Array, k: int, *, width: int | None = None, filter: Filter | None = None
+        self,
+        queries: Array,
+        k: int,
+        *,
+        recall: float | None = None,
+        width: int | None = None,
+        filter: Filter | None = None,
     ) -> Neighbors:
-        """Finds about the `k` nearest rows of each query. A greater `width` (64 by default) misses fewer."""
-        return neighbors(self._search, queries, k, None, _options(width, filter))
+        """Finds the `k` nearest rows of each query: on average, the share `recall` of them.
+
+        A `width` fixes the effort instead. With neither, the recall is 0.95 and the width at least 64.
+        """
+        return neighbors(self._search, queries, k, None, _options(width, filter, recall))
 
     def range_search(
-        self, queries: Array, radius: float, *, width: int | None = None, filter: Filter | None = None
+        self,
+        queries: Array,
+        radius: float,
+        *,
+        recall: float | None = None,
+        width: int | None = None,
+        filter: Filter | None = None,
     ) -> RangeNeighbors:
         """Finds the rows within `radius`. A query's walk starts at this `width`, and widens to hold them."""
-        return self._range_search(queries, radius, _options(width, filter))
+        return self._range_search(queries, radius, _options(width, filter, recall))
 
     def tune(self, queries: Array, recall: float, *, k: int = 10, filter: Filter | None = None) -> Tuning:
-        """Finds the least `width` that reaches this recall."""
+        """Finds the least `width` that reaches this recall. Later searches for a recall go by these queries."""
         return self._tune(None, queries, (recall, k, False), filter)
 
     def compact(self) -> None:
@@ -72,5 +87,7 @@ class CagraIndex(Index):
         self._native.export(path, _options(width, None))
 
 
-def _options(width: int | None, filter: Filter | None) -> "_native.SearchOptions":
-    return None, None if width is None else count(width, "width"), None, native_filter(filter)
+def _options(
+    width: int | None, filter: Filter | None, recall: float | None = None
+) -> "_native.SearchOptions":
+    return None, None if width is None else count(width, "width"), None, native_filter(filter), recall

@@ -27,18 +27,22 @@ class FlatIndex(Index):
         STORED.warn(len(skipped), given.shape[0])
         return index
 
-    def search(self, queries: Array, k: int, *, filter: Filter | None = None) -> Neighbors:
-        """Finds the `k` nearest rows of each query. Ties go to the row that was added first."""
-        return neighbors(self._search, queries, k, None, _options(filter))
+    def search(
+        self, queries: Array, k: int, *, recall: float | None = None, filter: Filter | None = None
+    ) -> Neighbors:
+        """Finds the `k` nearest rows of each query, whatever the `recall`. Ties go to the earlier row."""
+        return neighbors(self._search, queries, k, None, _options(recall, filter))
 
-    def range_search(self, queries: Array, radius: float, *, filter: Filter | None = None) -> RangeNeighbors:
+    def range_search(
+        self, queries: Array, radius: float, *, recall: float | None = None, filter: Filter | None = None
+    ) -> RangeNeighbors:
         """Finds every row within `radius`, as `warpnear.range_search` does."""
-        return self._range_search(queries, radius, _options(filter))
+        return self._range_search(queries, radius, _options(recall, filter))
 
     def export_faiss(self, path: Path) -> None:
         """Writes an `IndexFlat` for `faiss.read_index`, in an id map unless the ids are row numbers."""
-        self._native.export(path, _options(None))
+        self._native.export(path, _options(None, None))
 
 
-def _options(filter: Filter | None) -> "_native.SearchOptions":
-    return None, None, None, native_filter(filter)
+def _options(recall: float | None, filter: Filter | None) -> "_native.SearchOptions":
+    return None, None, None, native_filter(filter), recall

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _native
-from ._arrays import Integers, Queries, Rows, id_capsule
+from ._arrays import Integers, Queries, Rows, count, id_capsule
 from ._attributes import KnownAttributes
 from ._devices import nearest_device
 from ._filter import Filter, native_filter
@@ -64,12 +64,20 @@ class Index(KnownAttributes, abc.ABC):
         return self._native.facts()["memory_bytes"]
 
     @abc.abstractmethod
-    def search(self, queries: Array, k: int, *, filter: Filter | None = None) -> Neighbors:
-        """Finds about the `k` nearest rows of each query. Each kind has options for how hard it looks."""
+    def search(
+        self, queries: Array, k: int, *, recall: float | None = None, filter: Filter | None = None
+    ) -> Neighbors:
+        """Finds the `k` nearest rows of each query: on average, the share `recall` of them (0.95 by default)."""
 
     @abc.abstractmethod
-    def range_search(self, queries: Array, radius: float, *, filter: Filter | None = None) -> RangeNeighbors:
+    def range_search(
+        self, queries: Array, radius: float, *, recall: float | None = None, filter: Filter | None = None
+    ) -> RangeNeighbors:
         """Finds the rows within `radius` of each query. It misses rows as `search` does."""
+
+    def effort_for(self, k: int, recall: float) -> int | None:
+        """The probes or the width that reach this recall, or None if that takes an exact search."""
+        return self._native.effort_for(count(k, "k"), recall)
 
     def add(self, rows: Array, ids: Array | None = None) -> AddReport:
         """Appends rows, numbered from `next_id` unless they have `ids`: any int64 but -1.

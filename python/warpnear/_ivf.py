@@ -1,3 +1,4 @@
+import numbers
 from typing import Any
 
 from . import _native
@@ -7,14 +8,14 @@ from ._filter import Filter, native_filter
 from ._index import Index
 from ._non_finite import STORED, TRAINING
 from ._results import Neighbors, RangeNeighbors, Tuning
-from ._types import Array, Device, IdStorage, Metric, Path
+from ._types import Array, Device, IdStorage, Metric, Originals, Path
 
 
 class IvfIndex(Index):
     """Rows in lists around centroids: quick to build and to change, and compressed if you like."""
 
     _settings = ("probes",)
-    _advice = dict.fromkeys(EFFORTS, "set `probes`, or give it to `search`")
+    _advice = dict.fromkeys(EFFORTS, "set `probes`, or give that or `recall` to `search`")
 
     @classmethod
     def train(
@@ -26,6 +27,7 @@ class IvfIndex(Index):
         codec: str = "flat",
         residual: bool | None = None,
         id_storage: IdStorage = "device64",
+        originals: Originals | None = None,
         seed: int = 0,
         device: Device = None,
     ) -> "IvfIndex":
@@ -34,8 +36,11 @@ class IvfIndex(Index):
         `lists` is the square root of their number by default. `codec` is how rows are stored: `flat`, `f16`,
         `sq8`, `sq4`, `pq32`, `opq32x4` and so on. It encodes the `residual` from a centroid where it can.
         `id_storage` trades the range of ids for memory: see `IdStorage`.
+
+        `originals` keeps the rows beside their codes, on the `host` or the `device`, and refines every search.
+        With those or `flat`, and default `lists`, the index needs no rows to start, and trains again as it grows.
         """
-        options = ivf_options(metric, lists, codec, residual, id_storage, seed)
+        options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed)
         given = Rows(rows, "rows")
         index = cls(_native.Index.train_ivf(device_name(device), given.capsule, options))
         TRAINING.check(given.capsule)
@@ -52,22 +57,25 @@ class IvfIndex(Index):
         codec: str = "flat",
         residual: bool | None = None,
         id_storage: IdStorage = "device64",
+        originals: Originals | None = None,
         seed: int = 0,
         device: Device = None,
     ) -> "IvfIndex":
         """`train` and then `add`, on the same rows. It warns with the count of any that `add` skips."""
-        options = ivf_options(metric, lists, codec, residual, id_storage, seed)
+        options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed)
         given, names = Rows(rows, "rows"), id_capsule(ids)
         index = cls(_native.Index.train_ivf(device_name(device), given.capsule, options))
         _, _, skipped = index._native.add(given.capsule, names)
         STORED.warn(len(skipped), given.shape[0])
+        # It measures itself now, so that its first search need not.
+        index.effort_for(1, 0.5)
         return index
 
     @property
     def probes(self) -> int | None:
         """How many lists a search reads unless it is told. `save` keeps it.
 
-        With None it reads one in 32, at least 8, and as many more as hold `k` rows.
+        With None it reads as many as a recall of 0.95 needs.
         """
         return self._native.facts().get("probes")
 
@@ -87,35 +95,50 @@ class IvfIndex(Index):
     def id_storage(self) -> IdStorage:
         return self._native.facts()["id_storage"]
 
+    @property
+    def originals(self) -> Originals | None:
+        """Where it keeps the rows beside their codes, if it does."""
+        return self._native.facts().get("originals")
+
     def search(
         self,
         queries: Array,
         k: int,
         *,
+        recall: float | None = None,
         probes: int | None = None,
         filter: Filter | None = None,
         refine: Array | None = None,
         oversample: float | None = None,
     ) -> Neighbors:
-        """Finds the `k` nearest rows of each query in its `probes` nearest lists.
+        """Finds the `k` nearest rows of each query: on average, the share `recall` of them, or those in its
+        `probes` nearest lists.
 
-        `refine` takes the original vectors, whose row numbers are the index's ids. Then `oversample` times
-        `k` candidates (4 times by default) are ranked by their exact distances.
+        An index without originals may be given them as `refine`, if its ids are their row numbers. Originals
+        rank `oversample` times `k` candidates: what the recall needs, or 4 times for `refine` if none is named.
         """
         originals = None if refine is None else Rows(refine, "original vectors").capsule
-        return neighbors(self._search, queries, k, originals, self._options(probes, oversample, filter))
+        return neighbors(
+            self._search, queries, k, originals, self._options(probes, oversample, filter, recall)
+        )
 
     def range_search(
-        self, queries: Array, radius: float, *, probes: int | None = None, filter: Filter | None = None
+        self,
+        queries: Array,
+        radius: float,
+        *,
+        recall: float | None = None,
+        probes: int | None = None,
+        filter: Filter | None = None,
     ) -> RangeNeighbors:
         """Finds the rows within `radius` in each query's lists, as `warpnear.range_search` does in all."""
-        return self._range_search(queries, radius, self._options(probes, None, filter))
+        return self._range_search(queries, radius, self._options(probes, None, filter, recall))
 
     def tune(
         self,
-        base: Array,
-        queries: Array,
-        recall: float,
+        base: Array | None = None,
+        queries: Array | float | None = None,
+        recall: float | None = None,
         *,
         k: int = 10,
         refine: bool = True,
@@ -123,8 +146,15 @@ class IvfIndex(Index):
     ) -> Tuning:
         """Finds the quickest `probes`, and `oversample` if it may `refine`, that reach this recall.
 
-        The index's ids must be row numbers of `base`.
+        Call it as `tune(queries, recall)`, or as `tune(base, queries, recall)` with original vectors whose row
+        numbers are the ids. Later searches for a recall go by these queries.
         """
+        if recall is None and isinstance(queries, numbers.Real):
+            queries, recall = None, float(queries)
+        if queries is None:
+            base, queries = None, base
+        if queries is None or recall is None:
+            raise TypeError("tune takes sample queries and a recall, as in tune(queries, 0.95)")
         return self._tune(base, queries, (recall, k, refine), filter)
 
     def merge(self, other: "IvfIndex") -> None:
@@ -144,9 +174,15 @@ class IvfIndex(Index):
         self._native.export(path, self._options(probes, None, None))
 
     def _options(
-        self, probes: int | None, oversample: float | None, filter: Filter | None
+        self, probes: int | None, oversample: float | None, filter: Filter | None, recall: float | None = None
     ) -> "_native.SearchOptions":
-        return None if probes is None else count(probes, "probes"), None, oversample, native_filter(filter)
+        return (
+            None if probes is None else count(probes, "probes"),
+            None,
+            oversample,
+            native_filter(filter),
+            recall,
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -156,8 +192,20 @@ class IvfIndex(Index):
 
 
 def ivf_options(
-    metric: Metric, lists: int | None, codec: str, residual: bool | None, id_storage: IdStorage, seed: int
+    metric: Metric,
+    lists: int | None,
+    codec: str,
+    residual: bool | None,
+    id_storage: IdStorage,
+    originals: Originals | None,
+    seed: int,
 ) -> dict[str, Any]:
     """The options of training, as the native module takes them."""
-    named = {"metric": metric, "codec": codec, "residual": residual, "id_storage": id_storage}
+    named = {
+        "metric": metric,
+        "codec": codec,
+        "residual": residual,
+        "id_storage": id_storage,
+        "originals": originals,
+    }
     return {**named, **unsigned(lists=lists, seed=seed), "copies_rows": False}

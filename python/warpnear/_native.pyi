@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import TypeAlias, TypedDict, final
 
-from ._types import IdStorage, Metric, Path
+from ._types import IdStorage, Metric, Originals, Path
 
 __version__: str
 
@@ -11,10 +11,10 @@ _Results: TypeAlias = tuple[_Capsule, _Capsule]
 _Options: TypeAlias = Mapping[str, object]
 _Ranges: TypeAlias = tuple[bytearray, bytearray, bytearray]
 _Trial: TypeAlias = tuple[int, float | None, float, float]
-# The probes, the width, the oversampling and the filter.
-SearchOptions: TypeAlias = tuple[int | None, int | None, float | None, Filter | None]
+# The probes, the width, the oversampling, the filter and the recall.
+SearchOptions: TypeAlias = tuple[int | None, int | None, float | None, Filter | None, float | None]
 
-# The last six are there only in some kinds of index.
+# The last seven are there only in some kinds of index.
 class _Facts(TypedDict):
     kind: str
     rows: int
@@ -27,6 +27,7 @@ class _Facts(TypedDict):
     probes: int
     codec: str
     id_storage: IdStorage
+    originals: Originals
     degree: int
     removed: int
 
@@ -50,6 +51,8 @@ class Index:
     def save(self, path: Path) -> None: ...
     def to_bytes(self) -> bytes: ...
     def set_probes(self, probes: int | None) -> None: ...
+    def keep_lists(self) -> None: ...
+    def effort_for(self, k: int, recall: float) -> int | None: ...
     def export(self, path: Path, options: SearchOptions) -> None: ...
     def to_device(self, device: str) -> Index: ...
     def facts(self) -> _Facts: ...

@@ -3,7 +3,7 @@
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -32,6 +32,13 @@ class Receipt:
     """Of the rows and their ids. Their codes would not do, as those may differ between kinds of device."""
 
 
+class Effort(NamedTuple):
+    """How hard a search looks."""
+
+    probes: int | None
+    recall: float | None
+
+
 def restore(file: bytes, device: str) -> IvfIndex:
     return IvfIndex(_native.Index.from_bytes(device, file))
 
@@ -50,6 +57,8 @@ def train(sample: Array, device: str, options: dict[str, Any]) -> tuple[bytes, i
 def encode(model: bytes, device: str, rows: Array, ids: Array | slice) -> tuple[bytes, Receipt]:
     """A chunk of rows as an index file, which is compact and in host memory."""
     index = restore(model, device)
+    # A chunk is only merged. With probes of its own, it is written without measuring its recall.
+    index.probes = 1
     ids = Integers(np.arange(ids.start, ids.stop, dtype=np.int64) if isinstance(ids, slice) else ids).copy()
     host = _as_numpy(rows)
     pieces = np.array_split(host, host.nbytes // _CHECKSUM_BYTES + 1)
@@ -88,17 +97,15 @@ def extend(
     return (*kept, newest)
 
 
-def search(
-    shard: Shard, queries: Array, k: int, probes: int | None, filter: Filter | None
-) -> list[Neighbors]:
+def search(shard: Shard, queries: Array, k: int, effort: Effort, filter: Filter | None) -> list[Neighbors]:
     """It leaves to its caller to warn of queries that are not finite, once for all the shards."""
-    return [on_host(neighbors(_search_quietly, queries, k, index, probes, filter)) for index in shard]
+    return [on_host(neighbors(_search_quietly, queries, k, index, effort, filter)) for index in shard]
 
 
 def _search_quietly(
-    queries: object, room: tuple[object, object], index: IvfIndex, probes: int | None, filter: Filter | None
+    queries: object, room: tuple[object, object], index: IvfIndex, effort: Effort, filter: Filter | None
 ) -> None:
-    index._native.search(queries, room, None, index._options(probes, None, filter))
+    index._native.search(queries, room, None, index._options(effort.probes, None, filter, effort.recall))
 
 
 def on_host(found: Neighbors) -> Neighbors:

@@ -10,6 +10,9 @@ IdStorage: TypeAlias = Literal["device64", "device32", "host", "none"]
 """Where an IVF index keeps its ids. `device32` holds 0 to 2**32 - 1 in half the room, and `host` takes none
 on a card. Under `none` a result is `(list << 32) | offset`, and rows cannot be removed or refined."""
 
+Originals: TypeAlias = Literal["host", "device"]
+"""Where a compressed IVF index keeps its rows: in host memory, or on its own device."""
+
 Array: TypeAlias = Any
 """An array of any library with DLPack, or anything that NumPy makes one of."""
 

@@ -23,7 +23,7 @@ from ._ivf import IvfIndex, ivf_options
 from ._manifest import Claim, Manifest
 from ._non_finite import QUERIES, STORED, TRAINING
 from ._results import AddReport, Neighbors
-from ._types import Array, IdStorage, Metric, Path
+from ._types import Array, IdStorage, Metric, Originals, Path
 
 __all__ = ["ShardedIndex"]
 
@@ -33,7 +33,9 @@ _LEAST_SAMPLE_ROWS = 100_000
 
 
 class ShardedIndex(KnownAttributes):
-    """Shards with the same centroids and codec, so a search finds what a single `IvfIndex` would.
+    """Shards with the same centroids and codec, so with the same `probes` a search finds what one `IvfIndex` would.
+
+    They keep their lists as they grow. Each measures its own recall.
 
     Each shard is a Dask future that stays on its worker. If that is lost, the shard is made again from the
     files of the last `save` or `load`, and the arrays that were added since. If those are gone or have
@@ -69,6 +71,7 @@ class ShardedIndex(KnownAttributes):
             raise ValueError("there would be no shards; wait for the cluster's workers, or set `shards`")
         # The client keeps the model: trained again on another kind of device, it might differ.
         self._empty = trained.to("cpu")
+        self._empty._native.keep_lists()
         # Shards have no `probes` of their own, which would stand in for None.
         self.probes, self._empty.probes = trained.probes, None
         self._model: Future | None = None
@@ -89,6 +92,7 @@ class ShardedIndex(KnownAttributes):
         codec: str = "flat",
         residual: bool | None = None,
         id_storage: IdStorage = "device64",
+        originals: Originals | None = None,
         seed: int = 0,
         shards: int | None = None,
         device: str = "auto",
@@ -96,7 +100,7 @@ class ShardedIndex(KnownAttributes):
     ) -> "ShardedIndex":
         """An empty index. One worker trains it as `IvfIndex.train` does, on a sample of `rows`."""
         client, rows = client or get_client(), in_row_chunks(rows, "rows")
-        options = ivf_options(metric, lists, codec, residual, id_storage, seed)
+        options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed)
         trained, ignored, sampled = _train(client, rows, device, options)
         (TRAINING if sampled == len(rows) else TRAINING._replace(name="sampled rows")).warn(ignored, sampled)
         return cls(trained, shards=shards, device=device, client=client)
@@ -112,6 +116,7 @@ class ShardedIndex(KnownAttributes):
         codec: str = "flat",
         residual: bool | None = None,
         id_storage: IdStorage = "device64",
+        originals: Originals | None = None,
         seed: int = 0,
         shards: int | None = None,
         device: str = "auto",
@@ -119,7 +124,7 @@ class ShardedIndex(KnownAttributes):
     ) -> "ShardedIndex":
         """`train` and then `add`, on the same rows. It warns with the count of any that `add` skips."""
         client, rows = client or get_client(), in_row_chunks(rows, "rows")
-        options = ivf_options(metric, lists, codec, residual, id_storage, seed)
+        options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed)
         index = cls(_train(client, rows, device, options)[0], shards=shards, device=device, client=client)
         STORED.warn(len(index.add(rows, ids).skipped), len(rows))
         return index
@@ -179,14 +184,21 @@ class ShardedIndex(KnownAttributes):
         return AddReport(len(rows) - len(skipped), 0, skipped)
 
     def search(
-        self, queries: Array, k: int, *, probes: int | None = None, filter: Filter | None = None
+        self,
+        queries: Array,
+        k: int,
+        *,
+        recall: float | None = None,
+        probes: int | None = None,
+        filter: Filter | None = None,
     ) -> Neighbors:
         """Like `IvfIndex.search`. Results are NumPy arrays, or lazy Dask arrays if the queries are one."""
-        client, probes = self._cluster.client, self.probes if probes is None else probes
+        client = self._cluster.client
+        effort = _shards.Effort(self.probes if probes is None and recall is None else probes, recall)
         shards: list[Any] = [shard for shard in self._held() if shard != ()] or [(self._empty,)]
         if not isinstance(queries, dask.array.Array):
             parts = [
-                client.submit(_shards.search, shard, queries, k, probes, filter, pure=False)
+                client.submit(_shards.search, shard, queries, k, effort, filter, pure=False)
                 for shard in shards
             ]
             merged = _shards.merge(self.metric, k, *client.gather(parts))
@@ -194,7 +206,7 @@ class ShardedIndex(KnownAttributes):
             return merged
         queries, k, ids, distances = in_row_chunks(queries, "queries"), count(k, "k"), [], []
         for size, chunk in zip(queries.chunks[0], queries.to_delayed().ravel(), strict=True):
-            parts = [dask.delayed(_shards.search)(shard, chunk, k, probes, filter) for shard in shards]
+            parts = [dask.delayed(_shards.search)(shard, chunk, k, effort, filter) for shard in shards]
             found = dask.delayed(_merge_and_warn)(self.metric, k, chunk, *parts)
             ids.append(dask.array.from_delayed(found[0], (size, k), np.int64))
             distances.append(dask.array.from_delayed(found[1], (size, k), np.float32))

@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 
 use rayon::prelude::*;
 use warpnear_core::internal::{try_collect, try_vec};
-use warpnear_index::Ids;
-use warpnear_index::internal::{Change, Repeats, RowStore, warn_of_skipped};
+use warpnear_index::internal::{Calibration, Change, Repeats, RowStore, warn_of_skipped};
+use warpnear_index::{Ids, Index as _};
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_nndescent::Progress;
 use warpnear_tensor::internal::{batches, finished};
@@ -88,7 +88,9 @@ fn assemble(
         store.apply(&change, |_, _| Ok(()))?;
         let graph = link(store.rows(), &change, config)?;
         warn_of_skipped(&change.report);
-        Ok(Index { config, built_rows: store.visible(), store, graph })
+        let index =
+            Index { config, built_rows: store.visible(), store, graph, calibration: Calibration::default() };
+        index.efforts().map(drop).map(|()| index)
     };
     finished(device, make())
 }

@@ -2,7 +2,8 @@
 
 use std::ops::ControlFlow;
 
-use warpnear_index::internal::{Change, RowStore};
+use warpnear_index::Index as _;
+use warpnear_index::internal::{Calibration, Change, RowStore};
 use warpnear_tensor::{Error, Result};
 
 use crate::Index;
@@ -13,18 +14,24 @@ use crate::params::Config;
 /// built again once it has grown this many times, which adds a third to the cost of growing.
 const REBUILDING_GROWTH: usize = 4;
 
+/// The recall is measured anew once one row in this many has come or gone.
+const STALE: usize = 16;
+
 impl Index {
     /// An index of a store without hidden rows.
-    pub(crate) fn linked(config: Config, store: RowStore) -> Result<Self> {
+    pub(crate) fn linked(config: Config, older: &Calibration, store: RowStore) -> Result<Self> {
         let graph = Graph::build(store.rows(), config, &mut |_| ControlFlow::Continue(()))?;
-        Ok(Self { config, built_rows: store.visible(), store, graph })
+        let mut calibration = older.clone();
+        calibration.expire();
+        Ok(Self { config, built_rows: store.visible(), store, graph, calibration })
     }
 
     pub(crate) fn commit(&mut self, change: &Change) -> Result<()> {
         let (config, rows) = (self.config, self.len() + change.places.len() - change.gone.len());
-        let rebuilt = match self.store.compact_if_due(change, |store| Self::linked(config, store))? {
+        let link = |store| Self::linked(config, &self.calibration, store);
+        let rebuilt = match self.store.compact_if_due(change, link)? {
             None if rows > REBUILDING_GROWTH * self.built_rows => {
-                match self.store.compacted(change).and_then(|store| Self::linked(config, store)) {
+                match self.store.compacted(change).and_then(link) {
                     // The rows can still be added, and the next try waits for as much growth again.
                     Err(Error::OutOfMemory { .. }) => None,
                     outcome => Some(outcome?),
@@ -36,7 +43,14 @@ impl Index {
             *self = rebuilt;
             return Ok(());
         }
+        // Curves that outlast this change are of the links before it, whether or not a search has needed them yet.
+        let changed_rows = self.calibration.changed_rows + change.places.len() + change.gone.len();
+        let keeps_curves = changed_rows <= self.len() / STALE && self.affordable_efforts()?.is_some();
         self.store.apply(change, |rows, first| self.graph.grow(rows, first, config))?;
+        match keeps_curves {
+            true => self.calibration.changed_rows = changed_rows,
+            false => self.calibration.expire(),
+        }
         if rows > REBUILDING_GROWTH * self.built_rows {
             self.built_rows = rows;
         }

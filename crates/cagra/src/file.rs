@@ -1,6 +1,7 @@
 //! Saving and loading. `docs/index-files.md` lists the fields.
 
-use warpnear_index::internal::{Fields, RowStore, Writer, write_matrix};
+use warpnear_index::Index as _;
+use warpnear_index::internal::{Calibration, Fields, RowStore, Writer, write_matrix};
 use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, MatrixView, Result};
 
@@ -20,6 +21,7 @@ impl Index {
             out.array("grid_centre", centre)?;
             out.array("grid_step", &[step])?;
         }
+        self.calibration.write(out, self.affordable_efforts()?)?;
         write_matrix(out, "links", links)?;
         self.store.write(out, true)
     }
@@ -47,7 +49,7 @@ impl Index {
                 entries: &fields.array("entries")?,
                 grid: grid.transpose()?,
             };
-            Self::from_parts(store, parts)
+            Ok(Self { calibration: Calibration::read(fields)?, ..Self::from_parts(store, parts)? })
         };
         finished(device, RowStore::read(device, fields).and_then(read))
     }

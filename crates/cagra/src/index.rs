@@ -1,9 +1,9 @@
 //! The index, and what it tells about itself.
 
 use warpnear_index::Fact;
-use warpnear_index::internal::{Knob, RowStore, Searcher, Task, Writer};
+use warpnear_index::internal::{Calibration, Curves, Knob, RowStore, Searcher, Task, Writer};
 use warpnear_tensor::internal::finished;
-use warpnear_tensor::{Device, ElementType, Metric, Result};
+use warpnear_tensor::{Device, ElementType, Metric, Result, Vectors};
 
 use crate::graph::Graph;
 use crate::params::{Config, IndexParams, SearchParams, WIDTH};
@@ -23,6 +23,7 @@ pub struct Index {
     pub(crate) graph: Graph,
     /// How many rows the graph was last built of.
     pub(crate) built_rows: usize,
+    pub(crate) calibration: Calibration,
 }
 
 impl Index {
@@ -46,7 +47,10 @@ impl Index {
 
     /// A copy of the index on `device`, with the same links.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        let copy = |store: RowStore| Ok(Self { graph: self.graph.copy_for(store.rows())?, store, ..*self });
+        let calibration = warpnear_index::Index::calibration_for(self, device)?;
+        let copy = |store: RowStore| {
+            Ok(Self { graph: self.graph.copy_for(store.rows())?, store, calibration, ..*self })
+        };
         finished(device, self.store.to_device(device).and_then(copy))
     }
 }
@@ -64,7 +68,10 @@ impl warpnear_index::Index for Index {
     fn compact(&mut self) -> Result<()> {
         if self.removed() > 0 {
             let store = self.store.compacted(&self.store.stage_removal(&[])?);
-            *self = finished(self.device(), store.and_then(|store| Self::linked(self.config, store)))?;
+            *self = finished(
+                self.device(),
+                store.and_then(|store| Self::linked(self.config, &self.calibration, store)),
+            )?;
         }
         Ok(())
     }
@@ -83,6 +90,14 @@ impl warpnear_index::Index for Index {
 
     fn knob(&self) -> Option<Knob> {
         Some(Knob { name: WIDTH, most: MOST_TUNED_WIDTH.min(self.len()), is_beam: true })
+    }
+
+    fn calibration(&self) -> Option<&Calibration> {
+        Some(&self.calibration)
+    }
+
+    fn measure(&self, queries: Option<Vectors<'_>>) -> Result<Curves> {
+        self.measure_walks(queries)
     }
 
     fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {

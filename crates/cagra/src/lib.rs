@@ -19,6 +19,7 @@ mod graph;
 mod index;
 mod params;
 mod parts;
+mod recall;
 mod sample;
 mod search;
 mod walk;

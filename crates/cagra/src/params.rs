@@ -2,11 +2,10 @@
 
 use warpnear_index::Request;
 use warpnear_search::Filter;
-use warpnear_tensor::{Error, MAX_ROWS, Metric, Result};
+use warpnear_tensor::{Error, Metric, Result};
 
 const MAX_DEGREE: usize = 512;
 const MAX_INTERMEDIATE_DEGREE: usize = 2 * MAX_DEGREE;
-const LEAST_DEFAULT_WIDTH: usize = 64;
 
 warpnear_core::params! {
     /// How to build an index.
@@ -45,11 +44,13 @@ pub(crate) struct Config {
 warpnear_core::params! {
     /// How to search.
     pub struct SearchParams {
-        /// How many rows a walk keeps in hand. A wider one finds more and takes longer. A width below `k` counts as
-        /// `k`.
-        ///
-        /// The default is twice `k`, but at least 64; and where such a walk would follow more links than there are rows, the
+        /// The share of the true neighbours to find on average, which decides the width. Where walks would be slower, the
         /// search is exact.
+        ///
+        /// With neither this nor a width it is 0.95, and the width at least 64 and twice `k`.
+        recall: f64,
+        /// How many rows a walk keeps in hand, in place of a recall. A wider one finds more and takes longer. A width below
+        /// `k` counts as `k`.
         width: usize,
         /// Returns only rows whose ids the filter allows, and `k` of them whenever the index has that many.
         filter: Filter as &Filter,
@@ -58,16 +59,8 @@ warpnear_core::params! {
 
 impl SearchParams {
     pub(crate) fn request(&self) -> Request<'static> {
-        Request::new().effort(WIDTH, self.width).among(self.filter.as_ref())
+        Request::new().effort(WIDTH, self.width).reaching(self.recall).among(self.filter.as_ref())
     }
 }
 
 pub(crate) const WIDTH: &str = "width";
-
-/// That of a search which has `asked` for this, in an index with `rows` of `degree` links each.
-pub(crate) fn width_for(asked: Option<usize>, k: usize, rows: usize, degree: usize) -> Result<usize> {
-    let usual = k.saturating_mul(2).max(LEAST_DEFAULT_WIDTH);
-    let width = asked.unwrap_or(if rows / degree < usual { MAX_ROWS } else { usual });
-    Error::check_range("the width", width, 1..=usize::MAX)?;
-    Ok(width.max(k).min(MAX_ROWS))
-}

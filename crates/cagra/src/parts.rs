@@ -1,7 +1,7 @@
 //! A graph as plain data, for files.
 
 use rayon::prelude::*;
-use warpnear_index::internal::RowStore;
+use warpnear_index::internal::{Calibration, RowStore};
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, Result};
 
@@ -67,7 +67,13 @@ impl Index {
         )?;
         let codes = grid.map_or(Ok(None), |grid| Codes::on(grid, store.rows(), config))?;
         let graph = Graph::restore(store.rows(), links, entries, codes)?;
-        Ok(Self { config, store, graph, built_rows: built_rows.min(MAX_ROWS) })
+        Ok(Self {
+            config,
+            store,
+            graph,
+            built_rows: built_rows.min(MAX_ROWS),
+            calibration: Calibration::default(),
+        })
     }
 }
 

@@ -1,16 +1,15 @@
 //! Searching an index, and tuning its searches.
 
 use warpnear_index::Index as _;
-use warpnear_index::internal::{Searcher, Task, find_in_batches};
+use warpnear_index::internal::{Effort, Searcher, Task, find_in_batches};
 use warpnear_index::tune::{TuneParams, Tuning};
 use warpnear_kernels::cagra::doubt::{IN_DOUBT, Scrutiny};
 use warpnear_refine::internal::queue_refine;
-use warpnear_search::Neighbors;
 use warpnear_search::internal::{Goal, Scratch, redo};
-use warpnear_tensor::{Result, Vectors};
+use warpnear_search::{Filter, Neighbors};
+use warpnear_tensor::{Error, MAX_ROWS, Result, Vectors};
 
-use crate::params::width_for;
-use crate::walk::{Walk, queries_where};
+use crate::walk::{Extras, Walk, queries_where};
 use crate::{Index, SearchParams};
 
 /// A filter that allows at most one row in this many may be quicker without the graph.
@@ -19,6 +18,12 @@ const SPARSE: usize = 4;
 /// How many rows an exact search gets through while a walk follows one link: with tensor cores, and without.
 const SCANNED_BY_TENSOR_CORES: usize = 64;
 const SCANNED_OTHERWISE: usize = 4;
+
+/// Fewer queries than this share too little of a CPU's exact search, which then waits for memory.
+const SHARING_QUERIES: usize = 8;
+
+/// The floor of a search that names no effort.
+const LEAST_DEFAULT_WIDTH: usize = 64;
 
 /// Codes rank rows roughly, so twice `k` and this many more are measured exactly, and then those that are in doubt.
 const SPARE: usize = 8;
@@ -44,22 +49,72 @@ pub(crate) struct Attempt<'a> {
 }
 
 impl Index {
-    /// Finds the narrowest search that reaches a recall on these sample queries.
+    /// Finds the narrowest search that reaches a recall on these sample queries, as [`Index::tune`](warpnear_index::Index::tune)
+    /// describes.
     pub fn tune<'a>(
         &self,
         queries: impl Into<Vectors<'a>>,
         params: &TuneParams,
     ) -> Result<Tuning<SearchParams>> {
         let tuning = self.as_dyn().tune(None, queries.into(), params)?;
-        Ok(tuning.with(|width, _, filter| SearchParams { width: Some(width), filter }))
+        Ok(tuning.with(|width, _, filter| SearchParams { width: Some(width), filter, recall: None }))
     }
 
     pub(crate) fn first_attempt<'a>(&'a self, task: Task<'a>) -> Result<Attempt<'a>> {
-        let width = width_for(task.effort, task.k, self.len(), self.degree())?;
+        let width = self.width_for(task)?.max(task.k).min(MAX_ROWS);
         let plan = self.plan(task, width, false)?;
         let spreads =
             plan.as_ref().is_some_and(|plan| plan.walk.spread(task.queries.rows().max(1)).is_some());
         Ok(Attempt { index: self, task, width, plan, spreads })
+    }
+
+    fn width_for(&self, Task { queries, k, ranks, effort, .. }: Task<'_>) -> Result<usize> {
+        let floor = match effort {
+            Effort::Fixed(width) => {
+                return Error::check_range("the width", width, 1..=usize::MAX).map(|()| width);
+            }
+            Effort::Recall(_) => 0,
+            Effort::Default => k.saturating_mul(2).max(LEAST_DEFAULT_WIDTH),
+        };
+        if self.len() / self.degree() < floor {
+            return Ok(MAX_ROWS);
+        }
+        Ok(match self.effort_for(ranks, effort.recall())? {
+            Some(width) if width <= floor => floor,
+            Some(width) if self.scanned_meanwhile(width.max(k), queries.rows()) < self.len() => width,
+            _ => MAX_ROWS,
+        })
+    }
+
+    /// How many rows an exact search of this many queries gets through in the time of their walks.
+    fn scanned_meanwhile(&self, width: usize, queries: usize) -> usize {
+        let per_link = match (self.device().is_cpu(), self.metric().has_product_bound()) {
+            (false, true) => SCANNED_BY_TENSOR_CORES,
+            (true, _) if queries < SHARING_QUERIES => 1,
+            _ => SCANNED_OTHERWISE,
+        };
+        (per_link * self.degree()).saturating_mul(width)
+    }
+
+    /// A walk for the rows that `filter` allows. `sizes` are its width, and how many rows it returns.
+    pub(crate) fn walk<'a>(
+        &'a self,
+        filter: Option<&'a Filter>,
+        sizes: [usize; 2],
+        scrutiny: Scrutiny,
+    ) -> Walk<'a> {
+        Walk {
+            scratch: Scratch::of(self.device()),
+            rows: self.store.rows(),
+            links: &self.graph.links,
+            entries: &self.graph.entries,
+            codes: self.graph.codes.as_ref(),
+            metric: self.metric(),
+            wanted: (filter.is_some() || self.removed() > 0).then(|| self.store.wanted(filter)),
+            width: sizes[0],
+            kept: sizes[1],
+            scrutiny,
+        }
     }
 
     /// It `is_repeat` if a narrower walk has left these queries in doubt.
@@ -73,9 +128,7 @@ impl Index {
         let share = wanted as f64 / rows as f64;
         let held = (width as f64).max(k as f64 + 4.0 * (k as f64 * (1.0 - share)).sqrt());
         let widened = (held / share).round() as usize;
-        let is_plain = self.device().is_cpu() || !self.metric().has_product_bound();
-        let scanned =
-            if is_plain { SCANNED_OTHERWISE } else { SCANNED_BY_TENSOR_CORES } * self.degree() * widened;
+        let scanned = self.scanned_meanwhile(widened, SHARING_QUERIES);
         let least = widened.min(2 * k + SPARE);
         let kept = if is_repeat { widened } else { widened.min(2 * least + SPARE) };
         let element = self.element_type();
@@ -86,18 +139,7 @@ impl Index {
             most: kept as u32,
             lossless: element.size() == 1 && queries.element_type() == element && !self.metric().normalizes(),
         };
-        let walk = Walk {
-            scratch: Scratch::of(self.device()),
-            rows: self.store.rows(),
-            links: &self.graph.links,
-            entries: &self.graph.entries,
-            codes: self.graph.codes.as_ref(),
-            metric: self.metric(),
-            wanted: (wanted < rows).then(|| self.store.wanted(filter)),
-            width: widened,
-            kept,
-            scrutiny,
-        };
+        let walk = self.walk(filter.filter(|_| wanted < self.len()), [widened, kept], scrutiny);
         let walk = if walk.codes.is_some() { walk } else { Walk { kept: k, ..walk }.exact() };
         let is_quicker = wanted > scanned || !is_repeat && SPARSE * wanted > rows;
         let is_better = widened < rows && is_quicker && walk.is_possible(0);
@@ -125,7 +167,7 @@ impl Searcher for Attempt<'_> {
         let (walk, mut out) = (Walk { scratch, ..walk }, goal.out);
         let ends = match walk.spread(queries.rows()).filter(|_| self.spreads) {
             Some(spread) => spread.run(queries)?,
-            None => walk.run(queries, None)?,
+            None => walk.run(queries, Extras::default())?,
         };
         let (inner, candidates) = (walk.inner(), ends.candidates.view(queries.rows()));
         queue_refine(inner, walk.rows, queries, candidates, walk.metric, out.slice(0..queries.rows()))?;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use warpnear::ivf::Codec;
+use warpnear::ivf::{Codec, Originals};
 use warpnear::{Index, cagra, flat, ivf};
 use warpnear_core::Result;
 use warpnear_tensor::Vectors;
@@ -44,6 +44,9 @@ pub struct Build {
     /// Encode each row itself, and not its difference from its list's centroid
     #[arg(long, help_heading = "IVF options")]
     no_residual: bool,
+    /// Keep the rows beside their codes, and refine every search with them. PLACE is host (the default) or device
+    #[arg(long, value_name = "PLACE", num_args = 0..=1, default_missing_value = "host", help_heading = "IVF options")]
+    originals: Option<Originals>,
     /// How many links each row has [default: 32]
     #[arg(long, value_name = "N", value_parser = count(), help_heading = "CAGRA options")]
     degree: Option<usize>,
@@ -63,8 +66,12 @@ impl Build {
         if self.kind != Kind::Cagra && self.degree.is_some() {
             usage_error("--degree is for a graph; add --kind cagra");
         }
-        if self.kind != Kind::Ivf && (self.lists.is_some() || self.codec.is_some() || self.no_residual) {
-            usage_error("--lists, --codec and --no-residual are for IVF; leave them out with another --kind");
+        let is_for_ivf =
+            self.lists.is_some() || self.codec.is_some() || self.no_residual || self.originals.is_some();
+        if self.kind != Kind::Ivf && is_for_ivf {
+            usage_error(
+                "--lists, --codec, --no-residual and --originals are for IVF; leave them out with another --kind",
+            );
         }
         let inputs = [&self.base].into_iter().chain(&self.naming.ids);
         overwrite::check_file(&self.out, overwrite::Kind::Index, inputs)?;
@@ -100,6 +107,7 @@ impl Build {
             .into_iter()
             .fold(params.codec(self.codec.unwrap_or_default()), ivf::IndexParams::lists);
         let params = if self.no_residual { params.residual(false) } else { params };
+        let params = self.originals.into_iter().fold(params, ivf::IndexParams::originals);
         progress::spin("training", || ivf::Index::train(&session.device, base, &params))
     }
 

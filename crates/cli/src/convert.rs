@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use warpnear::faiss::{self, ExportParams};
 use warpnear_core::{Device, Result};
 
-use crate::index_file::{self, FaissFile};
+use crate::index_file;
 use crate::overwrite::{self, Kind};
 use crate::search::Knobs;
 
@@ -29,8 +29,7 @@ pub struct Export {
 impl Export {
     pub fn run(&self) -> Result<()> {
         overwrite::check_file(&self.out, Kind::Index, [&self.index])?;
-        let (index, faiss) = index_file::open(&Device::cpu(), &self.index)?;
-        note_refinement(&self.index, faiss.as_ref());
+        let (index, _) = index_file::open(&Device::cpu(), &self.index)?;
         let params = self.knobs.probes.into_iter().fold(ExportParams::new(), ExportParams::probes);
         let params = self.knobs.width.into_iter().fold(params, ExportParams::width);
         index_file::replace(&self.out, |path| faiss::export(&*index, path, &params))?;
@@ -60,17 +59,7 @@ pub struct Import {
 impl Import {
     pub fn run(&self) -> Result<()> {
         overwrite::check_file(&self.out, Kind::Index, [&self.file])?;
-        let (index, faiss) = index_file::open(&Device::cpu(), &self.file)?;
-        note_refinement(&self.file, faiss.as_ref());
+        let (index, _) = index_file::open(&Device::cpu(), &self.file)?;
         index_file::replace(&self.out, |path| index.save(path))
-    }
-}
-
-fn note_refinement(path: &std::path::Path, faiss: Option<&FaissFile>) {
-    if faiss.is_some_and(|faiss| faiss.refinement.is_some()) {
-        eprintln!(
-            "note: {}: the copy lacks the vectors of its IndexRefine; search with --refine",
-            path.display()
-        );
     }
 }

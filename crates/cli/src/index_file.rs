@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use warpnear::faiss::internal::{import_any, is_faiss};
 use warpnear::faiss::{self, ExportParams};
-use warpnear::{FileLock, Index, Matrix};
+use warpnear::{FileLock, Index};
 use warpnear_core::{Device, Error, Result};
 use warpnear_store::internal::read_file;
 
@@ -13,8 +13,6 @@ use crate::progress;
 
 /// What a Faiss file held besides its index.
 pub struct FaissFile {
-    /// The vectors that it refines with, and how many candidates it takes for each result.
-    pub refinement: Option<(Matrix<f32>, f64)>,
     /// How to write it back, or why that would lose some of it.
     rewrite: Result<ExportParams>,
 }
@@ -27,10 +25,7 @@ pub fn open(device: &Device, path: &Path) -> Result<(Box<dyn Index>, Option<Fais
             return Ok((warpnear::from_bytes(device, bytes)?, None));
         }
         let imported = import_any(device, bytes)?;
-        let file = FaissFile {
-            rewrite: imported.export_params(),
-            refinement: imported.originals.zip(imported.oversample),
-        };
+        let file = FaissFile { rewrite: imported.export_params() };
         notes = imported.notes;
         Ok((imported.index, Some(file)))
     };
@@ -73,7 +68,7 @@ pub fn replace(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<(
     progress::spin("saving", || write(path))
 }
 
-fn lock(path: &Path) -> Result<FileLock> {
+pub fn lock(path: &Path) -> Result<FileLock> {
     FileLock::acquire_or_say(path, || {
         eprintln!("note: {}: waiting for another command to save it", path.display())
     })

@@ -2,14 +2,19 @@
 
 use std::path::PathBuf;
 
-use serde_json::Value;
-use warpnear::Fact;
+use serde_json::{Value, json};
+use warpnear::{Fact, Index};
 use warpnear_core::{Device, Result};
 
 use crate::index_file;
 use crate::output::print_line;
 
+const KS: [usize; 3] = [1, 10, 100];
+const RECALLS: [f64; 5] = [0.8, 0.9, 0.95, 0.98, 0.99];
+
 /// Check an index file, and describe it
+///
+/// The last lines have the probes or the width that reach some recalls, for 1, 10 and 100 neighbours.
 ///
 /// Example: warpnear info base.index --json
 #[derive(clap::Args)]
@@ -25,12 +30,52 @@ impl Info {
     pub fn run(&self) -> Result<()> {
         let (index, faiss) = index_file::open(&Device::cpu(), &self.index)?;
         let format = ("format", Fact::text(if faiss.is_some() { "faiss" } else { "warpnear" }));
-        let mut facts = [format].into_iter().chain(index.facts());
+        // Measuring a file that lacks its curve would take part of a build.
+        let calibration = index.calibration().filter(|calibration| calibration.is_measured());
+        let tuned = calibration.and_then(|calibration| calibration.tuned_queries());
+        let tuned = tuned.map(|queries| ("tuned_queries", Fact::count(queries)));
+        let mut facts = [format].into_iter().chain(index.facts()).chain(tuned);
+        let curve = calibration
+            .and(index.knob())
+            .map(|knob| curve(&*index).map(|curve| (knob.name, curve)))
+            .transpose()?;
         if self.json {
-            return print_line(Value::from_iter(facts.map(|(name, fact)| (name, as_json(fact)))));
+            let curve = curve.map(|(knob, curve)| {
+                let points = KS.into_iter().zip(curve).flat_map(|(k, efforts)| {
+                    RECALLS
+                        .into_iter()
+                        .zip(efforts)
+                        .map(move |(recall, effort)| json!({"k": k, "recall": recall, knob: effort}))
+                });
+                ("curve", Value::from_iter(points))
+            });
+            return print_line(Value::from_iter(
+                facts.map(|(name, fact)| (name, as_json(fact))).chain(curve),
+            ));
         }
-        facts.try_for_each(|(name, fact)| print_line(format!("{name:14} {fact}")))
+        facts.try_for_each(|(name, fact)| print_line(format!("{name:14} {fact}")))?;
+        let Some((knob, curve)) = curve else { return Ok(()) };
+        print_line(format!(
+            "{:14}{}",
+            "recall",
+            RECALLS.map(|recall| format!(" {recall:<6}")).concat().trim_end()
+        ))?;
+        KS.into_iter().zip(curve).try_for_each(|(k, efforts)| {
+            let cell = |effort: Option<usize>| {
+                format!(" {:6}", effort.map_or("exact".into(), |effort| effort.to_string()))
+            };
+            print_line(format!(
+                "{:14}{}",
+                format!("{knob}@{k}"),
+                String::from_iter(efforts.into_iter().map(cell)).trim_end()
+            ))
+        })
     }
+}
+
+/// The effort for each of `KS` and `RECALLS`, or none for an exact search.
+fn curve(index: &dyn Index) -> Result<Vec<Vec<Option<usize>>>> {
+    KS.iter().map(|&k| RECALLS.iter().map(|&recall| index.effort_for(k, recall)).collect()).collect()
 }
 
 fn as_json(fact: Fact) -> Value {

@@ -37,6 +37,17 @@ pub fn plot(path: &Path, title: &str, points: &[Point], best: &Point, target: f6
     draft.publish()
 }
 
+/// Round numbers between these two. A logarithmic axis by itself has only powers of ten, and so may have none.
+fn ticks(low: f64, high: f64) -> Vec<f64> {
+    let steps: &[f64] =
+        if high < 30.0 * low { &[1.0, 1.5, 2.0, 3.0, 4.0, 5.0, 7.0] } else { &[1.0, 2.0, 5.0] };
+    let decades = (low.log10().floor() as i32..=high.log10().floor() as i32).map(|power| 10f64.powi(power));
+    decades
+        .flat_map(|decade| steps.iter().map(move |step| step * decade))
+        .filter(|tick| (low..=high).contains(tick))
+        .collect()
+}
+
 fn draw(
     svg: &mut String,
     title: &str,
@@ -56,7 +67,10 @@ fn draw(
         .margin(20)
         .x_label_area_size(45)
         .y_label_area_size(90)
-        .build_cartesian_2d(least_recall - margin..1.0 + margin, (slowest..quickest).log_scale())?;
+        .build_cartesian_2d(
+            least_recall - margin..1.0 + margin,
+            (slowest..quickest).log_scale().with_key_points(ticks(slowest, quickest)),
+        )?;
     chart
         .configure_mesh()
         .x_desc("Recall")

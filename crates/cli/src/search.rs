@@ -6,17 +6,16 @@ use warpnear::{Filter, Request};
 use warpnear_core::{Error, Result};
 use warpnear_io::VectorFile;
 use warpnear_io::internal::Origin;
-use warpnear_tensor::Vectors;
 
 use crate::output::{Destination, count};
 use crate::{Session, index_file, input, progress};
 
 /// Find each query's nearest rows in an index
 ///
-/// More probes or a greater width find more of the true neighbours, and take longer; `warpnear tune` says how
-/// many are enough. A query with fewer than K results is padded with id -1.
+/// A higher recall finds more of the true neighbours, and takes longer. The index works out the probes or the
+/// width that it needs. A query with fewer than K results is padded with id -1.
 ///
-/// Example: warpnear search base.index queries.npy -k 10 --probes 32 --refine base.npy -o results
+/// Example: warpnear search base.index queries.npy -k 10 --recall 0.99 -o results
 #[derive(clap::Args)]
 #[command(after_help = input::FORMATS, group = clap::ArgGroup::new("wanted").required(true))]
 pub struct Search {
@@ -31,6 +30,9 @@ pub struct Search {
     #[arg(long, value_name = "R", group = "wanted", allow_hyphen_values = true)]
     #[arg(value_parser = number(f64::MIN, f64::INFINITY), conflicts_with_all = ["refine", "oversample"])]
     radius: Option<f64>,
+    /// The share of the true neighbours to find on average, from 0 to 1 [default: 0.95]
+    #[arg(long, value_name = "R", value_parser = number(0.0, 1.0), conflicts_with_all = ["probes", "width"])]
+    recall: Option<f64>,
     #[command(flatten)]
     knobs: Knobs,
     /// Find only the rows with these ids, given as .npy or as text with one a line
@@ -39,7 +41,7 @@ pub struct Search {
     /// Rank candidates by their exact distance to these vectors, whose row numbers are the index's ids
     #[arg(long, value_name = "BASE")]
     refine: Option<PathBuf>,
-    /// How many candidates --refine takes for each result [default: 4]
+    /// How many candidates are refined for each result [default: what the recall needs; 4 for --refine without --recall]
     #[arg(long, value_name = "F", value_parser = number(1.0, f64::INFINITY))]
     oversample: Option<f64>,
     #[command(flatten)]
@@ -52,10 +54,10 @@ pub struct Search {
 
 #[derive(clap::Args)]
 pub struct Knobs {
-    /// How many lists of an IVF index a query reads [default: the index's own, or one in 32 and at least 8]
+    /// How many lists of an IVF index a query reads [default: the index's own, or what the recall needs]
     #[arg(long, value_name = "N", value_parser = count())]
     pub probes: Option<usize>,
-    /// How many rows a walk through a CAGRA index keeps in view [default: twice K, and at least 64]
+    /// How many rows a walk through a CAGRA index keeps in view [default: what the recall needs]
     #[arg(long, value_name = "N", value_parser = count(), conflicts_with = "probes")]
     pub width: Option<usize>,
 }
@@ -72,7 +74,7 @@ pub fn number(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + C
 
 impl Search {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
-        let (index, faiss) = index_file::open(device, &self.index)?;
+        let (index, _) = index_file::open(device, &self.index)?;
         let queries =
             input::open_queries(&self.queries, &self.tables, Origin::Zero, &self.index, index.dim())?;
         let queries = queries.vectors();
@@ -86,17 +88,13 @@ impl Search {
         let request = Request::new()
             .effort("probes", self.knobs.probes)
             .effort("width", self.knobs.width)
+            .reaching(self.recall)
             .among(filter.as_ref());
-        let (own_rows, own_factor) = faiss
-            .iter()
-            .flat_map(|faiss| &faiss.refinement)
-            .map(|(rows, factor)| (Vectors::from(rows), *factor))
-            .next()
-            .unzip();
-        let (originals, oversample) =
-            (base.as_ref().map(VectorFile::vectors).or(own_rows), self.oversample.or(own_factor));
-        if oversample.is_some() && originals.is_none() {
-            crate::usage_error("--oversample is for refining; add --refine BASE");
+        let (originals, oversample) = (base.as_ref().map(VectorFile::vectors), self.oversample);
+        if oversample.is_some() && originals.is_none() && !index.keeps_originals() {
+            crate::usage_error(
+                "--oversample is for refining; add --refine BASE, or build the index with --originals",
+            );
         }
         let inputs = [&self.index, &self.queries].into_iter().chain(&self.allow).chain(&self.refine);
         self.destination.prepare(self.radius.is_some(), inputs)?;

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use warpnear::Request;
 use warpnear::tune::{Trial, TuneParams, Tuning};
 use warpnear_core::{Error, Result};
+use warpnear_io::VectorFile;
+use warpnear_io::internal::Origin;
 
 use crate::output::{count, print_line};
 use crate::plot::{Point, plot};
@@ -14,18 +16,19 @@ use crate::{Session, index_file, input, overwrite, progress};
 /// Find the quickest search options that reach a recall
 ///
 /// Recall is the share of the true K nearest rows that a search finds. The last line printed has the options for
-/// `warpnear search`. A few hundred queries are enough.
+/// `warpnear search`. A few hundred queries are enough. The index file keeps what they found, and `search --recall`
+/// goes by that from then on.
 ///
-/// Example: warpnear tune base.index base.npy queries.npy --recall 0.95 --plot recall.svg
+/// Example: warpnear tune base.index queries.npy --recall 0.95 --plot recall.svg
 #[derive(clap::Args)]
 #[command(after_help = input::FORMATS)]
 pub struct Tune {
     /// The index, or a Faiss index file
     index: PathBuf,
-    /// The vectors of the index, whose row numbers are its ids
-    base: PathBuf,
-    /// Queries like those that the index will get, a row each
-    queries: PathBuf,
+    /// The vectors of the index, whose row numbers are its ids, if it has only their codes; and then queries like those
+    /// that it will get, a row each
+    #[arg(value_names = ["[BASE] QUERIES"], required = true, num_args = 1..=2)]
+    files: Vec<PathBuf>,
     /// The recall to reach, from 0 to 1
     #[arg(long, value_name = "R", value_parser = number(0.0, 1.0))]
     recall: f64,
@@ -35,6 +38,9 @@ pub struct Tune {
     /// Draw recall against speed into this SVG file
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
+    /// Leave the index file as it is
+    #[arg(long)]
+    no_save: bool,
     #[command(flatten)]
     tables: input::Tables,
 }
@@ -45,21 +51,49 @@ impl Tune {
             if path.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("svg")) {
                 crate::usage_error("the plot is an SVG file; give --plot a name that ends in .svg");
             }
-            overwrite::check_file(path, overwrite::Kind::Plot, [&self.index, &self.base, &self.queries])?;
+            overwrite::check_file(path, overwrite::Kind::Plot, [&self.index].into_iter().chain(&self.files))?;
         }
-        let (index, _) = index_file::open(device, &self.index)?;
-        let (base, queries) = input::open_pair(&self.base, &self.queries, &self.tables)?;
-        input::check_dim(&self.base, base.vectors(), &self.index, index.dim())?;
-        input::warn_of_non_finite(
-            &self.base,
-            base.vectors(),
-            0..base.vectors().rows(),
-            "they are never found",
-        );
-        let params = TuneParams::new(self.recall).k(self.k);
-        let tuned = progress::spin("tuning", || index.tune(Some(base.vectors()), queries.vectors(), &params));
-        let knob = index.knob().map(|knob| knob.name);
-        self.show(knob, queries.vectors().rows(), &tuned.map_err(|error| not_the_base(&self.base, error))?)
+        // A folder that takes no lock takes no new file either, and the results are still of use.
+        let lock = (!self.no_save).then(|| index_file::lock(&self.index));
+        let (index, faiss) = index_file::open(device, &self.index)?;
+        let asked = &self.files[self.files.len() - 1];
+        let (base, queries) = match self.base() {
+            None => (None, input::open_queries(asked, &self.tables, Origin::Zero, &self.index, index.dim())?),
+            Some(path) => {
+                let (base, queries) = input::open_pair(path, asked, &self.tables)?;
+                input::check_dim(path, base.vectors(), &self.index, index.dim())?;
+                input::warn_of_non_finite(
+                    path,
+                    base.vectors(),
+                    0..base.vectors().rows(),
+                    "they are never found",
+                );
+                (Some(base), queries)
+            }
+        };
+        let (base, params) = (base.as_ref().map(VectorFile::vectors), TuneParams::new(self.recall).k(self.k));
+        let tuned = progress::spin("tuning", || index.tune(base, queries.vectors(), &params));
+        let tuning = tuned
+            .map_err(|error| self.base().into_iter().fold(error, |error, base| not_the_base(base, error)))?;
+        self.show(index.knob().map(|knob| knob.name), queries.vectors().rows(), &tuning)?;
+        let has_news = index.calibration().is_some_and(|calibration| calibration.tuned_queries().is_some());
+        let unsaved = match lock.filter(|_| has_news) {
+            None => return Ok(()),
+            Some(_) if faiss.is_some() => {
+                "a Faiss file has no room for it; `warpnear import` makes one that has".into()
+            }
+            Some(Err(error)) => error.to_string(),
+            Some(Ok(_lock)) => match progress::spin("saving", || index.save(&self.index)) {
+                Ok(()) => return Ok(()),
+                Err(error) => error.to_string(),
+            },
+        };
+        eprintln!("note: {}: the tuning is not saved: {unsaved}", self.index.display());
+        Ok(())
+    }
+
+    fn base(&self) -> Option<&PathBuf> {
+        self.files.iter().rev().nth(1)
     }
 
     fn show(
@@ -84,18 +118,16 @@ impl Tune {
             let oversample = oversample.map_or("-".into(), |factor| factor.to_string());
             print_line(format!("{effort:8} {oversample:>11} {recall:8.4} {speed:12.0}"))?;
         }
-        let refining =
-            best.oversample.map(|factor| format!(" --refine {} --oversample {factor}", self.base.display()));
+        let base = self.base().map(|base| format!(" --refine {}", base.display())).unwrap_or_default();
+        let refining = best.oversample.map(|factor| format!("{base} --oversample {factor}"));
         let options = knob
             .map(|knob| format!("--{knob} {}{}", best.effort, refining.unwrap_or_default()))
             .unwrap_or_default();
         if !reached {
             return Err(Error::InvalidInput(format!(
-                "no search reaches a recall of {}: the highest is {:.4}, with {options}; check that the rows of {} \
-                 are those of the index, or build it with a finer codec or a higher degree",
-                self.recall,
-                best.recall,
-                self.base.display()
+                "no search reaches a recall of {}: the highest is {:.4}, with {options}; build the index \
+                 with --originals, a finer codec or a higher degree",
+                self.recall, best.recall
             )));
         }
         print_line(format!(

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use warpnear_core::internal::{try_collect, try_reserve};
 use warpnear_index::internal::{Repeats, RowStore};
 use warpnear_ivf::internal::Transform;
-use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
+use warpnear_ivf::{Codec, Index, IndexParams, Originals, SearchParams};
 use warpnear_quant::Quantizer;
+use warpnear_search::internal::Picked;
 use warpnear_search::internal::cpu::{centre_of, simd};
 use warpnear_store::internal::{read_file, values_of};
 use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Error, Matrix, MatrixView, Metric, Result};
 
 use crate::layout::Layout;
-use crate::read::{Parsed, Rows, is_faiss, parse};
+use crate::read::{Parsed, Refinement, Rows, is_faiss, parse};
 use crate::write::{ExportParams, parameters_of};
 
 /// Rows are appended in pieces of about this many bytes.
@@ -27,12 +28,12 @@ const PIECE_BYTES: usize = 64 << 20;
 pub struct Imported<I = Index> {
     /// The same codes and ids in the same lists. Under [`import`], an index without lists gets a single one.
     pub index: I,
-    /// The vectors of an `IndexRefine`, in host memory, for [`Index::search_and_refine`].
+    /// Under [`import`], a copy of the vectors of an `IndexRefine` whose ids are their row numbers. The index keeps them
+    /// too, in host memory, and refines with them by itself.
     pub originals: Option<Matrix<f32>>,
     /// What was left out and may change results, in sentences for the user.
     pub notes: Vec<String>,
-    #[doc(hidden)]
-    pub oversample: Option<f64>,
+    oversample: Option<f64>,
     layout: Arc<Layout>,
     dropped: Vec<&'static str>,
 }
@@ -41,13 +42,6 @@ impl<I> Imported<I> {
     /// The file's `k_factor`. Its `nprobe` is the index's [`probes`](Index::probes).
     pub fn search_params(&self) -> SearchParams {
         self.oversample.into_iter().fold(SearchParams::new(), SearchParams::oversample)
-    }
-
-    /// The notes, for a caller that keeps only the index.
-    #[doc(hidden)]
-    pub fn losses(&self) -> impl Iterator<Item = &str> {
-        let unrefined = "left out the vectors of its IndexRefine: give the original vectors to `refine`";
-        self.notes.iter().map(String::as_str).chain(self.originals.as_ref().map(|_| unrefined))
     }
 
     /// How to write the index back as it came, unless that would lose some of the file.
@@ -70,7 +64,18 @@ pub fn import(device: &Device, path: impl AsRef<Path>) -> Result<Imported> {
 
 /// Like [`import`], from what Faiss's `serialize_index` gives.
 pub fn import_bytes(device: &Device, bytes: &[u8]) -> Result<Imported> {
-    assemble(bytes, |parsed| as_ivf(device, parsed))
+    let mut originals = None;
+    let imported = assemble(bytes, |parsed| {
+        if let Some(refinement) =
+            parsed.refinement.as_ref().filter(|refinement| refinement.numbers == parsed.rows.ids)
+        {
+            let values = try_collect(values_of::<f32>(refinement.values)?.iter().copied())?;
+            let shape = [values.len() / parsed.dim, parsed.dim];
+            originals = Some(Matrix::from_vec(&Device::cpu(), values, shape)?);
+        }
+        as_ivf(device, parsed)
+    })?;
+    Ok(Imported { originals, ..imported })
 }
 
 /// The same as the kind that suits it: a flat index, if the file has only plain rows.
@@ -102,19 +107,14 @@ fn assemble<I>(
     }
     let mut parsed = parse(bytes)?;
     let (index, held, parameters) = make(&mut parsed)?;
-    let Parsed { rows, dim, layers, refinement, mut notes, mut dropped, .. } = parsed;
+    let Parsed { rows, layers, refinement, mut notes, mut dropped, .. } = parsed;
     if held < rows.ids.len() {
         notes.push(format!("left out {} rows that hold a NaN or an infinity", rows.ids.len() - held));
         dropped.push("rows that are not finite");
     }
-    let originals = refinement.as_ref().map(|refinement| {
-        let values = try_collect(values_of::<f32>(refinement.values)?.iter().copied())?;
-        let shape = [values.len() / dim, dim];
-        Matrix::from_vec(&Device::cpu(), values, shape)
-    });
     Ok(Imported {
         index,
-        originals: originals.transpose()?,
+        originals: None,
         notes,
         oversample: refinement.map(|refinement| refinement.factor.into()),
         layout: Arc::new(Layout { layers, parameters }),
@@ -134,7 +134,11 @@ fn as_flat(device: &Device, rows: &Rows<'_>, metric: Metric) -> Result<warpnear_
 
 fn as_ivf(device: &Device, parsed: &mut Parsed<'_>) -> Result<(Index, usize, Vec<f32>)> {
     let (mut index, rows) = (empty_index(device, parsed)?, &parsed.rows);
-    append(&mut index, rows)?;
+    if let Some(refinement) = &parsed.refinement {
+        index.keep_originals(Originals::Host, ElementType::F32)?;
+        index.set_oversample(refinement.factor.into());
+    }
+    append(&mut index, rows, parsed.refinement.as_ref())?;
     index.forget_numbering(rows.ids.len())?;
     index.set_probes(Some(rows.coarse.as_ref().map_or(1, |coarse| coarse.probes)))?;
     let (held, parameters) = (index.len(), parameters_of(&index)?);
@@ -205,12 +209,16 @@ fn quantizer(Parsed { rows, transforms, .. }: &mut Parsed<'_>) -> Result<Quantiz
     Quantizer::from_parameters(&Device::cpu(), rows.codec, rows.dim, &rows.parameters, None)
 }
 
-fn append(index: &mut Index, rows: &Rows<'_>) -> Result<()> {
+fn append(index: &mut Index, rows: &Rows<'_>, refinement: Option<&Refinement<'_>>) -> Result<()> {
+    let (dim, values) =
+        (index.dim(), values_of::<f32>(refinement.map_or(&[], |refinement| refinement.values))?);
+    let originals = MatrixView::from_slice(&values, [values.len() / dim, dim])?;
     let (code_bytes, mut codes, mut lists) = (index.code_bytes(), Vec::new(), Vec::new());
-    let piece_rows = PIECE_BYTES / (code_bytes + size_of::<i64>());
+    let piece_rows =
+        PIECE_BYTES / (code_bytes + size_of::<i64>() + refinement.map_or(0, |_| dim * size_of::<f32>()));
     let mut all =
         rows.lists.iter().flat_map(|&(list, codes)| codes.chunks(code_bytes).map(move |code| (list, code)));
-    for ids in rows.ids.chunks(piece_rows) {
+    for (piece, ids) in rows.ids.chunks(piece_rows).enumerate() {
         codes.clear();
         lists.clear();
         try_reserve(&mut codes, ids.len() * code_bytes)?;
@@ -219,7 +227,10 @@ fn append(index: &mut Index, rows: &Rows<'_>) -> Result<()> {
             codes.extend_from_slice(code);
             lists.push(list);
         }
-        index.add_encoded(MatrixView::from_slice(&codes, [ids.len(), code_bytes])?, &lists, ids)?;
+        let numbers = refinement.map(|refinement| &refinement.numbers[piece * piece_rows..][..ids.len()]);
+        let picked = numbers.map(|numbers| Picked::new(originals.into(), numbers)).transpose()?;
+        let codes = MatrixView::from_slice(&codes, [ids.len(), code_bytes])?;
+        index.add_codes(codes, picked.as_ref().map(Picked::vectors), (&lists).into(), ids.into())?;
     }
     Ok(())
 }

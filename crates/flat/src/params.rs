@@ -20,11 +20,13 @@ warpnear_core::params! {
     pub struct SearchParams {
         /// Returns only rows whose ids the filter allows.
         filter: Filter as &Filter,
+        /// For code that searches any kind. An exact search reaches every recall.
+        recall: f64,
     }
 }
 
 impl SearchParams {
     pub(crate) fn request(&self) -> Request<'static> {
-        Request::new().among(self.filter.as_ref())
+        Request::new().reaching(self.recall).among(self.filter.as_ref())
     }
 }

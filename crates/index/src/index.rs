@@ -3,17 +3,19 @@
 use std::any::Any;
 use std::fmt;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use warpnear_store::internal::Writer;
 use warpnear_tensor::internal::finished;
 
 use crate::change::Repeats;
 use crate::numbering::Numbering;
+use crate::recall::{Calibration, Curves, EXHAUSTIVE, Efforts, check_recall};
 use crate::search::{self, Knob, Searcher, Task};
 use crate::tune::{self, TuneParams, Tuning};
 use crate::{
-    AddReport, Column, Device, Fact, Ids, Matrix, Metric, Neighbors, NeighborsMut, RangeNeighbors, Request,
-    Result, Vectors,
+    AddReport, Column, Device, Error, Fact, Ids, Matrix, Metric, Neighbors, NeighborsMut, RangeNeighbors,
+    Request, Result, Vectors,
 };
 
 /// An index of any kind, on one device. Only warpnear's own kinds implement it.
@@ -103,7 +105,8 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
         finished(self.device(), self.vectors_of(&ids.view("ids")?.to_vec()?))
     }
 
-    /// Finds about the `k` nearest rows of each query. Distances are those to the rows as they are stored.
+    /// Finds about the `k` nearest rows of each query. Distances are those to the rows as they are stored, or to their
+    /// originals.
     fn search(&self, queries: Vectors<'_>, k: usize, request: &Request<'_>) -> Result<Neighbors> {
         Neighbors::filled_by(self.device(), [queries.rows(), k], |out| {
             self.search_into(queries, request, out)
@@ -128,9 +131,20 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
         search::within(self.as_dyn(), queries, radius, request)
     }
 
-    /// Measures searches of the sample `queries`, and finds the quickest that reaches a recall.
+    /// The probes or the width that find this share of the `k` nearest rows, or `None` if that takes an exact search.
     ///
-    /// The true neighbours are those among the `originals`, as for [`Request::refine`], or else among the stored rows.
+    /// An index measures this itself, on a sample of its rows, and again once enough of them have changed.
+    fn effort_for(&self, k: usize, recall: f64) -> Result<Option<usize>> {
+        if check_recall(recall)? == 1.0 {
+            return Ok(None);
+        }
+        Ok(Some(self.efforts()?.effort(k, recall)).filter(|&effort| effort != EXHAUSTIVE))
+    }
+
+    /// Measures searches of the sample `queries`, and finds the quickest that reaches a recall. Unless they have a filter,
+    /// the index goes by these queries from then on, in place of its own rows, and its files do too.
+    ///
+    /// The true neighbours are those among the `originals`, as for [`Request::refine`], or else among the index's rows.
     fn tune<'a>(
         &self,
         originals: Option<Vectors<'a>>,
@@ -182,7 +196,64 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     #[doc(hidden)]
     fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>>;
 
-    /// Whether refining could improve its results.
+    /// The setting of its knob for searches that name no effort, if it has one.
+    #[doc(hidden)]
+    fn own_setting(&self) -> Option<usize> {
+        None
+    }
+
+    /// Unless every search is exact.
+    #[doc(hidden)]
+    fn calibration(&self) -> Option<&Calibration> {
+        None
+    }
+
+    /// The recall that each effort reaches for these queries, or else for a sample of its own rows.
+    #[doc(hidden)]
+    fn measure(&self, _queries: Option<Vectors<'_>>) -> Result<Curves> {
+        Ok(Curves::default())
+    }
+
+    #[doc(hidden)]
+    fn efforts(&self) -> Result<Efforts<'_>> {
+        static EXACT: LazyLock<Curves> = LazyLock::new(Curves::default);
+        match self.calibration() {
+            Some(calibration) => calibration.efforts(|| finished(self.device(), self.measure(None))),
+            None => Ok((&*EXACT).into()),
+        }
+    }
+
+    /// `None` without the memory to measure, which must not stop a change or a save.
+    #[doc(hidden)]
+    fn affordable_efforts(&self) -> Result<Option<Efforts<'_>>> {
+        match self.efforts() {
+            Err(Error::OutOfMemory { .. }) => Ok(None),
+            efforts => efforts.map(Some),
+        }
+    }
+
+    /// What a copy on `device` starts with. A card measures far sooner than a CPU would.
+    #[doc(hidden)]
+    fn calibration_for(&self, device: &Device) -> Result<Calibration> {
+        if device.is_cpu() && !self.device().is_cpu() {
+            self.affordable_efforts()?;
+        }
+        Ok(self.calibration().cloned().unwrap_or_default())
+    }
+
+    /// How many candidates the task's originals must rank for the recall that it names; 0 if any number will do.
+    #[doc(hidden)]
+    fn candidates(&self, _task: Task<'_>) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Whether it refines with original vectors of its own.
+    #[doc(hidden)]
+    fn keeps_originals(&self) -> bool {
+        false
+    }
+
+    /// Whether refining could improve on its codes.
     #[doc(hidden)]
     fn is_lossy(&self) -> bool {
         false

@@ -8,6 +8,7 @@ mod index;
 mod methods;
 mod numbering;
 mod originals;
+mod recall;
 mod request;
 mod rows;
 mod search;
@@ -32,6 +33,10 @@ pub mod internal {
     pub use crate::id_map::IdMap;
     pub use crate::numbering::{Merging, Numbering};
     pub use crate::originals::Comparison;
+    pub use crate::recall::{
+        Calibration, Curve, Curves, DEFAULT_RECALL, EXHAUSTIVE, Efforts, FEW_ROWS, LEFT_OUT, NEIGHBORS,
+        NEVER, SAMPLE_ROWS, Truth,
+    };
     pub use crate::rows::{Change, RowStore, Wanted, write_matrix};
-    pub use crate::search::{Knob, Searcher, Task, find_in_batches};
+    pub use crate::search::{Effort, Knob, Searcher, Task, find_in_batches};
 }

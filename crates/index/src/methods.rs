@@ -118,6 +118,7 @@ macro_rules! index_methods {
                     radius: f32 = radius,
                     params: &SearchParams = &params.request()
                 ) -> $crate::Result<$crate::RangeNeighbors>;
+                fn effort_for(&, k: usize = k, recall: f64 = recall) -> $crate::Result<Option<usize>>;
                 fn save(&, path: impl AsRef<std::path::Path> = path.as_ref()) -> $crate::Result<()>;
                 fn to_bytes(&) -> $crate::Result<Vec<u8>>;
             }

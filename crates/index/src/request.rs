@@ -1,21 +1,30 @@
 //! How to search an index of any kind.
 
-use crate::{Error, Filter, Result, Vectors};
+use crate::{Filter, Vectors};
 
 /// How hard an [`Index`](crate::Index) of any kind looks, among which ids, and what it refines with.
 #[derive(Clone, Debug, Default)]
 pub struct Request<'a> {
     /// The name of a kind's knob, and its setting.
     pub(crate) effort: Option<(&'static str, usize)>,
+    pub(crate) recall: Option<f64>,
     pub(crate) filter: Option<Filter>,
     pub(crate) originals: Option<Vectors<'a>>,
     pub(crate) oversample: Option<f64>,
+    /// The same, but no error where nothing refines.
+    pub(crate) spare_oversample: Option<f64>,
 }
 
 impl<'a> Request<'a> {
     /// The index's defaults.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The share of the true neighbours to find on average, in place of `probes` or a `width`. The default is 0.95.
+    #[must_use]
+    pub fn recall(self, recall: f64) -> Self {
+        self.reaching(Some(recall))
     }
 
     /// How many lists of an IVF index each query reads. For CAGRA it is an error, and a flat index reads all.
@@ -46,7 +55,8 @@ impl<'a> Request<'a> {
         Self { originals: Some(originals.into()), ..self }
     }
 
-    /// How many candidates [`refine`](Self::refine) takes for each result. The default is 4.
+    /// How many candidates the original vectors rank for each result. By default they are as many as the recall needs,
+    /// but 4 for those of [`refine`](Self::refine) where none is named.
     #[must_use]
     pub fn oversample(self, factor: f64) -> Self {
         Self { oversample: Some(factor), ..self }
@@ -60,20 +70,19 @@ impl<'a> Request<'a> {
 
     #[doc(hidden)]
     #[must_use]
-    pub fn among(self, filter: Option<&Filter>) -> Self {
-        Self { filter: filter.cloned(), ..self }
+    pub fn reaching(self, recall: Option<f64>) -> Self {
+        Self { recall, ..self }
     }
 
-    /// The originals, and how many candidates they are to rank for `k` results.
-    pub(crate) fn refinement(&self, k: usize) -> Result<Option<(Vectors<'a>, usize)>> {
-        let problem = match (self.originals, self.oversample.unwrap_or(4.0)) {
-            (None, _) if self.oversample.is_none() => return Ok(None),
-            (None, _) => "oversampling needs the original vectors to refine with; supply them".into(),
-            (Some(rows), factor) if factor >= 1.0 => {
-                return Ok(Some((rows, (k as f64 * factor).ceil() as usize)));
-            }
-            (_, factor) => format!("oversample is {factor}; make it at least 1"),
-        };
-        Err(Error::InvalidInput(problem))
+    #[doc(hidden)]
+    #[must_use]
+    pub fn oversample_if_refined(self, factor: Option<f64>) -> Self {
+        Self { spare_oversample: factor, ..self }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn among(self, filter: Option<&Filter>) -> Self {
+        Self { filter: filter.cloned(), ..self }
     }
 }

@@ -5,10 +5,14 @@ use std::ops::Range;
 use warpnear_refine::internal::refine_within;
 use warpnear_search::internal::{Goal, RangeSearch, Scratch};
 
+use crate::recall::{DEFAULT_RECALL, check_recall};
 use crate::{Error, Filter, Index, Neighbors, NeighborsMut, RangeNeighbors, Request, Result, Vectors};
 
-/// A range search by ranks starts with this many results for each query, unless it is given an effort.
+/// A range search first expects this many results for each query, unless it is given an effort.
 const FIRST_RANKS: usize = 32;
+
+/// How many candidates the caller's originals rank for each result, unless a recall needs more.
+const OVERSAMPLE: usize = 4;
 
 /// The setting of a kind that trades time for recall. At `usize::MAX` a search reads every row.
 pub struct Knob {
@@ -21,6 +25,24 @@ pub struct Knob {
     pub is_beam: bool,
 }
 
+/// How hard a search looks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// As the index sees fit.
+    Default,
+    /// Enough to find this share of the true neighbours.
+    Recall(f64),
+    /// A setting of the kind's knob.
+    Fixed(usize),
+}
+
+impl Effort {
+    /// The recall to reach, if the knob is not set.
+    pub fn recall(self) -> f64 {
+        if let Self::Recall(recall) = self { recall } else { DEFAULT_RECALL }
+    }
+}
+
 /// What one call asks of a kind.
 #[derive(Clone, Copy)]
 pub struct Task<'a> {
@@ -28,8 +50,14 @@ pub struct Task<'a> {
     pub queries: Vectors<'a>,
     /// How many rows each must get if there are that many.
     pub k: usize,
-    /// The setting of the kind's knob.
-    pub effort: Option<usize>,
+    /// How many of the nearest its recall is of: `k`, unless the rows are candidates or lie within a radius.
+    pub ranks: usize,
+    /// How hard to look.
+    pub effort: Effort,
+    /// How many candidates the original vectors are to rank, if the caller says.
+    pub candidates: Option<usize>,
+    /// The caller's original vectors, which will rank the rows that are found.
+    pub originals: Option<Vectors<'a>>,
     /// The ids that may be found.
     pub filter: Option<&'a Filter>,
 }
@@ -73,20 +101,28 @@ fn in_batches(
 
 fn task<'a>(index: &dyn Index, queries: Vectors<'a>, k: usize, request: &'a Request<'_>) -> Result<Task<'a>> {
     queries.check_dim("queries", index.dim())?;
-    if let Some(((name, _), Knob { name: own, .. })) = request.effort.zip(index.knob())
-        && name != own
-    {
-        return Err(Error::InvalidInput(format!(
-            "an index of the kind {} has no {name}; set {own}",
-            index.kind()
-        )));
-    }
-    Ok(Task {
-        queries,
-        k,
-        effort: request.effort.map(|(_, setting)| setting),
-        filter: request.filter.as_ref(),
-    })
+    let refuse = |problem: String| Err(Error::InvalidInput(problem));
+    let effort = match (request.effort, request.recall, index.knob()) {
+        (Some((name, _)), _, Some(Knob { name: own, .. })) if name != own => {
+            return refuse(format!("an index of the kind {} has no {name}; set {own}", index.kind()));
+        }
+        (Some((name, _)), Some(_), _) => {
+            return refuse(format!("both a recall and {name} are set; leave out one"));
+        }
+        (Some((_, setting)), ..) => Effort::Fixed(setting),
+        (_, Some(recall), _) => Effort::Recall(check_recall(recall)?),
+        _ => Effort::Default,
+    };
+    let refines = request.originals.is_some() || index.keeps_originals();
+    let candidates = match request.oversample.or(request.spare_oversample.filter(|_| refines)) {
+        None => None,
+        Some(_) if !refines => {
+            return refuse("oversampling needs the original vectors to refine with; supply them".into());
+        }
+        Some(factor) if factor >= 1.0 => Some((k as f64 * factor).ceil() as usize),
+        Some(factor) => return refuse(format!("oversample is {factor}; make it at least 1")),
+    };
+    Ok(Task { queries, k, ranks: k, effort, candidates, originals: None, filter: request.filter.as_ref() })
 }
 
 pub(crate) fn check_originals(index: &dyn Index, originals: Vectors<'_>) -> Result<()> {
@@ -101,13 +137,18 @@ pub(crate) fn nearest(
     out: NeighborsMut<'_>,
 ) -> Result<()> {
     let (device, task) = (index.device(), task(index, queries, out.k(), request)?);
-    let Some((originals, candidates)) = request.refinement(out.k())? else {
+    request.originals.map_or(Ok(()), |originals| check_originals(index, originals))?;
+    let Some(originals) = request.originals.filter(|_| !index.keeps_originals()) else {
         let searcher = index.searcher(task)?;
         return out.fill_on(device, queries.rows(), |out| {
             find_in_batches(&*searcher, Scratch::of(device), queries, Goal::nearest(out))
         });
     };
-    check_originals(index, originals)?;
+    let task = Task { originals: Some(originals), ..task };
+    let candidates = match task.candidates {
+        Some(candidates) => candidates,
+        None => index.candidates(task)?.max(OVERSAMPLE * task.k),
+    };
     let k = candidates.clamp(1, index.len().max(1));
     let searcher = index.searcher(Task { k, ..task })?;
     out.fill_on(device, queries.rows(), |mut out| {
@@ -142,21 +183,30 @@ pub(crate) fn within(
     radius: f32,
     request: &Request<'_>,
 ) -> Result<RangeNeighbors> {
-    if request.refinement(1)?.is_some() {
+    if request.originals.is_some() || request.oversample.is_some() {
         return Err(Error::InvalidInput(
-            "a search by radius is not refined; ask for k, or leave that out".into(),
+            "a search by radius takes no vectors to refine with, and no oversampling; ask for k, or leave that out".into(),
         ));
     }
     let task = task(index, queries, 1, request)?;
-    let (searcher, scratch) = (index.searcher(task)?, Scratch::of(index.device()));
-    let search = RangeSearch { scratch, metric: index.metric(), radius };
-    if index.knob().is_none_or(|knob| !knob.is_beam) {
-        return search.by_counts(queries, |scratch, queries, goal| {
-            find_in_batches(&*searcher, scratch, queries, goal)
+    let search = RangeSearch { scratch: Scratch::of(index.device()), metric: index.metric(), radius };
+    let fixed = match task.effort {
+        Effort::Default => index.own_setting(),
+        Effort::Recall(_) => None,
+        Effort::Fixed(setting) => Some(setting),
+    };
+    // A bad setting is an error without queries too.
+    fixed.map(|_| index.searcher(task)).transpose()?;
+    let is_beam = index.knob().map(|knob| knob.is_beam);
+    if is_beam != Some(true) && !index.keeps_originals() {
+        let first = (is_beam.is_some() && fixed.is_none()).then_some(FIRST_RANKS);
+        return search.by_counts(queries, first, |scratch, queries, ranks, goal| {
+            find_in_batches(&*index.searcher(Task { ranks, ..task })?, scratch, queries, goal)
         });
     }
-    search.by_ranks(queries, [task.effort.unwrap_or(FIRST_RANKS), index.len()], |scratch, queries, k| {
-        let searcher = index.searcher(Task { k, ..task })?;
+    let first = fixed.filter(|_| is_beam == Some(true)).unwrap_or(FIRST_RANKS);
+    search.by_ranks(queries, [first, index.len()], |scratch, queries, k| {
+        let searcher = index.searcher(Task { k, ranks: k, candidates: None, ..task })?;
         Neighbors::filled_by(scratch.device, [queries.rows(), k], |out| {
             out.fill_on(scratch.device, queries.rows(), |out| {
                 find_in_batches(&*searcher, scratch, queries, Goal::nearest(out))

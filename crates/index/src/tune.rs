@@ -4,8 +4,11 @@ use std::time::{Duration, Instant};
 
 use warpnear_core::internal::check_host_memory;
 use warpnear_search::exact;
+use warpnear_search::internal::Picked;
 use warpnear_tensor::MAX_ROWS;
+use warpnear_tensor::internal::finished;
 
+use crate::recall::check_recall;
 use crate::search::check_originals;
 use crate::{Error, Filter, Index, Neighbors, Request, Result, Vectors};
 
@@ -18,6 +21,13 @@ const TIES: usize = 64;
 /// A search is timed up to this many times, until it has taken `TIMING` in all.
 const RUNS: usize = 5;
 const TIMING: Duration = Duration::from_millis(30);
+
+/// Past the best effort, the trials go on up to this recall, to show what more would buy. There are at least `FEW_TRIALS`.
+const AMPLE_RECALL: f64 = 0.995;
+const FEW_TRIALS: usize = 4;
+
+/// The index's own curves take this many of the queries at most.
+const MOST_CALIBRATING: usize = 4096;
 
 warpnear_core::params! {
     /// What to tune for: the share of the true neighbours to find, such as 0.95.
@@ -40,7 +50,7 @@ pub struct Trial<P> {
     pub params: P,
     /// Their probes for an IVF index, or their width for a graph. It is 0 for an exact search.
     pub effort: usize,
-    /// Their oversampling, if they are for `search_and_refine` and not for `search`.
+    /// Their oversampling. With one they are for `search_and_refine`, unless the index keeps its originals.
     pub oversample: Option<f64>,
     /// The share of the true neighbours that were found.
     pub recall: f64,
@@ -85,24 +95,28 @@ pub(crate) fn tune<'a>(
     let (truth, knob, k) = (Truth::find(index, originals, queries, params)?, index.knob(), params.k);
     let first = knob.as_ref().map_or(0, |knob| if knob.is_beam { k } else { 1 });
     let most = knob.as_ref().map_or(0, |knob| knob.most.max(first));
-    let factors =
-        OVERSAMPLINGS.into_iter().filter(|_| originals.is_some() && index.is_lossy() && params.refine);
+    let refines = params.refine && index.is_lossy() && (originals.is_some() || index.keeps_originals());
+    let factors = OVERSAMPLINGS.into_iter().filter(|_| refines);
+    let try_out = |effort, oversample: Option<f64>| {
+        let request = Request {
+            effort: knob.as_ref().map(|knob| (knob.name, effort)),
+            filter: params.filter.clone(),
+            originals: oversample.and(originals),
+            oversample,
+            ..Request::new()
+        };
+        let (time, found) = timed(|| index.search(queries, k, &request))?;
+        Result::<_>::Ok(Trial { params: request, effort, oversample, recall: truth.recall(&found)?, time })
+    };
     let (mut trials, mut best) = (Vec::new(), None::<Trial<Request<'a>>>);
     for oversample in [None].into_iter().chain(factors.map(Some)) {
         let (mut least, mut effort, mut enough) = (first, first, None);
         loop {
-            let request = Request {
-                effort: knob.as_ref().map(|knob| (knob.name, effort)),
-                filter: params.filter.clone(),
-                originals: oversample.and(originals),
-                oversample,
-            };
-            let (time, found) = timed(|| index.search(queries, k, &request))?;
-            let trial = Trial { params: request, effort, oversample, recall: truth.recall(&found)?, time };
+            let trial = try_out(effort, oversample)?;
             trials.push(trial.clone());
             if trial.recall >= params.recall {
                 enough = Some(trial);
-            } else if best.as_ref().is_some_and(|best| time > best.time) {
+            } else if best.as_ref().is_some_and(|best| trial.time > best.time) {
                 break;
             } else {
                 least = effort + 1;
@@ -115,9 +129,38 @@ pub(crate) fn tune<'a>(
         }
         best = best.into_iter().chain(enough).min_by_key(|trial| trial.time);
     }
+    if let Some(Trial { oversample, .. }) = best {
+        let mut series = Vec::from_iter(trials.extract_if(.., |trial| trial.oversample == oversample));
+        while let Some(last) =
+            series.iter().max_by_key(|trial| trial.effort).filter(|last| last.effort < most)
+        {
+            let has_gained =
+                series.iter().all(|other| 2 * other.effort > last.effort || other.recall < last.recall);
+            if series.len() >= FEW_TRIALS && (last.recall >= AMPLE_RECALL || !has_gained) {
+                break;
+            }
+            series.push(try_out(most.min(2 * last.effort), oversample)?);
+        }
+        trials.append(&mut series);
+    }
+    if params.filter.is_none() {
+        calibrate(index, queries, &truth)?;
+    }
     trials.sort_by_key(|trial| (trial.oversample.map(f64::to_bits), trial.effort));
     let nearest = trials.iter().fold(&trials[0], |a, b| if b.recall > a.recall { b } else { a });
     Ok(Tuning { reached: best.is_some(), best: best.unwrap_or_else(|| nearest.clone()), trials })
+}
+
+/// Has the index go by those of the queries that have neighbours.
+fn calibrate(index: &dyn Index, queries: Vectors<'_>, truth: &Truth) -> Result<()> {
+    let Some(calibration) = index.calibration() else { return Ok(()) };
+    let answered = (0..).zip(&truth.right).filter(|(_, right)| !right.is_empty()).map(|(query, _)| query);
+    let chosen = Vec::<i64>::from_iter(answered.step_by(queries.rows().div_ceil(MOST_CALIBRATING)));
+    if !chosen.is_empty() {
+        let real = finished(index.device(), index.measure(Some(Picked::new(queries, &chosen)?.vectors())))?;
+        calibration.tune(&index.efforts()?, real, chosen.len());
+    }
+    Ok(())
 }
 
 /// The least time of a few calls, and the last one's result.
@@ -147,11 +190,7 @@ impl Truth {
         params: &TuneParams,
     ) -> Result<Self> {
         let &TuneParams { recall, k, ref filter, .. } = params;
-        if !(recall > 0.0 && recall <= 1.0) {
-            return Err(Error::InvalidInput(format!(
-                "the recall is {recall}; make it above 0 and at most 1, such as 0.95"
-            )));
-        }
+        check_recall(recall)?;
         Error::check_range("k", k, 1..=MAX_ROWS - TIES)?;
         Error::check_range("the number of sample queries", queries.rows(), 1..=MAX_ROWS)?;
         let found = match originals {
@@ -161,14 +200,7 @@ impl Truth {
                 let exactly = exact::SearchParams::new().metric(index.metric()).filter(&among);
                 exact::search(index.device(), originals, queries, k + TIES, &exactly)?
             }
-            None => {
-                let effort = index.knob().map(|knob| (knob.name, usize::MAX));
-                index.search(
-                    queries,
-                    k + TIES,
-                    &Request { effort, ..Request::new().among(filter.as_ref()) },
-                )?
-            }
+            None => index.search(queries, k + TIES, &Request::new().recall(1.0).among(filter.as_ref()))?,
         };
         let (ids, distances) = (found.ids.to_vec()?, found.distances.to_vec()?);
         check_host_memory(size_of_val(ids.as_slice()) + queries.rows() * size_of::<Vec<i64>>())?;

@@ -27,6 +27,8 @@ pub(crate) struct Offer<'a> {
     pub rows: Vectors<'a>,
     /// Whether the rows are codes, seen as the model's `code_element`.
     pub encoded: bool,
+    /// Those of codes.
+    pub originals: Option<Vectors<'a>>,
     pub lists: Option<&'a [u32]>,
     pub ids: NewIds<'a>,
     /// The index's, once it has the rows.
@@ -70,7 +72,24 @@ impl Index {
         lists: impl Into<Column<'a, u32>>,
         ids: impl Into<Ids<'a>>,
     ) -> Result<AddReport> {
-        let (codes, element) = (codes.into(), self.model.code_element());
+        self.add_codes(codes.into(), None, lists.into(), ids.into())
+    }
+
+    /// The same, with their originals if the index keeps those.
+    #[doc(hidden)]
+    pub fn add_codes(
+        &mut self,
+        codes: MatrixView<'_, u8>,
+        originals: Option<Vectors<'_>>,
+        lists: Column<'_, u32>,
+        ids: Ids<'_>,
+    ) -> Result<AddReport> {
+        if self.originals.is_some() && originals.is_none() {
+            return Err(Error::InvalidInput(
+                "this index keeps its originals, which codes lack; add the rows".into(),
+            ));
+        }
+        let element = self.model.code_element();
         if codes.columns() != self.code_bytes() {
             return Err(Error::InvalidInput(format!(
                 "the codes have {} bytes each, but this index's have {}; encode them with its codec",
@@ -80,8 +99,8 @@ impl Index {
         }
         let mut copy = Vec::new();
         let rows = Vectors::from_any_bytes(codes, element, &mut copy)?;
-        let lists = self.checked_lists(lists.into(), rows.rows())?;
-        self.take(Offer { encoded: true, ..self.checked_offer(rows, Some(&lists), ids.into())? })
+        let lists = self.checked_lists(lists, rows.rows())?;
+        self.take(Offer { encoded: true, originals, ..self.checked_offer(rows, Some(&lists), ids)? })
     }
 
     pub(crate) fn add_rows(
@@ -98,16 +117,24 @@ impl Index {
     fn take(&mut self, offer: Offer<'_>) -> Result<AddReport> {
         self.all_or_nothing(|index, former| {
             match offer.lists {
-                Some(_) => index.history.training = None,
+                Some(_) => {
+                    index.keep_lists()?;
+                    index.history.training = None;
+                }
                 None => index.prepare_for(offer.rows, former)?,
             }
-            Ok(index.append(offer, false, former)?.report(offer.rows.rows()))
+            let report = index.append(offer, false, former)?.report(offer.rows.rows());
+            index.renew_if_due(report.added, &[], former)?;
+            index.note_change(report.added).map(|()| report)
         })
     }
 
     pub(crate) fn check_rows(&self, rows: Vectors<'_>) -> Result<()> {
         rows.check_dim("rows", self.dim())?;
-        self.element_type().map_or(Ok(()), |held| check_element(held, rows.element_type()))
+        self.true_rows()
+            .unwrap_or(self)
+            .element_type()
+            .map_or(Ok(()), |held| check_element(held, rows.element_type()))
     }
 
     fn checked_lists(&self, lists: Column<'_, u32>, rows: usize) -> Result<Vec<u32>> {
@@ -139,7 +166,7 @@ impl Index {
             Some(highest) => self.history.numbering.after_given(count, highest),
             None => self.history.numbering.after_made_up(count)?,
         };
-        Ok(Offer { rows, encoded: false, lists, ids, numbering })
+        Ok(Offer { rows, encoded: false, originals: None, lists, ids, numbering })
     }
 
     /// Appends, and has the codec's range follow the rows. It may fail halfway.
@@ -166,13 +193,17 @@ impl Index {
         Ok(appended)
     }
 
-    fn append_batches(&mut self, offer: Offer<'_>, wants_lists: bool) -> Result<Appended> {
+    pub(crate) fn append_batches(&mut self, offer: Offer<'_>, wants_lists: bool) -> Result<Appended> {
         let (device, count) = (self.device(), offer.rows.rows());
         // A card encodes straight into the lists.
         let code_bytes = self.model.coder().filter(|_| device.is_cpu()).map_or(0, Coder::padded_bytes);
         let row_bytes = offer.rows.staged_row_bytes(device)
             + self.model.rotated_row_bytes()
             + code_bytes
+            + self
+                .originals
+                .as_ref()
+                .map_or(0, |kept| offer.originals.unwrap_or(offer.rows).staged_row_bytes(kept.rows.device()))
             + BOOKKEEPING_BYTES;
         let mut appended = Appended { lists: wants_lists.then(Vec::new), ..Appended::default() };
         // Assignment takes the other half of the budget.
@@ -186,11 +217,16 @@ impl Index {
 
     fn append_batch(&mut self, offer: Offer<'_>, batch: Range<usize>, appended: &mut Appended) -> Result<()> {
         let (model, mut staging) = (&self.model, Staging::default());
-        let rows = offer.rows.slice_rows(batch.clone())?.on(&model.device, &mut staging)?;
-        let mut rotated = None;
-        let rows = if offer.encoded { rows } else { model.rotate(rows, &mut rotated)? };
+        let given = offer.rows.slice_rows(batch.clone())?;
+        let (staged, mut rotated) = (given.on(&model.device, &mut staging)?, None);
+        let rows = if offer.encoded { staged } else { model.rotate(staged, &mut rotated)? };
+        let originals = offer.originals.map(|originals| originals.slice_rows(batch.clone())).transpose()?;
         let lists = match offer.lists {
-            Some(lists) => chosen_lists(&model.device, rows, &lists[batch.clone()])?,
+            Some(lists) => {
+                let lists = &lists[batch.clone()];
+                let usable = originals.map(|rows| chosen_lists(&Device::cpu(), rows, lists)).transpose()?;
+                chosen_lists(&model.device, rows, usable.as_ref().map_or(lists, Buffer::host))?
+            }
             None => model.centroids.assign(rows)?,
         };
         let payload = match model.coder() {
@@ -201,6 +237,10 @@ impl Index {
             None => Payload::Rows(rows),
         };
         let Shortfall { skipped, lost } = self.store(payload, &lists, offer.ids.slice(batch.clone())?)?;
+        if let Some(kept) = &mut self.originals {
+            let rows = originals.unwrap_or(if given.device() == kept.rows.device() { given } else { staged });
+            kept.store(rows, &lists, offer.ids.slice(batch.clone())?)?;
+        }
         let lists = if skipped > 0 || appended.lists.is_some() { lists.to_vec()? } else { Vec::new() };
         let skipped = batch.zip(&lists).filter(|&(_, &list)| list == NO_CLUSTER);
         try_extend(&mut appended.skipped, skipped.map(|(row, _)| row))?;

@@ -1,17 +1,18 @@
 //! Saving and loading. `docs/index-files.md` lists the fields.
 
 use warpnear_core::internal::{check_interrupt, try_collect};
-use warpnear_index::internal::Numbering;
+use warpnear_index::internal::{Calibration, Numbering};
 use warpnear_quant::internal::Coder;
 use warpnear_quant::{Codec, Quantizer};
 use warpnear_store::internal::{Fields, Writer, damaged};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::{Device, ElementType, Error, MAX_DIM, MatrixView, Result};
+use warpnear_tensor::{Device, ElementType, Error, MAX_DIM, MatrixView, Result, Vectors};
 
 use crate::growth::Training;
 use crate::index::History;
-use crate::originals::RecentRows;
+use crate::originals::{Kept, RecentRows};
 use crate::range::RangeFit;
+use crate::recall::Checkpoint;
 use crate::transform::Transform;
 use crate::{IdStorage, Ids, Index, IndexParams};
 
@@ -24,7 +25,7 @@ impl Index {
         out.text("metric", model.metric())?;
         out.text("probe_metric", self.probe_metric())?;
         out.text("codec", self.codec())?;
-        out.text("element", self.element_type().unwrap_or(ElementType::F32))?;
+        out.text("element", self.true_rows().unwrap_or(self).element_type().unwrap_or(ElementType::F32))?;
         out.number("residual", self.is_residual().into())?;
         out.text("id_storage", model.id_storage.name())?;
         out.number("probes", self.probes.unwrap_or(0))?;
@@ -32,6 +33,8 @@ impl Index {
         self.history.range_fit.write(out)?;
         self.history.recent.write(out)?;
         self.history.training.map_or(Ok(()), |training| training.write(out))?;
+        self.write_curves(out)?;
+        self.oversample.map_or(Ok(()), |factor| out.array("oversample", &[factor]))?;
         out.number("dim", model.dim())?;
         out.array("centroids", &self.centroids().to_vec()?)?;
         out.array("parameters", model.coder().map_or(&[][..], Coder::parameters))?;
@@ -40,6 +43,11 @@ impl Index {
         out.array("lengths", self.lists.lengths())?;
         let codes = self.pieces().map(|places| self.codes_at(&places?)?.bytes().to_vec());
         out.pieces("codes", self.len() * self.code_bytes(), codes)?;
+        if let Some(Kept { place, rows }) = &self.originals {
+            out.text("originals_place", place)?;
+            let originals = rows.pieces().map(|places| rows.codes_at(&places?)?.bytes().to_vec());
+            out.pieces("originals", self.len() * rows.code_bytes(), originals)?;
+        }
         match model.id_storage {
             IdStorage::None => Ok(()),
             _ => out.pieces("ids", self.len(), self.pieces().map(|places| self.ids_at(&places?))),
@@ -57,9 +65,23 @@ impl Index {
     pub fn from_fields(device: &Device, fields: &Fields<'_>) -> Result<Self> {
         let lengths = fields.array::<u32>("lengths")?;
         let mut index = read_model(device, fields, lengths.len())?;
+        index.set_probe_metric(fields.text("probe_metric")?.parse()?);
+        index.set_transforms(read_transforms(fields)?)?;
+        if fields.find("originals_place").is_some() {
+            index.keep_originals(fields.text("originals_place")?.parse()?, read_element(fields)?)?;
+        }
         let (rows, code_bytes) = (lengths.iter().map(|&rows| rows as usize).sum(), index.code_bytes());
         let codes = fields.matrix::<u8>("codes", [rows, code_bytes])?;
         let codes = MatrixView::from_slice(&codes, [rows, code_bytes])?;
+        let shape = index.originals.as_ref().map(|kept| ([rows, kept.rows.code_bytes()], kept.element()));
+        let (bytes, mut copy) =
+            (shape.map(|(shape, _)| fields.matrix::<u8>("originals", shape)).transpose()?, Vec::new());
+        let originals = match shape.zip(bytes.as_deref()) {
+            Some(((shape, element), bytes)) => {
+                Some(Vectors::from_any_bytes(MatrixView::from_slice(bytes, shape)?, element, &mut copy)?)
+            }
+            None => None,
+        };
         let has_ids = index.id_storage() != IdStorage::None;
         let ids = has_ids.then(|| fields.matrix::<i64>("ids", [rows, 1])).transpose()?;
         let mut lists =
@@ -68,7 +90,8 @@ impl Index {
             check_interrupt()?;
             let lists = try_collect(lists.by_ref().take(piece.len()))?;
             let ids = ids.as_ref().map_or(Ids::NEXT, |ids| ids[piece.clone()].into());
-            index.add_encoded(codes.slice_rows(piece)?, &lists, ids)?;
+            let originals = originals.map(|originals| originals.slice_rows(piece.clone())).transpose()?;
+            index.add_codes(codes.slice_rows(piece)?, originals, (&lists).into(), ids)?;
         }
         if index.len() != rows {
             return Err(damaged(format!("{} of its rows are not finite", rows - index.len())));
@@ -76,11 +99,14 @@ impl Index {
         let (numbering, recent) = (Numbering::read(fields)?, RecentRows::read(fields, &lengths)?);
         let numbering = if has_ids { numbering.past(index.next_id() - 1) } else { numbering };
         let (range_fit, training) = (RangeFit::read(fields, rows)?, Training::read(fields)?);
-        index.history = History { numbering, range_fit, recent, training };
+        let calibration = Calibration::read(fields)?;
+        let checkpoint = Checkpoint::read(fields, &lengths, calibration.is_measured())?;
+        index.history = History { numbering, range_fit, recent, training, calibration, checkpoint };
+        let oversample =
+            fields.find("oversample").map(|_| fields.matrix::<f64>("oversample", [1, 1])).transpose()?;
+        index.oversample = oversample.map(|factor| factor[0].max(1.0));
         let probes = fields.find("probes").map(|_| fields.number("probes")).transpose()?;
         index.probes = probes.filter(|&probes| probes > 0);
-        index.set_probe_metric(fields.text("probe_metric")?.parse()?);
-        index.set_transforms(read_transforms(fields)?)?;
         Ok(index)
     }
 }
@@ -91,7 +117,7 @@ fn read_model(device: &Device, fields: &Fields<'_>, lists: usize) -> Result<Inde
     Error::check_range("the dimension", dim, 1..=MAX_DIM)?;
     let params = IndexParams::new()
         .metric(fields.text("metric")?.parse()?)
-        .element_type(fields.choice("element", ElementType::ALL.iter().map(|&element| (element, element)))?)
+        .element_type(read_element(fields)?)
         .residual(fields.number("residual")? != 0)
         .id_storage(fields.choice("id_storage", IdStorage::NAMES)?);
     let centroids = fields.matrix::<f32>("centroids", [lists, dim])?;
@@ -100,6 +126,10 @@ fn read_model(device: &Device, fields: &Fields<'_>, lists: usize) -> Result<Inde
     let rotation = (!rotation.is_empty()).then_some(&*rotation);
     let quantizer = Quantizer::from_parameters(&Device::cpu(), codec, dim, &parameters, rotation)?;
     Index::from_trained(device, centroids, &quantizer, &params)
+}
+
+fn read_element(fields: &Fields<'_>) -> Result<ElementType> {
+    fields.choice("element", ElementType::ALL.iter().map(|&element| (element, element)))
 }
 
 fn write_transforms(out: &mut Writer<'_>, transforms: &[Transform]) -> Result<()> {

@@ -1,16 +1,37 @@
-//! Training again, once an index that started from a few rows has enough.
+//! Training again, as an index that chose its own lists grows or drifts.
 
+use warpnear_core::internal::{Buffer, warn};
+use warpnear_index::internal::FEW_ROWS;
+use warpnear_quant::internal::Sample;
 use warpnear_store::internal::{Fields, Writer};
 use warpnear_tensor::{Error, Result, Vectors};
 
 use crate::index::Former;
 use crate::originals::RecentRows;
 use crate::range::RangeFit;
+use crate::recall::{Checkpoint, sample_places};
 use crate::train::train_model;
 use crate::{IdStorage, Index, IndexParams};
 
 /// With fewer default lists than this, a centroid is little more than one row. Residuals are then larger than the rows.
 const FEWEST_LISTS: usize = 11;
+
+/// An index trains again once the average row's list is this many times as long as a fresh one's would be.
+const CROWDING: f64 = 1.25;
+
+/// Each row that is added pays for training this many again, which bounds the cost of any way of growing.
+const CREDIT: usize = 5;
+
+/// Such a training is on a smaller sample than a build's: this many rows a list, and at least this many for a codec.
+const RENEWAL_ROWS_PER_LIST: usize = 64;
+const RENEWAL_CODEC_ROWS: usize = 32_768;
+
+/// New rows that are this many times the stored ones are trained on before they are appended, and so only once.
+const PREVAILING: usize = 8;
+
+/// How evenly new centroids divide their rows is judged on this many for each, and at least this many in all.
+const JUDGED_ROWS_PER_LIST: usize = 8;
+const LEAST_JUDGED_ROWS: usize = 4096;
 
 /// How an index that chose its own number of lists was trained.
 #[derive(Clone, Copy)]
@@ -20,59 +41,199 @@ pub(crate) struct Training {
     rows_per_list: usize,
     /// Whether it has left its first centroids, which its copies may still have.
     pub is_renewed: bool,
+    /// Only if it has its true rows to train on.
+    pub growth: Option<Growth>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Growth {
+    /// How many rows the lists were made for. With none, the model is a placeholder.
+    pub trained_rows: usize,
+    /// How many times as long as the average list the average row's was then.
+    imbalance: f64,
+    /// How many rows may be trained again.
+    credit: usize,
+}
+
+impl Growth {
+    pub const UNTRAINED: Self = Self { trained_rows: 0, imbalance: 1.0, credit: 0 };
+
+    /// For an index that has just been trained on `rows`.
+    pub fn of(index: &Index, rows: Vectors<'_>) -> Result<Self> {
+        let (model, count) = (&index.model, (JUDGED_ROWS_PER_LIST * index.lists()).max(LEAST_JUDGED_ROWS));
+        let mut counts = vec![0.0; index.lists()];
+        Sample { count, seed: 0 }.train(&model.device, rows, |sample| {
+            let lists = model.centroids.assign(model.rotate(sample, &mut None)?)?.to_vec()?;
+            lists
+                .into_iter()
+                .for_each(|list| counts.get_mut(list as usize).into_iter().for_each(|count| *count += 1.0));
+            Ok(())
+        })?;
+        // The chance that two rows share a list.
+        let (pairs, all) =
+            (counts.iter().map(|count| count * (count - 1.0)).sum::<f64>(), counts.iter().sum::<f64>());
+        let imbalance = (index.lists() as f64 * pairs / (all * (all - 1.0)).max(1.0)).max(1.0);
+        Ok(Self { trained_rows: rows.rows(), imbalance, credit: 0 })
+    }
+}
+
+fn squares(lengths: &[u32]) -> f64 {
+    lengths.iter().map(|&length| f64::from(length).powi(2)).sum()
 }
 
 impl Training {
-    pub fn of(params: &IndexParams) -> Option<Self> {
+    pub fn of(params: &IndexParams, growth: Option<Growth>) -> Option<Self> {
         let IndexParams { lists, seed, iterations, training_rows_per_list: rows_per_list, .. } = *params;
-        lists.is_none().then_some(Self { seed, iterations, rows_per_list, is_renewed: false })
+        lists.is_none().then_some(Self { seed, iterations, rows_per_list, is_renewed: false, growth })
     }
 
     pub fn write(self, out: &mut Writer<'_>) -> Result<()> {
-        let Self { seed, iterations, rows_per_list, is_renewed } = self;
-        out.array("training", &[seed, iterations as u64, rows_per_list as u64, is_renewed.into()])
+        let Self { seed, iterations, rows_per_list, is_renewed, growth } = self;
+        out.array("training", &[seed, iterations as u64, rows_per_list as u64, is_renewed.into()])?;
+        let Some(Growth { trained_rows, imbalance, credit }) = growth else { return Ok(()) };
+        out.array("growth", &[trained_rows as f64, imbalance, credit as f64])
     }
 
     pub fn read(fields: &Fields<'_>) -> Result<Option<Self>> {
         let words = fields.find("training").map(|_| fields.matrix::<u64>("training", [1, 4])).transpose()?;
+        let growth = fields.find("growth").map(|_| fields.matrix::<f64>("growth", [1, 3])).transpose()?;
         Ok(words.map(|words| Self {
             seed: words[0],
             iterations: words[1] as usize,
             rows_per_list: words[2] as usize,
             is_renewed: words[3] != 0,
+            growth: growth.map(|of| Growth {
+                trained_rows: of[0] as usize,
+                imbalance: of[1],
+                credit: of[2] as usize,
+            }),
         }))
     }
 }
 
 impl Index {
+    fn growth(&self) -> Option<(Training, Growth)> {
+        self.history
+            .training
+            .filter(|_| self.true_rows().is_some())
+            .and_then(|training| Some((training, training.growth?)))
+    }
+
+    /// Whether it is still waiting for enough rows to train on. Its codes then mean nothing, and no search reads them.
+    #[doc(hidden)]
+    pub fn is_untrained(&self) -> bool {
+        self.growth().is_some_and(|(_, growth)| growth.trained_rows == 0)
+    }
+
+    /// Stops the index from training again as it grows, so that its copies go on sharing their lists.
+    #[doc(hidden)]
+    pub fn keep_lists(&mut self) -> Result<()> {
+        if self.is_untrained() {
+            return Err(Error::InvalidInput(
+                "the index has had too few rows to train on, so its lists cannot be kept; train it on more"
+                    .into(),
+            ));
+        }
+        self.history.training.iter_mut().for_each(|training| training.growth = None);
+        Ok(())
+    }
+
     /// Called before these rows are appended. It may put an index with other lists in the place of this one.
     pub(crate) fn prepare_for(&mut self, offered: Vectors<'_>, former: &mut Former) -> Result<()> {
-        let has_outgrown =
-            self.lists() < FEWEST_LISTS && self.len.max(offered.rows()).isqrt() >= FEWEST_LISTS;
+        let (Some(training), count) = (self.history.training, offered.rows()) else { return Ok(()) };
+        let has_outgrown = self.lists() < FEWEST_LISTS && self.len.max(count).isqrt() >= FEWEST_LISTS;
         let gains = self.has_own_range() && self.is_residual() && self.id_storage() != IdStorage::None;
-        let Some(training) = self.history.training.filter(|_| has_outgrown && gains) else { return Ok(()) };
         let mut stored = None;
-        if self.len > offered.rows() {
-            let (places, _) = self.lists.run(&self.model, 0..self.len)?;
-            stored = self.lists.decode(&self.model, &places, &self.lists.codes(&self.model, &places)?)?;
+        match self.growth() {
+            Some((_, Growth { trained_rows, .. })) => {
+                let are_many = count > FEW_ROWS && count >= PREVAILING * self.len;
+                if !are_many || count as f64 <= CROWDING.powi(2) * trained_rows as f64 {
+                    return Ok(());
+                }
+            }
+            None if !(has_outgrown && gains) => return Ok(()),
+            None if self.len > count => {
+                stored = Some(self.copies(&self.lists.run(&self.model, 0..self.len)?.0)?)
+            }
+            None => {}
         }
-        let rows = stored.as_ref().map_or(offered, Vectors::from);
-        let params = IndexParams::new()
-            .metric(self.metric())
-            .codec(self.codec())
+        let rows = stored.as_ref().map_or(offered, |stored| stored.vectors());
+        let mut renewed = match self.retrained(training, rows, &self.params_of(training)) {
+            Err(Error::TooFewTrainingVectors { .. }) => return Ok(()),
+            renewed => renewed?,
+        };
+        if let Some((_, Growth { credit, .. })) = self.growth() {
+            renewed.set_growth(Growth { credit, ..Growth::of(&renewed, rows)? });
+        }
+        renewed.append_anew(self, &[], 0, false, &mut None)?;
+        renewed.history.recent = self.recent_in(&renewed)?;
+        self.replace_with(renewed, former);
+        Ok(())
+    }
+
+    /// Called once `added` rows are appended. If the lists are now too crowded, it puts a fresh index in the place of this
+    /// one, without the rows at the places that are `gone`, and returns true.
+    pub(crate) fn renew_if_due(&mut self, added: usize, gone: &[i64], former: &mut Former) -> Result<bool> {
+        let (Some((training, mut growth)), rows) = (self.growth(), self.len - gone.len()) else {
+            return Ok(false);
+        };
+        growth.credit = growth.credit.saturating_add(CREDIT * added);
+        self.set_growth(growth);
+        // Lists that are still filling up are judged as if they were full. Rows that go are taken to be like the others.
+        let fresh = growth.imbalance * (rows.max(growth.trained_rows) as f64).powf(1.5);
+        let crowding = || squares(self.lists.lengths()) * (rows as f64 / self.len as f64).powi(2) / fresh;
+        if rows <= FEW_ROWS || growth.credit < rows || growth.trained_rows > 0 && crowding() <= CROWDING {
+            return Ok(false);
+        }
+        match self.renewed(training, growth, gone) {
+            Ok(renewed) => self.replace_with(renewed, former),
+            Err(error @ Error::OutOfMemory { .. }) => {
+                warn(&format!("the index keeps its {} crowded lists for now: {error}", self.lists()));
+                self.set_growth(Growth { credit: 0, ..growth });
+                return Ok(false);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    fn renewed(&self, training: Training, growth: Growth, gone: &[i64]) -> Result<Self> {
+        let (holder, rows) = (self.true_rows().expect("it grows"), self.len - gone.len());
+        let (lists, rows_per_list) = (rows.isqrt(), training.rows_per_list.min(RENEWAL_ROWS_PER_LIST));
+        let count = (lists * rows_per_list).max(self.model.coder().map_or(0, |_| RENEWAL_CODEC_ROWS));
+        let places =
+            Buffer::from_vec(holder.device(), sample_places(self.lists.lengths(), count, training.seed))?;
+        let params = self.params_of(training).lists(lists).training_rows_per_list(rows_per_list);
+        let mut renewed = self.retrained(training, holder.copies(&places)?.vectors(), &params)?;
+        renewed.set_growth(Growth { trained_rows: rows, ..growth });
+        renewed.history.range_fit = RangeFit::trained_on(rows);
+        renewed.append_anew(self, gone, 0, false, &mut None)?;
+        renewed.history.recent = self.recent_in(&renewed)?;
+        let imbalance = squares(renewed.lists.lengths()) / (rows as f64).powf(1.5);
+        renewed.set_growth(Growth { trained_rows: rows, imbalance, credit: growth.credit - rows });
+        Ok(renewed)
+    }
+
+    fn params_of(&self, training: Training) -> IndexParams {
+        let params =
+            IndexParams::new().metric(self.metric()).codec(self.codec()).residual(self.is_residual());
+        IndexParams { element_type: self.element_type(), ..params }
             .id_storage(self.id_storage())
             .seed(training.seed)
             .iterations(training.iterations)
-            .training_rows_per_list(training.rows_per_list);
-        let mut renewed = match train_model(self.device(), rows, &params) {
-            Err(Error::TooFewTrainingVectors { .. }) => return Ok(()),
-            model => self.emptied(model?)?,
-        };
+            .training_rows_per_list(training.rows_per_list)
+    }
+
+    /// An empty index with a model of these rows, and all else of this one.
+    fn retrained(&self, training: Training, rows: Vectors<'_>, params: &IndexParams) -> Result<Self> {
+        let mut renewed = self.emptied(train_model(self.device(), rows, params)?)?;
         renewed.history.training = Some(Training { is_renewed: true, ..training });
         renewed.history.range_fit = RangeFit::trained_on(rows.rows());
-        renewed.append_decoded(self, 0, false, &mut None)?;
-        renewed.history.recent = RecentRows::default();
-        self.replace_with(renewed, former);
-        Ok(())
+        (renewed.history.recent, renewed.history.checkpoint) = (RecentRows::default(), Checkpoint::default());
+        Ok(renewed)
+    }
+
+    fn set_growth(&mut self, growth: Growth) {
+        self.history.training.iter_mut().for_each(|training| training.growth = Some(growth));
     }
 }

@@ -4,7 +4,9 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use warpnear_core::internal::try_collect;
-use warpnear_index::internal::{IdMap, Knob, Numbering, Repeats, Searcher, Task, Writer};
+use warpnear_index::internal::{
+    Calibration, Curves, Effort, IdMap, Knob, Numbering, Repeats, Searcher, Task, Writer,
+};
 use warpnear_index::{AddReport, Fact, Ids};
 use warpnear_quant::internal::{Coder, Rotator};
 use warpnear_quant::{Codec, Quantizer};
@@ -13,11 +15,12 @@ use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result, Vectors};
 
 use crate::growth::Training;
-use crate::lists::{self, Lists};
+use crate::lists::{self, Lists, Naming};
 use crate::model::{Encoding, Model};
-use crate::originals::{RecentRows, Witnesses};
+use crate::originals::{Kept, RecentRows, Witnesses};
 use crate::params::{PROBES, check_probes};
 use crate::range::RangeFit;
+use crate::recall::Checkpoint;
 use crate::scope::{Occupancy, Scope};
 use crate::search::ListSearch;
 use crate::transform::Transform;
@@ -32,6 +35,9 @@ use crate::{IdStorage, IndexParams, SearchParams};
 /// are many, the range follows them and the stored rows are encoded again. It is an error if the range came from the
 /// caller or a Faiss file, or if no range suits both old and new rows. So are values that `f16` or a direct codec cannot
 /// hold. Each list's last rows fill the holes of a removal, so there is nothing to compact.
+///
+/// With default [`lists`](IndexParams::lists), an append may train the index again. That takes about half a build's time, and
+/// memory for both the old lists and the new.
 pub struct Index {
     pub(crate) model: Model,
     pub(crate) lists: Box<dyn Lists>,
@@ -39,6 +45,9 @@ pub struct Index {
     pub(crate) host_ids: Vec<Vec<i64>>,
     pub(crate) len: usize,
     pub(crate) probes: Option<usize>,
+    pub(crate) originals: Option<Kept>,
+    /// How many candidates those rank for each result, unless a search names that or a recall.
+    pub(crate) oversample: Option<f64>,
     pub(crate) history: History,
     pub(crate) id_map: IdMap,
     pub(crate) cache: Cache,
@@ -52,6 +61,8 @@ pub(crate) struct History {
     pub recent: RecentRows,
     /// None if the lists are the caller's, and so have to stay.
     pub training: Option<Training>,
+    pub calibration: Calibration,
+    pub checkpoint: Checkpoint,
 }
 
 /// What searches have worked out from the rows, until those change.
@@ -60,6 +71,8 @@ pub(crate) struct Cache {
     pub revision: Revision,
     pub occupancy: OnceLock<Occupancy>,
     pub witnesses: OnceLock<Witnesses>,
+    /// Under the caller's originals.
+    pub refined_curves: OnceLock<Curves>,
 }
 
 /// The value in `cell`. Threads may each make it, so that none waits for one that rayon has given other work.
@@ -86,6 +99,8 @@ impl Index {
             host_ids: try_collect((0..host_lists).map(|_| Vec::new()))?,
             len: 0,
             probes: None,
+            originals: None,
+            oversample: None,
             history: History::default(),
             id_map: IdMap::default(),
             cache: Cache::default(),
@@ -94,7 +109,10 @@ impl Index {
 
     /// An index without rows that has this model, and all else of this one.
     pub(crate) fn emptied(&self, model: Model) -> Result<Self> {
-        Ok(Self { probes: self.probes, history: self.history.clone(), ..Self::new(model)? })
+        let (probes, oversample, history) = (self.probes, self.oversample, self.history.clone());
+        let mut empty = Self { probes, oversample, history, ..Self::new(model)? };
+        self.originals.as_ref().map_or(Ok(()), |kept| empty.keep_originals(kept.place, kept.element()))?;
+        Ok(empty)
     }
 
     /// Runs a change and waits for it. If it fails, whatever it has appended is taken back.
@@ -124,6 +142,8 @@ impl Index {
     /// Cuts the lists to these lengths.
     pub(crate) fn truncate(&mut self, lengths: &[u32]) {
         self.lists.truncate(lengths);
+        self.cache = Cache::default();
+        self.originals.iter_mut().for_each(|kept| kept.rows.truncate(lengths));
         self.host_ids.iter_mut().zip(lengths).for_each(|(ids, &length)| ids.truncate(length as usize));
         self.len = lengths.iter().map(|&length| length as usize).sum();
     }
@@ -194,7 +214,7 @@ impl Index {
         Ok(())
     }
 
-    /// How many lists a search reads if its parameters do not say, unless that is left to the index.
+    /// How many lists a search reads if its parameters do not say, unless that is left to a recall.
     pub fn probes(&self) -> Option<usize> {
         self.probes
     }
@@ -205,11 +225,10 @@ impl Index {
         Ok(())
     }
 
-    /// The probes of a search that has `asked` for these.
+    /// Sets how many candidates the originals rank for each result, as a Faiss file has it.
     #[doc(hidden)]
-    pub fn probes_for(&self, asked: Option<usize>) -> Result<usize> {
-        let probes = asked.or(self.probes).unwrap_or(self.lists().div_ceil(32).max(8));
-        Ok(check_probes(probes)?.min(self.lists()))
+    pub fn set_oversample(&mut self, factor: f64) {
+        self.oversample = Some(factor);
     }
 }
 
@@ -235,7 +254,10 @@ impl warpnear_index::Index for Index {
     }
 
     fn memory_bytes(&self) -> usize {
-        self.lists.bytes() + self.centroids().buffer().bytes()
+        let beside = self.originals.iter().filter(|kept| kept.rows.device() == self.device());
+        self.lists.bytes()
+            + self.centroids().buffer().bytes()
+            + beside.map(|kept| kept.rows.memory_bytes()).sum::<usize>()
     }
 
     fn numbering(&self) -> Numbering {
@@ -254,7 +276,10 @@ impl warpnear_index::Index for Index {
             ("id_storage", Fact::text(self.id_storage().name())),
         ];
         facts.extend(self.probes.map(|probes| (PROBES, Fact::count(probes))));
-        facts.extend(self.element_type().map(|element| ("element", Fact::text(element))));
+        facts.extend(self.originals().map(|place| ("originals", Fact::text(place))));
+        facts.extend(
+            self.true_rows().and_then(Self::element_type).map(|element| ("element", Fact::text(element))),
+        );
         let name = |transform: &Transform| match transform {
             Transform::Normalize => Fact::text("normalize"),
             Transform::Linear { bias, .. } => Fact::Text(format!("linear to {}", bias.len())),
@@ -304,7 +329,37 @@ impl warpnear_index::Index for Index {
     }
 
     fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
-        Ok(Box::new(ListSearch { index: self, scope: Scope::new(self, task)? }))
+        let (probes, candidates) = self.plan(task)?;
+        match &self.originals {
+            Some(kept) => kept.searcher(self, task, &probes, candidates),
+            None => {
+                Ok(Box::new(ListSearch { index: self, scope: Scope::new(self, task, &probes, Naming::Ids)? }))
+            }
+        }
+    }
+
+    fn own_setting(&self) -> Option<usize> {
+        self.probes
+    }
+
+    fn calibration(&self) -> Option<&Calibration> {
+        Some(&self.history.calibration)
+    }
+
+    fn measure(&self, queries: Option<Vectors<'_>>) -> Result<Curves> {
+        self.measure_lists(queries, None)
+    }
+
+    fn candidates(&self, task: Task<'_>) -> Result<usize> {
+        if matches!(task.effort, Effort::Recall(_)) && self.is_lossy() {
+            Ok(self.plan(task)?.1)
+        } else {
+            Ok(0)
+        }
+    }
+
+    fn keeps_originals(&self) -> bool {
+        self.originals.is_some()
     }
 
     fn write(&self, out: &mut Writer<'_>) -> Result<()> {

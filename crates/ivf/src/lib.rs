@@ -25,6 +25,7 @@ mod originals;
 mod params;
 mod range;
 mod read;
+mod recall;
 mod remove;
 mod scope;
 mod search;
@@ -33,6 +34,7 @@ mod transform;
 
 pub use ids::IdStorage;
 pub use index::Index;
+pub use originals::Originals;
 pub use params::{IndexParams, SearchParams};
 pub use read::ListContents;
 #[doc(no_inline)]

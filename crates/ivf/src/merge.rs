@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::{Buffer, check_interrupt};
+use warpnear_core::internal::{Buffer, check_interrupt, try_collect};
 use warpnear_index::internal::Merging;
 use warpnear_quant::internal::{Coder, Rotator};
 use warpnear_search::Filter;
@@ -11,9 +11,10 @@ use warpnear_tensor::internal::{Staging, batches, finished};
 use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Result, Vectors};
 
 use crate::add::Offer;
-use crate::ids::NewIds;
+use crate::ids::{NewIds, locate};
 use crate::index::Former;
 use crate::lists::Payload;
+use crate::originals::Kept;
 use crate::{IdStorage, Index};
 
 /// Rows are copied in pieces of about this many bytes, or of half a scratch budget if that is less.
@@ -27,12 +28,30 @@ pub(crate) struct Run {
     pub places: Buffer<i64>,
     pub lists: Buffer<u32>,
     pub codes: Picked,
+    /// On their own device.
+    pub originals: Option<Picked>,
     ids: Option<Buffer<i64>>,
 }
 
 impl Run {
-    fn new(index: &Index, rows: Range<usize>, shift: i64) -> Result<Self> {
-        let (places, lists) = index.lists.run(&index.model, rows)?;
+    /// It leaves out the rows at the ascending places that are `gone`.
+    fn new(index: &Index, rows: Range<usize>, gone: &[i64], shift: i64) -> Result<Self> {
+        let (mut places, mut lists) = index.lists.run(&index.model, rows)?;
+        if !gone.is_empty() {
+            let mut kept = places.to_vec()?;
+            kept.retain(|place| gone.binary_search(place).is_err());
+            lists = Buffer::from_vec(
+                index.device(),
+                try_collect(kept.iter().map(|&place| locate(place).0 as u32))?,
+            )?;
+            places = Buffer::from_vec(index.device(), kept)?;
+        }
+        let originals =
+            index.originals.as_ref().map(|Kept { rows, .. }| match rows.device() == index.device() {
+                true => rows.lists.codes(&rows.model, &places),
+                false => rows.codes_at(&places.to_vec()?),
+            });
+        let originals = originals.transpose()?;
         let ids = match index.id_storage() {
             IdStorage::None => None,
             storage if storage == IdStorage::Host || shift != 0 => {
@@ -42,7 +61,7 @@ impl Run {
             }
             _ => Some(index.lists.ids(&index.model, &places)?),
         };
-        Ok(Self { codes: index.lists.codes(&index.model, &places)?, places, lists, ids })
+        Ok(Self { codes: index.lists.codes(&index.model, &places)?, originals, places, lists, ids })
     }
 
     pub fn ids(&self) -> NewIds<'_> {
@@ -56,7 +75,7 @@ impl Index {
     /// Appends every row of `other`, which may be on any device.
     ///
     /// The two must share their training: one is a copy of the other, say, or both were trained on the same
-    /// rows with the same parameters and device.
+    /// rows with the same parameters and device. Either may have trained again since.
     ///
     /// | The ids of both | Those of `other` |
     /// |---|---|
@@ -84,66 +103,101 @@ impl Index {
         self.all_or_nothing(|index, former| {
             let appended = match shares_codes {
                 true => index.count_merged_losses(other).and_then(|()| index.append_codes_of(other, shift)),
-                false => index.append_decoded(other, shift, shares_lists, former),
+                false => index.append_anew(other, &[], shift, shares_lists, former),
             };
             index.history.numbering = numbering;
-            finished(other.device(), appended)
+            finished(other.device(), appended)?;
+            index.renew_if_due(other.len, &[], former)?;
+            index.note_change(other.len)
         })
     }
 
     /// A copy of the index on `device`, with the same codes and ids in the same places.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        let copy = self.model.to_device(device).and_then(|model| self.emptied(model));
+        let calibration = warpnear_index::Index::calibration_for(self, device)?;
+        let mut copy = self.model.to_device(device).and_then(|model| self.emptied(model));
+        copy.iter_mut().for_each(|copy| copy.history.calibration = calibration.clone());
         let copy =
             copy.and_then(|mut copy| finished(self.device(), copy.append_codes_of(self, 0)).map(|()| copy));
         finished(device, copy)
     }
 
     fn append_codes_of(&mut self, other: &Self, shift: i64) -> Result<()> {
-        self.append_runs_of(other, 0, shift, |index, run| index.store_codes(run.codes.vectors(), run))
+        self.append_runs_of(other, &[], 0, shift, |index, run| index.store_codes(run.codes.vectors(), run))
     }
 
-    /// Appends the rows of an index whose range has grown apart from this one's, as if they were new.
-    pub(crate) fn append_decoded(
+    /// Appends the rows of an index with another model as if they were new, but for those at the places that are `gone`.
+    pub(crate) fn append_anew(
         &mut self,
         other: &Self,
+        gone: &[i64],
         shift: i64,
         shares_lists: bool,
         former: &mut Former,
     ) -> Result<()> {
-        self.append_runs_of(other, other.model.copied_row_bytes(), shift, |index, run| {
-            let rows =
-                other.lists.decode(&other.model, &run.places, &run.codes)?.expect("the rows are coded");
-            let (rows, lists) = (Vectors::from(&rows), shares_lists.then(|| run.lists.to_vec()).transpose()?);
-            if !shares_lists {
-                index.prepare_for(rows, former)?;
-            }
-            let (lists, numbering) = (lists.as_deref(), index.history.numbering);
-            index
-                .append(Offer { rows, encoded: false, lists, ids: run.ids(), numbering }, false, former)
-                .map(drop)
-        })
+        let decodes = other.true_rows().is_none();
+        self.append_runs_of(
+            other,
+            gone,
+            if decodes { other.model.copied_row_bytes() } else { 0 },
+            shift,
+            |index, run| {
+                let decoded = decodes
+                    .then(|| other.lists.decode(&other.model, &run.places, &run.codes))
+                    .transpose()?
+                    .flatten();
+                let rows = decoded
+                    .as_ref()
+                    .map_or(run.originals.as_ref().unwrap_or(&run.codes).vectors(), Vectors::from);
+                let lists = shares_lists.then(|| run.lists.to_vec()).transpose()?;
+                if !shares_lists {
+                    index.prepare_for(rows, former)?;
+                }
+                index.append(index.offer_of(run, rows, lists.as_deref()), false, former).map(drop)
+            },
+        )
+    }
+
+    /// An offer of a run's rows, under its ids.
+    pub(crate) fn offer_of<'a>(
+        &self,
+        run: &'a Run,
+        rows: Vectors<'a>,
+        lists: Option<&'a [u32]>,
+    ) -> Offer<'a> {
+        Offer {
+            rows,
+            encoded: false,
+            originals: None,
+            lists,
+            ids: run.ids(),
+            numbering: self.history.numbering,
+        }
     }
 
     /// Has `append` take the rows of `other` run by run, with `shift` added to their ids and `spare_bytes` for each.
     pub(crate) fn append_runs_of(
         &mut self,
         other: &Self,
+        gone: &[i64],
         spare_bytes: usize,
         shift: i64,
         mut append: impl FnMut(&mut Self, &Run) -> Result<()>,
     ) -> Result<()> {
         let budget = PIECE_BYTES.min(self.device().scratch_budget().min(other.device().scratch_budget()) / 2);
-        batches(other.len, budget / (self.code_bytes() + spare_bytes + BOOKKEEPING_BYTES)).try_for_each(
-            |rows| {
+        let original_bytes = other.originals.as_ref().map_or(0, |kept| 2 * kept.rows.code_bytes());
+        batches(other.len, budget / (self.code_bytes() + original_bytes + spare_bytes + BOOKKEEPING_BYTES))
+            .try_for_each(|rows| {
                 check_interrupt()?;
-                let run = Run::new(other, rows.clone(), shift)?;
+                let run = Run::new(other, rows, gone, shift)?;
+                if run.places.is_empty() {
+                    return Ok(());
+                }
                 if self.id_storage() != other.id_storage() || shift != 0 {
-                    self.id_storage().check(run.ids(), rows.len())?;
+                    self.id_storage().check(run.ids(), run.places.len())?;
                 }
                 append(self, &run)
-            },
-        )
+            })
     }
 
     /// Appends a run's rows with these codes. Between indexes on one card, nothing passes through the host.
@@ -155,7 +209,8 @@ impl Index {
             if self.model.coder().is_some() { Payload::Codes(codes.bytes()) } else { Payload::Rows(codes) };
         self.store(payload, moved.as_ref().unwrap_or(&run.lists), run.ids())?;
         self.len += run.lists.len();
-        Ok(())
+        let both = self.originals.as_mut().zip(run.originals.as_ref());
+        both.map_or(Ok(()), |(kept, originals)| kept.store(originals.vectors(), &run.lists, run.ids()))
     }
 
     fn check_distinct_ids(&self, other: &Self) -> Result<()> {
@@ -175,15 +230,19 @@ impl Index {
 
     /// What keeps the codes of `other` from meaning the same here, if anything.
     fn difference_from(&self, other: &Self, shares_lists: bool) -> Option<String> {
-        let is_renewed = |index: &Self| index.history.training.is_some_and(|training| training.is_renewed);
-        let reassigns = self.has_own_range() && (is_renewed(self) || is_renewed(other));
+        let is_renewed = |index: &Self| {
+            index.is_untrained() || index.history.training.is_some_and(|training| training.is_renewed)
+        };
+        let reassigns =
+            (self.has_own_range() || other.true_rows().is_some()) && (is_renewed(self) || is_renewed(other));
         let settings = |index: &Self| {
             [
                 ("dimension", index.dim().to_string()),
                 ("metric", index.metric().to_string()),
                 ("number of lists", if reassigns { self } else { index }.lists().to_string()),
                 ("codec", index.codec().to_string()),
-                ("element type", index.model.code_element().to_string()),
+                ("keeping originals", index.originals.is_some().to_string()),
+                ("element type", index.true_rows().unwrap_or(index).model.code_element().to_string()),
                 ("storing residuals", index.is_residual().to_string()),
                 ("keeping ids", (index.id_storage() != IdStorage::None).to_string()),
             ]
@@ -198,11 +257,13 @@ impl Index {
             (
                 "their codec's training",
                 ours.coder().map(Coder::parameters) == theirs.coder().map(Coder::parameters)
-                    || self.has_own_range(),
+                    || self.has_own_range()
+                    || reassigns,
             ),
             (
                 "their rotation",
-                ours.rotator.as_ref().map(Rotator::matrix) == theirs.rotator.as_ref().map(Rotator::matrix),
+                ours.rotator.as_ref().map(Rotator::matrix) == theirs.rotator.as_ref().map(Rotator::matrix)
+                    || reassigns,
             ),
             ("their transforms", ours.transforms == theirs.transforms),
         ];

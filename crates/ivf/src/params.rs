@@ -5,12 +5,13 @@ use warpnear_quant::Codec;
 use warpnear_search::Filter;
 use warpnear_tensor::{ElementType, Error, Metric, Result};
 
-use crate::IdStorage;
+use crate::{IdStorage, Originals};
 
 warpnear_core::params! {
     /// How to train an index.
     pub struct IndexParams {
-        /// The number of lists. The default is the square root of the number of training rows.
+        /// The number of lists. The default is the square root of the number of training rows. An index that is flat or
+        /// keeps its originals then needs no rows to start, and trains again as it grows or drifts.
         lists: usize,
         /// How nearness is measured. The default is [`Metric::L2`].
         ///
@@ -29,7 +30,9 @@ warpnear_core::params! {
         iterations: usize = 12,
         /// The centroids are trained on a sample of at most this many rows for each list. The default is 256.
         training_rows_per_list: usize = 256,
-        /// What a flat index stores its rows as. The default is the type of the training rows, or `f32` if there
+        /// Keeps the rows themselves beside their codes. Every search is then refined, and gives exact distances.
+        originals: Originals,
+        /// What a flat index stores its rows as, and another its originals. The default is the type of the training rows, or `f32` if there
         /// are none. An index of `f32` takes rows of every type; any other takes only its own.
         element_type: ElementType,
         /// Where ids are kept. The default is [`IdStorage::Device64`].
@@ -58,13 +61,16 @@ impl IndexParams {
 warpnear_core::params! {
     /// How to search an index.
     pub struct SearchParams {
-        /// How many of the nearest lists each query reads. The default is the [index's](crate::Index::probes).
+        /// The share of the true neighbours to find on average, which decides each query's probes. Without originals, they
+        /// are neighbours among the rows as those are stored.
         ///
-        /// If neither is set, a query reads one list in 32, at least 8, and enough to hold `k` rows.
+        /// With neither this nor `probes`, a search takes the [index's probes](crate::Index::probes), or else asks for 0.95.
+        recall: f64,
+        /// How many of the nearest lists each query reads, in place of a recall.
         probes: usize,
-        /// How many candidates [`search_and_refine`](crate::Index::search_and_refine) takes for each result.
-        /// The default is 4.
-        oversample: f64 = 4.0,
+        /// How many candidates the original vectors rank for each result. By default they are as many as the recall needs,
+        /// but 4 in a [`search_and_refine`](crate::Index::search_and_refine) that names none.
+        oversample: f64,
         /// Returns only rows whose ids the filter allows, and `k` of them whenever the index has that many.
         ///
         /// The search probes more lists, the fewer rows are allowed. Where they are very few, it compares each query
@@ -75,7 +81,11 @@ warpnear_core::params! {
 
 impl SearchParams {
     pub(crate) fn request(&self) -> Request<'static> {
-        Request::new().effort(PROBES, self.probes).among(self.filter.as_ref())
+        Request::new()
+            .effort(PROBES, self.probes)
+            .reaching(self.recall)
+            .among(self.filter.as_ref())
+            .oversample_if_refined(self.oversample)
     }
 }
 

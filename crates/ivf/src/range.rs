@@ -16,6 +16,7 @@ use crate::add::{Offer, chosen_lists};
 use crate::ids::places_of;
 use crate::model::{Encoding, Model};
 use crate::originals::RecentRows;
+use crate::recall::Checkpoint;
 
 /// Losses are judged over about this many of the latest rows.
 const WINDOW: usize = 1024;
@@ -103,8 +104,8 @@ impl Index {
         rows: usize,
         lost: f64,
     ) -> Result<Option<Coder>> {
-        let Some(coder) = self.model.coder().filter(|coder| rows > 0 && coder.level_diagonal().is_some())
-        else {
+        let has_range = |coder: &&Coder| rows > 0 && coder.level_diagonal().is_some() && !self.is_untrained();
+        let Some(coder) = self.model.coder().filter(has_range) else {
             return Ok(None);
         };
         let (window, total) = (self.history.range_fit.count(rows, lost), self.len);
@@ -137,7 +138,9 @@ impl Index {
             return Ok(None);
         }
         if candidate.blurs_offered || candidate.blurs_stored && window.lost * PREVAILING < total as f64 {
-            let is_refused = window.has_lost(MANY, WINDOW as f64) || window.has_lost(PREVAILING, NOTICEABLE);
+            let are_lost = window.has_lost(MANY, WINDOW as f64) || window.has_lost(PREVAILING, NOTICEABLE);
+            // Originals make up for poor codes.
+            let is_refused = are_lost && self.originals.is_none();
             let cause = "no range is both that wide and fine enough to tell rows apart";
             return if is_refused { Err(self.misfit(window, cause)) } else { Ok(None) };
         }
@@ -149,14 +152,14 @@ impl Index {
     pub(crate) fn count_merged_losses(&mut self, other: &Self) -> Result<()> {
         let RangeFit { window_rows, window_lost, .. } = other.history.range_fit;
         let window = self.history.range_fit.count(window_rows, window_lost);
-        if window_lost > 0.0 && window.has_lost(MANY, WINDOW as f64) {
+        if window_lost > 0.0 && self.originals.is_none() && window.has_lost(MANY, WINDOW as f64) {
             return Err(self.misfit(window, "they were clamped before the merge"));
         }
         Ok(())
     }
 
     fn check_given_range(&self, window: Window) -> Result<()> {
-        if window.has_lost(MANY, NOTICEABLE.max(self.len.min(WINDOW) as f64)) {
+        if self.originals.is_none() && window.has_lost(MANY, NOTICEABLE.max(self.len.min(WINDOW) as f64)) {
             return Err(self
                 .misfit(window, "the range came from the caller or a Faiss file, so it cannot follow them"));
         }
@@ -212,8 +215,14 @@ impl Index {
         let encoding = Encoding::Coded { coder, residual: self.is_residual() };
         let mut copy = self.emptied(Model { encoding, ..self.model.to_device(self.device())? })?;
         // Some of those may have been clamped, which no longer shows.
-        copy.history.recent = RecentRows::default();
-        copy.append_runs_of(self, self.model.copied_row_bytes(), 0, |copy, run| {
+        (copy.history.recent, copy.history.checkpoint) = (RecentRows::default(), Checkpoint::default());
+        copy.append_runs_of(self, &[], self.model.copied_row_bytes(), 0, |copy, run| {
+            if let Some(originals) = &run.originals {
+                let lists = run.lists.to_vec()?;
+                return copy
+                    .append_batches(copy.offer_of(run, originals.vectors(), Some(&lists)), false)
+                    .map(drop);
+            }
             let (Some(old), Some(new)) = (self.model.coder(), copy.model.coder()) else {
                 unreachable!("both are coded")
             };

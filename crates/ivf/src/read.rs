@@ -40,6 +40,10 @@ impl Index {
 
     /// Of rows that share an id, it gives the first in the lowest list.
     pub(crate) fn decoded(&self, ids: &[i64]) -> Result<Matrix<f32>> {
+        if let Some(kept) = &self.originals {
+            let values = kept.rows.codes_at(&self.find_places(ids)?)?.to_floats()?;
+            return Matrix::from_vec(self.device(), values, [ids.len(), self.dim()]);
+        }
         if self.transforms().iter().any(|transform| *transform != Transform::Normalize) {
             return Err(Error::InvalidInput(
                 "this index has a linear transform from Faiss, which cannot be undone; use the original vectors".into(),

@@ -16,7 +16,7 @@ impl Index {
                 "this index keeps no ids to remove rows by; choose another id storage".into(),
             ));
         }
-        self.all_or_nothing(|index, _| index.take_out(&index.places_with(ids)?))
+        self.all_or_nothing(|index, _| index.take_out(&index.places_with(ids)?, 0))
     }
 
     pub(crate) fn replace(&mut self, rows: Vectors<'_>, ids: Ids<'_>) -> Result<AddReport> {
@@ -46,16 +46,29 @@ impl Index {
                 )?;
                 gone.sort_unstable();
             }
-            report.replaced = index.take_out(&gone)?;
+            report.replaced = gone.len();
+            match index.renew_if_due(report.added, &gone, former)? {
+                true => index.note_change(report.added)?,
+                false => _ = index.take_out(&gone, report.added)?,
+            }
             Ok(report)
         })
     }
 
-    /// Removes the rows at these ascending places, and returns how many there were. After a failure no row has moved.
-    fn take_out(&mut self, gone: &[i64]) -> Result<usize> {
+    /// Removes the rows at these ascending places, and returns how many there were. It ends a change that has `added`
+    /// others. After a failure no row has moved.
+    fn take_out(&mut self, gone: &[i64], added: usize) -> Result<usize> {
+        if gone.is_empty() {
+            return self.note_change(added).map(|()| 0);
+        }
         let (moves, lengths) = fill_holes(gone, self.lists.lengths())?;
+        self.note_removal(added + gone.len(), &lengths)?;
         self.map_removal(gone, &moves)?;
-        self.lists.shift(&self.model, &moves)?;
+        let Self { model, lists, originals, .. } = self;
+        let twin = originals.as_mut().map(|kept| &mut *kept.rows);
+        let shifts = twin.map(|Self { model, lists, .. }| lists.prepare_shift(model, &moves)).transpose()?;
+        lists.prepare_shift(model, &moves)?()?;
+        shifts.map_or(Ok(()), |shift| shift())?;
         self.history.recent.follow(&moves, &lengths);
         if self.id_storage() == IdStorage::Host {
             for Move { list, from, to, .. } in moves {

@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use warpnear_core::internal::{Buffer, try_collect};
 use warpnear_index::internal::Task;
+use warpnear_kernels::ivf::cutoff::Cutoff;
 use warpnear_search::Filter;
-use warpnear_search::internal::Scan;
-use warpnear_tensor::Result;
+use warpnear_search::internal::{Scan, Scratch};
+use warpnear_tensor::{Result, Vectors};
 
 use crate::Index;
 use crate::index::cached;
+use crate::lists::Naming;
+use crate::marks::Marks;
 use crate::model::Model;
+use crate::recall::{Gaps, Probes};
 
 /// Allowed rows are copied out and searched by themselves only if they are at most one in this many.
 const SPARSE: usize = 4;
@@ -18,6 +22,10 @@ const SPARSE: usize = 4;
 /// For fewer queries than this, the copy pays only if they are at most one in `VERY_SPARSE`.
 const FEW_QUERIES: usize = 4;
 const VERY_SPARSE: usize = 32;
+
+/// A list is barren if a filter allows under one in this many of its fair share of rows, by more than chance.
+const BARREN: usize = 4;
+const CHANCE_ROWS: usize = 2;
 
 /// How some rows of an index are spread over its lists.
 pub(crate) struct Occupancy {
@@ -59,11 +67,14 @@ pub(crate) struct Selection {
     /// Their marks, on a card.
     pub marks: Buffer<u32>,
     occupancy: Occupancy,
+    /// Whether each list is barren, and how many rows those have.
+    barren: Vec<bool>,
+    barren_rows: usize,
 }
 
 impl Selection {
-    fn new(index: &Index, filter: &Filter) -> Result<Self> {
-        let (device, marks) = (index.device(), index.mark(filter)?);
+    fn new(index: &Index, marks: Marks) -> Result<Self> {
+        let (device, lengths) = (index.device(), index.lists.lengths());
         let counts = try_collect((0..index.lists()).map(|list| marks.count(list)))?;
         let firsts = try_collect([0].into_iter().chain(running_sums(&counts)))?;
         let has_places = device.is_cpu() || firsts[index.lists()] <= index.len() / SPARSE;
@@ -71,7 +82,14 @@ impl Selection {
         let marks = Buffer::from_vec(device, if device.is_cpu() { Vec::new() } else { marks.0 })?;
         // Other threads' streams will read them.
         device.synchronize()?;
-        Ok(Self { firsts, places, marks, occupancy: Occupancy::new(&counts)? })
+        let is_barren = |(&count, &length): (&u32, &u32)| {
+            BARREN * (count as usize + CHANCE_ROWS)
+                <= length as usize * firsts[index.lists()] / index.len().max(1)
+        };
+        let barren = try_collect(counts.iter().zip(lengths).map(is_barren))?;
+        let barren_rows =
+            lengths.iter().zip(&barren).map(|(&length, &is)| usize::from(is) * length as usize).sum();
+        Ok(Self { firsts, places, marks, occupancy: Occupancy::new(&counts)?, barren, barren_rows })
     }
 }
 
@@ -84,49 +102,137 @@ fn running_sums(counts: &[u32]) -> impl Iterator<Item = usize> {
 
 /// What one search reads.
 pub(crate) struct Scope {
-    /// At most the number of lists that may be probed.
+    /// The most lists that a query probes: no more than may be probed.
     pub probes: usize,
-    /// Those lists, unless they are all.
+    /// What cuts most queries shorter, and how many that leaves a typical one.
+    pub cutoff: Cutoff,
+    pub typical_probes: usize,
+    /// The lists that may be probed, unless they are all.
     pub lists: Option<Filter>,
     pub selection: Option<Arc<Selection>>,
     /// Whether the selection is copied out and searched exactly.
     copies: bool,
+    /// For the queries whose nearest list is barren, if they need more.
+    pub far: Option<Box<Scope>>,
+    pub naming: Naming,
 }
 
 impl Scope {
+    fn plain(probes: usize, naming: Naming) -> Self {
+        let (cutoff, typical_probes) = (Cutoff::NONE, probes);
+        Self {
+            probes,
+            cutoff,
+            typical_probes,
+            lists: None,
+            selection: None,
+            copies: false,
+            far: None,
+            naming,
+        }
+    }
+
     /// The scope of a search that must find `k` allowed rows if there are that many, unless it has fixed probes and
     /// no filter.
     ///
-    /// A filter widens the probes until they meet as many allowed rows as they would otherwise meet rows. If
-    /// reading those lists costs more than comparing with every allowed row, that is done instead.
-    pub fn new(index: &Index, Task { queries, k, effort, filter }: Task<'_>) -> Result<Self> {
-        let probes = index.probes_for(effort)?;
-        let Some(filter) = filter else {
-            let plain = Self { probes, lists: None, selection: None, copies: false };
-            return if effort.or(index.probes).is_some() { Ok(plain) } else { plain.filled(index, k) };
+    /// A filter widens the probes until they meet as many allowed rows as they would otherwise meet rows. For a recall
+    /// they must also reach as far as those are: past the forbidden rows among them and, from a barren list, past all such.
+    pub fn new(index: &Index, task: Task<'_>, probes: &Probes<'_>, naming: Naming) -> Result<Self> {
+        let (for_ranks, gaps) = match probes {
+            Probes::Fixed(_) => (None, Gaps(&[])),
+            Probes::Measured(efforts, recall) => {
+                (Some(|ranks| efforts.effort(ranks, *recall).min(index.lists())), Gaps(efforts.profile()))
+            }
         };
-        let selection = filter.prepared(&index.cache.revision, || Selection::new(index, filter))?;
+        let usual = match *probes {
+            Probes::Fixed(probes) => probes,
+            _ => for_ranks.map_or(0, |probes| probes(task.ranks)),
+        };
+        let Some(filter) = task.filter else {
+            let plain = Self::plain(usual, naming);
+            return if for_ranks.is_none() { Ok(plain) } else { plain.filled(index, task.k, gaps) };
+        };
+        let selection =
+            filter.prepared(&index.cache.revision, || Selection::new(index, index.mark(filter)?))?;
+        let (rows, allowed) = (index.len(), selection.occupancy.rows().max(1));
+        let past =
+            |skipped| for_ranks.map_or(0, |probes| probes((task.ranks * rows).div_ceil(allowed) + skipped));
+        let widened = (usual * rows).div_ceil(allowed).max(past(0));
+        let (least, occupied) = (selection.occupancy.lists_for(task.k), selection.occupancy.occupied());
+        let near = Self::selecting(index, task, &selection, widened, naming).cut(gaps, least, occupied);
+        let furthest = if selection.barren_rows > 0 { past(selection.barren_rows) } else { 0 };
+        let is_wider = furthest > near.typical_probes && near.typical_probes < occupied;
+        let far =
+            is_wider.then(|| Box::new(Self::selecting(index, task, &selection, gaps.most(furthest), naming)));
+        Ok(Self { far, ..near })
+    }
+
+    /// If reading this many lists costs more than comparing with every allowed row, that is done instead.
+    fn selecting(
+        index: &Index,
+        task: Task<'_>,
+        selection: &Arc<Selection>,
+        probes: usize,
+        naming: Naming,
+    ) -> Self {
         let occupancy = &selection.occupancy;
         let (rows, allowed, occupied) = (index.len(), occupancy.rows(), occupancy.occupied());
-        let widened = (probes * rows).div_ceil(allowed.max(1)).max(occupancy.lists_for(k)).min(occupied);
-        let is_exact = (widened == occupied || widened * rows / index.lists() >= allowed)
+        let probes = probes.max(occupancy.lists_for(task.k)).min(occupied);
+        let is_exact = (probes == occupied || probes * rows / index.lists() >= allowed)
             && allowed <= rows / SPARSE
             && allowed * index.model.copied_row_bytes() <= index.device().scratch_budget() / 2;
-        let copies = is_exact && (allowed <= rows / VERY_SPARSE || queries.rows() >= FEW_QUERIES);
-        let (probes, lists) = (if is_exact { occupied } else { widened }, Some(occupancy.lists.clone()));
-        Ok(Self { probes, lists, selection: Some(selection), copies })
+        Self {
+            lists: Some(occupancy.lists.clone()),
+            selection: Some(selection.clone()),
+            copies: is_exact && (allowed <= rows / VERY_SPARSE || task.queries.rows() >= FEW_QUERIES),
+            ..Self::plain(if is_exact { occupied } else { probes }, naming)
+        }
+    }
+
+    /// A search of places, among the first rows of each list.
+    pub fn of_first_rows(index: &Index, probes: usize, lengths: &[u32]) -> Result<Self> {
+        let all = index.lists.lengths();
+        let first =
+            || Selection::new(index, Marks::new(all, |list, offset| offset < lengths[list] as usize)?);
+        let selection = (lengths != all).then(first).transpose()?.map(Arc::new);
+        Ok(Self { selection, ..Self::plain(probes, Naming::Places) })
     }
 
     /// Wide enough to hold `k` rows wherever a query is. Empty lists are passed over only if they could leave
     /// it short, since that makes probing slower.
-    fn filled(self, index: &Index, k: usize) -> Result<Self> {
+    fn filled(self, index: &Index, k: usize, gaps: Gaps<'_>) -> Result<Self> {
         let occupancy = cached(&index.cache.occupancy, || Occupancy::new(index.lists.lengths()))?;
         let (needed, occupied) = (occupancy.lists_for(k), occupancy.occupied());
-        if occupied == 0 || needed + (index.lists() - occupied) <= self.probes {
-            return Ok(self);
+        let among_all = needed + (index.lists() - occupied);
+        if occupied == 0 || among_all <= self.probes {
+            return Ok(self.cut(gaps, among_all, index.lists()));
         }
         let lists = (occupied < index.lists()).then(|| occupancy.lists.clone());
-        Ok(Self { probes: self.probes.clamp(needed, occupied), lists, ..self })
+        Ok(Self { lists, ..Self::plain(self.probes.clamp(needed, occupied), self.naming) }
+            .cut(gaps, needed, occupied))
+    }
+
+    /// Gives each query probes of its own, from `least` to `all`, with its present ones for a typical query.
+    fn cut(self, gaps: Gaps<'_>, least: usize, all: usize) -> Self {
+        if self.probes >= all {
+            return self;
+        }
+        let cutoff = gaps.cutoff(self.probes);
+        let cutoff = Cutoff { least: cutoff.least.max(least as u32), ..cutoff };
+        Self { cutoff, probes: gaps.most(self.probes).min(all), ..self }
+    }
+
+    /// The numbers of the queries whose nearest list is barren.
+    pub fn far_queries(&self, model: &Model, scratch: Scratch<'_>, queries: Vectors<'_>) -> Result<Vec<u32>> {
+        let barren = self.selection.as_ref().map_or(&[][..], |selection| &selection.barren);
+        let nearest =
+            Scan { filter: None, ..self.probing(model) }.nearest(scratch, queries, 1)?.ids.to_vec()?;
+        try_collect(
+            (0..)
+                .zip(nearest)
+                .filter(|&(_, list)| barren.get(list as usize) == Some(&true))
+                .map(|(query, _)| query),
+        )
     }
 
     /// The scan that finds each query's lists.

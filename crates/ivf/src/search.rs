@@ -1,18 +1,19 @@
 //! Searching an index.
 
+use warpnear_index::Index as _;
 use warpnear_index::internal::Searcher;
 use warpnear_index::tune::{TuneParams, Tuning};
-use warpnear_index::{Index as _, Request};
-use warpnear_search::internal::{Goal, Scan, Scratch, rename};
+use warpnear_search::internal::{Goal, Scan, Scratch, redo, rename};
 use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::{Result, Vectors};
 
+use crate::lists::Naming;
 use crate::scope::{Scope, Selection};
 use crate::{IdStorage, Index, SearchParams};
 
 impl Index {
     /// Searches for [more](SearchParams::oversample) than `k` candidates, and returns the `k` whose original
-    /// vectors are nearest, as [`Request::refine`] describes.
+    /// vectors are nearest, as [`Request::refine`](warpnear_index::Request::refine) describes.
     pub fn search_and_refine<'a>(
         &self,
         originals: impl Into<Vectors<'a>>,
@@ -20,7 +21,7 @@ impl Index {
         k: usize,
         params: &SearchParams,
     ) -> Result<Neighbors> {
-        self.as_dyn().search(queries.into(), k, &refining(originals.into(), params))
+        self.as_dyn().search(queries.into(), k, &params.request().refine(originals))
     }
 
     /// Like [`search_and_refine`](Self::search_and_refine), into the caller's memory on any device.
@@ -31,13 +32,14 @@ impl Index {
         params: &SearchParams,
         out: NeighborsMut<'_>,
     ) -> Result<()> {
-        self.as_dyn().search_into(queries.into(), &refining(originals.into(), params), out)
+        self.as_dyn().search_into(queries.into(), &params.request().refine(originals), out)
     }
 
     /// Measures searches of the sample `queries`, and finds the quickest that reaches a recall.
     ///
     /// The index's ids must be row numbers of `originals`, as for [`search_and_refine`](Self::search_and_refine).
-    /// The true neighbours are found among those rows that the index still has.
+    /// The true neighbours are found among those rows that the index still has. [`Index::tune`](warpnear_index::Index::tune)
+    /// says what the index remembers, and needs no originals.
     pub fn tune<'a>(
         &self,
         originals: impl Into<Vectors<'a>>,
@@ -53,10 +55,6 @@ impl Index {
     }
 }
 
-fn refining<'a>(originals: Vectors<'a>, params: &SearchParams) -> Request<'a> {
-    params.request().refine(originals).oversample(params.oversample)
-}
-
 pub(crate) struct ListSearch<'a> {
     pub index: &'a Index,
     pub scope: Scope,
@@ -65,33 +63,65 @@ pub(crate) struct ListSearch<'a> {
 impl Searcher for ListSearch<'_> {
     fn most_queries(&self, scratch: Scratch<'_>, k: usize, held: usize) -> usize {
         let Self { index: Index { model, lists, .. }, scope } = self;
-        let held = held + model.rotated_row_bytes();
-        match scope.to_copy() {
+        // A query that is redone is copied, and so are its results.
+        let redone =
+            scope.far.as_ref().map_or(0, |_| model.dim() * size_of::<f32>() + k * Neighbors::RESULT_BYTES);
+        let held = held + model.rotated_row_bytes() + redone;
+        let most = |scope: &Scope| match scope.to_copy() {
             Some(_) => (scratch.bytes / 8).checked_div(held).unwrap_or(usize::MAX),
             None => lists.most_queries(model, scope, scratch, [k, held]),
-        }
+        };
+        scope.far.as_deref().map_or(usize::MAX, most).min(most(scope))
     }
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
         let (Self { index, scope }, mut rotated) = (self, None);
-        let (model, lists) = (&index.model, &index.lists);
+        let model = &index.model;
         let (scratch, queries) =
             (scratch.less(queries.rows() * model.rotated_row_bytes()), model.rotate(queries, &mut rotated)?);
-        match scope.to_copy() {
-            None => lists.search(model, scope, scratch, queries, goal.reborrow())?,
-            Some(Selection { places, .. }) => {
-                let (codes, ids) = (lists.codes(model, places)?, lists.ids(model, places)?);
-                let decoded = lists.decode(model, places, &codes)?;
-                let scan = Scan::new(decoded.as_ref().map_or(codes.vectors(), Vectors::from), model.metric());
-                scan.run(scratch.less(places.len() * model.copied_row_bytes()), queries, goal.reborrow())?;
-                rename(&mut goal.out, &ids)?;
+        match scope.far.as_deref() {
+            None => self.scan(scope, scratch, queries, goal.reborrow())?,
+            Some(far) => {
+                let chosen = scope.far_queries(model, scratch, queries)?;
+                if chosen.len() == queries.rows() || !goal.is_nearest() {
+                    self.scan(far, scratch, queries, goal.reborrow())?;
+                } else {
+                    self.scan(scope, scratch, queries, goal.reborrow())?;
+                    redo(queries, &chosen, &mut goal.out, |queries, out| {
+                        self.scan(far, scratch, queries, Goal::nearest(out))
+                    })?;
+                }
             }
         }
-        if index.id_storage() != IdStorage::Host {
+        if index.id_storage() != IdStorage::Host || scope.naming == Naming::Places {
             return Ok(());
         }
         let mut ids = goal.out.ids().to_vec()?;
         ids.iter_mut().filter(|place| **place != -1).for_each(|place| *place = index.host_id(*place));
         goal.out.write_ids(&ids)
+    }
+}
+
+impl ListSearch<'_> {
+    /// The queries are in the space of the centroids.
+    fn scan(
+        &self,
+        scope: &Scope,
+        scratch: Scratch<'_>,
+        queries: Vectors<'_>,
+        mut goal: Goal<'_>,
+    ) -> Result<()> {
+        let Index { model, lists, .. } = self.index;
+        let Some(Selection { places, .. }) = scope.to_copy() else {
+            return lists.search(model, scope, scratch, queries, goal);
+        };
+        let ids = (scope.naming == Naming::Ids).then(|| lists.ids(model, places)).transpose()?;
+        let scratch = scratch.less(places.len() * model.copied_row_bytes());
+        Scan::new(self.index.copies(places)?.vectors(), model.metric()).run(
+            scratch,
+            queries,
+            goal.reborrow(),
+        )?;
+        rename(&mut goal.out, ids.as_ref().unwrap_or(places))
     }
 }

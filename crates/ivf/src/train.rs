@@ -9,10 +9,10 @@ use warpnear_search::internal::cpu::{simd, widen};
 use warpnear_tensor::internal::{Staging, finished};
 use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, Result, Vectors};
 
-use crate::growth::Training;
+use crate::growth::{Growth, Training};
 use crate::model::{Encoding, Model, batch};
 use crate::range::RangeFit;
-use crate::{Ids, Index, IndexParams};
+use crate::{IdStorage, Ids, Index, IndexParams};
 
 /// A codec is trained on a sample of at most this many rows.
 const CODEC_TRAINING_ROWS: usize = 100_000;
@@ -22,12 +22,29 @@ const FEWEST_CODEC_TRAINING_ROWS: usize = 16_384;
 
 impl Index {
     /// An empty index, trained on `rows` from any device. Rows with a NaN or an infinity are ignored.
+    ///
+    /// One that [trains again](IndexParams::lists) needs none, and is exact until it has enough.
     pub fn train<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
         let rows = rows.into();
-        let mut index = finished(device, train_model(device, rows, params).and_then(Self::new))?;
-        index.history.range_fit = RangeFit::trained_on(rows.rows());
-        index.history.training = Training::of(params);
-        Ok(index)
+        let has_true_rows = params.codec == Codec::Flat || params.originals.is_some();
+        let grows = params.lists.is_none() && has_true_rows && params.id_storage != IdStorage::None;
+        let train = || {
+            let (model, is_trained) = match train_model(device, rows, params) {
+                Err(Error::TooFewTrainingVectors { rows: finite, .. })
+                    if grows && (finite > 0 || rows.rows() == 0) =>
+                {
+                    (placeholder_model(device, rows, params)?, false)
+                }
+                model => (model?, true),
+            };
+            let mut index = Self::of(model, params, rows.element_type())?;
+            let growth =
+                grows.then(|| if is_trained { Growth::of(&index, rows) } else { Ok(Growth::UNTRAINED) });
+            index.history.range_fit = RangeFit::trained_on(rows.rows());
+            index.history.training = Training::of(params, growth.transpose()?);
+            Ok(index)
+        };
+        finished(device, train())
     }
 
     /// [`train`](Self::train) and then [`add_with_ids`](Self::add_with_ids), on the same rows.
@@ -40,6 +57,7 @@ impl Index {
         let rows = rows.into();
         let mut index = Self::train(device, rows, params)?;
         warn_of_skipped(&index.add_with_ids(rows, ids)?);
+        warpnear_index::Index::efforts(&index)?;
         Ok(index)
     }
 
@@ -56,7 +74,8 @@ impl Index {
                 "{codec} needs training; train the index, or make it from centroids and a trained quantizer"
             )));
         }
-        finished(device, adopt_model(device, centroids, &[], None, params).and_then(Self::new))
+        let model = adopt_model(device, centroids, &[], None, params);
+        finished(device, model.and_then(|model| Self::of(model, params, ElementType::F32)))
     }
 
     /// An empty index from parts that are already trained, such as another index's
@@ -74,8 +93,31 @@ impl Index {
         centroids.check_dim("centroids", quantizer.dim())?;
         let model =
             adopt_model(device, centroids, quantizer.parameters(), quantizer.rotation_matrix(), &params);
-        finished(device, model.and_then(Self::new))
+        finished(device, model.and_then(|model| Self::of(model, &params, ElementType::F32)))
     }
+
+    /// Any originals are of this type, unless the parameters name one.
+    fn of(model: Model, params: &IndexParams, element: ElementType) -> Result<Self> {
+        let (mut index, element) = (Self::new(model)?, params.element_type.unwrap_or(element));
+        params.originals.map_or(Ok(()), |place| index.keep_originals(place, element)).map(|()| index)
+    }
+}
+
+/// One list, and a codec that has learnt nothing, for vectors like `rows`.
+fn placeholder_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Model> {
+    let (dim, codec) = (rows.dim(), params.codec);
+    let mut identity = try_vec(if codec.rotation() == Rotation::None { 0 } else { dim * dim })?;
+    identity.iter_mut().step_by(dim + 1).for_each(|value| *value = 1.0);
+    let (origin, coder) =
+        (Matrix::<f32>::zeros(&Device::cpu(), [1, dim])?, Coder::placeholder(&Device::cpu(), codec, dim)?);
+    let params = params.clone().element_type(params.element_type.unwrap_or(rows.element_type()));
+    adopt_model(
+        device,
+        (&origin).into(),
+        coder.parameters(),
+        (!identity.is_empty()).then_some(&identity),
+        &params,
+    )
 }
 
 pub(crate) fn train_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Model> {

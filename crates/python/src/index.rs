@@ -98,9 +98,7 @@ impl Index {
     #[staticmethod]
     fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Vec<String>)> {
         let read = |device, bytes: &[u8]| match is_faiss(bytes) {
-            true => {
-                import_any(&device, bytes).map(|file| (file.losses().map(String::from).collect(), file.index))
-            }
+            true => import_any(&device, bytes).map(|file| (file.notes, file.index)),
             false => warpnear::from_bytes(&device, bytes).map(|index| (Vec::new(), index)),
         };
         let (notes, index) = released(py, || {
@@ -128,6 +126,14 @@ impl Index {
 
     fn set_probes(&self, py: Python<'_>, probes: Option<usize>) -> PyResult<()> {
         released(py, || self.0.write()?.downcast_mut::<ivf::Index>().ok_or_else(not_ivf)?.set_probes(probes))
+    }
+
+    fn keep_lists(&self, py: Python<'_>) -> PyResult<()> {
+        released(py, || self.0.write()?.downcast_mut::<ivf::Index>().ok_or_else(not_ivf)?.keep_lists())
+    }
+
+    fn effort_for(&self, py: Python<'_>, k: usize, recall: f64) -> PyResult<Option<usize>> {
+        released(py, || self.0.read()?.effort_for(k, recall))
     }
 
     fn export(&self, py: Python<'_>, path: PathBuf, options: SearchOptions) -> PyResult<()> {

@@ -14,6 +14,7 @@ pub struct IvfOptions {
     codec: String,
     residual: Option<bool>,
     id_storage: String,
+    originals: Option<String>,
     seed: u64,
     /// Whether rows from elsewhere go to the device in one piece, though they exceed its scratch budget.
     pub copies_rows: bool,
@@ -27,6 +28,8 @@ impl IvfOptions {
         };
         let params = ivf::IndexParams::new().metric(self.metric.parse()?).codec(self.codec.parse()?);
         let params = self.lists.into_iter().fold(params.seed(self.seed), ivf::IndexParams::lists);
+        let originals = self.originals.as_deref().map(str::parse).transpose()?;
+        let params = originals.into_iter().fold(params, ivf::IndexParams::originals);
         Ok(self.residual.into_iter().fold(params.id_storage(storage), ivf::IndexParams::residual))
     }
 }
@@ -48,14 +51,14 @@ impl CagraOptions {
     }
 }
 
-/// The probes, the width, the oversampling and the filter of a search.
+/// The probes, the width, the oversampling, the filter and the recall of a search.
 #[derive(FromPyObject)]
-pub struct SearchOptions(pub Option<usize>, pub Option<usize>, Option<f64>, Option<Py<Filter>>);
+pub struct SearchOptions(pub Option<usize>, pub Option<usize>, Option<f64>, Option<Py<Filter>>, Option<f64>);
 
 impl SearchOptions {
     pub fn request(&self) -> Request<'static> {
-        let Self(probes, width, oversample, filter) = self;
-        let request = Request::new().effort("probes", *probes).effort("width", *width);
+        let Self(probes, width, oversample, filter, recall) = self;
+        let request = Request::new().effort("probes", *probes).effort("width", *width).reaching(*recall);
         oversample
             .iter()
             .copied()

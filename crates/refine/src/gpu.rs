@@ -6,7 +6,7 @@ use warpnear_kernels::search::matrix::SEARCHERS;
 use warpnear_kernels::simt::Global;
 use warpnear_search::NeighborsMut;
 use warpnear_search::internal::Scratch;
-use warpnear_search::internal::gpu::{Heaps, Pass, kernel_output, kernel_slice, multiprocessors};
+use warpnear_search::internal::gpu::{Heaps, Pass, kernel_output, kernel_slice, ranking_threads};
 use warpnear_tensor::{Error, MAX_ROWS, MatrixView, Metric, Result, Value, Vectors};
 
 use crate::Candidates;
@@ -45,12 +45,7 @@ pub(crate) fn refine_typed<T: Value + Into<i64>>(
     let (output, kept) = (kernel_output(&mut out), out.k().min(count));
     let staged = if candidates.device() == device { 0 } else { count * size_of::<T>() };
     let per_query = staged + queries.staged_row_bytes(device) + Heaps::block_bytes(kept);
-    let threads = match queries.rows() {
-        // With a multiprocessor to itself, a block gives each candidate a team if it can.
-        few if few <= multiprocessors(device) => (8 * count).clamp(128, 512).next_power_of_two() as u32,
-        2048.. if kept <= 32 && count <= 256 => 64,
-        _ => 128,
-    };
+    let threads = ranking_threads(device, queries.rows(), count, kept);
     scratch.for_each_batch(queries, scratch.bytes / per_query.max(8), |batch, queries| {
         let mut copy = None;
         let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;

@@ -34,6 +34,11 @@ impl<'a> Goal<'a> {
         Self { out, radius: Some(Radius { distance, counts: counts.as_mut_ptr().expose_provenance() }) }
     }
 
+    /// Whether it has no radius.
+    pub fn is_nearest(&self) -> bool {
+        self.radius.is_none()
+    }
+
     /// The goal of some of the queries.
     pub fn slice(&mut self, queries: Range<usize>) -> Goal<'_> {
         let skip =

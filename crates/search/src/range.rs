@@ -70,6 +70,19 @@ struct Hit {
 struct Open {
     query: usize,
     room: usize,
+    /// The most results that its search looks hard enough for.
+    ranks: usize,
+}
+
+impl Open {
+    /// The next try, unless this one was fit for `count` results.
+    fn after(self, count: usize) -> Option<Self> {
+        if count <= self.ranks {
+            return (count > self.room).then_some(Self { room: count, ..self });
+        }
+        let ranks = self.ranks << (2 * count.div_ceil(self.ranks).ilog2().div_ceil(2).max(1));
+        Some(Self { room: ranks.max(count), ranks, ..self })
+    }
 }
 
 /// A search for all rows within a radius.
@@ -87,22 +100,28 @@ type Attempt = (Neighbors, Vec<u32>);
 
 impl RangeSearch<'_> {
     /// For a search that can count the rows within a radius. It may only queue the work.
+    ///
+    /// If its effort grows with the results, it is told how many to expect: `first`, and more where it finds more.
     pub fn by_counts(
         &self,
         queries: Vectors<'_>,
-        search: impl Fn(Scratch<'_>, Vectors<'_>, Goal<'_>) -> Result<()>,
+        first: Option<usize>,
+        search: impl Fn(Scratch<'_>, Vectors<'_>, usize, Goal<'_>) -> Result<()>,
     ) -> Result<RangeNeighbors> {
         let device = self.scratch.device;
         self.run(
             queries,
-            if device.is_cpu() { FIRST_ROOM_ON_CPU } else { FIRST_ROOM_ON_CARD },
-            |queries, room| {
+            [
+                if device.is_cpu() { FIRST_ROOM_ON_CPU } else { FIRST_ROOM_ON_CARD },
+                first.unwrap_or(usize::MAX),
+            ],
+            |queries, Open { room, ranks, .. }| {
                 let shape = [queries.rows(), room];
                 let ids = Matrix::from_buffer(Buffer::filled(device, queries.rows() * room, 0xff)?, shape);
                 let mut found = Neighbors { ids, distances: Matrix::zeros(device, shape)? };
                 let mut counts = Buffer::filled(device, queries.rows(), 0)?;
                 let goal = Goal::within(self.radius, found.as_mut()?, &mut counts);
-                finished(device, search(self.inner(), queries, goal))?;
+                finished(device, search(self.inner(), queries, ranks, goal))?;
                 Ok((found, counts.to_vec()?))
             },
         )
@@ -116,7 +135,7 @@ impl RangeSearch<'_> {
         [first, rows]: [usize; 2],
         search: impl Fn(Scratch<'_>, Vectors<'_>, usize) -> Result<Neighbors>,
     ) -> Result<RangeNeighbors> {
-        self.run(queries, first.min(rows).max(1), |queries, room| {
+        self.run(queries, [first.min(rows).max(1), usize::MAX], |queries, Open { room, .. }| {
             let found = search(self.inner(), queries, room)?;
             let middles = found.distances.view().slice_columns(room / 2..room / 2 + 1)?.to_vec()?;
             let needed =
@@ -137,13 +156,13 @@ impl RangeSearch<'_> {
     fn run(
         &self,
         queries: Vectors<'_>,
-        room: usize,
-        search: impl Fn(Vectors<'_>, usize) -> Result<Attempt>,
+        [room, ranks]: [usize; 2],
+        search: impl Fn(Vectors<'_>, Open) -> Result<Attempt>,
     ) -> Result<RangeNeighbors> {
         if self.radius.is_nan() {
             return Err(Error::InvalidInput("the radius is NaN; supply a number".into()));
         }
-        let mut open = try_collect((0..queries.rows()).map(|query| Open { query, room }))?;
+        let mut open = try_collect((0..queries.rows()).map(|query| Open { query, room, ranks }))?;
         let mut lists = try_collect((0..queries.rows()).map(|_| Vec::new()))?;
         while !open.is_empty() {
             let (mut rest, mut crowded) = (open.as_slice(), Vec::new());
@@ -152,14 +171,14 @@ impl RangeSearch<'_> {
                 (batch, rest) = rest.split_at(self.batch_length(queries, rest));
                 let (found, counts) = self.gather(queries, batch, &search)?;
                 let room = batch[0].room;
-                for ((&Open { query, .. }, count), list) in batch.iter().zip(counts).zip(found) {
-                    match count as usize {
-                        count if count > room => try_extend(&mut crowded, [Open { query, room: count }])?,
-                        _ => lists[query] = list,
+                for ((&open, count), list) in batch.iter().zip(counts).zip(found) {
+                    match (Open { room, ..open }).after(count as usize) {
+                        Some(again) => try_extend(&mut crowded, [again])?,
+                        None => lists[open.query] = list,
                     }
                 }
             }
-            crowded.sort_unstable_by_key(|open| (Reverse(open.room), open.query));
+            crowded.sort_unstable_by_key(|open| (open.ranks, Reverse(open.room), open.query));
             open = crowded;
         }
         RangeNeighbors::of_lists(lists)
@@ -167,12 +186,12 @@ impl RangeSearch<'_> {
 
     /// How many of the `open` queries, which need ever less room, are searched with the first.
     fn batch_length(&self, queries: Vectors<'_>, open: &[Open]) -> usize {
-        let room = open[0].room;
+        let Open { room, ranks, .. } = open[0];
         let bytes = room * Neighbors::RESULT_BYTES + queries.bytes().columns() + 2 * size_of::<i64>();
         let (affordable, mut needed) = (self.scratch.bytes / 4 / bytes, 0);
         let is_dense = |&(before, open): &(usize, &Open)| {
             needed += open.room;
-            (before + 1) * room <= 2 * needed + SPARE_ROOM
+            open.ranks == ranks && (before + 1) * room <= 2 * needed + SPARE_ROOM
         };
         open.iter().take(affordable.max(1)).enumerate().take_while(is_dense).count()
     }
@@ -182,9 +201,9 @@ impl RangeSearch<'_> {
         &self,
         queries: Vectors<'_>,
         batch: &[Open],
-        search: impl Fn(Vectors<'_>, usize) -> Result<Attempt>,
+        search: impl Fn(Vectors<'_>, Open) -> Result<Attempt>,
     ) -> Result<(Vec<Vec<Hit>>, Vec<u32>)> {
-        let Open { query: first, room } = batch[0];
+        let Open { query: first, room, .. } = batch[0];
         let numbers = try_collect(batch.iter().map(|open| open.query as i64))?;
         let is_run = numbers.is_sorted_by(|a, b| a + 1 == *b);
         let picked = (!is_run).then(|| Picked::new(queries, &numbers)).transpose()?;
@@ -192,7 +211,7 @@ impl RangeSearch<'_> {
             Some(picked) => picked.vectors(),
             None => queries.slice_rows(first..first + batch.len())?,
         };
-        let (found, counts) = search(queries, room)?;
+        let (found, counts) = search(queries, batch[0])?;
         let (ids, distances) = (found.ids.to_vec()?, found.distances.to_vec()?);
         let mut lists = try_collect(batch.iter().map(|_| Vec::new()))?;
         let rows = ids.par_chunks(room).zip(distances.par_chunks(room)).zip(&counts).zip(&mut lists);

@@ -34,7 +34,7 @@ pub fn from_bytes(device: &Device, bytes: &[u8]) -> Result<Box<dyn Index>> {
     #[cfg(feature = "faiss")]
     if crate::faiss::internal::is_faiss(bytes) {
         let imported = crate::faiss::internal::import_any(device, bytes)?;
-        imported.losses().for_each(warpnear_core::internal::warn);
+        imported.notes.iter().for_each(|note| warpnear_core::internal::warn(note));
         return Ok(imported.index);
     }
     let fields = Fields::read(bytes)?;

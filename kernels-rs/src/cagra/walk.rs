@@ -20,6 +20,11 @@ pub struct Starts {
 }
 
 impl Starts {
+    fn has(self, query: u32, row: u32) -> bool {
+        let own = self.numbers.offset(u64::from(query) * u64::from(self.count));
+        stepping(0, self.count, 1).any(|rank| own.read(rank) == row)
+    }
+
     fn propose(self, query: u32, beam: &Beam, row: impl Fn(u32) -> u32) {
         for rank in block_share(self.count) {
             let number = self.numbers.read(u64::from(query) * u64::from(self.count) + u64::from(rank));
@@ -38,11 +43,17 @@ pub struct Walk {
     /// More rows to start with, numbered from `first_peer`.
     pub peers: Starts,
     pub first_peer: u32,
+    /// Rows that the walk never meets.
+    pub left_out: Starts,
 }
 
 impl Walk {
+    fn unless_left_out(&self, row: u32) -> u32 {
+        if self.left_out.has(block_idx_x(), row) { NOWHERE } else { row }
+    }
+
     fn propose(&self, beam: &Beam, row: u32) {
-        if beam.propose(row) && (1..=PREFETCHED_WORDS).contains(&self.task.grid.words) {
+        if beam.propose(self.unless_left_out(row)) && (1..=PREFETCHED_WORDS).contains(&self.task.grid.words) {
             self.task.codes_of(row).prefetch();
         }
     }
@@ -98,7 +109,7 @@ pub fn walk<G: Scorer>(job: &Walk) {
     let query = block_idx_x();
     let scorer = G::new(&job.task, job.task.queries.row(query), Shared::base().offset(job.shape.bytes() / 4));
     let mut beam = Beam::new(job.shape);
-    job.nearest_entries.propose(query, &beam, |place| job.task.entries.read(place));
+    job.nearest_entries.propose(query, &beam, |place| job.unless_left_out(job.task.entries.read(place)));
     job.peers.propose(query, &beam, |number| job.first_peer + number);
     loop {
         let (fresh, count) = beam.take_fresh();

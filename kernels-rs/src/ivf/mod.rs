@@ -2,10 +2,12 @@
 
 pub mod append;
 pub mod change;
+pub mod cutoff;
 pub mod fused;
 pub mod pages;
 pub mod probed;
 pub mod read;
+pub mod rerank;
 
 crate::kernels! {
     module "ivf" for "sm_80";

@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use super::change::Marks;
+use super::cutoff::Cutoff;
 use super::pages::Pages;
 use crate::search::group::Grouping;
 use crate::search::key::NOWHERE;
@@ -105,11 +106,14 @@ impl<F: Format> Source for Probed<F> {
 pub struct Spans {
     pub probes: Probes,
     pub lengths: Global<u32>,
+    /// The distance of each probe's centroid. It is not read for the probes that the cutoff keeps in any case.
+    pub distances: Global<f32>,
+    pub cutoff: Cutoff,
     /// Null; or a running total, zero at first, followed by where each query's entries start, in tiles.
     pub first_tiles: Global<u32>,
 }
 
-/// A warp for each query: it writes the query's `starts`.
+/// A warp for each query: it writes the query's `starts`, and `NOWHERE` for the lists that are cut off.
 pub fn spans(job: &Spans) {
     let (probes, query, lane) = (job.probes, warp::index(), warp::lane_id());
     if query >= probes.queries {
@@ -117,12 +121,19 @@ pub fn spans(job: &Spans) {
     }
     let mut total = 0;
     for first in stepping(0, probes.count, warp::LANES) {
-        let list =
-            if first + lane < probes.count { probes.lists_of(query).read(first + lane) } else { NOWHERE };
+        let rank = first + lane;
+        let mut list = if rank < probes.count { probes.lists_of(query).load(rank) } else { NOWHERE };
+        if list != NOWHERE && rank >= job.cutoff.least {
+            let distances = job.distances.offset(u64::from(query) * u64::from(probes.count));
+            if !job.cutoff.keeps(rank, distances.read(rank), distances.read(0u32)) {
+                list = NOWHERE;
+                probes.lists_of(query).store(rank, list);
+            }
+        }
         let tiles = if list == NOWHERE { 0 } else { job.lengths.read(list).div_ceil(TILE_ROWS) };
         let through = warp::inclusive_sum(tiles);
-        if first + lane < probes.count {
-            probes.starts_of(query).store(first + lane, total + through - tiles);
+        if rank < probes.count {
+            probes.starts_of(query).store(rank, total + through - tiles);
         }
         total += warp::shuffle(through, warp::LANES - 1);
     }

@@ -35,7 +35,8 @@ fn too_few_rows_are_an_error_with_both_numbers(device: &Device) -> Result<()> {
     let error = assert_error(train(&rows, 23), &["17", "23", "lists"]);
     assert!(matches!(error, Error::TooFewTrainingVectors { rows: 17, centroids: 23, .. }));
     assert_error(train(&rows, 0), &["0 lists"]);
-    assert_error(Index::train(device, &rows.select(0..0), &IndexParams::new()), &["0 finite"]);
+    assert_error(train(&rows.select(0..0), 1), &["0 finite"]);
+    assert_error(Index::train(device, &rows.select(0..3).spoiled(0..3), &IndexParams::new()), &["0 finite"]);
     let rows = rows.spoiled(3..9);
     assert_error(train(&rows, 12), &["11", "12"]);
     assert_error(Index::from_centroids(device, &rows, &IndexParams::new()), &["centroid 3", "NaN"]);

@@ -15,7 +15,7 @@ use warpnear_tensor::{Matrix, MatrixView, Metric, Result, Vectors};
 
 use super::{Backend, Listener, crowds};
 use crate::params::Config;
-use crate::walk::{Peers, Walk, queries_where};
+use crate::walk::{Extras, Peers, Walk, queries_where};
 
 /// Pruning forgives missed neighbours, so the descent may stop early, and a rough estimate will do.
 const RECALL: f64 = 0.9;
@@ -116,7 +116,7 @@ fn ranked(
     first: usize,
 ) -> Result<Table<u32>> {
     let run = |walk: Walk<'_>, queries: Vectors<'_>, numbers: Option<MatrixView<'_, u32>>| {
-        walk.run(queries, numbers.map(|numbers| Peers { numbers, first }))
+        walk.run(queries, Extras { peers: numbers.map(|numbers| Peers { numbers, first }), left_out: None })
     };
     if walk.codes.is_none() {
         return Ok(run(walk.exact(), queries, peers)?.candidates);

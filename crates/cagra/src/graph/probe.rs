@@ -13,7 +13,7 @@ use warpnear_tensor::{MatrixView, Metric, Result, Vectors};
 
 use super::{Entries, near};
 use crate::params::Config;
-use crate::walk::Walk;
+use crate::walk::{Extras, Walk};
 
 const WIDTH: usize = 32;
 
@@ -69,8 +69,9 @@ impl Probe<'_> {
         let (degree, mut misses) = (links.columns, Misses::default());
         for sample in sample.chunks(walk.batch(2 * rows.bytes().columns() + 20 * degree).max(1)) {
             let (queries, lists) = (Picked::new(rows, sample)?, links.read(sample)?);
-            let ends_by =
-                |metric| Walk { metric, ..walk }.run(queries.vectors(), None)?.candidates.buffer.to_vec();
+            let ends_by = |metric| {
+                Walk { metric, ..walk }.run(queries.vectors(), Extras::default())?.candidates.buffer.to_vec()
+            };
             let ends = ends_by(walk.metric)?;
             let missed = unfound(sample, &lists, &ends)?;
             let lost =

@@ -9,7 +9,7 @@ use warpnear_search::internal::Scan;
 use warpnear_search::internal::cpu::{Query, distance_of, floats, simd};
 use warpnear_tensor::{Result, Vectors};
 
-use super::{Ends, Peers, Walk};
+use super::{Ends, Extras, Peers, Walk};
 use crate::codes::CodedQuery;
 
 /// How many rows ahead of the one being measured are on their way from memory.
@@ -23,6 +23,8 @@ struct Beam {
     /// A bit for each row of the graph, set for those in `seen`.
     marks: Vec<u64>,
     seen: Vec<u32>,
+    /// The first of those are never measured.
+    skipped: usize,
 }
 
 impl Beam {
@@ -55,7 +57,7 @@ impl Beam {
         mut score: impl FnMut(u32) -> f32,
     ) -> Result<()> {
         // The links of every row before the `waiting` one have been followed.
-        let (mut measured, mut waiting) = (0, 0);
+        let (mut measured, mut waiting) = (self.skipped, 0);
         loop {
             let fresh = &self.seen[measured..];
             fresh.iter().take(LEAD).for_each(|&row| simd::prefetch(bytes(row)));
@@ -134,18 +136,22 @@ impl Beam {
 pub(super) fn run(
     walk: &Walk<'_>,
     queries: Vectors<'_>,
-    peers: Option<Peers<'_>>,
+    Extras { peers, left_out }: Extras<'_>,
     ends: &mut Ends,
 ) -> Result<()> {
     let entries = Scan::new(walk.entries.vectors(), walk.metric.ranking());
     let nearest = entries.nearest(walk.inner(), queries, walk.starts())?.ids;
     let results =
         ends.candidates.buffer.host_mut().par_chunks_exact_mut(walk.kept).zip(ends.counts.host_mut());
-    let starts = walk.starts() + peers.map_or(0, |peers| peers.numbers.columns());
+    let starts = walk.starts()
+        + peers.map_or(0, |peers| peers.numbers.columns())
+        + left_out.map_or(0, |rows| rows.columns());
     results.enumerate().try_for_each_init(
         <(Beam, Vec<f32>)>::default,
         |(beam, buffer), (number, (candidates, count))| {
             beam.clear(walk, starts)?;
+            left_out.iter().flat_map(|rows| rows.host_row(number)).for_each(|&row| beam.propose(row));
+            beam.skipped = beam.seen.len();
             let mut blur = None;
             if let Some(query) = Query::new(walk.metric, floats(queries, number..number + 1, buffer)) {
                 let places = nearest.view().host_row(number).iter().filter(|&&place| place != -1);

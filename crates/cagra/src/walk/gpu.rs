@@ -12,9 +12,9 @@ use warpnear_kernels::search::wanted;
 use warpnear_kernels::simt::Global;
 use warpnear_search::internal::Scan;
 use warpnear_search::internal::gpu::{Sink, kernel_metric, kernel_rows, multiprocessors, search_matrix};
-use warpnear_tensor::{Result, Vectors};
+use warpnear_tensor::{MatrixView, Result, Vectors};
 
-use super::{Ends, Peers, Walk};
+use super::{Ends, Extras, Walk};
 use crate::codes::Codes;
 
 /// A beam takes 16 bytes for each row, and no card has more shared memory than this needs.
@@ -76,7 +76,7 @@ pub(super) fn task(walk: &Walk<'_>, queries: Vectors<'_>, ends: &mut Ends) -> Re
 pub(super) fn run(
     walk: &Walk<'_>,
     queries: Vectors<'_>,
-    peers: Option<Peers<'_>>,
+    Extras { peers, left_out }: Extras<'_>,
     ends: &mut Ends,
 ) -> Result<()> {
     let (device, count, starts) = (walk.rows.device(), queries.rows(), walk.starts());
@@ -85,16 +85,18 @@ pub(super) fn run(
     search_matrix(walk.inner(), entries, queries, Sink::positions(&mut nearest, starts, count))?;
     let nearest_entries = Starts { numbers: nearest.global(), count: starts as u32 };
 
-    let peer_count = peers.map_or(0, |peers| peers.numbers.columns());
+    let listed = |rows: Option<MatrixView<'_, u32>>| Starts {
+        numbers: rows.map_or(Global::NULL, |rows| rows.global()),
+        count: rows.map_or(0, |rows| rows.columns() as u32),
+    };
+    let peer_rows = listed(peers.map(|peers| peers.numbers));
     let job = walk::Walk {
-        shape: shape(walk, peer_count),
+        shape: shape(walk, peer_rows.count as usize),
         task: task(walk, queries, ends)?,
         nearest_entries,
-        peers: Starts {
-            numbers: peers.map_or(Global::NULL, |peers| peers.numbers.global()),
-            count: peer_count as u32,
-        },
+        peers: peer_rows,
         first_peer: peers.map_or(0, |peers| peers.first as u32),
+        left_out: listed(left_out),
     };
     let shared = shared_bytes(walk, job.shape);
     // Few blocks to a multiprocessor, for want of queries or of shared memory, need more threads each.

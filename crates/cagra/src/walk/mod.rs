@@ -43,6 +43,14 @@ pub(crate) struct Peers<'a> {
     pub first: usize,
 }
 
+/// What differs from one query's walk to the next.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extras<'a> {
+    pub peers: Option<Peers<'a>>,
+    /// Contiguous: the rows that each walk never meets, which may be `NOWHERE`.
+    pub left_out: Option<MatrixView<'a, u32>>,
+}
+
 /// Where some walks ended.
 pub(crate) struct Ends {
     /// For each query, `kept` rows, padded. The best come first, unless the walk was spread.
@@ -97,9 +105,9 @@ impl Walk<'_> {
     }
 
     /// Walks for at least one query on the device. A card may only queue the work.
-    pub fn run(&self, queries: Vectors<'_>, peers: Option<Peers<'_>>) -> Result<Ends> {
+    pub fn run(&self, queries: Vectors<'_>, extras: Extras<'_>) -> Result<Ends> {
         let mut ends = self.begin(queries.rows())?;
         let run = if self.rows.device().is_cpu() { cpu::run } else { gpu::run };
-        run(self, queries, peers, &mut ends).map(|()| ends)
+        run(self, queries, extras, &mut ends).map(|()| ends)
     }
 }

@@ -66,7 +66,7 @@ pub fn codecs(bench: &Bench<'_>) -> Result<()> {
 }
 
 /// The peers' code counts for the benchmark sets, and a code for every four dimensions of another set.
-fn pq_codes(dim: usize) -> usize {
+pub fn pq_codes(dim: usize) -> usize {
     match dim {
         96 => 48,
         768 => 96,

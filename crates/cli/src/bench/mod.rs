@@ -7,6 +7,7 @@ mod exact;
 mod graph;
 mod ivf;
 mod live;
+mod recall;
 mod refine;
 mod set;
 mod timing;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 use clap::builder::PossibleValuesParser;
 use warpnear_core::{Error, Metric, Result};
 
+use self::recall::Kind;
 use self::set::Bench;
 use crate::Session;
 use crate::output::{MetricOption, count};
@@ -39,6 +41,12 @@ const JOBS: &[(&str, Job)] = &[
     ("cagra", cagra::run),
     ("cagra-live", cagra::live),
     ("cagra-few", cagra::few),
+    ("ivf-recall", |bench| recall::recall(bench, Kind::IvfFlat)),
+    ("ivf-pq-recall", |bench| recall::recall(bench, Kind::IvfPq)),
+    ("cagra-recall", |bench| recall::recall(bench, Kind::Cagra)),
+    ("ivf-growth", |bench| recall::growth(bench, Kind::IvfFlat)),
+    ("ivf-pq-growth", |bench| recall::growth(bench, Kind::IvfPq)),
+    ("cagra-growth", |bench| recall::growth(bench, Kind::Cagra)),
 ];
 
 /// Time each job on a benchmark set, and print a JSON line for each measurement

@@ -4,6 +4,7 @@ mod cursor;
 mod rows;
 mod transforms;
 
+use warpnear_core::internal::try_collect;
 use warpnear_ivf::Rotation;
 use warpnear_ivf::internal::Transform;
 use warpnear_store::internal::damaged;
@@ -38,6 +39,8 @@ pub struct Parsed<'a> {
 pub struct Refinement<'a> {
     pub values: &'a [u8],
     pub factor: f32,
+    /// Which of them belongs to each row, in the order of the rows' ids.
+    pub numbers: Vec<i64>,
 }
 
 /// Whether a file starts as a Faiss index does, of any type.
@@ -60,7 +63,7 @@ fn index<'a>(cursor: &mut Cursor<'a>, depth: usize) -> Result<Parsed<'a>> {
     }
     let start = cursor.rest();
     let tag: Tag = cursor.value()?;
-    let mut parsed = match &tag {
+    Ok(match &tag {
         b"IxMp" | b"IxM2" => id_map(cursor, start, depth + 1)?,
         b"IxPT" => pre_transform(cursor, start, depth + 1)?,
         b"IxRF" => refined(cursor, depth + 1)?,
@@ -68,11 +71,7 @@ fn index<'a>(cursor: &mut Cursor<'a>, depth: usize) -> Result<Parsed<'a>> {
             let rows = rows::read(cursor, tag)?.ok_or_else(|| unknown_tag("the index", tag, SUPPORTED))?;
             Parsed::of(rows.layer(start, cursor.rest().len()), rows)
         }
-    };
-    if depth > 0 && parsed.refinement.take().is_some() {
-        parsed.leave_out_refinement();
-    }
-    Ok(parsed)
+    })
 }
 
 impl<'a> Parsed<'a> {
@@ -131,6 +130,10 @@ fn pre_transform<'a>(cursor: &mut Cursor<'a>, start: &[u8], depth: usize) -> Res
     let mut parsed = wrapped(cursor, start, Role::Transforms, depth)?;
     agree("the dimension after the transforms", parsed.dim, dim)?;
     transforms.append(&mut parsed.transforms);
+    // Its vectors are transformed ones.
+    if parsed.refinement.take().is_some() {
+        parsed.leave_out_refinement();
+    }
     Ok(Parsed { dim: header.dim, transforms, ..parsed })
 }
 
@@ -148,7 +151,10 @@ fn refined<'a>(cursor: &mut Cursor<'a>, depth: usize) -> Result<Parsed<'a>> {
     }
     parsed.dropped.push("IndexRefine");
     match parsed.rows.ids.iter().all(|&id| (id as usize) < flat.rows) {
-        true => parsed.refinement = Some(Refinement { values, factor }),
+        true => {
+            parsed.refinement =
+                Some(Refinement { values, factor, numbers: try_collect(parsed.rows.ids.iter().copied())? })
+        }
         false => parsed.leave_out_refinement(),
     }
     Ok(parsed)

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use warpnear_core::internal::warn;
 use warpnear_ivf::internal::Transform;
 use warpnear_ivf::{Codec, Index};
 use warpnear_quant::Quantizer;
@@ -21,6 +22,11 @@ pub fn export_ivf(index: &Index, path: impl AsRef<Path>, params: &ExportParams) 
         return rewrite(index, path.as_ref(), layout);
     }
     check(index)?;
+    if index.originals().is_some() {
+        warn(
+            "the Faiss file has the index's codes, but not its originals; there, wrap it in an IndexRefineFlat",
+        );
+    }
     let (quantizer, probes) = (index.quantizer()?, index.probes_for(params.probes)?);
     let stored = Shape { dim: index.centroids().columns(), rows: index.len(), metric: index.stored_metric() };
     let outer = Shape { dim: index.dim(), ..stored };
@@ -50,6 +56,9 @@ pub fn export_ivf(index: &Index, path: impl AsRef<Path>, params: &ExportParams) 
 fn check(index: &Index) -> Result<()> {
     let (codec, dim) = (index.codec(), index.centroids().columns());
     let problem = match codec {
+        _ if codec != Codec::Flat && index.is_untrained() => {
+            format!("{codec} that has had too few rows to train on; add more, or build with the flat codec")
+        }
         Codec::Pq { codes, .. } if !dim.is_multiple_of(codes) => {
             format!("{codec} in {dim} dimensions; build with a number of codes that divides {dim}")
         }

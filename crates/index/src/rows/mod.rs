@@ -153,9 +153,21 @@ impl RowStore {
     pub fn scan(
         &self,
         scratch: Scratch<'_>,
-        (metric, filter, packed): (Metric, Option<&Filter>, Option<&PackedCopy>),
+        what: (Metric, Option<&Filter>, Option<&PackedCopy>),
         queries: Vectors<'_>,
         mut goal: Goal<'_>,
+    ) -> Result<()> {
+        self.scan_rows(scratch, what, queries, goal.reborrow())?;
+        self.name(&mut goal.out)
+    }
+
+    /// The same, with row numbers for ids.
+    pub fn scan_rows(
+        &self,
+        scratch: Scratch<'_>,
+        (metric, filter, packed): (Metric, Option<&Filter>, Option<&PackedCopy>),
+        queries: Vectors<'_>,
+        goal: Goal<'_>,
     ) -> Result<()> {
         let rows = (filter.is_some() || self.hidden > 0).then(|| self.selected(filter)).transpose()?;
         let scan = Scan {
@@ -164,8 +176,13 @@ impl RowStore {
             filter: rows.as_deref(),
             packed: packed.filter(|_| filter.is_none()),
         };
-        scan.run(scratch, queries, goal.reborrow())?;
-        self.name(&mut goal.out)
+        scan.run(scratch, queries, goal)
+    }
+
+    /// Those of these rows that are not hidden.
+    pub fn visible_among(&self, rows: &[u32]) -> Result<Vec<i64>> {
+        let each = rows.iter().zip(self.ids.read(rows)?);
+        try_collect(each.filter(|&(_, id)| id != REMOVED).map(|(&row, _)| row.into()))
     }
 
     /// Replaces row numbers with ids.

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Move;
-use warpnear_search::Filter;
 use warpnear_search::internal::{Goal, Picked, Scratch};
+use warpnear_search::{Filter, NeighborsMut};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use crate::ids::NewIds;
@@ -34,6 +34,15 @@ pub(crate) struct Shortfall {
     pub lost: u64,
 }
 
+pub(crate) type Shift<'a> = Box<dyn FnOnce() -> Result<()> + 'a>;
+
+/// What results call a row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Naming {
+    Ids,
+    Places,
+}
+
 /// Rows in lists, with [`list_bytes`](crate::IdStorage::list_bytes) of id each.
 ///
 /// The operations are coarse, so that a card can fuse their steps and wait once. Arguments have been checked:
@@ -56,8 +65,8 @@ pub(crate) trait Lists: Send + Sync {
     /// Marks the rows whose ids `filter` allows.
     fn mark(&self, model: &Model, filter: &Filter) -> Result<Marks>;
 
-    /// Copies single rows over others that no move reads, or fails before any.
-    fn shift(&mut self, model: &Model, moves: &[Move]) -> Result<()>;
+    /// Readies a call that copies single rows over others that no move reads. That needs no more memory.
+    fn prepare_shift<'a>(&'a mut self, model: &'a Model, moves: &'a [Move]) -> Result<Shift<'a>>;
 
     /// Cuts the lists to these lengths, and gives back the memory that they no longer need.
     fn truncate(&mut self, lengths: &[u32]);
@@ -96,6 +105,16 @@ pub(crate) trait Lists: Send + Sync {
         scratch: Scratch<'_>,
         queries: Vectors<'_>,
         goal: Goal<'_>,
+    ) -> Result<()>;
+
+    /// Writes the nearest of each query's contiguous `places` in flat lists, which may be −1. Ties go to the earlier one.
+    fn rank(
+        &self,
+        model: &Model,
+        queries: Vectors<'_>,
+        places: MatrixView<'_, i64>,
+        naming: Naming,
+        out: NeighborsMut<'_>,
     ) -> Result<()>;
 
     /// The memory held on the device.

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, check_host_memory};
+use warpnear_core::internal::{Buffer, check_host_memory, try_vec};
 use warpnear_core::{Device, Error, Metric, Result};
 #[cfg(doc)]
 use warpnear_kernels::quant::codecs::scalar::LOST_ROW;
@@ -64,6 +64,11 @@ impl Coder {
     /// Whether a codec that suits this dimension has anything to learn.
     pub fn needs_training(codec: Codec, dim: usize) -> bool {
         family(codec, dim).parameter_count() > 0
+    }
+
+    /// One that stands in until there are rows to train on.
+    pub fn placeholder(device: &Device, codec: Codec, dim: usize) -> Result<Self> {
+        Self::from_parameters(device, codec, dim, &try_vec(family(codec, dim).parameter_count())?)
     }
 
     /// A coder with these [`parameters`](Self::parameters).

@@ -79,6 +79,9 @@ pub fn range_search<'a>(
 ) -> Result<RangeNeighbors> {
     let queries = queries.into();
     let scan = params.scan(base.into(), queries)?;
-    RangeSearch { scratch: Scratch::of(device), metric: params.metric, radius }
-        .by_counts(queries, |scratch, queries, goal| scan.run(scratch, queries, goal))
+    RangeSearch { scratch: Scratch::of(device), metric: params.metric, radius }.by_counts(
+        queries,
+        None,
+        |scratch, queries, _, goal| scan.run(scratch, queries, goal),
+    )
 }

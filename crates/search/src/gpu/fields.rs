@@ -74,6 +74,18 @@ impl<'a> Sink<'a> {
         Self { device: positions.device(), queries, output }
     }
 
+    /// The same, with their distances unless there is no room for any.
+    #[must_use]
+    pub fn with_distances(mut self, distances: &'a mut Buffer<f32>) -> Self {
+        if !distances.is_empty() {
+            assert!(
+                distances.len() == self.queries * self.output.k as usize && distances.device() == self.device
+            );
+            self.output.distances = distances.global();
+        }
+        self
+    }
+
     /// The field of a job on `device` for these queries.
     pub fn output(&self, device: &Device, queries: Vectors<'_>) -> Output {
         assert!(self.device == device && self.queries == queries.rows());

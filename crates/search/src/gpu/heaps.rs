@@ -35,3 +35,15 @@ impl Heaps {
         Ok(Self { heap, _spill: spill })
     }
 }
+
+/// The threads of a block that keeps the best `kept` of one query's `candidates`.
+pub fn ranking_threads(device: &Device, queries: usize, candidates: usize, kept: usize) -> u32 {
+    match queries {
+        // With a multiprocessor to itself, a block gives each candidate a team if it can.
+        few if few <= super::multiprocessors(device) => {
+            (8 * candidates).clamp(128, 512).next_power_of_two() as u32
+        }
+        2048.. if kept <= 32 && candidates <= 256 => 64,
+        _ => 128,
+    }
+}

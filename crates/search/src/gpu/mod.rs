@@ -13,7 +13,7 @@ mod screen;
 pub use card::*;
 pub use fields::{Sink, kernel_metric, kernel_output, kernel_rows, kernel_slice};
 pub use group::{Grouped, Ordered};
-pub use heaps::Heaps;
+pub use heaps::{Heaps, ranking_threads};
 pub use matrix::{Segment, search_matrix, search_packed};
 pub use nearest::Landmarks;
 pub use packed::{Frame, PackedRows};

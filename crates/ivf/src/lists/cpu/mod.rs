@@ -2,6 +2,7 @@
 
 mod lookup;
 mod pages;
+mod rank;
 mod search;
 
 use std::ops::Range;
@@ -10,13 +11,13 @@ use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, note_freed, try_collect, try_vec};
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::{Coder, Summer};
-use warpnear_search::Filter;
 use warpnear_search::internal::cpu::{Groups, widen};
 use warpnear_search::internal::{Goal, Picked, Scratch};
+use warpnear_search::{Filter, NeighborsMut};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use self::pages::{Layout, Pages};
-use super::{Payload, Shortfall};
+use super::{Naming, Payload, Shift, Shortfall};
 use crate::ids::{NewIds, locate, place, places_of};
 use crate::marks::Marks;
 use crate::model::{Encoding, Model};
@@ -37,6 +38,11 @@ impl HostLists {
     #[inline]
     fn id(&self, list: usize, offset: usize) -> i64 {
         self.lists[list].id(offset).unwrap_or(place(list, offset))
+    }
+
+    #[inline]
+    fn name(&self, naming: Naming, list: usize, offset: usize) -> i64 {
+        if naming == Naming::Ids { self.id(list, offset) } else { place(list, offset) }
     }
 
     /// Appends each group's rows to its list. `store` writes a row's code.
@@ -102,15 +108,17 @@ impl super::Lists for HostLists {
         Marks::new(&self.lengths, |list, offset| filter.allows(self.id(list, offset)))
     }
 
-    fn shift(&mut self, _model: &Model, moves: &[Move]) -> Result<()> {
-        let mut code = Vec::new();
-        for &Move { list, from, to, .. } in moves {
-            let id = self.id(list as usize, from as usize);
-            let pages = &mut self.lists[list as usize];
-            pages.codes(from as usize, 1).clone_into(&mut code);
-            pages.write(to as usize, id).copy_from_slice(&code);
-        }
-        Ok(())
+    fn prepare_shift<'a>(&'a mut self, _model: &'a Model, moves: &'a [Move]) -> Result<Shift<'a>> {
+        Ok(Box::new(move || {
+            let mut code = Vec::new();
+            for &Move { list, from, to, .. } in moves {
+                let id = self.id(list as usize, from as usize);
+                let pages = &mut self.lists[list as usize];
+                pages.codes(from as usize, 1).clone_into(&mut code);
+                pages.write(to as usize, id).copy_from_slice(&code);
+            }
+            Ok(())
+        }))
     }
 
     fn truncate(&mut self, lengths: &[u32]) {
@@ -169,6 +177,17 @@ impl super::Lists for HostLists {
         goal: Goal<'_>,
     ) -> Result<()> {
         search::search(self, model, scope, scratch, queries, goal)
+    }
+
+    fn rank(
+        &self,
+        model: &Model,
+        queries: Vectors<'_>,
+        places: MatrixView<'_, i64>,
+        naming: Naming,
+        out: NeighborsMut<'_>,
+    ) -> Result<()> {
+        rank::rank(self, model, queries, places, naming, out)
     }
 
     fn bytes(&self) -> usize {

@@ -37,7 +37,7 @@ pub(super) fn most_queries(
     scratch: Scratch<'_>,
     sizes: [usize; 2],
 ) -> usize {
-    let brief = stint(rows(lists) / model.lists() * scope.probes * model.dim());
+    let brief = stint(rows(lists) / model.lists() * scope.typical_probes * model.dim());
     cost(lists, model, scope, sizes).most_queries(scratch).min(brief).min(MAX_ROWS / scope.probes.max(1))
 }
 
@@ -53,14 +53,19 @@ pub(super) fn search(
     let nearest = scope.probing(model).nearest(scratch, queries, probes)?;
     cost(lists, model, scope, [k, 0]).check(queries.rows())?;
     // The −1 of a query that is not finite becomes a list that does not exist.
-    let probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();
+    let mut probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();
+    for (lists, distances) in
+        probed.chunks_mut(probes.max(1)).zip(nearest.distances.buffer().host().chunks(probes.max(1)))
+    {
+        lists[scope.cutoff.reach(distances) as usize..].fill(u32::MAX);
+    }
     let values = floats(queries, 0..queries.rows(), &mut buffer).chunks_exact(model.dim());
     let seekers: Vec<_> = values.map(|query| Seeker::new(metric, query, &goal)).collect();
     scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, scope, k)?;
     Seeker::write_all(seekers, metric, goal, |query, tag| {
         let (probe, row) = locate(tag as i64);
         let list = probed[query * probes + probe] as usize;
-        lists.id(list, eligible(lists, scope, list).offset(row))
+        lists.name(scope.naming, list, eligible(lists, scope, list).offset(row))
     });
     Ok(())
 }

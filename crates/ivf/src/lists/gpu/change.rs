@@ -31,20 +31,26 @@ pub(super) fn mark(lists: &CardLists, device: &Device, filter: &Filter) -> Resul
     marks.to_vec().map(Marks)
 }
 
-/// Queues the copying of rows from where one table has them to where another does, or fails before any.
-pub(super) fn shift(device: &Device, from: Pages, to: Pages, moves: &[Move]) -> Result<()> {
+/// Readies a call that queues the copying of rows from where one table has them to where another does.
+pub(super) fn prepare_shift<'a>(
+    device: &'a Device,
+    [from, to]: [Pages; 2],
+    moves: &'a [Move],
+) -> Result<impl FnOnce() -> Result<()> + 'a> {
     let row_shift = moves.iter().map(|step| step.rows).max().unwrap_or(1).next_power_of_two().ilog2();
     let transfer = Transfer::new(from.layout.row_bytes, from.layout.row_bytes, 0);
     let most = (Scratch::of(device).bytes / 2 / size_of::<Move>()).max(1).min(moves.len());
     let mut queued = Buffer::unwritten(device, most)?;
-    for batch in batches(moves.len(), most) {
-        queued.write(0, &moves[batch.clone()])?;
-        let job = Shift { from, to, transfer, moves: queued.global(), count: batch.len() as u32, row_shift };
-        let shape = Launch::covering((batch.len() << row_shift) * transfer.lanes() as usize);
-        // SAFETY: the moves are within the lists, and write no slot that another reads or writes.
-        unsafe { device.launch(&SHIFT, shape, &job)? };
-    }
-    Ok(())
+    Ok(move || {
+        batches(moves.len(), most).try_for_each(|batch| {
+            queued.write(0, &moves[batch.clone()])?;
+            let job =
+                Shift { from, to, transfer, moves: queued.global(), count: batch.len() as u32, row_shift };
+            let shape = Launch::covering((batch.len() << row_shift) * transfer.lanes() as usize);
+            // SAFETY: the moves are within the lists, and write no slot that another reads or writes.
+            unsafe { device.launch(&SHIFT, shape, &job) }
+        })
+    })
 }
 
 /// Makes emptied pages spare, and frees memory, where either is worth a new table. A failure changes nothing.
@@ -81,7 +87,8 @@ fn regroup(lists: &mut CardLists, wanted: usize, most: usize) -> Result<()> {
         counts: Buffer::from_slice(device, &[firsts.as_slice(), lengths, &[0]].concat())?,
         table: Buffer::from_slice(device, &table)?,
     };
-    shift(device, lists.pages(), directory.pages(layout), &Vec::from_iter(moved.map(|(page, _)| page)))?;
+    let moves = Vec::from_iter(moved.map(|(page, _)| page));
+    prepare_shift(device, [lists.pages(), directory.pages(layout)], &moves)?()?;
     lists.arena.adopt(regrouping);
     lists.directory = directory;
     Ok(())

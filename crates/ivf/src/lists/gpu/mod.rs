@@ -6,6 +6,7 @@ mod change;
 mod drift;
 mod list_major;
 mod plan;
+mod rank;
 mod read;
 mod search;
 
@@ -19,14 +20,14 @@ use warpnear_kernels::search::rows::Plain;
 use warpnear_kernels::search::screen::TILE_ROWS;
 use warpnear_kernels::simt::Global;
 use warpnear_quant::internal::Coder;
-use warpnear_search::Filter;
 use warpnear_search::internal::gpu::{Frame, PackedRows};
 use warpnear_search::internal::{Goal, Picked, Scratch};
-use warpnear_tensor::{Matrix, Result, Vectors};
+use warpnear_search::{Filter, NeighborsMut};
+use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use self::arena::Arena;
 use self::search::{Extent, ListScan};
-use super::{Payload, Shortfall};
+use super::{Naming, Payload, Shift, Shortfall};
 use crate::ids::NewIds;
 use crate::marks::Marks;
 use crate::model::{Encoding, Model};
@@ -126,6 +127,12 @@ impl CardLists {
     fn pages(&self) -> Pages {
         self.directory.pages(self.layout)
     }
+
+    /// Pages that seem to have no ids give places.
+    fn pages_for(&self, naming: Naming) -> Pages {
+        let id_bytes = if naming == Naming::Ids { self.layout.id_bytes } else { 0 };
+        self.directory.pages(Layout { id_bytes, ..self.layout })
+    }
 }
 
 impl super::Lists for CardLists {
@@ -147,8 +154,8 @@ impl super::Lists for CardLists {
         change::mark(self, &model.device, filter)
     }
 
-    fn shift(&mut self, model: &Model, moves: &[Move]) -> Result<()> {
-        change::shift(&model.device, self.pages(), self.pages(), moves)
+    fn prepare_shift<'a>(&'a mut self, model: &'a Model, moves: &'a [Move]) -> Result<Shift<'a>> {
+        Ok(Box::new(change::prepare_shift(&model.device, [self.pages(); 2], moves)?))
     }
 
     fn truncate(&mut self, lengths: &[u32]) {
@@ -205,6 +212,17 @@ impl super::Lists for CardLists {
                     .search(queries, goal)
             }
         }
+    }
+
+    fn rank(
+        &self,
+        model: &Model,
+        queries: Vectors<'_>,
+        places: MatrixView<'_, i64>,
+        naming: Naming,
+        out: NeighborsMut<'_>,
+    ) -> Result<()> {
+        rank::rank(self, model, queries, places, naming, out)
     }
 
     fn bytes(&self) -> usize {

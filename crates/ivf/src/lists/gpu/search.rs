@@ -25,8 +25,8 @@ use crate::scope::Scope;
 
 pub(super) const TILE: usize = TILE_ROWS as usize;
 
-/// A probe's list, start, rank and visit.
-const PROBE_BYTES: usize = 12 + size_of::<Visit>();
+/// A probe's list, distance, start, rank and visit.
+const PROBE_BYTES: usize = 16 + size_of::<Visit>();
 
 /// How much a search reads, whatever the rows' format.
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl Extent<'_> {
     }
 
     fn typical_positions(self) -> usize {
-        self.most_positions().min(self.scope.probes * (self.lists.census.typical_length + TILE / 2))
+        self.most_positions().min(self.scope.typical_probes * (self.lists.census.typical_length + TILE / 2))
     }
 
     pub fn group(self, kept: usize) -> u32 {
@@ -98,7 +98,7 @@ impl<F: Format> ListScan<'_, F> {
         let allowed =
             self.extent.scope.selection.as_ref().map_or(Marks::ALL, |rows| Marks(rows.marks.global()));
         Probed {
-            pages: self.extent.lists.pages(),
+            pages: self.extent.lists.pages_for(self.extent.scope.naming),
             probes,
             allowed,
             origins: self.origins,
@@ -106,11 +106,18 @@ impl<F: Format> ListScan<'_, F> {
         }
     }
 
-    /// Each query's nearest lists. The queries may be `packed` already, in the lists' own frame.
-    fn choose_lists(&self, queries: Vectors<'_>, packed: Option<&PackedRows>) -> Result<Buffer<u32>> {
+    /// Each query's nearest lists, and their distances if the cutoff needs those. The queries may be `packed` already, in the lists' own frame.
+    fn choose_lists(
+        &self,
+        queries: Vectors<'_>,
+        packed: Option<&PackedRows>,
+    ) -> Result<(Buffer<u32>, Buffer<f32>)> {
         let Extent { lists: stored, model, scope } = self.extent;
         let mut lists = Buffer::unwritten(self.scratch.device, queries.rows() * scope.probes)?;
-        let (scan, sink) = (scope.probing(model), Sink::positions(&mut lists, scope.probes, queries.rows()));
+        let cuts = (scope.cutoff.least as usize) < scope.probes;
+        let mut distances = Buffer::unwritten(self.scratch.device, if cuts { lists.len() } else { 0 })?;
+        let sink = Sink::positions(&mut lists, scope.probes, queries.rows()).with_distances(&mut distances);
+        let scan = scope.probing(model);
         match packed.filter(|_| scan.filter.is_none() && scan.metric == model.metric().ranking()) {
             Some(packed) => search_packed(
                 self.scratch,
@@ -121,10 +128,15 @@ impl<F: Format> ListScan<'_, F> {
             )?,
             None => search_matrix(self.scratch, scan, queries, sink)?,
         }
-        Ok(lists)
+        Ok((lists, distances))
     }
 
-    fn probe(&self, count: usize, lists: Buffer<u32>, list_major: bool) -> Result<Probing> {
+    fn probe(
+        &self,
+        count: usize,
+        (lists, distances): (Buffer<u32>, Buffer<f32>),
+        list_major: bool,
+    ) -> Result<Probing> {
         let device = self.scratch.device;
         let starts = Buffer::unwritten(device, count * (self.extent.scope.probes + 1))?;
         let first_tiles = Buffer::filled(device, if list_major { 1 + count } else { 0 }, 0)?;
@@ -134,8 +146,13 @@ impl<F: Format> ListScan<'_, F> {
             count: self.extent.scope.probes as u32,
             queries: count as u32,
         };
-        let job =
-            Spans { probes, lengths: self.extent.lists.pages().lengths, first_tiles: first_tiles.global() };
+        let job = Spans {
+            probes,
+            lengths: self.extent.lists.pages().lengths,
+            distances: distances.global(),
+            cutoff: self.extent.scope.cutoff,
+            first_tiles: first_tiles.global(),
+        };
         // SAFETY: every probe is a list or none, and the other buffers are sized for the queries.
         unsafe { device.launch(&SPANS, Launch::covering(32 * count), &job)? };
         Ok(Probing { lists, _starts: starts, first_tiles, probes })
@@ -144,7 +161,7 @@ impl<F: Format> ListScan<'_, F> {
     fn search_batch(&self, queries: Vectors<'_>, output: Output) -> Result<()> {
         let (device, count, kept) =
             (self.scratch.device, queries.rows(), self.extent.kept(output.k as usize));
-        let list_major = count * self.extent.scope.probes >= 3 * self.extent.model.lists()
+        let list_major = count * self.extent.scope.typical_probes >= 3 * self.extent.model.lists()
             && worth_screening(device, count, self.extent.typical_positions(), 4 * self.extent.model.dim());
         let drifted = if list_major { drift::frame(self.extent.lists, self.extent.model)? } else { None };
         let frame = drifted.as_ref().unwrap_or(&self.extent.lists.frame);

@@ -6,6 +6,7 @@ use warpnear_core::internal::Buffer;
 use warpnear_index::internal::Comparison;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::Batch;
+use warpnear_search::Filter;
 use warpnear_search::internal::Picked;
 use warpnear_search::internal::cpu::simd;
 use warpnear_store::internal::{Fields, Writer, damaged};
@@ -115,10 +116,21 @@ impl Index {
             (originals.bytes().as_ptr().addr(), Picked::new(originals, &few)?.bytes().to_vec()?);
         let glimpse = Glimpse { address, rows: originals.rows(), bytes };
         if witnesses.passed.get() != Some(&glimpse) {
-            self.compare(originals, &places, &ids, named.filter(|&row| row < witnesses.recent).count())?;
+            let holder = self.true_rows().unwrap_or(self);
+            holder.compare(originals, &places, &ids, named.filter(|&row| row < witnesses.recent).count())?;
             witnesses.passed.get_or_init(|| glimpse);
         }
         Ok(())
+    }
+
+    /// The recent rows, in an index that has taken them in anew. Those that it decoded may have been clamped.
+    pub(crate) fn recent_in(&self, renewed: &Self) -> Result<RecentRows> {
+        if self.true_rows().is_none() || self.history.recent.0.is_empty() {
+            return Ok(RecentRows::default());
+        }
+        let mut places = renewed.mark(&Filter::allow(self.ids_at(&self.history.recent.0)?)?)?.places()?;
+        places.truncate(RECENT_ROWS);
+        Ok(RecentRows(places))
     }
 
     /// The first rows are `recent` ones.

@@ -1,0 +1,159 @@
+//! The recall that each effort reaches.
+
+use warpnear_store::internal::{Fields, Writer, damaged};
+
+use crate::Result;
+
+/// The setting of any knob at which a search reads every row.
+pub const EXHAUSTIVE: usize = usize::MAX;
+
+/// The step from which a neighbour is found, if no effort of the ladder does.
+pub const NEVER: u8 = u8::MAX;
+
+/// The numbers of neighbours whose recall is kept. A `k` between two of them counts as the greater.
+const RANKS: [usize; 17] = [1, 2, 4, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000];
+const CLOSE_RANKS: f64 = 2.5;
+
+/// A sample's recall counts as less if this many standard errors could leave the true one over `SLACK` short.
+const STANDARD_ERRORS: f32 = 3.0;
+const SLACK: f32 = 0.015;
+
+/// For some values of `k`, the recall at each of a ladder of efforts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Curve {
+    /// Both ascending.
+    efforts: Vec<u32>,
+    ks: Vec<u32>,
+    /// A row for each `k`.
+    recalls: Vec<f32>,
+    /// How many rows were searched, and the effort that reads them all.
+    rows: usize,
+    most: usize,
+}
+
+impl Curve {
+    /// One that knows of no recall yet, and so has every search be exhaustive.
+    pub fn new(efforts: Vec<u32>, rows: usize, most: usize) -> Self {
+        Self { efforts, rows, most, ..Self::default() }
+    }
+
+    /// Efforts from 1 to `last`, each about a fifth more than the one before.
+    pub fn ladder(last: usize) -> Vec<u32> {
+        let next = |&effort: &usize| (effort < last).then(|| (effort + (effort / 5).max(1)).min(last));
+        std::iter::successors(Some(1), next).map(|effort| effort as u32).collect()
+    }
+
+    /// The ladder.
+    pub fn efforts(&self) -> &[u32] {
+        &self.efforts
+    }
+
+    /// Adds the values of `k` that these queries reach, beyond those that it has.
+    ///
+    /// `needs` has the step of the ladder from which each true neighbour is found, nearest first. They are neighbours among one row in `stride`.
+    pub fn learn(&mut self, needs: &[Vec<u8>], stride: usize) {
+        let (steps, known) = (self.efforts.len(), self.ks.last().map_or(0, |&k| k as usize));
+        let deepest = needs.iter().map(Vec::len).max().unwrap_or(0);
+        let ranks =
+            Vec::from_iter(RANKS.into_iter().filter(|&rank| rank <= deepest && rank * stride > known));
+        let mut moments = vec![[0.0f32; 2]; ranks.len() * steps];
+        let (mut hits, mut queries) = (vec![0.0f32; steps], 0.0);
+        for needs in needs.iter().filter(|needs| !needs.is_empty()) {
+            hits.fill(0.0);
+            let mut counted = 0;
+            for (&rank, moments) in ranks.iter().zip(moments.chunks_exact_mut(steps)) {
+                for &need in &needs[counted..rank.min(needs.len())] {
+                    hits.get_mut(usize::from(need)).into_iter().for_each(|hits| *hits += 1.0);
+                }
+                counted = rank.min(needs.len());
+                let (mut found, weight) = (0.0, 1.0 / counted as f32);
+                for (hits, [misses, squares]) in hits.iter().zip(moments) {
+                    found += hits;
+                    let miss = (counted as f32 - found) * weight;
+                    (*misses, *squares) = (*misses + miss, *squares + miss * miss);
+                }
+            }
+            queries += 1.0;
+        }
+        self.ks.extend(ranks.iter().map(|rank| (rank * stride) as u32));
+        self.recalls.extend(moments.iter().map(|&[misses, squares]| {
+            let miss = misses / queries;
+            let error = ((squares / queries - miss * miss).max(0.0) / queries).sqrt();
+            1.0 - miss - (STANDARD_ERRORS * error - SLACK).max(0.0)
+        }));
+    }
+
+    /// The effort that finds this share of the `k` nearest rows; infinite if only reading all does.
+    pub fn effort(&self, k: usize, recall: f64) -> f64 {
+        let above = self.ks.partition_point(|&other| (other as usize) < k);
+        if self.ks.is_empty() || recall >= 1.0 || k >= self.rows {
+            return f64::INFINITY;
+        }
+        let point = |level: usize| match self.ks.get(level) {
+            Some(&k) => (f64::from(k), self.effort_at(level, recall)),
+            None => (self.rows as f64, self.most as f64),
+        };
+        let (high_k, mut effort) = point(above);
+        if above > 0 && high_k > CLOSE_RANKS * f64::from(self.ks[above - 1]) {
+            // Effort may rise steeply where a cluster ends, so most of the rise is taken to come early.
+            let (low_k, low) = point(above - 1);
+            let way = ((k as f64 / low_k).ln() / (high_k / low_k).ln()).sqrt();
+            effort = low * (effort / low).max(1.0).powf(way);
+        }
+        if effort >= self.most as f64 { f64::INFINITY } else { effort }
+    }
+
+    /// Recall rises ever more slowly, so a straight line between two steps is on the safe side.
+    fn effort_at(&self, level: usize, recall: f64) -> f64 {
+        let recalls = &self.recalls[level * self.efforts.len()..][..self.efforts.len()];
+        let point = |step: usize| (f64::from(self.efforts[step]), f64::from(recalls[step]));
+        match recalls.iter().position(|&reached| f64::from(reached) >= recall) {
+            None => self.most as f64,
+            Some(0) => point(0).0,
+            Some(step) => {
+                let ((low, short), (high, enough)) = (point(step - 1), point(step));
+                low * (high / low).powf((recall - short) / (enough - short))
+            }
+        }
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub(super) fn most(&self) -> usize {
+        self.most
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.ks.is_empty()
+    }
+
+    /// As one field of 32-bit words: four counts, the efforts, the values of `k` and the recalls.
+    pub(super) fn write(&self, out: &mut Writer<'_>, name: &str) -> Result<()> {
+        let counts = [self.rows, self.most, self.efforts.len(), self.ks.len()].map(|count| count as u32);
+        let recalls = Vec::from_iter(self.recalls.iter().map(|recall| recall.to_bits()));
+        out.array(name, &[&counts[..], &self.efforts, &self.ks, &recalls].concat())
+    }
+
+    pub(super) fn read(fields: &Fields<'_>, name: &str) -> Result<Option<Self>> {
+        let parse = |words: &[u32]| {
+            let (counts, words) = words.split_first_chunk()?;
+            let [rows, most, steps, levels] = counts.map(|count| count as usize);
+            let (efforts, words) = words.split_at_checked(steps)?;
+            let (ks, recalls) = words.split_at_checked(levels)?;
+            let rises = |values: &[u32]| values.first() != Some(&0) && values.is_sorted_by(|a, b| a < b);
+            let recalls = Vec::from_iter(recalls.iter().copied().map(f32::from_bits));
+            let is_sound = recalls.len() == steps * levels && recalls.iter().all(|recall| recall.is_finite());
+            (is_sound && rises(efforts) && rises(ks)).then(|| Self {
+                efforts: efforts.into(),
+                ks: ks.into(),
+                recalls,
+                rows,
+                most,
+            })
+        };
+        let read = |_| parse(&fields.array(name)?).ok_or_else(|| damaged(format!("`{name}` is no curve")));
+        fields.find(name).map(read).transpose()
+    }
+}

@@ -1,0 +1,185 @@
+//! Turning a recall into an effort, by what an index has measured of itself.
+
+mod curve;
+mod truth;
+
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+
+use warpnear_store::internal::{Fields, Writer, damaged};
+
+pub use self::curve::{Curve, EXHAUSTIVE, NEVER};
+pub use self::truth::{FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, Truth};
+use crate::{Error, Result};
+
+/// What a search that names no effort asks for.
+pub const DEFAULT_RECALL: f64 = 0.95;
+
+/// Fewer real queries than this may raise an effort, but say too little to lower one.
+const ENOUGH_QUERIES: usize = 200;
+
+/// Nor may any once the index has this many times the rows that they were tried on.
+const OUTGROWN: usize = 2;
+
+pub(crate) fn check_recall(recall: f64) -> Result<f64> {
+    if recall > 0.0 && recall <= 1.0 {
+        return Ok(recall);
+    }
+    Err(Error::InvalidInput(format!("the recall is {recall}; make it above 0 and at most 1, such as 0.95")))
+}
+
+/// One measurement of an index. By default every search is exhaustive.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Curves {
+    /// Of the kind's knob.
+    pub effort: Curve,
+    /// Of how many candidates the original vectors rank, if there are any.
+    pub candidates: Curve,
+    /// What the kind knows of typical queries, to give each an effort of its own. The curves count on that.
+    pub profile: Vec<f32>,
+}
+
+impl Curves {
+    fn write(&self, out: &mut Writer<'_>, name: &str) -> Result<()> {
+        self.effort.write(out, name)?;
+        out.array(&format!("{name}.profile"), &self.profile)?;
+        self.candidates.write(out, &format!("{name}.refine"))
+    }
+
+    fn read(fields: &Fields<'_>, name: &str) -> Result<Option<Self>> {
+        let both = Curve::read(fields, name)?.zip(Curve::read(fields, &format!("{name}.refine"))?);
+        let profile = || Result::<_>::Ok(fields.array(&format!("{name}.profile"))?.into_owned());
+        both.map(|(effort, candidates)| Ok(Self { effort, candidates, profile: profile()? })).transpose()
+    }
+}
+
+/// What real queries found, beside what the index's own rows found at that time. The two differ by factors that
+/// outlast later measurements.
+struct Tuned {
+    real: Curves,
+    own: Curves,
+    queries: usize,
+}
+
+/// An index's curves, which are measured when they are first needed.
+#[derive(Default)]
+pub struct Calibration {
+    own: OnceLock<Arc<Curves>>,
+    tuned: RwLock<Option<Arc<Tuned>>>,
+    /// How many rows have come and gone since the state that the curves are of.
+    pub changed_rows: usize,
+}
+
+impl Clone for Calibration {
+    fn clone(&self) -> Self {
+        Self { own: self.own.clone(), tuned: self.tuned().into(), ..*self }
+    }
+}
+
+impl Calibration {
+    /// Threads may each `measure`, so that none waits for one that rayon has given other work.
+    pub fn efforts(&self, measure: impl FnOnce() -> Result<Curves>) -> Result<Efforts<'_>> {
+        let own = match self.own.get() {
+            Some(own) => own,
+            None => measure().map(|own| self.own.get_or_init(|| own.into()))?,
+        };
+        Ok(Efforts { own, tuned: self.tuned() })
+    }
+
+    /// Whether [`efforts`](Self::efforts) has nothing to measure.
+    pub fn is_measured(&self) -> bool {
+        self.own.get().is_some()
+    }
+
+    /// How many real queries the curves come from, if any.
+    pub fn tuned_queries(&self) -> Option<usize> {
+        self.tuned().map(|tuned| tuned.queries)
+    }
+
+    /// Has the index measure itself anew, as it is now.
+    pub fn expire(&mut self) {
+        (self.own, self.changed_rows) = (OnceLock::new(), 0);
+    }
+
+    /// Puts what this many real queries found in the place of `own`.
+    pub(crate) fn tune(&self, own: &Efforts<'_>, real: Curves, queries: usize) {
+        if !real.effort.is_empty() {
+            let tuned = Tuned { real, own: own.own.clone(), queries };
+            *self.tuned.write().unwrap_or_else(PoisonError::into_inner) = Some(tuned.into());
+        }
+    }
+
+    fn tuned(&self) -> Option<Arc<Tuned>> {
+        self.tuned.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Writes its fields of an index file. Without `own`, a reader has to measure.
+    pub fn write(&self, out: &mut Writer<'_>, own: Option<Efforts<'_>>) -> Result<()> {
+        out.number("changed_rows", self.changed_rows)?;
+        own.map_or(Ok(()), |efforts| efforts.own.write(out, "curve"))?;
+        let Some(tuned) = self.tuned() else { return Ok(()) };
+        out.number("tuned_queries", tuned.queries)?;
+        tuned.real.write(out, "tuned_curve")?;
+        tuned.own.write(out, "untuned_curve")
+    }
+
+    /// Reads those fields, which version 1 lacks.
+    pub fn read(fields: &Fields<'_>) -> Result<Self> {
+        let read_tuned = |_| {
+            let both = Curves::read(fields, "tuned_curve")?.zip(Curves::read(fields, "untuned_curve")?);
+            let (real, own) = both.ok_or_else(|| damaged("it lacks the curves of its tuning"))?;
+            Result::<_>::Ok(Arc::new(Tuned { real, own, queries: fields.number("tuned_queries")? }))
+        };
+        let changed_rows = fields.find("changed_rows").map_or(Ok(0), |_| fields.number("changed_rows"))?;
+        Ok(Self {
+            own: Curves::read(fields, "curve")?.map_or_else(OnceLock::new, |own| Arc::new(own).into()),
+            tuned: fields.find("tuned_queries").map(read_tuned).transpose()?.into(),
+            changed_rows: changed_rows.min(u32::MAX as usize),
+        })
+    }
+}
+
+/// What it takes to reach a recall. Either answer may be [`EXHAUSTIVE`].
+pub struct Efforts<'a> {
+    own: &'a Curves,
+    tuned: Option<Arc<Tuned>>,
+}
+
+impl<'a> From<&'a Curves> for Efforts<'a> {
+    fn from(own: &'a Curves) -> Self {
+        Self { own, tuned: None }
+    }
+}
+
+impl Efforts<'_> {
+    /// The setting of the kind's knob that finds this share of the `k` nearest rows.
+    pub fn effort(&self, k: usize, recall: f64) -> usize {
+        self.read(|curves| &curves.effort, k, recall)
+    }
+
+    /// How many candidates hold that share.
+    pub fn candidates(&self, k: usize, recall: f64) -> usize {
+        self.read(|curves| &curves.candidates, k, recall).max(k)
+    }
+
+    /// As in [`Curves`].
+    pub fn profile(&self) -> &[f32] {
+        &self.own.profile
+    }
+
+    fn read(&self, pick: impl Fn(&Curves) -> &Curve, k: usize, recall: f64) -> usize {
+        let own = pick(self.own);
+        let mut effort = own.effort(k, recall);
+        if let Some(tuned) = &self.tuned {
+            let (real, before) = (pick(&tuned.real).effort(k, recall), pick(&tuned.own));
+            let (now, then) = (effort, before.effort(k, recall));
+            let carried = match (now.is_finite(), then.is_finite()) {
+                (true, true) => real * (now / then),
+                (false, false) => real * (own.most() as f64 / before.most().max(1) as f64),
+                _ => real.max(now),
+            };
+            let may_lower = tuned.queries >= ENOUGH_QUERIES && own.rows() < OUTGROWN * before.rows();
+            effort = if may_lower { carried } else { carried.max(now) };
+        }
+        if effort < own.most() as f64 { (effort.ceil() as usize).max(1) } else { EXHAUSTIVE }
+    }
+}

@@ -1,0 +1,93 @@
+//! Which rows an index's curves are of.
+//!
+//! They are measured only once they are needed, but always on the rows that the lists had when the last curves
+//! expired. So appends measure nothing, and no result depends on when a search came.
+
+use std::sync::Arc;
+
+use warpnear_core::internal::try_collect;
+use warpnear_index::Index as _;
+use warpnear_store::internal::{Fields, Writer, damaged};
+use warpnear_tensor::Result;
+
+use crate::Index;
+
+/// Curves expire once one row in this many has come or gone,
+const STALE: usize = 4;
+
+/// or once one in this many would have to change lists to fill them as they were filled then.
+const DRIFTED: usize = 16;
+
+/// The length that each list had. Without any, the curves are of all rows, and the next change ends them.
+#[derive(Clone, Default)]
+pub(crate) struct Checkpoint(Option<Arc<[u32]>>);
+
+fn total(lengths: &[u32]) -> usize {
+    lengths.iter().map(|&length| length as usize).sum()
+}
+
+impl Checkpoint {
+    /// Whether the curves still hold once this many rows have changed, and left lists of these lengths.
+    fn holds(&self, changed_rows: usize, lengths: &[u32]) -> bool {
+        let Some(before) = self.0.as_deref() else { return false };
+        let (then, now) = (total(before), total(lengths));
+        let drift = || {
+            let moved = |(&old, &new): (&u32, &u32)| {
+                (f64::from(old) / then as f64 - f64::from(new) / now as f64).abs()
+            };
+            before.iter().zip(lengths).map(moved).sum::<f64>() / 2.0
+        };
+        changed_rows <= then / DRIFTED || changed_rows <= then / STALE && drift() * DRIFTED as f64 <= 1.0
+    }
+
+    /// `is_measured` if the file has curves. Otherwise its lists must still start with these rows.
+    pub fn read(fields: &Fields<'_>, lengths: &[u32], is_measured: bool) -> Result<Self> {
+        let read = |_| fields.matrix::<u32>("curve_lengths", [lengths.len(), 1]);
+        let before = fields.find("curve_lengths").map(read).transpose()?;
+        if !is_measured
+            && before.iter().flat_map(|before| before.iter()).zip(lengths).any(|(old, new)| old > new)
+        {
+            return Err(damaged("`curve_lengths` names rows that it does not have"));
+        }
+        Ok(Self(before.as_deref().map(Arc::from)))
+    }
+}
+
+impl Index {
+    pub(super) fn checkpoint_lengths(&self) -> &[u32] {
+        self.history.checkpoint.0.as_deref().unwrap_or(self.lists.lengths())
+    }
+
+    /// Ends a change that has added or removed this many rows.
+    pub(crate) fn note_change(&mut self, rows: usize) -> Result<()> {
+        let (history, lengths) = (&mut self.history, self.lists.lengths());
+        history.calibration.changed_rows += rows;
+        if !history.checkpoint.holds(history.calibration.changed_rows, lengths) {
+            history.calibration.expire();
+            history.checkpoint = Checkpoint(Some(try_collect(lengths.iter().copied())?.into()));
+        }
+        Ok(())
+    }
+
+    /// Called before rows move, in a change of this many that will leave these lengths. It does what
+    /// [`note_change`](Self::note_change) would, so that nothing can fail afterwards.
+    pub(crate) fn note_removal(&mut self, rows: usize, lengths: &[u32]) -> Result<()> {
+        let changed_rows = self.history.calibration.changed_rows + rows;
+        if self.history.checkpoint.holds(changed_rows, lengths) && self.affordable_efforts()?.is_some() {
+            self.history.calibration.changed_rows = changed_rows;
+        } else {
+            self.history.calibration.expire();
+            self.history.checkpoint = Checkpoint(Some(try_collect(lengths.iter().copied())?.into()));
+        }
+        Ok(())
+    }
+
+    /// An index with probes of its own may never need curves, so it leaves them to a reader if that can measure them.
+    pub(crate) fn write_curves(&self, out: &mut Writer<'_>) -> Result<()> {
+        let (calibration, checkpoint) = (&self.history.calibration, &self.history.checkpoint);
+        let has_only_grown = total(self.checkpoint_lengths()) + calibration.changed_rows == self.len;
+        let can_wait = self.probes.is_some() && has_only_grown && calibration.tuned_queries().is_none();
+        calibration.write(out, if can_wait { None } else { self.affordable_efforts()? })?;
+        checkpoint.0.as_deref().map_or(Ok(()), |lengths| out.array("curve_lengths", lengths))
+    }
+}

@@ -1,0 +1,93 @@
+//! Turning a recall into probes, and into candidates for the originals.
+
+mod checkpoint;
+mod gaps;
+mod measure;
+mod sample;
+
+use warpnear_index::Index as _;
+use warpnear_index::internal::{EXHAUSTIVE, Effort, Efforts, Task};
+use warpnear_tensor::Result;
+use warpnear_tensor::internal::finished;
+
+pub(crate) use self::checkpoint::Checkpoint;
+pub(crate) use self::gaps::Gaps;
+pub(crate) use self::sample::sample_places;
+use crate::Index;
+use crate::index::cached;
+use crate::params::check_probes;
+
+/// Under fixed probes, the candidates hold this share of the neighbours in those lists.
+const CANDIDATE_RECALL: f64 = 0.99;
+
+/// The shares of a search's misses that may be left to its probes. The rest are left to its candidates.
+const PROBE_SHARES: [f64; 4] = [0.9, 0.7, 0.5, 0.2];
+
+/// Choosing a candidate and fetching its original takes about as long as scanning this many codes.
+const CANDIDATE_COST: usize = 128;
+
+/// How many lists a search reads.
+pub(crate) enum Probes<'a> {
+    Fixed(usize),
+    /// Enough for this recall.
+    Measured(Efforts<'a>, f64),
+}
+
+impl Index {
+    /// A task's probes, and how many candidates any originals rank.
+    pub(crate) fn plan(&self, task: Task<'_>) -> Result<(Probes<'_>, usize)> {
+        let (k, recall, is_named) =
+            (task.ranks, task.effort.recall(), matches!(task.effort, Effort::Recall(_)));
+        let own_factor = self.oversample.filter(|_| !is_named);
+        let given = task.candidates.or(own_factor.map(|factor| (k as f64 * factor).ceil() as usize));
+        let fixed = match task.effort {
+            Effort::Fixed(probes) => Some(check_probes(probes)?),
+            Effort::Default => self.probes,
+            Effort::Recall(_) => (recall == 1.0).then_some(EXHAUSTIVE),
+        };
+        if let Some(probes) = fixed {
+            let candidates = match given {
+                None if self.originals.is_some() && probes < self.lists() => {
+                    self.efforts()?.candidates(k, CANDIDATE_RECALL)
+                }
+                given => given.unwrap_or(EXHAUSTIVE),
+            };
+            return Ok((Probes::Fixed(probes.min(self.lists())), candidates));
+        }
+        let efforts = match task.originals.filter(|_| is_named && self.is_lossy()) {
+            None if self.originals.is_none() => return Ok((Probes::Measured(self.efforts()?, recall), 0)),
+            None => self.efforts()?,
+            // They are at hand only now, so no change can carry their curves over.
+            originals => {
+                let measure = || finished(self.device(), self.measure_lists(None, originals));
+                cached(&self.cache.refined_curves, measure)?.into()
+            }
+        };
+        let split = |share: f64| {
+            let miss = 1.0 - recall;
+            (1.0 - share * miss, efforts.candidates(k, 1.0 - (1.0 - share) * miss))
+        };
+        let cost = |&(recall, candidates): &(f64, usize)| {
+            let rows = efforts.effort(k, recall).min(self.lists()) * self.len.div_ceil(self.lists());
+            rows + CANDIDATE_COST * candidates.min(rows)
+        };
+        let (recall, candidates) =
+            PROBE_SHARES.into_iter().map(split).min_by_key(cost).expect("there are shares");
+        Ok((Probes::Measured(efforts, recall), given.unwrap_or(candidates)))
+    }
+
+    /// The probes for a file of Faiss's, if the caller has `asked` for these.
+    #[doc(hidden)]
+    pub fn probes_for(&self, asked: Option<usize>) -> Result<usize> {
+        const USUAL_K: usize = 10;
+        let probes = match asked.or(self.probes) {
+            Some(probes) => check_probes(probes)?,
+            None => {
+                let efforts = self.efforts()?;
+                Gaps(efforts.profile())
+                    .most(efforts.effort(USUAL_K, Effort::Default.recall()).min(self.lists()))
+            }
+        };
+        Ok(probes.min(self.lists()))
+    }
+}
