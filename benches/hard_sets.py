@@ -45,7 +45,9 @@ def main() -> None:
     parser.add_argument("--fashion", type=Path, default=FASHION, help="of Debian's dataset-fashion-mnist")
     given = parser.parse_args()
     made = {name: make(np.random.default_rng(1), QUERIES + given.rows) for name, make in SETS.items()}
-    made["fashion"] = np.vstack([images(given.fashion / f"{part}-images-idx3-ubyte.gz") for part in ("t10k", "train")])
+    made["fashion"] = np.vstack(
+        [images(given.fashion / f"{part}-images-idx3-ubyte.gz") for part in ("t10k", "train")]
+    )
     for name, vectors in made.items():
         (given.out / name).mkdir(parents=True, exist_ok=True)
         np.save(given.out / name / "queries.npy", vectors[:QUERIES])

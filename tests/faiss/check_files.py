@@ -86,8 +86,10 @@ def check_import(name, index, codec="flat", ids=None, metric=None, prepare=None)
     faiss.write_index(index, "theirs.faiss")
     expected = index.search(queries, K)
     assert_same(name, ours("theirs.faiss"), in_our_units(metric, expected))
-    if "RFlat" not in name:
-        run("import theirs.faiss -o ours.index")
+    run("import theirs.faiss -o ours.index")
+    if "RFlat" in name:
+        assert_same(f"{name}, as our own file", ours("ours.index"), in_our_units(metric, expected))
+    else:
         run(f"export ours.index -o again.faiss --probes {PROBES}")
         assert_same(f"{name}, exported again", faiss.read_index("again.faiss").search(queries, K), expected)
 
@@ -99,6 +101,7 @@ def check_imports():
         check_import(f"Flat {metric}", faiss.IndexFlat(DIM, number))
         check_import(f"IVF-Flat {metric}", faiss_ivf("flat", number, False), ids=IDS)
     wrapped = ["IDMap,Flat", "IDMap2,IVF12,SQ8", "IDMap,RR24,IVF12,Flat", "IVF12,SQ4,RFlat"]
+    wrapped += ["PCA9,IVF12,PQ3x4np,RFlat", "PQ6x4np,RFlat"]
     transformed = ["PCA9,IVF12,SQ4", "PCAW9,Flat", "RR24,IVF12,PQ6x4np", "L2norm,IVF12,SQ8"]
     factories = [*wrapped, *transformed, "SQ6", "PQ6x4np", "IVF12,PQ6x4", "IVF12_HNSW8,Flat"]
     for factory, metric in itertools.product(factories, ["l2", "ip"]):
@@ -109,6 +112,9 @@ def check_imports():
         rotation = faiss.downcast_VectorTransform(index.chain.at(0))
         rotation.niter, rotation.niter_pq_0 = 2, 2
         check_import(factory, index)
+    refined = faiss.index_factory(DIM, "IVF12,PQ6x4np,RFlat")
+    refined.k_factor = 3
+    check_import("RFlat in an IDMap", faiss.IndexIDMap(refined), ids=IDS)
     for factory in ["L2norm,Flat", "L2norm,IVF12,Flat"]:
         check_import(factory, faiss.index_factory(DIM, factory, METRICS["ip"]), metric="cosine")
     changes = {

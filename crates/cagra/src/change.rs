@@ -15,7 +15,10 @@ use crate::params::Config;
 const REBUILDING_GROWTH: usize = 4;
 
 /// The recall is measured anew once one row in this many has come or gone.
-const STALE: usize = 16;
+const STALE: usize = 32;
+
+/// So it is after a single change of one in this many, so that a run of those measures nothing.
+const BULK: usize = 128;
 
 impl Index {
     /// An index of a store without hidden rows.
@@ -44,8 +47,11 @@ impl Index {
             return Ok(());
         }
         // Curves that outlast this change are of the links before it, whether or not a search has needed them yet.
-        let changed_rows = self.calibration.changed_rows + change.places.len() + change.gone.len();
-        let keeps_curves = changed_rows <= self.len() / STALE && self.affordable_efforts()?.is_some();
+        let own_rows = change.places.len() + change.gone.len();
+        let changed_rows = self.calibration.changed_rows + own_rows;
+        let keeps_curves = own_rows <= self.len() / BULK
+            && changed_rows <= self.len() / STALE
+            && self.affordable_efforts()?.is_some();
         self.store.apply(change, |rows, first| self.graph.grow(rows, first, config))?;
         match keeps_curves {
             true => self.calibration.changed_rows = changed_rows,

@@ -19,8 +19,9 @@ const SPARSE: usize = 4;
 const SCANNED_BY_TENSOR_CORES: usize = 64;
 const SCANNED_OTHERWISE: usize = 4;
 
-/// Fewer queries than this share too little of a CPU's exact search, which then waits for memory.
-const SHARING_QUERIES: usize = 8;
+/// The same for a large batch on a CPU, which first packs the rows in the time of this many queries.
+const SCANNED_BY_PRODUCTS: usize = 10;
+const PACKING_QUERIES: usize = 32;
 
 /// The floor of a search that names no effort.
 const LEAST_DEFAULT_WIDTH: usize = 64;
@@ -88,12 +89,18 @@ impl Index {
 
     /// How many rows an exact search of this many queries gets through in the time of their walks.
     fn scanned_meanwhile(&self, width: usize, queries: usize) -> usize {
-        let per_link = match (self.device().is_cpu(), self.metric().has_product_bound()) {
-            (false, true) => SCANNED_BY_TENSOR_CORES,
-            (true, _) if queries < SHARING_QUERIES => 1,
-            _ => SCANNED_OTHERWISE,
-        };
-        (per_link * self.degree()).saturating_mul(width)
+        let links = self.degree().saturating_mul(width);
+        match (self.device().is_cpu(), self.metric().has_product_bound()) {
+            (true, true) => (links.saturating_mul(SCANNED_BY_PRODUCTS) / (queries + PACKING_QUERIES))
+                .saturating_mul(queries)
+                .max(links),
+            _ => links.saturating_mul(self.scanned_per_link()),
+        }
+    }
+
+    fn scanned_per_link(&self) -> usize {
+        let is_plain = self.device().is_cpu() || !self.metric().has_product_bound();
+        if is_plain { SCANNED_OTHERWISE } else { SCANNED_BY_TENSOR_CORES }
     }
 
     /// A walk for the rows that `filter` allows. `sizes` are its width, and how many rows it returns.
@@ -128,7 +135,7 @@ impl Index {
         let share = wanted as f64 / rows as f64;
         let held = (width as f64).max(k as f64 + 4.0 * (k as f64 * (1.0 - share)).sqrt());
         let widened = (held / share).round() as usize;
-        let scanned = self.scanned_meanwhile(widened, SHARING_QUERIES);
+        let scanned = self.scanned_per_link() * self.degree() * widened;
         let least = widened.min(2 * k + SPARE);
         let kept = if is_repeat { widened } else { widened.min(2 * least + SPARE) };
         let element = self.element_type();

@@ -62,6 +62,13 @@ pub struct Task<'a> {
     pub filter: Option<&'a Filter>,
 }
 
+impl Task<'_> {
+    /// How many of a query's rows its caller cannot do without.
+    pub fn least(&self) -> usize {
+        self.k.min(self.ranks)
+    }
+}
+
 /// A kind's way to carry out a [`Task`].
 pub trait Searcher {
     /// How many queries it takes at once for `k` results each, if its caller holds `held` bytes for each.

@@ -119,7 +119,7 @@ pub(crate) struct Scope {
 
 impl Scope {
     fn plain(probes: usize, naming: Naming) -> Self {
-        let (cutoff, typical_probes) = (Cutoff::NONE, probes);
+        let (cutoff, typical_probes) = (Cutoff::after(probes as u32), probes);
         Self {
             probes,
             cutoff,
@@ -150,7 +150,7 @@ impl Scope {
         };
         let Some(filter) = task.filter else {
             let plain = Self::plain(usual, naming);
-            return if for_ranks.is_none() { Ok(plain) } else { plain.filled(index, task.k, gaps) };
+            return if for_ranks.is_none() { Ok(plain) } else { plain.filled(index, task.least(), gaps) };
         };
         let selection =
             filter.prepared(&index.cache.revision, || Selection::new(index, index.mark(filter)?))?;
@@ -158,7 +158,7 @@ impl Scope {
         let past =
             |skipped| for_ranks.map_or(0, |probes| probes((task.ranks * rows).div_ceil(allowed) + skipped));
         let widened = (usual * rows).div_ceil(allowed).max(past(0));
-        let (least, occupied) = (selection.occupancy.lists_for(task.k), selection.occupancy.occupied());
+        let (least, occupied) = (selection.occupancy.lists_for(task.least()), selection.occupancy.occupied());
         let near = Self::selecting(index, task, &selection, widened, naming).cut(gaps, least, occupied);
         let furthest = if selection.barren_rows > 0 { past(selection.barren_rows) } else { 0 };
         let is_wider = furthest > near.typical_probes && near.typical_probes < occupied;
@@ -177,7 +177,7 @@ impl Scope {
     ) -> Self {
         let occupancy = &selection.occupancy;
         let (rows, allowed, occupied) = (index.len(), occupancy.rows(), occupancy.occupied());
-        let probes = probes.max(occupancy.lists_for(task.k)).min(occupied);
+        let probes = probes.max(occupancy.lists_for(task.least())).min(occupied);
         let is_exact = (probes == occupied || probes * rows / index.lists() >= allowed)
             && allowed <= rows / SPARSE
             && allowed * index.model.copied_row_bytes() <= index.device().scratch_budget() / 2;
@@ -198,18 +198,19 @@ impl Scope {
         Ok(Self { selection, ..Self::plain(probes, Naming::Places) })
     }
 
-    /// Wide enough to hold `k` rows wherever a query is. Empty lists are passed over only if they could leave
+    /// Each query's probes go on until they hold `k` rows. Empty lists are passed over only if they could leave
     /// it short, since that makes probing slower.
     fn filled(self, index: &Index, k: usize, gaps: Gaps<'_>) -> Result<Self> {
         let occupancy = cached(&index.cache.occupancy, || Occupancy::new(index.lists.lengths()))?;
         let (needed, occupied) = (occupancy.lists_for(k), occupancy.occupied());
-        let among_all = needed + (index.lists() - occupied);
-        if occupied == 0 || among_all <= self.probes {
-            return Ok(self.cut(gaps, among_all, index.lists()));
+        let (among_all, scope) = (needed + (index.lists() - occupied), self.cut(gaps, 0, index.lists()));
+        let scope = Self { cutoff: Cutoff { rows: k.min(index.len()) as u32, ..scope.cutoff }, ..scope };
+        if occupied == 0 || among_all <= scope.probes {
+            return Ok(scope);
         }
         let lists = (occupied < index.lists()).then(|| occupancy.lists.clone());
-        Ok(Self { lists, ..Self::plain(self.probes.clamp(needed, occupied), self.naming) }
-            .cut(gaps, needed, occupied))
+        let typical_probes = scope.typical_probes.max(k / index.len().div_ceil(occupied)).min(occupied);
+        Ok(Self { lists, probes: scope.probes.clamp(needed, occupied), typical_probes, ..scope })
     }
 
     /// Gives each query probes of its own, from `least` to `all`, with its present ones for a typical query.

@@ -106,7 +106,7 @@ impl<F: Format> Source for Probed<F> {
 pub struct Spans {
     pub probes: Probes,
     pub lengths: Global<u32>,
-    /// The distance of each probe's centroid. It is not read for the probes that the cutoff keeps in any case.
+    /// The distance of each probe's centroid. It is read only if the cutoff varies.
     pub distances: Global<f32>,
     pub cutoff: Cutoff,
     /// Null; or a running total, zero at first, followed by where each query's entries start, in tiles.
@@ -119,18 +119,20 @@ pub fn spans(job: &Spans) {
     if query >= probes.queries {
         return;
     }
-    let mut total = 0;
+    let (mut total, mut rows) = (0, 0);
     for first in stepping(0, probes.count, warp::LANES) {
         let rank = first + lane;
-        let mut list = if rank < probes.count { probes.lists_of(query).load(rank) } else { NOWHERE };
-        if list != NOWHERE && rank >= job.cutoff.least {
-            let distances = job.distances.offset(u64::from(query) * u64::from(probes.count));
-            if !job.cutoff.keeps(rank, distances.read(rank), distances.read(0u32)) {
-                list = NOWHERE;
-                probes.lists_of(query).store(rank, list);
-            }
+        let list = if rank < probes.count { probes.lists_of(query).load(rank) } else { NOWHERE };
+        let mut length = if list == NOWHERE { 0 } else { job.lengths.read(list) };
+        let rows_through = rows + warp::inclusive_sum(length);
+        let distance =
+            |rank: u32| job.distances.read(u64::from(query) * u64::from(probes.count) + u64::from(rank));
+        if list != NOWHERE && rows_through - length >= job.cutoff.rows && !job.cutoff.keeps(rank, distance) {
+            probes.lists_of(query).store(rank, NOWHERE);
+            length = 0;
         }
-        let tiles = if list == NOWHERE { 0 } else { job.lengths.read(list).div_ceil(TILE_ROWS) };
+        rows = warp::shuffle(rows_through, warp::LANES - 1);
+        let tiles = length.div_ceil(TILE_ROWS);
         let through = warp::inclusive_sum(tiles);
         if rank < probes.count {
             probes.starts_of(query).store(rank, total + through - tiles);

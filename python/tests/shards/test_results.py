@@ -26,10 +26,25 @@ def test_shards_give_the_results_of_a_single_index(client, data, metric, codec):
         queries * 0.7, 2**40 + np.arange(40)
     )
     assert (len(sharded), sharded.next_id) == (len(single), single.next_id) == (4_089, 2**40 + 40)
-    for options in [{"probes": 3}, {"filter": Filter.allow([5, 700, 2_001])}]:
+    for options in [{"probes": 3}, {"recall": 1}, {"filter": Filter.allow([5, 700, 2_001])}]:
         assert_same(sharded.search(queries, 5, **options), single.search(queries, 5, **options))
-    lazy = sharded.search(dask.array.from_array(queries, chunks=(15, 16)), 5)
-    assert_same(dask.compute(*lazy), single.search(queries, 5))
+    lazy = sharded.search(dask.array.from_array(queries, chunks=(15, 16)), 5, probes=8)
+    assert_same(dask.compute(*lazy), single.search(queries, 5, probes=8))
+
+
+@pytest.mark.parametrize("options", [{}, {"codec": "pq4x4", "originals": "host"}])
+def test_shards_reach_a_recall_and_keep_their_lists(client, options):
+    vectors = np.random.default_rng(1).normal(size=(12_400, 16)).astype("f4")
+    base, queries = vectors[400:], vectors[:400]
+    index = ShardedIndex(IvfIndex.train(base[:900], **options))
+    index.add(dask.array.from_array(base, chunks=(3_000, 16)))
+    index.probes, truth = 1, nearest(base, queries, 10)[0]
+    assert recall(index.search(queries, 10).ids, truth) < 0.5
+    for named in (0.9, 0.99):
+        assert recall(index.search(queries, 10, recall=named).ids, truth) >= named - 0.02
+    assert {part.lists for shard in client.gather(index._shards) for part in shard} == {30}
+    with pytest.raises(ValueError, match="too few rows"):
+        ShardedIndex(IvfIndex.train(base[:0], **options))
 
 
 def test_the_shards_ranges_follow_rows_that_drift(client, data):

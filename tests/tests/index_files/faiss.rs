@@ -28,13 +28,13 @@ fn files_from_faiss_give_its_results(device: &Device) -> Result<()> {
     for (file, ids) in FAISS {
         let imported = import_bytes(device, file)?;
         let (params, saved) = (imported.search_params(), imported.index.to_bytes()?);
-        // Our own file keeps the transforms, and how lists are probed.
+        // Our own file keeps the transforms, the originals, and how lists are probed.
         for index in [&imported.index, &Index::from_bytes(device, &saved)?] {
-            let found = match &imported.originals {
-                Some(originals) => index.search_and_refine(originals, &queries, 2, &params)?,
-                None => index.search(&queries, 2, &params)?,
-            };
-            assert_eq!(found.ids.to_vec()?, ids, "{index:?}");
+            assert_eq!(index.search(&queries, 2, &SearchParams::new())?.ids.to_vec()?, ids, "{index:?}");
+            if let Some(originals) = &imported.originals {
+                assert_eq!(index.search_and_refine(originals, &queries, 2, &params)?.ids.to_vec()?, ids);
+                assert_eq!(index.reconstruct(&[3])?.to_vec()?, queries.row(0));
+            }
         }
     }
     Ok(())

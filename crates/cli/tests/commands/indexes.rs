@@ -88,7 +88,33 @@ fn the_options_that_tune_prints_reach_the_recall() {
             folder.ids(&format!("search a.index queries.npy -k 10 {}", printed.lines().last().unwrap()));
         let hits = |(found, exact): (&[i64], &[i64])| found.iter().filter(|id| exact.contains(id)).count();
         assert!(found.chunks(10).zip(exact.chunks(10)).map(hits).sum::<usize>() >= 194, "{printed}");
-        assert!(fs::read_to_string(folder.path("a.svg")).unwrap().contains("Queries a second"));
+        let plot = fs::read_to_string(folder.path("a.svg")).unwrap();
+        let speeds =
+            plot.lines().filter(|line| line.contains(',') && line.replace(',', "").parse::<u64>().is_ok());
+        assert!(
+            plot.contains("Queries a second") && plot.matches("<circle").count() > 4 && speeds.count() >= 2
+        );
+    }
+}
+
+#[test]
+fn a_search_names_a_recall_and_the_file_keeps_what_tune_found() {
+    let folder = Folder::new().with_set();
+    let exact = folder.ids("exact base.npy queries.npy -k 10");
+    for (options, knob) in [("--codec pq1x4 --originals", "probes"), ("--kind cagra --degree 8", "width")] {
+        folder.run(&format!("build base.npy -o a.index {options}"), 0, &[]);
+        let found = folder.ids("search a.index queries.npy -k 10 --recall 0.99");
+        let hits = |(found, exact): (&[i64], &[i64])| found.iter().filter(|id| exact.contains(id)).count();
+        assert!(found.chunks(10).zip(exact.chunks(10)).map(hits).sum::<usize>() >= 194);
+        folder.run(&format!("search a.index queries.npy -k 1 --recall 0.9 --{knob} 9"), 2, &["--recall"]);
+
+        let point = &folder.info("a.index")["curve"][7];
+        assert!(point["k"] == 10 && point["recall"] == 0.95 && point[knob].is_u64(), "{point}");
+        assert!(folder.run("info a.index", 0, &[]).contains(&format!("{knob}@100")));
+        folder.run("tune a.index queries.npy --recall 0.9 --no-save", 0, &[]);
+        assert!(folder.info("a.index")["tuned_queries"].is_null());
+        folder.run("tune a.index queries.npy --recall 0.9", 0, &[]);
+        assert_eq!(folder.info("a.index")["tuned_queries"], 20);
     }
 }
 

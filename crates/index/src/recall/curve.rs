@@ -16,7 +16,7 @@ const CLOSE_RANKS: f64 = 2.5;
 
 /// A sample's recall counts as less if this many standard errors could leave the true one over `SLACK` short.
 const STANDARD_ERRORS: f32 = 3.0;
-const SLACK: f32 = 0.015;
+const SLACK: f32 = 0.01;
 
 /// For some values of `k`, the recall at each of a ladder of efforts.
 #[derive(Clone, Debug, Default, PartialEq)]

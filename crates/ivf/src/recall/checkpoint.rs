@@ -15,8 +15,9 @@ use crate::Index;
 /// Curves expire once one row in this many has come or gone,
 const STALE: usize = 4;
 
-/// or once one in this many would have to change lists to fill them as they were filled then.
-const DRIFTED: usize = 16;
+/// or one in this many, if those fall into the lists unlike the others. They may be harder to find, but cost the mean
+/// recall no more than their share until then.
+const DRIFTED: usize = 64;
 
 /// The length that each list had. Without any, the curves are of all rows, and the next change ends them.
 #[derive(Clone, Default)]
@@ -31,13 +32,14 @@ impl Checkpoint {
     fn holds(&self, changed_rows: usize, lengths: &[u32]) -> bool {
         let Some(before) = self.0.as_deref() else { return false };
         let (then, now) = (total(before), total(lengths));
-        let drift = || {
-            let moved = |(&old, &new): (&u32, &u32)| {
-                (f64::from(old) / then as f64 - f64::from(new) / now as f64).abs()
-            };
-            before.iter().zip(lengths).map(moved).sum::<f64>() / 2.0
+        // Pearson's statistic, which chance leaves near the number of lists.
+        let surprise = |(&old, &new): (&u32, &u32)| {
+            let (old, then) = (f64::from(old), then as f64);
+            (f64::from(new) - old * now as f64 / then).powi(2) * then / ((old + 1.0) * changed_rows as f64)
         };
-        changed_rows <= then / DRIFTED || changed_rows <= then / STALE && drift() * DRIFTED as f64 <= 1.0
+        let chance = lengths.len() as f64 + 5.0 * (2.0 * lengths.len() as f64).sqrt();
+        let are_alike = || before.iter().zip(lengths).map(surprise).sum::<f64>() <= 1.25 * chance;
+        changed_rows <= then / DRIFTED || changed_rows <= then / STALE && are_alike()
     }
 
     /// `is_measured` if the file has curves. Otherwise its lists must still start with these rows.

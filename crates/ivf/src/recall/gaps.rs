@@ -30,14 +30,16 @@ impl Gaps<'_> {
     /// Its limit is the typical gap at `probes`, and for half as many lists the gap at twice as many.
     pub fn cutoff(self, probes: usize) -> Cutoff {
         if self.0.len() < 2 {
-            return Cutoff::NONE;
+            return Cutoff::after(probes as u32);
         }
         let typical = self.at(probes);
-        let fall = 2.0 * (self.at(2 * probes) - typical) / probes as f32;
+        let fall = 2.0 * (self.at(2 * probes) - typical).max(0.0) / probes as f32;
         Cutoff {
             least: probes.div_ceil(4) as u32,
+            most: self.most(probes) as u32,
+            rows: 0,
             limit: typical + fall * (probes - 1) as f32,
-            fall: fall.max(0.0),
+            fall,
         }
     }
 

@@ -165,10 +165,8 @@ impl Experiment<'_> {
         let (Index { model, lists, .. }, scratch) = (self.index, Scratch::of(self.index.device()));
         let (scope, k) =
             (Scope::of_first_rows(self.index, probes, self.lengths)?, depth.max(NEIGHBORS + LEFT_OUT));
-        // Beyond these, reading all lists costs little more.
-        let ranked = probes.min(model.lists() - model.lists() / 4);
-        check_host_memory(self.queries.rows() * 4 * (ranked + 3 * NEIGHBORS))?;
-        let held = Neighbors::RESULT_BYTES * (k + ranked + 2 * NEIGHBORS);
+        check_host_memory(self.queries.rows() * 4 * (probes + 3 * NEIGHBORS))?;
+        let held = Neighbors::RESULT_BYTES * (k + probes + 2 * NEIGHBORS);
         let mut seen = Vec::new();
         for batch in batches(self.queries.rows(), lists.most_queries(model, &scope, scratch, [k, held])) {
             let (queries, scratch) =
@@ -176,11 +174,11 @@ impl Experiment<'_> {
             let search =
                 |out: NeighborsMut<'_>| lists.search(model, &scope, scratch, queries, Goal::nearest(out));
             let found = Neighbors::filled_by(scratch.device, [batch.len(), k], search)?;
-            let centroids = scope.probing(model).nearest(scratch, queries, ranked)?;
+            let centroids = scope.probing(model).nearest(scratch, queries, probes)?;
             let (order, distances) = (centroids.ids.to_vec()?, centroids.distances.to_vec()?);
             let neighbors = self.true_neighbors(scratch, batch.clone(), &found, depth)?;
             let thinned = self.thinned_neighbors(scratch, batch)?;
-            let each = order.par_chunks(ranked).zip(distances.par_chunks(ranked)).zip(neighbors).zip(thinned);
+            let each = order.par_chunks(probes).zip(distances.par_chunks(probes)).zip(neighbors).zip(thinned);
             seen.par_extend(each.with_min_len(32).map_init(
                 || vec![u32::MAX; model.lists()],
                 |ranks, (((order, distances), (places, candidates)), thinned)| {
@@ -287,16 +285,13 @@ fn curves(
     stride: Option<usize>,
 ) -> Curves {
     let ranked = seen[0].distances.len();
-    let ladder = Curve::ladder((2 * ranked / 3).max(1));
+    // Beyond that, reading every list costs little more.
+    let ladder = Curve::ladder((7 * ranked / 10).max(1));
     // How many lists each query reads at each step.
     let reaches = |gaps: Gaps<'_>| -> Vec<Vec<u32>> {
-        let steps = Vec::from_iter(
-            ladder.iter().map(|&probes| (gaps.cutoff(probes as usize), gaps.most(probes as usize))),
-        );
+        let steps = Vec::from_iter(ladder.iter().map(|&probes| gaps.cutoff(probes as usize)));
         let reach = |Seen { distances, .. }: &Seen| {
-            let mut reach = Vec::from_iter(
-                steps.iter().map(|&(cutoff, most)| cutoff.reach(&distances[..most.min(ranked)])),
-            );
+            let mut reach = Vec::from_iter(steps.iter().map(|cutoff| cutoff.reach(distances)));
             (1..reach.len()).rev().for_each(|step| reach[step - 1] = reach[step - 1].min(reach[step]));
             reach
         };

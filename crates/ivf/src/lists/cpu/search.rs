@@ -54,10 +54,13 @@ pub(super) fn search(
     cost(lists, model, scope, [k, 0]).check(queries.rows())?;
     // The −1 of a query that is not finite becomes a list that does not exist.
     let mut probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();
-    for (lists, distances) in
+    for (own, distances) in
         probed.chunks_mut(probes.max(1)).zip(nearest.distances.buffer().host().chunks(probes.max(1)))
     {
-        lists[scope.cutoff.reach(distances) as usize..].fill(u32::MAX);
+        let lengths = own.iter().map(|&list| lists.lengths.get(list as usize).copied().unwrap_or(0));
+        let before = lengths.scan(0, |rows, length| Some(std::mem::replace(rows, *rows + length)));
+        let filling = before.take_while(|&rows| rows < scope.cutoff.rows).count();
+        own[filling.max(scope.cutoff.reach(distances) as usize)..].fill(u32::MAX);
     }
     let values = floats(queries, 0..queries.rows(), &mut buffer).chunks_exact(model.dim());
     let seekers: Vec<_> = values.map(|query| Seeker::new(metric, query, &goal)).collect();

@@ -114,7 +114,7 @@ impl<F: Format> ListScan<'_, F> {
     ) -> Result<(Buffer<u32>, Buffer<f32>)> {
         let Extent { lists: stored, model, scope } = self.extent;
         let mut lists = Buffer::unwritten(self.scratch.device, queries.rows() * scope.probes)?;
-        let cuts = (scope.cutoff.least as usize) < scope.probes;
+        let cuts = scope.cutoff.varies();
         let mut distances = Buffer::unwritten(self.scratch.device, if cuts { lists.len() } else { 0 })?;
         let sink = Sink::positions(&mut lists, scope.probes, queries.rows()).with_distances(&mut distances);
         let scan = scope.probing(model);
