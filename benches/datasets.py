@@ -7,6 +7,7 @@ graph-truth-l1 (the 32 nearest other rows of each of the first 1,000 rows).
 """
 
 import argparse
+import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -54,17 +55,16 @@ def text_embeddings(path: Path, model: str) -> torch.Tensor:
     """The model's mean-pooled unit embeddings of the lines of a file, shuffled."""
     from transformers import AutoModel, AutoTokenizer
 
-    lines = sorted(path.read_text().splitlines(), key=len)
     tokenizer, encoder = AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model).half().cuda()
+    plain = {"return_attention_mask": False, "return_token_type_ids": False}
+    encoded = tokenizer(path.read_text().splitlines(), truncation=True, **plain)["input_ids"]
     parts = []
-    for first in range(0, len(lines), 8192):
-        tokens = tokenizer(lines[first : first + 8192], padding=True, truncation=True, max_length=64)
-        ids, mask = (
-            torch.from_numpy(np.array(tokens[name])).cuda() for name in ("input_ids", "attention_mask")
-        )
-        states = encoder(input_ids=ids, attention_mask=mask).last_hidden_state
-        parts.append(torch.nn.functional.normalize((states * mask[..., None]).float().sum(1)))
-    return torch.cat(parts)[torch.randperm(len(lines), device="cuda")]
+    # Lines of one length need no padding.
+    for _, lines in itertools.groupby(sorted(encoded, key=len), key=len):
+        for ids in torch.from_numpy(np.array(list(lines))).cuda().split(8192):
+            states = encoder(input_ids=ids).last_hidden_state
+            parts.append(torch.nn.functional.normalize(states.float().sum(1)))
+    return torch.cat(parts)[torch.randperm(len(encoded), device="cuda")]
 
 
 # Row counts are not round: round ones hide tail bugs, and upset cuVS's NN-Descent (cuvs#2273).

@@ -57,11 +57,12 @@ def test_an_interrupted_append_adds_nothing(many):
 def test_threads_search_while_others_add(data):
     base, queries = data
     index = warpnear.IvfIndex.build(base)
-    expected = index.search(queries, 5)
+    expected = index.search(queries, 5, recall=1)
 
     def work(_):
         index.add(base[:10] + 100)
-        assert_same(index.search(queries, 5), expected)
+        assert_same(index.search(queries, 5, recall=1), expected)
+        assert index.search(queries, 5).ids.max() < len(base)
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(60)))

@@ -75,7 +75,7 @@ class CagraIndex(Index):
         return self._range_search(queries, radius, _options(width, filter, recall))
 
     def tune(self, queries: Array, recall: float, *, k: int = 10, filter: Filter | None = None) -> Tuning:
-        """Finds the least `width` that reaches this recall. Later searches for a recall go by these queries."""
+        """Finds the least `width` that reaches this recall. Later searches go by these queries."""
         return self._tune(None, queries, (recall, k, False), filter)
 
     def compact(self) -> None:

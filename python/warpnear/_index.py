@@ -67,7 +67,7 @@ class Index(KnownAttributes, abc.ABC):
     def search(
         self, queries: Array, k: int, *, recall: float | None = None, filter: Filter | None = None
     ) -> Neighbors:
-        """Finds the `k` nearest rows of each query: on average, the share `recall` of them (0.95 by default)."""
+        """Finds the `k` nearest rows of each query: on average, the share `recall` (0.95) of them."""
 
     @abc.abstractmethod
     def range_search(

@@ -37,8 +37,8 @@ class IvfIndex(Index):
         `sq8`, `sq4`, `pq32`, `opq32x4` and so on. It encodes the `residual` from a centroid where it can.
         `id_storage` trades the range of ids for memory: see `IdStorage`.
 
-        `originals` keeps the rows beside their codes, on the `host` or the `device`, and refines every search.
-        With those or `flat`, and default `lists`, the index needs no rows to start, and trains again as it grows.
+        `originals` keeps the rows beside their codes, on the `host` or the `device`, and refines every
+        search. With those or `flat`, and default `lists`, it can start empty, and trains again as it grows.
         """
         options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed)
         given = Rows(rows, "rows")
@@ -115,7 +115,7 @@ class IvfIndex(Index):
         `probes` nearest lists.
 
         An index without originals may be given them as `refine`, if its ids are their row numbers. Originals
-        rank `oversample` times `k` candidates: what the recall needs, or 4 times for `refine` if none is named.
+        rank `oversample` times `k` candidates: what the recall needs, or 4 times for `refine` without one.
         """
         originals = None if refine is None else Rows(refine, "original vectors").capsule
         return neighbors(
@@ -146,8 +146,8 @@ class IvfIndex(Index):
     ) -> Tuning:
         """Finds the quickest `probes`, and `oversample` if it may `refine`, that reach this recall.
 
-        Call it as `tune(queries, recall)`, or as `tune(base, queries, recall)` with original vectors whose row
-        numbers are the ids. Later searches for a recall go by these queries.
+        Call it as `tune(queries, recall)`, or as `tune(base, queries, recall)` with original vectors whose
+        row numbers are the ids. Later searches for a recall go by these queries.
         """
         if recall is None and isinstance(queries, numbers.Real):
             queries, recall = None, float(queries)

@@ -33,9 +33,9 @@ _LEAST_SAMPLE_ROWS = 100_000
 
 
 class ShardedIndex(KnownAttributes):
-    """Shards with the same centroids and codec, so with the same `probes` a search finds what one `IvfIndex` would.
+    """Shards with the same centroids and codec, which they keep as they grow.
 
-    They keep their lists as they grow. Each measures its own recall.
+    With `probes`, a search finds what one `IvfIndex` would. For a recall, each shard measures itself.
 
     Each shard is a Dask future that stays on its worker. If that is lost, the shard is made again from the
     files of the last `save` or `load`, and the arrays that were added since. If those are gone or have

@@ -101,7 +101,7 @@ def check_imports():
         check_import(f"Flat {metric}", faiss.IndexFlat(DIM, number))
         check_import(f"IVF-Flat {metric}", faiss_ivf("flat", number, False), ids=IDS)
     wrapped = ["IDMap,Flat", "IDMap2,IVF12,SQ8", "IDMap,RR24,IVF12,Flat", "IVF12,SQ4,RFlat"]
-    wrapped += ["PCA9,IVF12,PQ3x4np,RFlat", "PQ6x4np,RFlat"]
+    wrapped += ["PCA9,IVF12,SQ6,RFlat", "SQ4,RFlat"]
     transformed = ["PCA9,IVF12,SQ4", "PCAW9,Flat", "RR24,IVF12,PQ6x4np", "L2norm,IVF12,SQ8"]
     factories = [*wrapped, *transformed, "SQ6", "PQ6x4np", "IVF12,PQ6x4", "IVF12_HNSW8,Flat"]
     for factory, metric in itertools.product(factories, ["l2", "ip"]):

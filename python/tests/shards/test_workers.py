@@ -81,7 +81,7 @@ def test_a_killed_worker_changes_no_result(client, data, tmp_path):
     loaded.save(tmp_path)
     kill_a_worker(client, built)
     for index in [built, loaded]:
-        assert_same(index.search(queries, 5), single.search(queries, 5))
+        assert_same(index.search(queries, 5, probes=8), single.search(queries, 5, probes=8))
 
 
 def test_a_shard_that_cannot_be_made_again_is_an_error(client, data, tmp_path):
@@ -100,7 +100,10 @@ def test_a_loaded_index_outlasts_the_killing_of_every_worker(client, data, tmp_p
     index = ShardedIndex.load(tmp_path)
     for process in client.run(os.getpid).values():
         os.kill(process, signal.SIGKILL)
-    assert_same(within_a_minute(lambda: index.search(queries, 5)), IvfIndex.build(base).search(queries, 5))
+    assert_same(
+        within_a_minute(lambda: index.search(queries, 5, probes=8)),
+        IvfIndex.build(base).search(queries, 5, probes=8),
+    )
 
 
 def test_a_lost_shard_comes_back_from_its_save_and_what_was_added_since(threads, data, tmp_path):
@@ -109,11 +112,15 @@ def test_a_lost_shard_comes_back_from_its_save_and_what_was_added_since(threads,
     index.save(tmp_path / "shards")
     np.save(tmp_path / "rows.npy", base[::-1])
     assert index.add(queries * 0.9) == single.add(queries * 0.9)
-    lazy = index.search(dask.array.from_array(queries, chunks=(15, 16)), 5)
+    lazy = index.search(dask.array.from_array(queries, chunks=(15, 16)), 5, probes=8)
     stop_every_worker(threads)
     threads.cluster.scale(2)
-    assert_same(within_a_minute(lambda: index.search(queries, 5)), single.search(queries, 5))
-    assert_same(within_a_minute(lambda: threads.compute(tuple(lazy), sync=True)), single.search(queries, 5))
+    assert_same(
+        within_a_minute(lambda: index.search(queries, 5, probes=8)), single.search(queries, 5, probes=8)
+    )
+    assert_same(
+        within_a_minute(lambda: threads.compute(tuple(lazy), sync=True)), single.search(queries, 5, probes=8)
+    )
 
 
 @pytest.mark.parametrize("changed", ["rows", "ids"])
@@ -133,11 +140,13 @@ def test_a_lost_shard_whose_source_has_changed_is_an_error(threads, data, tmp_pa
 
 def test_a_search_outlasts_the_restart_of_every_worker(threads, data, tmp_path):
     base, queries = data
-    expected, built = IvfIndex.build(base).search(queries, 5), ShardedIndex.build(chunked(base))
+    expected, built = IvfIndex.build(base).search(queries, 5, probes=8), ShardedIndex.build(chunked(base))
     ShardedIndex.build(chunked(base)).save(tmp_path / "shards")
     loaded = ShardedIndex.load(tmp_path / "shards")
     stop_every_worker(threads)
-    searches = [threads.compute(tuple(index.search(chunked(queries), 5))) for index in (built, loaded)]
+    searches = [
+        threads.compute(tuple(index.search(chunked(queries), 5, probes=8))) for index in (built, loaded)
+    ]
     threads.cluster.scale(2)
     for search in searches:
         wait(search, 60)
@@ -153,10 +162,10 @@ def test_a_saved_index_outlasts_the_restart_of_its_cluster(threads, data, tmp_pa
     threads.restart()
     until(lambda: saved._shards[0].cancelled())
     threads.cluster.scale(2)
-    assert_same(saved.search(queries, 5), IvfIndex.build(base).search(queries, 5))
+    assert_same(saved.search(queries, 5, probes=8), IvfIndex.build(base).search(queries, 5, probes=8))
     assert saved.add(queries) == AddReport(40, 0, [])
     with pytest.raises(RuntimeError, match="not saved"):
-        unsaved.search(queries, 5)
+        unsaved.search(queries, 5, probes=8)
 
 
 def test_no_shard_moves(threads, data, tmp_path):
