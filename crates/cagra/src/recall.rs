@@ -1,7 +1,9 @@
 //! Measuring which widths reach which recalls.
 
-use rayon::prelude::*;
-use warpnear_index::internal::{Curve, Curves, FEW_ROWS, LEFT_OUT, NEIGHBORS, NEVER, SAMPLE_ROWS, Truth};
+use std::ops::Range;
+
+use warpnear_core::internal::try_extend;
+use warpnear_index::internal::{Curve, Curves, FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, copies_around};
 use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_refine::internal::queue_refine;
@@ -23,12 +25,54 @@ const DEEP_NEIGHBORS: usize = 1000;
 /// Once walks miss only this share, the rest are taken to need two more steps. Wide walks are slow to try.
 const FEW_MISSES: f64 = 0.004;
 
-/// Queries to measure with: some `rows` of a matrix, which is the index's own or the user's.
-#[derive(Clone, Copy)]
-struct Sample<'a> {
-    matrix: Vectors<'a>,
-    rows: &'a [i64],
-    is_own: bool,
+/// How far rounding may move a row in a list of results.
+const NEAR_TIES: usize = 4;
+
+/// Results in host memory: `room` for each query.
+#[derive(Default)]
+struct Results {
+    rows: Vec<i64>,
+    distances: Vec<f32>,
+    room: usize,
+}
+
+impl Results {
+    /// Without padding.
+    fn of(&self, query: usize) -> (&[i64], &[f32]) {
+        let rows = &self.rows[query * self.room..][..self.room];
+        let count = rows.partition_point(|&row| row != -1);
+        (&rows[..count], &self.distances[query * self.room..][..count])
+    }
+}
+
+/// One query on its way up the ladder.
+struct Trial {
+    /// The row that it is, in the sample's matrix.
+    row: i64,
+    left_out: Vec<u32>,
+    /// Its true neighbours, with the first step from which each is found.
+    rows: Vec<i64>,
+    distances: Vec<f32>,
+    needs: Vec<u32>,
+}
+
+impl Trial {
+    /// Notes what a walk has `found` at this step, and returns how many it missed. A tie will do for a neighbour.
+    fn judge(&mut self, (rows, distances): (&[i64], &[f32]), step: u32, sign: f32) -> usize {
+        let (mut next, mut misses) = (0, 0);
+        for ((row, &distance), need) in self.rows.iter().zip(&self.distances).zip(&mut self.needs) {
+            next += distances[next..].iter().take_while(|&&found| sign * found < sign * distance).count();
+            // The two searches may round differently, and so order near ties differently.
+            let is_tie = distances.get(next) == Some(&distance);
+            if !is_tie
+                && !rows[next.saturating_sub(NEAR_TIES)..rows.len().min(next + NEAR_TIES)].contains(row)
+            {
+                (*need, misses) = (step + 1, misses + 1);
+            }
+            next += usize::from(is_tie);
+        }
+        misses
+    }
 }
 
 impl Index {
@@ -37,9 +81,8 @@ impl Index {
             return Ok(Curves::default());
         }
         // A wider walk follows more links than there are rows.
-        let widest = self.len() / self.degree();
-        let widths = Vec::from_iter(WIDTHS.into_iter().filter(|&width| width as usize <= widest));
-        let mut curve = Curve::new(widths.clone(), self.len(), self.len());
+        let widths =
+            Vec::from_iter(WIDTHS.into_iter().filter(|&width| width as usize <= self.len() / self.degree()));
         let rows = match queries {
             Some(queries) => Vec::from_iter(0..queries.rows() as i64),
             None => {
@@ -47,30 +90,67 @@ impl Index {
                 self.store.visible_among(&Vec::from_iter(sample_of(all, SAMPLE_ROWS, !self.config.seed)))?
             }
         };
-        let sample =
-            Sample { matrix: queries.unwrap_or(self.store.rows()), rows: &rows, is_own: queries.is_none() };
-        curve.learn(&self.needs(sample, NEIGHBORS, &widths, 0)?, 1);
-
+        let (mut curve, steps) =
+            (Curve::new(widths.clone(), self.len(), self.len()), Vec::from_iter(1..=widths.len() as u32));
+        let mut learn = |rows: &[i64], k, first| {
+            let trials = self.climb(queries, self.trials(queries, rows, k, first)?, &widths, first)?;
+            curve.learn(trials.iter().map(|trial| (&*trial.needs, &*steps)), 1);
+            Result::<_>::Ok(())
+        };
+        learn(&rows, NEIGHBORS, 0)?;
         let wide = widths.partition_point(|&width| width as usize <= NEIGHBORS);
         if let Some(&last) = widths[wide..].last() {
             let few = Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(DEEP_QUERIES).max(1)));
-            let k = DEEP_NEIGHBORS.min(last as usize);
-            curve.learn(&self.needs(Sample { rows: &few, ..sample }, k, &widths, wide)?, 1);
+            learn(&few, DEEP_NEIGHBORS.min(last as usize), wide)?;
         }
         Ok(Curves { effort: curve, ..Curves::default() })
     }
 
-    /// From which of the `widths` on each query's `k` nearest rows are found. It starts at number `first`.
-    fn needs(&self, sample: Sample<'_>, k: usize, widths: &[u32], first: usize) -> Result<Vec<Vec<u8>>> {
-        let mut open = Vec::from_iter(0..sample.rows.len());
-        let truth = self.results(sample, &open, [k + LEFT_OUT, k], |scratch, _, queries, out| {
+    /// For these rows of the user's queries or else of the index, with their `k` nearest. None is found before step `first`.
+    fn trials(
+        &self,
+        queries: Option<Vectors<'_>>,
+        rows: &[i64],
+        k: usize,
+        first: usize,
+    ) -> Result<Vec<Trial>> {
+        let truth = self.results(queries, rows, k + LEFT_OUT, |scratch, _, queries, out| {
             self.store.scan_rows(scratch, (self.metric(), None, None), queries, Goal::nearest(out))
         })?;
-        let mut needs = Vec::from_iter(truth.neighbors.iter().map(|rows| vec![first as u8; rows.len()]));
-        let (mut step, mut unfound) = (first, NEVER);
+        let trial = |(query, &row): (usize, &i64)| {
+            let ((rows, distances), own) = (truth.of(query), queries.is_none().then_some(row));
+            let copies = rows
+                .iter()
+                .position(|&found| Some(found) == own)
+                .map_or(0..0, |own| copies_around(distances, own));
+            let left_out = own
+                .iter()
+                .filter(|_| copies.is_empty())
+                .chain(&rows[copies.clone()])
+                .map(|&row| row as u32)
+                .collect();
+            let others = || (0..copies.start).chain(copies.end..rows.len()).take(k);
+            let (rows, distances) =
+                (others().map(|at| rows[at]).collect(), others().map(|at| distances[at]).collect());
+            Trial { row, left_out, rows, distances, needs: vec![first as u32; others().count()] }
+        };
+        Ok(rows.iter().enumerate().map(trial).collect())
+    }
+
+    /// Walks at each of the `widths` from number `first` on, for the queries that still miss any neighbour.
+    fn climb(
+        &self,
+        queries: Option<Vectors<'_>>,
+        mut trials: Vec<Trial>,
+        widths: &[u32],
+        first: usize,
+    ) -> Result<Vec<Trial>> {
+        let k = trials.iter().map(|trial| trial.rows.len()).fold(1, usize::max);
+        let (mut open, mut step, mut unfound) = (Vec::from_iter(0..trials.len()), first, u32::MAX);
         while let Some(walk) = widths.get(step).and_then(|&width| self.trial_walk(width as usize, k)) {
-            let walk_for = |scratch, chosen: &[usize], queries: Vectors<'_>, out: NeighborsMut<'_>| {
-                let (walk, left_out) = (Walk { scratch, ..walk }, self.left_out(&truth, chosen)?);
+            let rows = Vec::from_iter(open.iter().map(|&query| trials[query].row));
+            let found = self.results(queries, &rows, k.min(walk.kept), |scratch, batch, queries, out| {
+                let (walk, left_out) = (Walk { scratch, ..walk }, self.left_out(&trials, &open[batch])?);
                 let ends = walk.run(queries, Extras { left_out: Some(left_out.view()), peers: None })?;
                 queue_refine(
                     walk.inner(),
@@ -80,32 +160,22 @@ impl Index {
                     walk.metric,
                     out,
                 )
-            };
-            let found =
-                self.results(Sample { is_own: false, ..sample }, &open, [k.min(walk.kept); 2], walk_for)?;
-            let each = open.par_iter().zip(&found.neighbors).with_min_len(32);
-            let missed: Vec<_> = each.map(|(&query, found)| missed(&truth.neighbors[query], found)).collect();
+            })?;
+            let (sign, mut all_misses, mut turns) = (self.metric().padding().signum(), 0, 0..);
+            open.retain(|&query| {
+                let misses = trials[query].judge(found.of(turns.next().unwrap_or(0)), step as u32, sign);
+                all_misses += misses;
+                misses > 0
+            });
             step += 1;
-            for (&query, ranks) in open.iter().zip(&missed) {
-                ranks.iter().for_each(|&rank| needs[query][rank] = step as u8);
-            }
-            open = open
-                .into_iter()
-                .zip(&missed)
-                .filter(|(_, ranks)| !ranks.is_empty())
-                .map(|(query, _)| query)
-                .collect();
-            if missed.iter().map(Vec::len).sum::<usize>() as f64 <= FEW_MISSES * (k * needs.len()) as f64 {
-                unfound = step as u8 + 1;
+            if all_misses as f64 <= FEW_MISSES * (k * trials.len()) as f64 {
+                unfound = step as u32 + 1;
                 break;
             }
         }
-        needs
-            .iter_mut()
-            .flatten()
-            .filter(|need| usize::from(**need) == step)
-            .for_each(|need| *need = unfound);
-        Ok(needs)
+        let needs = trials.iter_mut().flat_map(|trial| &mut trial.needs);
+        needs.filter(|need| **need as usize == step).for_each(|need| *need = unfound);
+        Ok(trials)
     }
 
     /// A walk that is never repeated for rows in doubt, and so finds no more than a search of that width.
@@ -114,49 +184,35 @@ impl Index {
         Some(self.walk(None, [width, kept], Scrutiny::none(kept as u32))).filter(|walk| walk.is_possible(0))
     }
 
-    fn left_out(&self, truth: &Truth, chosen: &[usize]) -> Result<Matrix<u32>> {
-        let columns = chosen.iter().map(|&query| truth.left_out[query].len()).fold(1, usize::max);
+    fn left_out(&self, trials: &[Trial], chosen: &[usize]) -> Result<Matrix<u32>> {
+        let columns = chosen.iter().map(|&query| trials[query].left_out.len()).fold(1, usize::max);
         let row = |&query: &usize| {
-            let rows = truth.left_out[query].iter().map(|&row| row as u32);
-            rows.chain(std::iter::repeat(NOWHERE)).take(columns)
+            trials[query].left_out.iter().copied().chain(std::iter::repeat(NOWHERE)).take(columns)
         };
         Matrix::from_vec(self.device(), chosen.iter().flat_map(row).collect(), [chosen.len(), columns])
     }
 
-    /// The first `k` of the `room` rows that `find` writes for each of the `chosen` queries.
+    /// What `find` writes, batch by batch, for these rows of the user's queries or else of the index.
     fn results<'a>(
         &'a self,
-        sample: Sample<'_>,
-        chosen: &[usize],
-        [room, k]: [usize; 2],
-        find: impl Fn(Scratch<'a>, &[usize], Vectors<'_>, NeighborsMut<'_>) -> Result<()>,
-    ) -> Result<Truth> {
-        let (device, mut all) = (self.device(), Truth::default());
+        queries: Option<Vectors<'_>>,
+        rows: &[i64],
+        room: usize,
+        find: impl Fn(Scratch<'a>, Range<usize>, Vectors<'_>, NeighborsMut<'_>) -> Result<()>,
+    ) -> Result<Results> {
+        let (device, matrix, mut all) =
+            (self.device(), queries.unwrap_or(self.store.rows()), Results { room, ..Results::default() });
         let (scratch, bytes) =
-            (Scratch::of(device), sample.matrix.bytes().columns() + 2 * room * Neighbors::RESULT_BYTES);
-        for batch in batches(chosen.len(), scratch.bytes / 4 / bytes) {
-            let (chosen, mut staging) = (&chosen[batch], Staging::default());
-            let rows = Vec::from_iter(chosen.iter().map(|&query| sample.rows[query]));
-            let picked = Picked::new(sample.matrix, &rows)?;
+            (Scratch::of(device), matrix.bytes().columns() + 2 * room * Neighbors::RESULT_BYTES);
+        for batch in batches(rows.len(), scratch.bytes / 4 / bytes) {
+            let (picked, mut staging) = (Picked::new(matrix, &rows[batch.clone()])?, Staging::default());
             let (queries, scratch) =
-                (picked.vectors().on(device, &mut staging)?, scratch.less(rows.len() * bytes));
+                (picked.vectors().on(device, &mut staging)?, scratch.less(batch.len() * bytes));
             let found =
-                Neighbors::filled_by(device, [rows.len(), room], |out| find(scratch, chosen, queries, out))?;
-            all.extend(&found, if sample.is_own { &rows } else { &[] }, k)?;
+                Neighbors::filled_by(device, [batch.len(), room], |out| find(scratch, batch, queries, out))?;
+            try_extend(&mut all.rows, found.ids.to_vec()?)?;
+            try_extend(&mut all.distances, found.distances.to_vec()?)?;
         }
         Ok(all)
     }
-}
-
-/// The ranks of the true neighbours that were not found. Another row at the same distance will do for one.
-fn missed(truth: &[(i64, f32)], found: &[(i64, f32)]) -> Vec<usize> {
-    let mut rows = Vec::from_iter(found.iter().map(|&(row, _)| row));
-    rows.sort_unstable();
-    let at = |some: &[(i64, f32)], distance| some.iter().filter(|&&(_, other)| other == distance).count();
-    let is_missed = |&rank: &usize| {
-        let (row, distance) = truth[rank];
-        let stand_ins = || at(found, distance);
-        rows.binary_search(&row).is_err() && (stand_ins() == 0 || stand_ins() <= at(&truth[..rank], distance))
-    };
-    (0..truth.len()).filter(is_missed).collect()
 }

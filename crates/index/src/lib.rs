@@ -35,7 +35,7 @@ pub mod internal {
     pub use crate::originals::Comparison;
     pub use crate::recall::{
         Calibration, Curve, Curves, DEFAULT_RECALL, EXHAUSTIVE, Efforts, FEW_ROWS, LEFT_OUT, NEIGHBORS,
-        NEVER, SAMPLE_ROWS, Truth,
+        SAMPLE_ROWS, copies_around,
     };
     pub use crate::rows::{Change, RowStore, Wanted, write_matrix};
     pub use crate::search::{Effort, Knob, Searcher, Task, find_in_batches};

@@ -22,9 +22,15 @@ const CROWDING: f64 = 1.25;
 /// Each row that is added pays for training this many again, which bounds the cost of any way of growing.
 const CREDIT: usize = 5;
 
-/// Such a training is on a smaller sample than a build's: this many rows a list, and at least this many for a codec.
+/// On a card, even the smallest training takes as long as one of this many rows more. That is not asked of an index
+/// that has grown `OUTGROWN` times.
+const LAUNCH_ROWS: usize = 200_000;
+const OUTGROWN: usize = 3;
+
+/// Such a training is briefer than a build's: on this many rows a list, or this many for a codec.
 const RENEWAL_ROWS_PER_LIST: usize = 64;
 const RENEWAL_CODEC_ROWS: usize = 32_768;
+const RENEWAL_ITERATIONS: usize = 6;
 
 /// New rows that are this many times the stored ones are trained on before they are appended, and so only once.
 const PREVAILING: usize = 8;
@@ -182,7 +188,9 @@ impl Index {
         // Lists that are still filling up are judged as if they were full. Rows that go are taken to be like the others.
         let fresh = growth.imbalance * (rows.max(growth.trained_rows) as f64).powf(1.5);
         let crowding = || squares(self.lists.lengths()) * (rows as f64 / self.len as f64).powi(2) / fresh;
-        if rows <= FEW_ROWS || growth.credit < rows || growth.trained_rows > 0 && crowding() <= CROWDING {
+        let is_paid = growth.credit >= self.renewal_cost(rows)
+            || rows >= OUTGROWN * growth.trained_rows && growth.credit >= rows;
+        if rows <= FEW_ROWS || !is_paid || growth.trained_rows > 0 && crowding() <= CROWDING {
             return Ok(false);
         }
         match self.renewed(training, growth, gone) {
@@ -197,20 +205,32 @@ impl Index {
         Ok(true)
     }
 
+    fn renewal_cost(&self, rows: usize) -> usize {
+        rows + if self.device().is_cpu() { 0 } else { LAUNCH_ROWS }
+    }
+
     fn renewed(&self, training: Training, growth: Growth, gone: &[i64]) -> Result<Self> {
         let (holder, rows) = (self.true_rows().expect("it grows"), self.len - gone.len());
         let (lists, rows_per_list) = (rows.isqrt(), training.rows_per_list.min(RENEWAL_ROWS_PER_LIST));
         let count = (lists * rows_per_list).max(self.model.coder().map_or(0, |_| RENEWAL_CODEC_ROWS));
         let places =
             Buffer::from_vec(holder.device(), sample_places(self.lists.lengths(), count, training.seed))?;
-        let params = self.params_of(training).lists(lists).training_rows_per_list(rows_per_list);
+        let params = self
+            .params_of(training)
+            .lists(lists)
+            .training_rows_per_list(rows_per_list)
+            .iterations(training.iterations.min(RENEWAL_ITERATIONS));
         let mut renewed = self.retrained(training, holder.copies(&places)?.vectors(), &params)?;
         renewed.set_growth(Growth { trained_rows: rows, ..growth });
         renewed.history.range_fit = RangeFit::trained_on(rows);
         renewed.append_anew(self, gone, 0, false, &mut None)?;
         renewed.history.recent = self.recent_in(&renewed)?;
         let imbalance = squares(renewed.lists.lengths()) / (rows as f64).powf(1.5);
-        renewed.set_growth(Growth { trained_rows: rows, imbalance, credit: growth.credit - rows });
+        renewed.set_growth(Growth {
+            trained_rows: rows,
+            imbalance,
+            credit: growth.credit.saturating_sub(self.renewal_cost(rows)),
+        });
         Ok(renewed)
     }
 

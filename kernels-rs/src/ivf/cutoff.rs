@@ -28,9 +28,13 @@ impl Cutoff {
     /// Whether the list of this rank, from 0, is near enough. If so, all earlier ones are.
     #[inline]
     pub fn keeps(self, rank: u32, distance: impl Fn(u32) -> f32) -> bool {
-        let limit = self.limit - self.fall * rank as f32;
-        rank < self.least
-            || rank < self.most && (distance(rank) - distance(0)).abs() <= limit * distance(0).abs()
+        rank < self.least || rank < self.most && self.margin(rank, distance(rank), distance(0)) >= 0.0
+    }
+
+    /// By how much a centroid at this distance is within the limit.
+    #[inline]
+    pub fn margin(self, rank: u32, distance: f32, nearest: f32) -> f32 {
+        (self.limit - self.fall * rank as f32) * nearest.abs() - (distance - nearest).abs()
     }
 
     /// How many lists are near enough, of those with these distances.

@@ -6,6 +6,7 @@ pub mod cutoff;
 pub mod fused;
 pub mod pages;
 pub mod probed;
+pub mod ranks;
 pub mod read;
 pub mod rerank;
 
@@ -21,6 +22,7 @@ crate::kernels! {
     MARK: ivf_mark(change::Mark) = change::mark, threads 256, blocks 4;
     SHIFT: ivf_shift(change::Shift) = change::shift, threads 256, blocks 4;
     SPANS: ivf_spans(probed::Spans) = probed::spans, threads 256, blocks 4;
+    RANK: ivf_rank(ranks::Rank) = ranks::rank, threads 256, blocks 4;
     CUT: ivf_cut(fused::works::Cut) = fused::works::cut, threads 256, blocks 4;
     INVERT: ivf_invert(probed::Invert) = probed::invert, threads 256, blocks 4;
 }

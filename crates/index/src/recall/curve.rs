@@ -1,5 +1,6 @@
 //! The recall that each effort reaches.
 
+use warpnear_search::internal::cpu::simd;
 use warpnear_store::internal::{Fields, Writer, damaged};
 
 use crate::Result;
@@ -7,16 +8,18 @@ use crate::Result;
 /// The setting of any knob at which a search reads every row.
 pub const EXHAUSTIVE: usize = usize::MAX;
 
-/// The step from which a neighbour is found, if no effort of the ladder does.
-pub const NEVER: u8 = u8::MAX;
-
 /// The numbers of neighbours whose recall is kept. A `k` between two of them counts as the greater.
 const RANKS: [usize; 17] = [1, 2, 4, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000];
 const CLOSE_RANKS: f64 = 2.5;
 
 /// A sample's recall counts as less if this many standard errors could leave the true one over `SLACK` short.
 const STANDARD_ERRORS: f32 = 3.0;
-const SLACK: f32 = 0.01;
+const SLACK: f32 = 0.02;
+
+/// Few neighbours are few events. As far as chance allows, they are taken to be missed at least this share as often as
+/// the first `STEADY_RANKS` are.
+const STEADY_RANKS: usize = 10;
+const NEAR_MISSES: f32 = 0.6;
 
 /// For some values of `k`, the recall at each of a ladder of efforts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -50,36 +53,54 @@ impl Curve {
 
     /// Adds the values of `k` that these queries reach, beyond those that it has.
     ///
-    /// `needs` has the step of the ladder from which each true neighbour is found, nearest first. They are neighbours among one row in `stride`.
-    pub fn learn(&mut self, needs: &[Vec<u8>], stride: usize) {
+    /// Each has a rank for each of its true neighbours, nearest first, and for each effort the rank below which those
+    /// are found. They are neighbours among one row in `stride`.
+    pub fn learn<'a>(
+        &mut self,
+        queries: impl Iterator<Item = (&'a [u32], &'a [u32])> + Clone,
+        stride: usize,
+    ) {
         let (steps, known) = (self.efforts.len(), self.ks.last().map_or(0, |&k| k as usize));
-        let deepest = needs.iter().map(Vec::len).max().unwrap_or(0);
-        let ranks =
-            Vec::from_iter(RANKS.into_iter().filter(|&rank| rank <= deepest && rank * stride > known));
-        let mut moments = vec![[0.0f32; 2]; ranks.len() * steps];
-        let (mut hits, mut queries) = (vec![0.0f32; steps], 0.0);
-        for needs in needs.iter().filter(|needs| !needs.is_empty()) {
-            hits.fill(0.0);
-            let mut counted = 0;
-            for (&rank, moments) in ranks.iter().zip(moments.chunks_exact_mut(steps)) {
-                for &need in &needs[counted..rank.min(needs.len())] {
-                    hits.get_mut(usize::from(need)).into_iter().for_each(|hits| *hits += 1.0);
+        let deepest = queries.clone().map(|(ranks, _)| ranks.len()).max().filter(|_| steps > 0).unwrap_or(0);
+        let levels = Vec::from_iter(RANKS.into_iter().filter(|&k| k <= deepest && k * stride > known));
+        let [mut misses, mut squares] = [(); 2].map(|()| vec![0.0f32; levels.len() * steps]);
+        let (mut missed, mut count) = (vec![0; steps], 0.0);
+        simd::vectorized(
+            #[inline(always)]
+            || {
+                for (ranks, reaches) in queries.filter(|(ranks, _)| !ranks.is_empty()) {
+                    missed.fill(0);
+                    let mut counted = 0;
+                    for (level, &k) in levels.iter().enumerate() {
+                        for &rank in &ranks[counted..k.min(ranks.len())] {
+                            missed
+                                .iter_mut()
+                                .zip(reaches)
+                                .for_each(|(missed, &reach)| *missed += i32::from(rank >= reach));
+                        }
+                        counted = k.min(ranks.len());
+                        let sums = misses[level * steps..].iter_mut().zip(&mut squares[level * steps..]);
+                        for ((misses, squares), &missed) in sums.zip(&missed) {
+                            let miss = missed as f32 / counted as f32;
+                            (*misses, *squares) = (*misses + miss, *squares + miss * miss);
+                        }
+                    }
+                    count += 1.0;
                 }
-                counted = rank.min(needs.len());
-                let (mut found, weight) = (0.0, 1.0 / counted as f32);
-                for (hits, [misses, squares]) in hits.iter().zip(moments) {
-                    found += hits;
-                    let miss = (counted as f32 - found) * weight;
-                    (*misses, *squares) = (*misses + miss, *squares + miss * miss);
-                }
-            }
-            queries += 1.0;
-        }
-        self.ks.extend(ranks.iter().map(|rank| (rank * stride) as u32));
-        self.recalls.extend(moments.iter().map(|&[misses, squares]| {
-            let miss = misses / queries;
-            let error = ((squares / queries - miss * miss).max(0.0) / queries).sqrt();
-            1.0 - miss - (STANDARD_ERRORS * error - SLACK).max(0.0)
+            },
+        );
+        let steady = levels.iter().position(|&k| k >= STEADY_RANKS);
+        self.ks.extend(levels.iter().map(|k| (k * stride) as u32));
+        self.recalls.extend((0..misses.len()).map(|at| {
+            let (miss, spread) = (misses[at] / count, STANDARD_ERRORS.powi(2) / count);
+            let variance = (squares[at] / count - miss * miss).max(0.0);
+            let likely = steady
+                .filter(|&level| at / steps < level)
+                .map(|level| misses[level * steps + at % steps] / count);
+            // Wilson's bound holds where few are missed. In a small sample it would fail even one that missed none.
+            let most = miss + spread / 2.0 + (spread * (variance + spread / 4.0)).sqrt();
+            let bound = if spread <= SLACK { most } else { miss + (spread * variance).sqrt() };
+            1.0 - miss.max(bound - SLACK).max(likely.map_or(0.0, |likely| most.min(NEAR_MISSES * likely)))
         }));
     }
 

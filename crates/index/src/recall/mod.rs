@@ -1,14 +1,14 @@
 //! Turning a recall into an effort, by what an index has measured of itself.
 
 mod curve;
-mod truth;
+mod sample;
 
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use warpnear_store::internal::{Fields, Writer, damaged};
 
-pub use self::curve::{Curve, EXHAUSTIVE, NEVER};
-pub use self::truth::{FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, Truth};
+pub use self::curve::{Curve, EXHAUSTIVE};
+pub use self::sample::{FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, copies_around};
 use crate::{Error, Result};
 
 /// What a search that names no effort asks for.

@@ -8,17 +8,16 @@ use warpnear_kernels::ivf::cutoff::Cutoff;
 pub(crate) struct Gaps<'a>(pub &'a [f32]);
 
 impl Gaps<'_> {
-    /// The gaps of queries with these distances to their nearest centroids, equally many each.
-    pub fn measure<'a>(distances: impl Iterator<Item = &'a [f32]> + Clone) -> Vec<f32> {
-        let ranked = distances.clone().next().map_or(0, <[_]>::len);
-        let median = |rank: usize| {
-            let mut gaps =
-                Vec::from_iter(distances.clone().map(|own| ((own[rank - 1] - own[0]) / own[0]).abs()));
+    /// The gaps of queries with these `distances` to the centroids whose ranks, from 1, are the `marks`.
+    pub fn measure(marks: &[u32], distances: &[f32]) -> Vec<f32> {
+        let median = |mark: usize| {
+            let mut gaps = Vec::from_iter(
+                distances.chunks(marks.len()).map(|own| ((own[mark] - own[0]) / own[0]).abs()),
+            );
             let middle = gaps.len() / 2;
             *gaps.select_nth_unstable_by(middle, f32::total_cmp).1
         };
-        let gaps =
-            Vec::from_iter((0..).map(|power| 1 << power).take_while(|&rank| rank <= ranked).map(median));
+        let gaps = Vec::from_iter((0..marks.len()).filter(|&mark| marks[mark].is_power_of_two()).map(median));
         if gaps.len() > 1 && gaps.iter().all(|gap| gap.is_finite()) { gaps } else { Vec::new() }
     }
 

@@ -3,7 +3,9 @@
 mod checkpoint;
 mod gaps;
 mod measure;
+mod ranks;
 mod sample;
+mod seen;
 
 use warpnear_index::Index as _;
 use warpnear_index::internal::{EXHAUSTIVE, Effort, Efforts, Task};
