@@ -1,15 +1,16 @@
 //! Training again, as an index that chose its own lists grows or drifts.
 
-use warpnear_core::internal::{Buffer, warn};
+use warpnear_core::internal::warn;
 use warpnear_index::internal::FEW_ROWS;
 use warpnear_quant::internal::Sample;
 use warpnear_store::internal::{Fields, Writer};
 use warpnear_tensor::{Error, Result, Vectors};
 
+use crate::ids::locate;
 use crate::index::Former;
 use crate::originals::RecentRows;
 use crate::range::RangeFit;
-use crate::recall::{Checkpoint, sample_places};
+use crate::recall::Checkpoint;
 use crate::train::train_model;
 use crate::{IdStorage, Index, IndexParams};
 
@@ -27,10 +28,9 @@ const CREDIT: usize = 5;
 const LAUNCH_ROWS: usize = 200_000;
 const OUTGROWN: usize = 3;
 
-/// Such a training is briefer than a build's: on this many rows a list, or this many for a codec.
-const RENEWAL_ROWS_PER_LIST: usize = 64;
-const RENEWAL_CODEC_ROWS: usize = 32_768;
-const RENEWAL_ITERATIONS: usize = 6;
+/// Such a training moves the centroids only this often. That costs a search less than a smaller sample would.
+const RENEWAL_ITERATIONS: usize = 4;
+const LEAST_ROWS_PER_LIST: usize = 16;
 
 /// New rows that are this many times the stored ones are trained on before they are appended, and so only once.
 const PREVAILING: usize = 8;
@@ -159,7 +159,7 @@ impl Index {
             }
             None if !(has_outgrown && gains) => return Ok(()),
             None if self.len > count => {
-                stored = Some(self.copies(&self.lists.run(&self.model, 0..self.len)?.0)?)
+                stored = Some(self.copies(&self.lists.run(&self.model, 0..self.len, 1)?.0)?)
             }
             None => {}
         }
@@ -185,9 +185,13 @@ impl Index {
         };
         growth.credit = growth.credit.saturating_add(CREDIT * added);
         self.set_growth(growth);
-        // Lists that are still filling up are judged as if they were full. Rows that go are taken to be like the others.
+        // Lists that are still filling up are judged as if they were full.
         let fresh = growth.imbalance * (rows.max(growth.trained_rows) as f64).powf(1.5);
-        let crowding = || squares(self.lists.lengths()) * (rows as f64 / self.len as f64).powi(2) / fresh;
+        let crowding = || {
+            let mut lengths = self.lists.lengths().to_vec();
+            gone.iter().for_each(|&place| lengths[locate(place).0] -= 1);
+            squares(&lengths) / fresh
+        };
         let is_paid = growth.credit >= self.renewal_cost(rows)
             || rows >= OUTGROWN * growth.trained_rows && growth.credit >= rows;
         if rows <= FEW_ROWS || !is_paid || growth.trained_rows > 0 && crowding() <= CROWDING {
@@ -211,14 +215,12 @@ impl Index {
 
     fn renewed(&self, training: Training, growth: Growth, gone: &[i64]) -> Result<Self> {
         let (holder, rows) = (self.true_rows().expect("it grows"), self.len - gone.len());
-        let (lists, rows_per_list) = (rows.isqrt(), training.rows_per_list.min(RENEWAL_ROWS_PER_LIST));
-        let count = (lists * rows_per_list).max(self.model.coder().map_or(0, |_| RENEWAL_CODEC_ROWS));
-        let places =
-            Buffer::from_vec(holder.device(), sample_places(self.lists.lengths(), count, training.seed))?;
+        let step =
+            rows.div_ceil(rows.isqrt().saturating_mul(training.rows_per_list.max(LEAST_ROWS_PER_LIST)));
+        let (places, _) = holder.run_without(0..self.len, step, gone)?;
         let params = self
             .params_of(training)
-            .lists(lists)
-            .training_rows_per_list(rows_per_list)
+            .lists(rows.isqrt())
             .iterations(training.iterations.min(RENEWAL_ITERATIONS));
         let mut renewed = self.retrained(training, holder.copies(&places)?.vectors(), &params)?;
         renewed.set_growth(Growth { trained_rows: rows, ..growth });

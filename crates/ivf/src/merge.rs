@@ -34,18 +34,8 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    /// It leaves out the rows at the ascending places that are `gone`.
     fn new(index: &Index, rows: Range<usize>, gone: &[i64], shift: i64) -> Result<Self> {
-        let (mut places, mut lists) = index.lists.run(&index.model, rows)?;
-        if !gone.is_empty() {
-            let mut kept = places.to_vec()?;
-            kept.retain(|place| gone.binary_search(place).is_err());
-            lists = Buffer::from_vec(
-                index.device(),
-                try_collect(kept.iter().map(|&place| locate(place).0 as u32))?,
-            )?;
-            places = Buffer::from_vec(index.device(), kept)?;
-        }
+        let (places, lists) = index.run_without(rows, 1, gone)?;
         let originals =
             index.originals.as_ref().map(|Kept { rows, .. }| match rows.device() == index.device() {
                 true => rows.lists.codes(&rows.model, &places),
@@ -120,6 +110,23 @@ impl Index {
         let copy =
             copy.and_then(|mut copy| finished(self.device(), copy.append_codes_of(self, 0)).map(|()| copy));
         finished(device, copy)
+    }
+
+    /// As [`Lists::run`](crate::lists::Lists::run), without the rows at the ascending places that are `gone`.
+    pub(crate) fn run_without(
+        &self,
+        rows: Range<usize>,
+        step: usize,
+        gone: &[i64],
+    ) -> Result<(Buffer<i64>, Buffer<u32>)> {
+        let all = self.lists.run(&self.model, rows, step)?;
+        if gone.is_empty() {
+            return Ok(all);
+        }
+        let mut places = all.0.to_vec()?;
+        places.retain(|place| gone.binary_search(place).is_err());
+        let lists = try_collect(places.iter().map(|&place| locate(place).0 as u32))?;
+        Ok((Buffer::from_vec(self.device(), places)?, Buffer::from_vec(self.device(), lists)?))
     }
 
     fn append_codes_of(&mut self, other: &Self, shift: i64) -> Result<()> {

@@ -67,14 +67,15 @@ pub struct Enumerate {
     pub lists: Global<u32>,
     pub list_count: u32,
     pub first: u32,
+    pub step: u32,
     pub count: u32,
 }
 
-/// A thread for each of a run of rows, counted list after list. It writes the row's place and its list.
+/// A thread for each of a run of rows a step apart, counted list after list. It writes the row's place and its list.
 pub fn enumerate(job: &Enumerate) {
     let index = thread::index();
     if index < job.count.into() {
-        let row = job.first + index as u32;
+        let row = job.first + index as u32 * job.step;
         let list = list_at(job.starts, job.list_count, row);
         job.places.store(index, [row - job.starts.read(list), list]);
         job.lists.store(index, list);

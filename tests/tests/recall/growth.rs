@@ -60,6 +60,14 @@ fn lists_stay_like_those_of_a_fresh_index(device: &Device) -> Result<()> {
     assert!(typical_length(&grown) <= 1.4 * typical_length(&fresh), "{grown:?}");
     assert!((20_000..=100_000).contains(&trained_rows), "{trained_rows}");
 
+    // All at once, and half of them in one former topic.
+    let halved =
+        rows.select(0..10_000).followed_by(&Rows::gaussian([10_000, 24], 4).map(|value| 0.1 * value - 5.0));
+    grown.upsert(&halved, &Vec::from_iter(0..20_000i64))?;
+    assert!(
+        typical_length(&grown) <= 1.4 * typical_length(&Index::build(device, &halved, &IndexParams::new())?)
+    );
+
     // As many rows, but all in one former topic.
     let (drifted, ids) =
         (Rows::gaussian([20_000, 24], 3).map(|value| 5.0 + 0.1 * value), Vec::from_iter(0..20_000i64));

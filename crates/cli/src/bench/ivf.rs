@@ -115,7 +115,9 @@ fn measure(bench: &Bench<'_>, kind: &str, params: IndexParams) -> Result<Index> 
     }
 
     // FlashLib can only do both at once.
-    let timing = bench.time(1, || Index::build(device, base, &params))?.0;
+    let timing = bench
+        .time(1, || Index::train(device, base, &params).and_then(|mut index| index.add(base).map(|_| index)))?
+        .0;
     bench.report(&format!("{kind} train + append all"), &timing, &[])?;
 
     let (timing, index) = bench.time_once(train, |index| add(index, 0..rows))?;

@@ -186,7 +186,12 @@ pub fn growth(bench: &Bench<'_>, kind: Kind) -> Result<()> {
         let ((timing, recalls), (of_fresh, fresh_recalls)) =
             (judge.time(&*grown, k, &request)?, judge.time(&*fresh, k, &request)?);
         let mut details = details(&*grown, k, asked, recalls)?;
-        details.extend([("fresh_ms", rounded(of_fresh.ms)), ("fresh_recall", rounded(fresh_recalls[0]))]);
+        let (_, at_equal_recall, _) = judge.best_fixed(&*fresh, k, recalls[0])?;
+        details.extend([
+            ("fresh_ms", rounded(of_fresh.ms)),
+            ("fresh_recall", rounded(fresh_recalls[0])),
+            ("fresh_ms_at_equal_recall", rounded(at_equal_recall.ms)),
+        ]);
         bench.report(&format!("{name} grown, search for a recall"), &timing, &details)
     })
 }

@@ -71,8 +71,8 @@ pub(crate) trait Lists: Send + Sync {
     /// Cuts the lists to these lengths, and gives back the memory that they no longer need.
     fn truncate(&mut self, lengths: &[u32]);
 
-    /// The place and the list of each of these rows, which are counted list after list.
-    fn run(&self, model: &Model, rows: Range<usize>) -> Result<(Buffer<i64>, Buffer<u32>)>;
+    /// The place and the list of every `step`-th of these rows, which are counted list after list.
+    fn run(&self, model: &Model, rows: Range<usize>, step: usize) -> Result<(Buffer<i64>, Buffer<u32>)>;
 
     /// The code at each place, without padding.
     fn codes(&self, model: &Model, places: &Buffer<i64>) -> Result<Picked>;

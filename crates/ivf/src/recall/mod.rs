@@ -14,7 +14,6 @@ use warpnear_tensor::internal::finished;
 
 pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::gaps::Gaps;
-pub(crate) use self::sample::sample_places;
 use crate::Index;
 use crate::index::cached;
 use crate::params::check_probes;

@@ -12,7 +12,7 @@ use crate::ids::places_of;
 const FINE_BITS: usize = 6;
 
 /// The places of `count` rows from all over lists of these lengths, or of all if there are no more.
-pub(crate) fn sample_places(lengths: &[u32], count: usize, seed: u64) -> Vec<i64> {
+pub(super) fn sample_places(lengths: &[u32], count: usize, seed: u64) -> Vec<i64> {
     let rows = lengths.iter().map(|&length| length as usize).sum();
     let pick = |pick| if count < rows { Sample { count, seed }.row(pick, rows) } else { pick };
     places_of(lengths, (0..count.min(rows)).map(pick)).collect()

@@ -128,8 +128,8 @@ impl super::Lists for HostLists {
         note_freed(before - self.bytes());
     }
 
-    fn run(&self, model: &Model, rows: Range<usize>) -> Result<(Buffer<i64>, Buffer<u32>)> {
-        let run = try_collect(places_of(&self.lengths, rows))?;
+    fn run(&self, model: &Model, rows: Range<usize>, step: usize) -> Result<(Buffer<i64>, Buffer<u32>)> {
+        let run = try_collect(places_of(&self.lengths, rows.step_by(step)))?;
         let lists = try_collect(run.iter().map(|&place| locate(place).0 as u32))?;
         Ok((Buffer::from_vec(&model.device, run)?, Buffer::from_vec(&model.device, lists)?))
     }

@@ -168,8 +168,8 @@ impl super::Lists for CardLists {
         }
     }
 
-    fn run(&self, model: &Model, rows: Range<usize>) -> Result<(Buffer<i64>, Buffer<u32>)> {
-        read::run(self, model, rows)
+    fn run(&self, model: &Model, rows: Range<usize>, step: usize) -> Result<(Buffer<i64>, Buffer<u32>)> {
+        read::run(self, model, rows, step)
     }
 
     fn codes(&self, model: &Model, places: &Buffer<i64>) -> Result<Picked> {

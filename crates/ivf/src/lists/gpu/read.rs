@@ -23,22 +23,23 @@ pub(super) fn run(
     lists: &CardLists,
     model: &Model,
     rows: Range<usize>,
+    step: usize,
 ) -> Result<(Buffer<i64>, Buffer<u32>)> {
-    let (device, lengths) = (&model.device, &lists.census.lengths);
+    let (device, lengths, count) = (&model.device, &lists.census.lengths, rows.len().div_ceil(step));
     let starts = lengths.iter().scan(0, |start, length| Some(std::mem::replace(start, *start + length)));
     let starts = Buffer::from_vec(device, starts.collect())?;
-    let (places, homes) =
-        (Buffer::<i64>::unwritten(device, rows.len())?, Buffer::unwritten(device, rows.len())?);
+    let (places, homes) = (Buffer::<i64>::unwritten(device, count)?, Buffer::unwritten(device, count)?);
     let job = Enumerate {
         starts: starts.global(),
         places: places.global().cast(),
         lists: homes.global(),
         list_count: lengths.len() as u32,
         first: rows.start as u32,
-        count: rows.len() as u32,
+        step: step as u32,
+        count: count as u32,
     };
     // SAFETY: there is a start for each list, and both outputs have room for the rows.
-    unsafe { device.launch(&ENUMERATE, Launch::covering(rows.len()), &job)? };
+    unsafe { device.launch(&ENUMERATE, Launch::covering(count), &job)? };
     Ok((places, homes))
 }
 
