@@ -8,11 +8,11 @@ use warpnear_store::internal::{Fields, Writer, damaged};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, ElementType, Error, MAX_DIM, MatrixView, Result, Vectors};
 
-use crate::growth::Training;
 use crate::index::History;
 use crate::originals::{Kept, RecentRows};
 use crate::range::RangeFit;
 use crate::recall::Checkpoint;
+use crate::training::Training;
 use crate::transform::Transform;
 use crate::{IdStorage, Ids, Index, IndexParams};
 

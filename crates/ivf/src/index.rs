@@ -14,15 +14,16 @@ use warpnear_search::internal::Revision;
 use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result, Vectors};
 
-use crate::growth::Training;
 use crate::lists::{self, Lists, Naming};
 use crate::model::{Encoding, Model};
 use crate::originals::{Kept, RecentRows, Witnesses};
 use crate::params::{PROBES, check_probes};
 use crate::range::RangeFit;
 use crate::recall::Checkpoint;
-use crate::scope::{Occupancy, Scope};
+use crate::scope::Scope;
 use crate::search::ListSearch;
+use crate::selection::Occupancy;
+use crate::training::Training;
 use crate::transform::Transform;
 use crate::{IdStorage, IndexParams, SearchParams};
 

@@ -27,9 +27,12 @@ mod range;
 mod read;
 mod recall;
 mod remove;
+mod runs;
 mod scope;
 mod search;
+mod selection;
 mod train;
+mod training;
 mod transform;
 
 pub use ids::IdStorage;

@@ -8,7 +8,8 @@ use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::{Result, Vectors};
 
 use crate::lists::Naming;
-use crate::scope::{Scope, Selection};
+use crate::scope::Scope;
+use crate::selection::Selection;
 use crate::{IdStorage, Index, SearchParams};
 
 impl Index {

@@ -9,9 +9,9 @@ use warpnear_search::internal::cpu::{simd, widen};
 use warpnear_tensor::internal::{Staging, finished};
 use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, Result, Vectors};
 
-use crate::growth::{Growth, Training};
 use crate::model::{Encoding, Model, batch};
 use crate::range::RangeFit;
+use crate::training::{Growth, Training};
 use crate::{IdStorage, Ids, Index, IndexParams};
 
 /// A codec is trained on a sample of at most this many rows.
