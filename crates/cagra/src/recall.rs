@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use warpnear_core::internal::try_extend;
-use warpnear_index::internal::{Curve, Curves, FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, copies_around};
+use warpnear_index::internal::{
+    Curve, Curves, FEW_ROWS, LEFT_OUT, NEAR_NEIGHBORS, NEIGHBORS, SAMPLE_ROWS, group_around,
+};
 use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_refine::internal::queue_refine;
@@ -18,7 +20,8 @@ use crate::walk::{Extras, Walk};
 
 const WIDTHS: [u32; 9] = [10, 20, 50, 100, 200, 500, 1000, 2000, 4000];
 
-/// Recall varies less over many neighbours, so this many queries are enough for that many.
+/// Recall varies less over many neighbours, so this many queries are enough for a hundred, and this many for more.
+const SOME_QUERIES: usize = 128;
 const DEEP_QUERIES: usize = 32;
 const DEEP_NEIGHBORS: usize = 1000;
 
@@ -92,16 +95,22 @@ impl Index {
         };
         let (mut curve, steps) =
             (Curve::new(widths.clone(), self.len(), self.len()), Vec::from_iter(1..=widths.len() as u32));
-        let mut learn = |rows: &[i64], k, first| {
-            let trials = self.climb(queries, self.trials(queries, rows, k, first)?, &widths, first)?;
-            curve.learn(trials.iter().map(|trial| (&*trial.needs, &*steps)), 1);
-            Result::<_>::Ok(())
-        };
-        learn(&rows, NEIGHBORS, 0)?;
-        let wide = widths.partition_point(|&width| width as usize <= NEIGHBORS);
-        if let Some(&last) = widths[wide..].last() {
-            let few = Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(DEEP_QUERIES).max(1)));
-            learn(&few, DEEP_NEIGHBORS.min(last as usize), wide)?;
+        let deepest = DEEP_NEIGHBORS.min(widths.last().map_or(0, |&width| width as usize));
+        let mut known = 0;
+        for (count, k) in [
+            (rows.len(), NEAR_NEIGHBORS),
+            (rows.len().div_ceil(4).max(SOME_QUERIES), NEIGHBORS),
+            (DEEP_QUERIES, deepest),
+        ] {
+            // A narrower walk cannot return more neighbours than are known.
+            let first = widths.partition_point(|&width| width as usize <= known);
+            if first < widths.len() {
+                let some =
+                    Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(count.max(1)).max(1)));
+                let trials = self.climb(queries, self.trials(queries, &some, k, first)?, &widths, first)?;
+                curve.learn(trials.iter().map(|trial| (&*trial.needs, &*steps)), 1);
+            }
+            known = k;
         }
         Ok(Curves { effort: curve, ..Curves::default() })
     }
@@ -122,7 +131,7 @@ impl Index {
             let copies = rows
                 .iter()
                 .position(|&found| Some(found) == own)
-                .map_or(0..0, |own| copies_around(distances, own));
+                .map_or(0..0, |own| group_around(self.metric(), distances, own));
             let left_out = own
                 .iter()
                 .filter(|_| copies.is_empty())

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::Arc;
 
 use warpnear_store::internal::Writer;
 use warpnear_tensor::internal::finished;
@@ -215,17 +215,16 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     }
 
     #[doc(hidden)]
-    fn efforts(&self) -> Result<Efforts<'_>> {
-        static EXACT: LazyLock<Curves> = LazyLock::new(Curves::default);
+    fn efforts(&self) -> Result<Efforts> {
         match self.calibration() {
             Some(calibration) => calibration.efforts(|| finished(self.device(), self.measure(None))),
-            None => Ok((&*EXACT).into()),
+            None => Ok(Arc::<Curves>::default().into()),
         }
     }
 
     /// `None` without the memory to measure, which must not stop a change or a save.
     #[doc(hidden)]
-    fn affordable_efforts(&self) -> Result<Option<Efforts<'_>>> {
+    fn affordable_efforts(&self) -> Result<Option<Efforts>> {
         match self.efforts() {
             Err(Error::OutOfMemory { .. }) => Ok(None),
             efforts => efforts.map(Some),

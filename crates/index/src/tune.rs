@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use warpnear_core::internal::check_host_memory;
 use warpnear_search::exact;
 use warpnear_search::internal::Picked;
+use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::MAX_ROWS;
 use warpnear_tensor::internal::finished;
 
 use crate::recall::check_recall;
 use crate::search::check_originals;
-use crate::{Error, Filter, Index, Neighbors, Request, Result, Vectors};
+use crate::{Error, Filter, Index, Metric, Neighbors, Request, Result, Vectors};
 
 /// The factors that are tried where the index's distances are not exact.
 const OVERSAMPLINGS: [f64; 5] = [2.0, 4.0, 8.0, 16.0, 32.0];
@@ -28,6 +29,10 @@ const FEW_TRIALS: usize = 4;
 
 /// The index's own curves take this many of the queries at most.
 const MOST_CALIBRATING: usize = 4096;
+
+/// They count as new ones if at most one in this many is a stored row, to within this share of its distances.
+const FEW_STORED: usize = 8;
+const ROUNDING: f64 = 1e-3;
 
 warpnear_core::params! {
     /// What to tune for: the share of the true neighbours to find, such as 0.95.
@@ -157,8 +162,18 @@ fn calibrate(index: &dyn Index, queries: Vectors<'_>, truth: &Truth) -> Result<(
     let answered = (0..).zip(&truth.right).filter(|(_, right)| !right.is_empty()).map(|(query, _)| query);
     let chosen = Vec::<i64>::from_iter(answered.step_by(queries.rows().div_ceil(MOST_CALIBRATING)));
     if !chosen.is_empty() {
-        let real = finished(index.device(), index.measure(Some(Picked::new(queries, &chosen)?.vectors())))?;
-        calibration.tune(&index.efforts()?, real, chosen.len());
+        let picked = Picked::new(queries, &chosen)?;
+        let real = finished(index.device(), index.measure(Some(picked.vectors())))?;
+        let is_stored =
+            |(values, &query): (&[f32], &i64)| truth.has_copy(index.metric(), query as usize, values);
+        let stored =
+            picked.to_floats()?.chunks(queries.dim()).zip(&chosen).filter(|&query| is_stored(query)).count();
+        calibration.tune(
+            &index.efforts()?,
+            real,
+            chosen.len(),
+            truth.is_exact && FEW_STORED * stored <= chosen.len(),
+        );
     }
     Ok(())
 }
@@ -180,6 +195,9 @@ struct Truth {
     /// For each query, ascending, the ids that count as found.
     right: Vec<Vec<i64>>,
     k: usize,
+    /// For each, the distances of its first `k + TIES` rows, and whether those are to the original vectors.
+    distances: Vec<f32>,
+    is_exact: bool,
 }
 
 impl Truth {
@@ -210,7 +228,19 @@ impl Truth {
             right.sort_unstable();
             right
         });
-        Ok(Self { right: right.collect(), k })
+        let (right, is_exact) =
+            (right.collect(), originals.is_some() || index.keeps_originals() || !index.is_lossy());
+        Ok(Self { right, k, distances, is_exact })
+    }
+
+    /// Whether a row is where the query with these values is.
+    fn has_copy(&self, metric: Metric, query: usize, values: &[f32]) -> bool {
+        let distances = self.distances[query * (self.k + TIES)..][..self.k + TIES]
+            .iter()
+            .map(|&distance| f64::from(distance));
+        let own = if metric.is_similarity() { simd::squared_norm(values) } else { 0.0 };
+        let gaps = distances.filter(|distance| distance.is_finite()).map(|distance| (distance - own).abs());
+        gaps.clone().fold(f64::INFINITY, f64::min) <= ROUNDING * gaps.fold(0.0, f64::max)
     }
 
     fn recall(&self, found: &Neighbors) -> Result<f64> {

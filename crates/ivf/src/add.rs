@@ -187,6 +187,9 @@ impl Index {
             appended = self.append_batches(offer, wants_lists)?;
         }
         self.history.numbering = offer.numbering;
+        if !offer.encoded {
+            self.history.checkpoint.added_weight += self.weigh(offer.rows)?;
+        }
         if matches!(offer.ids, NewIds::Given(_)) {
             self.history.recent.add(&lengths, self.lists.lengths());
         }

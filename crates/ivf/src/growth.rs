@@ -19,6 +19,9 @@ const FEWEST_LISTS: usize = 11;
 /// An index trains again once the average row's list is this many times as long as a fresh one's would be.
 const CROWDING: f64 = 1.25;
 
+/// The most that k-means leaves on data without crowds.
+const USUAL_IMBALANCE: f64 = 1.5;
+
 /// Each row that is added pays for training this many again, which bounds the cost of any way of growing.
 const CREDIT: usize = 5;
 
@@ -105,9 +108,12 @@ impl Index {
             return Ok(false);
         };
         growth.credit = growth.credit.saturating_add(CREDIT * added);
+        growth.trusted_for = growth.trusted_for.saturating_sub(added);
         self.set_growth(growth);
         // Lists that are still filling up are judged as if they were full.
-        let fresh = growth.imbalance * (rows.max(growth.trained_rows) as f64).powf(1.5);
+        let imbalance =
+            if growth.trusted_for > 0 { growth.imbalance } else { growth.imbalance.min(USUAL_IMBALANCE) };
+        let fresh = imbalance * (rows.max(growth.trained_rows) as f64).powf(1.5);
         let crowding = || {
             let mut lengths = self.lists.lengths().to_vec();
             gone.iter().for_each(|&place| lengths[locate(place).0] -= 1);
@@ -152,6 +158,7 @@ impl Index {
         renewed.set_growth(Growth {
             trained_rows: rows,
             imbalance,
+            trusted_for: rows / 2,
             credit: growth.credit.saturating_sub(self.renewal_cost(rows)),
         });
         Ok(renewed)

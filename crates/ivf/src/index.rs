@@ -1,6 +1,6 @@
 //! The index, and what it tells about itself.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rayon::prelude::*;
 use warpnear_core::internal::try_collect;
@@ -72,8 +72,8 @@ pub(crate) struct Cache {
     pub revision: Revision,
     pub occupancy: OnceLock<Occupancy>,
     pub witnesses: OnceLock<Witnesses>,
-    /// Under the caller's originals.
-    pub refined_curves: OnceLock<Curves>,
+    /// Some rows of the originals that the caller lent last, and the curves under those.
+    pub refined_curves: Mutex<Option<(Vec<u8>, Arc<Curves>)>>,
 }
 
 /// The value in `cell`. Threads may each make it, so that none waits for one that rayon has given other work.

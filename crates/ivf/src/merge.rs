@@ -43,6 +43,9 @@ impl Index {
                 false => index.append_anew(other, &[], shift, shares_lists, former),
             };
             index.history.numbering = numbering;
+            if shares_codes {
+                index.history.checkpoint.added_weight += other.history.checkpoint.weight();
+            }
             finished(other.device(), appended)?;
             index.renew_if_due(other.len, &[], former)?;
             index.note_change(other.len)

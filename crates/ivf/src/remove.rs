@@ -62,7 +62,7 @@ impl Index {
             return self.note_change(added).map(|()| 0);
         }
         let (moves, lengths) = fill_holes(gone, self.lists.lengths())?;
-        self.note_removal(added + gone.len(), &lengths)?;
+        self.note_removal(added, gone, &lengths)?;
         self.map_removal(gone, &moves)?;
         let Self { model, lists, originals, .. } = self;
         let twin = originals.as_mut().map(|kept| &mut *kept.rows);

@@ -58,7 +58,7 @@ impl Scope {
     ///
     /// A filter widens the probes until they meet as many allowed rows as they would otherwise meet rows. For a recall
     /// they must also reach as far as those are: past the forbidden rows among them and, from a barren list, past all such.
-    pub fn new(index: &Index, task: Task<'_>, probes: &Probes<'_>, naming: Naming) -> Result<Self> {
+    pub fn new(index: &Index, task: Task<'_>, probes: &Probes, naming: Naming) -> Result<Self> {
         let (for_ranks, gaps) = match probes {
             Probes::Fixed(_) => (None, Gaps(&[])),
             Probes::Measured(efforts, recall) => {
@@ -76,8 +76,9 @@ impl Scope {
         let selection =
             filter.prepared(&index.cache.revision, || Selection::new(index, index.mark(filter)?))?;
         let (rows, allowed) = (index.len(), selection.occupancy.rows().max(1));
-        let past =
-            |skipped| for_ranks.map_or(0, |probes| probes((task.ranks * rows).div_ceil(allowed) + skipped));
+        // A query in a forbidden clump has that and others to pass.
+        let ranks = ((task.ranks + 2 * (selection.clump - 1)) * rows).div_ceil(allowed);
+        let past = |skipped| for_ranks.map_or(0, |probes| probes(ranks + skipped));
         let widened = (usual * rows).div_ceil(allowed).max(past(0));
         let (least, occupied) = (selection.occupancy.lists_for(task.least()), selection.occupancy.occupied());
         let near = Self::selecting(index, task, &selection, widened, naming).cut(gaps, least, occupied);

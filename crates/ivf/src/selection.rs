@@ -57,6 +57,8 @@ pub(crate) struct Selection {
     /// Whether each list is barren, and how many rows those have.
     pub barren: Vec<bool>,
     pub barren_rows: usize,
+    /// In the other lists, about how many rows are allowed or forbidden together: 1 for a filter that picks at random.
+    pub clump: usize,
 }
 
 impl Selection {
@@ -76,8 +78,20 @@ impl Selection {
         let barren = try_collect(counts.iter().zip(lengths).map(is_barren))?;
         let barren_rows =
             lengths.iter().zip(&barren).map(|(&length, &is)| usize::from(is) * length as usize).sum();
-        Ok(Self { firsts, places, marks, occupancy: Occupancy::new(&counts)?, barren, barren_rows })
+        let others = counts.iter().zip(lengths).zip(&barren).filter(|&((_, &length), &is)| length > 0 && !is);
+        let clump = dispersion(others.map(|((&count, &length), _)| [count, length].map(f64::from)))
+            .round()
+            .max(1.0) as usize;
+        Ok(Self { firsts, places, marks, occupancy: Occupancy::new(&counts)?, barren, barren_rows, clump })
     }
+}
+
+/// How many times as much as by chance the allowed counts of lists vary, given those and the lists' lengths.
+fn dispersion(lists: impl Iterator<Item = [f64; 2]> + Clone) -> f64 {
+    let [allowed, rows] = lists.clone().fold([0.0; 2], |sums, list| [sums[0] + list[0], sums[1] + list[1]]);
+    let share = allowed / rows;
+    let squares = lists.map(|[count, length]| (count - share * length).powi(2)).sum::<f64>();
+    if share > 0.0 && share < 1.0 { squares / (rows * share * (1.0 - share)) } else { 1.0 }
 }
 
 fn running_sums(counts: &[u32]) -> impl Iterator<Item = usize> {

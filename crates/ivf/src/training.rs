@@ -30,10 +30,12 @@ pub(crate) struct Growth {
     pub imbalance: f64,
     /// How many rows may be trained again.
     pub credit: usize,
+    /// After this many more, so many rows are new that the imbalance may have gone with the old ones.
+    pub trusted_for: usize,
 }
 
 impl Growth {
-    pub const UNTRAINED: Self = Self { trained_rows: 0, imbalance: 1.0, credit: 0 };
+    pub const UNTRAINED: Self = Self { trained_rows: 0, imbalance: 1.0, credit: 0, trusted_for: 0 };
 
     /// For an index that has just been trained on `rows`.
     pub fn of(index: &Index, rows: Vectors<'_>) -> Result<Self> {
@@ -50,7 +52,12 @@ impl Growth {
         let (pairs, all) =
             (counts.iter().map(|count| count * (count - 1.0)).sum::<f64>(), counts.iter().sum::<f64>());
         let imbalance = (index.lists() as f64 * pairs / (all * (all - 1.0)).max(1.0)).max(1.0);
-        Ok(Self { trained_rows: rows.rows(), imbalance, credit: 0 })
+        Ok(Self {
+            trained_rows: rows.rows(),
+            imbalance,
+            credit: 0,
+            trusted_for: rows.rows() + rows.rows() / 2,
+        })
     }
 }
 
@@ -63,13 +70,13 @@ impl Training {
     pub fn write(self, out: &mut Writer<'_>) -> Result<()> {
         let Self { seed, iterations, rows_per_list, is_renewed, growth } = self;
         out.array("training", &[seed, iterations as u64, rows_per_list as u64, is_renewed.into()])?;
-        let Some(Growth { trained_rows, imbalance, credit }) = growth else { return Ok(()) };
-        out.array("growth", &[trained_rows as f64, imbalance, credit as f64])
+        let Some(Growth { trained_rows, imbalance, credit, trusted_for }) = growth else { return Ok(()) };
+        out.array("growth", &[trained_rows as f64, imbalance, credit as f64, trusted_for as f64])
     }
 
     pub fn read(fields: &Fields<'_>) -> Result<Option<Self>> {
         let words = fields.find("training").map(|_| fields.matrix::<u64>("training", [1, 4])).transpose()?;
-        let growth = fields.find("growth").map(|_| fields.matrix::<f64>("growth", [1, 3])).transpose()?;
+        let growth = fields.find("growth").map(|_| fields.matrix::<f64>("growth", [1, 4])).transpose()?;
         Ok(words.map(|words| Self {
             seed: words[0],
             iterations: words[1] as usize,
@@ -79,6 +86,7 @@ impl Training {
                 trained_rows: of[0] as usize,
                 imbalance: of[1],
                 credit: of[2] as usize,
+                trusted_for: of[3] as usize,
             }),
         }))
     }

@@ -92,7 +92,22 @@ fn version_2_files_hold_their_rows_and_settings(device: &Device) -> Result<()> {
     Reference::new(&rows, &rows, Metric::L2).ids(&ids).assert_exact(found);
     Ok(())
 }
+
+fn a_version_2_file_holds_its_originals_tuning_and_growth(device: &Device) -> Result<()> {
+    let mut index = Index::from_bytes(device, fixture!("v2-ivf-tuned.index"))?;
+    let calibration = warpnear::Index::calibration(&index).expect("it has curves");
+    assert!(calibration.is_measured() && calibration.tuned_queries() == Some(300));
+    assert!(index.effort_for(10, 0.95)?.is_some_and(|probes| probes <= 4));
+    let spiral =
+        Rows::from_fn([4_400, 2], |row, column| [f32::sin, f32::cos][column](row as f32) * row as f32);
+    let stored = index.reconstruct(&Vec::from_iter(0..1_100i64))?.to_vec()?;
+    assert!(stored.iter().zip(spiral.values()).all(|(a, b)| (a - b).abs() < 1e-3));
+    index.add(&spiral.select(1_100..4_400))?;
+    assert_eq!(index.lists(), 66);
+    Ok(())
+}
 on_real_devices!(
+    a_version_2_file_holds_its_originals_tuning_and_growth,
     version_1_ivf_files_hold_their_rows,
     a_version_1_cagra_file_holds_its_rows,
     version_2_files_hold_their_rows_and_settings

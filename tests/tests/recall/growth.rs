@@ -84,6 +84,19 @@ fn lists_stay_like_those_of_a_fresh_index(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn a_crowd_that_has_gone_excuses_no_long_lists(device: &Device) -> Result<()> {
+    let (rows, ids) = (curved([6_000, 8], 4, 1), Vec::from_iter(0..6_000i64));
+    let mut index = Index::build(device, &rows.map(|_| 0.0), &IndexParams::new())?;
+    (0..6_000).step_by(500).try_for_each(|first| {
+        index.upsert(&rows.select(first..first + 500), &ids[first..first + 500]).map(drop)
+    })?;
+    index.upsert(&rows, &ids)?;
+    assert!(
+        typical_length(&index) <= 1.4 * typical_length(&Index::build(device, &rows, &IndexParams::new())?)
+    );
+    Ok(())
+}
+
 fn an_index_starts_from_no_rows(device: &Device) -> Result<()> {
     let (rows, queries) = (curved([1_300, 4], 3, 1).converted(ElementType::F16), curved([3, 4], 3, 2));
     let coded =
@@ -173,9 +186,11 @@ fn rows_are_added_without_the_memory_to_train_again(device: &Device) -> Result<(
 }
 
 on_devices!(an_index_starts_from_no_rows: cpu, simulator, cuda);
+// A card trains so few rows again less often.
+on_devices!(lists_stay_like_those_of_a_fresh_index: cpu);
+on_devices!(a_crowd_that_has_gone_excuses_no_long_lists: cpu);
 on_real_devices!(
     recall_holds_after_growing_a_hundredfold_by_topics,
-    lists_stay_like_those_of_a_fresh_index,
     lists_that_are_the_callers_stay,
     copies_merge_after_they_have_trained_apart,
     rows_are_added_without_the_memory_to_train_again,

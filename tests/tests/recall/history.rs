@@ -110,9 +110,13 @@ fn only_enough_easy_queries_lower_an_effort(device: &Device) -> Result<()> {
     let rows = Rows::gaussian([6_000, 24], 1);
     let index = ivf::Index::build(device, &rows, &ivf::IndexParams::new())?;
     let untuned = index.effort_for(1, 0.9)?;
-    index.tune(&rows, &rows.select(0..20), &TuneParams::new(0.9).k(1))?;
-    assert_eq!(index.effort_for(1, 0.9)?, untuned);
-    index.tune(&rows, &rows.select(0..300), &TuneParams::new(0.9).k(1))?;
+    let near = rows.select(0..300).map(|value| 1.1 * value);
+    // Stored rows find themselves, which says nothing about other queries.
+    for queries in [near.select(0..20), rows.select(0..300)] {
+        index.tune(&rows, &queries, &TuneParams::new(0.9).k(1))?;
+        assert_eq!(index.effort_for(1, 0.9)?, untuned);
+    }
+    index.tune(&rows, &near, &TuneParams::new(0.9).k(1))?;
     assert!(index.effort_for(1, 0.9)? == Some(1) && untuned > Some(5));
     Ok(())
 }

@@ -88,6 +88,12 @@ fn reach_a_recall_that_the_codes_cannot(device: &Device) -> Result<()> {
         let index = Index::build_with_ids(device, &rows, &ids, &params(codec, place)?)?;
         assert_recalls(&index, (&queries, &truth), &[1, 10, 100], &Request::new())?;
         reference.assert_true_distances(index.search(&queries, 10, &SearchParams::new())?);
+        // A large batch may read the originals without the codes.
+        let few = (0..1_500)
+            .step_by(30)
+            .map(|first| search(&index, &queries.select(first..first + 30), 10, &Request::new()));
+        let ids = few.collect::<Result<Vec<_>>>()?.into_iter().flat_map(|found| found.ids).collect();
+        assert!(recall(&Found { ids, distances: vec![0.0; 15_000], k: 10 }, &truth) >= 0.95 - SLACK);
         assert!(index.effort_for(10, 0.95)?.is_some_and(|probes| probes < index.lists() / 2));
         let tuning =
             warpnear::Index::tune(&index, None, (&queries.select(0..300)).into(), &TuneParams::new(0.98))?;
@@ -108,6 +114,9 @@ fn those_of_the_caller_reach_a_named_recall_too(device: &Device) -> Result<()> {
     assert!(
         recall(&search(&index, &queries, 10, &request.clone().recall(0.99).oversample(4.0))?, &truth) < 0.9
     );
+    // These pass for the originals too, and need hardly any candidates.
+    let decoded = index.reconstruct(&Vec::from_iter(0..rows.rows() as i64))?;
+    search(&index, &queries, 10, &Request::new().refine(&decoded).recall(0.9))?;
     assert_recalls(&index, (&queries, &truth), &[1, 10], &request)
 }
 

@@ -64,6 +64,66 @@ fn where_each_row_is_there_thrice(device: &Device) -> Result<()> {
     assert_recalls(&lists, (&queries, &truth), &[1], &Request::new())
 }
 
+/// So would its siblings, which a new query does not have.
+fn where_rows_come_in_families(device: &Device) -> Result<()> {
+    let (count, queries) = (rows_for(device), curved([QUERIES, 64], 24, 2));
+    for (size, spread) in [(2, 0.01), (12, 0.15)] {
+        let (parents, noise) = (curved([count / size + 1, 64], 24, 1), Rows::gaussian([count, 64], 3));
+        let rows = Rows::from_fn([count, 64], |row, column| {
+            parents.row(row / size)[column] + spread * noise.row(row)[column]
+        });
+        let truth = Reference::new(&rows, &queries, Metric::L2).nearest(10);
+        for index in both_kinds(device, &rows, Metric::L2)? {
+            assert_recalls(&*index, (&queries, &truth), &[1, 10], &Request::new())?;
+        }
+    }
+    Ok(())
+}
+
+fn under_ip_once_a_few_long_rows_have_come_and_gone(device: &Device) -> Result<()> {
+    let (rows, queries) = (curved([rows_for(device), 64], 12, 1), curved([QUERIES, 64], 12, 2));
+    let long = curved([rows.rows() / 80, 64], 12, 3).map(|value| 3.0 * value);
+    let mut index = ivf::Index::build(device, &rows, &ivf::IndexParams::new().metric(Metric::InnerProduct))?;
+    (0..long.rows())
+        .step_by(25)
+        .try_for_each(|first| index.add(&long.select(first..first + 25)).map(drop))?;
+    let all = rows.followed_by(&long);
+    assert_recalls(
+        &index,
+        (&queries, &Reference::new(&all, &queries, Metric::InnerProduct).nearest(10)),
+        &[1, 10],
+        &Request::new(),
+    )?;
+    index.remove(&Vec::from_iter(rows.rows() as i64..all.rows() as i64))?;
+    assert_recalls(
+        &index,
+        (&queries, &Reference::new(&rows, &queries, Metric::InnerProduct).nearest(10)),
+        &[1, 10],
+        &Request::new(),
+    )
+}
+
+/// Lists mix those, so a query's list has allowed rows though its own cluster has none.
+fn where_a_filter_takes_whole_small_clusters(device: &Device) -> Result<()> {
+    let (count, clusters) = (rows_for(device), rows_for(device) / 25);
+    let (centres, noise) = (Rows::gaussian([clusters, 32], 1), Rows::gaussian([count + QUERIES, 32], 2));
+    let all = Rows::from_fn([count + QUERIES, 32], |row, column| {
+        centres.row(row % clusters)[column] + 0.1 * noise.row(row)[column]
+    });
+    let (rows, queries) = (all.select(0..count), all.select(count..count + QUERIES));
+    let indexes = both_kinds(device, &rows, Metric::L2)?;
+    for tenths in [3, 9] {
+        let ids = Vec::from_iter((0..count).filter(|row| row % clusters % 10 < tenths).map(|row| row as i64));
+        let allowed = rows.select(ids.iter().map(|&id| id as usize));
+        let truth = Reference::new(&allowed, &queries, Metric::L2).ids(&ids).nearest(10);
+        let request = Request::new().filter(&Filter::allow(&ids)?);
+        indexes
+            .iter()
+            .try_for_each(|index| assert_recalls(&**index, (&queries, &truth), &[1, 10], &request))?;
+    }
+    Ok(())
+}
+
 fn for_many_neighbours(device: &Device) -> Result<()> {
     let make = |rows, seed| Rows::clustered([rows, 32], rows_for(device) / 150, seed);
     let (rows, queries) = (make(rows_for(device), 1), make(200, 2));
@@ -115,11 +175,15 @@ fn within_a_radius_that_holds_many_rows(device: &Device) -> Result<()> {
 }
 
 fn of_the_rows_as_a_rough_codec_stores_them(device: &Device) -> Result<()> {
-    let (rows, queries) = (curved([rows_for(device), 32], 12, 1), curved([QUERIES, 32], 12, 2));
-    for codec in ["pq2", "opq8x4", "sq4"] {
-        let index = ivf::Index::build(device, &rows, &ivf::IndexParams::new().codec(codec.parse()?))?;
+    let (rows, queries) = (curved([rows_for(device), 96], 20, 1), curved([QUERIES, 96], 20, 2));
+    for (codec, residual) in [("pq4x4", true), ("rpq16x4", true), ("pq24x4", false), ("sq4", true)] {
+        let index = ivf::Index::build(
+            device,
+            &rows,
+            &ivf::IndexParams::new().codec(codec.parse()?).residual(residual),
+        )?;
         let stored =
-            Rows::from_values(index.reconstruct(&Vec::from_iter(0..rows.rows() as i64))?.to_vec()?, 32);
+            Rows::from_values(index.reconstruct(&Vec::from_iter(0..rows.rows() as i64))?.to_vec()?, 96);
         let truth = Reference::new(&stored, &queries, Metric::L2).nearest(100);
         // Rows with the same code tie, and any of them will do.
         for (k, asked) in [(1, 0.9), (10, 0.95), (100, 0.99)] {
@@ -171,6 +235,9 @@ on_real_devices!(
     under_l1,
     under_ip_with_log_normal_lengths,
     where_each_row_is_there_thrice,
+    where_rows_come_in_families,
+    under_ip_once_a_few_long_rows_have_come_and_gone,
+    where_a_filter_takes_whole_small_clusters,
     for_many_neighbours,
     among_the_rows_of_a_filter,
     within_a_radius_that_holds_many_rows,

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use warpnear_store::internal::{Fields, Writer, damaged};
 
 pub use self::curve::{Curve, EXHAUSTIVE};
-pub use self::sample::{FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, copies_around};
+pub use self::sample::{FEW_ROWS, LEFT_OUT, NEAR_NEIGHBORS, NEIGHBORS, SAMPLE_ROWS, group_around};
 use crate::{Error, Result};
 
 /// What a search that names no effort asks for.
@@ -58,6 +58,7 @@ struct Tuned {
     real: Curves,
     own: Curves,
     queries: usize,
+    may_lower: bool,
 }
 
 /// An index's curves, which are measured when they are first needed.
@@ -77,12 +78,12 @@ impl Clone for Calibration {
 
 impl Calibration {
     /// Threads may each `measure`, so that none waits for one that rayon has given other work.
-    pub fn efforts(&self, measure: impl FnOnce() -> Result<Curves>) -> Result<Efforts<'_>> {
+    pub fn efforts(&self, measure: impl FnOnce() -> Result<Curves>) -> Result<Efforts> {
         let own = match self.own.get() {
             Some(own) => own,
             None => measure().map(|own| self.own.get_or_init(|| own.into()))?,
         };
-        Ok(Efforts { own, tuned: self.tuned() })
+        Ok(Efforts { own: own.clone(), tuned: self.tuned() })
     }
 
     /// Whether [`efforts`](Self::efforts) has nothing to measure.
@@ -100,10 +101,16 @@ impl Calibration {
         (self.own, self.changed_rows) = (OnceLock::new(), 0);
     }
 
-    /// Puts what this many real queries found in the place of `own`.
-    pub(crate) fn tune(&self, own: &Efforts<'_>, real: Curves, queries: usize) {
+    /// Puts what this many real queries found in the place of `own`. Unless they are known to be `new`, they may be
+    /// stored rows, which are easier than any other query.
+    pub(crate) fn tune(&self, own: &Efforts, real: Curves, queries: usize, are_new: bool) {
         if !real.effort.is_empty() {
-            let tuned = Tuned { real, own: own.own.clone(), queries };
+            let tuned = Tuned {
+                real,
+                own: Curves::clone(&own.own),
+                queries,
+                may_lower: are_new && queries >= ENOUGH_QUERIES,
+            };
             *self.tuned.write().unwrap_or_else(PoisonError::into_inner) = Some(tuned.into());
         }
     }
@@ -113,11 +120,12 @@ impl Calibration {
     }
 
     /// Writes its fields of an index file. Without `own`, a reader has to measure.
-    pub fn write(&self, out: &mut Writer<'_>, own: Option<Efforts<'_>>) -> Result<()> {
+    pub fn write(&self, out: &mut Writer<'_>, own: Option<Efforts>) -> Result<()> {
         out.number("changed_rows", self.changed_rows)?;
         own.map_or(Ok(()), |efforts| efforts.own.write(out, "curve"))?;
         let Some(tuned) = self.tuned() else { return Ok(()) };
         out.number("tuned_queries", tuned.queries)?;
+        out.number("tuned_may_lower", tuned.may_lower.into())?;
         tuned.real.write(out, "tuned_curve")?;
         tuned.own.write(out, "untuned_curve")
     }
@@ -127,7 +135,12 @@ impl Calibration {
         let read_tuned = |_| {
             let both = Curves::read(fields, "tuned_curve")?.zip(Curves::read(fields, "untuned_curve")?);
             let (real, own) = both.ok_or_else(|| damaged("it lacks the curves of its tuning"))?;
-            Result::<_>::Ok(Arc::new(Tuned { real, own, queries: fields.number("tuned_queries")? }))
+            Result::<_>::Ok(Arc::new(Tuned {
+                real,
+                own,
+                queries: fields.number("tuned_queries")?,
+                may_lower: fields.number("tuned_may_lower")? != 0,
+            }))
         };
         let changed_rows = fields.find("changed_rows").map_or(Ok(0), |_| fields.number("changed_rows"))?;
         Ok(Self {
@@ -139,18 +152,18 @@ impl Calibration {
 }
 
 /// What it takes to reach a recall. Either answer may be [`EXHAUSTIVE`].
-pub struct Efforts<'a> {
-    own: &'a Curves,
+pub struct Efforts {
+    own: Arc<Curves>,
     tuned: Option<Arc<Tuned>>,
 }
 
-impl<'a> From<&'a Curves> for Efforts<'a> {
-    fn from(own: &'a Curves) -> Self {
+impl From<Arc<Curves>> for Efforts {
+    fn from(own: Arc<Curves>) -> Self {
         Self { own, tuned: None }
     }
 }
 
-impl Efforts<'_> {
+impl Efforts {
     /// The setting of the kind's knob that finds this share of the `k` nearest rows.
     pub fn effort(&self, k: usize, recall: f64) -> usize {
         self.read(|curves| &curves.effort, k, recall)
@@ -167,7 +180,7 @@ impl Efforts<'_> {
     }
 
     fn read(&self, pick: impl Fn(&Curves) -> &Curve, k: usize, recall: f64) -> usize {
-        let own = pick(self.own);
+        let own = pick(&self.own);
         let mut effort = own.effort(k, recall);
         if let Some(tuned) = &self.tuned {
             let (real, before) = (pick(&tuned.real).effort(k, recall), pick(&tuned.own));
@@ -177,7 +190,7 @@ impl Efforts<'_> {
                 (false, false) => real * (own.most() as f64 / before.most().max(1) as f64),
                 _ => real.max(now),
             };
-            let may_lower = tuned.queries >= ENOUGH_QUERIES && own.rows() < OUTGROWN * before.rows();
+            let may_lower = tuned.may_lower && own.rows() < OUTGROWN * before.rows();
             effort = if may_lower { carried } else { carried.max(now) };
         }
         if effort < own.most() as f64 { (effort.ceil() as usize).max(1) } else { EXHAUSTIVE }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::Metric;
+
 /// An index of no more rows than this is not measured, and its searches for a recall are exact.
 pub const FEW_ROWS: usize = 1024;
 
@@ -9,14 +11,29 @@ pub const FEW_ROWS: usize = 1024;
 pub const SAMPLE_ROWS: usize = 512;
 
 /// How many neighbours of each it looks at.
+pub const NEAR_NEIGHBORS: usize = 10;
+
+/// Recall varies less over this many, so only some of the rows have them looked at.
 pub const NEIGHBORS: usize = 100;
 
-/// A stored row stands for a new query only without itself and its copies, which would lead a search straight to their
-/// neighbours. Where they are more than this, new queries are likely to be copies too.
-pub const LEFT_OUT: usize = 8;
+/// A stored row stands for a new query only without itself, its copies and its siblings, such as the other chunks of
+/// its document. Those would lead a search straight to their neighbours. A larger group than this is taken to be a
+/// cluster, which new queries fall into as well.
+pub const LEFT_OUT: usize = 16;
 
-/// The results to leave out: the query's `own` row, and others at its distance.
-pub fn copies_around(distances: &[f32], own: usize) -> Range<usize> {
+/// Siblings end where the next row is this many times as far away.
+const JUMP: f32 = 1.25;
+
+/// The results to leave out, of those with these distances from the stored row that is result number `own`.
+pub fn group_around(metric: Metric, distances: &[f32], own: usize) -> Range<usize> {
+    let is_squared = metric.has_product_bound() && !metric.is_root();
+    let jump = if is_squared { JUMP * JUMP } else { JUMP };
+    // Among rows of one length, a product falls as the squared distance rises.
+    let away = |at: usize| if metric.is_similarity() { distances[0] - distances[at] } else { distances[at] };
+    let mut ends = own + 1..distances.len().min(LEFT_OUT + 1);
+    if let Some(end) = ends.rfind(|&end| away(end) > jump * away(end - 1)) {
+        return 0..end;
+    }
     let is_copy = |&&distance: &&f32| distance == distances[own];
     let start = own - distances[..own].iter().rev().take(LEFT_OUT - 1).take_while(is_copy).count();
     start

@@ -38,7 +38,7 @@ impl Kept {
         &'a self,
         index: &'a Index,
         task: Task<'a>,
-        probes: &Probes<'_>,
+        probes: &Probes,
         candidates: usize,
     ) -> Result<Box<dyn Searcher + 'a>> {
         if candidates < index.len() {

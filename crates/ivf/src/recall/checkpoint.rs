@@ -19,9 +19,18 @@ const STALE: usize = 4;
 /// recall no more than their share until then.
 const DRIFTED: usize = 64;
 
-/// The length that each list had. Without any, the curves are of all rows, and the next change ends them.
+/// Rows also count as unlike the others if they weigh this many times their share.
+const HEAVY: f64 = 4.0;
+
 #[derive(Clone, Default)]
-pub(crate) struct Checkpoint(Option<Arc<[u32]>>);
+pub(crate) struct Checkpoint {
+    /// The length that each list had. Without any, the curves are of all rows, and the next change ends them.
+    lengths: Option<Arc<[u32]>>,
+    /// The [weight](super::weight) of those rows, or less, and of those that have come and gone since.
+    weight: f64,
+    pub added_weight: f64,
+    removed_weight: f64,
+}
 
 fn total(lengths: &[u32]) -> usize {
     lengths.iter().map(|&length| length as usize).sum()
@@ -30,7 +39,7 @@ fn total(lengths: &[u32]) -> usize {
 impl Checkpoint {
     /// Whether the curves still hold once this many rows have changed, and left lists of these lengths.
     fn holds(&self, changed_rows: usize, lengths: &[u32]) -> bool {
-        let Some(before) = self.0.as_deref() else { return false };
+        let Some(before) = self.lengths.as_deref() else { return false };
         let (then, now) = (total(before), total(lengths));
         // Pearson's statistic, which chance leaves near the number of lists.
         let surprise = |(&old, &new): (&u32, &u32)| {
@@ -39,7 +48,25 @@ impl Checkpoint {
         };
         let chance = lengths.len() as f64 + 5.0 * (2.0 * lengths.len() as f64).sqrt();
         let are_alike = || before.iter().zip(lengths).map(surprise).sum::<f64>() <= 1.25 * chance;
-        changed_rows <= then / DRIFTED || changed_rows <= then / STALE && are_alike()
+        let fair_share = (HEAVY * changed_rows as f64 / then.max(1) as f64).max(1.0 / DRIFTED as f64);
+        let are_light = self.added_weight + self.removed_weight <= fair_share * self.weight;
+        are_light && (changed_rows <= then / DRIFTED || changed_rows <= then / STALE && are_alike())
+    }
+
+    /// The one after this, for lists of these lengths.
+    fn next(&self, lengths: &[u32]) -> Result<Self> {
+        // What is left after most has gone may be mere rounding.
+        let weight = Some(self.weight() - self.removed_weight).filter(|&left| left >= self.removed_weight);
+        Ok(Self {
+            lengths: Some(try_collect(lengths.iter().copied())?.into()),
+            weight: weight.unwrap_or(0.0),
+            ..Self::default()
+        })
+    }
+
+    /// Of all rows that it knows of.
+    pub fn weight(&self) -> f64 {
+        self.weight + self.added_weight
     }
 
     /// `is_measured` if the file has curves. Otherwise its lists must still start with these rows.
@@ -51,13 +78,19 @@ impl Checkpoint {
         {
             return Err(damaged("`curve_lengths` names rows that it does not have"));
         }
-        Ok(Self(before.as_deref().map(Arc::from)))
+        let weights = fields
+            .find("curve_weights")
+            .map(|_| fields.matrix::<f64>("curve_weights", [1, 3]))
+            .transpose()?;
+        let [weight, added_weight, removed_weight] =
+            weights.map_or([0.0; 3], |weights| [weights[0], weights[1], weights[2]]);
+        Ok(Self { lengths: before.as_deref().map(Arc::from), weight, added_weight, removed_weight })
     }
 }
 
 impl Index {
     pub(super) fn checkpoint_lengths(&self) -> &[u32] {
-        self.history.checkpoint.0.as_deref().unwrap_or(self.lists.lengths())
+        self.history.checkpoint.lengths.as_deref().unwrap_or(self.lists.lengths())
     }
 
     /// Ends a change that has added or removed this many rows.
@@ -66,20 +99,21 @@ impl Index {
         history.calibration.changed_rows += rows;
         if !history.checkpoint.holds(history.calibration.changed_rows, lengths) {
             history.calibration.expire();
-            history.checkpoint = Checkpoint(Some(try_collect(lengths.iter().copied())?.into()));
+            history.checkpoint = history.checkpoint.next(lengths)?;
         }
         Ok(())
     }
 
-    /// Called before rows move, in a change of this many that will leave these lengths. It does what
+    /// Called before rows move, in a change that has `added` some and will leave these lengths. It does what
     /// [`note_change`](Self::note_change) would, so that nothing can fail afterwards.
-    pub(crate) fn note_removal(&mut self, rows: usize, lengths: &[u32]) -> Result<()> {
-        let changed_rows = self.history.calibration.changed_rows + rows;
+    pub(crate) fn note_removal(&mut self, added: usize, gone: &[i64], lengths: &[u32]) -> Result<()> {
+        let changed_rows = self.history.calibration.changed_rows + added + gone.len();
+        self.history.checkpoint.removed_weight += self.weigh_stored(gone)?;
         if self.history.checkpoint.holds(changed_rows, lengths) && self.affordable_efforts()?.is_some() {
             self.history.calibration.changed_rows = changed_rows;
         } else {
             self.history.calibration.expire();
-            self.history.checkpoint = Checkpoint(Some(try_collect(lengths.iter().copied())?.into()));
+            self.history.checkpoint = self.history.checkpoint.next(lengths)?;
         }
         Ok(())
     }
@@ -90,6 +124,7 @@ impl Index {
         let has_only_grown = total(self.checkpoint_lengths()) + calibration.changed_rows == self.len;
         let can_wait = self.probes.is_some() && has_only_grown && calibration.tuned_queries().is_none();
         calibration.write(out, if can_wait { None } else { self.affordable_efforts()? })?;
-        checkpoint.0.as_deref().map_or(Ok(()), |lengths| out.array("curve_lengths", lengths))
+        out.array("curve_weights", &[checkpoint.weight, checkpoint.added_weight, checkpoint.removed_weight])?;
+        checkpoint.lengths.as_deref().map_or(Ok(()), |lengths| out.array("curve_lengths", lengths))
     }
 }

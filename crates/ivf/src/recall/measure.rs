@@ -7,8 +7,10 @@ use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
 use warpnear_index::Index as _;
-use warpnear_index::internal::{Curves, FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, copies_around};
-use warpnear_kernels::ivf::ranks::OWN;
+use warpnear_index::internal::{
+    Curves, FEW_ROWS, LEFT_OUT, NEAR_NEIGHBORS, NEIGHBORS, SAMPLE_ROWS, group_around,
+};
+use warpnear_kernels::ivf::ranks::{OWN, PADDING};
 use warpnear_refine::internal::refine_within;
 use warpnear_search::internal::{Goal, Picked, Scan, Scratch, rename};
 use warpnear_search::{Neighbors, NeighborsMut};
@@ -19,17 +21,18 @@ use super::ranks::{Of, ranks_in};
 use super::sample::sample_places;
 use super::seen::Seen;
 use crate::Index;
+use crate::ids::locate;
 use crate::lists::Naming;
 use crate::scope::Scope;
 
 /// A search for a recall reads all of this many lists.
 const FEW_LISTS: usize = 8;
 
-/// The wide search starts with this many probes, and with these candidates for fine and for rough codes. Each grows
+/// The wide search starts with this many probes, and with these candidates for codes of at least so many bits a dimension. Each grows
 /// fourfold while its second half has over the given share of the neighbours.
 const FIRST_PROBES: usize = 2048;
 const LATE_PROBES: f64 = 0.0025;
-const FIRST_CANDIDATES: [usize; 2] = [256, 1024];
+const FIRST_CANDIDATES: [(usize, usize); 3] = [(6, 256), (2, 512), (0, 1024)];
 const MOST_CANDIDATES: usize = 16_384;
 const LATE_CANDIDATES: f64 = 0.01;
 
@@ -70,6 +73,8 @@ impl Index {
             return Ok(Curves::default());
         }
         let mut own = if queries.is_none() { sample_places(lengths, SAMPLE_ROWS, 1) } else { Vec::new() };
+        // Each half is from all over.
+        own = own.iter().step_by(2).chain(own.iter().skip(1).step_by(2)).copied().collect();
         let picked = match (originals, &self.originals) {
             _ if queries.is_some() => None,
             (Some(originals), _) => {
@@ -110,6 +115,8 @@ impl Index {
         let seen = experiment.run(rows, refines)?;
         // The user's queries are measured as they will be searched.
         let profile = queries.map(|_| self.efforts().map(|own| own.profile().to_vec())).transpose()?;
+        // The gaps of rows that were moved say nothing about those of queries.
+        let profile = profile.or((given.is_none() && self.lost_share().is_some()).then(Vec::new));
         Ok(seen.curves(profile, rows, self.lists(), rows / places.len()))
     }
 }
@@ -119,7 +126,8 @@ impl Experiment<'_> {
         let lists = self.index.lists();
         let widened = |probes: usize| if 2 * probes > lists { lists } else { probes };
         let mut probes = widened(FIRST_PROBES);
-        let mut depth = if refines { FIRST_CANDIDATES[usize::from(!self.index.has_fine_codes())] } else { 0 };
+        let suits = |&(bits, _): &(usize, usize)| refines && self.index.bits_per_dimension() >= bits as f64;
+        let mut depth = FIRST_CANDIDATES.into_iter().find(suits).map_or(0, |(_, depth)| depth);
         loop {
             let seen = self.observe(probes, depth)?;
             let holds = |&k: &usize| depth >= rows || seen.candidates.late_share(k, depth) <= LATE_CANDIDATES;
@@ -135,17 +143,33 @@ impl Experiment<'_> {
     }
 
     fn observe(&self, probes: usize, depth: usize) -> Result<Seen> {
-        let (Index { model, lists, .. }, scratch) = (self.index, Scratch::of(self.index.device()));
-        let (scope, room) = (Scope::of_first_rows(self.index, probes, self.lengths)?, NEIGHBORS + LEFT_OUT);
+        let scope = Scope::of_first_rows(self.index, probes, self.lengths)?;
         // Four for each doubling.
         let marks = (0..).map(|step| 2f64.powf(f64::from(step) / 4.0).round() as u32);
         let mut marks =
             Vec::from_iter(marks.take_while(|&mark| (mark as usize) < probes).chain([probes as u32]));
         marks.dedup();
-        let mut seen = Seen { marks, depth, ..Seen::default() };
+        // The user's queries may be in any order, so all of them count.
+        let all = self.queries.rows();
+        let deep = if self.own.is_empty() { all } else { all.div_ceil(2) };
+        let mut seen = Seen { marks, depth, deep, ..Seen::default() };
+        self.observe_some(&scope, 0..deep, NEIGHBORS, &mut seen)?;
+        self.observe_some(&scope, deep..all, NEAR_NEIGHBORS, &mut seen).map(|()| seen)
+    }
+
+    fn observe_some(
+        &self,
+        scope: &Scope,
+        queries: Range<usize>,
+        neighbors: usize,
+        seen: &mut Seen,
+    ) -> Result<()> {
+        let (Index { model, lists, .. }, scratch) = (self.index, Scratch::of(self.index.device()));
+        let (probes, depth, room) = (scope.probes, seen.depth, neighbors + LEFT_OUT);
         let (k, device) = (depth.max(room), scratch.device);
         let held = Neighbors::RESULT_BYTES * (2 * k + probes + 2 * room);
-        for batch in batches(self.queries.rows(), lists.most_queries(model, &scope, scratch, [k, held])) {
+        for batch in batches(queries.len(), lists.most_queries(model, scope, scratch, [k, held])) {
+            let batch = queries.start + batch.start..queries.start + batch.end;
             let (queries, scratch) =
                 (self.queries.slice_rows(batch.clone())?, scratch.less(batch.len() * held));
             let own = self.own.get(batch.clone()).map_or_else(|| vec![-1; batch.len()], Vec::from);
@@ -157,15 +181,18 @@ impl Experiment<'_> {
             };
             let centroids = nearest(scope.probing(model), queries, probes)?;
             let search =
-                |out: NeighborsMut<'_>| lists.search(model, &scope, scratch, queries, Goal::nearest(out));
+                |out: NeighborsMut<'_>| lists.search(model, scope, scratch, queries, Goal::nearest(out));
             let found = Neighbors::filled_by(device, [batch.len(), k], search)?;
             let refined =
-                (depth > 0).then(|| self.refined(scratch, batch.clone(), &found.ids)).transpose()?;
+                (depth > 0).then(|| self.refined(scratch, batch.clone(), &found.ids, room)).transpose()?;
             let alike =
                 if self.index.originals.is_some() { self.given.slice_rows(batch.clone())? } else { queries };
-            let mut thinned =
-                nearest(Scan::new(self.thinned.1, model.metric()), alike, THINNED_NEIGHBORS + 1)?;
-            rename(&mut thinned.as_mut()?, self.thinned.0)?;
+            let thinned = (neighbors == NEIGHBORS).then(|| {
+                let mut found =
+                    nearest(Scan::new(self.thinned.1, model.metric()), alike, THINNED_NEIGHBORS + 1)?;
+                rename(&mut found.as_mut()?, self.thinned.0).map(|()| found.ids)
+            });
+            let thinned = thinned.transpose()?;
 
             // The card is still at work while these are listed.
             let firsts = (0..batch.len()).map(|query| (query * probes) as u32);
@@ -183,15 +210,29 @@ impl Experiment<'_> {
                 .transpose()?;
             let own_rank = |ranks: &[u32]| ranks.iter().position(|&rank| rank == OWN);
             for (query, (ranks, distances)) in of_lists.chunks(room).zip(distances.chunks(room)).enumerate() {
-                let left_out = own_rank(ranks).map_or(0..0, |own| copies_around(distances, own));
-                seen.lists.push(ranks, left_out.clone(), NEIGHBORS);
+                let left_out = own_rank(ranks).map_or(0..0, |own| {
+                    group_around(
+                        model.metric(),
+                        &distances[..ranks.partition_point(|&rank| rank != PADDING)],
+                        own,
+                    )
+                });
+                seen.lists.push(ranks, left_out.clone(), neighbors);
+                if left_out.len() > 1 && !model.centroids.probe_metric().is_similarity() {
+                    let length = self.lengths[locate(self.own[batch.start + query]).0];
+                    seen.discount_nearest_list(
+                        batch.start + query,
+                        left_out.len() as f32 / length as f32,
+                        model.centroids.probe_metric(),
+                    );
+                }
                 of_codes.iter().for_each(|ranks| {
-                    seen.candidates.push(&ranks[query * room..][..room], left_out.clone(), NEIGHBORS)
+                    seen.candidates.push(&ranks[query * room..][..room], left_out.clone(), neighbors)
                 });
             }
-            for ranks in
-                ranks_in(&centroids.ids, Of::Lists, &thinned.ids, &own)?.chunks(THINNED_NEIGHBORS + 1)
-            {
+            let of_thinned =
+                thinned.map(|places| ranks_in(&centroids.ids, Of::Lists, &places, &own)).transpose()?;
+            for ranks in of_thinned.unwrap_or_default().chunks(THINNED_NEIGHBORS + 1) {
                 seen.thinned_lists.push(
                     ranks,
                     own_rank(ranks).map_or(0..0, |own| own..own + 1),
@@ -199,7 +240,7 @@ impl Experiment<'_> {
                 );
             }
         }
-        Ok(seen)
+        Ok(())
     }
 
     /// The places of the nearest of each query's `candidates`, by their originals.
@@ -208,9 +249,9 @@ impl Experiment<'_> {
         scratch: Scratch<'_>,
         batch: Range<usize>,
         candidates: &Matrix<i64>,
+        room: usize,
     ) -> Result<Neighbors> {
-        let (index, given, shape) =
-            (self.index, self.given.slice_rows(batch.clone())?, [batch.len(), NEIGHBORS + LEFT_OUT]);
+        let (index, given, shape) = (self.index, self.given.slice_rows(batch.clone())?, [batch.len(), room]);
         let Some(originals) = self.originals else {
             let kept = index.originals.as_ref().expect("it refines");
             let rank =

@@ -6,16 +6,19 @@ mod measure;
 mod ranks;
 mod sample;
 mod seen;
+mod weight;
+
+use std::sync::{Arc, PoisonError};
 
 use warpnear_index::Index as _;
-use warpnear_index::internal::{EXHAUSTIVE, Effort, Efforts, Task};
-use warpnear_tensor::Result;
+use warpnear_index::internal::{Curves, EXHAUSTIVE, Effort, Efforts, Task};
+use warpnear_search::internal::Picked;
 use warpnear_tensor::internal::finished;
+use warpnear_tensor::{Result, Vectors};
 
 pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::gaps::Gaps;
 use crate::Index;
-use crate::index::cached;
 use crate::params::check_probes;
 
 /// Under fixed probes, the candidates hold this share of the neighbours in those lists.
@@ -27,16 +30,22 @@ const PROBE_SHARES: [f64; 4] = [0.9, 0.7, 0.5, 0.2];
 /// Choosing a candidate and fetching its original takes about as long as scanning this many codes.
 const CANDIDATE_COST: usize = 128;
 
+/// With fewer queries than this, reading a list's originals takes as long as fetching them one by one.
+const SHARING_QUERIES: usize = 32;
+
+/// The caller's originals are known again by this many rows.
+const KNOWN_BY: usize = 8;
+
 /// How many lists a search reads.
-pub(crate) enum Probes<'a> {
+pub(crate) enum Probes {
     Fixed(usize),
     /// Enough for this recall.
-    Measured(Efforts<'a>, f64),
+    Measured(Efforts, f64),
 }
 
 impl Index {
     /// A task's probes, and how many candidates any originals rank.
-    pub(crate) fn plan(&self, task: Task<'_>) -> Result<(Probes<'_>, usize)> {
+    pub(crate) fn plan(&self, task: Task<'_>) -> Result<(Probes, usize)> {
         let (k, recall, is_named) =
             (task.ranks, task.effort.recall(), matches!(task.effort, Effort::Recall(_)));
         let own_factor = self.oversample.filter(|_| !is_named);
@@ -49,7 +58,7 @@ impl Index {
         if let Some(probes) = fixed {
             let candidates = match given {
                 None if self.originals.is_some() && probes < self.lists() => {
-                    self.efforts()?.candidates(k, CANDIDATE_RECALL)
+                    self.unless_dearer(task, probes, self.efforts()?.candidates(k, CANDIDATE_RECALL))
                 }
                 given => given.unwrap_or(EXHAUSTIVE),
             };
@@ -58,11 +67,7 @@ impl Index {
         let efforts = match task.originals.filter(|_| is_named && self.is_lossy()) {
             None if self.originals.is_none() => return Ok((Probes::Measured(self.efforts()?, recall), 0)),
             None => self.efforts()?,
-            // They are at hand only now, so no change can carry their curves over.
-            originals => {
-                let measure = || finished(self.device(), self.measure_lists(None, originals));
-                cached(&self.cache.refined_curves, measure)?.into()
-            }
+            Some(originals) => self.curves_with(originals)?.into(),
         };
         let split = |share: f64| {
             let miss = 1.0 - recall;
@@ -74,7 +79,36 @@ impl Index {
         };
         let (recall, candidates) =
             PROBE_SHARES.into_iter().map(split).min_by_key(cost).expect("there are shares");
-        Ok((Probes::Measured(efforts, recall), given.unwrap_or(candidates)))
+        let candidates = given.unwrap_or(self.unless_dearer(task, efforts.effort(k, recall), candidates));
+        Ok((Probes::Measured(efforts, recall), candidates))
+    }
+
+    /// These candidates, or all rows if the index's own originals of that many lists are sooner read than they are chosen.
+    fn unless_dearer(&self, task: Task<'_>, probes: usize, candidates: usize) -> usize {
+        let Some(kept) = self.originals.as_ref().filter(|_| self.transforms().is_empty()) else {
+            return candidates;
+        };
+        let is_quick = kept.rows.device() == self.device() && task.queries.rows() >= SHARING_QUERIES;
+        let cost = candidates.saturating_mul(if is_quick { CANDIDATE_COST } else { 2 });
+        if cost >= probes.min(self.lists()) * self.len.div_ceil(self.lists()) {
+            EXHAUSTIVE
+        } else {
+            candidates
+        }
+    }
+
+    /// The caller's originals are at hand only now, so no change can carry their curves over.
+    fn curves_with(&self, originals: Vectors<'_>) -> Result<Arc<Curves>> {
+        let picks =
+            Vec::from_iter((0..originals.rows() as i64).step_by(originals.rows().div_ceil(KNOWN_BY).max(1)));
+        let glimpse = Picked::new(originals, &picks)?.bytes().to_vec()?;
+        let latest = || self.cache.refined_curves.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, curves)) = latest().as_ref().filter(|(known, _)| *known == glimpse) {
+            return Ok(curves.clone());
+        }
+        let curves = Arc::new(finished(self.device(), self.measure_lists(None, Some(originals)))?);
+        *latest() = Some((glimpse, curves.clone()));
+        Ok(curves)
     }
 
     /// The probes for a file of Faiss's, if the caller has `asked` for these.

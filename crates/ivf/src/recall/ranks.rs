@@ -66,6 +66,11 @@ impl Ranks {
         self.ends.push(self.values.len());
     }
 
+    /// Those of the query that was added last.
+    pub fn latest(&mut self) -> &mut [u32] {
+        &mut self.values[self.ends.iter().rev().nth(1).copied().unwrap_or(0)..]
+    }
+
     /// Up to `k` of each query.
     pub fn first(&self, k: usize) -> impl Iterator<Item = &[u32]> + Clone {
         let starts = [0].into_iter().chain(self.ends.iter().copied());

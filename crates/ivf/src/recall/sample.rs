@@ -1,15 +1,19 @@
 //! The stored rows that an index measures itself with.
 
 use warpnear_core::internal::Buffer;
-use warpnear_quant::internal::{Batch, Coder, Sample};
+use warpnear_quant::internal::Sample;
 use warpnear_search::internal::Picked;
 use warpnear_tensor::{Matrix, Result, Vectors};
 
 use crate::Index;
-use crate::ids::places_of;
+use crate::ids::{locate, places_of};
 
-/// Codes of this many bits a dimension are as good as their rows, here.
-const FINE_BITS: usize = 6;
+/// Each bit a dimension halves what a code loses of a row's squared length about this often. An ideal code's does twice.
+const LOSS_HALVINGS: f64 = 1.4;
+const NEGLIGIBLE: f64 = 0.025;
+
+/// Further out, the roughest codes' rows would be far harder than real queries.
+const MOST_STRETCH: f64 = 3.0;
 
 /// The places of `count` rows from all over lists of these lengths, or of all if there are no more.
 pub(super) fn sample_places(lengths: &[u32], count: usize, seed: u64) -> Vec<i64> {
@@ -40,43 +44,27 @@ impl Index {
         Ok(self.lists.decode(&self.model, places, &codes)?.map_or(Copies::Flat(codes), Copies::Decoded))
     }
 
-    pub(super) fn has_fine_codes(&self) -> bool {
-        8 * self.code_bytes() >= FINE_BITS * self.model.dim()
+    pub(super) fn bits_per_dimension(&self) -> f64 {
+        8.0 * self.code_bytes() as f64 / self.model.dim() as f64
     }
 
-    /// Queries like the rows at these places. Rough codes draw rows towards their centroids, where neighbours are easier
-    /// to find, so those get an error like the one that they lost.
+    /// About what share of a row's squared way from its centroid a code loses, unless that is next to none.
+    pub(super) fn lost_share(&self) -> Option<f64> {
+        Some((-LOSS_HALVINGS * self.bits_per_dimension()).exp2()).filter(|&lost| lost > NEGLIGIBLE)
+    }
+
+    /// Queries like the rows at these places. A rough code keeps only part of a row's way from its centroid, and there
+    /// neighbours are easier to find. So the row is moved out again, until the code's part is as large as it should be.
     pub(super) fn stand_ins(&self, places: &[i64]) -> Result<Copies> {
         let rows = self.copies(&Buffer::from_slice(self.device(), places)?)?;
-        let (Some(coder), Copies::Decoded(decoded), false) =
-            (self.model.coder(), &rows, self.has_fine_codes())
-        else {
-            return Ok(rows);
-        };
-        let mut values = decoded.to_vec()?;
-        let errors = errors_like(coder, &self.codec_rows_at(places)?)?;
-        values.iter_mut().zip(errors).for_each(|(value, error)| *value += error);
-        Matrix::from_vec(self.device(), values, [places.len(), coder.dim()]).map(Copies::Decoded)
+        let (Copies::Decoded(decoded), Some(lost)) = (&rows, self.lost_share()) else { return Ok(rows) };
+        let lists = Vec::from_iter(places.iter().map(|&place| locate(place).0 as u32));
+        let (mut values, stretch) = (decoded.to_vec()?, (1.0 - lost).recip().min(MOST_STRETCH) as f32);
+        for (value, centre) in
+            values.iter_mut().zip(Picked::new(self.centroids().into(), &lists)?.to_floats()?)
+        {
+            *value = centre + stretch * (*value - centre);
+        }
+        Matrix::from_vec(self.device(), values, [places.len(), self.model.dim()]).map(Copies::Decoded)
     }
-}
-
-/// What the coder loses of rows like those that it has `decoded`: of blends of two, which lie between its codes.
-fn errors_like(coder: &Coder, decoded: &[f32]) -> Result<Vec<f32>> {
-    let (dim, rows) = (coder.dim(), decoded.len() / coder.dim());
-    let mut mean = vec![0.0; dim];
-    for row in decoded.chunks_exact(dim) {
-        mean.iter_mut().zip(row).for_each(|(mean, value)| *mean += value / rows as f32);
-    }
-    let others = |skipped: usize| decoded.iter().cycle().skip(skipped * dim).take(decoded.len());
-    let pairs = others(rows / 3).zip(others(2 * rows / 3)).zip(mean.iter().cycle());
-    let blends = Vec::from_iter(pairs.map(|((a, b), mean)| mean + (a - mean + (b - mean)) / 2f32.sqrt()));
-    let on_device = Matrix::from_vec(coder.device(), blends.clone(), [rows, dim])?;
-    let coded = coder.decode(coder.encode(Batch::new(&on_device))?.view())?.to_vec()?;
-    let squares = |others: &mut dyn Iterator<Item = &f32>| {
-        blends.iter().zip(others).map(|(&a, &b)| f64::from(a - b).powi(2)).sum::<f64>()
-    };
-    // The rows were longer than what is left of them, by the share that is lost.
-    let lost = (squares(&mut coded.iter()) / squares(&mut mean.iter().cycle())).min(0.9);
-    let scale = (1.0 - lost).sqrt().recip() as f32;
-    Ok(blends.iter().zip(coded).map(|(blend, coded)| scale * (blend - coded)).collect())
 }

@@ -1,7 +1,8 @@
 //! From what some queries have shown to curves.
 
-use warpnear_index::internal::{Curve, Curves, NEIGHBORS};
+use warpnear_index::internal::{Curve, Curves, NEAR_NEIGHBORS, NEIGHBORS};
 use warpnear_kernels::ivf::cutoff::Cutoff;
+use warpnear_tensor::Metric;
 
 use super::Gaps;
 use super::ranks::Ranks;
@@ -21,19 +22,31 @@ pub(super) struct Seen {
     /// Of each true neighbour's code among `depth` candidates, if there are originals.
     pub candidates: Ranks,
     pub depth: usize,
+    /// The first so many queries have more than their `NEAR_NEIGHBORS`.
+    pub deep: usize,
     /// How many of the neighbours are surely the true ones.
     pub held: usize,
 }
 
 impl Seen {
+    /// For the latest query, whose siblings are this `share` of its list. They have drawn its centroid towards them, and
+    /// with it their neighbours. So it is put twice as far back as their share alone would move it.
+    pub fn discount_nearest_list(&mut self, query: usize, share: f32, metric: Metric) {
+        let distances = &mut self.distances[query * self.marks.len()..][..self.marks.len()];
+        let farther =
+            distances[0] / (1.0 - share).max(f32::EPSILON).powi(if metric.normalizes() { 4 } else { 2 });
+        let passed = distances.partition_point(|&distance| distance < farther).max(1);
+        let rank = self.marks[passed - 1] - 1;
+        distances[0] = distances.get(1).map_or(farther, |&next| next.min(farther));
+        self.lists.latest().iter_mut().filter(|old| **old == 0).for_each(|old| *old = rank);
+    }
+
     /// Without a `profile` of gaps, it takes that of these queries if that saves probes. `stride` is the thinning.
     pub fn curves(&self, profile: Option<Vec<f32>>, rows: usize, lists: usize, stride: usize) -> Curves {
         // Beyond that, reading every list costs little more.
         let ladder = Curve::ladder((7 * self.marks[self.marks.len() - 1] as usize / 10).max(1));
         let curve = |reaches: &[u32], k| {
-            let mut curve = Curve::new(ladder.clone(), rows, lists);
-            curve.learn(self.lists.first(k).zip(reaches.chunks(ladder.len())), 1);
-            curve
+            self.learnt(Curve::new(ladder.clone(), rows, lists), &self.lists, k, reaches.chunks(ladder.len()))
         };
         let usual_probes = |reaches: &[u32]| {
             let effort =
@@ -55,10 +68,26 @@ impl Seen {
         }
         if self.depth > 0 {
             let ladder = Curve::ladder(self.depth.min(rows));
-            candidates = Curve::new(ladder.clone(), rows, rows);
-            candidates.learn(self.candidates.first(self.held).map(|ranks| (ranks, &*ladder)), 1);
+            candidates = self.learnt(
+                Curve::new(ladder.clone(), rows, rows),
+                &self.candidates,
+                self.held,
+                std::iter::repeat(&*ladder),
+            );
         }
         Curves { effort, candidates, profile }
+    }
+
+    fn learnt<'a>(
+        &'a self,
+        mut curve: Curve,
+        ranks: &'a Ranks,
+        k: usize,
+        reaches: impl Iterator<Item = &'a [u32]> + Clone,
+    ) -> Curve {
+        curve.learn(ranks.first(k.min(NEAR_NEIGHBORS)).zip(reaches.clone()), 1);
+        curve.learn(ranks.first(k).zip(reaches).take(self.deep), 1);
+        curve
     }
 
     /// How many lists each query reads at each step of the ladder.
