@@ -77,7 +77,7 @@ impl Scope {
             filter.prepared(&index.cache.revision, || Selection::new(index, index.mark(filter)?))?;
         let (rows, allowed) = (index.len(), selection.occupancy.rows().max(1));
         // A query in a forbidden clump has that and others to pass.
-        let ranks = ((task.ranks + 2 * (selection.clump - 1)) * rows).div_ceil(allowed);
+        let ranks = ((task.ranks.min(rows) + 2 * (selection.clump - 1)) * rows).div_ceil(allowed);
         let past = |skipped| for_ranks.map_or(0, |probes| probes(ranks + skipped));
         let widened = (usual * rows).div_ceil(allowed).max(past(0));
         let (least, occupied) = (selection.occupancy.lists_for(task.least()), selection.occupancy.occupied());

@@ -30,14 +30,13 @@ pub(super) struct Seen {
 
 impl Seen {
     /// For the latest query, whose siblings are this `share` of its list. They have drawn its centroid towards them, and
-    /// with it their neighbours. So it is put twice as far back as their share alone would move it.
+    /// their neighbours into it. So it ranks as if it were twice as much farther as their share alone would make it.
     pub fn discount_nearest_list(&mut self, query: usize, share: f32, metric: Metric) {
-        let distances = &mut self.distances[query * self.marks.len()..][..self.marks.len()];
+        let distances = &self.distances[query * self.marks.len()..][..self.marks.len()];
         let farther =
             distances[0] / (1.0 - share).max(f32::EPSILON).powi(if metric.normalizes() { 4 } else { 2 });
         let passed = distances.partition_point(|&distance| distance < farther).max(1);
         let rank = self.marks[passed - 1] - 1;
-        distances[0] = distances.get(1).map_or(farther, |&next| next.min(farther));
         self.lists.latest().iter_mut().filter(|old| **old == 0).for_each(|old| *old = rank);
     }
 
