@@ -43,7 +43,7 @@ def main(folder: str) -> None:
         json.dumps({"rows": len(shard[0]), "memory_bytes": shard[0].memory_bytes, "device": shard[0].device})
     )
     for job in ("warm up", f"search for {QUERIES} queries"):
-        found = timed(job, lambda: _shards.search(shard, queries, 10, PROBES, None))[0]
+        found = timed(job, lambda: _shards.search(shard, queries, 10, _shards.Effort(PROBES, None), None))[0]
     # This shard's repeated rows all tie, which those of real shards seldom do.
     distances = np.sort(np.random.default_rng(0).random((8, *found.ids.shape), dtype=np.float32))
     parts = [[Neighbors(found.ids, part)] for part in distances]

@@ -150,7 +150,8 @@ class IvfIndex(Index):
         row numbers are the ids. Later searches for a recall go by these queries.
         """
         if recall is None and isinstance(queries, numbers.Real):
-            queries, recall = None, float(queries)
+            recall = float(queries)
+            queries = None
         if queries is None:
             base, queries = None, base
         if queries is None or recall is None:
