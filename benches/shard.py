@@ -30,7 +30,9 @@ def main(folder: str) -> None:
     base, queries = (np.load(Path(folder, f"{name}.npy")) for name in ("base", "queries"))
     queries = np.resize(queries, (QUERIES, base.shape[1]))
     sample = base[np.linspace(0, len(base) - 1, min(len(base), SAMPLE_ROWS), dtype=int)]
-    options = _ivf.ivf_options("l2", LISTS, CODEC, residual=None, id_storage="device64", seed=0)
+    options = _ivf.ivf_options(
+        "l2", LISTS, CODEC, residual=None, id_storage="device64", originals=None, seed=0
+    )
     model, _ = timed(f"train on {len(sample)} rows", lambda: _shards.train(sample, "auto", options))
     block = timed(
         f"encode {len(base)} rows", lambda: _shards.encode(model, "auto", base, slice(0, len(base)))
