@@ -20,7 +20,7 @@ const SCANNED_BY_TENSOR_CORES: usize = 64;
 const SCANNED_OTHERWISE: usize = 4;
 
 /// The same for a large batch on a CPU, which first packs the rows in the time of this many queries.
-const SCANNED_BY_PRODUCTS: usize = 10;
+const SCANNED_BY_PRODUCTS: usize = 16;
 const PACKING_QUERIES: usize = 32;
 
 /// The floor of a search that names no effort.
