@@ -59,5 +59,6 @@ def test_an_index_grows_from_no_rows(noise, options):
     index = IvfIndex.build(np.empty((0, 24)), **options)
     for rows in np.array_split(base, 40):
         index.add(rows)
-    assert index.lists >= 60
+    # A card trains so few rows again only once they have tripled.
+    assert index.lists >= (60 if index.device == "cpu" else 44)
     assert recall(index.search(queries, 10).ids, truth) >= 0.93
