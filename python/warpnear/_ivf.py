@@ -115,7 +115,7 @@ class IvfIndex(Index):
         `probes` nearest lists.
 
         An index without originals may be given them as `refine`, if its ids are their row numbers. Originals
-        rank `oversample` times `k` candidates: what the recall needs, or 4 times for `refine` without one.
+        rank `oversample` times `k` candidates: what the recall needs; 4 for `refine` with `probes`.
         """
         originals = None if refine is None else Rows(refine, "original vectors").capsule
         return neighbors(

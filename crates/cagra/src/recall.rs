@@ -1,11 +1,10 @@
 //! Measuring which widths reach which recalls.
 
+use std::iter::repeat;
 use std::ops::Range;
 
 use warpnear_core::internal::try_extend;
-use warpnear_index::internal::{
-    Curve, Curves, FEW_ROWS, LEFT_OUT, NEAR_NEIGHBORS, NEIGHBORS, SAMPLE_ROWS, group_around,
-};
+use warpnear_index::internal::{Curve, Curves, FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, group_around};
 use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_refine::internal::queue_refine;
@@ -20,7 +19,8 @@ use crate::walk::{Extras, Walk};
 
 const WIDTHS: [u32; 9] = [10, 20, 50, 100, 200, 500, 1000, 2000, 4000];
 
-/// Recall varies less over many neighbours, so this many queries are enough for a hundred, and this many for more.
+/// All queries have this many neighbours looked at. Recall varies less over more, so fewer queries are enough for those.
+const NEAR_NEIGHBORS: usize = 10;
 const SOME_QUERIES: usize = 128;
 const DEEP_QUERIES: usize = 32;
 const DEEP_NEIGHBORS: usize = 1000;
@@ -78,6 +78,44 @@ impl Trial {
     }
 }
 
+/// The trials for one number of neighbours.
+struct Cohort {
+    trials: Vec<Trial>,
+    k: usize,
+    /// The next step that they take, and those of them that still miss any neighbour.
+    step: usize,
+    open: Vec<usize>,
+    /// The step that is taken to find what the last one missed.
+    unfound: u32,
+}
+
+impl Cohort {
+    fn new(trials: Vec<Trial>, step: usize) -> Self {
+        let k = trials.iter().map(|trial| trial.rows.len()).fold(1, usize::max);
+        Self { open: Vec::from_iter(0..trials.len()), trials, k, step, unfound: u32::MAX }
+    }
+
+    /// Ends a step, given the results of each open trial in turn.
+    fn judge<'a>(&mut self, found: impl Iterator<Item = (&'a [i64], &'a [f32])>, sign: f32) {
+        let mut all_misses = 0;
+        for (query, found) in std::mem::take(&mut self.open).into_iter().zip(found) {
+            let misses = self.trials[query].judge(found, self.step as u32, sign);
+            all_misses += misses;
+            self.open.extend((misses > 0).then_some(query));
+        }
+        self.step += 1;
+        if all_misses as f64 <= FEW_MISSES * (self.k * self.trials.len()) as f64 {
+            (self.open, self.unfound) = (Vec::new(), self.step as u32 + 1);
+        }
+    }
+
+    fn teach(mut self, curve: &mut Curve, steps: &[u32]) {
+        let needs = self.trials.iter_mut().flat_map(|trial| &mut trial.needs);
+        needs.filter(|need| **need as usize == self.step).for_each(|need| *need = self.unfound);
+        curve.learn(self.trials.iter().map(|trial| (&*trial.needs, steps)), 1);
+    }
+}
+
 impl Index {
     pub(crate) fn measure_walks(&self, queries: Option<Vectors<'_>>) -> Result<Curves> {
         if self.len() <= FEW_ROWS {
@@ -93,10 +131,8 @@ impl Index {
                 self.store.visible_among(&Vec::from_iter(sample_of(all, SAMPLE_ROWS, !self.config.seed)))?
             }
         };
-        let (mut curve, steps) =
-            (Curve::new(widths.clone(), self.len(), self.len()), Vec::from_iter(1..=widths.len() as u32));
         let deepest = DEEP_NEIGHBORS.min(widths.last().map_or(0, |&width| width as usize));
-        let mut known = 0;
+        let (mut cohorts, mut known) = (Vec::new(), 0);
         for (count, k) in [
             (rows.len(), NEAR_NEIGHBORS),
             (rows.len().div_ceil(4).max(SOME_QUERIES), NEIGHBORS),
@@ -107,11 +143,14 @@ impl Index {
             if first < widths.len() {
                 let some =
                     Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(count.max(1)).max(1)));
-                let trials = self.climb(queries, self.trials(queries, &some, k, first)?, &widths, first)?;
-                curve.learn(trials.iter().map(|trial| (&*trial.needs, &*steps)), 1);
+                cohorts.push(Cohort::new(self.trials(queries, &some, k, first)?, first));
             }
             known = k;
         }
+        self.climb(queries, &mut cohorts, &widths)?;
+        let steps = Vec::from_iter(1..=widths.len() as u32);
+        let mut curve = Curve::new(widths, self.len(), self.len());
+        cohorts.into_iter().for_each(|cohort| cohort.teach(&mut curve, &steps));
         Ok(Curves { effort: curve, ..Curves::default() })
     }
 
@@ -146,45 +185,26 @@ impl Index {
         Ok(rows.iter().enumerate().map(trial).collect())
     }
 
-    /// Walks at each of the `widths` from number `first` on, for the queries that still miss any neighbour.
-    fn climb(
-        &self,
-        queries: Option<Vectors<'_>>,
-        mut trials: Vec<Trial>,
-        widths: &[u32],
-        first: usize,
-    ) -> Result<Vec<Trial>> {
-        let k = trials.iter().map(|trial| trial.rows.len()).fold(1, usize::max);
-        let (mut open, mut step, mut unfound) = (Vec::from_iter(0..trials.len()), first, u32::MAX);
-        while let Some(walk) = widths.get(step).and_then(|&width| self.trial_walk(width as usize, k)) {
-            let rows = Vec::from_iter(open.iter().map(|&query| trials[query].row));
+    /// Walks at each of the `widths`. So few walks take as long as one, so the cohorts go together.
+    fn climb(&self, queries: Option<Vectors<'_>>, cohorts: &mut [Cohort], widths: &[u32]) -> Result<()> {
+        for (step, &width) in widths.iter().enumerate() {
+            let is_due = |cohort: &&mut Cohort| cohort.step == step && !cohort.open.is_empty();
+            let due = Vec::from_iter(cohorts.iter_mut().filter(is_due));
+            let Some(k) = due.iter().map(|cohort| cohort.k).max() else { continue };
+            let Some(walk) = self.trial_walk(width as usize, k) else { break };
+            let open = due.iter().flat_map(|cohort| cohort.open.iter().map(|&query| &cohort.trials[query]));
+            let open = Vec::from_iter(open);
+            let rows = Vec::from_iter(open.iter().map(|trial| trial.row));
             let found = self.results(queries, &rows, k.min(walk.kept), |scratch, batch, queries, out| {
-                let (walk, left_out) = (Walk { scratch, ..walk }, self.left_out(&trials, &open[batch])?);
+                let (walk, left_out) = (Walk { scratch, ..walk }, self.left_out(&open[batch])?);
                 let ends = walk.run(queries, Extras { left_out: Some(left_out.view()), peers: None })?;
-                queue_refine(
-                    walk.inner(),
-                    walk.rows,
-                    queries,
-                    ends.candidates.view(queries.rows()),
-                    walk.metric,
-                    out,
-                )
+                let candidates = ends.candidates.view(queries.rows());
+                queue_refine(walk.inner(), walk.rows, queries, candidates, walk.metric, out)
             })?;
-            let (sign, mut all_misses, mut turns) = (self.metric().padding().signum(), 0, 0..);
-            open.retain(|&query| {
-                let misses = trials[query].judge(found.of(turns.next().unwrap_or(0)), step as u32, sign);
-                all_misses += misses;
-                misses > 0
-            });
-            step += 1;
-            if all_misses as f64 <= FEW_MISSES * (k * trials.len()) as f64 {
-                unfound = step as u32 + 1;
-                break;
-            }
+            let mut each = (0..rows.len()).map(|query| found.of(query));
+            due.into_iter().for_each(|cohort| cohort.judge(&mut each, self.metric().padding().signum()));
         }
-        let needs = trials.iter_mut().flat_map(|trial| &mut trial.needs);
-        needs.filter(|need| **need as usize == step).for_each(|need| *need = unfound);
-        Ok(trials)
+        Ok(())
     }
 
     /// A walk that is never repeated for rows in doubt, and so finds no more than a search of that width.
@@ -193,12 +213,11 @@ impl Index {
         Some(self.walk(None, [width, kept], Scrutiny::none(kept as u32))).filter(|walk| walk.is_possible(0))
     }
 
-    fn left_out(&self, trials: &[Trial], chosen: &[usize]) -> Result<Matrix<u32>> {
-        let columns = chosen.iter().map(|&query| trials[query].left_out.len()).fold(1, usize::max);
-        let row = |&query: &usize| {
-            trials[query].left_out.iter().copied().chain(std::iter::repeat(NOWHERE)).take(columns)
-        };
-        Matrix::from_vec(self.device(), chosen.iter().flat_map(row).collect(), [chosen.len(), columns])
+    fn left_out(&self, trials: &[&Trial]) -> Result<Matrix<u32>> {
+        let columns = trials.iter().map(|trial| trial.left_out.len()).fold(1, usize::max);
+        let padded =
+            trials.iter().flat_map(|trial| trial.left_out.iter().chain(repeat(&NOWHERE)).take(columns));
+        Matrix::from_vec(self.device(), padded.copied().collect(), [trials.len(), columns])
     }
 
     /// What `find` writes, batch by batch, for these rows of the user's queries or else of the index.

@@ -240,7 +240,7 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
         Ok(self.calibration().cloned().unwrap_or_default())
     }
 
-    /// How many candidates the task's originals must rank for the recall that it names; 0 if any number will do.
+    /// How many candidates the task's originals must rank for its recall; 0 if any number will do.
     #[doc(hidden)]
     fn candidates(&self, _task: Task<'_>) -> Result<usize> {
         Ok(0)

@@ -34,8 +34,8 @@ pub mod internal {
     pub use crate::numbering::{Merging, Numbering};
     pub use crate::originals::Comparison;
     pub use crate::recall::{
-        Calibration, Curve, Curves, DEFAULT_RECALL, EXHAUSTIVE, Efforts, FEW_ROWS, LEFT_OUT, NEAR_NEIGHBORS,
-        NEIGHBORS, SAMPLE_ROWS, group_around,
+        Calibration, Curve, Curves, EXHAUSTIVE, Efforts, FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS,
+        group_around,
     };
     pub use crate::rows::{Change, RowStore, Wanted, write_matrix};
     pub use crate::search::{Effort, Knob, Searcher, Task, find_in_batches};

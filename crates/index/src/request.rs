@@ -56,7 +56,7 @@ impl<'a> Request<'a> {
     }
 
     /// How many candidates the original vectors rank for each result. By default they are as many as the recall needs,
-    /// but 4 for those of [`refine`](Self::refine) where none is named.
+    /// but 4 for those of [`refine`](Self::refine) under a fixed effort.
     #[must_use]
     pub fn oversample(self, factor: f64) -> Self {
         Self { oversample: Some(factor), ..self }

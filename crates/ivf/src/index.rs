@@ -352,11 +352,12 @@ impl warpnear_index::Index for Index {
     }
 
     fn candidates(&self, task: Task<'_>) -> Result<usize> {
-        if matches!(task.effort, Effort::Recall(_)) && self.is_lossy() {
-            Ok(self.plan(task)?.1)
-        } else {
-            Ok(0)
-        }
+        let is_for_recall = match task.effort {
+            Effort::Default => self.probes.is_none(),
+            Effort::Recall(_) => true,
+            Effort::Fixed(_) => false,
+        };
+        if is_for_recall && self.is_lossy() { Ok(self.plan(task)?.1) } else { Ok(0) }
     }
 
     fn keeps_originals(&self) -> bool {

@@ -69,7 +69,7 @@ warpnear_core::params! {
         /// How many of the nearest lists each query reads, in place of a recall.
         probes: usize,
         /// How many candidates the original vectors rank for each result. By default they are as many as the recall needs,
-        /// but 4 in a [`search_and_refine`](crate::Index::search_and_refine) that names none.
+        /// but 4 in a [`search_and_refine`](crate::Index::search_and_refine) with fixed probes.
         oversample: f64,
         /// Returns only rows whose ids the filter allows, and `k` of them whenever the index has that many.
         ///

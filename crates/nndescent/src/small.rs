@@ -1,7 +1,9 @@
 //! Graphs by exact search, for few rows or very many neighbours.
 
-use warpnear_core::internal::try_collect;
-use warpnear_search::exact;
+use warpnear_core::internal::Launch;
+use warpnear_kernels::nndescent::OTHERS;
+use warpnear_kernels::nndescent::others::{Others, other};
+use warpnear_search::internal::{Scan, Scratch};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, Matrix, Metric, Result, Vectors};
 
@@ -26,16 +28,38 @@ pub(crate) fn draft(
     mut reporter: Reporter<'_>,
 ) -> Result<Draft> {
     let mut candidates = Matrix::unwritten(device, [rows.rows(), k])?;
-    let (params, searched) =
-        (exact::SearchParams::new().metric(metric), if k == 0 { 0 } else { rows.rows() });
+    let searched = if k == 0 { 0 } else { rows.rows() };
     let busy = if device.is_cpu() { 1024 * rayon::current_num_threads() } else { 1 << 14 };
     for batch in batches(searched, busy.min(device.scratch_budget() / (24 * (k + 1)))) {
-        let found =
-            exact::search(device, rows, rows.slice_rows(batch.clone())?, k + 1, &params)?.ids.to_vec()?;
-        let lists = found.chunks_exact(k + 1).zip(batch.clone());
-        let others = lists.flat_map(|(ids, row)| ids.iter().filter(move |&&id| id != row as i64).take(k));
-        candidates.buffer_mut().write(batch.start * k, &try_collect(others.map(|&id| id as u32))?)?;
+        let queries = rows.slice_rows(batch.clone())?;
+        let found = Scan::new(rows, metric).nearest(Scratch::of(device), queries, k + 1)?.ids;
+        keep_others(&found, batch.start, &mut candidates)?;
         reporter.report(batch.end as f32 / rows.rows() as f32)?;
     }
     Ok(Draft { candidates, order: None, finite: None, recall: Some(1.0), rounds: 0 })
+}
+
+/// Writes the candidates of the rows from `first` on: what was `found` for each, but for itself.
+fn keep_others(found: &Matrix<i64>, first: usize, candidates: &mut Matrix<u32>) -> Result<()> {
+    let (device, count, k) = (found.device(), found.rows(), candidates.columns());
+    assert!(first + count <= candidates.rows() && found.columns() == k + 1 && candidates.device() == device);
+    if device.is_cpu() {
+        let lists = candidates.buffer_mut().host_mut()[first * k..].chunks_exact_mut(k);
+        for ((list, found), row) in lists.zip(found.buffer().host().chunks_exact(k + 1)).zip(first as u32..) {
+            list.iter_mut()
+                .zip(0..)
+                .for_each(|(to, place)| *to = other(row, place, |rank| found[rank as usize]));
+        }
+        return Ok(());
+    }
+    let others = candidates.view().global().offset((first * k) as u64);
+    let job = Others {
+        found: found.view().global(),
+        first: first as u32,
+        count: count as u32,
+        k: k as u32,
+        others,
+    };
+    // SAFETY: the shapes were checked.
+    unsafe { device.launch(&OTHERS, Launch::covering(count * k), &job) }
 }

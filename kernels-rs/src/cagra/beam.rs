@@ -131,8 +131,8 @@ impl Beam {
         }
     }
 
-    /// Moves the offered keys into the beam, each row once.
-    pub fn merge(&mut self) {
+    /// Moves the offered keys into the beam, each row once, but for those that are barred.
+    pub fn merge(&mut self, is_barred: impl Fn(u32) -> bool) {
         let (offered, places) = (self.offered.take(), self.fresh.items);
         if offered == 0 {
             return;
@@ -140,7 +140,8 @@ impl Beam {
         for item in block_share(offered) {
             let key = self.offered.items.load(item);
             let place = partition_point(self.count, |rank| self.keys.load(rank) < key);
-            let held = place < self.count && self.keys.load(place) & !FOLLOWED == key;
+            let held =
+                place < self.count && self.keys.load(place) & !FOLLOWED == key || is_barred(row_of(key));
             if !(0..item).fold(held, |known, earlier| known | (self.offered.items.load(earlier) == key)) {
                 places.store(self.admitted.push(key), place);
             }

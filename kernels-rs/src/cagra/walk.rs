@@ -43,17 +43,13 @@ pub struct Walk {
     /// More rows to start with, numbered from `first_peer`.
     pub peers: Starts,
     pub first_peer: u32,
-    /// Rows that the walk never meets.
+    /// Rows that never enter the beam.
     pub left_out: Starts,
 }
 
 impl Walk {
-    fn unless_left_out(&self, row: u32) -> u32 {
-        if self.left_out.has(block_idx_x(), row) { NOWHERE } else { row }
-    }
-
     fn propose(&self, beam: &Beam, row: u32) {
-        if beam.propose(self.unless_left_out(row)) && (1..=PREFETCHED_WORDS).contains(&self.task.grid.words) {
+        if beam.propose(row) && (1..=PREFETCHED_WORDS).contains(&self.task.grid.words) {
             self.task.codes_of(row).prefetch();
         }
     }
@@ -109,12 +105,12 @@ pub fn walk<G: Scorer>(job: &Walk) {
     let query = block_idx_x();
     let scorer = G::new(&job.task, job.task.queries.row(query), Shared::base().offset(job.shape.bytes() / 4));
     let mut beam = Beam::new(job.shape);
-    job.nearest_entries.propose(query, &beam, |place| job.unless_left_out(job.task.entries.read(place)));
+    job.nearest_entries.propose(query, &beam, |place| job.task.entries.read(place));
     job.peers.propose(query, &beam, |number| job.first_peer + number);
     loop {
         let (fresh, count) = beam.take_fresh();
         scorer.measure(fresh, count, |score, row| beam.offer(score, row));
-        beam.merge();
+        beam.merge(|row| job.left_out.has(query, row));
         let (parents, count) = beam.take_parents();
         if count == 0 {
             break;

@@ -1,7 +1,7 @@
 //! Where each of a query's items comes in its own order of them, for an index that measures its recall.
 
-use crate::simt::Global;
-use crate::simt::thread::{self, stepping};
+use crate::simt::thread::stepping;
+use crate::simt::{Global, warp};
 
 /// In place of a rank: the item is not in the order, is the query's own place, or is padding.
 pub const UNRANKED: u32 = i32::MAX as u32;
@@ -23,26 +23,32 @@ pub struct Rank {
     pub shift: u32,
 }
 
-/// Most items are near the start.
+/// `find` gives the rank of what it is to look for.
 #[inline]
-pub fn rank_of(item: i64, own: i64, shift: u32, length: u32, order: impl Fn(u32) -> i64) -> u32 {
+pub fn rank_of(item: i64, own: i64, shift: u32, find: impl FnOnce(i64) -> Option<u32>) -> u32 {
     match item {
         -1 => PADDING,
         _ if item == own => OWN,
-        _ => stepping(0, length, 1).find(|&rank| order(rank) == item >> (shift & 63)).unwrap_or(UNRANKED),
+        _ => find(item >> (shift & 63)).unwrap_or(UNRANKED),
     }
 }
 
-/// A thread for each item.
+/// A warp for each item. Most are near the start.
 pub fn rank(job: &Rank) {
-    let (item, query) = (thread::index(), thread::index() / u64::from(job.count.max(1)));
-    if query < job.queries.into() {
-        let order = job.order.offset(query * u64::from(job.length));
-        job.ranks.store(
-            item,
-            rank_of(job.items.read(item), job.own.read(query), job.shift, job.length, |rank| {
-                order.read(rank)
-            }),
-        );
+    let (item, query) = (warp::index(), warp::index() / job.count.max(1));
+    if query >= job.queries {
+        return;
+    }
+    let order = job.order.offset(u64::from(query) * u64::from(job.length));
+    let find = |wanted| {
+        stepping(0, job.length, warp::LANES).find_map(|first| {
+            let rank = first + warp::lane_id();
+            let lanes = warp::ballot(rank < job.length && order.read(rank) == wanted);
+            (lanes != 0).then(|| first + lanes.trailing_zeros())
+        })
+    };
+    let rank = rank_of(job.items.read(item), job.own.read(query), job.shift, find);
+    if warp::lane_id() == 0 {
+        job.ranks.store(item, rank);
     }
 }

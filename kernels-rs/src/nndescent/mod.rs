@@ -6,6 +6,7 @@
 pub mod join;
 pub mod merge;
 pub mod offers;
+pub mod others;
 pub mod pack;
 pub mod products;
 pub mod ranking;
@@ -26,6 +27,7 @@ crate::kernels! {
     SAMPLE: descent_sample(sample::Sample) = sample::sample, threads 256, blocks 6;
     MERGE: descent_merge(merge::Merge) = merge::merge, threads 256, blocks 6;
     EXPORT: descent_export(results::Export) = results::export, threads 256, blocks 4;
+    OTHERS: descent_others(others::Others) = others::others, threads 256, blocks 4;
     FINISH: descent_finish(results::Finish) = results::finish, threads 128, blocks 5;
 }
 

@@ -114,6 +114,7 @@ fn those_of_the_caller_reach_a_named_recall_too(device: &Device) -> Result<()> {
     assert!(
         recall(&search(&index, &queries, 10, &request.clone().recall(0.99).oversample(4.0))?, &truth) < 0.9
     );
+    assert!(recall(&search(&index, &queries, 10, &request)?, &truth) >= 0.93);
     // These pass for the originals too, and need hardly any candidates.
     let decoded = index.reconstruct(&Vec::from_iter(0..rows.rows() as i64))?;
     search(&index, &queries, 10, &Request::new().refine(&decoded).recall(0.9))?;

@@ -20,9 +20,9 @@ use crate::codes::Codes;
 /// A beam takes 16 bytes for each row, and no card has more shared memory than this needs.
 const MOST_WIDTH: usize = 1 << 14;
 
-/// A step follows the links of one row in this many of the beam, up to `AMPLE_PROPOSALS` links.
-const PARENT_SHARE: usize = 16;
-const AMPLE_PROPOSALS: usize = 256;
+/// A step follows the links of one row in so many of the beam, up to so many links, by whichever rule gives more. Few
+/// of the widest beams fit a multiprocessor, so each needs more loads in flight.
+const PARENT_RULES: [(usize, usize); 2] = [(16, 256), (64, 768)];
 
 /// The most words of codes that a team reads at once.
 const SHORT_WORDS: usize = 64;
@@ -32,7 +32,8 @@ const CROWD: usize = 768;
 
 fn shape(walk: &Walk<'_>, peers: usize) -> Shape {
     let (width, degree) = (walk.width, walk.links.columns);
-    let parents = (width / PARENT_SHARE).min(AMPLE_PROPOSALS / degree).clamp(1, MOST_PARENTS as usize);
+    let by_rule = PARENT_RULES.map(|(share, links)| (width / share).min(links / degree));
+    let parents = by_rule.into_iter().fold(1, usize::max).min(MOST_PARENTS as usize);
     // A walk meets about half as many rows as it follows links, and a slot holds two.
     let slots = (width * degree / 2).clamp(256, 4096).max(walk.rows.rows() / 0xfffe + 1);
     Shape {

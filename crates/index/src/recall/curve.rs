@@ -21,6 +21,9 @@ const SLACK: f32 = 0.02;
 const STEADY_RANKS: usize = 10;
 const NEAR_MISSES: f32 = 0.6;
 
+/// How many steps of a ladder are counted at once, in registers.
+const LANES: usize = 16;
+
 /// For some values of `k`, the recall at each of a ladder of efforts.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Curve {
@@ -32,6 +35,22 @@ pub struct Curve {
     /// How many rows were searched, and the effort that reads them all.
     rows: usize,
     most: usize,
+}
+
+/// Adds a query's share of misses among each number of neighbours, and its square, at up to `LANES` steps.
+#[inline(always)]
+fn add_misses(ranks: &[u32], some_reaches: &[u32], levels: &[usize], sums: &mut [[[f32; LANES]; 2]]) {
+    let (mut reaches, mut missed, mut counted) = ([0; LANES], [0; LANES], 0);
+    reaches[..some_reaches.len()].copy_from_slice(some_reaches);
+    for (&k, [misses, squares]) in levels.iter().zip(sums) {
+        for &rank in &ranks[counted..k.min(ranks.len())] {
+            missed = std::array::from_fn(|step| missed[step] + i32::from(rank >= reaches[step]));
+        }
+        counted = k.min(ranks.len());
+        let shares = missed.map(|missed| missed as f32 / counted as f32);
+        *misses = std::array::from_fn(|step| misses[step] + shares[step]);
+        *squares = std::array::from_fn(|step| squares[step] + shares[step] * shares[step]);
+    }
 }
 
 impl Curve {
@@ -46,11 +65,6 @@ impl Curve {
         std::iter::successors(Some(1), next).map(|effort| effort as u32).collect()
     }
 
-    /// The ladder.
-    pub fn efforts(&self) -> &[u32] {
-        &self.efforts
-    }
-
     /// Adds the values of `k` that these queries reach, beyond those that it has.
     ///
     /// Each has a rank for each of its true neighbours, nearest first, and for each effort the rank below which those
@@ -63,32 +77,24 @@ impl Curve {
         let (steps, known) = (self.efforts.len(), self.ks.last().map_or(0, |&k| k as usize));
         let deepest = queries.clone().map(|(ranks, _)| ranks.len()).max().filter(|_| steps > 0).unwrap_or(0);
         let levels = Vec::from_iter(RANKS.into_iter().filter(|&k| k <= deepest && k * stride > known));
-        let [mut misses, mut squares] = [(); 2].map(|()| vec![0.0f32; levels.len() * steps]);
-        let (mut missed, mut count) = (vec![0; steps], 0.0);
+        let blocks = steps.div_ceil(LANES);
+        let (mut sums, mut count) = (vec![[[0.0f32; LANES]; 2]; levels.len() * blocks], 0.0);
         simd::vectorized(
             #[inline(always)]
             || {
                 for (ranks, reaches) in queries.filter(|(ranks, _)| !ranks.is_empty()) {
-                    missed.fill(0);
-                    let mut counted = 0;
-                    for (level, &k) in levels.iter().enumerate() {
-                        for &rank in &ranks[counted..k.min(ranks.len())] {
-                            missed
-                                .iter_mut()
-                                .zip(reaches)
-                                .for_each(|(missed, &reach)| *missed += i32::from(rank >= reach));
-                        }
-                        counted = k.min(ranks.len());
-                        let sums = misses[level * steps..].iter_mut().zip(&mut squares[level * steps..]);
-                        for ((misses, squares), &missed) in sums.zip(&missed) {
-                            let miss = missed as f32 / counted as f32;
-                            (*misses, *squares) = (*misses + miss, *squares + miss * miss);
-                        }
+                    for (reaches, sums) in reaches.chunks(LANES).zip(sums.chunks_mut(levels.len().max(1))) {
+                        add_misses(ranks, reaches, &levels, sums);
                     }
                     count += 1.0;
                 }
             },
         );
+        let [misses, squares] = [0, 1].map(|power| {
+            let of =
+                |at: usize| sums[at % steps / LANES * levels.len() + at / steps][power][at % steps % LANES];
+            Vec::from_iter((0..levels.len() * steps).map(of))
+        });
         let steady = levels.iter().position(|&k| k >= STEADY_RANKS);
         self.ks.extend(levels.iter().map(|k| (k * stride) as u32));
         self.recalls.extend((0..misses.len()).map(|at| {

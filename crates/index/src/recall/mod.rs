@@ -8,11 +8,11 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use warpnear_store::internal::{Fields, Writer, damaged};
 
 pub use self::curve::{Curve, EXHAUSTIVE};
-pub use self::sample::{FEW_ROWS, LEFT_OUT, NEAR_NEIGHBORS, NEIGHBORS, SAMPLE_ROWS, group_around};
+pub use self::sample::{FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, group_around};
 use crate::{Error, Result};
 
 /// What a search that names no effort asks for.
-pub const DEFAULT_RECALL: f64 = 0.95;
+pub(crate) const DEFAULT_RECALL: f64 = 0.95;
 
 /// Fewer real queries than this may raise an effort, but say too little to lower one.
 const ENOUGH_QUERIES: usize = 200;

@@ -11,9 +11,6 @@ pub const FEW_ROWS: usize = 1024;
 pub const SAMPLE_ROWS: usize = 512;
 
 /// How many neighbours of each it looks at.
-pub const NEAR_NEIGHBORS: usize = 10;
-
-/// Recall varies less over this many, so only some of the rows have them looked at.
 pub const NEIGHBORS: usize = 100;
 
 /// A stored row stands for a new query only without itself, its copies and its siblings, such as the other chunks of

@@ -7,15 +7,13 @@ use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
 use warpnear_index::Index as _;
-use warpnear_index::internal::{
-    Curves, FEW_ROWS, LEFT_OUT, NEAR_NEIGHBORS, NEIGHBORS, SAMPLE_ROWS, group_around,
-};
+use warpnear_index::internal::{Curves, FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, group_around};
 use warpnear_kernels::ivf::ranks::{OWN, PADDING};
 use warpnear_refine::internal::refine_within;
 use warpnear_search::internal::{Goal, Picked, Scan, Scratch, rename};
 use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
+use warpnear_tensor::{Matrix, Result, Vectors};
 
 use super::ranks::{Of, ranks_in};
 use super::sample::sample_places;
@@ -43,6 +41,13 @@ const LEAST_THINNED: usize = 1024;
 const THINNED_BYTES: usize = 256 << 20;
 const THINNED_NEIGHBORS: usize = 50;
 
+/// How many results of each query are looked at.
+const ROOM: usize = NEIGHBORS + LEFT_OUT;
+
+fn own_rank(ranks: &[u32]) -> Option<usize> {
+    ranks.iter().position(|&rank| rank == OWN)
+}
+
 struct Experiment<'a> {
     index: &'a Index,
     /// Of the part of each list that is searched.
@@ -56,6 +61,8 @@ struct Experiment<'a> {
     originals: Option<Vectors<'a>>,
     /// The places of the thinned rows, and those rows.
     thinned: (&'a Buffer<i64>, Vectors<'a>),
+    /// The gaps that probes are to be cut by, unless those of these queries are to be tried.
+    profile: Option<&'a [f32]>,
 }
 
 impl Index {
@@ -73,8 +80,6 @@ impl Index {
             return Ok(Curves::default());
         }
         let mut own = if queries.is_none() { sample_places(lengths, SAMPLE_ROWS, 1) } else { Vec::new() };
-        // Each half is from all over.
-        own = own.iter().step_by(2).chain(own.iter().skip(1).step_by(2)).copied().collect();
         let picked = match (originals, &self.originals) {
             _ if queries.is_some() => None,
             (Some(originals), _) => {
@@ -103,6 +108,10 @@ impl Index {
         let places = sample_places(lengths, count, 2);
         let thinned = holder.copies(&Buffer::from_slice(holder.device(), &places)?)?;
         let places = Buffer::from_vec(self.device(), places)?;
+        // The user's queries are measured as they will be searched.
+        let profile = queries.map(|_| self.efforts().map(|own| own.profile().to_vec())).transpose()?;
+        // The gaps of rows that were moved say nothing about those of queries.
+        let profile = profile.or((given.is_none() && self.lost_share().is_some()).then(Vec::new));
         let experiment = Experiment {
             index: self,
             lengths,
@@ -111,13 +120,9 @@ impl Index {
             own: &own,
             originals,
             thinned: (&places, thinned.vectors()),
+            profile: profile.as_deref(),
         };
-        let seen = experiment.run(rows, refines)?;
-        // The user's queries are measured as they will be searched.
-        let profile = queries.map(|_| self.efforts().map(|own| own.profile().to_vec())).transpose()?;
-        // The gaps of rows that were moved say nothing about those of queries.
-        let profile = profile.or((given.is_none() && self.lost_share().is_some()).then(Vec::new));
-        Ok(seen.curves(profile, rows, self.lists(), rows / places.len()))
+        Ok(experiment.run(rows, refines)?.curves(profile.is_none(), rows, self.lists(), rows / places.len()))
     }
 }
 
@@ -149,95 +154,65 @@ impl Experiment<'_> {
         let mut marks =
             Vec::from_iter(marks.take_while(|&mark| (mark as usize) < probes).chain([probes as u32]));
         marks.dedup();
-        // The user's queries may be in any order, so all of them count.
-        let all = self.queries.rows();
-        let deep = if self.own.is_empty() { all } else { all.div_ceil(2) };
-        let mut seen = Seen { marks, depth, deep, ..Seen::default() };
-        self.observe_some(&scope, 0..deep, NEIGHBORS, &mut seen)?;
-        self.observe_some(&scope, deep..all, NEAR_NEIGHBORS, &mut seen).map(|()| seen)
+        let (mut seen, scratch) =
+            (Seen { marks, depth, ..Seen::default() }, Scratch::of(self.index.device()));
+        let k = depth.max(ROOM);
+        let held = Neighbors::RESULT_BYTES * (2 * k + probes + 2 * ROOM);
+        let most = self.index.lists.most_queries(&self.index.model, &scope, scratch, [k, held]);
+        for batch in batches(self.queries.rows(), most) {
+            self.observe_batch(&scope, scratch.less(batch.len() * held), batch, &mut seen)?;
+        }
+        Ok(seen)
     }
 
-    fn observe_some(
+    fn observe_batch(
         &self,
         scope: &Scope,
-        queries: Range<usize>,
-        neighbors: usize,
+        scratch: Scratch<'_>,
+        batch: Range<usize>,
         seen: &mut Seen,
     ) -> Result<()> {
-        let (Index { model, lists, .. }, scratch) = (self.index, Scratch::of(self.index.device()));
-        let (probes, depth, room) = (scope.probes, seen.depth, neighbors + LEFT_OUT);
-        let (k, device) = (depth.max(room), scratch.device);
-        let held = Neighbors::RESULT_BYTES * (2 * k + probes + 2 * room);
-        for batch in batches(queries.len(), lists.most_queries(model, scope, scratch, [k, held])) {
-            let batch = queries.start + batch.start..queries.start + batch.end;
-            let (queries, scratch) =
-                (self.queries.slice_rows(batch.clone())?, scratch.less(batch.len() * held));
-            let own = self.own.get(batch.clone()).map_or_else(|| vec![-1; batch.len()], Vec::from);
-            let own = Buffer::from_vec(device, own)?;
-            let nearest = |scan: Scan<'_>, queries, k| {
-                Neighbors::filled_by(device, [batch.len(), k], |out| {
-                    scan.run(scratch, queries, Goal::nearest(out))
-                })
-            };
-            let centroids = nearest(scope.probing(model), queries, probes)?;
-            let search =
-                |out: NeighborsMut<'_>| lists.search(model, scope, scratch, queries, Goal::nearest(out));
-            let found = Neighbors::filled_by(device, [batch.len(), k], search)?;
-            let refined =
-                (depth > 0).then(|| self.refined(scratch, batch.clone(), &found.ids, room)).transpose()?;
-            let alike =
-                if self.index.originals.is_some() { self.given.slice_rows(batch.clone())? } else { queries };
-            let thinned = (neighbors == NEIGHBORS).then(|| {
-                let mut found =
-                    nearest(Scan::new(self.thinned.1, model.metric()), alike, THINNED_NEIGHBORS + 1)?;
-                rename(&mut found.as_mut()?, self.thinned.0).map(|()| found.ids)
-            });
-            let thinned = thinned.transpose()?;
+        let (Index { model, lists, .. }, device) = (self.index, scratch.device);
+        let queries = self.queries.slice_rows(batch.clone())?;
+        let own = self.own.get(batch.clone()).map_or_else(|| vec![-1; batch.len()], Vec::from);
+        let own = Buffer::from_vec(device, own)?;
+        let centroids = scope.probing(model).nearest(scratch, queries, scope.probes)?;
+        let alike =
+            if self.index.originals.is_some() { self.given.slice_rows(batch.clone())? } else { queries };
+        let mut thinned =
+            Scan::new(self.thinned.1, model.metric()).nearest(scratch, alike, THINNED_NEIGHBORS + 1)?;
+        rename(&mut thinned.as_mut()?, self.thinned.0)?;
+        seen.note_centroids(&centroids.distances)?;
+        let of_thinned = ranks_in(&centroids.ids, Of::Lists, &thinned.ids, &own)?;
 
-            // The card is still at work while these are listed.
-            let firsts = (0..batch.len()).map(|query| (query * probes) as u32);
-            let marked =
-                Vec::from_iter(firsts.flat_map(|first| seen.marks.iter().map(move |mark| first + mark - 1)));
-            let column = MatrixView::of_buffer(centroids.distances.buffer(), [batch.len() * probes, 1]);
-            seen.distances.extend(Picked::new(column.into(), &marked)?.to_floats()?);
+        let search = |out: NeighborsMut<'_>| lists.search(model, scope, scratch, queries, Goal::nearest(out));
+        let found = Neighbors::filled_by(device, [batch.len(), seen.depth.max(ROOM)], search)?;
+        // The card is at work meanwhile.
+        for ranks in of_thinned.chunks(THINNED_NEIGHBORS + 1) {
+            let left_out = own_rank(ranks).map_or(0..0, |own| own..own + 1);
+            seen.thinned_lists.push(ranks, left_out, THINNED_NEIGHBORS);
+        }
+        if batch.end == self.queries.rows() {
+            seen.plan_probes(self.profile);
+        }
 
-            let truth = refined.as_ref().unwrap_or(&found);
-            let (of_lists, distances) =
-                (ranks_in(&centroids.ids, Of::Lists, &truth.ids, &own)?, truth.distances.to_vec()?);
-            let of_codes = refined
-                .as_ref()
-                .map(|refined| ranks_in(&found.ids, Of::Items, &refined.ids, &own))
-                .transpose()?;
-            let own_rank = |ranks: &[u32]| ranks.iter().position(|&rank| rank == OWN);
-            for (query, (ranks, distances)) in of_lists.chunks(room).zip(distances.chunks(room)).enumerate() {
-                let left_out = own_rank(ranks).map_or(0..0, |own| {
-                    group_around(
-                        model.metric(),
-                        &distances[..ranks.partition_point(|&rank| rank != PADDING)],
-                        own,
-                    )
-                });
-                seen.lists.push(ranks, left_out.clone(), neighbors);
-                if left_out.len() > 1 && !model.centroids.probe_metric().is_similarity() {
-                    let length = self.lengths[locate(self.own[batch.start + query]).0];
-                    seen.discount_nearest_list(
-                        batch.start + query,
-                        left_out.len() as f32 / length as f32,
-                        model.centroids.probe_metric(),
-                    );
-                }
-                of_codes.iter().for_each(|ranks| {
-                    seen.candidates.push(&ranks[query * room..][..room], left_out.clone(), neighbors)
-                });
+        let refined =
+            (seen.depth > 0).then(|| self.refined(scratch, batch.clone(), &found.ids)).transpose()?;
+        let truth = refined.as_ref().unwrap_or(&found);
+        let of_lists = ranks_in(&centroids.ids, Of::Lists, &truth.ids, &own)?;
+        let of_codes = refined.as_ref().map(|refined| ranks_in(&found.ids, Of::Items, &refined.ids, &own));
+        let (of_codes, distances) = (of_codes.transpose()?, truth.distances.to_vec()?);
+        for (number, (ranks, distances)) in of_lists.chunks(ROOM).zip(distances.chunks(ROOM)).enumerate() {
+            let distances = &distances[..ranks.partition_point(|&rank| rank != PADDING)];
+            let left_out = own_rank(ranks).map_or(0..0, |own| group_around(model.metric(), distances, own));
+            seen.lists.push(ranks, left_out.clone(), NEIGHBORS);
+            let (query, metric) = (batch.start + number, model.centroids.probe_metric());
+            if left_out.len() > 1 && !metric.is_similarity() {
+                let length = self.lengths[locate(self.own[query]).0];
+                seen.discount_nearest_list(query, left_out.len() as f32 / length as f32, metric);
             }
-            let of_thinned =
-                thinned.map(|places| ranks_in(&centroids.ids, Of::Lists, &places, &own)).transpose()?;
-            for ranks in of_thinned.unwrap_or_default().chunks(THINNED_NEIGHBORS + 1) {
-                seen.thinned_lists.push(
-                    ranks,
-                    own_rank(ranks).map_or(0..0, |own| own..own + 1),
-                    THINNED_NEIGHBORS,
-                );
+            if let Some(ranks) = &of_codes {
+                seen.candidates.push(&ranks[number * ROOM..][..ROOM], left_out, NEIGHBORS);
             }
         }
         Ok(())
@@ -249,9 +224,8 @@ impl Experiment<'_> {
         scratch: Scratch<'_>,
         batch: Range<usize>,
         candidates: &Matrix<i64>,
-        room: usize,
     ) -> Result<Neighbors> {
-        let (index, given, shape) = (self.index, self.given.slice_rows(batch.clone())?, [batch.len(), room]);
+        let (index, given, shape) = (self.index, self.given.slice_rows(batch.clone())?, [batch.len(), ROOM]);
         let Some(originals) = self.originals else {
             let kept = index.originals.as_ref().expect("it refines");
             let rank =

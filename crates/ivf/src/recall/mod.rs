@@ -64,7 +64,7 @@ impl Index {
             };
             return Ok((Probes::Fixed(probes.min(self.lists())), candidates));
         }
-        let efforts = match task.originals.filter(|_| is_named && self.is_lossy()) {
+        let efforts = match task.originals.filter(|_| (is_named || given.is_none()) && self.is_lossy()) {
             None if self.originals.is_none() => return Ok((Probes::Measured(self.efforts()?, recall), 0)),
             None => self.efforts()?,
             Some(originals) => self.curves_with(originals)?.into(),

@@ -28,8 +28,9 @@ pub(super) fn ranks_in(
     if device.is_cpu() {
         ranks.host_mut().par_chunks_mut(count).enumerate().with_min_len(16).for_each(|(query, ranks)| {
             let (order, own) = (order.view().host_row(query), own.host()[query]);
+            let find = |wanted| order.iter().position(|&other| other == wanted).map(|rank| rank as u32);
             for (rank, &item) in ranks.iter_mut().zip(items.view().host_row(query)) {
-                *rank = rank_of(item, own, of as u32, length, |rank| order[rank as usize]);
+                *rank = rank_of(item, own, of as u32, find);
             }
         });
     } else {
@@ -44,7 +45,7 @@ pub(super) fn ranks_in(
             shift: of as u32,
         };
         // SAFETY: each matrix has a row for each query, and `ranks` has room for every item.
-        unsafe { device.launch(&RANK, Launch::covering(ranks.len()), &job)? };
+        unsafe { device.launch(&RANK, Launch::covering(32 * ranks.len()), &job)? };
     }
     ranks.to_vec()
 }

@@ -1,8 +1,9 @@
 //! From what some queries have shown to curves.
 
-use warpnear_index::internal::{Curve, Curves, NEAR_NEIGHBORS, NEIGHBORS};
+use warpnear_index::internal::{Curve, Curves, NEIGHBORS};
 use warpnear_kernels::ivf::cutoff::Cutoff;
-use warpnear_tensor::Metric;
+use warpnear_search::internal::Picked;
+use warpnear_tensor::{Matrix, MatrixView, Metric, Result};
 
 use super::Gaps;
 use super::ranks::Ranks;
@@ -16,19 +17,41 @@ pub(super) struct Seen {
     /// Ranks of centroids, from 1 to as many as were probed, and each query's distances to those.
     pub marks: Vec<u32>,
     pub distances: Vec<f32>,
+    /// The gaps that probes are cut by, and how many lists that leaves each query at each step of the ladder.
+    pub profile: Vec<f32>,
+    pub reaches: Vec<u32>,
     /// Of each true neighbour's list, among all rows and among the thinned ones.
     pub lists: Ranks,
     pub thinned_lists: Ranks,
     /// Of each true neighbour's code among `depth` candidates, if there are originals.
     pub candidates: Ranks,
     pub depth: usize,
-    /// The first so many queries have more than their `NEAR_NEIGHBORS`.
-    pub deep: usize,
     /// How many of the neighbours are surely the true ones.
     pub held: usize,
 }
 
 impl Seen {
+    /// Adds queries with these distances to all the centroids that they probe.
+    pub fn note_centroids(&mut self, distances: &Matrix<f32>) -> Result<()> {
+        let firsts = (0..distances.rows()).map(|query| (query * distances.columns()) as u32);
+        let marked =
+            Vec::from_iter(firsts.flat_map(|first| self.marks.iter().map(move |mark| first + mark - 1)));
+        let column = MatrixView::of_buffer(distances.buffer(), [distances.buffer().len(), 1]);
+        self.distances.extend(Picked::new(column.into(), &marked)?.to_floats()?);
+        Ok(())
+    }
+
+    /// Once all queries' centroids are noted. Without a `profile` of gaps, it takes that of these queries.
+    pub fn plan_probes(&mut self, profile: Option<&[f32]>) {
+        self.profile = profile.map_or_else(|| Gaps::measure(&self.marks, &self.distances), Vec::from);
+        self.reaches = self.reaches(&self.ladder(), Gaps(&self.profile));
+    }
+
+    /// Beyond its end, reading every list costs little more.
+    fn ladder(&self) -> Vec<u32> {
+        Curve::ladder((7 * self.marks[self.marks.len() - 1] as usize / 10).max(1))
+    }
+
     /// For the latest query, whose siblings are this `share` of its list. They have drawn its centroid towards them, and
     /// their neighbours into it. So it ranks as if it were twice as much farther as their share alone would make it.
     pub fn discount_nearest_list(&mut self, query: usize, share: f32, metric: Metric) {
@@ -40,12 +63,13 @@ impl Seen {
         self.lists.latest().iter_mut().filter(|old| **old == 0).for_each(|old| *old = rank);
     }
 
-    /// Without a `profile` of gaps, it takes that of these queries if that saves probes. `stride` is the thinning.
-    pub fn curves(&self, profile: Option<Vec<f32>>, rows: usize, lists: usize, stride: usize) -> Curves {
-        // Beyond that, reading every list costs little more.
-        let ladder = Curve::ladder((7 * self.marks[self.marks.len() - 1] as usize / 10).max(1));
+    /// If it `may_drop` the profile, it does unless that saves probes. `stride` is the thinning.
+    pub fn curves(self, may_drop: bool, rows: usize, lists: usize, stride: usize) -> Curves {
+        let ladder = self.ladder();
         let curve = |reaches: &[u32], k| {
-            self.learnt(Curve::new(ladder.clone(), rows, lists), &self.lists, k, reaches.chunks(ladder.len()))
+            let mut curve = Curve::new(ladder.clone(), rows, lists);
+            curve.learn(self.lists.first(k).zip(reaches.chunks(ladder.len())), 1);
+            curve
         };
         let usual_probes = |reaches: &[u32]| {
             let effort =
@@ -54,10 +78,8 @@ impl Seen {
             let probes = reaches.iter().skip(step).step_by(ladder.len()).map(|&reach| f64::from(reach));
             probes.sum::<f64>() * effort / f64::from(ladder[step])
         };
-        let may_drop = profile.is_none();
-        let mut profile = profile.unwrap_or_else(|| Gaps::measure(&self.marks, &self.distances));
-        let (mut reaches, fixed) =
-            (self.reaches(&ladder, Gaps(&profile)), ladder.repeat(self.lists.first(0).count()));
+        let (mut profile, mut reaches) = (self.profile, self.reaches);
+        let fixed = ladder.repeat(reaches.len() / ladder.len());
         if may_drop && usual_probes(&reaches) >= usual_probes(&fixed) {
             (profile, reaches) = (Vec::new(), fixed);
         }
@@ -67,26 +89,10 @@ impl Seen {
         }
         if self.depth > 0 {
             let ladder = Curve::ladder(self.depth.min(rows));
-            candidates = self.learnt(
-                Curve::new(ladder.clone(), rows, rows),
-                &self.candidates,
-                self.held,
-                std::iter::repeat(&*ladder),
-            );
+            candidates = Curve::new(ladder.clone(), rows, rows);
+            candidates.learn(self.candidates.first(self.held).map(|ranks| (ranks, &*ladder)), 1);
         }
         Curves { effort, candidates, profile }
-    }
-
-    fn learnt<'a>(
-        &'a self,
-        mut curve: Curve,
-        ranks: &'a Ranks,
-        k: usize,
-        reaches: impl Iterator<Item = &'a [u32]> + Clone,
-    ) -> Curve {
-        curve.learn(ranks.first(k.min(NEAR_NEIGHBORS)).zip(reaches.clone()), 1);
-        curve.learn(ranks.first(k).zip(reaches).take(self.deep), 1);
-        curve
     }
 
     /// How many lists each query reads at each step of the ladder.
