@@ -11,7 +11,8 @@ use crate::simt::{Atomic, Global};
 // Blocks are smaller than this. The bound caps the registers so that twenty warps fit a multiprocessor.
 crate::kernels! {
     module "refine" for "sm_80";
-    REFINE: refine(Refine) = refine, threads 640, blocks 1;
+    REFINE: refine(Refine) = refine::<false>, threads 640, blocks 1;
+    REFINE_BITS: refine_bits(Refine) = refine::<true>, threads 512, blocks 1;
 }
 
 #[repr(C)]
@@ -46,9 +47,9 @@ impl Refine {
 }
 
 /// A block for each query. `Best` keeps a repeated candidate only once.
-fn refine(job: &Refine) {
+fn refine<const BITS: bool>(job: &Refine) {
     let query = block_idx_x();
-    let mut comparison = job.search.comparison(query);
+    let mut comparison = job.search.comparison_of::<BITS>(query);
     // As a constant, this frees the registers of a filter's test.
     comparison.source.allowed = IdSet::ALL;
     let mut best = Best::new(job.search.heap);

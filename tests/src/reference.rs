@@ -40,6 +40,7 @@ fn distance_given(metric: Metric, a: &[f32], b: &[f32], norms: f64) -> f64 {
         Metric::Cosine if norms == 0.0 => 1.0,
         Metric::Cosine => 1.0 - sum(a, b, |a, b| a * b) / norms,
         Metric::L1 => sum(a, b, |a, b| (a - b).abs()),
+        Metric::Hamming => sum(a, b, |a, b| (a as u8 ^ b as u8).count_ones().into()),
         _ => unimplemented!("no reference for {metric}"),
     }
 }
@@ -181,6 +182,7 @@ impl<'a> Reference<'a> {
             let scale = match self.metric {
                 Metric::InnerProduct => norms,
                 Metric::Cosine => 1.0,
+                Metric::Hamming => 0.0,
                 _ => distance,
             };
             Candidate { id: self.id(row), distance, tolerance: TOLERANCE * scale }
@@ -252,8 +254,8 @@ mod tests {
     fn distances_are_those_of_the_definitions() {
         let all =
             |a: &[f32], b: &[f32]| Vec::from_iter(Metric::ALL.iter().map(|&metric| distance(metric, a, b)));
-        assert_eq!(all(&[3.0, 4.0], &[0.0, 8.0]), [25.0, 5.0, 32.0, 1.0 - 0.8, 7.0]);
-        assert_eq!(all(&[3.0, 4.0], &[0.0, 0.0]), [25.0, 5.0, 0.0, 1.0, 7.0]);
+        assert_eq!(all(&[3.0, 4.0], &[0.0, 8.0]), [25.0, 5.0, 32.0, 1.0 - 0.8, 7.0, 4.0]);
+        assert_eq!(all(&[3.0, 4.0], &[0.0, 0.0]), [25.0, 5.0, 0.0, 1.0, 7.0, 3.0]);
     }
 
     #[test]

@@ -76,6 +76,19 @@ impl Rows {
         rows
     }
 
+    /// u8 rows with a bit for each value, which is set if that is positive. The dimension is a multiple of 8.
+    pub fn signs(&self) -> Self {
+        assert!(self.dim.is_multiple_of(8));
+        let byte = |values: &[f32]| values.iter().fold(0u8, |byte, &value| byte << 1 | u8::from(value > 0.0));
+        let bytes = self.values.chunks(8).map(|values| byte(values).into()).collect();
+        Self { element: ElementType::U8, ..Self::from_values(bytes, self.dim / 8) }
+    }
+
+    /// u8 rows of `byte(row, column)`.
+    pub fn from_bytes(shape: [usize; 2], mut byte: impl FnMut(usize, usize) -> u8) -> Self {
+        Self { element: ElementType::U8, ..Self::from_fn(shape, |row, column| byte(row, column).into()) }
+    }
+
     /// f32 rows of each value, changed.
     pub fn map(&self, change: impl FnMut(f32) -> f32) -> Self {
         Self::from_values(self.values.iter().copied().map(change).collect(), self.dim)

@@ -30,7 +30,7 @@ fn a_batch_gives_the_bytes_of_its_queries_one_by_one() -> Result<()> {
     for dim in [1, 3, 31, 41, 300] {
         for (set, (base, queries)) in awkward_sets(dim, 1).iter().zip(awkward_sets(dim, 2)).enumerate() {
             let queries = queries.select((0..24).map(|row| row * 4)).followed_by(&base.select(0..4));
-            for &metric in Metric::ALL {
+            for &metric in Metric::NUMERIC {
                 let together = search(base, &queries, metric)?;
                 for query in 0..queries.rows() {
                     let alone = search(base, &queries.select([query]), metric)?;
@@ -46,7 +46,7 @@ fn a_batch_gives_the_bytes_of_its_queries_one_by_one() -> Result<()> {
 fn sums_for_one_query_find_what_decoding_for_a_batch_does() -> Result<()> {
     for (set, (base, queries)) in awkward_sets(83, 1).iter().zip(awkward_sets(83, 2)).enumerate() {
         let queries = queries.select(0..200);
-        for &metric in Metric::ALL {
+        for &metric in Metric::NUMERIC {
             for (codec, residual) in
                 [(Codec::pq(9, 6), true), (Codec::pq(20, 4), false), (Codec::Sq8, false), (Codec::Sq6, true)]
             {
@@ -88,7 +88,7 @@ fn rows_are_assigned_to_the_centroid_that_a_search_finds() -> Result<()> {
 #[test]
 fn neighbours_keep_their_order_where_f32_cannot_hold_their_distances() -> Result<()> {
     let (base, queries) = (Rows::gaussian([500, 20], 1), Rows::gaussian([30, 20], 2));
-    for &metric in Metric::ALL {
+    for &metric in Metric::NUMERIC {
         for scale in [2f32.powi(-90), 2f32.powi(100)] {
             let scaled =
                 search(&base.map(|value| value * scale), &queries.map(|value| value * scale), metric)?;

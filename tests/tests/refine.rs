@@ -64,7 +64,7 @@ fn only_the_candidates_are_ranked(device: &Device) -> Result<()> {
     let sizes = [(0, 2), (1, 1), (31, 10), (40, 40), (100, 10), (129, 200), (1_025, 100), (6_000, 10)];
     for (turn, (width, k)) in sizes.into_iter().enumerate() {
         let problem = Problem::new(sized(device, [2, 20, 300]), width, 0..20_000);
-        let metric = Metric::ALL[turn % Metric::ALL.len()];
+        let metric = Metric::NUMERIC[turn % Metric::NUMERIC.len()];
         problem.assert_exact(problem.refine(device, k, metric)?, metric);
     }
     Ok(())

@@ -12,7 +12,7 @@ use crate::{ptx, ptxas};
 const PACKAGE: &str = "warpnear-kernels";
 
 /// Every user's binary holds the PTX, and every driver compiles it.
-const MAX_TOTAL_BYTES: u64 = 4_000_000;
+const MAX_TOTAL_BYTES: u64 = 7_000_000;
 
 /// Without these, rustc and LLVM each copy a call that reaches a barrier or a vote into both arms of a branch,
 /// where the lanes of a warp then wait for each other for ever.

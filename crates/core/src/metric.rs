@@ -20,6 +20,8 @@ pub enum Metric {
     Cosine,
     /// `l1`: the sum of absolute differences.
     L1,
+    /// `hamming`: how many bits differ. Rows and queries are `u8`, with eight bits in each element.
+    Hamming,
 }
 
 /// What a metric works out from two vectors.
@@ -35,11 +37,17 @@ pub enum Form {
     Product,
     /// Half the `Squares` of the unit vectors.
     Angle,
+    /// The count of the bits that differ. Vectors are bytes of packed bits, not numbers.
+    Bits,
 }
 
 impl Metric {
     /// Every metric.
-    pub const ALL: &[Self] = &[Self::L2, Self::Euclidean, Self::InnerProduct, Self::Cosine, Self::L1];
+    pub const ALL: &[Self] =
+        &[Self::L2, Self::Euclidean, Self::InnerProduct, Self::Cosine, Self::L1, Self::Hamming];
+
+    /// Those that read elements as numbers. They take every element type, and every index takes them.
+    pub const NUMERIC: &[Self] = &[Self::L2, Self::Euclidean, Self::InnerProduct, Self::Cosine, Self::L1];
 
     /// The name, the form, and whether users see the square root.
     #[inline]
@@ -50,6 +58,7 @@ impl Metric {
             Self::InnerProduct => ("ip", Form::Product, false),
             Self::Cosine => ("cosine", Form::Angle, false),
             Self::L1 => ("l1", Form::Gaps, false),
+            Self::Hamming => ("hamming", Form::Bits, false),
         }
     }
 
@@ -80,7 +89,7 @@ impl Metric {
     pub fn is_similarity(self) -> bool {
         match self.form() {
             Form::Product => true,
-            Form::Squares | Form::Gaps | Form::Angle => false,
+            Form::Squares | Form::Gaps | Form::Angle | Form::Bits => false,
         }
     }
 
@@ -89,7 +98,7 @@ impl Metric {
     pub fn normalizes(self) -> bool {
         match self.form() {
             Form::Angle => true,
-            Form::Squares | Form::Gaps | Form::Product => false,
+            Form::Squares | Form::Gaps | Form::Product | Form::Bits => false,
         }
     }
 
@@ -98,13 +107,22 @@ impl Metric {
     pub fn has_product_bound(self) -> bool {
         match self.form() {
             Form::Squares | Form::Product | Form::Angle => true,
-            Form::Gaps => false,
+            Form::Gaps | Form::Bits => false,
+        }
+    }
+
+    /// Whether vectors are packed bits.
+    #[inline]
+    pub fn reads_bits(self) -> bool {
+        match self.form() {
+            Form::Bits => true,
+            Form::Squares | Form::Gaps | Form::Product | Form::Angle => false,
         }
     }
 
     /// Whether it stays the same when all vectors are moved alike.
     pub fn ignores_origin(self) -> bool {
-        !self.is_similarity() && !self.normalizes()
+        !self.is_similarity() && !self.normalizes() && !self.reads_bits()
     }
 
     /// A metric that ranks rows as this one does, and whose distances fit an f32 at any scale of the data.

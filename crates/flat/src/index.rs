@@ -25,7 +25,8 @@ impl Index {
     /// An empty index for vectors of `dim` dimensions.
     pub fn new(device: &Device, dim: usize, params: &IndexParams) -> Result<Self> {
         Error::check_range("the dimension", dim, 1..=MAX_DIM)?;
-        Self::of(params.metric, RowStore::new(device, dim, params.element_type.unwrap_or(ElementType::F32))?)
+        let usual = if params.metric.reads_bits() { ElementType::U8 } else { ElementType::F32 };
+        Self::of(params.metric, RowStore::new(device, dim, params.element_type.unwrap_or(usual))?)
     }
 
     /// An empty index for rows like these. There is nothing to train.
@@ -69,6 +70,7 @@ impl Index {
 
     #[doc(hidden)]
     pub fn of(metric: Metric, store: RowStore) -> Result<Self> {
+        store.element().check_metric("rows", metric)?;
         let mut packed = PackedCopy::default();
         packed.grow(store.rows().rows(), store.dim())?;
         Ok(Self { metric, store, packed })
@@ -122,6 +124,7 @@ impl warpnear_index::Index for Index {
     }
 
     fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
+        task.queries.element_type().check_metric("queries", self.metric)?;
         Ok(Box::new(FullScan { index: self, filter: task.filter }))
     }
 

@@ -9,8 +9,8 @@ warpnear_core::params! {
     pub struct IndexParams {
         /// How nearness is measured. The default is [`Metric::L2`].
         metric: Metric = Metric::L2,
-        /// What the rows are stored as. The default is the type of the first rows, or `f32` if there are none. An index
-        /// of `f32` takes rows of every type; any other takes only its own.
+        /// What the rows are stored as. The default is the type of the first rows, or if there are none `f32`, and `u8`
+        /// under `hamming`. An index of `f32` takes rows of every type; any other takes only its own.
         element_type: ElementType,
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
-use warpnear_quant::internal::{Centroids, train_centroids};
+use warpnear_quant::internal::{Centroids, Sample, train_centroids};
 use warpnear_quant::kmeans::KMeansParams;
 use warpnear_search::exact;
 use warpnear_search::internal::{Scan, Scratch, row_scales};
@@ -11,6 +11,7 @@ use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, Error, Matrix, Metric, Result, Vectors};
 
 use crate::lists::Layout;
+use crate::majority;
 
 /// The least average size of a cell.
 const CELL_ROWS: usize = 256;
@@ -24,8 +25,10 @@ const SCRATCH_PER_ROW: usize = 192;
 const LEAST_SCRATCH: usize = 32 << 20;
 
 /// Under `ip`, rows are grouped by direction.
-pub(crate) struct Cells {
-    centroids: Centroids,
+pub(crate) enum Cells {
+    Means(Centroids),
+    /// Of packed bits.
+    Majorities(Matrix<u8>),
 }
 
 /// How many of the rows, which are on their device, have neither a NaN nor an infinity.
@@ -38,39 +41,53 @@ pub(crate) fn count_finite(rows: Vectors<'_>) -> Result<usize> {
 
 impl Cells {
     /// A single cell. It still tells the finite rows from the others.
-    pub fn whole(device: &Device, dim: usize) -> Result<Self> {
-        Ok(Self { centroids: Centroids::new(Matrix::zeros(device, [1, dim])?, Metric::L2)? })
+    pub fn whole(device: &Device, dim: usize, metric: Metric) -> Result<Self> {
+        Ok(match metric.reads_bits() {
+            true => Self::Majorities(Matrix::zeros(device, [1, dim])?),
+            false => Self::Means(Centroids::new(Matrix::zeros(device, [1, dim])?, Metric::L2)?),
+        })
     }
 
     pub fn train(device: &Device, rows: Vectors<'_>, metric: Metric, seed: u64) -> Result<Self> {
         let (mut finite, by_angle) = (rows.rows(), !metric.ignores_origin());
-        let metric = if by_angle { Metric::Cosine } else { Metric::L2 };
+        let clustered_by = if by_angle { Metric::Cosine } else { Metric::L2 };
         loop {
             // Cells grow with the rows, or else choosing among them would cost more than visiting them.
             let count = (finite / CELL_ROWS).min(4 * finite.isqrt());
             if count < 2 {
-                return Self::whole(device, rows.dim());
+                return Self::whole(device, rows.dim(), metric);
+            }
+            if metric.reads_bits() {
+                let sample = Sample { count: count * TRAINING_ROWS_PER_CELL, seed };
+                let train = |sample: Vectors<'_>| majority::train(sample, count, ITERATIONS, seed);
+                return sample.train(device, rows, train).map(Self::Majorities);
             }
             let params = KMeansParams::new(count).cells().seed(seed).spherical(by_angle);
             let params = params.iterations(ITERATIONS).training_rows_per_cluster(TRAINING_ROWS_PER_CELL);
             match train_centroids(device, rows, &params, "cells") {
                 Err(Error::TooFewTrainingVectors { rows, .. }) => finite = rows,
-                centroids => return Ok(Self { centroids: Centroids::new(centroids?, metric)? }),
+                centroids => return Centroids::new(centroids?, clustered_by).map(Self::Means),
             }
         }
     }
 
-    pub fn centroids(&self) -> &Matrix<f32> {
-        self.centroids.matrix()
+    pub fn centroids(&self) -> Vectors<'_> {
+        match self {
+            Self::Means(centroids) => centroids.matrix().into(),
+            Self::Majorities(centres) => centres.into(),
+        }
     }
 
     pub fn count(&self) -> usize {
-        self.centroids.matrix().rows()
+        self.centroids().rows()
     }
 
     /// Each row's cell, or `u32::MAX` for one that is not finite.
     pub fn homes(&self, rows: Vectors<'_>) -> Result<Buffer<u32>> {
-        self.centroids.assign(rows)
+        match self {
+            Self::Means(centroids) => centroids.assign(rows),
+            Self::Majorities(centres) => majority::assign(centres, rows),
+        }
     }
 
     /// The scratch memory that suits a graph of this many rows.
@@ -86,7 +103,11 @@ impl Cells {
 
     /// The `probes` nearest cells of each row in `batch`, nearest first.
     pub fn nearest(&self, rows: Vectors<'_>, batch: Range<usize>, probes: usize) -> Result<Matrix<i64>> {
-        let scan = Scan::new(self.centroids().into(), self.centroids.metric().ranking());
+        let metric = match self {
+            Self::Means(centroids) => centroids.metric().ranking(),
+            Self::Majorities(_) => Metric::Hamming,
+        };
+        let scan = Scan::new(self.centroids(), metric);
         Ok(scan.nearest(self.frugal(rows.rows()), rows.slice_rows(batch)?, probes)?.ids)
     }
 

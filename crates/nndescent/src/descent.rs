@@ -73,7 +73,7 @@ pub(crate) fn draft(
 
     let cells = match params.start {
         Start::Cells => Cells::train(device, rows, metric, seed)?,
-        _ => Cells::whole(device, rows.dim())?,
+        _ => Cells::whole(device, rows.dim(), metric)?,
     };
     let homes = cells.homes(rows)?;
     let prepare = if device.is_cpu() { cpu::prepare } else { gpu::prepare };

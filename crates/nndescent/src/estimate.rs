@@ -4,6 +4,7 @@ use warpnear_core::internal::{Buffer, try_collect, try_extend};
 use warpnear_quant::internal::Sample;
 use warpnear_refine::{RefineParams, refine};
 use warpnear_search::exact;
+use warpnear_search::internal::Picked;
 use warpnear_search::internal::cpu::{floats, simd};
 use warpnear_tensor::{Device, Error, Matrix, Metric, Result, Vectors};
 
@@ -51,7 +52,7 @@ pub(crate) struct Estimator<'a> {
     rows: Vectors<'a>,
     metric: Metric,
     k: usize,
-    queries: Matrix<f32>,
+    queries: Picked,
     /// The row that each query is.
     pub picks: Buffer<u32>,
     /// For each query, how many neighbours it truly has, and the distance of the last under [`ranking`].
@@ -67,9 +68,15 @@ impl<'a> Estimator<'a> {
         k: usize,
         metric: Metric,
     ) -> Result<Self> {
-        let queries = Matrix::from_slice(device, &picked.values, [picked.numbers.len(), picked.dim])?;
+        let queries = Picked::new(rows, &picked.numbers)?;
         let metric = metric.ranking();
-        let found = exact::search(device, rows, &queries, k + 1, &exact::SearchParams::new().metric(metric))?;
+        let found = exact::search(
+            device,
+            rows,
+            queries.vectors(),
+            k + 1,
+            &exact::SearchParams::new().metric(metric),
+        )?;
         let (ids, distances) = (found.ids.to_vec()?, found.distances.to_vec()?);
         let lists = ids.chunks_exact(k + 1).zip(distances.chunks_exact(k + 1)).zip(&picked.numbers);
         let truth = lists.map(|((ids, distances), &row)| {
@@ -84,7 +91,8 @@ impl<'a> Estimator<'a> {
     /// Judges the picked rows' candidates. One that is as near as the last true neighbour counts, so ties do.
     pub fn estimate(&self, candidates: &Matrix<u32>) -> Result<Estimate> {
         let params = RefineParams::new().metric(self.metric);
-        let found = refine(candidates.device(), self.rows, &self.queries, candidates, self.k, &params)?;
+        let found =
+            refine(candidates.device(), self.rows, self.queries.vectors(), candidates, self.k, &params)?;
         let (distances, sign) = (found.distances.to_vec()?, self.metric.padding().signum());
         let shares = distances.chunks_exact(self.k).zip(&self.truth).map(|(distances, &(wanted, last))| {
             let hits = distances.iter().filter(|&&distance| sign * distance <= sign * last).count();

@@ -16,6 +16,7 @@ mod descent;
 mod estimate;
 mod gpu;
 mod lists;
+mod majority;
 mod params;
 mod progress;
 mod seeds;
@@ -118,6 +119,7 @@ fn on_device<T>(
     work: impl FnOnce(Vectors<'_>) -> Result<T>,
 ) -> Result<T> {
     rows.check_limits()?;
+    rows.element_type().check_metric("rows", params.metric)?;
     Error::check_range("k", k, 0..=warpnear_tensor::MAX_ROWS)?;
     params.check(rows.rows())?;
     let outcome = work(rows.on(device, &mut Staging::default())?);

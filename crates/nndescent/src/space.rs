@@ -46,6 +46,7 @@ fn largest(values: impl Iterator<Item = f32>) -> f32 {
 /// The L2 distance between rows in the space, before scaling, that are `distance` apart. L1's counts as even gaps.
 fn radius(metric: Metric, distance: f32, dim: usize) -> f64 {
     match metric.form() {
+        Form::Bits => f64::from(distance).sqrt(),
         Form::Gaps => f64::from(distance) / (dim as f64).sqrt(),
         Form::Angle => (2.0 * f64::from(distance)).sqrt(),
         Form::Squares | Form::Product => distance.into(),
@@ -62,7 +63,7 @@ fn byte_loss(radii: &[f64], step: f32, dim: usize) -> f64 {
 }
 
 impl Space {
-    /// The space in which bytes hold rows of this type exactly, if there is one.
+    /// The space in which bytes hold rows of this type exactly, if there is one. Packed bits stay as they are.
     pub fn of_bytes(element: ElementType, dim: usize, metric: Metric) -> Option<Self> {
         let middle = match element {
             _ if metric.normalizes() => return None,

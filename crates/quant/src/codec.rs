@@ -143,6 +143,9 @@ impl Codec {
     pub fn check(self, dim: usize, metric: Metric) -> Result<()> {
         self.check_shape(dim)?;
         let conflict = match metric {
+            _ if metric.reads_bits() => {
+                "IVF and its codecs hold numbers, not packed bits; use a flat or a cagra index"
+            }
             _ if !metric.has_product_bound() && self.rotation() != Rotation::None => {
                 "a rotation changes l1 distances; use plain pq"
             }

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use warpnear_search::NeighborsMut;
 use warpnear_search::internal::Scratch;
-use warpnear_search::internal::cpu::{Best, Query, distance_of, floats, simd};
+use warpnear_search::internal::cpu::{Best, RowQuery, distance_of, simd};
 use warpnear_tensor::{Error, MatrixView, Metric, Result, Value, Vectors};
 
 use crate::candidates::{Candidates, Rows};
@@ -70,9 +70,7 @@ impl Job<'_> {
                         rows.sort_unstable();
                         rows.dedup();
                         let mut best = Best::new(k);
-                        if let Some(query) =
-                            Query::new(metric, floats(queries, query..query + 1, query_buffer))
-                        {
+                        if let Some(query) = RowQuery::new(metric, queries, query, query_buffer) {
                             offer_rows(base, rows, query, row_buffer, &mut best);
                         }
                         best.write(result, |row| row as i64, |key| distance_of(metric, key));
@@ -84,7 +82,7 @@ impl Job<'_> {
     }
 }
 
-fn offer_rows(base: Vectors<'_>, rows: &[u32], query: Query<'_>, buffer: &mut Vec<f32>, best: &mut Best) {
+fn offer_rows(base: Vectors<'_>, rows: &[u32], query: RowQuery<'_>, buffer: &mut Vec<f32>, best: &mut Best) {
     let bytes = base.bytes();
     let mut upcoming = rows.iter().map(|&row| bytes.host_row(row as usize));
     let mut prefetch = |count| {
@@ -93,6 +91,6 @@ fn offer_rows(base: Vectors<'_>, rows: &[u32], query: Query<'_>, buffer: &mut Ve
     prefetch(PREFETCH_BYTES.div_ceil(bytes.columns()));
     for &row in rows {
         prefetch(1);
-        best.offer(query.key(floats(base, row as usize..row as usize + 1, buffer)), row.into());
+        best.offer(query.key(base, row as usize, buffer), row.into());
     }
 }

@@ -1,12 +1,13 @@
 //! Refinement on a card.
 
 use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::refine::{REFINE, Refine};
-use warpnear_kernels::search::matrix::SEARCHERS;
+use warpnear_kernels::refine::{REFINE, REFINE_BITS, Refine};
 use warpnear_kernels::simt::Global;
 use warpnear_search::NeighborsMut;
 use warpnear_search::internal::Scratch;
-use warpnear_search::internal::gpu::{Heaps, Pass, kernel_output, kernel_slice, ranking_threads};
+use warpnear_search::internal::gpu::{
+    Heaps, Pass, kernel_output, kernel_slice, matrix_searchers, ranking_threads,
+};
 use warpnear_tensor::{Error, MAX_ROWS, MatrixView, Metric, Result, Value, Vectors};
 
 use crate::Candidates;
@@ -46,6 +47,7 @@ pub(crate) fn refine_typed<T: Value + Into<i64>>(
     let staged = if candidates.device() == device { 0 } else { count * size_of::<T>() };
     let per_query = staged + queries.staged_row_bytes(device) + Heaps::block_bytes(kept);
     let threads = ranking_threads(device, queries.rows(), count, kept);
+    let kernel = if metric.reads_bits() { &REFINE_BITS } else { &REFINE };
     scratch.for_each_batch(queries, scratch.bytes / per_query.max(8), |batch, queries| {
         let mut copy = None;
         let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;
@@ -55,7 +57,7 @@ pub(crate) fn refine_typed<T: Value + Into<i64>>(
         let (source, output) = (kernel_slice(base, 0), output.skip(batch.start));
         let pass = Pass {
             scratch,
-            kernels: &SEARCHERS,
+            kernels: matrix_searchers(metric),
             source,
             queries,
             metric,
@@ -73,7 +75,7 @@ pub(crate) fn refine_typed<T: Value + Into<i64>>(
         };
         let shape = Launch::new(batch.len(), threads).shared(heaps.heap.shared_bytes());
         // SAFETY: every matrix is on the card with a row for each block, and the kernel checks each candidate.
-        unsafe { device.launch(&REFINE, shape, &job)? };
+        unsafe { device.launch(kernel, shape, &job)? };
         let fault = if checks { first_fault.to_vec()?[0] } else { u64::MAX };
         if fault != u64::MAX {
             let (query, column) = ((fault >> 32) as usize, fault as u32 as usize);

@@ -101,6 +101,8 @@ pub fn refine_into<'a>(
     let (base, queries, candidates) = (base.into(), queries.into(), candidates.into());
     base.check_limits()?;
     queries.check_dim("queries", base.dim())?;
+    base.element_type().check_metric("rows", params.metric)?;
+    queries.element_type().check_metric("queries", params.metric)?;
     if candidates.queries() != queries.rows() {
         return Err(Error::InvalidInput(format!(
             "there are {} rows of candidates for {} queries; supply a row for each",

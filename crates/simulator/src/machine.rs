@@ -32,7 +32,9 @@ pub enum Stop {
     LoadMatrices,
     Multiply,
     MultiplyBytes,
+    MultiplyBits,
     WarpgroupMultiply,
+    WarpgroupMultiplyBits,
 }
 
 /// One thread's `copy_async` calls that have not arrived.
@@ -158,14 +160,16 @@ impl<'a> Multiprocessor<'a> {
             }
             Stop::Multiply => products.multiply_fragments(operands),
             Stop::MultiplyBytes => products.multiply_byte_fragments(operands),
-            Stop::WarpgroupMultiply => {
+            Stop::MultiplyBits => products.multiply_bit_fragments(operands),
+            Stop::WarpgroupMultiply | Stop::WarpgroupMultiplyBits => {
                 if !self.has_warpgroups {
                     return Err("a warpgroup product needs an sm_90a module and whole warpgroups".into());
                 }
                 if operands.iter().any(|lane| *lane != operands[0]) {
                     return Err("the lanes give different operands to a warpgroup product".into());
                 }
-                products.multiply_tiles(shared, warp, operands[0][0], operands[0][1])?;
+                let of_bits = operation == Stop::WarpgroupMultiplyBits;
+                products.multiply_tiles(shared, warp, [operands[0][0], operands[0][1]], of_bits)?;
             }
         }
         Ok(())
@@ -300,6 +304,23 @@ impl Machine for Multiprocessor<'_> {
         let lane = self.meet(Stop::MultiplyBytes, [a[0], a[1], a[2], a[3], b[0], b[1]]);
         let products = self.state.borrow().products.fragment(lane, 0);
         std::array::from_fn(|index| sums[index].wrapping_add(products[index] as i32))
+    }
+
+    fn multiply_bits(&self, a: [u32; 4], b: [u32; 2], sums: [u32; 4]) -> [u32; 4] {
+        let lane = self.meet(Stop::MultiplyBits, [a[0], a[1], a[2], a[3], b[0], b[1]]);
+        let products = self.state.borrow().products.fragment(lane, 0);
+        std::array::from_fn(|index| sums[index].wrapping_add(products[index] as u32))
+    }
+
+    fn warpgroup_multiply_bits(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
+        let lane = self.meet(Stop::WarpgroupMultiplyBits, [a, b, accumulate.into(), 0, 0, 0]);
+        let state = self.state.borrow();
+        for (group, sums) in sums.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+            for (sum, product) in sums.iter_mut().zip(state.products.fragment(lane, group)) {
+                let before = if accumulate { sum.to_bits() } else { 0 };
+                *sum = f32::from_bits(before.wrapping_add(product as u32));
+            }
+        }
     }
 
     fn warpgroup_multiply(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {

@@ -50,16 +50,46 @@ impl Products {
         }
     }
 
-    /// One warp's quarter of `wgmma.m64n128k16`.
-    pub fn multiply_tiles(&mut self, shared: &mut SharedMemory, warp: usize, a: u32, b: u32) -> Checked<()> {
+    /// `mma.m16n8k256.and.popc`.
+    pub fn multiply_bit_fragments(&mut self, registers: &[[u32; 6]; LANES]) {
+        let (a, b) = fragment_rows(registers);
+        self.count_common_bits(&a, &b);
+    }
+
+    /// One warp's quarter of `wgmma.m64n128k16`, or of `wgmma.m64n128k256.and.popc`.
+    pub fn multiply_tiles(
+        &mut self,
+        shared: &mut SharedMemory,
+        warp: usize,
+        [a, b]: [u32; 2],
+        of_bits: bool,
+    ) -> Checked<()> {
         if let Some(bad) = [a, b].into_iter().find(|address| address % 32 != 0 || address % 1024 >= 128) {
             return Err(
                 format!("shared address {bad:#x} is misaligned: not a column of a tile's first row").into()
             );
         }
         let a = swizzled_rows::<16>(shared, warp, u64::from(a) + warp as u64 % 4 * 16 * 128)?;
-        self.multiply(&a, &swizzled_rows::<128>(shared, warp, b.into())?);
+        let b = swizzled_rows::<128>(shared, warp, b.into())?;
+        if of_bits {
+            self.count_common_bits(&a, &b)
+        } else {
+            self.multiply(&a, &b)
+        }
         Ok(())
+    }
+
+    fn count_common_bits(&mut self, a: &[Row; 16], b: &[Row]) {
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                for (products, b) in self.0.iter_mut().zip(b) {
+                    for (product, a) in products.iter_mut().zip(a) {
+                        *product = a.iter().zip(b).map(|(a, b)| (a & b).count_ones()).sum::<u32>() as f32;
+                    }
+                }
+            },
+        );
     }
 
     fn multiply<const ROWS: usize>(&mut self, a: &[Row; 16], b: &[Row; ROWS]) {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use half::{bf16, f16};
+use warpnear_core::{Error, Metric, Result};
 use warpnear_kernels::search::rows;
 
 mod sealed {
@@ -49,6 +50,18 @@ impl ElementType {
             Self::F16 | Self::Bf16 => 2,
             Self::U8 | Self::I8 => 1,
         }
+    }
+
+    /// Checks that `metric` can read vectors of this type, called `what` in the message.
+    #[doc(hidden)]
+    pub fn check_metric(self, what: &str, metric: Metric) -> Result<()> {
+        if self == Self::U8 || !metric.reads_bits() {
+            return Ok(());
+        }
+        Err(Error::InvalidInput(format!(
+            "the {metric} metric compares packed bits, but the {what} are {self}; pack them into u8, eight bits to \
+             an element as numpy.packbits does, or use a metric of numbers such as l1"
+        )))
     }
 
     /// The same as an enum that other crates can match in full.

@@ -14,7 +14,7 @@ pub mod spread;
 pub mod task;
 pub mod walk;
 
-use scorer::{Coded, Exact};
+use scorer::{Bits, Coded, Exact};
 
 /// How many of `0..count` are `before`; those come first.
 fn partition_point(count: u32, before: impl Fn(u32) -> bool) -> u32 {
@@ -33,6 +33,7 @@ crate::kernels! {
     /// For long codes: a team has a whole row in flight.
     WALK_LONG: walk_long(walk::Walk) = walk::walk::<Coded<1, 8>>, threads 768, blocks 1;
     WALK_EXACT: walk_exact(walk::Walk) = walk::walk::<Exact>, threads 512, blocks 1;
+    WALK_BITS: walk_bits(walk::Walk) = walk::walk::<Bits>, threads 640, blocks 1;
 }
 
 pub mod build {

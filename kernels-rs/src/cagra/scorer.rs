@@ -1,8 +1,9 @@
-//! How a walk measures rows: by their codes, or exactly.
+//! How a walk measures rows: by their codes, or exactly as numbers or as bits.
 
 use super::doubt::{Blur, Rivals};
 use super::grid::{REACH, word};
 use super::task::Task;
+use crate::search::bits::team_distances;
 use crate::search::distance::{Metric, Query, TEAM};
 use crate::search::rows::{Format, Rows};
 use crate::search::scales::{largest_bits, row_scale};
@@ -51,6 +52,38 @@ impl Scorer for Exact {
                 self.query.team_score(self.rows.format, Row { values: self.rows.row(row), ..Row::ABSENT });
             if item < count && warp::lane_id().is_multiple_of(TEAM) {
                 take(score, row);
+            }
+        }
+    }
+
+    fn rivals(&self, _: &Task, _: u64) -> Rivals {
+        Rivals::NONE
+    }
+}
+
+/// Packed bits are as short as any code, so a walk reads the rows themselves.
+pub struct Bits {
+    query: Global<u8>,
+    rows: Rows,
+}
+
+impl Scorer for Bits {
+    fn new(task: &Task, query: Global<u8>, _: Shared<u32>) -> Self {
+        Self { query, rows: task.rows }
+    }
+
+    fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32)) {
+        const ROWS: usize = 4;
+        let (team, member) = (warp::lane_id() / TEAM, warp::lane_id() % TEAM);
+        for start in turns(count, ROWS as u32) {
+            let item = |turn: usize| start + turn as u32 * TEAMS + team;
+            let rows: [u32; ROWS] = core::array::from_fn(|turn| rows.load(item(turn).min(count - 1)));
+            let scores = team_distances(self.query, rows.map(|row| self.rows.row(row)), self.rows.format.dim);
+            let own = (1..ROWS).fold((scores[0], rows[0]), |own, turn| {
+                if member == turn as u32 { (scores[turn], rows[turn]) } else { own }
+            });
+            if member < ROWS as u32 && item(member as usize) < count {
+                take(own.0, own.1);
             }
         }
     }

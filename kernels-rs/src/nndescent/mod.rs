@@ -28,12 +28,14 @@ crate::kernels! {
     MERGE: descent_merge(merge::Merge) = merge::merge, threads 256, blocks 6;
     EXPORT: descent_export(results::Export) = results::export, threads 256, blocks 4;
     OTHERS: descent_others(others::Others) = others::others, threads 256, blocks 4;
-    FINISH: descent_finish(results::Finish) = results::finish, threads 128, blocks 5;
+    FINISH: descent_finish(results::Finish) = results::finish::<false>, threads 128, blocks 5;
+    PACK_BITS: descent_pack_bits(pack::Pack) = pack::pack_bits, threads 256, blocks 4;
+    FINISH_BITS: descent_finish_bits(results::Finish) = results::finish::<true>, threads 128, blocks 5;
 }
 
 pub mod joins {
     use super::join::{Join, join};
-    use super::products::{ByteGaps, ByteProducts, FloatGaps, HalfGaps, HalfProducts};
+    use super::products::{BitProducts, ByteGaps, ByteProducts, FloatGaps, HalfGaps, HalfProducts};
 
     crate::kernels! {
         module "joins" for "sm_80";
@@ -42,6 +44,7 @@ pub mod joins {
         L1_BYTES: join_l1_u8(Join) = join::<ByteGaps>, threads 128, blocks 4;
         L1_HALVES: join_l1_f16(Join) = join::<HalfGaps>, threads 128, blocks 3;
         FLOATS: join_f32(Join) = join::<FloatGaps>, threads 128, blocks 3;
+        BITS: join_mma_bits(Join) = join::<BitProducts>, threads 128, blocks 4;
     }
 }
 

@@ -1,6 +1,7 @@
 //! The compact copy of the rows: in the order of their slots, centred and scaled.
 
 use super::Terms;
+use crate::search::bits::{ones, piece_of_row};
 use crate::search::distance::Metric;
 use crate::search::rows::{Format, Plain, Rows};
 use crate::simt::math::{mul_add, narrow_f16_pair, sqrt, widen_f16};
@@ -51,6 +52,21 @@ pub struct Pack {
     pub slots: Global<u32>,
 }
 
+impl Pack {
+    fn row_in(&self, slot: u32) -> u32 {
+        if self.order.is_null() { slot } else { self.order.read(slot) }
+    }
+
+    fn write_terms(&self, slot: u32, number: u32, bias: f32) {
+        if warp::lane_id() == 0 {
+            self.terms.store(slot, Terms { bias, limit: f32::INFINITY });
+            if !self.order.is_null() {
+                self.slots.store(number, slot);
+            }
+        }
+    }
+}
+
 /// Two factors whose product gives a row unit length, though it may not be an f32 itself. Zero for a zero row.
 fn to_unit(format: Plain, row: Global<u8>) -> [f32; 2] {
     let quads = || stepping(4 * warp::lane_id(), format.dim, 4 * warp::LANES).map(|at| format.quad(row, at));
@@ -68,7 +84,7 @@ pub fn pack(job: &Pack) {
     if slot >= job.count {
         return;
     }
-    let (number, format) = (if job.order.is_null() { slot } else { job.order.read(slot) }, job.rows.format);
+    let (number, format) = (job.row_in(slot), job.rows.format);
     let Compact { values, pieces, precision, metric } = job.compact;
     let (row, to) = (job.rows.row(number), values.offset(u64::from(slot) * u64::from(pieces)));
     let [first, second] = if metric == Metric::Cosine { to_unit(format, row) } else { [1.0; 2] };
@@ -113,10 +129,20 @@ pub fn pack(job: &Pack) {
     // A zero vector is at 1 from everything under cosine, and its place at the origin gives only a half.
     let bias =
         warp::group_sum(bias, warp::LANES) + if second == 0.0 { 0.5 * job.scale * job.scale } else { 0.0 };
-    if warp::lane_id() == 0 {
-        job.terms.store(slot, Terms { bias, limit: f32::INFINITY });
-        if !job.order.is_null() {
-            job.slots.store(number, slot);
-        }
+    job.write_terms(slot, number, bias);
+}
+
+/// The same for packed bits, which are only padded. A row's bias is how many are set.
+pub fn pack_bits(job: &Pack) {
+    let slot = warp::index();
+    if slot >= job.count {
+        return;
     }
+    let (number, Compact { values, pieces, .. }, mut count) = (job.row_in(slot), job.compact, 0);
+    for place in stepping(warp::lane_id(), pieces, warp::LANES) {
+        let piece = piece_of_row(job.rows.row(number), job.rows.format.dim, place);
+        values.store(u64::from(slot) * u64::from(pieces) + u64::from(place), piece);
+        count += ones(piece);
+    }
+    job.write_terms(slot, number, warp::sum(count) as f32);
 }

@@ -6,7 +6,7 @@ use crate::simt::math::{add_gaps_f16_pair, byte_gaps, mul_add, widen_f16};
 use crate::simt::thread::stepping;
 use crate::simt::{Shared, tiles, warp};
 
-/// A thread's sums, by run of 16 active rows. [`pair_of`] says whose each is. Sums of bytes are the bits of an i32.
+/// A thread's sums, by run of 16 active rows. [`pair_of`] says whose each is. Sums of bytes or bits are the bits of an i32.
 pub type Sums = [[f32; 16]; 4];
 
 /// The active row and the warp's other row of this thread's sum `number % 16` in run `number / 16`.
@@ -84,6 +84,19 @@ impl Product for ByteProducts {
         multiply_step(operands, sums, |a, b, sums| {
             tiles::multiply_bytes(a, b, sums.map(as_integer)).map(from_integer)
         });
+    }
+}
+
+/// How many bits two rows have in common.
+pub struct BitProducts;
+
+impl Product for BitProducts {
+    fn score(sum: f32, biases: f32, _: Metric) -> f32 {
+        mul_add(as_integer(sum) as f32, -2.0, biases)
+    }
+
+    fn add(operands: Operands, sums: &mut Sums) {
+        multiply_step(operands, sums, tiles::multiply_bits);
     }
 }
 

@@ -54,7 +54,7 @@ pub struct Finish {
 }
 
 /// A block for each row.
-pub fn finish(job: &Finish) {
+pub fn finish<const BITS: bool>(job: &Finish) {
     let turn = job.first + block_idx_x();
     let (row, output) = (if job.order.is_null() { turn } else { job.order.read(turn) }, job.search.output);
     let write = |rank: u32, key: u64| {
@@ -65,7 +65,7 @@ pub fn finish(job: &Finish) {
         output.distances.store(place, job.search.metric.distance(score));
     };
     let candidates = job.candidates.offset(u64::from(row) * u64::from(job.width));
-    let (comparison, mut best) = (job.search.comparison(row), Best::new(job.search.heap));
+    let (comparison, mut best) = (job.search.comparison_of::<BITS>(row), Best::new(job.search.heap));
     best.scan(job.width + job.selves, |best, items| {
         comparison.measure(
             items,

@@ -25,6 +25,10 @@ pub struct Search<S> {
 
 impl<S: Source> Search<S> {
     pub fn comparison(&self, number: u32) -> Comparison<S> {
+        self.comparison_of(number)
+    }
+
+    pub fn comparison_of<const BITS: bool>(&self, number: u32) -> Comparison<S, BITS> {
         let query =
             Query { values: self.queries.row(number), format: self.queries.format, metric: self.metric };
         Comparison { source: self.source, number, query }
@@ -73,11 +77,11 @@ macro_rules! searchers {
 
         $crate::kernels! {
             module $module for "sm_80";
-            SCAN: $scan(scan::Scan<$source>) = scan::scan, threads 256, blocks 2;
+            SCAN: $scan(scan::Scan<$source>) = scan::scan::<_, false>, threads 256, blocks 2;
             MERGE: $merge(scan::Scan<$source>) = scan::merge, threads 1024, blocks 1;
             RANK: $rank(scan::Scan<$source>) = scan::rank, threads 256, blocks 6;
             PACK: $pack(pack::Pack<$source>) = pack::pack, threads 128, blocks 6;
-            FINISH: $finish(finish::Finish<$source>) = finish::finish, threads 128, blocks 4;
+            FINISH: $finish(finish::Finish<$source>) = finish::finish::<_, false>, threads 128, blocks 4;
         }
 
         #[cfg(not(target_arch = "nvptx64"))]

@@ -1,6 +1,7 @@
 //! Distances, selection and the tensor-core screen, on which every search is built.
 
 pub mod best;
+pub mod bits;
 pub mod distance;
 pub mod group;
 pub mod id_set;
@@ -70,5 +71,40 @@ pub mod l1 {
     crate::kernels! {
         module "tiles_l1" for "sm_80";
         TILES: tiles_l1(tiles::Tiles) = tiles::tiles::<products::AbsoluteDifferences>, threads 256, blocks 1;
+    }
+}
+
+/// The search of a matrix of packed bits.
+pub mod hamming {
+    use super::scan;
+    use super::screen::bits::{self, OfBits};
+    use super::screen::{finish, pack, products, tiles};
+    use super::source::Slice;
+
+    crate::kernels! {
+        module "hamming" for "sm_80";
+        SCAN: scan_bits(scan::Scan<Slice>) = scan::scan::<_, true>, threads 256, blocks 3;
+        PACK: pack_bits(pack::Pack<Slice>) = bits::pack, threads 128, blocks 8;
+        TILES: tiles_mma_bits(tiles::Tiles) = tiles::tiles::<products::ByWarps<OfBits>>, threads 256, blocks 1;
+        FINISH: finish_bits(finish::Finish<Slice>) = finish::finish::<_, true>, threads 128, blocks 4;
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub static SEARCHERS: super::job::Searchers<Slice> = super::job::Searchers {
+        scan: &SCAN,
+        merge: &super::matrix::MERGE,
+        rank: &super::matrix::RANK,
+        pack: &PACK,
+        finish: &FINISH,
+    };
+}
+
+pub mod hamming_hopper {
+    use super::screen::bits::OfBits;
+    use super::{products, tiles};
+
+    crate::kernels! {
+        module "hamming_hopper" for "sm_90a";
+        TILES: tiles_wgmma_bits(tiles::Tiles) = tiles::tiles::<products::ByWarpgroups<OfBits>>, threads 256, blocks 1;
     }
 }

@@ -33,9 +33,9 @@ impl<S> Scan<S> {
 }
 
 /// A block for each share of each query. Neighbouring blocks read the same rows of a matrix.
-pub fn scan<S: Source>(job: &Scan<S>) {
+pub fn scan<S: Source, const BITS: bool>(job: &Scan<S>) {
     let (query, share) = (block_idx_x() % job.queries, block_idx_x() / job.queries);
-    let comparison = job.search.comparison(query);
+    let comparison = job.search.comparison_of::<BITS>(query);
     let positions = job.search.source.positions(query);
     let total = positions.end - positions.start;
     let size = total.div_ceil(job.shares);

@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use super::bits::team_distances;
 use super::distance::{Query, TEAM};
 use super::id_set::IdSet;
 use super::key::{NO_KEY, NOWHERE, key};
@@ -108,15 +109,26 @@ impl Source for Slice {
     }
 }
 
-/// One query and its rows.
+/// One query and its rows. Both hold numbers, or else packed `BITS`, which so cost other metrics no branch or register.
 #[derive(Clone, Copy)]
-pub struct Comparison<S> {
+pub struct Comparison<S, const BITS: bool = false> {
     pub source: S,
     pub number: u32,
     pub query: Query,
 }
 
-impl<S: Source> Comparison<S> {
+impl<S: Source, const BITS: bool> Comparison<S, BITS> {
+    /// As [`Query::team_score`].
+    #[inline(always)]
+    fn team_score(self, row: Row) -> f32 {
+        if !BITS {
+            return self.query.team_score(self.source.format(), row);
+        }
+        let bytes = if row.is_present() { self.source.format().bytes() } else { 0 };
+        let [distance] = team_distances(self.query.values, [row.values], bytes);
+        if row.is_present() { distance } else { f32::NAN }
+    }
+
     /// Gives `take` each item with the exact key of the row at its `position`, which may be `NOWHERE`.
     ///
     /// The whole block calls. Each thread looks up one item, so that those loads overlap, and then its warp's
@@ -136,8 +148,7 @@ impl<S: Source> Comparison<S> {
                 let first = waiting.trailing_zeros() / TEAMS * TEAMS;
                 waiting &= !(((1 << TEAMS) - 1) << first);
                 let shared = row.of_lane(first + lane / TEAM, self.source.has_origins());
-                let score = self.query.team_score(self.source.format(), shared);
-                let score = warp::shuffle(score, lane % TEAMS * TEAM);
+                let score = warp::shuffle(self.team_score(shared), lane % TEAMS * TEAM);
                 if lane / TEAMS * TEAMS == first {
                     own = key(score, position);
                 }

@@ -31,7 +31,9 @@ pub trait Machine {
     fn load_matrices(&self, row: u32) -> [u32; 4];
     fn multiply(&self, a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4];
     fn multiply_bytes(&self, a: [u32; 4], b: [u32; 2], sums: [i32; 4]) -> [i32; 4];
+    fn multiply_bits(&self, a: [u32; 4], b: [u32; 2], sums: [u32; 4]) -> [u32; 4];
     fn warpgroup_multiply(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
+    fn warpgroup_multiply_bits(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
 }
 
 thread_local! {
@@ -155,6 +157,14 @@ pub(super) fn multiply(a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4] {
 
 pub(super) fn multiply_bytes(a: [u32; 4], b: [u32; 2], sums: [i32; 4]) -> [i32; 4] {
     machine().multiply_bytes(a, b, sums)
+}
+
+pub(super) fn multiply_bits(a: [u32; 4], b: [u32; 2], sums: [u32; 4]) -> [u32; 4] {
+    machine().multiply_bits(a, b, sums)
+}
+
+pub(super) fn warpgroup_multiply_bits(a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
+    machine().warpgroup_multiply_bits(a, b, sums, accumulate);
 }
 
 pub(super) fn warpgroup_multiply(a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {

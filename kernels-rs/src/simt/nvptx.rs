@@ -216,22 +216,37 @@ pub fn multiply_bytes(a: [u32; 4], b: [u32; 2], mut sums: [i32; 4]) -> [i32; 4] 
     sums
 }
 
-pub fn warpgroup_multiply(a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
-    // The address, 1,024 bytes between groups of eight rows, and the 128-byte swizzle.
-    let descriptor = |address: u32| u64::from(address >> 4 & 0x3fff) | 1 << 16 | 64 << 32 | 1 << 62;
-    macro_rules! product {
-        ($first:literal $($rest:literal)*) => {
+pub fn multiply_bits(a: [u32; 4], b: [u32; 2], mut sums: [u32; 4]) -> [u32; 4] {
+    instruction!(
+        "mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc {{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, {{{0}, {1}, {2}, {3}}};",
+        inout(reg32) sums[0], inout(reg32) sums[1], inout(reg32) sums[2], inout(reg32) sums[3],
+        in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],
+        options(nomem, nostack));
+    sums
+}
+
+/// Defines a `wgmma` of this shape and these types, which ends in these operands.
+macro_rules! warpgroup_product {
+    ($name:ident, $kind:literal, $last:literal) => {
+        warpgroup_product!($name, $kind, $last, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27
+            28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63);
+    };
+    ($name:ident, $kind:literal, $last:literal, $first:literal $($rest:literal)*) => {
+        pub fn $name(a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
+            // The address, 1,024 bytes between groups of eight rows, and the 128-byte swizzle.
+            let descriptor = |address: u32| u64::from(address >> 4 & 0x3fff) | 1 << 16 | 64 << 32 | 1 << 62;
             instruction!(
                 concat!("{{ .reg .pred keep; setp.ne.b32 keep, {66}, 0; ",
-                    "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {{{", $first, "}", $(", {", $rest, "}",)*
-                    "}}, {64}, {65}, keep, 1, 1, 0, 0; }}"),
+                    "wgmma.mma_async.sync.aligned.", $kind, " {{{", $first, "}", $(", {", $rest, "}",)*
+                    "}}, {64}, {65}, ", $last, "; }}"),
                 inout(reg32) sums[$first], $(inout(reg32) sums[$rest],)*
                 in(reg64) descriptor(a), in(reg64) descriptor(b), in(reg32) u32::from(accumulate), options(nostack))
-        };
-    }
-    product!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31
-        32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63);
+        }
+    };
 }
+
+warpgroup_product!(warpgroup_multiply, "m64n128k16.f32.f16.f16", "keep, 1, 1, 0, 0");
+warpgroup_product!(warpgroup_multiply_bits, "m64n128k256.s32.b1.b1.and.popc", "keep");
 
 pub fn publish_shared() {
     instruction!("fence.proxy.async.shared::cta;", options(nostack));

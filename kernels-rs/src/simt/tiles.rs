@@ -33,6 +33,12 @@ pub fn multiply_bytes(a: [u32; 4], b: [u32; 2], sums: [i32; 4]) -> [i32; 4] {
     raw::multiply_bytes(a, b, sums)
 }
 
+/// The same for 16×256 and 8×256 bits, whose products are the counts of bits set in both (`mma.m16n8k256.and.popc`).
+/// The sums are the bits of i32s.
+pub fn multiply_bits(a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4] {
+    raw::multiply_bits(a, b, sums.map(f32::to_bits)).map(f32::from_bits)
+}
+
 /// Hopper's asynchronous products, each by four warps together (`wgmma`).
 pub mod warpgroup {
     pub use super::raw::{begin_products, commit_products, finish_products, publish_shared};
@@ -46,6 +52,11 @@ pub mod warpgroup {
     /// row `16 * w + 8 * h + l / 4` of `a` and row `8 * j + 2 * (l % 4) + e` of `b`.
     pub fn multiply(a: Shared<u8>, b: Shared<u8>, sums: &mut [f32; 64], accumulate: bool) {
         raw::warpgroup_multiply(a.address(), b.address(), sums, accumulate);
+    }
+
+    /// The same for 64×256 and 128×256 bits, as in [`multiply_bits`](super::multiply_bits).
+    pub fn multiply_bits(a: Shared<u8>, b: Shared<u8>, sums: &mut [f32; 64], accumulate: bool) {
+        raw::warpgroup_multiply_bits(a.address(), b.address(), sums, accumulate);
     }
 
     /// Keeps the compiler from touching `sums` before [`finish_products`] has returned.

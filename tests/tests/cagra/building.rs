@@ -14,7 +14,7 @@ use crate::{Contents, assert_recall, assert_sound, on_each_back_end, params, sur
 
 fn builds_under_every_metric(device: &Device) -> Result<()> {
     let elements = [ElementType::F32, ElementType::Bf16, ElementType::I8, ElementType::F16, ElementType::U8];
-    for (&metric, element) in Metric::ALL.iter().zip(elements) {
+    for (&metric, element) in Metric::NUMERIC.iter().zip(elements) {
         let base = surface([sized(device, [130, 3_001, 20_001]), 19], 1).converted(element);
         let queries = surface([sized(device, [4, 100, 100]), 19], 2).converted(element);
         let index = Index::build(device, &base.on(device)?, &params(device, metric))?;

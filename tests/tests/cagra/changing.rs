@@ -12,7 +12,7 @@ use crate::{
 
 fn added_rows_are_found(device: &Device) -> Result<()> {
     let rows = sized(device, [300, 2_400, 24_000]);
-    for metric in sized(device, [&[Metric::Cosine], Metric::ALL, Metric::ALL]) {
+    for metric in sized(device, [&[Metric::Cosine], Metric::NUMERIC, Metric::NUMERIC]) {
         let (base, queries) = (surface([rows, 14], 1), surface([sized(device, [5, 60, 60]), 14], 2));
         let mut index = Index::build(&Device::cpu(), &base.select([]), &params(device, *metric))?;
         let ends = [0, 2, rows * 3 / 4, rows * 3 / 4 + 1, rows];

@@ -40,7 +40,7 @@ fn walks_of(index: &Index, queries: &Rows, k: usize, params: &SearchParams) -> R
 fn added_near_copies_are_found_by_their_own_vectors(device: &Device) -> Result<()> {
     let (rows, crowds) = sized(device, [(300, &[60][..]), (3_000, &[40, 100]), (3_000, &[20, 50, 100, 700])]);
     let base = normal_rows([rows, 8]);
-    for &metric in sized(device, [&[Metric::L2], Metric::ALL, Metric::ALL]) {
+    for &metric in sized(device, [&[Metric::L2], Metric::NUMERIC, Metric::NUMERIC]) {
         let params = IndexParams::new().metric(metric).degree(sized(device, [8, 32, 32]));
         let older = with_codes(device, &Index::build(&Device::cpu(), &base, &params)?)?;
         for &crowd in crowds {
@@ -70,7 +70,7 @@ fn added_near_copies_are_found_by_their_own_vectors(device: &Device) -> Result<(
 /// Long codes have a kernel of their own, and most of their values differ between copies.
 fn near_copies_at_build_are_found_under_every_metric(device: &Device) -> Result<()> {
     let (rows, crowd) = sized(device, [(300, 50), (1_200, 200), (30_000, 300)]);
-    for (&metric, dim) in Metric::ALL.iter().zip([8, 300, 20, 8, 300]) {
+    for (&metric, dim) in Metric::NUMERIC.iter().zip([8, 300, 20, 8, 300]) {
         let mut base = surface([rows, dim], 1);
         base.row_mut(0).iter_mut().for_each(|value| *value = 2.0 * value.signum());
         let copies = near_copies(&base, crowd, 2e-3);
@@ -102,7 +102,7 @@ fn a_query_in_doubt_is_walked_again(device: &Device) -> Result<()> {
 /// A little outside the grid, and only in one column, in which alone they differ.
 fn rows_outside_the_grid_are_told_apart(device: &Device) -> Result<()> {
     let (rows, more) = sized(device, [(270, 40), (2_100, 300), (17_000, 3_000)]);
-    for &metric in sized(device, [&[Metric::L1], Metric::ALL, Metric::ALL]) {
+    for &metric in sized(device, [&[Metric::L1], Metric::NUMERIC, Metric::NUMERIC]) {
         let base = surface([rows, 12], 1);
         let outside = Rows::from_fn([more, 12], |row, column| match column {
             0 => 2.1 + 0.8 * row as f32 / more as f32,
@@ -199,7 +199,7 @@ on_real_devices!(
 /// The crowds need more places than a search always measures, and more than the beam has.
 fn a_spread_walk_measures_what_is_in_doubt(device: &Device) -> Result<()> {
     let base = normal_rows([sized(device, [500, 3_000, 20_000]), 8]);
-    for (&metric, crowd) in Metric::ALL.iter().zip([20, 120, 25, 120, 45]) {
+    for (&metric, crowd) in Metric::NUMERIC.iter().zip([20, 120, 25, 120, 45]) {
         let copies = near_copies(&base, crowd, 1e-3);
         let all = base.followed_by(&copies);
         let index = with_codes(device, &index_of(device, &all, metric)?)?;
@@ -220,7 +220,7 @@ fn ordinary_queries_are_not_searched_twice(device: &Device) -> Result<()> {
     let bits = |rows: &Rows| rows.map(|value| f32::from(value > 0.0)).converted(ElementType::U8);
     let (base, queries) = (surface([rows, 24], 1), surface([count, 24], 2));
     let (base_bits, query_bits) = (bits(&base), bits(&queries));
-    let cases = Metric::ALL.iter().map(|&metric| (metric, &base, &queries));
+    let cases = Metric::NUMERIC.iter().map(|&metric| (metric, &base, &queries));
     for (metric, base, queries) in cases.chain([(Metric::L2, &base_bits, &query_bits)]) {
         let (_, kernels) = walks_of(&index_of(device, base, metric)?, queries, 10, &width(64))?;
         assert!(kernels.iter().all(|name| name != "copy_rows"), "{metric}: {kernels:?}");

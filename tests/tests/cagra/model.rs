@@ -99,7 +99,7 @@ impl Model {
 
 fn behaves_like_a_map(device: &Device) -> Result<()> {
     let (runs, steps, batch) = sized(device, [(1, 24, 16), (5, 60, 80), (5, 40, 300)]);
-    for (seed, &metric) in (0..runs).zip(Metric::ALL) {
+    for (seed, &metric) in (0..runs).zip(Metric::NUMERIC) {
         let first = surface([3 * batch, DIM], seed);
         let mut model = Model {
             index: Index::build(device, &first, &params(device, metric).seed(seed))?,

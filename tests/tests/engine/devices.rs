@@ -30,10 +30,10 @@ fn kernels_of_several_modules_are_compiled_together_and_without_the_others() {
 
 #[test]
 fn metrics_parse_from_their_names() -> Result<()> {
-    for (&metric, name) in Metric::ALL.iter().zip(["l2", "euclidean", "ip", "cosine", "l1"]) {
+    for (&metric, name) in Metric::ALL.iter().zip(["l2", "euclidean", "ip", "cosine", "l1", "hamming"]) {
         assert_eq!((name.parse::<Metric>()?, metric.to_string()), (metric, name.into()));
     }
-    assert_error("hamming".parse::<Metric>(), &["hamming", "cosine"]);
+    assert_error("jaccard".parse::<Metric>(), &["jaccard", "cosine", "hamming"]);
     Ok(())
 }
 

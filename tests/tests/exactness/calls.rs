@@ -53,7 +53,7 @@ fn a_small_scratch_budget_is_enough(trial: &Trial) -> Result<()> {
         let device = &trial.device.clone().with_scratch_budget(budget);
         let rows = if budget < 64 << 10 { sized(device, [40, 300, 300]) } else { trial.rows() };
         let (base, queries) = (Rows::gaussian([rows, 24], 1), Rows::gaussian([queries, 24], 2));
-        let (trial, metric) = (Trial { device, ..*trial }, Metric::ALL[turn]);
+        let (trial, metric) = (Trial { device, ..*trial }, Metric::NUMERIC[turn]);
         trial.check(&base, &queries, 10, metric)?;
         Reference::new(&base, &queries, metric).assert_exact(trial.search(&base, &queries, 10, metric)?);
     }
@@ -116,7 +116,7 @@ fn threads_search_side_by_side(trial: &Trial) -> Result<()> {
             [if thread.is_multiple_of(4) { trial.many() } else { FEW }, 16],
             thread as u64 + 2,
         );
-        let metric = Metric::ALL[thread % Metric::ALL.len()];
+        let metric = Metric::NUMERIC[thread % Metric::NUMERIC.len()];
         let first = trial.search(&placed, &queries, 5, metric)?;
         Reference::new(&base, &queries, metric).assert_exact(&first);
         for _ in 0..sized(trial.device, [0, 2, 20]) {

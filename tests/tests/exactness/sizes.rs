@@ -36,7 +36,7 @@ fn the_largest_dimension_works(trial: &Trial) -> Result<()> {
         let generate =
             |rows, seed| Rows::gaussian([rows, dim], seed).map(|value| value + 1.5).converted(element);
         let (base, queries) = (generate(rows, 1), generate(many, 2));
-        for (turn, &metric) in Metric::ALL.iter().enumerate() {
+        for (turn, &metric) in Metric::NUMERIC.iter().enumerate() {
             if !is_simulated(trial.device) {
                 trial.check(&base, &queries, 3, metric)?;
             }
@@ -100,7 +100,7 @@ fn any_number_of_queries_works(trial: &Trial) -> Result<()> {
     let all = [1, 129, 4, 9, 2, 17, 64, 5, 8, 16, 32, 33, 63, 127, 128, 256, 257, 1_025];
     for (turn, &queries) in sized(trial.device, [&all[..7], &all, &all]).iter().enumerate() {
         let (base, queries) = trial.gaussian(8, queries);
-        trial.check(&base, &queries, 3, Metric::ALL[turn % Metric::ALL.len()])?;
+        trial.check(&base, &queries, 3, Metric::NUMERIC[turn % Metric::NUMERIC.len()])?;
     }
     Ok(())
 }

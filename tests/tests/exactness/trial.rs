@@ -49,7 +49,7 @@ impl Trial<'_> {
     /// Each of `variants` under every metric, with few queries and with many. The simulator takes a
     /// cross-section that has each variant and each metric, and its two cards take different ones.
     pub fn cases<T: Copy>(&self, variants: &[T]) -> Vec<(T, Metric, usize)> {
-        let (metrics, batches) = (Metric::ALL, [FEW, self.many()]);
+        let (metrics, batches) = (Metric::NUMERIC, [FEW, self.many()]);
         let mut cases = Vec::new();
         for (size, queries) in batches.into_iter().enumerate() {
             if is_simulated(self.device) {

@@ -25,7 +25,7 @@ fn every_element_type_agrees_with_f64(trial: &Trial) -> Result<()> {
     cases.extend(
         ELEMENT_TYPES
             .iter()
-            .flat_map(|&element| Metric::ALL.iter().map(move |&metric| (element, metric, FEW))),
+            .flat_map(|&element| Metric::NUMERIC.iter().map(move |&metric| (element, metric, FEW))),
     );
     for (element, metric, queries) in cases {
         let (base, queries) = trial.gaussian(48, queries);

@@ -13,7 +13,7 @@ use crate::{assert_well_formed, by_descent};
 
 fn few_rows_get_their_exact_graph(device: &Device) -> Result<()> {
     let rows = Rows::gaussian([sized(device, [30, 300, 3000]), 9], 1).spoiled([4]);
-    for (&metric, k) in Metric::ALL.iter().zip([1, 7, 29, 40, 5000]) {
+    for (&metric, k) in Metric::NUMERIC.iter().zip([1, 7, 29, 40, 5000]) {
         let graph = build(device, &rows, k, &GraphParams::new().metric(metric))?;
         let others = |own| (0..rows.rows()).filter(move |&row| row != own);
         Reference::new(&rows, &rows, metric).assert_exact_among(&graph.neighbors, others);

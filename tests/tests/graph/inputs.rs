@@ -10,8 +10,8 @@ use crate::{assert_recall, assert_well_formed, by_descent};
 
 fn every_element_type_works(device: &Device) -> Result<()> {
     let rows = Rows::clustered([sized(device, [70, 1500, 20_000]), 19], 8, 1);
-    for (element, &metric) in ELEMENT_TYPES.into_iter().zip(Metric::ALL) {
-        for &metric in sized(device, [&[metric][..], &[metric], Metric::ALL]) {
+    for (element, &metric) in ELEMENT_TYPES.into_iter().zip(Metric::NUMERIC) {
+        for &metric in sized(device, [&[metric][..], &[metric], Metric::NUMERIC]) {
             assert_recall(device, &rows.converted(element), 8, (metric, by_descent(metric)), 0.97)?;
         }
     }
@@ -65,10 +65,11 @@ on_devices!(a_warning_counts_the_rows_that_are_left_out: cpu, simulator, cuda);
 fn scale_and_offset_do_not_matter(device: &Device) -> Result<()> {
     let rows = Rows::clustered([sized(device, [70, 1500, 20_000]), 16], 8, 5);
     let changes = [(1e5, 0.0), (1e-6, 0.0), (1.0, 1000.0), (1e15, 0.0), (1e-15, 0.0)];
-    for ((scale, offset), &simulated) in changes.into_iter().zip(Metric::ALL.iter().rev().cycle().skip(1)) {
+    for ((scale, offset), &simulated) in changes.into_iter().zip(Metric::NUMERIC.iter().rev().cycle().skip(1))
+    {
         let rows = rows.map(|value| value * scale + offset);
         // With an offset, products differ by less than an f32 can show.
-        for &metric in sized(device, [&[simulated][..], Metric::ALL, Metric::ALL])
+        for &metric in sized(device, [&[simulated][..], Metric::NUMERIC, Metric::NUMERIC])
             .iter()
             .filter(|&&metric| offset == 0.0 || metric != Metric::InnerProduct)
         {

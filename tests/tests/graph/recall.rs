@@ -20,7 +20,7 @@ fn a_random_start_descends(device: &Device) -> Result<()> {
     let simulated = [[200, 31, 8], [150, 4, 8], [150, 150, 8], [150, 16, 8], [150, 70, 8]];
     let real = [[4000, 31, 32], [2000, 4, 64], [2000, 256, 32], [2000, 16, 64], [2000, 64, 32]];
     let shapes = sized(device, [simulated, real, real]);
-    Metric::ALL.iter().zip(shapes).try_for_each(|(&metric, [count, dim, k])| {
+    Metric::NUMERIC.iter().zip(shapes).try_for_each(|(&metric, [count, dim, k])| {
         from_random_start(device, metric, &Rows::clustered([count, dim], 10, dim as u64), k)
     })
 }
@@ -31,7 +31,7 @@ fn a_random_start_descends_in_every_shape(device: &Device) -> Result<()> {
     on_threads(2 * DIMS.len(), |thread| {
         let (count, dim) = ([2000, 4000][thread % 2], DIMS[thread / 2]);
         let rows = Rows::clustered([count, dim], 10, dim as u64);
-        let mut cases = Metric::ALL.iter().flat_map(|&metric| [(metric, 32), (metric, 64)]);
+        let mut cases = Metric::NUMERIC.iter().flat_map(|&metric| [(metric, 32), (metric, 64)]);
         cases.try_for_each(|(metric, k)| from_random_start(device, metric, &rows, k))
     })
 }
@@ -39,7 +39,7 @@ on_large_devices!(a_random_start_descends_in_every_shape);
 
 fn cells_give_a_good_start(device: &Device) -> Result<()> {
     let rows = Rows::clustered([sized(device, [520, 6000, 50_000]), 24], 30, 1);
-    for metric in sized(device, [&[Metric::L2][..], Metric::ALL, Metric::ALL]) {
+    for metric in sized(device, [&[Metric::L2][..], Metric::NUMERIC, Metric::NUMERIC]) {
         assert_recall(device, &rows, 10, (*metric, by_descent(*metric).max_rounds(0)), 0.85)?;
     }
     Ok(())

@@ -16,7 +16,7 @@ fn it_is_exact_through_changes(device: &Device) -> Result<()> {
     let (count, dim) = sized(device, [(300, 33), (2_300, 40), (20_000, 40)]);
     let elements = ELEMENT_TYPES.into_iter().cycle();
     for (&metric, element) in
-        sized(device, [&[Metric::L2, Metric::Cosine], Metric::ALL, Metric::ALL]).iter().zip(elements)
+        sized(device, [&[Metric::L2, Metric::Cosine], Metric::NUMERIC, Metric::NUMERIC]).iter().zip(elements)
     {
         let rows = Rows::clustered([count, dim], 9, 1).converted(element);
         let (queries, ids) = (

@@ -105,7 +105,7 @@ fn assert_searches_decoded_rows(index: &Index, queries: &Rows, k: usize) -> Resu
 
 /// The metrics that `codec` can be searched under.
 fn metrics(codec: Codec) -> impl Iterator<Item = Metric> {
-    Metric::ALL.iter().copied().filter(move |&metric| match metric {
+    Metric::NUMERIC.iter().copied().filter(move |&metric| match metric {
         Metric::L1 => codec.rotation() == Rotation::None,
         Metric::Cosine => !matches!(codec, Codec::Sq8Direct | Codec::Sq8Signed),
         _ => true,

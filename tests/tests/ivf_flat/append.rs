@@ -47,7 +47,8 @@ fn assert_holds(index: &Index, rows: &Rows) -> Result<()> {
 }
 
 fn each_row_goes_unchanged_to_its_nearest_list(device: &Device) -> Result<()> {
-    for ((element, &metric), dim) in ELEMENT_TYPES.into_iter().zip(Metric::ALL).zip([67, 32, 5, 16, 131]) {
+    for ((element, &metric), dim) in ELEMENT_TYPES.into_iter().zip(Metric::NUMERIC).zip([67, 32, 5, 16, 131])
+    {
         let rows = Rows::gaussian([usual_rows(device), dim], 1).converted(element);
         let params = IndexParams::new().metric(metric).element_type(element);
         let mut index = Index::from_centroids(device, &rows.select(0..sized(device, [5, 20, 50])), &params)?;

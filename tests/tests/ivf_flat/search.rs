@@ -48,7 +48,8 @@ fn check_probed(index: &Index, base: &Rows, queries: &Rows, k: usize, probes: us
 
 fn results_are_exact_over_the_probed_lists(device: &Device) -> Result<()> {
     let lists = sized(device, [6, 30, 100]);
-    for (turn, (&metric, element)) in Metric::ALL.iter().zip(ELEMENT_TYPES.into_iter().rev()).enumerate() {
+    for (turn, (&metric, element)) in Metric::NUMERIC.iter().zip(ELEMENT_TYPES.into_iter().rev()).enumerate()
+    {
         let generate = |rows, seed| Rows::gaussian([rows, 24], seed).converted(element);
         let (base, params) =
             (generate(usual_rows(device), 1), IndexParams::new().metric(metric).element_type(element));
@@ -109,7 +110,7 @@ fn most_rows_may_drift_into_one_tight_cluster(device: &Device) -> Result<()> {
             .followed_by(&Rows::gaussian([tight, 16], seed + 2).map(|value| 1.0 + value / 16.0))
     };
     let base = drifted(sized(device, [[300, 2_500], [1_000, 4_000], [20_000, 80_000]]), 1);
-    for metric in sized(device, [&[Metric::L2, Metric::Cosine][..], Metric::ALL, Metric::ALL]) {
+    for metric in sized(device, [&[Metric::L2, Metric::Cosine][..], Metric::NUMERIC, Metric::NUMERIC]) {
         let mut index = untrained(device, [24, 16], &IndexParams::new().metric(*metric))?;
         index.add(&base)?;
         // On a Hopper card, the larger batch is packed before it is multiplied.

@@ -98,7 +98,7 @@ fn an_empty_index_finds_only_padding(device: &Device) -> Result<()> {
 fn a_few_probes_find_nearly_all_neighbours_in_clustered_data(device: &Device) -> Result<()> {
     let base = Rows::clustered([sized(device, [0, 10_000, 200_000]), 32], 50, 1);
     let queries = Rows::clustered([100, 32], 50, 2);
-    for &metric in Metric::ALL {
+    for &metric in Metric::NUMERIC {
         let index = Index::build(device, &base, &IndexParams::new().lists(64).metric(metric))?;
         let found = index.search(&queries, 10, &SearchParams::new().probes(8))?;
         let recall = Reference::new(&base, &queries, metric).recall(found);

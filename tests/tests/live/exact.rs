@@ -52,7 +52,7 @@ fn a_filter_leaves_the_nearest_allowed_rows(device: &Device) -> Result<()> {
         Filter::allow([20, 7, all - 1, all, -5, 1 << 40])?,
         Filter::allow(0..0)?,
     ];
-    for (filter, &metric) in filters.iter().zip(Metric::ALL) {
+    for (filter, &metric) in filters.iter().zip(Metric::NUMERIC) {
         let params = SearchParams::new().metric(metric).filter(filter);
         for (device, rows, count) in
             [(device, placed.vectors(), many), (device, placed.vectors(), 1), (&tight, base.vectors(), 3)]
@@ -75,7 +75,7 @@ fn a_radius_gives_every_row_within_it(device: &Device) -> Result<()> {
     let queries =
         Rows::from_fn([count, 5], |row, column| spread.row(row)[column] * (row % 3) as f32).spoiled([4]);
     let (placed, placed_queries) = (base.on(device)?, queries.on(device)?);
-    for (&metric, radius) in Metric::ALL.iter().zip([5.0, 2.0, 1.5, 0.6, 3.5]) {
+    for (&metric, radius) in Metric::NUMERIC.iter().zip([5.0, 2.0, 1.5, 0.6, 3.5]) {
         let found =
             range_search(device, &placed, &placed_queries, radius, &SearchParams::new().metric(metric))?;
         assert_range(&found, &numbered(&base), &queries, metric, radius);

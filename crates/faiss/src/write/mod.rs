@@ -20,6 +20,9 @@ use crate::layout::Layout;
 
 /// Writes an index of any kind as that kind's own function does. A setting of another kind is an error.
 pub fn export(index: &dyn Index, path: impl AsRef<Path>, params: &ExportParams) -> Result<()> {
+    if index.metric().reads_bits() {
+        return Err(output::refuse_bits(index.metric()));
+    }
     let request = Request::new().effort("probes", params.probes).effort("width", params.width);
     index.search(MatrixView::<f32>::from_slice(&[], [0, index.dim()])?.into(), 1, &request)?;
     if let Some(index) = index.downcast_ref() {

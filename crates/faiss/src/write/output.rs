@@ -7,7 +7,7 @@ use warpnear_core::internal::Form;
 use warpnear_ivf::internal::Transform;
 use warpnear_search::internal::cpu::{floats, simd};
 use warpnear_store::internal::Draft;
-use warpnear_tensor::{Metric, Result, Vectors};
+use warpnear_tensor::{Error, Metric, Result, Vectors};
 
 use crate::numbers::{LAST_PLAIN_METRIC, METRICS};
 
@@ -21,16 +21,25 @@ pub struct Shape {
 
 impl Shape {
     /// The number of the metric that ranks alike in Faiss, given unit vectors under `cosine`; and its flat tag.
-    fn faiss_metric(self) -> (i32, &'static [u8; 4]) {
+    fn faiss_metric(self) -> Result<(i32, &'static [u8; 4])> {
         let alike = match self.metric.form() {
             Form::Squares => Metric::L2,
             Form::Product | Form::Angle => Metric::InnerProduct,
             Form::Gaps => Metric::L1,
+            Form::Bits => return Err(refuse_bits(self.metric)),
         };
         let &(number, _, tag) =
             METRICS.iter().find(|(_, known, _)| *known == alike).expect("Faiss has the rest");
-        (number, tag)
+        Ok((number, tag))
     }
+}
+
+/// Faiss keeps bits in indexes and files of another family.
+pub fn refuse_bits(metric: Metric) -> Error {
+    Error::InvalidInput(format!(
+        "an index under {metric} cannot be written as a Faiss file; save it in warpnear's own format, \
+         or add its rows to one of Faiss's binary indexes"
+    ))
 }
 
 pub struct Output(Draft);
@@ -61,7 +70,7 @@ impl Output {
     }
 
     pub fn header(&mut self, tag: &[u8; 4], shape: Shape) -> Result<()> {
-        let (metric, _) = shape.faiss_metric();
+        let (metric, _) = shape.faiss_metric()?;
         self.values(tag)?;
         self.values(&[shape.dim as i32])?;
         self.sizes(&[shape.rows, 1 << 20, 1 << 20])?;
@@ -91,7 +100,7 @@ impl Output {
 
     /// All of a flat index but its rows.
     pub fn flat_header(&mut self, shape: Shape) -> Result<()> {
-        self.header(shape.faiss_metric().1, shape)?;
+        self.header(shape.faiss_metric()?.1, shape)?;
         self.sizes(&[shape.rows * shape.dim])
     }
 

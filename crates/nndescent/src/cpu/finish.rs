@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use warpnear_core::internal::try_collect;
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_search::NeighborsMut;
-use warpnear_search::internal::cpu::{Best, Query, distance_of, floats, simd};
+use warpnear_search::internal::cpu::{Best, RowQuery, distance_of, simd};
 use warpnear_tensor::{Result, Vectors};
 
 use crate::{Draft, GraphParams};
@@ -29,16 +29,13 @@ pub(crate) fn finish(
         <[Vec<f32>; 2]>::default,
         |[own_buffer, buffer], (row, (ids, distances))| {
             let (mut own, mut best) = (Best::new(selves), Best::new(k - selves));
-            if let Some(query) = Query::new(metric, floats(rows, row..row + 1, own_buffer)) {
-                own.offer(query.key(query.values()), row as u64);
+            if let Some(query) = RowQuery::new(metric, rows, row, own_buffer) {
+                own.offer(query.key(rows, row, buffer), row as u64);
                 let candidates = all[row * width..][..width].iter().filter(|&&other| other != NOWHERE);
                 let mut upcoming = candidates.clone().skip(1);
                 for &other in candidates {
                     upcoming.next().inspect(|&&next| simd::prefetch(rows.bytes().host_row(next as usize)));
-                    best.offer(
-                        query.key(floats(rows, other as usize..other as usize + 1, buffer)),
-                        other.into(),
-                    );
+                    best.offer(query.key(rows, other as usize, buffer), other.into());
                 }
             }
             for (best, ranks) in [(own, 0..selves), (best, selves..k)] {

@@ -14,6 +14,7 @@ use warpnear_kernels::search::key::NOWHERE;
 use warpnear_search::internal::cpu::{Groups, simd, widen};
 use warpnear_tensor::{Device, Matrix, Result, Vectors};
 
+use super::bits::BitLines;
 use super::bytes::{ByteLines, Compact};
 use super::products::{BLOCK, FloatLines};
 use super::upkeep::{INBOX, knows};
@@ -50,6 +51,7 @@ const ABSENT: Member =
 enum Lines {
     Floats(FloatLines),
     Bytes(ByteLines),
+    Bits(BitLines),
 }
 
 /// A thread's rows: those of a set or of a cell, and from line [`MEMBERS`] on the cell's visitors.
@@ -90,7 +92,7 @@ impl<'a> Host<'a> {
                     place(&space, 1.0, values);
                     (1.0, (-simd::wide_dot(values, &space.centre) * f64::from(space.scale)) as f32)
                 }
-                Form::Squares | Form::Gaps => (1.0, 0.0),
+                Form::Squares | Form::Gaps | Form::Bits => (1.0, 0.0),
             };
             (root, Terms { bias, limit: f32::INFINITY })
         };
@@ -101,7 +103,7 @@ impl<'a> Host<'a> {
         );
         let (metric, mut host) =
             (space.metric, Self { rows, space, roots, compact: None, arch: Arch::new() });
-        if host.space.precision == Precision::Bytes && Compact::is_possible() {
+        if host.space.precision == Precision::Bytes && !metric.reads_bits() && Compact::is_possible() {
             let read = |slot, values: &mut [f32]| host.read(slot, order, values);
             let (compact, squares) = Compact::new(device, [order.len(), rows.dim()], metric, read)?;
             if metric.has_product_bound() && !metric.is_similarity() {
@@ -121,6 +123,9 @@ impl<'a> Host<'a> {
     fn tile(&self) -> Tile {
         let lines = match &self.compact {
             Some(compact) => Lines::Bytes(compact.lines(MEMBERS + ACTIVE)),
+            None if self.space.metric.reads_bits() => {
+                Lines::Bits(BitLines::new(MEMBERS + ACTIVE, self.rows.dim()))
+            }
             None => Lines::Floats(FloatLines::new(MEMBERS + ACTIVE, self.rows.dim())),
         };
         Tile { lines, members: [ABSENT; MEMBERS + ACTIVE] }
@@ -256,6 +261,7 @@ impl<'a> Join<'a> {
                     &mut lines.line_mut(first + index)[..rows.dim()],
                 ),
                 Lines::Bytes(lines) => lines.set(first + index, bytes(slot)),
+                Lines::Bits(lines) => lines.set(first + index, bytes(slot)),
             }
             let own = self.terms[slot as usize];
             let terms = if takes_offers { own } else { Terms { bias: own.bias, ..ABSENT.terms } };
@@ -275,7 +281,7 @@ impl<'a> Join<'a> {
     fn compare_blocks(&self, tile: &Tile, active: Range<usize>, others: usize) {
         let (metric, in_set) = (self.host.space.metric, active.start == 0);
         let factor = match (metric.form(), &tile.lines) {
-            (Form::Gaps, _) => 1.0,
+            (Form::Gaps | Form::Bits, _) => 1.0,
             (Form::Product, _) | (_, Lines::Bytes(_)) => -1.0,
             (Form::Squares | Form::Angle, _) => 0.5,
         };
@@ -284,6 +290,7 @@ impl<'a> Join<'a> {
                 let sums = match &tile.lines {
                     Lines::Floats(lines) => lines.compare(self.host.arch, metric, first, first_other),
                     Lines::Bytes(lines) => lines.compare(first, first_other),
+                    Lines::Bits(lines) => lines.compare(first, first_other),
                 };
                 let (active, others) =
                     (&tile.members[first..][..BLOCK], &tile.members[first_other..][..BLOCK]);

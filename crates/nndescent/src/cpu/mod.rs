@@ -1,5 +1,6 @@
 //! The steps on the CPU. They follow the kernels' rules, but where bytes will not do they score the caller's rows in f32.
 
+mod bits;
 mod bytes;
 mod finish;
 mod join;

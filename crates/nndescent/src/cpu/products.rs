@@ -100,7 +100,7 @@ impl WithSimd for Comparison<'_> {
                 #[inline(always)]
                 |a, b, sum| simd.mul_add_e_f32s(a, b, sum),
             ),
-            Form::Gaps => self.sums(
+            Form::Gaps | Form::Bits => self.sums(
                 simd,
                 #[inline(always)]
                 |a, b, sum| add_gap(simd, sum, a, b),

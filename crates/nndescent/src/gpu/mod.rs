@@ -30,6 +30,7 @@ const SHORTLIST_SHARE: usize = 16;
 /// Which kernel joins.
 fn join_kernel(space: &Space) -> &'static Kernel<Join> {
     match (space.precision, space.metric.has_product_bound()) {
+        _ if space.metric.reads_bits() => &joins::BITS,
         (Precision::Bytes, false) => &joins::L1_BYTES,
         (Precision::Bytes, true) => &joins::DOT_BYTES,
         (Precision::Halves, false) => &joins::L1_HALVES,
@@ -78,16 +79,17 @@ pub(crate) fn prepare<'a>(
         slots: slots.global(),
     };
     let centroids = Pack {
-        rows: kernel_rows(cells.centroids().into()),
+        rows: kernel_rows(cells.centroids()),
         order: Global::NULL,
         count: cells.count() as u32,
         compact: Compact { values: compact.values.offset((count * pieces) as u64), ..compact },
         terms: job.terms.offset(count as u64),
         ..job
     };
+    let pack = if space.metric.reads_bits() { &kernels::PACK_BITS } else { &kernels::PACK };
     for job in [job, centroids] {
         // SAFETY: the order has `count` rows, and each buffer has room for those and the centroids.
-        unsafe { device.launch(&kernels::PACK, Launch::covering(32 * job.count as usize), &job)? };
+        unsafe { device.launch(pack, Launch::covering(32 * job.count as usize), &job)? };
     }
     Ok((
         Box::new(Card { kernel, compact, _values: values }),
@@ -210,7 +212,7 @@ impl Steps for Card {
             return Ok(None);
         }
         let listed = SHORTLIST.max((cells.count() / SHORTLIST_SHARE).next_multiple_of(128));
-        let shortlists = cells.nearest(centroids.into(), 0..cells.count(), cells.count().min(1 + listed))?;
+        let shortlists = cells.nearest(centroids, 0..cells.count(), cells.count().min(1 + listed))?;
         let hosts = shortlists.view().slice_columns(1..shortlists.columns())?;
         let keys = Buffer::<i64>::filled(homes.device(), homes.len() * probes, 0xff)?;
         let ranking = Ranking {

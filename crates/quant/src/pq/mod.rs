@@ -67,7 +67,9 @@ impl Family for Shape {
         let rows = sample(device, *self, batch, training.seed)?;
         match training.metric.filter(|_| batch.is_residual()).map(Metric::form) {
             Some(Form::Squares | Form::Angle) => stretch::train_stretched(*self, &rows),
-            Some(Form::Gaps | Form::Product) | None => train(*self, &rows, None, training.iterations),
+            Some(Form::Gaps | Form::Product | Form::Bits) | None => {
+                train(*self, &rows, None, training.iterations)
+            }
         }
     }
 

@@ -5,10 +5,12 @@
 //! tiling or number of threads.
 
 mod best;
+pub mod bits;
 mod bytes;
 mod groups;
 mod nearest;
 mod query;
+mod row_query;
 mod rows;
 mod scan;
 mod screen;
@@ -19,6 +21,7 @@ pub use best::Best;
 pub use groups::Groups;
 pub use nearest::{NO_TARGET, Targets};
 pub use query::{Query, distance_of};
+pub use row_query::RowQuery;
 pub use rows::{centre_of, floats, widen};
 pub use scan::{Scanner, Share, panel_rows, share_out, shares, stint};
 pub use screen::{RowPanel, UNDERFLOW, sum_error};

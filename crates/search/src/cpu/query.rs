@@ -38,6 +38,10 @@ impl<'a> Query<'a> {
             Form::Angle => self.cosine(row),
             Form::Gaps => absolute_distance(self.values, row),
             Form::Squares => squared_distance(self.values, 1.0, row),
+            // Searches compare the bytes themselves, which is far quicker.
+            Form::Bits => {
+                self.values.iter().zip(row).map(|(&a, &b)| f64::from((a as u8 ^ b as u8).count_ones())).sum()
+            }
         };
         if key.is_finite() { key } else { f64::NAN }
     }

@@ -173,7 +173,7 @@ impl QueryBound {
             // Rounding moves each unit vector by less than ε / 4, here and in the key.
             Form::Angle => 0.5 * (1.0 + self.epsilon) * ((2.0 * key).sqrt() + self.epsilon).powi(2),
             Form::Squares => 0.5 * (1.0 + self.epsilon) * key,
-            Form::Gaps => f64::INFINITY,
+            Form::Gaps | Form::Bits => f64::INFINITY,
         };
         ((reach + self.bias) as f32).next_up() + UNDERFLOW
     }

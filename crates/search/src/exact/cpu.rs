@@ -6,6 +6,7 @@ use warpnear_core::internal::check_interrupt;
 use warpnear_tensor::internal::{Staging, batches};
 
 use super::scan::Scan;
+use crate::cpu::bits::BitScanner;
 use crate::cpu::{QueryCost, Scanner, Seeker, centre_of, floats, panel_rows, share_out, shares, stint};
 use crate::goal::Goal;
 use crate::scratch::Scratch;
@@ -35,7 +36,11 @@ pub(super) fn search(
         let unit = if scan.packed.is_some() { panel } else { 1 };
         for part in batches(base.rows().div_ceil(unit), most_rows.min(stint(values.len())) / unit) {
             let part = in_rows(part, unit, base.rows());
-            offer(scan, &seekers, base.slice_rows(part.clone())?.on(device, &mut staging)?, part.start, unit);
+            let rows = base.slice_rows(part.clone())?.on(device, &mut staging)?;
+            match metric.reads_bits() {
+                true => offer_bits(&seekers, queries, rows, part.start),
+                false => offer(scan, &seekers, rows, part.start, unit),
+            }
             check_interrupt()?;
         }
         Seeker::write_all(seekers, metric, goal.slice(batch), |_, row| row as i64);
@@ -67,5 +72,15 @@ fn offer(scan: Scan<'_>, seekers: &[Seeker<'_>], rows: Vectors<'_>, first: usize
         scanner.scan(scan.metric, (&centre, panels), seekers, share, |tile, visit| {
             visit(floats(rows, tile, buffer))
         });
+    });
+}
+
+/// The same for packed bits, which are read as they lie.
+fn offer_bits(seekers: &[Seeker<'_>], queries: Vectors<'_>, rows: Vectors<'_>, first: usize) {
+    let shares: Vec<_> =
+        shares(seekers.len(), rows.rows(), rows.dim(), 8 * rayon::current_num_threads()).collect();
+    share_out(shares, |scanner: &mut BitScanner, share| {
+        let own = queries.bytes().slice_rows(share.queries.clone()).expect("each seeker has a query");
+        scanner.scan((&seekers[share.queries], own), (rows.bytes(), share.rows), first);
     });
 }

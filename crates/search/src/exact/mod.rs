@@ -35,13 +35,15 @@ impl SearchParams {
     fn scan<'a>(&'a self, base: Vectors<'a>, queries: Vectors<'_>) -> Result<Scan<'a>> {
         base.check_limits()?;
         queries.check_dim("queries", base.dim())?;
+        base.element_type().check_metric("rows", self.metric)?;
+        queries.element_type().check_metric("queries", self.metric)?;
         Ok(Scan { filter: self.filter.as_ref(), ..Scan::new(base, self.metric) })
     }
 }
 
 /// Finds the `k` rows of `base` nearest to each query. Ids are row numbers, and ties go to the lower row.
 ///
-/// The inputs may be on any device, and of different element types. A row with a NaN or an infinity is never
+/// The inputs may be on any device, and of different element types but under [`Metric::Hamming`]. A row with a NaN or an infinity is never
 /// found, and such a query finds nothing.
 pub fn search<'a>(
     device: &Device,

@@ -2,12 +2,13 @@
 
 use warpnear_core::internal::{Buffer, Form};
 use warpnear_core::{Device, Metric};
-use warpnear_kernels::search::distance;
 use warpnear_kernels::search::id_set::IdSet;
+use warpnear_kernels::search::job::Searchers;
 use warpnear_kernels::search::key::{NOWHERE, key};
 use warpnear_kernels::search::output::Output;
 use warpnear_kernels::search::rows::{Plain, Rows};
 use warpnear_kernels::search::source::Slice;
+use warpnear_kernels::search::{distance, hamming, matrix};
 use warpnear_kernels::simt::Global;
 
 use crate::goal::{Goal, Radius};
@@ -30,14 +31,19 @@ pub fn kernel_slice(vectors: Vectors<'_>, first: usize) -> Slice {
     }
 }
 
-/// A metric as kernels know it.
+/// The kernels that search a matrix under a metric.
+pub fn matrix_searchers(metric: Metric) -> &'static Searchers<Slice> {
+    if metric.reads_bits() { &hamming::SEARCHERS } else { &matrix::SEARCHERS }
+}
+
+/// A metric as kernels know it. `hamming` is `l1` to the kernels that read bits.
 pub fn kernel_metric(metric: Metric) -> distance::Metric {
     match metric.form() {
         Form::Squares if metric.is_root() => distance::Metric::Euclidean,
         Form::Squares => distance::Metric::L2,
         Form::Product => distance::Metric::InnerProduct,
         Form::Angle => distance::Metric::Cosine,
-        Form::Gaps => distance::Metric::L1,
+        Form::Gaps | Form::Bits => distance::Metric::L1,
     }
 }
 

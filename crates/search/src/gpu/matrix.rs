@@ -5,7 +5,6 @@ use std::sync::OnceLock;
 
 use warpnear_core::internal::{Buffer, check_interrupt};
 use warpnear_kernels::search::id_set::IdSet;
-use warpnear_kernels::search::matrix::SEARCHERS;
 use warpnear_kernels::search::output::Output;
 use warpnear_kernels::search::screen::TILE_ROWS;
 use warpnear_kernels::search::source::Slice;
@@ -13,8 +12,8 @@ use warpnear_kernels::simt::Global;
 use warpnear_tensor::internal::batches;
 
 use super::{
-    Entries, Frame, Heaps, PackedRows, Pass, Sink, choose_group, kernel_slice, prepare_screen,
-    worth_screening,
+    Entries, Frame, Heaps, PackedRows, Pass, Sink, choose_group, kernel_slice, matrix_searchers,
+    prepare_screen, worth_screening,
 };
 use crate::exact::scan::Scan;
 use crate::scratch::Scratch;
@@ -65,7 +64,7 @@ impl Segment {
                 Slice { allowed, ..kernel_slice(rows, first) },
             );
             // SAFETY: the rows and the filter are borrowed memory of the card.
-            let rows = match unsafe { frame.pack_source(SEARCHERS.pack, source, chunk) } {
+            let rows = match unsafe { frame.pack_source(matrix_searchers(scan.metric).pack, source, chunk) } {
                 Err(Error::OutOfMemory { .. }) => return Ok(false),
                 rows => rows?,
             };
@@ -88,11 +87,16 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(scratch: Scratch<'_>, base: Vectors<'_>, queries: Vectors<'_>, k: usize) -> Self {
+    fn new(
+        scratch: Scratch<'_>,
+        Scan { base, metric, .. }: Scan<'_>,
+        queries: Vectors<'_>,
+        k: usize,
+    ) -> Self {
         let (rows, count, Scratch { device, bytes: budget }) = (base.rows(), queries.rows(), scratch);
         let row_bytes = base.bytes().columns();
         let screens = worth_screening(device, count, rows, row_bytes);
-        let packed = if screens { PackedRows::row_bytes(base.dim()) } else { 0 };
+        let packed = if screens { PackedRows::row_bytes(PackedRows::halves(base.dim(), metric)) } else { 0 };
         let per_row = packed + base.staged_row_bytes(device);
         let group = screens.then(|| {
             let chunk = rows.min(budget / 2 / per_row);
@@ -153,7 +157,7 @@ pub fn search_matrix(
         (sink.output(device, queries), scan.filter.map_or(Ok(IdSet::ALL), |filter| filter.on(device))?);
     let k = output.k as usize;
     let planned_k = if output.gathers() { k.max(LEAST_GATHERED) } else { k };
-    let (mut plan, mut segments) = (Plan::new(scratch, base, queries, planned_k), &[][..]);
+    let (mut plan, mut segments) = (Plan::new(scratch, scan, queries, planned_k), &[][..]);
     if plan.group.is_some() {
         prepare_screen(device, metric, &[])?;
     }
@@ -178,7 +182,7 @@ pub fn search_matrix(
             let rows = base.slice_rows(chunk.clone())?.on(device, &mut row_staging)?;
             let pass = Pass {
                 scratch,
-                kernels: &SEARCHERS,
+                kernels: matrix_searchers(metric),
                 source: Slice { allowed, ..kernel_slice(rows, chunk.start) },
                 queries,
                 metric,
@@ -203,7 +207,7 @@ pub fn search_matrix(
                 None => {
                     let frame = get_or_make(&mut frame, || Frame::new(device, rows, metric))?;
                     // SAFETY: as for the scan.
-                    let pack = || unsafe { frame.pack_source(SEARCHERS.pack, pass.source, chunk.clone()) };
+                    let pack = || unsafe { frame.pack_source(pass.kernels.pack, pass.source, chunk.clone()) };
                     (frame, get_or_make(&mut packed_rows, pack)?)
                 }
             };
@@ -231,15 +235,15 @@ pub fn search_packed(
     sink: Sink<'_>,
 ) -> Result<()> {
     let output = sink.output(scratch.device, queries);
-    let plan = Plan::new(scratch, base, queries, output.k as usize);
+    let plan = Plan::new(scratch, Scan::new(base, metric), queries, output.k as usize);
     let is_whole = plan.batch_queries == queries.rows() && plan.chunk_rows >= base.rows();
     let Some(group) = plan.group.filter(|_| is_whole) else {
         return search_matrix(scratch, Scan::new(base, metric), queries, sink);
     };
     assert!(packed_base.tiles() == base.rows().div_ceil(TILE) && base.dim() == queries.dim());
     let (source, kept) = (kernel_slice(base, 0), base.rows().min(output.k as usize));
-    let pass =
-        Pass { scratch, kernels: &SEARCHERS, source, queries, metric, kept, carried: Global::NULL, output };
+    let kernels = matrix_searchers(metric);
+    let pass = Pass { scratch, kernels, source, queries, metric, kept, carried: Global::NULL, output };
     let entries = Entries::dense(packed_queries, 0..queries.rows(), packed_base, group)?;
     // SAFETY: the entries are those of these queries and rows, and the sink has a row for each query.
     unsafe { entries.finish(&pass, Global::NULL, Global::NULL) }

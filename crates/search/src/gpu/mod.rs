@@ -11,7 +11,7 @@ mod pass;
 mod screen;
 
 pub use card::*;
-pub use fields::{Sink, kernel_metric, kernel_output, kernel_rows, kernel_slice};
+pub use fields::{Sink, kernel_metric, kernel_output, kernel_rows, kernel_slice, matrix_searchers};
 pub use group::{Grouped, Ordered};
 pub use heaps::{Heaps, ranking_threads};
 pub use matrix::{Segment, search_matrix, search_packed};

@@ -6,16 +6,15 @@ use warpnear_core::internal::{Buffer, Launch};
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::kernel::Kernel;
 use warpnear_kernels::search::CENTRE;
-use warpnear_kernels::search::matrix::PACK;
 use warpnear_kernels::search::rows::Quads;
 use warpnear_kernels::search::screen::centre::{CENTRE_SAMPLE, Centre};
 use warpnear_kernels::search::screen::pack::{Pack, turns};
 use warpnear_kernels::search::screen::tiles::Packed;
-use warpnear_kernels::search::screen::{TILE_ROWS, Terms, first_piece, steps};
+use warpnear_kernels::search::screen::{TILE_ROWS, Terms, bits, first_piece, steps};
 use warpnear_kernels::search::source::Source;
 use warpnear_kernels::simt::Global;
 
-use super::{kernel_metric, kernel_rows, kernel_slice, multiprocessors};
+use super::{kernel_metric, kernel_rows, kernel_slice, matrix_searchers, multiprocessors};
 use crate::Vectors;
 
 const PACK_THREADS: usize = 128;
@@ -25,7 +24,7 @@ const MOST_KEPT_BYTES: usize = 64 << 10;
 
 /// The centre and metric that rows and their queries must both be packed with.
 pub struct Frame {
-    /// The centre, and then the scale.
+    /// The centre, and then the scale. Bits need neither, and leave them unwritten.
     centre: Buffer<f32>,
     pub(super) metric: Metric,
 }
@@ -34,16 +33,45 @@ pub struct Frame {
 pub struct PackedRows {
     halves: Buffer<[u32; 4]>,
     terms: Buffer<Terms>,
+    /// The [`halves`](Self::halves) of each.
     dim: usize,
     metric: Metric,
+}
+
+/// How a packing block shares out its rows, and what it keeps of them until their norms are known.
+struct Teams {
+    lanes: u32,
+    team_rows: usize,
+    kept_bytes: usize,
+}
+
+impl Teams {
+    const OF_BITS: Self = Self { lanes: bits::LANES, team_rows: 1, kept_bytes: 0 };
+
+    fn new(device: &Device, count: usize, dim: usize) -> Self {
+        // The widest team that wastes no more of its last turn than the narrowest.
+        let covered = |lanes: u32| lanes * turns(dim as u32, lanes);
+        let lanes = [32, 16].into_iter().find(|&lanes| 8 * covered(lanes) <= 9 * covered(8));
+        let lanes = if dim > 1024 { 32 } else { lanes.unwrap_or(8) };
+        let kept_bytes = PACK_THREADS * turns(dim as u32, lanes) as usize * size_of::<Quads>();
+        let teams = PACK_THREADS / lanes as usize;
+        let team_rows = match kept_bytes > MOST_KEPT_BYTES {
+            true => lanes as usize,
+            false => (count / (teams * 32 * multiprocessors(device))).next_power_of_two().min(8),
+        };
+        Self { lanes, team_rows, kept_bytes }
+    }
 }
 
 impl Frame {
     /// Centres on a sample of `rows`, which are on the card.
     pub fn new(device: &Device, rows: Vectors<'_>, metric: Metric) -> Result<Self> {
-        let centre = Buffer::unwritten(device, rows.dim() + 1)?;
+        let centre = Buffer::unwritten(device, PackedRows::halves(rows.dim(), metric) + 1)?;
         let (count, kernel_metric) = (rows.rows() as u32, kernel_metric(metric));
         let frame = Self { centre, metric };
+        if metric.reads_bits() {
+            return Ok(frame);
+        }
         let (centre, scale) = frame.centre_and_scale();
         let job = Centre { rows: kernel_rows(rows), count, metric: kernel_metric, centre, scale };
         // SAFETY: the kernel reads `rows` and writes `centre`.
@@ -65,16 +93,18 @@ impl Frame {
         crate::MatrixView::of_buffer(&self.centre, [1, self.dim()]).into()
     }
 
-    /// Packs vectors that are on the card. Under `ip` they can serve only as queries.
+    /// Packs vectors that are on the card. Under `ip` and `hamming` they can serve only as queries.
     pub fn pack(&self, rows: Vectors<'_>) -> Result<PackedRows> {
         // SAFETY: the slice is borrowed memory of the card.
-        unsafe { self.pack_as(true, &PACK, kernel_slice(rows, 0), 0..rows.rows()) }
+        unsafe {
+            self.pack_as(true, matrix_searchers(self.metric).pack, kernel_slice(rows, 0), 0..rows.rows())
+        }
     }
 
     /// Packs vectors that are on the card, to be searched.
     pub fn pack_rows(&self, rows: Vectors<'_>) -> Result<PackedRows> {
         // SAFETY: the slice is borrowed memory of the card.
-        unsafe { self.pack_source(&PACK, kernel_slice(rows, 0), 0..rows.rows()) }
+        unsafe { self.pack_source(matrix_searchers(self.metric).pack, kernel_slice(rows, 0), 0..rows.rows()) }
     }
 
     /// Packs as rows the `positions` that query 0 has in `source`.
@@ -106,18 +136,10 @@ impl Frame {
         let count = positions.len().next_multiple_of(TILE_ROWS as usize);
         let halves = Buffer::unwritten(device, count * 8 * steps(dim as u32) as usize)?;
         let terms = Buffer::unwritten(device, count)?;
-        // The widest team that wastes no more of its last turn than the narrowest.
-        let covered = |lanes: u32| lanes * turns(dim as u32, lanes);
-        let lanes = [32, 16].into_iter().find(|&lanes| 8 * covered(lanes) <= 9 * covered(8));
-        let lanes = if dim > 1024 { 32 } else { lanes.unwrap_or(8) };
-        let kept_bytes = PACK_THREADS * turns(dim as u32, lanes) as usize * size_of::<Quads>();
-        let spills = kept_bytes > MOST_KEPT_BYTES;
-        let teams = PACK_THREADS / lanes as usize;
-        let team_rows = match spills {
-            true => lanes as usize,
-            false => (count / (teams * 32 * multiprocessors(device))).next_power_of_two().min(8),
-        };
-        let blocks = count / (teams * team_rows);
+        let Teams { lanes, team_rows, kept_bytes } =
+            if self.metric.reads_bits() { Teams::OF_BITS } else { Teams::new(device, count, dim) };
+        let (blocks, spills) =
+            (count * lanes as usize / (PACK_THREADS * team_rows), kept_bytes > MOST_KEPT_BYTES);
         let spill = Buffer::unwritten(device, if spills { blocks * kept_bytes / 16 } else { 0 })?;
         let job = Pack {
             source,
@@ -140,7 +162,12 @@ impl Frame {
 }
 
 impl PackedRows {
-    /// What a packed vector takes.
+    /// The halves whose room a vector of `dim` elements takes.
+    pub(super) fn halves(dim: usize, metric: Metric) -> usize {
+        if metric.reads_bits() { bits::halves(dim as u32) as usize } else { dim }
+    }
+
+    /// What a packed vector of this many halves takes.
     pub fn row_bytes(dim: usize) -> usize {
         128 * steps(dim as u32) as usize + size_of::<Terms>()
     }

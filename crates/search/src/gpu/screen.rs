@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::internal::{Buffer, Form, Launch};
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::kernel::{self, Kernel};
 use warpnear_kernels::search::screen::bounds::NUMBER_MASK;
@@ -10,20 +10,22 @@ use warpnear_kernels::search::screen::finish::Finish;
 use warpnear_kernels::search::screen::tiles::{Dense, Packed, Tiles, Visit, Work};
 use warpnear_kernels::search::screen::{Entry, TILE_ROWS, packed_dim, slack, steps, weight};
 use warpnear_kernels::search::source::Source;
-use warpnear_kernels::search::{baseline, hopper, l1, matrix};
+use warpnear_kernels::search::{baseline, hamming, hamming_hopper, hopper, l1};
 use warpnear_kernels::simt::Global;
 
-use super::{Frame, Heaps, PackedRows, Pass, kernel_metric, multiprocessors};
+use super::{Frame, Heaps, PackedRows, Pass, kernel_metric, matrix_searchers, multiprocessors};
 
 /// Packed queries that blocks read again and again should stay within this much of the L2 cache.
 const CACHED_QUERY_BYTES: usize = 16 << 20;
 
 /// Which kernel compares tiles. docs/architecture.md has the same as a table.
 fn tile_kernel(device: &Device, metric: Metric) -> &'static Kernel<Tiles> {
-    match (metric.has_product_bound(), device.properties().is_some_and(|card| card.is_hopper())) {
-        (false, _) => &l1::TILES,
-        (true, true) => &hopper::TILES,
-        (true, false) => &baseline::TILES,
+    match (metric.form(), device.properties().is_some_and(|card| card.is_hopper())) {
+        (Form::Gaps, _) => &l1::TILES,
+        (Form::Bits, true) => &hamming_hopper::TILES,
+        (Form::Bits, false) => &hamming::TILES,
+        (Form::Squares | Form::Product | Form::Angle, true) => &hopper::TILES,
+        (Form::Squares | Form::Product | Form::Angle, false) => &baseline::TILES,
     }
 }
 
@@ -34,7 +36,8 @@ pub fn uses_wgmma(device: &Device, metric: Metric) -> bool {
 
 /// Loads the kernels of a batch search and `more` side by side, as the driver may first have to compile them.
 pub fn prepare_screen(device: &Device, metric: Metric, more: &[&'static kernel::Entry]) -> Result<()> {
-    let shared = [&tile_kernel(device, metric).entry, &matrix::FINISH.entry, &matrix::PACK.entry];
+    let searchers = matrix_searchers(metric);
+    let shared = [&tile_kernel(device, metric).entry, &searchers.finish.entry, &searchers.pack.entry];
     device.prepare(&[&shared, more].concat())
 }
 

@@ -17,7 +17,7 @@ use turns::{Turn, Turns};
 use super::beam::{FOLLOWED, beam_key, row_of};
 use super::doubt::{IN_DOUBT, Rivals, Scrutiny};
 use super::list::List;
-use super::scorer::{Coded, Scorer};
+use super::scorer::{Bits, Coded, Scorer};
 use super::task::Task;
 use crate::search::key::{NO_KEY, NOWHERE};
 use crate::simt::thread::{block_idx_x, stepping, sync_threads, thread_idx_x};
@@ -25,7 +25,8 @@ use crate::simt::{Atomic, Global, Shared, warp};
 
 crate::kernels! {
     module "cagra_spread" for "sm_80";
-    WALK_SPREAD: walk_spread(Spread) = walk, threads 512, blocks 1;
+    WALK_SPREAD: walk_spread(Spread) = walk::<Coded<4, 2>>, threads 512, blocks 1;
+    WALK_SPREAD_BITS: walk_spread_bits(Spread) = walk::<Bits>, threads 512, blocks 1;
 }
 
 /// The threads of a block, and how many keys or links it takes at once.
@@ -57,7 +58,7 @@ pub fn spare(width: u32) -> u32 {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Spread {
-    /// It has codes, its scrutiny's `most` is `kept`, and its candidates come in any order.
+    /// It has codes or bits, its scrutiny's `most` is `kept`, and its candidates come in any order.
     pub task: Task,
     pub width: u32,
     /// How many entries there are, and how many of the nearest are followed first: from 1 to `width`.
@@ -74,18 +75,18 @@ pub struct Spread {
 }
 
 /// One block's part in a query's walk. Every thread holds the same copy, and makes each call.
-struct Walker<'a> {
+struct Walker<'a, G> {
     job: &'a Spread,
     query: u32,
     state: Global<u32>,
-    scorer: Coded<4, 2>,
+    scorer: G,
     parents: List<u32>,
     fresh: List<u32>,
     /// On their way to the next pool.
     passed: List<u64>,
 }
 
-impl Walker<'_> {
+impl<G: Scorer> Walker<'_, G> {
     fn keys(&self, round: u32) -> Global<u64> {
         self.job.pools.offset(u64::from(2 * self.query + round % 2) * u64::from(self.job.capacity))
     }
@@ -191,7 +192,7 @@ impl Walker<'_> {
 }
 
 /// `shares` blocks of [`THREADS`] for each query.
-fn walk(job: &Spread) {
+fn walk<G: Scorer>(job: &Spread) {
     let (query, memory) = (block_idx_x() / job.shares, Shared::<u32>::base());
     let state = job.states.offset(u64::from(query) * u64::from(job.state_words));
     let (words, lists) = (memory.offset(POOL_BYTES / 4), memory.offset(POOL_BYTES / 4 + 4));
@@ -201,7 +202,7 @@ fn walk(job: &Spread) {
         job,
         query,
         state,
-        scorer: Coded::new(&job.task, job.task.queries.row(query), memory.offset(FIXED_BYTES / 4)),
+        scorer: G::new(&job.task, job.task.queries.row(query), memory.offset(FIXED_BYTES / 4)),
         parents: List::new(lists, words),
         fresh: List::new(lists.offset(THREADS), words.offset(1u32)),
         passed: List::new(lists.offset(2 * THREADS).cast(), words.offset(2u32)),

@@ -19,6 +19,9 @@ pub struct Factors {
 
 /// A kind of sum over a packed query and row.
 pub trait Sum {
+    /// Whether tensor cores take the rows as bits, and not as halves.
+    const OF_BITS: bool = false;
+
     /// The lower bound on their score, without the query's bias.
     fn bound(sum: f32, query: Factors, row: Terms) -> f32;
 }

@@ -1,6 +1,6 @@
 //! Reading one query's entries.
 
-use super::{Entry, NEVER};
+use super::{Entry, NEVER, bits};
 use crate::search::distance::Metric;
 use crate::search::key::{NO_KEY, key, score};
 use crate::simt::Global;
@@ -19,6 +19,8 @@ pub struct Entries {
     /// The query's part of every bound.
     pub bias: f32,
     pub metric: Metric,
+    /// Whether bounds are those of [`bits`].
+    pub of_bits: bool,
 }
 
 impl Entries {
@@ -28,6 +30,7 @@ impl Entries {
         let bound = if bound.abs() < f32::MIN_POSITIVE { 0.0 } else { bound };
         // A bound is raised to the least score there is, so that ties at zero are settled by position.
         let score = match self.metric {
+            _ if self.of_bits => bits::value_of(bound) + self.bias,
             Metric::InnerProduct => bound + self.bias,
             Metric::Euclidean => sqrt((bound + self.bias).max(0.0)),
             _ => (bound + self.bias).max(0.0),
@@ -39,9 +42,12 @@ impl Entries {
         self.first_position.saturating_add(number * self.group)
     }
 
-    /// A quick test: no bound above this has a key below `limit`. It is NaN where there is no limit.
+    /// A quick test: no bound above this has a key below `limit`. It may be NaN where there is no limit.
     pub fn ceiling(self, limit: u64) -> f32 {
         let score = score(limit);
+        if self.of_bits {
+            return bits::ceiling_of(score - self.bias);
+        }
         let sum = if self.metric == Metric::Euclidean { score * score } else { score };
         sum - self.bias + (sum.abs() + self.bias.abs()) / (1 << 20) as f32 + f32::MIN_POSITIVE
     }

@@ -40,7 +40,7 @@ impl<S: Source> Finish<S> {
         self.search.heap.shared_bytes() + 4 * (HEADER_WORDS + 2 * LOADS * threads)
     }
 
-    fn entries_of(&self, query: u32) -> Entries {
+    fn entries_of(&self, query: u32, of_bits: bool) -> Entries {
         let positions = self.search.source.positions(query);
         let tiles = (positions.end - positions.start).div_ceil(TILE_ROWS);
         let first_tile =
@@ -53,6 +53,7 @@ impl<S: Source> Finish<S> {
             first_position: positions.start,
             bias,
             metric: self.search.metric,
+            of_bits,
         }
     }
 }
@@ -131,13 +132,14 @@ impl Queues {
     }
 }
 
-fn finish_query<S: Source>(job: &Finish<S>, query: u32) {
+fn finish_query<S: Source, const BITS: bool>(job: &Finish<S>, query: u32) {
     let (search, k, group_shift) = (&job.search, job.search.heap.k, job.group.trailing_zeros());
     let header = Shared::<u8>::base().offset(search.heap.shared_bytes()).cast::<u32>();
     if thread_idx_x() < HEADER_WORDS {
         header.store(thread_idx_x(), 0);
     }
-    let (comparison, entries, mut best) = (search.comparison(query), job.entries_of(query), search.best());
+    let (comparison, entries, mut best) =
+        (search.comparison_of::<BITS>(query), job.entries_of(query, BITS), search.best());
     let mut shortlisted = 0;
     if !search.carried.is_null() {
         best.resume(search.carried_keys(query));
@@ -175,11 +177,11 @@ fn finish_query<S: Source>(job: &Finish<S>, query: u32) {
 }
 
 /// Blocks share out the queries.
-pub fn finish<S: Source>(job: &Finish<S>) {
+pub fn finish<S: Source, const BITS: bool>(job: &Finish<S>) {
     // Read anew for each query, which spares a register.
     let count = || if job.chosen.is_null() { job.queries } else { job.chosen.load(0u32) };
     for number in stepping(block_idx_x(), job.queries, grid_dim_x()).take_while(|&number| number < count()) {
-        finish_query(job, if job.chosen.is_null() { number } else { job.chosen.read(1 + number) });
+        finish_query::<S, BITS>(job, if job.chosen.is_null() { number } else { job.chosen.read(1 + number) });
         sync_threads();
     }
 }

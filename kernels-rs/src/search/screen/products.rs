@@ -2,6 +2,8 @@
 //!
 //! In shared memory a tile is 128 rows of 64 halves, and 16-byte piece `p` of row `r` is at piece `p ^ (r % 8)`.
 
+use core::marker::PhantomData;
+
 use super::bounds::{OfDistances, OfUnitRows, Sum};
 use crate::simt::math::{mul_add, widen_f16};
 use crate::simt::tiles::{self, warpgroup};
@@ -60,18 +62,22 @@ pub trait Product {
     fn add(operands: Operands, sums: &mut Sums, meanwhile: impl FnOnce());
 }
 
-/// `mma.sync`, on every card.
-pub struct WarpProduct;
+pub type WarpProduct = ByWarps<OfUnitRows>;
+pub type WarpgroupProduct = ByWarpgroups<OfUnitRows>;
 
-impl Product for WarpProduct {
-    type Sum = OfUnitRows;
+/// `mma.sync`, on every card.
+pub struct ByWarps<S>(PhantomData<S>);
+
+impl<S: Sum> Product for ByWarps<S> {
+    type Sum = S;
 
     fn add(operands: Operands, sums: &mut Sums, meanwhile: impl FnOnce()) {
         meanwhile();
         if operands.first {
             *sums = [[0.0; 64]; 2];
         }
-        let lane = warp::lane_id();
+        let (lane, multiply) =
+            (warp::lane_id(), if S::OF_BITS { tiles::multiply_bits } else { tiles::multiply });
         for run in 0..operands.runs {
             let queries = [0, 64].map(|half| {
                 let line = half + warp::warp_id() % 4 * 16 + lane % 16;
@@ -85,7 +91,7 @@ impl Product for WarpProduct {
                     let (sums, at) = (&mut sums[half], 8 * pair + 4 * second);
                     let before = [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]];
                     [sums[at], sums[at + 1], sums[at + 2], sums[at + 3]] =
-                        tiles::multiply(queries[half], [rows[2 * second], rows[2 * second + 1]], before);
+                        multiply(queries[half], [rows[2 * second], rows[2 * second + 1]], before);
                 }
             }
         }
@@ -93,9 +99,9 @@ impl Product for WarpProduct {
 }
 
 /// `wgmma`, on Hopper.
-pub struct WarpgroupProduct;
+pub struct ByWarpgroups<S>(PhantomData<S>);
 
-impl WarpgroupProduct {
+impl<S: Sum> ByWarpgroups<S> {
     /// Starts all of a step's products without a branch between, which would make ptxas run them one by one.
     fn run<const HALVES: usize, const RUNS: u32>(
         operands: Operands,
@@ -111,7 +117,11 @@ impl WarpgroupProduct {
             for half in 0..HALVES {
                 let queries = operands.queries.offset(512 * half as u32 + 2 * (from + run)).cast();
                 let rows = operands.rows.offset(2 * (from + run)).cast();
-                warpgroup::multiply(queries, rows, &mut sums[half], run > 0 || from > 0 || !operands.first);
+                let accumulate = run > 0 || from > 0 || !operands.first;
+                match S::OF_BITS {
+                    true => warpgroup::multiply_bits(queries, rows, &mut sums[half], accumulate),
+                    false => warpgroup::multiply(queries, rows, &mut sums[half], accumulate),
+                }
             }
         }
         warpgroup::commit_products::<RUNS>();
@@ -137,8 +147,8 @@ impl WarpgroupProduct {
     }
 }
 
-impl Product for WarpgroupProduct {
-    type Sum = OfUnitRows;
+impl<S: Sum> Product for ByWarpgroups<S> {
+    type Sum = S;
 
     fn publish() {
         warpgroup::publish_shared();

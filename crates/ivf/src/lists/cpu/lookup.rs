@@ -97,7 +97,7 @@ impl Lookup {
         let drift = drift + rounding * length(&self.vector);
         let slack = match metric.form() {
             _ if !has_direction => f64::NAN,
-            Form::Gaps => drift * (query.len() as f64).sqrt(),
+            Form::Gaps | Form::Bits => drift * (query.len() as f64).sqrt(),
             // The query has unit length only to within ε.
             Form::Angle => drift + epsilon,
             Form::Squares | Form::Product => drift + f64::from(UNDERFLOW).sqrt(),
@@ -130,7 +130,7 @@ impl Floor {
             #[inline(always)]
             || match metric.form() {
                 Form::Product => replace(sums, |_, sum| -sum - self.slack),
-                Form::Gaps => replace(sums, |_, sum| (sum * shrink - self.slack) * shrink),
+                Form::Gaps | Form::Bits => replace(sums, |_, sum| (sum * shrink - self.slack) * shrink),
                 // For a row of length b at distance a from the unit query, the unit vectors are
                 // √((a² − (1 − b)²) / b) apart.
                 Form::Angle => replace(sums, |row, sum| {
