@@ -18,7 +18,7 @@ impl GivenIds {
     pub fn check(ids: MatrixView<'_, i64>, most: u64) -> Result<Self> {
         let (device, count) = (ids.device(), ids.rows());
         if device.is_cpu() {
-            let all = || (0..count).map(|row| ids.host_row(row)[0]);
+            let all = || ids.host_span().iter().copied().step_by(ids.stride().max(1));
             let first_misfit = all().enumerate().find(|&(_, id)| id as u64 > most);
             return Ok(Self { first_misfit, highest: all().fold(i64::MIN, i64::max) });
         }

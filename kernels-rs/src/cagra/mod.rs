@@ -12,6 +12,7 @@ pub mod reach;
 pub mod scorer;
 pub mod spread;
 pub mod task;
+pub mod touch;
 pub mod walk;
 
 use scorer::{Bits, Coded, Exact};
@@ -37,7 +38,7 @@ crate::kernels! {
 }
 
 pub mod build {
-    use super::{blend, fingerprint, grid, link, prune, reach};
+    use super::{blend, fingerprint, grid, link, prune, reach, touch};
 
     crate::kernels! {
         module "cagra_build" for "sm_80";
@@ -46,6 +47,7 @@ pub mod build {
         FINGERPRINT: fingerprint_rows(fingerprint::Fingerprint) = fingerprint::fingerprint, threads 256, blocks 4;
         BLEND: blend_neighbors(blend::Blend) = blend::blend, threads 256, blocks 4;
         PRUNE: prune_links(prune::Prune) = prune::prune, threads 128, blocks 12;
+        TOUCH: touch_rows(touch::Touch) = touch::touch, threads 256, blocks 4;
         OFFER: offer_links(link::Link) = link::offer, threads 256, blocks 4;
         ACCEPT: accept_links(link::Link) = link::accept, threads 256, blocks 4;
         REACH: reach_rows(reach::Reach) = reach::reach, threads 256, blocks 4;

@@ -13,6 +13,8 @@ pub(super) struct Backend {
     pub fingerprints: fn(Vectors<'_>) -> Result<Vec<u64>>,
     pub blend: fn(&Neighbors, &Neighbors, &mut Neighbors) -> Result<()>,
     pub prune: fn(MatrixView<'_, u32>, &Links, usize, &mut Links) -> Result<()>,
+    /// A bit for each row before the given one that is in the head of a new row's list.
+    pub touched: fn(&Links, usize) -> Result<Vec<u64>>,
     pub link: fn(&Joining<'_>, &mut Links, &mut Buffer<u64>) -> Result<()>,
 }
 
@@ -23,12 +25,14 @@ impl Backend {
                 fingerprints: cpu::fingerprints,
                 blend: cpu::blend,
                 prune: cpu::prune,
+                touched: cpu::touched,
                 link: cpu::link,
             },
             false => Self {
                 fingerprints: gpu::fingerprints,
                 blend: gpu::blend,
                 prune: gpu::prune,
+                touched: gpu::touched,
                 link: gpu::link,
             },
         }

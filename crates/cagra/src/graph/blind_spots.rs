@@ -45,9 +45,9 @@ impl Probe<'_> {
         let mut count = new.len() / SPARSEST;
         if first > 0 && count < FIRST_SAMPLE {
             // A new group shows in rows whose nearest is new too. A few later rows seldom have that otherwise.
-            let lists = self.links.view(new.end).slice_rows(new.clone())?.to_vec()?;
-            let nearest = lists.into_iter().step_by(self.links.columns);
-            count = count.max(nearest.filter(|&link| link as usize >= first).count());
+            let nearest = self.links.view(new.end).slice_rows(new.clone())?.slice_columns(0..1)?;
+            let nearest = nearest.to_device(self.rows.device())?.to_vec()?;
+            count = count.max(nearest.into_iter().filter(|&link| link as usize >= first).count());
         }
         // A group that is smaller than the degree links to others, and they link back.
         let room = new.len() / self.config.degree;

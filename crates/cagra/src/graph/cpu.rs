@@ -181,3 +181,12 @@ pub(super) fn spread<'a>(
     }
     Ok(done)
 }
+
+pub(super) fn touched(pruned: &Table<u32>, first: usize) -> Result<Vec<u64>> {
+    let (mut bits, ranks) = (try_vec::<u64>(first.div_ceil(64))?, head(pruned.columns as u32) as usize);
+    let heads = pruned.buffer.host().chunks_exact(pruned.columns).flat_map(|list| &list[..ranks]);
+    heads
+        .filter(|&&link| (link as usize) < first)
+        .for_each(|&link| bits[link as usize / 64] |= 1 << (link % 64));
+    Ok(bits)
+}

@@ -2,11 +2,12 @@
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::cagra::blend::Blend;
-use warpnear_kernels::cagra::build::{ACCEPT, BLEND, FINGERPRINT, OFFER, PRUNE, REACH};
+use warpnear_kernels::cagra::build::{ACCEPT, BLEND, FINGERPRINT, OFFER, PRUNE, REACH, TOUCH};
 use warpnear_kernels::cagra::fingerprint::Fingerprint;
 use warpnear_kernels::cagra::link::{Link, head};
 use warpnear_kernels::cagra::prune::Prune;
 use warpnear_kernels::cagra::reach::Reach;
+use warpnear_kernels::cagra::touch::Touch;
 use warpnear_kernels::simt::warp;
 use warpnear_search::internal::Table;
 use warpnear_search::internal::gpu::kernel_rows;
@@ -67,6 +68,20 @@ pub(super) fn prune(
     unsafe {
         links.device().launch(&PRUNE, Launch::new(near.rows(), threads).shared(job.shared_bytes()), &job)
     }
+}
+
+pub(super) fn touched(pruned: &Table<u32>, first: usize) -> Result<Vec<u64>> {
+    let bits = Buffer::<u64>::filled(pruned.device(), first.div_ceil(64), 0)?;
+    let job = Touch {
+        pruned: pruned.buffer.global(),
+        count: pruned.capacity() as u32,
+        degree: pruned.columns as u32,
+        first: first as u32,
+        bits: bits.global().cast(),
+    };
+    // SAFETY: the job has the table's own shape, and a bit for each older row.
+    unsafe { pruned.device().launch(&TOUCH, Launch::covering(pruned.buffer.len()), &job)? };
+    bits.to_vec()
 }
 
 /// Adds the reverse links, and sets the key of each new row that can then be reached to its level and parent.

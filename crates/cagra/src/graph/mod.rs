@@ -15,7 +15,7 @@ mod twins;
 
 use std::ops::{ControlFlow, Range};
 
-use warpnear_core::internal::{Buffer, try_collect, try_vec};
+use warpnear_core::internal::{Buffer, try_collect};
 use warpnear_kernels::cagra::link::head;
 use warpnear_kernels::search::key::{NOWHERE, position};
 use warpnear_nndescent::Progress;
@@ -188,10 +188,7 @@ fn touched(pruned: &Table<u32>, first: usize) -> Result<Vec<u32>> {
     if pruned.capacity() * ranks >= first {
         return try_collect(0..first as u32);
     }
-    let mut bits = try_vec::<u64>(first.div_ceil(64))?;
-    let lists = pruned.buffer.to_vec()?;
-    let links = lists.chunks_exact(pruned.columns).flat_map(|list| &list[..ranks]).map(|&link| link as usize);
-    links.filter(|&link| link < first).for_each(|link| bits[link / 64] |= 1 << (link % 64));
+    let bits = (Backend::of(pruned.device()).touched)(pruned, first)?;
     try_collect(set_bits(&bits).map(|row| row as u32))
 }
 

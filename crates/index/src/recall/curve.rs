@@ -40,16 +40,25 @@ pub struct Curve {
 /// Adds a query's share of misses among each number of neighbours, and its square, at up to `LANES` steps.
 #[inline(always)]
 fn add_misses(ranks: &[u32], some_reaches: &[u32], levels: &[usize], sums: &mut [[[f32; LANES]; 2]]) {
-    let (mut reaches, mut missed, mut counted) = ([0; LANES], [0; LANES], 0);
+    let (mut reaches, mut missed, mut counted) = ([u32::MAX; LANES], [0.0; LANES], 0);
     reaches[..some_reaches.len()].copy_from_slice(some_reaches);
+    // At the later steps, most neighbours are missed by none.
+    let least = reaches.into_iter().fold(u32::MAX, u32::min);
+    if ranks.iter().fold(0, |most, &rank| most.max(rank)) < least {
+        return;
+    }
     for (&k, [misses, squares]) in levels.iter().zip(sums) {
         for &rank in &ranks[counted..k.min(ranks.len())] {
-            missed = std::array::from_fn(|step| missed[step] + i32::from(rank >= reaches[step]));
+            for step in 0..LANES {
+                missed[step] += if rank >= reaches[step] { 1.0 } else { 0.0 };
+            }
         }
         counted = k.min(ranks.len());
-        let shares = missed.map(|missed| missed as f32 / counted as f32);
-        *misses = std::array::from_fn(|step| misses[step] + shares[step]);
-        *squares = std::array::from_fn(|step| squares[step] + shares[step] * shares[step]);
+        for step in 0..LANES {
+            let share = missed[step] / counted as f32;
+            misses[step] += share;
+            squares[step] += share * share;
+        }
     }
 }
 

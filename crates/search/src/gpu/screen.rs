@@ -78,7 +78,8 @@ pub(super) fn finish_wave(device: &Device) -> usize {
 pub struct Entries {
     pub(super) entries: Buffer<Entry>,
     pub(super) queries: Packed,
-    pub(super) group: u32,
+    /// The positions of an entry.
+    pub group: u32,
 }
 
 impl Entries {
@@ -92,6 +93,11 @@ impl Entries {
         Ok(Self { entries: Buffer::unwritten(device, tiles * (TILE_ROWS / group) as usize)?, queries, group })
     }
 
+    /// The field of a job that writes them.
+    pub fn global(&self) -> Global<Entry> {
+        self.entries.global()
+    }
+
     fn job(&self, rows: &PackedRows) -> Tiles {
         Tiles { rows: rows.starting_at(0), ..self.job_without_rows(rows.dim(), rows.metric()) }
     }
@@ -103,7 +109,6 @@ impl Entries {
             pieces: packed_dim(dim as u32) / 8,
             weight: weight(kernel_metric(metric)),
             slack: slack(dim as u32),
-            group: self.group,
             number_mask: NUMBER_MASK,
             works: Global::NULL,
             visits: Global::NULL,
@@ -131,7 +136,7 @@ impl Entries {
         }
         let runs = tiles.div_ceil(run.max(1));
         let run = tiles.div_ceil(runs.max(1)) as u32;
-        let dense = Dense { queries: count as u32, tiles: tiles as u32, run, shares_queries };
+        let dense = Dense { queries: count as u32, tiles: tiles as u32, run, group, shares_queries };
         let job = Tiles { dense, ..entries.job(rows) };
         let shape = Launch::new(batches * runs, threads).shared(job.shared_bytes(threads));
         // SAFETY: there is room for every query's entries, and the shapes were checked.

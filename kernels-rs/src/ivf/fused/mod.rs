@@ -128,7 +128,8 @@ pub fn fused<F: Format>(job: &Fused<F>) {
         if work.visits > first_query {
             let visitors = [0, 1].map(|slot| memory::visitors().load(first_query + query_line(slot)));
             let (unit, terms) = (reciprocal(rows.scale), memory::terms(tile).cast());
-            Bounds { job: &job.tiles, visitors, unit, tile, terms, sums: &sums[0] }.write::<OfScaledRows>();
+            Bounds { job: &job.tiles, group: work.group, visitors, unit, tile, terms, sums: &sums[0] }
+                .write::<OfScaledRows>();
         }
     }
 }

@@ -11,6 +11,7 @@ pub struct Cut {
     pub lists: u32,
     /// The most tiles in a work; not zero.
     pub work_tiles: u32,
+    pub group: u32,
     pub lengths: Global<u32>,
     /// How many visits each list has, and where they start.
     pub visits: Global<u32>,
@@ -46,7 +47,8 @@ pub fn cut(job: &Cut) {
             tiles: start(run + 1) - start(run),
             skipped_tiles: start(run),
             list,
-            unused: [0; 2],
+            group: job.group,
+            unused: 0,
         };
         job.works.store(first + number, work);
     }

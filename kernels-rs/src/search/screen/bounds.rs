@@ -66,6 +66,7 @@ pub struct Visitor {
 /// A thread's share of half a tile: 32 consecutive rows for each of two queries.
 pub struct Bounds<'a> {
     pub job: &'a Tiles,
+    pub group: u32,
     pub visitors: [Visitor; 2],
     /// What a packed value of 1 stands for, in rows that are scaled alike.
     pub unit: f32,
@@ -76,12 +77,12 @@ pub struct Bounds<'a> {
     pub sums: &'a [f32; 64],
 }
 
-fn merged(a: Entry, b: Entry) -> Entry {
+pub fn merged(a: Entry, b: Entry) -> Entry {
     Entry { least: a.least.min(b.least), second: a.second.min(b.second).min(a.least.max(b.least)) }
 }
 
 /// The least two of some bounds, which are numbered `step` apart.
-fn least_two<const N: usize>(bounds: [f32; N], mask: u32, step: u32) -> Entry {
+pub fn least_two<const N: usize>(bounds: [f32; N], mask: u32, step: u32) -> Entry {
     let pair = |first: usize| {
         let [a, b] =
             [first, first + 1].map(|at| f32::from_bits(bounds[at].to_bits() & mask | (at as u32 * step)));
@@ -170,14 +171,14 @@ impl Bounds<'_> {
 
     /// Writes the entries.
     pub fn write<S: Sum>(&self) {
-        match self.job.group {
+        match self.group {
             4 => return self.write_small::<S, 4>(),
             8 => return self.write_small::<S, 8>(),
             _ => {}
         }
         let (mut entries, within) = (self.of_all::<S>(), warp::lane_id() % 4);
         let mut places = self.places(32);
-        if self.job.group == TILE_ROWS {
+        if self.group == TILE_ROWS {
             places = self.places(TILE_ROWS).map(|(exists, place)| (exists && within == 0, place));
             for entry in &mut entries {
                 entry.least = f32::from_bits(entry.least.to_bits() & !0x60 | within << 5);

@@ -29,7 +29,9 @@ pub struct Work {
     pub skipped_tiles: u32,
     /// Which list that is.
     pub list: u32,
-    pub unused: [u32; 2],
+    /// The rows of an entry: 4, 8, 32 or 128.
+    pub group: u32,
+    pub unused: u32,
 }
 
 /// A query's visit to a list of rows.
@@ -49,6 +51,7 @@ pub struct Dense {
     pub tiles: u32,
     /// The tiles of a block.
     pub run: u32,
+    pub group: u32,
     /// Whether neighbouring blocks share their queries, as opposed to their rows.
     pub shares_queries: bool,
 }
@@ -70,8 +73,6 @@ pub struct Tiles {
     pub pieces: u32,
     pub weight: f32,
     pub slack: f32,
-    /// The rows of an entry: 4, 8, 32 or 128.
-    pub group: u32,
     /// Clears a bound's low bits. From a register, clearing and numbering are one instruction.
     pub number_mask: u32,
     /// A work for each block, and their visits; or null for `dense`.
@@ -100,13 +101,13 @@ impl Tiles {
         if !self.works.is_null() {
             return self.works.read(block_idx_x());
         }
-        let Dense { queries, tiles, run, shares_queries } = self.dense;
+        let Dense { queries, tiles, run, group, shares_queries } = self.dense;
         let fast = if shares_queries { tiles.div_ceil(run) } else { queries.div_ceil(block_dim_x()) };
         let (inner, outer) = (block_idx_x() % fast, block_idx_x() / fast);
         let (batch, first_tile) = if shares_queries { (outer, inner * run) } else { (inner, outer * run) };
         let first_visit = batch * block_dim_x();
         let (visits, tiles) = (block_dim_x().min(queries - first_visit), run.min(tiles - first_tile));
-        Work { first_visit, visits, first_tile, tiles, skipped_tiles: first_tile, list: 0, unused: [0; 2] }
+        Work { first_visit, visits, first_tile, tiles, skipped_tiles: first_tile, list: 0, group, unused: 0 }
     }
 
     /// Lines past the last visit repeat it.
@@ -249,8 +250,16 @@ pub fn tiles<P: Product>(job: &Tiles) {
         if at.step == steps - 1 {
             let write = |half: usize| {
                 let visitors = [own[2 * half].1, own[2 * half + 1].1];
-                Bounds { job, visitors, unit: 1.0, tile: at.tile, terms: operands.terms, sums: &sums[half] }
-                    .write::<P::Sum>();
+                Bounds {
+                    job,
+                    group: work.group,
+                    visitors,
+                    unit: 1.0,
+                    tile: at.tile,
+                    terms: operands.terms,
+                    sums: &sums[half],
+                }
+                .write::<P::Sum>();
             };
             write(0);
             if operands.tall {

@@ -7,7 +7,7 @@ use crate::simt::math::{inverse_sqrt, mul_add, narrow_f16_pair, reciprocal, sqrt
 use crate::simt::warp;
 
 /// Sums of squares outside this range are not trusted.
-const SMALLEST: f32 = 1e-30;
+pub const SMALLEST: f32 = 1e-30;
 pub const LARGEST: f32 = 1e35;
 
 const LARGEST_HALF: f32 = 65_504.0;

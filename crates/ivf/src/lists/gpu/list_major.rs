@@ -124,6 +124,7 @@ impl<F: Format> ListScan<'_, F> {
         let cut = Cut {
             lists: lengths.len() as u32,
             work_tiles,
+            group: entries.group,
             lengths: source.pages.lengths,
             visits: visits.sizes.global(),
             first_visits: visits.starts.global(),
@@ -153,7 +154,12 @@ impl<F: Format> ListScan<'_, F> {
             (self.scratch.device, self.extent.model.dim(), &self.extent.lists.census.lengths);
         let threads = tile_threads(device, dim, visits.mean);
         let chunk_tiles = (spare_bytes / (TILE * PackedRows::row_bytes(dim))).max(1) as u32;
-        let limits = Limits { chunk_tiles, work_tiles: visits.work_tiles(), work_visits: threads };
+        let limits = Limits {
+            chunk_tiles,
+            work_tiles: visits.work_tiles(),
+            work_visits: threads,
+            group: entries.group,
+        };
         let plan = Plan::new(lengths, &visits.counts, &limits);
         let route = Buffer::from_slice(device, &[plan.lists.as_slice(), &plan.starts].concat())?;
         let works = Buffer::from_slice(device, &plan.works)?;

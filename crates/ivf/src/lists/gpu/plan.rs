@@ -16,6 +16,7 @@ pub(super) struct Limits {
     pub chunk_tiles: u32,
     pub work_tiles: u32,
     pub work_visits: u32,
+    pub group: u32,
 }
 
 #[derive(Default)]
@@ -65,7 +66,8 @@ impl Plan {
                     tiles,
                     skipped_tiles: tile - start,
                     list: list as u32,
-                    unused: [0; 2],
+                    group: limits.group,
+                    unused: 0,
                 }));
                 tile += tiles;
                 if let Some(chunk) = plan.chunks.last_mut() {
