@@ -7,7 +7,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use warpnear_core::internal::{reserved, try_collect, try_extend};
-use warpnear_tensor::Result;
+use warpnear_search::internal::Picked;
+use warpnear_tensor::{ElementType, Result, Vectors};
 
 use super::Entries;
 use super::probe::{Misses, Probe, first_links};
@@ -45,9 +46,10 @@ impl Probe<'_> {
         let mut count = new.len() / SPARSEST;
         if first > 0 && count < FIRST_SAMPLE {
             // A new group shows in rows whose nearest is new too. A few later rows seldom have that otherwise.
-            let nearest = self.links.view(new.end).slice_rows(new.clone())?.slice_columns(0..1)?;
-            let nearest = nearest.to_device(self.rows.device())?.to_vec()?;
-            count = count.max(nearest.into_iter().filter(|&link| link as usize >= first).count());
+            let column = self.links.view(new.end).slice_columns(0..1)?.bytes();
+            let rows = try_collect(new.start as u32..new.end as u32)?;
+            let nearest = Picked::new(Vectors::from_bytes(column, ElementType::F32), &rows)?.to_floats()?;
+            count = count.max(nearest.into_iter().filter(|link| link.to_bits() as usize >= first).count());
         }
         // A group that is smaller than the degree links to others, and they link back.
         let room = new.len() / self.config.degree;
