@@ -12,7 +12,7 @@ from ._types import Array, Device
 
 
 class Quantizer(KnownAttributes):
-    """Turns vectors into compact codes and back. Given the same parameters, the codes are those of Faiss."""
+    """Turns vectors into compact codes and back. With Faiss's parameters, SQ and PQ codes are Faiss's."""
 
     def __init__(self, native: _native.Quantizer) -> None:
         """Use `train`."""
@@ -22,7 +22,7 @@ class Quantizer(KnownAttributes):
 
     @classmethod
     def train(cls, rows: Array, codec: str, *, seed: int = 0, device: Device = None) -> "Quantizer":
-        """Trains a codec such as `sq8`, `sq4`, `pq32` or `opq32x4`. Rows that are not finite are ignored."""
+        """Trains a codec such as `sq8`, `rq4`, `pq32` or `opq32x4`. Rows that are not finite are ignored."""
         given = Rows(rows, "rows")
         return cls(_native.Quantizer.train(device_name(device), given.capsule, codec, **unsigned(seed=seed)))
 
@@ -58,12 +58,12 @@ class Quantizer(KnownAttributes):
 
     @property
     def parameters(self) -> NDArray[np.float32]:
-        """The trained ranges or codebooks, flat and in Faiss's layout."""
+        """The trained ranges or codebooks, flat and in Faiss's layout; or the signs of RaBitQ's rotation."""
         return np.frombuffer(self._native.parameters(), np.float32)
 
     @property
     def rotation(self) -> NDArray[np.float32] | None:
-        """The matrix `A`, if the codec encodes `A @ x` in place of `x`."""
+        """The matrix `A`, if product quantization encodes `A @ x` in place of `x`."""
         matrix = self._native.rotation()
         return None if matrix is None else np.frombuffer(matrix, np.float32).reshape(self.dim, self.dim)
 

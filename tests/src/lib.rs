@@ -26,6 +26,7 @@ mod failures;
 mod found;
 mod huge;
 mod placed;
+pub mod rabitq;
 mod range;
 mod reference;
 mod rows;

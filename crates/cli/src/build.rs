@@ -37,8 +37,9 @@ pub struct Build {
     lists: Option<usize>,
     /// How rows are stored [default: flat]
     ///
-    /// One of flat, f16, bf16, sq8, sq8-uniform, sq8-direct, sq8-signed, sq6, sq4, sq4-uniform, pqM and pqMxB
-    /// (M codes of B bits, 8 by default). opq or rpq in place of pq adds a learned or a random rotation.
+    /// One of flat, f16, bf16, sq8, sq8-uniform, sq8-direct, sq8-signed, sq6, sq4, sq4-uniform, rq1 to rq8
+    /// (RaBitQ with that many bits), pqM and pqMxB (M codes of B bits, 8 by default). opq or rpq in place of pq
+    /// adds a learned or a random rotation.
     #[arg(long, value_name = "C", help_heading = "IVF options")]
     codec: Option<Codec>,
     /// Encode each row itself, and not its difference from its list's centroid

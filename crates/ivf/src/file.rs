@@ -2,7 +2,7 @@
 
 use warpnear_core::internal::{check_interrupt, try_collect};
 use warpnear_index::internal::{Calibration, Numbering};
-use warpnear_quant::internal::Coder;
+use warpnear_quant::internal::{Coder, Rotator};
 use warpnear_quant::{Codec, Quantizer};
 use warpnear_store::internal::{Fields, Writer, damaged};
 use warpnear_tensor::internal::batches;
@@ -38,7 +38,7 @@ impl Index {
         out.number("dim", model.dim())?;
         out.array("centroids", &self.centroids().to_vec()?)?;
         out.array("parameters", model.coder().map_or(&[][..], Coder::parameters))?;
-        out.array("rotation", model.rotator.as_ref().map_or(&[][..], |rotator| rotator.matrix()))?;
+        out.array("rotation", model.rotator.as_ref().and_then(Rotator::matrix).unwrap_or_default())?;
         write_transforms(out, &model.transforms)?;
         out.array("lengths", self.lists.lengths())?;
         let codes = self.pieces().map(|places| self.codes_at(&places?)?.bytes().to_vec());

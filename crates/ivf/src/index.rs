@@ -1,5 +1,6 @@
 //! The index, and what it tells about itself.
 
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rayon::prelude::*;
@@ -30,6 +31,7 @@ use crate::{IdStorage, IndexParams, SearchParams};
 /// An inverted-file index on one device.
 ///
 /// Within the lists that it probes, a search is exact for the rows as [`reconstruct`](Self::reconstruct) gives them.
+/// RaBitQ corrects those distances into unbiased estimates of the true ones.
 /// Without a filter, ties go to the nearer list, then to its earlier row.
 ///
 /// A new row goes to the list of its nearest centroid. A few rows beyond a codec's trained range are clamped. If they
@@ -177,7 +179,7 @@ impl Index {
     /// A copy of the trained codec on the index's device, unless the index is flat. An [`add`](Self::add) may change
     /// the range of the index's own.
     pub fn quantizer(&self) -> Result<Option<Quantizer>> {
-        let rotation = self.model.rotator.as_ref().map(Rotator::matrix);
+        let rotation = self.model.rotator.as_ref().and_then(Rotator::matrix);
         let copy = |coder: &Coder| {
             Quantizer::from_parameters(
                 self.device(),
@@ -332,7 +334,7 @@ impl warpnear_index::Index for Index {
     fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
         let (probes, candidates) = self.plan(task)?;
         match &self.originals {
-            Some(kept) => kept.searcher(self, task, &probes, candidates),
+            Some(kept) => kept.searcher(self, task, Rc::new(probes), candidates),
             None => {
                 Ok(Box::new(ListSearch { index: self, scope: Scope::new(self, task, &probes, Naming::Ids)? }))
             }

@@ -1,7 +1,7 @@
 //! What training decides, and both back ends' lists work from.
 
 use warpnear_core::internal::Buffer;
-use warpnear_quant::internal::{Batch, Centroids, Coder, Rotator};
+use warpnear_quant::internal::{Batch, Centroids, Coder, Planes, Rotator};
 use warpnear_search::internal::cpu::{simd, widen};
 use warpnear_tensor::{Device, ElementType, Matrix, MatrixView, Metric, Result, Vectors};
 
@@ -59,6 +59,11 @@ impl Model {
             Encoding::Flat(_) => None,
             Encoding::Coded { coder, .. } => Some(coder),
         }
+    }
+
+    /// The layout of the codes, if their scores are estimates and not those of the decoded rows.
+    pub fn planes(&self) -> Option<Planes> {
+        self.coder().and_then(|coder| coder.codec().planes(self.dim()))
     }
 
     pub fn is_residual(&self) -> bool {
@@ -155,7 +160,7 @@ pub(crate) fn batch<'a>(
     rows: Vectors<'a>,
     lists: &'a Buffer<u32>,
 ) -> Batch<'a> {
-    let batch = Batch::new(rows).normalized(centroids.metric().normalizes());
+    let batch = Batch::new(rows).under(centroids.metric());
     if residual {
         batch.minus(centroids.matrix().view(), MatrixView::of_buffer(lists, [rows.rows(), 1]))
     } else {

@@ -68,18 +68,24 @@ impl Searcher for ListSearch<'_> {
         let redone =
             scope.far.as_ref().map_or(0, |_| model.dim() * size_of::<f32>() + k * Neighbors::RESULT_BYTES);
         let held = held + model.rotated_row_bytes() + redone;
-        let most = |scope: &Scope| match scope.to_copy() {
+        let most = |scope: &Scope| match self.to_copy(scope) {
             Some(_) => (scratch.bytes / 8).checked_div(held).unwrap_or(usize::MAX),
             None => lists.most_queries(model, scope, scratch, [k, held]),
         };
         scope.far.as_deref().map_or(usize::MAX, most).min(most(scope))
     }
 
-    fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
-        let (Self { index, scope }, mut rotated) = (self, None);
-        let model = &index.model;
-        let (scratch, queries) =
-            (scratch.less(queries.rows() * model.rotated_row_bytes()), model.rotate(queries, &mut rotated)?);
+    fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()> {
+        let (model, mut rotated) = (&self.index.model, None);
+        let scratch = scratch.less(queries.rows() * model.rotated_row_bytes());
+        self.find_rotated(scratch, model.rotate(queries, &mut rotated)?, goal)
+    }
+}
+
+impl ListSearch<'_> {
+    /// [`find`](Searcher::find), for queries in the space of the centroids.
+    pub fn find_rotated(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
+        let (Self { index, scope }, model) = (self, &self.index.model);
         match scope.far.as_deref() {
             None => self.scan(scope, scratch, queries, goal.reborrow())?,
             Some(far) => {
@@ -101,10 +107,12 @@ impl Searcher for ListSearch<'_> {
         ids.iter_mut().filter(|place| **place != -1).for_each(|place| *place = index.host_id(*place));
         goal.out.write_ids(&ids)
     }
-}
 
-impl ListSearch<'_> {
-    /// The queries are in the space of the centroids.
+    /// Decoded rows lack RaBitQ's corrections, so its codes are read where they are.
+    fn to_copy<'s>(&self, scope: &'s Scope) -> Option<&'s Selection> {
+        scope.to_copy().filter(|_| self.index.model.planes().is_none())
+    }
+
     fn scan(
         &self,
         scope: &Scope,
@@ -113,7 +121,7 @@ impl ListSearch<'_> {
         mut goal: Goal<'_>,
     ) -> Result<()> {
         let Index { model, lists, .. } = self.index;
-        let Some(Selection { places, .. }) = scope.to_copy() else {
+        let Some(Selection { places, .. }) = self.to_copy(scope) else {
             return lists.search(model, scope, scratch, queries, goal);
         };
         let ids = (scope.naming == Naming::Ids).then(|| lists.ids(model, places)).transpose()?;

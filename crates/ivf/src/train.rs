@@ -61,7 +61,8 @@ impl Index {
         Ok(index)
     }
 
-    /// An empty index with a list for each of these centroids, and a codec that needs no training.
+    /// An empty index with a list for each of these centroids, and a codec that needs no training. They are centroids
+    /// of the rows as those are given, even if the codec has a rotation.
     pub fn from_centroids<'a>(
         device: &Device,
         centroids: impl Into<Vectors<'a>>,
@@ -74,7 +75,8 @@ impl Index {
                 "{codec} needs training; train the index, or make it from centroids and a trained quantizer"
             )));
         }
-        let model = adopt_model(device, centroids, &[], None, params);
+        let model = adopt_centroids(device, centroids, params)
+            .and_then(|centroids| untrained_model(device, centroids, params));
         finished(device, model.and_then(|model| Self::of(model, params, ElementType::F32)))
     }
 
@@ -106,10 +108,12 @@ impl Index {
 /// One list, and a codec that has learnt nothing, for vectors like `rows`.
 fn placeholder_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Model> {
     let (dim, codec) = (rows.dim(), params.codec);
-    let mut identity = try_vec(if codec.rotation() == Rotation::None { 0 } else { dim * dim })?;
+    let mut identity = try_vec(if codec.has_matrix() { dim * dim } else { 0 })?;
     identity.iter_mut().step_by(dim + 1).for_each(|value| *value = 1.0);
-    let (origin, coder) =
-        (Matrix::<f32>::zeros(&Device::cpu(), [1, dim])?, Coder::placeholder(&Device::cpu(), codec, dim)?);
+    let (origin, coder) = (
+        Matrix::<f32>::zeros(&Device::cpu(), [1, dim])?,
+        Coder::untrained(&Device::cpu(), codec, dim, params.seed)?,
+    );
     let params = params.clone().element_type(params.element_type.unwrap_or(rows.element_type()));
     adopt_model(
         device,
@@ -123,7 +127,11 @@ fn placeholder_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -
 pub(crate) fn train_model(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Model> {
     params.check(rows.dim())?;
     let centroids = cluster(device, rows, params)?;
-    if device.is_cpu() || rows.device() == device || params.codec == Codec::Flat {
+    if !Coder::needs_training(params.codec, rows.dim()) {
+        let params = params.clone().element_type(params.element_type.unwrap_or(rows.element_type()));
+        return untrained_model(device, Centroids::new(centroids, params.metric)?, &params);
+    }
+    if device.is_cpu() || rows.device() == device {
         return train_codec(device, rows, centroids, CODEC_TRAINING_ROWS, params);
     }
     // Beside each row of the sample there may be a rotated one, and a residual.
@@ -145,17 +153,6 @@ fn train_codec(
 ) -> Result<Model> {
     let IndexParams { codec, metric, seed, id_storage, .. } = *params;
     let mut centroids = Centroids::new(centroids, metric)?;
-    if codec == Codec::Flat {
-        let encoding = Encoding::Flat(params.element_type.unwrap_or(rows.element_type()));
-        return Ok(Model {
-            device: device.clone(),
-            transforms: Vec::new(),
-            rotator: None,
-            centroids,
-            encoding,
-            id_storage,
-        });
-    }
     let residual = params.is_residual();
     let train = |batch: Batch<'_>| Coder::train(device, codec, batch, Some(metric), seed);
     let (coder, rotator) = Sample { count, seed }.train(device, rows, |sample| {
@@ -191,17 +188,34 @@ fn adopt_model(
 ) -> Result<Model> {
     let dim = centroids.dim();
     params.check(dim)?;
+    let centroids = adopt_centroids(device, centroids, params)?;
+    assemble(Coder::from_parameters(device, params.codec, dim, parameters)?, rotation, centroids, params)
+}
+
+/// The model of a codec that needs no training, from centroids that are not yet rotated.
+fn untrained_model(device: &Device, centroids: Centroids, params: &IndexParams) -> Result<Model> {
+    let coder = Coder::untrained(device, params.codec, centroids.matrix().columns(), params.seed)?;
+    let mut model = assemble(coder, None, centroids, params)?;
+    if let Some(rotator) = &model.rotator {
+        model.centroids = Centroids::new(rotator.apply(model.centroids.matrix())?, params.metric)?;
+    }
+    Ok(model)
+}
+
+fn assemble(
+    coder: Coder,
+    rotation: Option<&[f32]>,
+    centroids: Centroids,
+    params: &IndexParams,
+) -> Result<Model> {
     Ok(Model {
-        device: device.clone(),
+        device: coder.device().clone(),
         transforms: Vec::new(),
-        rotator: rotation.map(|matrix| Rotator::from_matrix(device, dim, matrix)).transpose()?,
-        centroids: adopt_centroids(device, centroids, params)?,
+        rotator: Rotator::before(&coder, rotation)?,
+        centroids,
         encoding: match params.codec {
             Codec::Flat => Encoding::Flat(params.element_type.unwrap_or(ElementType::F32)),
-            codec => Encoding::Coded {
-                coder: Coder::from_parameters(device, codec, dim, parameters)?,
-                residual: params.is_residual(),
-            },
+            _ => Encoding::Coded { coder, residual: params.is_residual() },
         },
         id_storage: params.id_storage,
     })

@@ -4,9 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use warpnear_core::{Error, Metric, Result};
+use warpnear_kernels::quant::rabitq::Planes;
+use warpnear_kernels::search::rows::Format;
 use warpnear_tensor::MAX_DIM;
 
-/// A rotation is a square matrix, found in time that is cubic in the dimension.
+/// PQ's rotation is a square matrix, found in time that is cubic in the dimension.
 const MAX_ROTATED_DIM: usize = 4096;
 
 /// How a vector is stored. It parses from, and prints as, the name given here.
@@ -53,9 +55,17 @@ pub enum Codec {
         /// What is done to a vector before it is split.
         rotation: Rotation,
     },
+    /// `rq1` to `rq8`: RaBitQ, which has nothing to train. An index's distances are unbiased estimates.
+    #[non_exhaustive]
+    Rq {
+        /// The bits for each dimension: 1 to 8.
+        bits: u32,
+        /// Whether a seeded random rotation comes first. Faiss's files have none, and give `rq4-unrotated` and its like.
+        rotated: bool,
+    },
 }
 
-/// How vectors are turned before product quantization. Every metric but `l1` is the same afterwards.
+/// How vectors are turned before they are encoded. Every metric but `l1` is the same afterwards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Rotation {
@@ -81,6 +91,8 @@ const SCALAR_NAMES: [(Codec, &str); 10] = [
     (Codec::Sq4Uniform, "sq4-uniform"),
 ];
 
+const UNROTATED: &str = "-unrotated";
+
 impl Rotation {
     fn prefix(self) -> &'static str {
         match self {
@@ -102,29 +114,58 @@ impl Codec {
         Self::Pq { codes, bits, rotation }
     }
 
+    /// RaBitQ with `bits` bits for each dimension.
+    pub const fn rq(bits: u32) -> Self {
+        Self::Rq { bits, rotated: true }
+    }
+
+    /// The same as Faiss has it.
+    #[doc(hidden)]
+    pub const fn unrotated_rq(bits: u32) -> Self {
+        Self::Rq { bits, rotated: false }
+    }
+
     /// The rotation that comes before encoding.
     pub fn rotation(self) -> Rotation {
         match self {
             Self::Pq { rotation, .. } => rotation,
+            Self::Rq { rotated: true, .. } => Rotation::Random,
             _ => Rotation::None,
         }
     }
 
+    /// Whether it has a rotation, and that is a matrix.
+    #[doc(hidden)]
+    pub fn has_matrix(self) -> bool {
+        matches!(self, Self::Pq { rotation, .. } if rotation != Rotation::None)
+    }
+
+    /// The layout of its codes, if it is RaBitQ. Their scores are estimates, and not those of the decoded rows.
+    #[doc(hidden)]
+    pub fn planes(self, dim: usize) -> Option<Planes> {
+        let Self::Rq { bits, .. } = self else { return None };
+        Some(Planes { dim: dim.try_into().ok()?, bits })
+    }
+
     /// The bytes that a vector of `dim` dimensions takes.
     pub fn code_bytes(self, dim: usize) -> usize {
+        if let Some(planes) = self.planes(dim).filter(|_| self.check_shape(dim).is_ok()) {
+            return planes.bytes() as usize;
+        }
         let count = if let Self::Pq { codes, .. } = self { codes } else { dim };
         count.saturating_mul(self.bits() as usize).div_ceil(8)
     }
 
     /// The bits of each stored number.
-    pub(crate) fn bits(self) -> u32 {
+    #[doc(hidden)]
+    pub fn bits(self) -> u32 {
         match self {
             Self::Flat => 32,
             Self::F16 | Self::Bf16 => 16,
             Self::Sq8 | Self::Sq8Uniform | Self::Sq8Direct | Self::Sq8Signed => 8,
             Self::Sq6 => 6,
             Self::Sq4 | Self::Sq4Uniform => 4,
-            Self::Pq { bits, .. } => bits,
+            Self::Pq { bits, .. } | Self::Rq { bits, .. } => bits,
         }
     }
 
@@ -146,6 +187,9 @@ impl Codec {
             _ if metric.reads_bits() => {
                 "IVF and its codecs hold numbers, not packed bits; use a flat or a cagra index"
             }
+            _ if !metric.has_product_bound() && matches!(self, Self::Rq { .. }) => {
+                "it estimates inner products; use a scalar codec or plain pq"
+            }
             _ if !metric.has_product_bound() && self.rotation() != Rotation::None => {
                 "a rotation changes l1 distances; use plain pq"
             }
@@ -159,16 +203,25 @@ impl Codec {
 
     pub(crate) fn check_shape(self, dim: usize) -> Result<()> {
         Error::check_range("the dimension", dim, 1..=MAX_DIM)?;
-        if self.rotation() != Rotation::None {
+        if self.has_matrix() {
             Error::check_range("the dimension of rotated vectors", dim, 1..=MAX_ROTATED_DIM)?;
         }
         self.check_codes(dim)
     }
 
     fn check_codes(self, most: usize) -> Result<()> {
+        if let Self::Rq { bits, .. } = self {
+            return Error::check_range("the number of RaBitQ's bits", bits as usize, 1..=8);
+        }
         let Self::Pq { codes, bits, .. } = self else { return Ok(()) };
         Error::check_range("the number of bits in a PQ code", bits as usize, 4..=8)?;
         Error::check_range("the number of PQ codes, which the dimension limits,", codes, 1..=most)
+    }
+
+    fn parse_rq(name: &str) -> Option<Self> {
+        let shape = name.strip_prefix("rq")?;
+        let bits = shape.strip_suffix(UNROTATED);
+        Some(Self::Rq { bits: bits.unwrap_or(shape).parse().ok()?, rotated: bits.is_none() })
     }
 
     fn parse_pq(name: &str, rotation: Rotation) -> Option<Self> {
@@ -185,6 +238,9 @@ impl fmt::Display for Codec {
             Self::Pq { codes, bits, rotation } => {
                 formatter.pad(&format!("{}{codes}x{bits}", rotation.prefix()))
             }
+            Self::Rq { bits, rotated } => {
+                formatter.pad(&format!("rq{bits}{}", if rotated { "" } else { UNROTATED }))
+            }
             _ => formatter.pad(SCALAR_NAMES.iter().find(|(codec, _)| codec == self).ok_or(fmt::Error)?.1),
         }
     }
@@ -198,9 +254,9 @@ impl FromStr for Codec {
         let rotations = [Rotation::None, Rotation::Random, Rotation::Learned];
         let codec =
             scalar.or_else(|| rotations.into_iter().find_map(|rotation| Self::parse_pq(name, rotation)));
-        let codec = codec.ok_or_else(|| {
+        let codec = codec.or_else(|| Self::parse_rq(name)).ok_or_else(|| {
             Error::InvalidInput(format!(
-                "unknown codec `{name}`; use {}, pqM or pqMxB (M codes of B bits, such as pq32x4), \
+                "unknown codec `{name}`; use {}, rq1 to rq8, pqM or pqMxB (M codes of B bits, such as pq32x4), \
                  or opq or rpq in place of pq for a learned or random rotation",
                 SCALAR_NAMES.map(|(_, name)| name).join(", ")
             ))

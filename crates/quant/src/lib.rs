@@ -11,6 +11,7 @@ pub mod kmeans;
 mod packing;
 mod pq;
 mod quantizer;
+mod rabitq;
 mod refit;
 mod rotation;
 mod sample;
@@ -26,12 +27,16 @@ pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors, bf
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
+    pub use warpnear_kernels::quant::rabitq::Planes;
+
     pub use crate::batch::{Batch, scattered};
     pub use crate::centroids::{Centroids, NO_CLUSTER};
     pub use crate::coder::Coder;
     pub use crate::kmeans::train::train_centroids;
+    pub use crate::rabitq::write_code;
     pub use crate::refit::{Candidate, Population, Refit};
     pub use crate::rotation::Rotator;
     pub use crate::sample::Sample;
+    pub use crate::scheme::Decoding;
     pub use crate::sums::{Costs, Summer, Table, Term};
 }

@@ -9,19 +9,19 @@ use crate::batch::Batch;
 use crate::coder::Coder;
 use crate::rotation::Rotator;
 use crate::scheme::Training;
-use crate::{Codec, Rotation, pq};
+use crate::{Codec, pq};
 
 warpnear_core::params! {
     /// How a [`Quantizer`] is trained.
     pub struct QuantizerParams(codec: Codec) {
-        /// Chooses product quantization's sample, first codewords and random rotation. The default is 0.
+        /// Chooses product quantization's sample, first codewords and random rotation, and RaBitQ's rotation. The default is 0.
         seed: u64 = 0,
         /// The k-means iterations of product quantization. The default is 25.
         iterations: usize = pq::DEFAULT_ITERATIONS,
     }
 }
 
-/// Turns vectors into compact codes and back. Given the same parameters, the codes are those of Faiss.
+/// Turns vectors into compact codes and back. Given the same parameters, scalar and PQ codes are those of Faiss.
 ///
 /// ```
 /// use warpnear_quant::{Codec, Device, MatrixView, Quantizer, QuantizerParams};
@@ -44,6 +44,7 @@ impl Quantizer {
     ///
     /// The scalar codecs take their ranges from every row but a few outliers, which would blur all the others.
     /// Product quantization needs a row for each of its 2<sup>bits</sup> centroids, and samples at most 65,536.
+    /// RaBitQ takes only the dimension. Its error grows with a row's length, so subtract the rows' mean first.
     pub fn train<'a>(
         device: &Device,
         rows: impl Into<Vectors<'a>>,
@@ -59,6 +60,7 @@ impl Quantizer {
         };
         let batch = rotated.as_ref().map_or(batch, Batch::new);
         let coder = Coder::train_by(device, codec, batch, Training { metric: None, seed, iterations })?;
+        let rotator = if rotator.is_some() { rotator } else { Rotator::before(&coder, None)? };
         Ok(Self { coder, rotator })
     }
 
@@ -70,14 +72,16 @@ impl Quantizer {
         parameters: &[f32],
         rotation: Option<&[f32]>,
     ) -> Result<Self> {
-        if rotation.is_some() == (codec.rotation() == Rotation::None) {
-            let remedy =
-                if rotation.is_some() { "has no rotation; pass none" } else { "has a rotation; pass it" };
+        if rotation.is_some() != codec.has_matrix() {
+            let remedy = if rotation.is_some() {
+                "has no rotation matrix; pass none"
+            } else {
+                "has a rotation; pass it"
+            };
             return Err(Error::InvalidInput(format!("{codec} {remedy}")));
         }
         let coder = Coder::from_parameters(device, codec, dim, parameters)?;
-        let rotator = rotation.map(|matrix| Rotator::from_matrix(device, dim, matrix)).transpose()?;
-        Ok(Self { coder, rotator })
+        Ok(Self { rotator: Rotator::before(&coder, rotation)?, coder })
     }
 
     /// A copy on another device.
@@ -112,14 +116,15 @@ impl Quantizer {
     /// | `sq8`, `sq6`, `sq4` | Each column's least value, then the width of each column's range |
     /// | `sq8-uniform`, `sq4-uniform` | The least value and the width of the range |
     /// | `pq` | For each sub-vector, its 2<sup>bits</sup> centroids, one after another |
+    /// | `rq` | For each of the four rounds of its rotation, 1 or −1 for each column. Faiss has none |
     /// | The others | None |
     pub fn parameters(&self) -> &[f32] {
         self.coder.parameters()
     }
 
-    /// The square matrix `A`, row after row, if the codec encodes `Ax` in place of `x`.
+    /// The square matrix `A`, row after row, if product quantization encodes `Ax` in place of `x`.
     pub fn rotation_matrix(&self) -> Option<&[f32]> {
-        self.rotator.as_ref().map(Rotator::matrix)
+        self.rotator.as_ref().and_then(Rotator::matrix)
     }
 
     /// A row of [`code_bytes`](Self::code_bytes) bytes for each vector.

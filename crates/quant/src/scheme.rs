@@ -4,6 +4,7 @@ use warpnear_core::{Device, Metric, Result};
 #[cfg(doc)]
 use warpnear_kernels::quant::codecs::scalar::LOST_ROW;
 use warpnear_kernels::quant::codecs::{Decoder, Destination};
+use warpnear_kernels::quant::rabitq::Planes;
 use warpnear_tensor::ElementType;
 
 use crate::batch::{Batch, Limits};
@@ -21,10 +22,24 @@ pub(crate) struct Training {
     pub iterations: usize,
 }
 
+/// The format in which kernels read a codec's padded codes.
+#[derive(Clone, Copy)]
+pub enum Decoding {
+    /// Floats, or numbers in trained tables. It points into its coder's memory.
+    Tables(Decoder),
+    /// RaBitQ's.
+    Planes(Planes),
+}
+
 /// A checked codec for vectors of one dimension, before it is trained.
 pub(crate) trait Family {
     /// How many numbers training finds.
     fn parameter_count(&self) -> usize;
+
+    /// Those numbers, if they are drawn at random and need no rows.
+    fn drawn(&self, _seed: u64) -> Option<Vec<f32>> {
+        None
+    }
 
     /// Those numbers, for the usable rows of a batch on any device.
     fn train(&self, device: &Device, batch: &Batch, training: Training) -> Result<Vec<f32>>;
@@ -51,7 +66,8 @@ pub(crate) trait Scheme: Send + Sync {
     }
 
     /// Encodes up to [`TILE_ROWS`] rows into codes that start `stride` bytes apart, and leaves their padding.
-    fn encode_host(&self, rows: &[f32], codes: &mut [u8], stride: usize);
+    /// `rows` are those of `tile`, as the codec sees them.
+    fn encode_host(&self, tile: &Batch, rows: &[f32], codes: &mut [u8], stride: usize);
 
     /// What clamping to a trained range costs these rows, in parts of a [`LOST_ROW`].
     fn lost_host(&self, _rows: &[f32]) -> u64 {
@@ -72,5 +88,5 @@ pub(crate) trait Scheme: Send + Sync {
     unsafe fn encode_on_card(&self, batch: &Batch, to: Destination) -> Result<()>;
 
     /// How kernels read the codes.
-    fn decoder(&self) -> Decoder;
+    fn decoding(&self) -> Decoding;
 }

@@ -3,6 +3,7 @@
 pub mod append;
 pub mod change;
 pub mod cutoff;
+pub mod doubt;
 pub mod fused;
 pub mod pages;
 pub mod probed;
@@ -24,6 +25,7 @@ crate::kernels! {
     SPANS: ivf_spans(probed::Spans) = probed::spans, threads 256, blocks 4;
     RANK: ivf_rank(ranks::Rank) = ranks::rank, threads 256, blocks 4;
     CUT: ivf_cut(fused::works::Cut) = fused::works::cut, threads 256, blocks 4;
+    DOUBT: ivf_doubt(doubt::Doubt) = doubt::doubt, threads 256, blocks 4;
     INVERT: ivf_invert(probed::Invert) = probed::invert, threads 256, blocks 4;
 }
 
@@ -55,6 +57,22 @@ pub mod coded {
         crate::kernels! {
             module "ivf_coded_hopper" for "sm_90a";
             FUSED: fused_coded(Fused<crate::quant::codecs::Decoder>) = fused, threads 256, blocks 2;
+        }
+    }
+}
+
+pub mod rabitq {
+    crate::searchers! {
+        module "ivf_rabitq" of super::probed::Probed<crate::quant::rabitq::Planes>;
+        scan_planes merge_planes rank_planes pack_planes finish_planes
+    }
+
+    pub mod hopper {
+        use crate::ivf::fused::{Fused, fused};
+
+        crate::kernels! {
+            module "ivf_rabitq_hopper" for "sm_90a";
+            FUSED: fused_planes(Fused<crate::quant::rabitq::Planes>) = fused, threads 256, blocks 2;
         }
     }
 }

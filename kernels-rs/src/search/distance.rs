@@ -35,7 +35,7 @@ pub struct Query {
 }
 
 /// `add` over sixteen pairs, in two chains.
-fn sum(query: &Quads, row: &Quads, add: impl Fn(f32, f32, f32) -> f32) -> f32 {
+pub(super) fn sum(query: &Quads, row: &Quads, add: impl Fn(f32, f32, f32) -> f32) -> f32 {
     let mut sums = [0.0; 2];
     for index in 0..16 {
         sums[index % 2] = add(query[index / 4][index % 4], row[index / 4][index % 4], sums[index % 2]);
@@ -58,7 +58,7 @@ fn cosine([qx, qq, xx, dd, qd]: [f32; 5]) -> f32 {
 }
 
 /// What brings values into the range where their squares sum well, given that sum as it first came out.
-fn rescue(squares: f32) -> f32 {
+pub(super) fn rescue(squares: f32) -> f32 {
     const UP: f32 = (1u128 << 90) as f32;
     const DOWN: f32 = 1.0 / (1u128 << 80) as f32;
     if squares < 1e-24 {
@@ -112,7 +112,10 @@ impl Query {
 
     /// The score of the row that this lane's team shares, or NaN where it is not finite. The whole warp calls.
     #[inline(always)]
-    pub fn team_score(self, format: impl Format, row: Row) -> f32 {
+    pub fn team_score<F: Format>(self, format: F, row: Row) -> f32 {
+        if F::ESTIMATES {
+            return self.team_estimate(format, row);
+        }
         let mut scales = None;
         let score = loop {
             let by_squares = matches!(self.metric, Metric::L2 | Metric::Euclidean) && scales.is_none();

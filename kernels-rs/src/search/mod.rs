@@ -3,6 +3,7 @@
 pub mod best;
 pub mod bits;
 pub mod distance;
+mod estimate;
 pub mod group;
 pub mod id_set;
 pub mod job;

@@ -14,10 +14,20 @@ pub trait Format: Copy {
     /// Whether an index may store rows of this format as offsets from their centroids.
     const MAY_BE_RESIDUAL: bool = true;
 
+    /// Whether a row's score is an estimate: that of its values plus its [`correction`](Self::correction), and not below
+    /// zero but for a product. Under cosine the values are not normalised, and score half their squared distance from
+    /// the unit query.
+    const ESTIMATES: bool = false;
+
     fn dim(self) -> u32;
 
     /// The size of a stored row.
     fn bytes(self) -> u32;
+
+    /// What is added to a row's score, or under the Euclidean metric to its square.
+    fn correction(self, _row: Global<u8>) -> f32 {
+        0.0
+    }
 
     /// Whether rows are f32 that can be loaded by the quad.
     fn is_aligned_floats(self) -> bool {

@@ -3,6 +3,7 @@
 mod appends;
 mod inputs;
 mod product;
+mod rabitq;
 mod reference;
 mod rotation;
 mod scalar;

@@ -33,7 +33,7 @@ fn a_rotation_is_a_matrix_product_that_can_be_undone(device: &Device) -> Result<
         let rows = Rows::gaussian([sized(device, [count, 7 * count, 70 * count]), dim], 1).converted(element);
         let rotator = random_rotator(device, &rows, 0)?;
         let rotated = rotator.apply(&rows.laid_out(device, Layout::GAPPED[dim % 4])?)?;
-        assert_close(&rotated.to_vec()?, times(rotator.matrix(), &rows).values());
+        assert_close(&rotated.to_vec()?, times(rotator.matrix().expect("rpq has a matrix"), &rows).values());
         assert_close(&rotator.invert(&rotated)?.to_vec()?, rows.values());
         let alone = rotator.to_device(&Device::cpu())?.apply(&rows.select([2]))?.to_vec()?;
         assert_eq!(alone, rotated.view().slice_rows(2..3)?.to_vec()?);

@@ -29,6 +29,7 @@ fn rows_come_back_as_closely_as_their_bits_allow(device: &Device) -> Result<()> 
             Codec::Sq8 | Codec::Sq8Uniform => 2.4 / 255.0,
             Codec::Sq6 => 2.4 / 63.0,
             Codec::Sq4 | Codec::Sq4Uniform => 2.4 / 15.0,
+            Codec::Rq { .. } => 2.4 / 127.0,
             _ => 0.3,
         };
         let error = relative_error(&rows, &reconstructed(&index, &row_numbers(rows.rows()))?);

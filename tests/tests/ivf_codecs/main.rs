@@ -3,6 +3,7 @@
 mod append;
 mod ids;
 mod parts;
+mod rabitq;
 mod range;
 mod search;
 
@@ -14,7 +15,7 @@ const LISTS: usize = 4;
 /// Odd, and divided by none of the PQ counts.
 const DIM: usize = 13;
 
-const CODECS: [Codec; 15] = [
+const CODECS: [Codec; 16] = [
     Codec::Flat,
     Codec::F16,
     Codec::Bf16,
@@ -30,6 +31,7 @@ const CODECS: [Codec; 15] = [
     Codec::pq(4, 8),
     Codec::rotated_pq(6, 4, Rotation::Random),
     Codec::rotated_pq(6, 4, Rotation::Learned),
+    Codec::rq(7),
 ];
 
 /// One codec of each family, for what does not depend on the details of a code.

@@ -5,7 +5,8 @@ use warpnear_tests::{assert_error, on_devices, on_every_device, on_real_devices}
 use super::*;
 
 fn every_codec_is_searched_under_every_metric(device: &Device) -> Result<()> {
-    for (turn, codec) in codecs(device).enumerate() {
+    // RaBitQ's distances are not those of its decoded rows, and have tests of their own.
+    for (turn, codec) in codecs(device).filter(|codec| !matches!(codec, Codec::Rq { .. })).enumerate() {
         let (rows, queries) =
             (rows_for(codec, row_count(device), 1), rows_for(codec, sized(device, [64, 64, 300]), 2));
         // The simulator takes a different pair of metrics for each codec.

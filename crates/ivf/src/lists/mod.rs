@@ -7,8 +7,10 @@ use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Move;
+use warpnear_kernels::ivf::doubt::Bound;
+use warpnear_quant::internal::Planes;
 use warpnear_search::internal::{Goal, Picked, Scratch};
-use warpnear_search::{Filter, NeighborsMut};
+use warpnear_search::{Filter, Neighbors, NeighborsMut};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use crate::ids::NewIds;
@@ -41,6 +43,17 @@ pub(crate) type Shift<'a> = Box<dyn FnOnce() -> Result<()> + 'a>;
 pub(crate) enum Naming {
     Ids,
     Places,
+}
+
+/// What a search of RaBitQ's codes has found, on the index's device.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidates<'a> {
+    /// In the space of the centroids.
+    pub queries: Vectors<'a>,
+    /// At least [`WITNESSES`](warpnear_kernels::ivf::doubt::WITNESSES) places for each, and their estimates.
+    pub found: &'a Neighbors,
+    pub planes: Planes,
+    pub bound: Bound,
 }
 
 /// Rows in lists, with [`list_bytes`](crate::IdStorage::list_bytes) of id each.
@@ -116,6 +129,9 @@ pub(crate) trait Lists: Send + Sync {
         naming: Naming,
         out: NeighborsMut<'_>,
     ) -> Result<()>;
+
+    /// For each query, 1 if a row beyond its candidates may belong among those that their originals have `ranked`. It waits.
+    fn doubts(&self, model: &Model, candidates: Candidates<'_>, ranked: NeighborsMut<'_>) -> Result<Vec<u8>>;
 
     /// The memory held on the device.
     fn bytes(&self) -> usize;

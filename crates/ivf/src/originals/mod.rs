@@ -2,6 +2,7 @@
 //!
 //! They are a flat index of their own, whose rows have the same places and ids as their codes.
 
+mod bound;
 mod check;
 mod search;
 

@@ -22,7 +22,7 @@ use crate::Index;
 use crate::params::check_probes;
 
 /// Under fixed probes, the candidates hold this share of the neighbours in those lists.
-const CANDIDATE_RECALL: f64 = 0.99;
+pub(crate) const CANDIDATE_RECALL: f64 = 0.99;
 
 /// The shares of a search's misses that may be left to its probes. The rest are left to its candidates.
 const PROBE_SHARES: [f64; 4] = [0.9, 0.7, 0.5, 0.2];
@@ -84,7 +84,7 @@ impl Index {
     }
 
     /// These candidates, or all rows if the index's own originals of that many lists are sooner read than they are chosen.
-    fn unless_dearer(&self, task: Task<'_>, probes: usize, candidates: usize) -> usize {
+    pub(crate) fn unless_dearer(&self, task: Task<'_>, probes: usize, candidates: usize) -> usize {
         let Some(kept) = self.originals.as_ref().filter(|_| self.transforms().is_empty()) else {
             return candidates;
         };

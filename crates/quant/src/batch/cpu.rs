@@ -13,6 +13,13 @@ use super::{Batch, Faults, Limits, Ranges, Residuals};
 const ROWS_PER_TASK: usize = 256;
 
 impl Batch<'_> {
+    /// What is subtracted from a row, if anything.
+    pub(crate) fn host_centroid(&self, row: usize) -> Option<&[f32]> {
+        let Residuals { centroids, lists } = self.residuals?;
+        let list = lists.host_row(row)[0] as usize;
+        (list < centroids.rows()).then(|| centroids.host_row(list))
+    }
+
     /// Writes a row as a codec sees it. A skipped row becomes NaNs.
     pub(crate) fn prepare(&self, row: usize, values: &mut [f32]) {
         vectorized(
@@ -23,15 +30,12 @@ impl Batch<'_> {
                     let scale = (wide_dot(values, values).sqrt().recip() as f32).min(f32::MAX);
                     values.iter_mut().for_each(|value| *value *= scale);
                 }
-                let Some(Residuals { centroids, lists }) = self.residuals else { return };
-                match lists.host_row(row)[0] as usize {
-                    list if list < centroids.rows() => {
-                        values
-                            .iter_mut()
-                            .zip(centroids.host_row(list))
-                            .for_each(|(value, mean)| *value -= mean);
+                match self.host_centroid(row) {
+                    Some(centroid) => {
+                        values.iter_mut().zip(centroid).for_each(|(value, mean)| *value -= mean)
                     }
-                    _ => values.fill(f32::NAN),
+                    None if self.is_residual() => values.fill(f32::NAN),
+                    None => {}
                 }
             },
         );

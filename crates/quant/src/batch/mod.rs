@@ -10,7 +10,7 @@ use std::ops::Range;
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use warpnear_core::internal::try_collect;
-use warpnear_core::{Device, Result};
+use warpnear_core::{Device, Metric, Result};
 use warpnear_tensor::{Matrix, MatrixView, Vectors};
 
 /// Rows on their way into a codec. Everything that it borrows is on one device.
@@ -20,6 +20,7 @@ use warpnear_tensor::{Matrix, MatrixView, Vectors};
 pub struct Batch<'a> {
     rows: Vectors<'a>,
     normalized: bool,
+    for_products: bool,
     residuals: Option<Residuals<'a>>,
 }
 
@@ -74,13 +75,19 @@ impl<'a> Batch<'a> {
 
     /// The rows as they are.
     pub fn new(rows: impl Into<Vectors<'a>>) -> Self {
-        Self { rows: rows.into(), normalized: false, residuals: None }
+        Self { rows: rows.into(), normalized: false, for_products: false, residuals: None }
     }
 
     /// Scales each row to unit length, before anything else. A zero row stays zero.
     #[must_use]
     pub fn normalized(self, normalized: bool) -> Self {
         Self { normalized, ..self }
+    }
+
+    /// Prepares the rows for a metric: it may normalise them, and RaBitQ's corrections are for it. The default is `l2`.
+    #[must_use]
+    pub fn under(self, metric: Metric) -> Self {
+        Self { normalized: metric.normalizes(), for_products: metric.is_similarity(), ..self }
     }
 
     /// Subtracts from each row the centroid that its entry in `lists`, a single column, names.
@@ -101,6 +108,14 @@ impl<'a> Batch<'a> {
 
     pub(crate) fn dim(&self) -> usize {
         self.rows.dim()
+    }
+
+    pub(crate) fn is_normalized(&self) -> bool {
+        self.normalized
+    }
+
+    pub(crate) fn is_for_products(&self) -> bool {
+        self.for_products
     }
 
     pub(crate) fn is_residual(&self) -> bool {

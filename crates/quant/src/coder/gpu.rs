@@ -2,12 +2,14 @@
 
 use warpnear_core::Result;
 use warpnear_kernels::quant::codecs::{DECODE, Decode, Destination};
+use warpnear_kernels::quant::rabitq;
 use warpnear_kernels::simt::Global;
 use warpnear_search::internal::copy_rows;
 use warpnear_tensor::{Matrix, MatrixView};
 
 use super::Coder;
 use crate::batch::{Batch, teams};
+use crate::scheme::Decoding;
 
 pub(super) fn encode(
     coder: &Coder,
@@ -43,14 +45,18 @@ pub(super) fn decode(
         copy_rows(codes, &mut padded, 0)?;
         return decode(coder, padded.view(), rows, first_row);
     }
-    let (lanes, launch) = teams(codes.rows(), coder.dim);
-    let job = Decode {
-        decoder: coder.decoder(),
-        codes: codes.global(),
-        rows: rows.buffer().global().offset((first_row * coder.dim) as u64),
-        count: codes.rows() as u64,
-        lanes,
-    };
+    let ((lanes, launch), device) = (teams(codes.rows(), coder.dim), &coder.device);
+    let rows = rows.buffer().global().offset((first_row * coder.dim) as u64);
+    let (count, codes) = (codes.rows() as u64, codes.global());
     // SAFETY: the codes are padded and aligned, and the coder has checked that the matrix has these rows.
-    unsafe { coder.device.launch(&DECODE, launch, &job) }
+    unsafe {
+        match coder.decoding() {
+            Decoding::Tables(format) => {
+                device.launch(&DECODE, launch, &Decode { format, codes, rows, count, lanes })
+            }
+            Decoding::Planes(format) => {
+                device.launch(&rabitq::DECODE, launch, &Decode { format, codes, rows, count, lanes })
+            }
+        }
+    }
 }

@@ -8,24 +8,26 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, check_host_memory, try_vec};
 use warpnear_core::{Device, Error, Metric, Result};
+use warpnear_kernels::quant::codecs::Destination;
 #[cfg(doc)]
 use warpnear_kernels::quant::codecs::scalar::LOST_ROW;
-use warpnear_kernels::quant::codecs::{Decoder, Destination};
+use warpnear_kernels::quant::rabitq::Planes;
 use warpnear_kernels::simt::Global;
 use warpnear_search::internal::cpu::simd::is_finite;
 use warpnear_tensor::{ElementType, Matrix, MatrixView};
 
 use crate::Codec;
 use crate::batch::{Batch, Limits};
-use crate::scheme::{Family, Scheme, TILE_ROWS, Training};
+use crate::scheme::{Decoding, Family, Scheme, TILE_ROWS, Training};
 use crate::sums::Summer;
-use crate::{pq, scalar};
+use crate::{pq, rabitq, scalar};
 
 /// The one place that tells the families apart.
 fn family(codec: Codec, dim: usize) -> Box<dyn Family> {
     use Codec::*;
     match codec {
         Pq { codes, bits, .. } => Box::new(pq::Shape::new(dim, codes, bits)),
+        Rq { bits, rotated } => Box::new(rabitq::Shape { planes: Planes { dim: dim as u32, bits }, rotated }),
         Flat | F16 | Bf16 | Sq8 | Sq8Uniform | Sq8Direct | Sq8Signed | Sq6 | Sq4 | Sq4Uniform => {
             Box::new(scalar::Shape { codec, dim })
         }
@@ -61,14 +63,17 @@ impl Coder {
         Self::from_parameters(device, codec, batch.dim(), &parameters)
     }
 
-    /// Whether a codec that suits this dimension has anything to learn.
+    /// Whether a codec that suits this dimension has anything to learn from rows.
     pub fn needs_training(codec: Codec, dim: usize) -> bool {
-        family(codec, dim).parameter_count() > 0
+        let family = family(codec, dim);
+        family.parameter_count() > 0 && family.drawn(0).is_none()
     }
 
-    /// One that stands in until there are rows to train on.
-    pub fn placeholder(device: &Device, codec: Codec, dim: usize) -> Result<Self> {
-        Self::from_parameters(device, codec, dim, &try_vec(family(codec, dim).parameter_count())?)
+    /// One that has seen no rows. If it [needs training](Self::needs_training), it only stands in until there are some.
+    pub fn untrained(device: &Device, codec: Codec, dim: usize, seed: u64) -> Result<Self> {
+        let family = family(codec, dim);
+        let parameters = family.drawn(seed).map_or_else(|| try_vec(family.parameter_count()), Ok)?;
+        Self::from_parameters(device, codec, dim, &parameters)
     }
 
     /// A coder with these [`parameters`](Self::parameters).
@@ -186,7 +191,7 @@ impl Coder {
         let mut codes = Matrix::unwritten(&self.device, [batch.rows(), stride])?;
         self.encode_tiles(&batch, codes.buffer_mut().host_mut(), stride, |rows| {
             lost.fetch_add(self.scheme.lost_host(rows), Ordering::Relaxed);
-        });
+        })?;
         Ok((codes, lost.into_inner()))
     }
 
@@ -201,7 +206,7 @@ impl Coder {
             let held = AtomicBool::new(true);
             self.encode_tiles(&batch, codes, bytes, |rows| {
                 held.fetch_and(self.limits().hold_all(rows), Ordering::Relaxed);
-            });
+            })?;
             return Ok(held.into_inner());
         }
         let alarm = Buffer::<u32>::filled(&self.device, 1, 0)?;
@@ -210,17 +215,23 @@ impl Coder {
     }
 
     /// `inspect` sees each tile's rows.
-    fn encode_tiles(&self, batch: &Batch, codes: &mut [u8], stride: usize, inspect: impl Fn(&[f32]) + Sync) {
+    fn encode_tiles(
+        &self,
+        batch: &Batch,
+        codes: &mut [u8],
+        stride: usize,
+        inspect: impl Fn(&[f32]) + Sync,
+    ) -> Result<()> {
         let tiles = codes.par_chunks_mut(TILE_ROWS * stride).enumerate();
-        tiles.for_each_init(Vec::new, |rows, (tile, codes)| {
-            rows.resize(codes.len() / stride * self.dim, 0.0);
-            for (row, values) in rows.chunks_mut(self.dim).enumerate() {
-                batch.prepare(tile * TILE_ROWS + row, values);
-            }
+        tiles.try_for_each_init(Vec::new, |rows, (tile, codes)| {
+            let tile = batch.slice(tile * TILE_ROWS..tile * TILE_ROWS + codes.len() / stride)?;
+            rows.resize(tile.rows() * self.dim, 0.0);
+            rows.chunks_mut(self.dim).enumerate().for_each(|(row, values)| tile.prepare(row, values));
             codes.fill(0);
-            self.scheme.encode_host(rows, codes, stride);
+            self.scheme.encode_host(&tile, rows, codes, stride);
             inspect(rows);
-        });
+            Ok(())
+        })
     }
 
     /// Encodes each row of a batch on a card to the address that `destinations` has for it, unless that is 0.
@@ -228,7 +239,7 @@ impl Coder {
     ///
     /// # Safety
     ///
-    /// `destinations` must have an entry for each row. Each must be 0, or a multiple of 4 at which
+    /// `destinations` must have an entry for each row. Each must be 0, or a place in an array of padded codes, at which
     /// [`padded_bytes`](Self::padded_bytes) bytes may be written. `lost` must be null or a writable word.
     pub unsafe fn scatter(&self, batch: Batch, destinations: Global<u64>, lost: Global<u32>) -> Result<()> {
         self.assert_fits(&batch);
@@ -273,9 +284,9 @@ impl Coder {
         })
     }
 
-    /// The job field through which a kernel reads padded codes. It points into this coder's memory.
-    pub fn decoder(&self) -> Decoder {
-        self.scheme.decoder()
+    /// The job field through which a kernel reads padded codes.
+    pub fn decoding(&self) -> Decoding {
+        self.scheme.decoding()
     }
 }
 

@@ -14,12 +14,12 @@ use std::ops::Range;
 pub(crate) use lloyd::{DEFAULT_ITERATIONS, sample, train};
 use warpnear_core::internal::Form;
 use warpnear_core::{Device, Metric, Result};
+use warpnear_kernels::quant::codecs::Destination;
 use warpnear_kernels::quant::codecs::pq::Split;
-use warpnear_kernels::quant::codecs::{Decoder, Destination};
 
 use crate::Codec;
 use crate::batch::Batch;
-use crate::scheme::{Family, Scheme, Training};
+use crate::scheme::{Decoding, Family, Scheme, Training};
 use crate::sums::Summer;
 
 /// The sizes of a product quantizer. Its codebooks lie one after another, and so do the codewords of each.
@@ -93,7 +93,7 @@ impl Product {
 }
 
 impl Scheme for Product {
-    fn encode_host(&self, rows: &[f32], codes: &mut [u8], stride: usize) {
+    fn encode_host(&self, _tile: &Batch, rows: &[f32], codes: &mut [u8], stride: usize) {
         cpu::encode(self.shape, &self.codebooks, rows, codes, stride);
     }
 
@@ -110,7 +110,7 @@ impl Scheme for Product {
         unsafe { self.on_card().encode(self.shape, batch, to) }
     }
 
-    fn decoder(&self) -> Decoder {
-        self.on_card().decoder(self.shape)
+    fn decoding(&self) -> Decoding {
+        Decoding::Tables(self.on_card().decoder(self.shape))
     }
 }

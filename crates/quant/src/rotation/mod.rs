@@ -1,43 +1,47 @@
-//! The rotation that may come before product quantization.
+//! The rotation that may come before a codec.
 
 mod cpu;
+mod dense;
 mod gpu;
+pub(crate) mod hadamard;
 mod learn;
 mod polar;
 
 use std::fmt;
 
-use warpnear_core::internal::{Buffer, try_collect, try_vec};
 use warpnear_core::{Device, Result};
-use warpnear_kernels::quant::codecs::rotate::TILE_COLUMNS;
 use warpnear_tensor::internal::Staging;
 use warpnear_tensor::{Matrix, Vectors};
 
+use self::dense::Dense;
+use self::hadamard::Hadamard;
 use crate::batch::Batch;
-use crate::coder::check_numbers;
+use crate::coder::Coder;
 use crate::{Codec, Rotation, pq};
 
-/// An orthogonal matrix `A` on a device, which turns a vector `x` into `Ax`.
+enum Kind {
+    Dense(Dense),
+    Hadamard(Hadamard),
+}
+
+/// A rotation on a device.
 ///
-/// Each value is summed in the order of the columns, so it depends neither on the device nor on the batch. A
-/// row with a NaN or an infinity still has one afterwards. Calls on a card only queue work.
+/// Its values depend neither on the device nor on the batch. A row with a NaN or an infinity still has one
+/// afterwards. Calls on a card only queue work.
 pub struct Rotator {
+    device: Device,
     dim: usize,
-    matrix: Vec<f32>,
-    /// What rows are multiplied by from the right: the transpose of `A`, and `A` for the way back.
-    /// Their rows are padded with zeros, so that whole tiles can be read.
-    forward: Buffer<f32>,
-    backward: Buffer<f32>,
+    kind: Kind,
 }
 
 impl Rotator {
-    /// The rotation that `codec` asks for, if any. A learned one is trained on the usable rows of `batch`,
+    /// The matrix that `codec` asks for, if any. A learned one is trained on the usable rows of `batch`,
     /// which may be on another device.
     pub fn train(device: &Device, codec: Codec, batch: Batch, seed: u64) -> Result<Option<Self>> {
         let dim = batch.dim();
         codec.check_shape(dim)?;
         let matrix = match (codec.rotation(), pq::Shape::of(codec, dim)) {
-            (Rotation::Random, _) => polar::random_rotation(dim, seed)?,
+            (Rotation::Random, Some(_)) => polar::random_rotation(dim, seed)?,
             (Rotation::Learned, Some(shape)) => {
                 learn::learn(codec, shape, pq::sample(device, shape, &batch, seed)?, seed)?
             }
@@ -46,52 +50,65 @@ impl Rotator {
         Self::from_matrix(device, dim, &matrix).map(Some)
     }
 
-    /// Takes `A`, row after row, as Faiss stores it.
-    pub fn from_matrix(device: &Device, dim: usize, matrix: &[f32]) -> Result<Self> {
-        Codec::Flat.check_shape(dim)?;
-        check_numbers(&format!("a rotation in {dim} dimensions"), matrix, dim * dim)?;
-        polar::check_orthogonal(matrix, dim)?;
-        let stride = dim.next_multiple_of(TILE_COLUMNS as usize);
-        let (mut forward, mut backward) = (try_vec(dim * stride)?, try_vec(dim * stride)?);
-        for (row, values) in matrix.chunks(dim).enumerate() {
-            backward[row * stride..][..dim].copy_from_slice(values);
-            forward.chunks_mut(stride).zip(values).for_each(|(to, &value)| to[row] = value);
+    /// The rotation before `coder`, if any: this `matrix`, or the one that the coder's own parameters describe.
+    pub fn before(coder: &Coder, matrix: Option<&[f32]>) -> Result<Option<Self>> {
+        match matrix {
+            Some(matrix) => Self::from_matrix(coder.device(), coder.dim(), matrix).map(Some),
+            None if coder.codec().rotation() == Rotation::None => Ok(None),
+            None => Self::from_signs(coder.device(), coder.dim(), coder.parameters()).map(Some),
         }
-        let (forward, backward) = (Buffer::from_vec(device, forward)?, Buffer::from_vec(device, backward)?);
-        device.synchronize()?;
-        Ok(Self { dim, matrix: try_collect(matrix.iter().copied())?, forward, backward })
     }
 
-    /// `A`, row after row.
-    pub fn matrix(&self) -> &[f32] {
-        &self.matrix
+    /// Takes an orthogonal matrix `A`, row after row, as Faiss stores it. A vector `x` becomes `Ax`.
+    pub fn from_matrix(device: &Device, dim: usize, matrix: &[f32]) -> Result<Self> {
+        Self::new(device, dim, Kind::Dense(Dense::new(device, dim, matrix)?))
+    }
+
+    fn from_signs(device: &Device, dim: usize, signs: &[f32]) -> Result<Self> {
+        assert_eq!(signs.len(), hadamard::sign_count(dim));
+        Self::new(device, dim, Kind::Hadamard(Hadamard::new(device, signs)?))
+    }
+
+    fn new(device: &Device, dim: usize, kind: Kind) -> Result<Self> {
+        device.synchronize()?;
+        Ok(Self { device: device.clone(), dim, kind })
+    }
+
+    /// `A`, row after row, if it was made of that.
+    pub fn matrix(&self) -> Option<&[f32]> {
+        match &self.kind {
+            Kind::Dense(dense) => Some(&dense.matrix),
+            Kind::Hadamard(_) => None,
+        }
     }
 
     /// A copy on another device.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        Self::from_matrix(device, self.dim, &self.matrix)
+        match &self.kind {
+            Kind::Dense(dense) => Self::from_matrix(device, self.dim, &dense.matrix),
+            Kind::Hadamard(hadamard) => Self::from_signs(device, self.dim, &hadamard.signs),
+        }
     }
 
     /// Rotates rows, which are first copied whole to this rotator's device if they are elsewhere.
     pub fn apply<'a>(&self, rows: impl Into<Vectors<'a>>) -> Result<Matrix<f32>> {
-        self.multiply(rows.into(), &self.forward)
+        self.turn(rows.into(), false)
     }
 
     /// Undoes [`apply`](Self::apply).
     pub fn invert<'a>(&self, rows: impl Into<Vectors<'a>>) -> Result<Matrix<f32>> {
-        self.multiply(rows.into(), &self.backward)
+        self.turn(rows.into(), true)
     }
 
-    fn multiply(&self, rows: Vectors, factor: &Buffer<f32>) -> Result<Matrix<f32>> {
+    fn turn(&self, rows: Vectors, inverts: bool) -> Result<Matrix<f32>> {
         rows.check_limits()?;
         rows.check_dim("vectors", self.dim)?;
-        let (device, mut staging) = (factor.device(), Staging::default());
-        let rows = rows.on(device, &mut staging)?;
-        let mut product = Matrix::unwritten(device, [rows.rows(), self.dim])?;
-        if device.is_cpu() {
-            cpu::multiply(rows, factor.host(), product.buffer_mut().host_mut());
-        } else {
-            gpu::multiply(rows, factor, &mut product)?;
+        let mut staging = Staging::default();
+        let rows = rows.on(&self.device, &mut staging)?;
+        let mut product = Matrix::unwritten(&self.device, [rows.rows(), self.dim])?;
+        match &self.kind {
+            Kind::Dense(dense) => dense.turn(rows, inverts, &mut product)?,
+            Kind::Hadamard(hadamard) => hadamard.turn(rows, inverts, &mut product)?,
         }
         Ok(product)
     }
@@ -99,6 +116,6 @@ impl Rotator {
 
 impl fmt::Debug for Rotator {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "a rotation in {} dimensions on {}", self.dim, self.forward.device())
+        write!(formatter, "a rotation in {} dimensions on {}", self.dim, self.device)
     }
 }

@@ -8,13 +8,13 @@ pub(crate) mod range;
 
 use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Result};
-use warpnear_kernels::quant::codecs::{Decoder, Destination, Layout};
+use warpnear_kernels::quant::codecs::{Destination, Layout};
 use warpnear_tensor::ElementType;
 
 use self::range::{Outliers, Range};
 use crate::Codec;
 use crate::batch::{Batch, Limits};
-use crate::scheme::{Family, Scheme, Training};
+use crate::scheme::{Decoding, Family, Scheme, Training};
 use crate::sums::Summer;
 
 /// The least magnitude that rounds to an infinite half.
@@ -156,7 +156,7 @@ impl Scheme for Scalar {
         self.diagonal.map(|diagonal| diagonal / f64::from(self.scale))
     }
 
-    fn encode_host(&self, rows: &[f32], codes: &mut [u8], stride: usize) {
+    fn encode_host(&self, _tile: &Batch, rows: &[f32], codes: &mut [u8], stride: usize) {
         cpu::encode(self, rows, codes, stride);
     }
 
@@ -177,7 +177,7 @@ impl Scheme for Scalar {
         unsafe { gpu::encode(self, batch, to) }
     }
 
-    fn decoder(&self) -> Decoder {
-        gpu::decoder(self)
+    fn decoding(&self) -> Decoding {
+        Decoding::Tables(gpu::decoder(self))
     }
 }

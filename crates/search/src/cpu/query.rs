@@ -55,6 +55,22 @@ impl<'a> Query<'a> {
         squared_distances(self.values, 1.0, rows).map(|key| if key.is_finite() { key } else { f64::NAN })
     }
 
+    /// The key of a row that only stands for another, from which its `correction` makes an estimate. Under `cosine` the
+    /// row is not normalised, and counts half its squared distance from the unit query.
+    #[inline]
+    pub fn estimate(&self, row: &[f32], correction: f32) -> f64 {
+        let key = match self.metric.normalizes() {
+            true if self.squared_norm == 0.0 => return if is_finite(row) { 1.0 } else { f64::NAN },
+            true => 0.5 * squared_distance(row, self.squared_norm.sqrt().recip(), self.values),
+            false => self.key(row),
+        };
+        match key + f64::from(correction) {
+            key if !key.is_finite() => f64::NAN,
+            key if self.metric.is_similarity() => key,
+            key => key.max(0.0),
+        }
+    }
+
     /// Half the squared distance between the unit vectors, which unlike 1 − cos does not cancel.
     fn cosine(&self, row: &[f32]) -> f64 {
         let row_norm = squared_norm(row);

@@ -82,6 +82,8 @@ pub struct Scanner {
     rows: RowPanel,
     products: Vec<f32>,
     keys: Vec<f64>,
+    /// What each row of a tile adds to its scores, if they are estimates.
+    shifts: Vec<f32>,
     /// Whether bytes have proved too coarse for the data.
     needs_floats: bool,
 }
@@ -142,16 +144,31 @@ impl Scanner {
     pub fn scan<'s, 'q: 's>(
         &mut self,
         metric: Metric,
-        (centre, kept): (&[f32], &[OnceLock<RowPanel>]),
+        around: (&[f32], &[OnceLock<RowPanel>]),
         seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
         rows: Range<usize>,
         mut read: impl FnMut(Range<usize>, &mut dyn FnMut(&[f32])),
+    ) {
+        self.scan_rows::<false>(metric, around, seekers, rows, |rows, visit| {
+            read(rows, &mut |tile| visit(tile, &[]))
+        });
+    }
+
+    /// The same, or one whose keys are [`ESTIMATES`](Query::estimate). `read` then passes each row's correction too.
+    pub fn scan_rows<'s, 'q: 's, const ESTIMATES: bool>(
+        &mut self,
+        metric: Metric,
+        (centre, kept): (&[f32], &[OnceLock<RowPanel>]),
+        seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
+        rows: Range<usize>,
+        mut read: impl FnMut(Range<usize>, &mut dyn FnMut(&[f32], &[f32])),
     ) {
         let seekers = finite(seekers);
         if seekers.is_empty() {
             return;
         }
         let (mut frame, dim) = (Frame::new(metric, centre, !self.needs_floats), centre.len());
+        frame.estimates = ESTIMATES;
         let direct = !Self::multiplies(metric, seekers.len());
         let tile_rows = match direct {
             true => 1 << (DIRECT_TILE / dim).clamp(1, MOST_TILE_ROWS / 2).ilog2(),
@@ -161,13 +178,17 @@ impl Scanner {
             self.queries.load(frame, seekers.iter().map(|(query, ..)| query.values()));
         }
         for start in rows.clone().step_by(tile_rows) {
-            read(start..rows.end.min(start + tile_rows), &mut |tile| {
+            read(start..rows.end.min(start + tile_rows), &mut |tile, corrections| {
+                let key = |query: &Query<'_>, row: usize| {
+                    let values = &tile[row * dim..][..dim];
+                    if ESTIMATES { query.estimate(values, corrections[row]) } else { query.key(values) }
+                };
                 if direct {
                     for (query, seeker, tag) in &seekers {
                         let tags = tag + start as u64..;
-                        let rows = tile.chunks_exact(dim).zip(tags.clone());
+                        let rows = (0..tile.len() / dim).zip(tags.clone());
                         self.keys.clear();
-                        self.keys.extend(rows.map(|(row, tag)| seeker.key_of(tag, || query.key(row))));
+                        self.keys.extend(rows.map(|(row, tag)| seeker.key_of(tag, || key(query, row))));
                         let mut best = seeker.best();
                         self.keys.iter().zip(tags).for_each(|(&key, tag)| best.offer(key, tag));
                     }
@@ -175,6 +196,8 @@ impl Scanner {
                 }
                 let rows = self.rows.load_or_keep(frame, tile, kept.get(start / tile_rows));
                 self.queries.multiply(frame, rows, &mut self.products);
+                self.shifts.clear();
+                self.shifts.extend(corrections.iter().map(|&correction| frame.shift(correction)));
                 let mut wasted = 0;
                 let products = self.products.chunks_exact_mut(rows.len());
                 for (((query, seeker, tag), bound), products) in
@@ -182,9 +205,20 @@ impl Scanner {
                 {
                     let rescore = |row: usize| {
                         let tag = tag + (start + row) as u64;
-                        (seeker.key_of(tag, || query.key(&tile[row * dim..][..dim])), tag)
+                        (seeker.key_of(tag, || key(query, row)), tag)
                     };
                     bound.score(rows, products);
+                    if ESTIMATES {
+                        vectorized(
+                            #[inline(always)]
+                            || {
+                                products
+                                    .iter_mut()
+                                    .zip(&self.shifts)
+                                    .for_each(|(score, shift)| *score += shift)
+                            },
+                        );
+                    }
                     wasted += sift(products, |key| bound.limit(key), &mut seeker.best(), rescore);
                 }
                 if frame.is_too_coarse(wasted, self.products.len()) {

@@ -39,12 +39,26 @@ pub(super) struct Frame<'a> {
     pub centre: &'a [f32],
     /// What multiplies both sides as bytes, unless they stay `f32`.
     pub bytes: Option<Unit>,
+    /// Whether keys are [estimates](super::Query::estimate), whose rows are never normalised.
+    pub estimates: bool,
 }
 
 impl<'a> Frame<'a> {
     /// With bytes if they are `wanted`, and the processor and the dimension suit them.
     pub fn new(metric: Metric, centre: &'a [f32], wanted: bool) -> Self {
-        Self { metric, centre, bytes: Unit::detect().filter(|_| wanted && centre.len() >= FEWEST_BYTES) }
+        let bytes = Unit::detect().filter(|_| wanted && centre.len() >= FEWEST_BYTES);
+        Self { metric, centre, bytes, estimates: false }
+    }
+
+    /// What a row's correction adds to its score, with its part in the rounding allowed for.
+    pub fn shift(self, correction: f32) -> f32 {
+        let (size, epsilon) = (correction.abs(), self.epsilon());
+        let least = correction - 2.0 * epsilon * size;
+        match self.metric.normalizes() {
+            true => least - 2.0 * epsilon * (2.0 * size).sqrt(),
+            false if self.metric.is_similarity() => least,
+            false => 0.5 * least,
+        }
     }
 
     /// Whether bytes are too coarse for the data, if `wasted` of so many `pairs` were measured in vain.
@@ -64,9 +78,9 @@ impl<'a> Frame<'a> {
     }
 
     /// Writes `vector` as seen from the centre, and returns its squared norm.
-    fn place(self, vector: &[f32], out: &mut [f32]) -> f32 {
+    fn place(self, vector: &[f32], is_row: bool, out: &mut [f32]) -> f32 {
         read_ahead(vector);
-        if self.metric.normalizes() {
+        if self.metric.normalizes() && !(is_row && self.estimates) {
             out.copy_from_slice(vector);
             if !normalize(out) {
                 return f32::NAN;
@@ -132,7 +146,7 @@ impl RowPanel {
         self.offsets.clear();
         for (number, row) in rows.chunks_exact(dim).enumerate() {
             let out = frame.room(&mut self.values, number);
-            let norm = frame.place(row, out);
+            let norm = frame.place(row, true, out);
             self.offsets.push(match frame.metric.is_similarity() {
                 true => -epsilon * (norm + UNDERFLOW).sqrt(),
                 false => 0.5 * (1.0 - epsilon) * norm,
@@ -216,7 +230,7 @@ impl QueryPanel {
                 let weight = (bounded_norm(out) + UNDERFLOW).sqrt();
                 (weight, wide_dot(query, centre) + wide_error * f64::from(weight))
             } else {
-                (1.0, -0.5 * (1.0 - epsilon) * f64::from(frame.place(query, out)))
+                (1.0, -0.5 * (1.0 - epsilon) * f64::from(frame.place(query, false, out)))
             };
             self.bounds.push(QueryBound { metric, epsilon, weight, bias });
             if let Some(unit) = frame.bytes {

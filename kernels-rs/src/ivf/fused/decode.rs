@@ -99,8 +99,12 @@ impl<F: Format> Rows<'_, F> {
         let (metric, line) = (self.job.metric, own_line());
         // Stored rows are finite, whatever their squares come to.
         let sums = Sums::of(own_total(squares), 1.0, memory::extra_biases().load(line));
-        let terms = sums.scaled_terms(self.scale, metric, 8 * self.job.tiles.pieces);
-        let is_absent = memory::addresses(tile).load(line) == self.job.centre.address();
+        let mut terms = sums.scaled_terms(self.scale, metric, 8 * self.job.tiles.pieces);
+        let address = memory::addresses(tile).load(line);
+        if F::ESTIMATES {
+            terms = terms.corrected(self.job.source.format.correction(Global::at(address)));
+        }
+        let is_absent = address == self.job.centre.address();
         if member() < 4 {
             memory::terms(tile).store(line, if is_absent { Terms::ABSENT } else { terms });
         }

@@ -95,7 +95,7 @@ pub fn fused<F: Format>(job: &Fused<F>) {
     let first_query = warp::shuffle(warp::warp_id() / 4 * 64, 0);
 
     for tile in stepping(0, work.tiles, 1) {
-        if job.metric == Metric::Cosine {
+        if job.metric == Metric::Cosine && !F::ESTIMATES {
             rows.normalise(tile);
         }
         let (mut sums, mut squares) = ([[0.0; 64]; 2], [0.0; 4]);

@@ -154,24 +154,24 @@ impl Format for Decoder {
 
 /// Decodes consecutive padded codes into a contiguous matrix, a team to each.
 #[repr(C)]
-pub struct Decode {
-    pub decoder: Decoder,
+pub struct Decode<F> {
+    pub format: F,
     pub codes: Global<u8>,
     pub rows: Global<f32>,
     pub count: u64,
     pub lanes: u32,
 }
 
-pub fn decode(job: &Decode) {
-    let (decoder, team) = (job.decoder, Team::of_thread(job.lanes));
+pub fn decode<F: Format>(job: &Decode<F>) {
+    let (format, team) = (job.format, Team::of_thread(job.lanes));
     if team.index >= job.count {
         return;
     }
-    let code = job.codes.offset(team.index * u64::from(decoder.bytes));
-    for columns in team.columns(decoder.dim) {
-        let quads = decoder.quads_at(code, columns);
+    let code = job.codes.offset(team.index * u64::from(format.bytes()));
+    for columns in team.columns(format.dim()) {
+        let quads = format.quads(code, columns[0], 4 * team.lanes);
         for quad in 0..4 {
-            store_quad(job.rows, decoder.dim, team.index, columns[quad], quads[quad]);
+            store_quad(job.rows, format.dim(), team.index, columns[quad], quads[quad]);
         }
     }
 }

@@ -5,7 +5,7 @@ pub mod inspect;
 pub mod pq;
 pub mod rotate;
 pub mod scalar;
-mod source;
+pub(super) mod source;
 
 pub use decoder::{Decode, Decoder, Layout};
 pub use source::{Destination, Source};
@@ -16,6 +16,6 @@ crate::kernels! {
     RANGES: column_ranges(inspect::Ranges) = inspect::ranges, threads 256, blocks 2;
     ENCODE: encode_scalars(scalar::Encode) = scalar::encode, threads 256, blocks 3;
     ENCODE_USUAL: encode_sq8_floats(scalar::Encode) = scalar::encode_usual, threads 256, blocks 4;
-    DECODE: decode_rows(Decode) = decoder::decode, threads 256, blocks 4;
+    DECODE: decode_rows(Decode<Decoder>) = decoder::decode, threads 256, blocks 4;
     ROTATE: rotate_rows(rotate::Rotate) = rotate::rotate, threads 128, blocks 3;
 }

@@ -114,6 +114,12 @@ impl Source {
         Some(floats)
     }
 
+    /// A quad of the row's centroid, or zeros.
+    pub fn centre(self, row: Row, column: u32) -> Quad {
+        let floats = Plain { element: Element::F32, ..self.centroids.format };
+        if row.centroid.is_null() { [0.0; 4] } else { floats.quad(row.centroid, column) }
+    }
+
     /// The quads at `columns`. Values past the end of a usable row are zero.
     pub fn quads<const N: usize>(self, row: Row, columns: [u32; N]) -> [Quad; N] {
         // The centroid comes first: the row's values are used at once, which would hold up later loads.

@@ -1,7 +1,7 @@
 //! Preparing rows and queries for the tensor cores.
 
 use super::unit::{Sums, narrow};
-use super::{STEP_PIECES, Terms, first_piece, packed_dim, steps};
+use super::{ALWAYS, STEP_PIECES, Terms, first_piece, packed_dim, steps};
 use crate::search::distance::Metric;
 use crate::search::rows::{Format, Plain, Quad, Quads};
 use crate::search::source::{Row, Source};
@@ -64,19 +64,20 @@ impl<S: Source> Pack<S> {
         let turns = || stepping(0, width, 16 * lanes).map(|first| first + own).zip(0..);
         let centre = |first| Plain::floats(format.dim()).quads(self.centre.cast(), first, 4 * lanes);
 
+        let normalises = metric == Metric::Cosine && !S::Format::ESTIMATES;
         let mut sums = Sums::default();
         for (first, turn) in turns() {
             let mut values =
                 if row.is_present() { row.quads(format, first, 4 * lanes) } else { [[0.0; 4]; 4] };
             match metric {
-                Metric::Cosine => sums.add(&values),
+                _ if normalises => sums.add(&values),
                 // Centring would make a short query as long as the centre, and its bounds as loose.
                 Metric::InnerProduct if self.are_queries => sums.add_beside_centre(&values, &centre(first)),
                 _ => sums.add_centred(&mut values, 1.0, &centre(first)),
             }
             self.keep(turn, &values);
         }
-        if metric == Metric::Cosine {
+        if normalises {
             let scale;
             (scale, sums) = sums.of_team(lanes, Metric::Cosine).normalised();
             for (first, turn) in turns() {
@@ -117,7 +118,14 @@ pub fn pack<S: Source>(job: &Pack<S>) {
         }
     }
     if owns {
-        let terms = own.terms(job.metric, job.source.format().dim());
+        // A query without a direction is at 1 from every row, whatever that row's estimates.
+        if job.are_queries && own.extra_bias != 0.0 {
+            own.extra_bias = ALWAYS;
+        }
+        let mut terms = own.terms(job.metric, job.source.format().dim());
+        if S::Format::ESTIMATES && row.is_present() {
+            terms = terms.corrected(job.source.format().correction(row.values));
+        }
         job.terms.store(slot(member), if row.is_present() { terms } else { Terms::ABSENT });
     }
 }

@@ -124,6 +124,12 @@ impl Sums {
 impl Terms {
     pub const ABSENT: Self = Self { norm: 0.0, bias: NEVER };
     const UNBOUNDED: Self = Self { norm: 0.0, bias: ALWAYS };
+
+    /// The terms of a row whose score has this added.
+    pub fn corrected(self, correction: f32) -> Self {
+        let bias = self.bias + mul_add(correction.abs(), -2.0 * ENTRY_ERROR, correction);
+        if correction.abs() < LARGEST { Self { bias, ..self } } else { Self::UNBOUNDED }
+    }
 }
 
 /// Four values of the unit vector, as halves.

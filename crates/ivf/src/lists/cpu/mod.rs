@@ -1,5 +1,6 @@
 //! Lists in host memory.
 
+mod doubt;
 mod lookup;
 mod pages;
 mod rank;
@@ -17,7 +18,7 @@ use warpnear_search::{Filter, NeighborsMut};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use self::pages::{Layout, Pages};
-use super::{Naming, Payload, Shift, Shortfall};
+use super::{Candidates, Naming, Payload, Shift, Shortfall};
 use crate::ids::{NewIds, locate, place, places_of};
 use crate::marks::Marks;
 use crate::model::{Encoding, Model};
@@ -188,6 +189,10 @@ impl super::Lists for HostLists {
         out: NeighborsMut<'_>,
     ) -> Result<()> {
         rank::rank(self, model, queries, places, naming, out)
+    }
+
+    fn doubts(&self, model: &Model, candidates: Candidates<'_>, ranked: NeighborsMut<'_>) -> Result<Vec<u8>> {
+        doubt::doubts(self, model, candidates, ranked)
     }
 
     fn bytes(&self) -> usize {

@@ -103,8 +103,9 @@ fn scan(
         let (queries, rows) = sides(list);
         shares(queries, rows, dim, (queries * rows).div_ceil(fair_share)).map(move |share| (list, share))
     });
-    type Buffers = (Scanner, Lookup, Vec<f32>, Vec<f32>);
-    let offer = |(scanner, tables, centre, buffer): &mut Buffers, (list, share): (usize, Share)| {
+    type Buffers = (Scanner, Lookup, [Vec<f32>; 3]);
+    let offer = |(scanner, tables, [centre, buffer, corrections]): &mut Buffers,
+                 (list, share): (usize, Share)| {
         let (rows, centroid) = (eligible(lists, scope, list), model.centroids.matrix().view().host_row(list));
         let seekers = visitors.members(list)[share.queries.clone()].iter().map(|&visitor| {
             (&seekers[visitor as usize / probes], place(visitor as usize % probes, 0) as u64)
@@ -122,8 +123,17 @@ fn scan(
         if metric.normalizes() {
             simd::normalize(centre);
         }
-        scanner.scan(metric, (centre, &[]), seekers, share.rows, |tile, visit| {
-            visit(decode(model, rows, centroid, tile, buffer));
+        let Some(planes) = model.planes() else {
+            return scanner.scan(metric, (centre, &[]), seekers, share.rows, |tile, visit| {
+                visit(decode(model, rows, centroid, tile, buffer));
+            });
+        };
+        scanner.scan_rows::<true>(metric, (centre, &[]), seekers, share.rows, |tile, visit| {
+            let values = decode(model, rows, centroid, tile.clone(), buffer);
+            let codes = rows.codes(tile).flat_map(|codes| codes.chunks(model.code_bytes()));
+            corrections.clear();
+            corrections.extend(codes.map(|code| planes.host_factors(code)[1]));
+            visit(values, corrections);
         });
     };
     // With long lists, even a few queries are the work of many stints.

@@ -87,7 +87,9 @@ impl<F: Format> ListScan<'_, F> {
             return Ok(false);
         }
         let entries = Entries::new(device, queries.starting_at(0), visits.tiles, group)?;
-        if uses_wgmma(device, pass.metric) && visits.mean <= self.most_fused_visits() {
+        // The fused kernel reads the centre in place of an absent row, and a very short row's code is longer than that.
+        let fits = self.format.bytes() <= 4 * self.format.dim();
+        if uses_wgmma(device, pass.metric) && fits && visits.mean <= self.most_fused_visits() {
             self.screen_fused(&visits, frame, &entries, pass.source)?;
         } else {
             self.screen(&visits, frame, &entries, (budget - budget / 4).saturating_sub(entry_bytes))?;
@@ -97,11 +99,11 @@ impl<F: Format> ListScan<'_, F> {
         Ok(true)
     }
 
-    /// The fused kernel decodes a list for every 128 visits, and twice under cosine. With more visits than this
+    /// The fused kernel decodes a list for every 128 visits, and twice if it normalises. With more visits than this
     /// to the average tile, it pays to pack it once.
     fn most_fused_visits(&self) -> usize {
         let most = if matches!(self.extent.model.encoding, Encoding::Flat(_)) { 256 } else { 160 };
-        if self.extent.model.metric().normalizes() { most / 2 } else { most }
+        if self.extent.model.metric().normalizes() && !F::ESTIMATES { most / 2 } else { most }
     }
 
     /// Writes the entries by one kernel, which packs the rows as it goes.

@@ -3,6 +3,7 @@
 mod append;
 mod arena;
 mod change;
+mod doubt;
 mod drift;
 mod list_major;
 mod plan;
@@ -15,11 +16,11 @@ use std::ops::Range;
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_kernels::ivf::pages::{Layout, Pages};
-use warpnear_kernels::ivf::{coded, flat};
+use warpnear_kernels::ivf::{coded, flat, rabitq};
 use warpnear_kernels::search::rows::Plain;
 use warpnear_kernels::search::screen::TILE_ROWS;
 use warpnear_kernels::simt::Global;
-use warpnear_quant::internal::Coder;
+use warpnear_quant::internal::{Coder, Decoding};
 use warpnear_search::internal::gpu::{Frame, PackedRows};
 use warpnear_search::internal::{Goal, Picked, Scratch};
 use warpnear_search::{Filter, NeighborsMut};
@@ -27,7 +28,7 @@ use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use self::arena::Arena;
 use self::search::{Extent, ListScan};
-use super::{Naming, Payload, Shift, Shortfall};
+use super::{Candidates, Naming, Payload, Shift, Shortfall};
 use crate::ids::NewIds;
 use crate::marks::Marks;
 use crate::model::{Encoding, Model};
@@ -123,6 +124,11 @@ pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
     }))
 }
 
+/// The centroids if rows are stored as residuals, else null.
+fn origins(model: &Model) -> Global<f32> {
+    if model.is_residual() { model.centroids.matrix().view().global() } else { Global::NULL }
+}
+
 impl CardLists {
     fn pages(&self) -> Pages {
         self.directory.pages(self.layout)
@@ -196,21 +202,24 @@ impl super::Lists for CardLists {
         queries: Vectors<'_>,
         goal: Goal<'_>,
     ) -> Result<()> {
-        let extent = Extent { lists: self, model, scope };
+        let (extent, origins) = (Extent { lists: self, model, scope }, origins(model));
         match &model.encoding {
             Encoding::Flat(element) => {
                 let format =
                     Plain::new(model.dim() as u32, element.for_kernels(), self.layout.row_bytes.into());
-                let (kernels, origins) = (&flat::SEARCHERS, Global::NULL);
-                let fused = &flat::hopper::FUSED;
+                let (kernels, fused) = (&flat::SEARCHERS, &flat::hopper::FUSED);
                 ListScan { extent, scratch, kernels, fused, format, origins }.search(queries, goal)
             }
-            Encoding::Coded { coder, residual } => {
-                let origins = if *residual { model.centroids.matrix().view().global() } else { Global::NULL };
-                let (kernels, format) = (&coded::SEARCHERS, coder.decoder());
-                ListScan { extent, scratch, kernels, fused: &coded::hopper::FUSED, format, origins }
-                    .search(queries, goal)
-            }
+            Encoding::Coded { coder, .. } => match coder.decoding() {
+                Decoding::Tables(format) => {
+                    let (kernels, fused) = (&coded::SEARCHERS, &coded::hopper::FUSED);
+                    ListScan { extent, scratch, kernels, fused, format, origins }.search(queries, goal)
+                }
+                Decoding::Planes(format) => {
+                    let (kernels, fused) = (&rabitq::SEARCHERS, &rabitq::hopper::FUSED);
+                    ListScan { extent, scratch, kernels, fused, format, origins }.search(queries, goal)
+                }
+            },
         }
     }
 
@@ -223,6 +232,10 @@ impl super::Lists for CardLists {
         out: NeighborsMut<'_>,
     ) -> Result<()> {
         rank::rank(self, model, queries, places, naming, out)
+    }
+
+    fn doubts(&self, model: &Model, candidates: Candidates<'_>, ranked: NeighborsMut<'_>) -> Result<Vec<u8>> {
+        doubt::doubts(self, model, candidates, ranked)
     }
 
     fn bytes(&self) -> usize {

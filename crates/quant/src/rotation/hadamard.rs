@@ -1,0 +1,148 @@
+//! RaBitQ's rotation, which its kernel describes. The CPU rounds just as that does.
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rayon::prelude::*;
+use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::{Device, Result};
+use warpnear_kernels::quant::rabitq::ROTATE;
+use warpnear_kernels::quant::rabitq::hadamard::{
+    RADIX, ROUNDS, Rotate, mixed, shared_words, window, window_start,
+};
+use warpnear_search::internal::cpu::simd::vectorized;
+use warpnear_search::internal::cpu::widen;
+use warpnear_search::internal::gpu::kernel_rows;
+use warpnear_tensor::{Matrix, Vectors};
+
+const THREADS: u32 = 256;
+
+/// Rayon hands out at least this many values at a time.
+const VALUES_PER_TASK: usize = 1 << 14;
+
+pub(crate) fn sign_count(dim: usize) -> usize {
+    ROUNDS as usize * dim
+}
+
+/// 1 or −1 for each column, round after round.
+pub(crate) fn random_signs(dim: usize, seed: u64) -> Vec<f32> {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    (0..sign_count(dim)).map(|_| if random.random() { 1.0 } else { -1.0 }).collect()
+}
+
+pub(super) struct Hadamard {
+    pub signs: Vec<f32>,
+    /// The same as the kernel takes them.
+    flips: Buffer<u8>,
+}
+
+impl Hadamard {
+    pub fn new(device: &Device, signs: &[f32]) -> Result<Self> {
+        let dim = signs.len() / ROUNDS as usize;
+        let flips = (0..dim).map(|column| {
+            signs.chunks(dim).rfold(0, |bits, round| bits << 1 | u8::from(round[column] < 0.0))
+        });
+        Ok(Self { signs: signs.to_vec(), flips: Buffer::from_vec(device, flips.collect())? })
+    }
+
+    pub fn turn(&self, rows: Vectors, inverts: bool, product: &mut Matrix<f32>) -> Result<()> {
+        let (device, dim) = (self.flips.device(), rows.dim());
+        let size = window(dim as u32);
+        let scale = f64::from(size).sqrt().recip() as f32;
+        if device.is_cpu() {
+            let product = product.buffer_mut().host_mut().par_chunks_mut(dim).enumerate();
+            product.with_min_len(VALUES_PER_TASK.div_ceil(dim)).for_each(|(number, row)| {
+                widen(rows.element_type(), rows.bytes().host_row(number), row);
+                vectorized(
+                    #[inline(always)]
+                    || self.turn_row(row, scale, inverts),
+                );
+            });
+            return Ok(());
+        }
+        let lanes = (size / RADIX).clamp(8, THREADS);
+        let job = Rotate {
+            rows: kernel_rows(rows),
+            count: rows.rows() as u32,
+            lanes,
+            flips: self.flips.global(),
+            scale,
+            inverts,
+            product: product.buffer().global(),
+        };
+        let block_rows = THREADS / lanes;
+        let launch = Launch::new(rows.rows().div_ceil(block_rows as usize), THREADS);
+        // SAFETY: there are flips for each column, and the product has the rows' shape.
+        unsafe { device.launch(&ROTATE, launch.shared(4 * block_rows * shared_words(dim as u32)), &job) }
+    }
+
+    #[inline(always)]
+    fn turn_row(&self, row: &mut [f32], scale: f32, inverts: bool) {
+        let dim = row.len();
+        for step in 0..ROUNDS {
+            let round = if inverts { ROUNDS - 1 - step } else { step };
+            let signs = &self.signs[round as usize * dim..][..dim];
+            let start = window_start(dim as u32, round) as usize;
+            if inverts {
+                mix(row)
+            } else {
+                flip(row, signs)
+            }
+            transform(&mut row[start..][..window(dim as u32) as usize], scale);
+            if inverts { flip(row, signs) } else { mix(row) }
+        }
+    }
+}
+
+#[inline(always)]
+fn flip(row: &mut [f32], signs: &[f32]) {
+    row.iter_mut().zip(signs).for_each(|(value, sign)| *value *= sign);
+}
+
+#[inline(always)]
+fn mix(row: &mut [f32]) {
+    if !row.len().is_power_of_two() {
+        let (first, second) = row.split_at_mut(row.len().div_ceil(2));
+        first.iter_mut().zip(second).for_each(|(a, b)| [*a, *b] = mixed(*a, *b));
+    }
+}
+
+/// The Walsh-Hadamard transform of a power of two of values, which are first scaled so that no sum overflows.
+#[inline(always)]
+fn transform(values: &mut [f32], scale: f32) {
+    const LANES: usize = 8;
+    values.iter_mut().for_each(|value| *value *= scale);
+    let (blocks, few) = values.as_chunks_mut::<LANES>();
+    stages(few, |a, b| (a + b, a - b));
+    // These stages lie within a register: each is a shuffle, a change of signs and a sum.
+    for block in blocks.iter_mut() {
+        for gap in [1, 2, 4] {
+            let old = *block;
+            for lane in 0..LANES {
+                block[lane] = old[lane ^ gap] + old[lane] * if lane & gap == 0 { 1.0 } else { -1.0 };
+            }
+        }
+    }
+    stages(
+        blocks,
+        #[inline(always)]
+        |mut a, mut b| {
+            (0..LANES).for_each(|lane| (a[lane], b[lane]) = (a[lane] + b[lane], a[lane] - b[lane]));
+            (a, b)
+        },
+    );
+}
+
+/// Joins the items that are 1 apart, then 2 apart, and so on.
+#[inline(always)]
+fn stages<T: Copy>(items: &mut [T], butterfly: impl Fn(T, T) -> (T, T)) {
+    let mut gap = 1;
+    while gap < items.len() {
+        for run in items.chunks_exact_mut(2 * gap) {
+            let (low, high) = run.split_at_mut(gap);
+            for (a, b) in low.iter_mut().zip(high) {
+                (*a, *b) = butterfly(*a, *b);
+            }
+        }
+        gap *= 2;
+    }
+}
