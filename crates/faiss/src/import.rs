@@ -9,6 +9,7 @@ use warpnear_index::internal::{Repeats, RowStore};
 use warpnear_ivf::internal::Transform;
 use warpnear_ivf::{Codec, Index, IndexParams, Originals, SearchParams};
 use warpnear_quant::Quantizer;
+use warpnear_quant::internal::NO_CLUSTER;
 use warpnear_search::internal::Picked;
 use warpnear_search::internal::cpu::{centre_of, simd};
 use warpnear_store::internal::{read_file, values_of};
@@ -16,6 +17,7 @@ use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Error, Matrix, MatrixView, Metric, Result};
 
 use crate::layout::Layout;
+use crate::rabitq::Converter;
 use crate::read::{Parsed, Refinement, Rows, is_faiss, parse};
 use crate::write::{ExportParams, parameters_of};
 
@@ -150,7 +152,8 @@ fn empty_index(device: &Device, parsed: &mut Parsed<'_>) -> Result<Index> {
     let Parsed { rows, transforms, .. } = parsed;
     let centroids = match &rows.coarse {
         Some(coarse) => Cow::Borrowed(&*coarse.centroids),
-        None => centre(rows)?.into(),
+        None if rows.centre.is_empty() => centre(rows)?.into(),
+        None => Cow::Borrowed(&*rows.centre),
     };
     let centroids = MatrixView::from_slice(&centroids, [centroids.len() / rows.dim, rows.dim])?;
     let mut transforms: Vec<Transform> = transforms.drain(..).map(|(transform, _)| transform).collect();
@@ -216,16 +219,30 @@ fn append(index: &mut Index, rows: &Rows<'_>, refinement: Option<&Refinement<'_>
     let (code_bytes, mut codes, mut lists) = (index.code_bytes(), Vec::new(), Vec::new());
     let piece_rows =
         PIECE_BYTES / (code_bytes + size_of::<i64>() + refinement.map_or(0, |_| dim * size_of::<f32>()));
-    let mut all =
-        rows.lists.iter().flat_map(|&(list, codes)| codes.chunks(code_bytes).map(move |code| (list, code)));
+    let mut all = rows
+        .lists
+        .iter()
+        .flat_map(|&(list, codes)| codes.chunks(rows.code_bytes()).map(move |code| (list, code)));
+    let mut converter = rows.codec.planes(rows.dim).map(|planes| Converter::new(planes, rows.metric));
+    let centroids = if converter.is_some() { index.centroids().to_vec()? } else { Vec::new() };
     for (piece, ids) in rows.ids.chunks(piece_rows).enumerate() {
         codes.clear();
         lists.clear();
         try_reserve(&mut codes, ids.len() * code_bytes)?;
         try_reserve(&mut lists, ids.len())?;
         for (list, code) in all.by_ref().take(ids.len()) {
-            codes.extend_from_slice(code);
-            lists.push(list);
+            let Some(converter) = &mut converter else {
+                codes.extend_from_slice(code);
+                lists.push(list);
+                continue;
+            };
+            let (start, centroid) = (codes.len(), &centroids[list as usize * rows.dim..][..rows.dim]);
+            codes.resize(start + code_bytes, 0);
+            lists.push(if converter.convert(code, centroid, &mut codes[start..]) {
+                list
+            } else {
+                NO_CLUSTER
+            });
         }
         let numbers = refinement.map(|refinement| &refinement.numbers[piece * piece_rows..][..ids.len()]);
         let picked = numbers.map(|numbers| Picked::new(originals.into(), numbers)).transpose()?;

@@ -18,6 +18,7 @@
 mod import;
 mod layout;
 mod numbers;
+mod rabitq;
 mod read;
 mod write;
 

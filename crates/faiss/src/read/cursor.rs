@@ -12,13 +12,15 @@ use crate::numbers::{LAST_PLAIN_METRIC, METRICS, OTHER_METRICS};
 pub type Tag = [u8; 4];
 
 /// Tags that people meet, and that are not read.
-const OTHER_TAGS: [(&str, &str); 18] = [
+const OTHER_TAGS: [(&str, &str); 20] = [
     ("IwPf", "IndexIVFPQFastScan"),
     ("IPfs", "IndexPQFastScan"),
     ("IwQR", "IndexIVFPQR"),
     ("IwFd", "IndexIVFFlatDedup"),
     ("IwRQ", "IndexIVFResidualQuantizer"),
-    ("Iwrq", "IndexIVFRaBitQ"),
+    ("Iwrn", "IndexIVFRaBitQFastScan"),
+    ("Irfn", "IndexRaBitQFastScan"),
+    ("IHNr", "IndexHNSWRaBitQ"),
     ("IxHe", "IndexLSH"),
     ("Imiq", "MultiIndexQuantizer"),
     ("IHNs", "IndexHNSWSQ"),

@@ -17,7 +17,7 @@ use crate::layout::{Layer, Role};
 /// No real file nests deeper, and each level takes stack.
 const MOST_WRAPPERS: usize = 8;
 
-const SUPPORTED: &str = "Flat, SQ, PQ, IVF-Flat, IVF-SQ, IVF-PQ or HNSW-Flat";
+const SUPPORTED: &str = "Flat, SQ, PQ, RaBitQ, IVF-Flat, IVF-SQ, IVF-PQ, IVF-RaBitQ or HNSW-Flat";
 
 /// An index, with what its wrappers add.
 pub struct Parsed<'a> {
@@ -84,6 +84,15 @@ impl<'a> Parsed<'a> {
         }
         if rows.coarse.as_ref().is_some_and(|coarse| coarse.had_direct_map) {
             dropped.push("direct map");
+        }
+        if rows.codec.planes(rows.dim).is_some() {
+            dropped.push("RaBitQ factors");
+        }
+        if rows.query_bits > 0 {
+            notes.push(format!(
+                "left out its qb of {}: queries are not rounded, as under qb = 0",
+                rows.query_bits
+            ));
         }
         Self {
             dim: rows.dim,

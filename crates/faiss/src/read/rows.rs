@@ -4,12 +4,14 @@ use std::borrow::Cow;
 
 use warpnear_core::internal::{try_collect, try_extend};
 use warpnear_ivf::Codec;
+use warpnear_quant::internal::Planes;
 use warpnear_store::internal::{damaged, values_of};
 use warpnear_tensor::{Metric, Result};
 
 use super::cursor::{Cursor, Header, Tag, agree, unknown_tag, unsupported};
 use crate::layout::{Layer, Role};
 use crate::numbers::{METRICS, SCALAR_CODECS};
+use crate::rabitq;
 
 pub struct Rows<'a> {
     pub dim: usize,
@@ -19,6 +21,10 @@ pub struct Rows<'a> {
     pub residual: bool,
     /// Without these, there is one list.
     pub coarse: Option<Coarse<'a>>,
+    /// What the codes of that one list are residuals of; or empty.
+    pub centre: Cow<'a, [f32]>,
+    /// The bits that Faiss rounds a query to under RaBitQ, or 0.
+    pub query_bits: u8,
     /// The number and the codes of each list that has rows.
     pub lists: Vec<(u32, &'a [u8])>,
     /// In the order of the codes.
@@ -29,6 +35,11 @@ pub struct Rows<'a> {
 }
 
 impl Rows<'_> {
+    /// The size of a code in the file.
+    pub fn code_bytes(&self) -> usize {
+        self.codec.planes(self.dim).map_or(self.codec.code_bytes(self.dim), rabitq::code_bytes)
+    }
+
     /// The rest of this index, which was read from `start` up to where `left` bytes remain.
     pub fn layer(&self, start: &[u8], left: usize) -> Layer {
         let (left_at_rows, role) = match &self.coarse {
@@ -60,7 +71,8 @@ const FLAT: Trained<'_> = (Codec::Flat, Cow::Borrowed(&[]));
 /// What follows `tag`, if that is of an index that holds rows.
 pub fn read<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Option<Rows<'a>>> {
     match &tag {
-        b"IwFl" | b"IwSq" | b"IwPQ" => ivf(cursor, tag).map(Some),
+        b"IwFl" | b"IwSq" | b"IwPQ" | b"Iwrq" | b"Iwrr" => ivf(cursor, tag).map(Some),
+        b"Ixrq" | b"Ixrr" => centred(cursor, tag).map(Some),
         b"IxSQ" | b"IxPq" => coded(cursor, tag).map(Some),
         _ => match vectors(cursor, tag)? {
             Some((header, codes)) => {
@@ -117,6 +129,8 @@ fn no_lists(Header { dim, metric, .. }: Header, (codec, parameters): Trained<'_>
         parameters,
         residual: false,
         coarse: None,
+        centre: Cow::Borrowed(&[]),
+        query_bits: 0,
         lists,
         ids,
         had_graph: false,
@@ -126,7 +140,7 @@ fn no_lists(Header { dim, metric, .. }: Header, (codec, parameters): Trained<'_>
 
 fn one_list<'a>(header: Header, trained: Trained<'a>, codes: &'a [u8]) -> Result<Rows<'a>> {
     let rows = no_lists(header, trained)?;
-    agree("the size of the codes", codes.len(), header.rows.saturating_mul(rows.codec.code_bytes(rows.dim)))?;
+    agree("the size of the codes", codes.len(), header.rows.saturating_mul(rows.code_bytes()))?;
     Ok(Rows { lists: vec![(0, codes)], ids: try_collect(0..header.rows as i64)?, ..rows })
 }
 
@@ -137,6 +151,35 @@ fn coded<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
     // The settings of polysemous search.
     let ending = cursor.bytes(usize::from(is_product), 9)?;
     Ok(Rows { ending, ..one_list(header, trained, codes)? })
+}
+
+/// RaBitQ without lists.
+fn centred<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
+    let header = cursor.header()?;
+    let (trained, codes) = (planes(cursor, tag, header)?, cursor.array_bytes::<u8>()?);
+    let after_codes = cursor.rest();
+    let (centre, query_bits) = (cursor.array::<f32>()?, cursor.value()?);
+    if !centre.is_empty() {
+        agree("the dimension of the centre", centre.len(), header.dim)?;
+    }
+    let ending = &after_codes[..after_codes.len() - cursor.rest().len()];
+    Ok(Rows { residual: true, centre, query_bits, ending, ..one_list(header, trained, codes)? })
+}
+
+/// Only the tags that end in `rr` have a number of bits.
+fn planes<'a>(cursor: &mut Cursor<'a>, tag: Tag, header: Header) -> Result<Trained<'a>> {
+    cursor.expect_size("the quantizer's dimension", header.dim)?;
+    let (code_bytes, metric) = (cursor.size()?, cursor.value::<i32>()?);
+    if !METRICS.iter().any(|&(number, known, _)| (number, known) == (metric, header.metric)) {
+        return Err(damaged(format!("its quantizer has the metric number {metric} under {}", header.metric)));
+    }
+    let bits = if tag.ends_with(b"rr") { cursor.size()? } else { 1 };
+    if !(1..=8).contains(&bits) {
+        return Err(unsupported(format!("RaBitQ codes of {bits} bits"), "1 to 8 bits"));
+    }
+    let planes = Planes { dim: header.dim as u32, bits: bits as u32 };
+    agree("the size of a code", code_bytes, rabitq::code_bytes(planes))?;
+    Ok((Codec::unrotated_rq(planes.bits), Cow::Borrowed(&[])))
 }
 
 fn scalar<'a>(cursor: &mut Cursor<'a>, dim: usize) -> Result<Trained<'a>> {
@@ -173,12 +216,19 @@ fn ivf<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
     if direct_map == 2 {
         cursor.array_bytes::<[i64; 2]>()?;
     }
+    let mut query_bits = 0;
     // The lists state the size of a code again.
     let (trained, residual) = match &tag {
         b"IwSq" => (scalar(cursor, header.dim)?, cursor.size().and_then(|_| cursor.flag())?),
         b"IwPQ" => {
             let (residual, _) = (cursor.flag()?, cursor.size()?);
             (product(cursor, header.dim)?, residual)
+        }
+        b"Iwrq" | b"Iwrr" => {
+            // Its codes are of residuals, whatever its flag says.
+            let (trained, ..) = (planes(cursor, tag, header)?, cursor.size()?, cursor.flag()?);
+            query_bits = cursor.value()?;
+            (trained, true)
         }
         _ => (FLAT, false),
     };
@@ -190,14 +240,15 @@ fn ivf<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
         had_direct_map: direct_map != 0,
         left_at_lists: cursor.rest().len(),
     });
-    let mut rows = Rows { residual, coarse, had_graph: is_hnsw(coarse_tag), ..no_lists(header, trained)? };
+    let mut rows =
+        Rows { residual, coarse, query_bits, had_graph: is_hnsw(coarse_tag), ..no_lists(header, trained)? };
     inverted_lists(cursor, lists, &mut rows)?;
     agree("the number of rows in the lists", rows.ids.len(), header.rows)?;
     Ok(rows)
 }
 
 fn inverted_lists<'a>(cursor: &mut Cursor<'a>, lists: usize, rows: &mut Rows<'a>) -> Result<()> {
-    let (tag, code_bytes): (Tag, _) = (cursor.value()?, rows.codec.code_bytes(rows.dim));
+    let (tag, code_bytes): (Tag, _) = (cursor.value()?, rows.code_bytes());
     if &tag != b"ilar" {
         return Err(unknown_tag("the inverted lists", tag, "ArrayInvertedLists, the default"));
     }

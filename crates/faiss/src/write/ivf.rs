@@ -67,6 +67,9 @@ fn check(index: &Index) -> Result<()> {
         }
         Codec::Flat | Codec::Pq { .. } => return Ok(()),
         _ if SCALAR_CODECS.contains(&codec) => return Ok(()),
+        Codec::Rq { .. } => {
+            format!("{codec} without factors that warpnear does not keep; build with another codec")
+        }
         _ => format!("{codec}; build with another codec"),
     };
     Err(Error::InvalidInput(format!("Faiss cannot express {problem}")))
