@@ -4,6 +4,7 @@
 //! decodes. [`kmeans`] clusters rows.
 
 mod batch;
+mod byte_grid;
 mod centroids;
 mod codec;
 mod coder;
@@ -30,6 +31,7 @@ pub mod internal {
     pub use warpnear_kernels::quant::rabitq::Planes;
 
     pub use crate::batch::{Batch, scattered};
+    pub use crate::byte_grid::{ByteCodes, ByteGrid};
     pub use crate::centroids::{Centroids, NO_CLUSTER};
     pub use crate::coder::Coder;
     pub use crate::kmeans::train::train_centroids;

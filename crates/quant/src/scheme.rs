@@ -8,6 +8,7 @@ use warpnear_kernels::quant::rabitq::Planes;
 use warpnear_tensor::ElementType;
 
 use crate::batch::{Batch, Limits};
+use crate::byte_grid::ByteGrid;
 use crate::sums::Summer;
 
 /// The CPU encodes and decodes this many rows at a time.
@@ -89,4 +90,7 @@ pub(crate) trait Scheme: Send + Sync {
 
     /// How kernels read the codes.
     fn decoding(&self) -> Decoding;
+
+    /// How its card multiplies the codes without decoding them, if it can.
+    fn byte_grid(&self, card: &Device) -> Result<Option<ByteGrid>>;
 }

@@ -1,6 +1,7 @@
 //! Inverted lists: appending to them, and searching them through the kernels of `tensor`.
 
 pub mod append;
+pub mod bytes;
 pub mod change;
 pub mod cutoff;
 pub mod doubt;
@@ -10,6 +11,8 @@ pub mod probed;
 pub mod ranks;
 pub mod read;
 pub mod rerank;
+pub mod visits;
+pub mod works;
 
 crate::kernels! {
     module "ivf" for "sm_80";
@@ -24,9 +27,29 @@ crate::kernels! {
     SHIFT: ivf_shift(change::Shift) = change::shift, threads 256, blocks 4;
     SPANS: ivf_spans(probed::Spans) = probed::spans, threads 256, blocks 4;
     RANK: ivf_rank(ranks::Rank) = ranks::rank, threads 256, blocks 4;
-    CUT: ivf_cut(fused::works::Cut) = fused::works::cut, threads 256, blocks 4;
+    CUT: ivf_cut(works::Cut) = works::cut, threads 256, blocks 4;
     DOUBT: ivf_doubt(doubt::Doubt) = doubt::doubt, threads 256, blocks 4;
-    INVERT: ivf_invert(probed::Invert) = probed::invert, threads 256, blocks 4;
+    INVERT: ivf_invert(visits::Invert) = visits::invert, threads 256, blocks 4;
+}
+
+pub mod of_bytes {
+    use super::bytes::{Screen, prepare, screen};
+    use crate::quant::bytes::{Codewords, Levels};
+    use crate::quant::rabitq::Planes;
+
+    crate::kernels! {
+        module "ivf_bytes" for "sm_80";
+        PREPARE: prepare_visits(prepare::Prepare) = prepare::prepare::<false, false>, threads 256, blocks 2;
+        /// For queries of f32 that can be loaded by the quad.
+        PREPARE_FLOATS: prepare_floats(prepare::Prepare) = prepare::prepare::<true, false>, threads 256, blocks 2;
+        /// The same, where every step is 1 and every middle 0.
+        PREPARE_EVEN: prepare_even(prepare::Prepare) = prepare::prepare::<true, true>, threads 256, blocks 4;
+        LEVELS: screen_levels(Screen<Levels>) = screen::<_, false>, threads 256, blocks 2;
+        CODEWORDS: screen_codewords(Screen<Codewords>) = screen::<_, false>, threads 512, blocks 1;
+        PLANES: screen_planes(Screen<Planes>) = screen::<_, true>, threads 256, blocks 2;
+        NARROW: screen_narrow(Screen<Planes>) = screen::<_, false>, threads 256, blocks 2; // TEMP
+        NARROW3: screen_narrow3(Screen<Planes>) = screen::<_, false>, threads 128, blocks 5; // TEMP
+    }
 }
 
 pub mod flat {

@@ -5,14 +5,52 @@ use core::ops::Range;
 use super::change::Marks;
 use super::cutoff::Cutoff;
 use super::pages::Pages;
-use crate::search::group::Grouping;
+use super::visits::Tally;
 use crate::search::key::NOWHERE;
 use crate::search::rows::Format;
 use crate::search::screen::TILE_ROWS;
-use crate::search::screen::tiles::Visit;
 use crate::search::source::{Row, Source};
-use crate::simt::thread::{self, stepping};
+use crate::simt::thread::stepping;
 use crate::simt::{Atomic, Global, warp};
+
+/// The rows of an entry in a query's nearest lists, where the others have `COARSE`.
+pub const FINE: u32 = 4;
+pub const COARSE: u32 = 32;
+
+/// How many rows share an entry.
+///
+/// A query's neighbours crowd into its nearest lists, and a group with two of them is measured whole. So those lists may
+/// have finer groups. Their rows are then spread over more positions, and all entries still have equally many of those.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Grain {
+    /// The positions of an entry; `COARSE` if any probes are near.
+    pub group: u32,
+    pub near_probes: u32,
+}
+
+impl Grain {
+    /// How many positions each row of this probe takes.
+    pub fn spread(self, probe: u32) -> u32 {
+        if probe < self.near_probes { COARSE / FINE } else { 1 }
+    }
+
+    /// A *party* is the visits to one list that have one size of group.
+    pub fn parties_per_list(self) -> u32 {
+        1 + self.near_probes.min(1)
+    }
+
+    pub fn party(self, list: u32, probe: u32) -> u32 {
+        if self.near_probes == 0 { list } else { 2 * list + u32::from(probe >= self.near_probes) }
+    }
+
+    pub fn list_and_group(self, party: u32) -> (u32, u32) {
+        match self.near_probes {
+            0 => (party, self.group),
+            _ => (party / 2, if party.is_multiple_of(2) { FINE } else { COARSE }),
+        }
+    }
+}
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -23,6 +61,7 @@ pub struct Probes {
     pub starts: Global<u32>,
     pub count: u32,
     pub queries: u32,
+    pub grain: Grain,
 }
 
 impl Probes {
@@ -30,7 +69,7 @@ impl Probes {
         self.lists.offset(u64::from(query) * u64::from(self.count))
     }
 
-    fn starts_of(self, query: u32) -> Global<u32> {
+    pub fn starts_of(self, query: u32) -> Global<u32> {
         self.starts.offset(u64::from(query) * (u64::from(self.count) + 1))
     }
 
@@ -45,7 +84,12 @@ impl Probes {
             }
             left -= left / 2;
         }
-        (self.lists_of(query).read(probe), position - start * TILE_ROWS)
+        let offset = match position - start * TILE_ROWS {
+            within if probe >= self.grain.near_probes => within,
+            within if within % COARSE < FINE => within / COARSE * FINE + within % COARSE,
+            _ => NOWHERE,
+        };
+        (self.lists_of(query).read(probe), offset)
     }
 }
 
@@ -109,8 +153,8 @@ pub struct Spans {
     /// The distance of each probe's centroid. It is read only if the cutoff varies.
     pub distances: Global<f32>,
     pub cutoff: Cutoff,
-    /// Null; or a running total, zero at first, followed by where each query's entries start, in tiles.
-    pub first_tiles: Global<u32>,
+    /// Null where nothing is screened.
+    pub tally: Tally,
 }
 
 /// A warp for each query: it writes the query's `starts`, and `NOWHERE` for the lists that are cut off.
@@ -122,51 +166,32 @@ pub fn spans(job: &Spans) {
     let (mut total, mut rows) = (0, 0);
     for first in stepping(0, probes.count, warp::LANES) {
         let rank = first + lane;
-        let list = if rank < probes.count { probes.lists_of(query).load(rank) } else { NOWHERE };
+        let mut list = if rank < probes.count { probes.lists_of(query).load(rank) } else { NOWHERE };
         let mut length = if list == NOWHERE { 0 } else { job.lengths.read(list) };
         let rows_through = rows + warp::inclusive_sum(length);
         let distance =
             |rank: u32| job.distances.read(u64::from(query) * u64::from(probes.count) + u64::from(rank));
         if list != NOWHERE && rows_through - length >= job.cutoff.rows && !job.cutoff.keeps(rank, distance) {
             probes.lists_of(query).store(rank, NOWHERE);
-            length = 0;
+            (list, length) = (NOWHERE, 0);
         }
         rows = warp::shuffle(rows_through, warp::LANES - 1);
-        let tiles = length.div_ceil(TILE_ROWS);
+        let tiles = length.div_ceil(TILE_ROWS) * probes.grain.spread(rank);
         let through = warp::inclusive_sum(tiles);
         if rank < probes.count {
             probes.starts_of(query).store(rank, total + through - tiles);
+            if list != NOWHERE && !job.tally.sizes.is_null() {
+                let place = job.tally.sizes.atomic(probes.grain.party(list, rank), Atomic::Add, 1);
+                job.tally.places.store(u64::from(query) * u64::from(probes.count) + u64::from(rank), place);
+            }
         }
         total += warp::shuffle(through, warp::LANES - 1);
     }
     if lane == 0 {
         probes.starts_of(query).store(probes.count, total);
-        if !job.first_tiles.is_null() {
-            job.first_tiles.store(1 + query, job.first_tiles.atomic(0u32, Atomic::Add, total));
+        if !job.tally.sizes.is_null() {
+            let room = total.next_multiple_of(probes.grain.spread(0));
+            job.tally.first_tiles.store(query, job.tally.tiles.atomic(0u32, Atomic::Add, room));
         }
-    }
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Invert {
-    pub probes: Probes,
-    /// The probes, by list.
-    pub grouping: Grouping,
-    pub first_tiles: Global<u32>,
-    /// Where each list's visits start.
-    pub first_visits: Global<u32>,
-    pub visits: Global<Visit>,
-}
-
-/// A thread for each probe of each query.
-pub fn invert(job: &Invert) {
-    let item = thread::index();
-    if item < job.grouping.items.into()
-        && let Some((list, rank)) = job.grouping.place(item as u32)
-    {
-        let (query, probe) = (item as u32 / job.probes.count.max(1), item as u32 % job.probes.count.max(1));
-        let first_tile = job.first_tiles.read(query) + job.probes.starts_of(query).read(probe);
-        job.visits.store(job.first_visits.read(list) + rank, Visit { query, first_tile });
     }
 }

@@ -1,6 +1,7 @@
 //! IVF indexes under every codec and id storage.
 
 mod append;
+mod batches;
 mod ids;
 mod parts;
 mod rabitq;

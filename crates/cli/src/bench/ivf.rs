@@ -25,6 +25,10 @@ pub fn sq8(bench: &Bench<'_>) -> Result<()> {
     measure(bench, "ivf-sq8", IndexParams::new().codec(Codec::Sq8)).map(drop)
 }
 
+pub fn rq4(bench: &Bench<'_>) -> Result<()> {
+    measure(bench, "ivf-rq4", IndexParams::new().codec(Codec::rq(4))).map(drop)
+}
+
 pub fn pq(bench: &Bench<'_>) -> Result<()> {
     let index = measure(bench, "ivf-pq", IndexParams::new().codec(Codec::pq(pq_codes(bench.base.dim()), 8)))?;
     bench.sweep(&format!("ivf-pq search + refine {OVERSAMPLE}x"), PROBES, |queries, probes| {
@@ -38,12 +42,13 @@ pub fn codecs(bench: &Bench<'_>) -> Result<()> {
     let &Bench { device, base, queries, k, .. } = bench;
     let (quarter, sixteenth) = (base.dim().div_ceil(4), base.dim().div_ceil(16));
     let scalars = [Codec::Flat, Codec::F16, Codec::Bf16, Codec::Sq8, Codec::Sq6, Codec::Sq4];
+    let rabitq = [7, 4, 2, 1].map(Codec::rq);
     let products = [Codec::pq(quarter, 8), Codec::pq(quarter, 4), Codec::pq(sixteenth, 8)];
     let rotated =
         [Rotation::Random, Rotation::Learned].map(|rotation| Codec::rotated_pq(sixteenth, 8, rotation));
     let probes = bench.options.efforts.first().copied().unwrap_or(CODEC_PROBES);
     let (params, search) = (IndexParams::new().lists(lists(base.rows())), SearchParams::new().probes(probes));
-    for codec in scalars.into_iter().chain(products).chain(rotated) {
+    for codec in scalars.into_iter().chain(rabitq).chain(products).chain(rotated) {
         let params = params.clone().codec(codec).metric(bench.metric).seed(bench.seed);
         if codec.check(base.dim(), bench.metric).is_err() {
             continue;

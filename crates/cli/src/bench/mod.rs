@@ -30,6 +30,7 @@ const JOBS: &[(&str, Job)] = &[
     ("ivf-flat", ivf::flat),
     ("ivf-sq8", ivf::sq8),
     ("ivf-pq", ivf::pq),
+    ("ivf-rq4", ivf::rq4),
     ("ivf-codecs", ivf::codecs),
     ("ivf-change", live::change),
     ("ivf-filter", live::filter),

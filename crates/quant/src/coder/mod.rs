@@ -18,6 +18,7 @@ use warpnear_tensor::{ElementType, Matrix, MatrixView};
 
 use crate::Codec;
 use crate::batch::{Batch, Limits};
+use crate::byte_grid::ByteGrid;
 use crate::scheme::{Decoding, Family, Scheme, TILE_ROWS, Training};
 use crate::sums::Summer;
 use crate::{pq, rabitq, scalar};
@@ -43,6 +44,7 @@ pub struct Coder {
     dim: usize,
     parameters: Vec<f32>,
     scheme: Box<dyn Scheme>,
+    byte_grid: Option<ByteGrid>,
 }
 
 impl Coder {
@@ -84,8 +86,9 @@ impl Coder {
         let family = family(codec, dim);
         check_numbers(&format!("{codec} in {dim} dimensions"), parameters, family.parameter_count())?;
         let scheme = family.scheme(device, parameters)?;
+        let byte_grid = if device.is_cpu() { None } else { scheme.byte_grid(device)? };
         device.synchronize()?;
-        Ok(Self { device: device.clone(), codec, dim, parameters: parameters.to_vec(), scheme })
+        Ok(Self { device: device.clone(), codec, dim, parameters: parameters.to_vec(), scheme, byte_grid })
     }
 
     /// How the CPU scans codes for few queries, if that can be quicker than decoding them.
@@ -287,6 +290,11 @@ impl Coder {
     /// The job field through which a kernel reads padded codes.
     pub fn decoding(&self) -> Decoding {
         self.scheme.decoding()
+    }
+
+    /// How its card multiplies padded codes without decoding them, if it can.
+    pub fn byte_grid(&self) -> Option<&ByteGrid> {
+        self.byte_grid.as_ref()
     }
 }
 

@@ -19,6 +19,7 @@ use warpnear_kernels::quant::codecs::pq::Split;
 
 use crate::Codec;
 use crate::batch::Batch;
+use crate::byte_grid::ByteGrid;
 use crate::scheme::{Decoding, Family, Scheme, Training};
 use crate::sums::Summer;
 
@@ -108,6 +109,15 @@ impl Scheme for Product {
     unsafe fn encode_on_card(&self, batch: &Batch, to: Destination) -> Result<()> {
         // SAFETY: the caller vouches for the destination.
         unsafe { self.on_card().encode(self.shape, batch, to) }
+    }
+
+    fn byte_grid(&self, card: &Device) -> Result<Option<ByteGrid>> {
+        match self.shape.split {
+            Split { width, longer: 0, .. } => {
+                ByteGrid::of_codewords(card, &self.codebooks, width as usize, self.shape.bits)
+            }
+            _ => Ok(None),
+        }
     }
 
     fn decoding(&self) -> Decoding {

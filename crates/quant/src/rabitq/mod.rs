@@ -11,6 +11,7 @@ use warpnear_kernels::quant::rabitq::encode::{Encode, Grid, LANES, Score};
 use warpnear_kernels::quant::rabitq::{ENCODE, Planes};
 
 use crate::batch::Batch;
+use crate::byte_grid::ByteGrid;
 use crate::rotation::hadamard;
 use crate::scheme::{Decoding, Family, Scheme, Training};
 use crate::sums::Summer;
@@ -84,6 +85,10 @@ impl Scheme for Shape {
         let job = Encode { source: batch.source(), to, grid: self.grid(), score: score_of(batch) };
         // SAFETY: the source is the batch, and the caller vouches for the destination.
         unsafe { batch.device().launch(&ENCODE, Launch::covering(batch.rows() * LANES as usize), &job) }
+    }
+
+    fn byte_grid(&self, card: &Device) -> Result<Option<ByteGrid>> {
+        ByteGrid::of_planes(card, self.planes)
     }
 
     fn decoding(&self) -> Decoding {

@@ -14,6 +14,7 @@ use warpnear_tensor::ElementType;
 use self::range::{Outliers, Range};
 use crate::Codec;
 use crate::batch::{Batch, Limits};
+use crate::byte_grid::ByteGrid;
 use crate::scheme::{Decoding, Family, Scheme, Training};
 use crate::sums::Summer;
 
@@ -175,6 +176,12 @@ impl Scheme for Scalar {
     unsafe fn encode_on_card(&self, batch: &Batch, to: Destination) -> Result<()> {
         // SAFETY: the caller vouches for the destination.
         unsafe { gpu::encode(self, batch, to) }
+    }
+
+    fn byte_grid(&self, card: &Device) -> Result<Option<ByteGrid>> {
+        let [_, _, bases, steps] = self.tables();
+        let is_bytes = self.layout == Layout::Levels && self.codec.bits() == 8;
+        if is_bytes { ByteGrid::of_levels(card, bases, steps) } else { Ok(None) }
     }
 
     fn decoding(&self) -> Decoding {

@@ -6,7 +6,6 @@
 
 mod decode;
 mod memory;
-pub mod works;
 
 use decode::Rows;
 pub use memory::shared_bytes;

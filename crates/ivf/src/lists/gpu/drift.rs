@@ -19,12 +19,16 @@ const CROWDING: usize = 8;
 /// Shorter lists cost too little to pay for a frame.
 const LEAST_LENGTH: usize = 2048;
 
+pub(super) fn has_drifted(CardLists { census, .. }: &CardLists) -> bool {
+    census.typical_length >= LEAST_LENGTH.max(CROWDING * census.rows / census.lengths.len())
+}
+
 /// A frame that is centred on a sample of the stored rows, if they have drifted.
 pub(super) fn frame(lists: &CardLists, model: &Model) -> Result<Option<Frame>> {
-    let census = &lists.census;
-    if census.typical_length < LEAST_LENGTH.max(CROWDING * census.rows / census.lengths.len()) {
+    if !has_drifted(lists) {
         return Ok(None);
     }
+    let census = &lists.census;
     let spacing = census.rows / CENTRE_SAMPLE as usize;
     let sample = places_of(&census.lengths, (0..CENTRE_SAMPLE as usize).map(|pick| pick * spacing));
     let sample = Buffer::from_vec(&model.device, sample.collect())?;

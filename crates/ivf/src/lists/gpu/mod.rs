@@ -2,14 +2,17 @@
 
 mod append;
 mod arena;
+mod bytes;
 mod change;
 mod doubt;
 mod drift;
-mod list_major;
+mod extent;
+mod halves;
 mod plan;
 mod rank;
 mod read;
 mod search;
+mod visits;
 
 use std::ops::Range;
 
@@ -27,7 +30,8 @@ use warpnear_search::{Filter, NeighborsMut};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use self::arena::Arena;
-use self::search::{Extent, ListScan};
+use self::extent::Extent;
+use self::search::ListScan;
 use super::{Candidates, Naming, Payload, Shift, Shortfall};
 use crate::ids::NewIds;
 use crate::marks::Marks;

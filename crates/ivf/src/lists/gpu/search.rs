@@ -1,71 +1,22 @@
 //! Searching the lists: probing, and then query-major for a few queries or list-major for a batch.
 
-use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::ivf::SPANS;
+use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Marks;
 use warpnear_kernels::ivf::fused::Fused;
-use warpnear_kernels::ivf::probed::{Probed, Probes, Spans};
+use warpnear_kernels::ivf::probed::{Probed, Probes};
 use warpnear_kernels::kernel::Kernel;
 use warpnear_kernels::search::job::Searchers;
 use warpnear_kernels::search::output::Output;
 use warpnear_kernels::search::rows::Format;
-use warpnear_kernels::search::screen::TILE_ROWS;
-use warpnear_kernels::search::screen::tiles::Visit;
 use warpnear_kernels::simt::Global;
-use warpnear_search::internal::gpu::{
-    Entries, Heaps, PackedRows, Pass, Sink, choose_group, search_matrix, search_packed, worth_screening,
-};
+use warpnear_search::internal::gpu::{PackedRows, Pass, Sink, search_matrix, search_packed, worth_screening};
 use warpnear_search::internal::{Goal, Scratch};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Error, Result, Vectors};
 
-use super::{CardLists, drift};
-use crate::model::Model;
-use crate::scope::Scope;
-
-pub(super) const TILE: usize = TILE_ROWS as usize;
-
-/// A probe's list, distance, start, rank and visit.
-const PROBE_BYTES: usize = 16 + size_of::<Visit>();
-
-/// How much a search reads, whatever the rows' format.
-#[derive(Clone, Copy)]
-pub(super) struct Extent<'a> {
-    pub lists: &'a CardLists,
-    pub model: &'a Model,
-    pub scope: &'a Scope,
-}
-
-impl Extent<'_> {
-    pub fn most_queries(self, scratch: Scratch<'_>, [k, held]: [usize; 2]) -> usize {
-        let kept = self.kept(k);
-        let fixed = PROBE_BYTES * self.scope.probes + held + PackedRows::row_bytes(self.model.dim());
-        let entries = self.typical_positions().div_ceil(TILE) * Entries::tile_bytes(self.group(kept));
-        // Each batch reads the lists anew, so most of the budget goes to making it large.
-        (scratch.bytes / 4 / (fixed + 8 * kept + Heaps::block_bytes(kept)))
-            .min(scratch.bytes / 2 / entries.max(1))
-    }
-
-    fn kept(self, k: usize) -> usize {
-        k.min(self.lists.census.rows)
-    }
-
-    fn most_positions(self) -> usize {
-        TILE * self.lists.census.tiles.min(self.scope.probes * self.lists.census.most_tiles)
-    }
-
-    fn typical_positions(self) -> usize {
-        self.most_positions().min(self.scope.typical_probes * (self.lists.census.typical_length + TILE / 2))
-    }
-
-    pub fn group(self, kept: usize) -> u32 {
-        // A query's neighbours crowd into its first few lists.
-        let positions = self.typical_positions();
-        let crowded = positions.min(3 * self.lists.census.typical_length + 30 * kept);
-        // Entries of whole tiles would save little here, as few tiles hold nearly all the results.
-        choose_group(kept, positions, crowded, 4 * self.model.dim()).min(32)
-    }
-}
+use super::drift;
+use super::extent::{Extent, Way};
+use super::visits::Probing;
 
 /// A search of lists whose rows have the format `F`.
 pub(super) struct ListScan<'a, F: 'static> {
@@ -75,15 +26,6 @@ pub(super) struct ListScan<'a, F: 'static> {
     pub fused: &'static Kernel<Fused<F>>,
     pub format: F,
     pub origins: Global<f32>,
-}
-
-/// The lists that a batch of queries probes.
-pub(super) struct Probing {
-    pub lists: Buffer<u32>,
-    _starts: Buffer<u32>,
-    /// As in the job of `spans`; empty for a query-major search.
-    pub first_tiles: Buffer<u32>,
-    pub probes: Probes,
 }
 
 impl<F: Format> ListScan<'_, F> {
@@ -131,43 +73,26 @@ impl<F: Format> ListScan<'_, F> {
         Ok((lists, distances))
     }
 
-    fn probe(
-        &self,
-        count: usize,
-        (lists, distances): (Buffer<u32>, Buffer<f32>),
-        list_major: bool,
-    ) -> Result<Probing> {
-        let device = self.scratch.device;
-        let starts = Buffer::unwritten(device, count * (self.extent.scope.probes + 1))?;
-        let first_tiles = Buffer::filled(device, if list_major { 1 + count } else { 0 }, 0)?;
-        let probes = Probes {
-            lists: lists.global(),
-            starts: starts.global(),
-            count: self.extent.scope.probes as u32,
-            queries: count as u32,
-        };
-        let job = Spans {
-            probes,
-            lengths: self.extent.lists.pages().lengths,
-            distances: distances.global(),
-            cutoff: self.extent.scope.cutoff,
-            first_tiles: first_tiles.global(),
-        };
-        // SAFETY: every probe is a list or none, and the other buffers are sized for the queries.
-        unsafe { device.launch(&SPANS, Launch::covering(32 * count), &job)? };
-        Ok(Probing { lists, _starts: starts, first_tiles, probes })
-    }
-
     fn search_batch(&self, queries: Vectors<'_>, output: Output) -> Result<()> {
         let (device, count, kept) =
             (self.scratch.device, queries.rows(), self.extent.kept(output.k as usize));
-        let list_major = count * self.extent.scope.typical_probes >= 3 * self.extent.model.lists()
-            && worth_screening(device, count, self.extent.typical_positions(), 4 * self.extent.model.dim());
-        let drifted = if list_major { drift::frame(self.extent.lists, self.extent.model)? } else { None };
+        let (way, model) = (self.extent.way(count), self.extent.model);
+        let (packs, drifted) = match way {
+            Way::Direct => (false, None),
+            Way::Bytes(grid) => {
+                self.load_byte_kernels(grid, queries)?;
+                (worth_screening(device, count, model.lists(), 4 * model.dim()), None)
+            }
+            Way::Halves => {
+                self.load_half_kernels()?;
+                (true, drift::frame(self.extent.lists, model)?)
+            }
+        };
         let frame = drifted.as_ref().unwrap_or(&self.extent.lists.frame);
-        let packed = list_major.then(|| self.prepare().and_then(|()| frame.pack(queries))).transpose()?;
+        let packed = packs.then(|| frame.pack(queries)).transpose()?;
         let lists = self.choose_lists(queries, packed.as_ref().filter(|_| drifted.is_none()))?;
-        let probing = self.probe(count, lists, list_major)?;
+        let grain = (!matches!(way, Way::Direct)).then(|| self.extent.grain(kept, count));
+        let probing = Probing::new(self.extent, count, lists, grain)?;
         let (kernels, source, metric) =
             (self.kernels, self.source(probing.probes), self.extent.model.metric());
         let pass = Pass {
@@ -180,11 +105,13 @@ impl<F: Format> ListScan<'_, F> {
             carried: Global::NULL,
             output,
         };
-        let Some(packed) = packed else {
+        let is_done = match (way, &packed) {
+            (Way::Bytes(grid), _) => self.by_bytes(&pass, &probing, grid)?,
+            (Way::Halves, Some(packed)) => self.by_halves(&pass, &probing, frame, packed)?,
             // SAFETY: the lists are borrowed, and the output has a row for each query.
-            return unsafe { pass.scan(self.extent.most_positions()) };
+            _ => return unsafe { pass.scan(self.extent.most_positions()) },
         };
-        if self.list_major(&pass, &probing, frame, &packed)? {
+        if is_done {
             return Ok(());
         }
         drop((probing, packed, drifted));

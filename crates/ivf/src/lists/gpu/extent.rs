@@ -1,0 +1,130 @@
+//! How much a search reads, and so which way it takes.
+
+use warpnear_kernels::ivf::bytes::WARP_ROWS;
+use warpnear_kernels::ivf::probed::{COARSE, FINE, Grain};
+use warpnear_kernels::search::screen::TILE_ROWS;
+use warpnear_kernels::search::screen::tiles::Visit;
+use warpnear_quant::internal::ByteGrid;
+use warpnear_search::internal::Scratch;
+use warpnear_search::internal::gpu::{
+    Entries, Heaps, PackedRows, choose_group, multiprocessors, uses_wgmma, worth_screening,
+};
+
+use super::{CardLists, bytes, drift};
+use crate::model::Model;
+use crate::scope::Scope;
+
+pub(super) const TILE: usize = TILE_ROWS as usize;
+
+/// A probe's list, distance, start, place and visit.
+const PROBE_BYTES: usize = 16 + size_of::<Visit>();
+
+/// With this many visits to the average list, screening it pays in any case.
+const AMPLE_VISITS: usize = 3;
+
+/// With fewer, reading a list again for its near visits would cost more than their coarse entries save.
+const SPLIT_VISITS: usize = 192;
+
+/// A query's `i`th list has about this share of its neighbours, over `i`.
+const NEAREST_SHARE: f64 = 0.35;
+
+/// How a batch is searched.
+#[derive(Clone, Copy)]
+pub(super) enum Way<'a> {
+    /// Query by query, measuring every row.
+    Direct,
+    /// List by list, multiplying the codes themselves or halves made of them.
+    Bytes(&'a ByteGrid),
+    Halves,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Extent<'a> {
+    pub lists: &'a CardLists,
+    pub model: &'a Model,
+    pub scope: &'a Scope,
+}
+
+impl<'a> Extent<'a> {
+    pub fn most_queries(self, scratch: Scratch<'_>, [k, held]: [usize; 2]) -> usize {
+        let (kept, dim) = (self.kept(k), self.model.dim());
+        let fixed = PROBE_BYTES * self.scope.probes + held + PackedRows::row_bytes(dim);
+        let grain = self.grain(kept, u32::MAX as usize);
+        let spare = (COARSE / FINE - 1) as usize * grain.near_probes as usize * self.list_positions();
+        let entries = (self.typical_positions() + spare).div_ceil(TILE) * Entries::tile_bytes(grain.group);
+        let visits = self.byte_grid().map_or(0, |_| self.scope.typical_probes * bytes::visit_bytes(dim));
+        // Each batch reads the lists anew, so most of the budget goes to making it large.
+        (scratch.bytes / 4 / (fixed + 8 * kept + Heaps::block_bytes(kept)))
+            .min(scratch.bytes / 2 / entries.max(1))
+            .min(scratch.bytes / 8 * 5 / (entries + visits).max(1))
+    }
+
+    pub fn kept(self, k: usize) -> usize {
+        k.min(self.lists.census.rows)
+    }
+
+    pub fn most_positions(self) -> usize {
+        TILE * self.lists.census.tiles.min(self.scope.probes * self.lists.census.most_tiles)
+    }
+
+    fn list_positions(self) -> usize {
+        self.lists.census.typical_length + TILE / 2
+    }
+
+    pub fn typical_positions(self) -> usize {
+        self.most_positions().min(self.scope.typical_probes * self.list_positions())
+    }
+
+    /// A query is rounded by its distance from the centroid, so rows must be residuals, and spread around that.
+    fn byte_grid(self) -> Option<&'a ByteGrid> {
+        let suits = self.model.is_residual()
+            && self.model.metric().has_product_bound()
+            && self.lists.layout.page_rows() >= WARP_ROWS
+            && !drift::has_drifted(self.lists);
+        self.model.coder()?.byte_grid().filter(|_| suits && std::env::var("HALVES").is_err()) // TEMP
+    }
+
+    pub fn way(self, queries: usize) -> Way<'a> {
+        let (device, positions, row_bytes) =
+            (&self.model.device, self.typical_positions(), 4 * self.model.dim());
+        if !worth_screening(device, queries, positions, row_bytes) {
+            return Way::Direct;
+        }
+        if let Some(grid) = self.byte_grid() {
+            return Way::Bytes(grid);
+        }
+        // A screen reads each visited row once, but more slowly, and has more launches.
+        let (direct, rows) = (queries as f64 * positions as f64, self.lists.census.rows as f64);
+        let slowness = if uses_wgmma(device, self.model.metric()) { 1.4 } else { 2.5 };
+        let launches = (multiprocessors(device) << 20) as f64 / row_bytes as f64;
+        let is_quicker = slowness * rows * (1.0 - (-direct / rows).exp()) + launches < direct;
+        if is_quicker || self.has_visits(queries, AMPLE_VISITS) { Way::Halves } else { Way::Direct }
+    }
+
+    fn has_visits(self, queries: usize, to_each_list: usize) -> bool {
+        queries.saturating_mul(self.scope.typical_probes) >= to_each_list * self.model.lists()
+    }
+
+    /// For a batch that is screened.
+    pub fn grain(self, kept: usize, queries: usize) -> Grain {
+        let (length, row_bytes) = (self.lists.census.typical_length, 4 * self.model.dim());
+        // Fine groups pay in a list where two neighbours are likely enough to share a coarse one.
+        let crowd = length as f64 / (48.0 * row_bytes.max(256) as f64).sqrt();
+        let near = (NEAREST_SHARE * kept as f64 / crowd) as usize;
+        let fits = self.most_positions() <= (u32::MAX / COARSE * FINE) as usize;
+        if (1..=self.scope.typical_probes / 2).contains(&near)
+            && fits
+            && self.has_visits(queries, SPLIT_VISITS)
+        {
+            return Grain { group: COARSE, near_probes: near as u32 };
+        }
+        let positions = self.typical_positions();
+        // Entries of whole tiles would save little here, as few tiles hold nearly all the results.
+        let group =
+            choose_group(kept, positions, positions.min(3 * length + 30 * kept), row_bytes).min(COARSE);
+        Grain {
+            group: if group < COARSE && self.byte_grid().is_some() { FINE } else { group },
+            near_probes: 0,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A card screens a batch, and measures every row for a lone query. Both must find the same.
+
+use warpnear_ivf::{Codec, Index, SearchParams};
+use warpnear_search::Filter;
+use warpnear_tests::{Device, Found, Metric, Result, Rows, on_devices, sized};
+
+use crate::{LISTS, params};
+
+const METRICS: [Metric; 4] = [Metric::L2, Metric::InnerProduct, Metric::Cosine, Metric::Euclidean];
+
+fn built(device: &Device, rows: &Rows, codec: Codec, metric: Metric) -> Result<Index> {
+    Index::build(&Device::cpu(), rows, &params(codec).metric(metric).residual(codec != Codec::Flat))?
+        .to_device(device)
+}
+
+/// Compares some of the batch's results, and returns whether the codes themselves were multiplied.
+#[track_caller]
+fn assert_as_alone(index: &Index, queries: &Rows, k: usize, params: &SearchParams) -> Result<bool> {
+    let (found, kernels) = index.device().ledger().time_kernels(|| index.search(queries, k, params));
+    let (found, step) = (Found::from(found?), sized(index.device(), [queries.rows() / 7, 3, 3]));
+    for query in (0..queries.rows()).step_by(step).chain([1, 2, queries.rows() - 1]) {
+        let alone = Found::from(index.search(&queries.select([query]), k, params)?);
+        assert_eq!(found.row(query), alone.row(0), "query {query}, k = {k}, in {index:?}");
+    }
+    Ok(kernels.iter().any(|kernel| kernel.name.starts_with("screen_")))
+}
+
+/// In few dimensions rounding comes nearest to its bound, and in others a step or a plane ends early.
+fn codes_of_every_width_are_screened(device: &Device) -> Result<()> {
+    let planes = (1..=8).map(|bits| (Codec::rq(bits), [70, 2, 33, 96][bits as usize % 4]));
+    let levels = [(Codec::Sq8, 1), (Codec::Sq8, 80), (Codec::Sq8Uniform, 3), (Codec::Sq8, 67)];
+    let words = [(1, 8, 4), (5, 4, 20), (9, 8, 72), (2, 4, 64)]
+        .map(|(codes, bits, dim)| (Codec::pq(codes, bits), dim));
+    for (case, (codec, dim)) in planes.chain(levels).chain(words).enumerate() {
+        let rows = Rows::gaussian([sized(device, [400, 2_000, 2_000]), dim], 1);
+        for metric in (0..sized(device, [1, 4, 4])).map(|turn| METRICS[(case + case / 4 + turn) % 4]) {
+            let (index, k) = (built(device, &rows, codec, metric)?, [1, 3, 40][case % 3]);
+            // Queries at a list's centroid or at its rows have the least to round.
+            let own = Rows::from_values(index.centroids().to_vec()?, dim).followed_by(&rows.select(0..4));
+            let queries = own.followed_by(&Rows::gaussian([70 + 11 * case, dim], 2));
+            let by_codes = assert_as_alone(&index, &queries, k, &SearchParams::new().probes(2))?;
+            assert!(by_codes || metric == Metric::Cosine && dim == 1, "{index:?}");
+        }
+    }
+    Ok(())
+}
+
+fn screens_hold_at_any_scale_or_offset(device: &Device) -> Result<()> {
+    let changes = [(1e5, 0.0), (1e-6, 0.0), (1.0, 1e3), (1e-19, 0.0), (1e17, 0.0), (1e-3, 1e2)];
+    for (case, (scale, offset)) in changes.into_iter().enumerate() {
+        let [rows, queries] = [(sized(device, [300, 1_000, 1_000]), 1), (64, 2)]
+            .map(|(count, seed)| Rows::gaussian([count, 8], seed).map(|value| value * scale + offset));
+        let mut queries = queries.spoiled([1]);
+        queries.row_mut(2).fill(0.0);
+        for (number, codec) in [Codec::Sq8, Codec::pq(2, 4), Codec::rq(5)].into_iter().enumerate() {
+            for metric in (0..sized(device, [1, 4, 4])).map(|turn| METRICS[(case + number + turn) % 4]) {
+                assert_as_alone(
+                    &built(device, &rows, codec, metric)?,
+                    &queries,
+                    5,
+                    &SearchParams::new().probes(2),
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// With this many visits, a query's first one or two lists have entries of fewer rows.
+fn near_lists_may_have_finer_groups(device: &Device) -> Result<()> {
+    let (count, k) = sized(device, [(600, 5), (6_000, 50), (12_000, 100)]);
+    let (rows, queries) = (Rows::gaussian([count, 12], 1), Rows::gaussian([200, 12], 2));
+    let filter = Filter::allow((0..count as i64).filter(|id| id % 9 != 0))?;
+    let all = SearchParams::new().probes(LISTS);
+    for codec in [Codec::Flat, Codec::Sq6, Codec::rq(4)] {
+        let index = built(device, &rows, codec, Metric::L2)?;
+        assert_as_alone(&index, &queries, k, &all)?;
+        assert_as_alone(&index, &queries, 2 * k, &all.clone().filter(&filter))?;
+    }
+    Ok(())
+}
+
+on_devices!(codes_of_every_width_are_screened: simulator_hopper, cuda);
+on_devices!(screens_hold_at_any_scale_or_offset: simulator, cuda);
+on_devices!(near_lists_may_have_finer_groups: simulator, simulator_hopper, cuda);
