@@ -7,6 +7,7 @@ use super::distance::{Query, TEAM};
 use super::id_set::IdSet;
 use super::key::{NO_KEY, NOWHERE, key};
 use super::rows::{Format, Plain, Quads, Rows};
+use super::screen::deal::Deal;
 use crate::simt::thread::{block_dim_x, stepping};
 use crate::simt::{Global, warp};
 
@@ -71,6 +72,11 @@ pub trait Source: Copy {
 
     /// The id of a position that holds a row.
     fn id(self, query: u32, position: u32) -> i64;
+
+    /// The order in which a query's positions are packed.
+    fn deal(self) -> Deal {
+        Deal::IN_ORDER
+    }
 }
 
 /// Some rows of a matrix, whose positions and ids are their row numbers in the whole.
@@ -81,6 +87,7 @@ pub struct Slice {
     pub first: u32,
     pub count: u32,
     pub allowed: IdSet,
+    pub deal: Deal,
 }
 
 impl Source for Slice {
@@ -106,6 +113,10 @@ impl Source for Slice {
 
     fn id(self, _: u32, position: u32) -> i64 {
         position.into()
+    }
+
+    fn deal(self) -> Deal {
+        self.deal
     }
 }
 

@@ -1,5 +1,6 @@
 //! What is particular to exact search. `exactness` has the rest.
 
+use warpnear_kernels::search::screen::deal::Deal;
 use warpnear_search::NeighborsMut;
 use warpnear_search::exact::{SearchParams, search, search_into};
 use warpnear_tensor::MAX_ROWS;
@@ -11,6 +12,7 @@ use warpnear_tests::{
 on_every_device!(
     ties_go_to_the_lower_row,
     ties_of_zero_vectors_go_to_the_lower_row,
+    ties_go_to_the_lower_row_wherever_copies_lie,
     one_querys_nearest_rows_may_all_lie_together,
     results_may_go_to_the_callers_memory,
     scratch_memory_stays_within_the_budget,
@@ -44,6 +46,40 @@ fn ties_of_zero_vectors_go_to_the_lower_row(device: &Device) -> Result<()> {
         assert_eq!(found.ids.to_vec()?, [0, 1, 2, 3, 4].repeat(64), "{metric}");
     }
     Ok(())
+}
+
+/// Rows are not packed in their own order, so the lowest copy may be in any tile, and in any place of its group.
+fn ties_go_to_the_lower_row_wherever_copies_lie(device: &Device) -> Result<()> {
+    let (count, kinds) = (sized(device, [1_100, 3_000, 50_000]), Rows::gaussian([7, 8], 1));
+    let queries = kinds.select((0..70).map(|query| query % 7));
+    let runs = Vec::from_iter((0..count).map(|row| row * 7 / count));
+    for order in [runs, Vec::from_iter((0..count).map(|row| row % 7))] {
+        let base = kinds.select(order.iter().copied());
+        let found = search(device, &base, &queries, 3, &SearchParams::new())?.ids.to_vec()?;
+        for (query, ids) in found.chunks(3).enumerate() {
+            let copies = (0..).zip(&order).filter(|&(_, &kind)| kind == query % 7);
+            assert_eq!(ids, Vec::from_iter(copies.map(|(row, _)| row).take(3)));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_deal_packs_each_row_once_and_far_from_the_rest_of_its_group() {
+    for rows in [1u32, 128, 129, 60_000, 1 << 16] {
+        let slots = rows.next_multiple_of(128);
+        let mut dealt = Vec::from_iter((0..slots).map(|slot| Deal::of(rows).row(slot)));
+        for size in [4, 8, 32, 128] {
+            for group in dealt.chunks(size) {
+                let mut parts = Vec::from_iter(group.iter().map(|row| row / (slots / size as u32)));
+                assert_eq!(parts[0], 0);
+                parts.sort_unstable();
+                assert!(parts.into_iter().eq(0..size as u32), "{group:?} of {rows} rows");
+            }
+        }
+        dealt.sort_unstable();
+        assert!(dealt.into_iter().eq(0..slots));
+    }
 }
 
 /// Blocks share out a lone query's rows, so here one or two of them have all of its results.

@@ -7,6 +7,7 @@ use warpnear_kernels::search::job::Searchers;
 use warpnear_kernels::search::key::{NOWHERE, key};
 use warpnear_kernels::search::output::Output;
 use warpnear_kernels::search::rows::{Plain, Rows};
+use warpnear_kernels::search::screen::deal::Deal;
 use warpnear_kernels::search::source::Slice;
 use warpnear_kernels::search::{distance, hamming, matrix};
 use warpnear_kernels::simt::Global;
@@ -28,6 +29,7 @@ pub fn kernel_slice(vectors: Vectors<'_>, first: usize) -> Slice {
         first: first as u32,
         count: vectors.rows() as u32,
         allowed: IdSet::ALL,
+        deal: Deal::IN_ORDER,
     }
 }
 

@@ -7,6 +7,7 @@ use warpnear_core::internal::{Buffer, check_interrupt};
 use warpnear_kernels::search::id_set::IdSet;
 use warpnear_kernels::search::output::Output;
 use warpnear_kernels::search::screen::TILE_ROWS;
+use warpnear_kernels::search::screen::deal::Deal;
 use warpnear_kernels::search::source::Slice;
 use warpnear_kernels::simt::Global;
 use warpnear_tensor::internal::batches;
@@ -59,10 +60,8 @@ impl Segment {
         {
             let chunk = first..base.rows().min(first + length);
             let rows = base.slice_rows(chunk.clone())?;
-            let (frame, source) = (
-                Frame::new(base.device(), rows, scan.metric)?,
-                Slice { allowed, ..kernel_slice(rows, first) },
-            );
+            let (frame, source) =
+                (Frame::new(base.device(), rows, scan.metric)?, dealt(rows, first, allowed));
             // SAFETY: the rows and the filter are borrowed memory of the card.
             let rows = match unsafe { frame.pack_source(matrix_searchers(scan.metric).pack, source, chunk) } {
                 Err(Error::OutOfMemory { .. }) => return Ok(false),
@@ -183,7 +182,7 @@ pub fn search_matrix(
             let pass = Pass {
                 scratch,
                 kernels: matrix_searchers(metric),
-                source: Slice { allowed, ..kernel_slice(rows, chunk.start) },
+                source: dealt(rows, chunk.start, allowed),
                 queries,
                 metric,
                 kept: k.min(base.rows()),
@@ -247,6 +246,11 @@ pub fn search_packed(
     let entries = Entries::dense(packed_queries, 0..queries.rows(), packed_base, group)?;
     // SAFETY: the entries are those of these queries and rows, and the sink has a row for each query.
     unsafe { entries.finish(&pass, Global::NULL, Global::NULL) }
+}
+
+/// A chunk of rows that starts at `first`, to be packed with its neighbours apart.
+fn dealt(rows: Vectors<'_>, first: usize, allowed: IdSet) -> Slice {
+    Slice { allowed, deal: Deal::of(rows.rows() as u32), ..kernel_slice(rows, first) }
 }
 
 fn get_or_make<T>(slot: &mut Option<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {

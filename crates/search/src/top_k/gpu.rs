@@ -9,6 +9,7 @@ use warpnear_kernels::search::matrix::MERGE;
 use warpnear_kernels::search::output::Output;
 use warpnear_kernels::search::rows::Rows;
 use warpnear_kernels::search::scan::Scan;
+use warpnear_kernels::search::screen::deal::Deal;
 use warpnear_kernels::search::source::Slice;
 use warpnear_kernels::search::top_k::{TopK, order};
 use warpnear_kernels::simt::Global;
@@ -53,7 +54,8 @@ pub(super) fn select(
         unsafe { device.launch(&TOP_K, shape(rows * shares), &job)? };
         if shares > 1 {
             let unread = Rows::floats(Global::NULL, 0);
-            let source = Slice { rows: unread, first: 0, count: 0, allowed: IdSet::ALL };
+            let source =
+                Slice { rows: unread, first: 0, count: 0, allowed: IdSet::ALL, deal: Deal::IN_ORDER };
             let search = Search {
                 source,
                 queries: unread,

@@ -56,7 +56,7 @@ impl Sum for OfBits {
 /// [`LANES`] threads for each row. An absent one has no bits set, so its bounds stay `NEVER`.
 pub fn pack(job: &Pack<Slice>) {
     let (slot, member) = ((thread::index() / u64::from(LANES)) as u32, warp::lane_id() % LANES);
-    let (row, dim) = (job.source.row(0, job.first.saturating_add(slot)), job.source.format().dim);
+    let (row, dim) = (job.row_in(slot), job.source.format().dim);
     let (bytes, width) = (if row.is_present() { dim } else { 0 }, halves(dim));
     let (to, mut count) = (job.halves.cast().offset(first_piece(slot, steps(width))), 0);
     for number in stepping(member, packed_dim(width) / 8, LANES) {

@@ -1,5 +1,6 @@
 //! Reading one query's entries.
 
+use super::deal::Deal;
 use super::{Entry, NEVER, bits};
 use crate::search::distance::Metric;
 use crate::search::key::{NO_KEY, key, score};
@@ -16,6 +17,7 @@ pub struct Entries {
     pub count: u32,
     pub group: u32,
     pub first_position: u32,
+    pub deal: Deal,
     /// The query's part of every bound.
     pub bias: f32,
     pub metric: Metric,
@@ -38,8 +40,9 @@ impl Entries {
         if bound < 0.5 * NEVER { key(score, position) } else { NO_KEY }
     }
 
-    pub fn group_start(self, number: u32) -> u32 {
-        self.first_position.saturating_add(number * self.group)
+    /// The position of a group's member, which the low bits of `member` name. Member 0 has the lowest.
+    pub fn position(self, number: u32, member: u32) -> u32 {
+        self.first_position.saturating_add(self.deal.row(number * self.group + (member & (self.group - 1))))
     }
 
     /// A quick test: no bound above this has a key below `limit`. It may be NaN where there is no limit.

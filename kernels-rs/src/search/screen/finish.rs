@@ -51,6 +51,7 @@ impl<S: Source> Finish<S> {
             count: if bias < 0.5 * NEVER { tiles * per_tile } else { 0 },
             group: self.group,
             first_position: positions.start,
+            deal: self.search.source.deal(),
             bias,
             metric: self.search.metric,
             of_bits,
@@ -94,8 +95,8 @@ impl Queues {
             while turns != 0 {
                 let number = Entries::number(first, turns.trailing_zeros());
                 turns &= turns - 1;
-                let (entry, start) = (entries.entries.load(number), entries.group_start(number));
-                let promising = start.saturating_add(entry.least.to_bits() & (entries.group - 1));
+                let (entry, start) = (entries.entries.load(number), entries.position(number, 0));
+                let promising = entries.position(number, entry.least.to_bits());
                 let whole = entries.key(entry.second, start) < limit;
                 if whole || entries.key(entry.least, promising) < limit {
                     let place = self.header.atomic(u32::from(whole), Atomic::Add, 1);
@@ -158,14 +159,14 @@ fn finish_query<S: Source, const BITS: bool>(job: &Finish<S>, query: u32) {
                 None => queues.slot(false, item).load(0u32),
                 Some(item) => queues.slot(true, item >> group_shift).load(0u32),
             };
-            let (entry, start) = (entries.entries.load(number), entries.group_start(number));
+            let (entry, start) = (entries.entries.load(number), entries.position(number, 0));
             if shortlisted > 0 {
                 entries.strike_least(number);
             }
-            let row = in_groups.unwrap_or(entry.least.to_bits()) & (entries.group - 1);
+            let member = in_groups.unwrap_or(entry.least.to_bits());
             // The limit may have fallen since an item was queued.
             let is_open = entries.key(entry.least.min(entry.second), start) < best.limit;
-            if is_open { start.saturating_add(row) } else { NOWHERE }
+            if is_open { entries.position(number, member) } else { NOWHERE }
         };
         best.scan(rows + (groups << group_shift), |best, items| {
             comparison.measure(items, |item| position(best, item), |_, key| best.offer(key));

@@ -8,6 +8,7 @@
 pub mod bits;
 pub mod bounds;
 pub mod centre;
+pub mod deal;
 mod entries;
 pub mod finish;
 pub mod nearest;

@@ -33,6 +33,11 @@ pub fn turns(dim: u32, lanes: u32) -> u32 {
 }
 
 impl<S: Source> Pack<S> {
+    /// The row that belongs in a slot.
+    pub fn row_in(&self, slot: u32) -> Row {
+        self.source.row(0, self.first.saturating_add(self.source.deal().row(slot)))
+    }
+
     fn spilled(&self, turn: u32, quad: usize) -> Global<Quad> {
         let threads = u64::from(grid_dim_x()) * u64::from(block_dim_x());
         self.spill.offset(u64::from(4 * turn + quad as u32) * threads + thread::index())
@@ -109,7 +114,7 @@ pub fn pack<S: Source>(job: &Pack<S>) {
     let (teams, member) = (warp::LANES >> team_shift, lane & (job.lanes - 1));
     let slot = |member: u32| (warp::index() * job.team_rows + member) * teams + (lane >> team_shift);
     let owns = member < job.team_rows;
-    let row = if owns { job.source.row(0, job.first.saturating_add(slot(member))) } else { Row::ABSENT };
+    let row = if owns { job.row_in(slot(member)) } else { Row::ABSENT };
     let mut own = Sums::default();
     for holder in stepping(0, job.team_rows, 1) {
         let sums = job.pack_row(row.of_lane(lane - member + holder, job.source.has_origins()), slot(holder));
