@@ -116,9 +116,9 @@ impl<C: Codes> Screen<C> {
     fn first_pass(&self, rows: &Rows, first: u32) -> [Sums; 4] {
         let (mut sums, mut squares) = ([[[0; 4]; 2]; 4], Squares::default());
         for step in stepping(0, self.steps(), 1) {
-            let (queries, pieces) = (self.queries(step, first), rows.pieces(self, step));
+            let pieces = rows.pieces(self, step);
             squares.add(self, rows, step, &pieces);
-            multiply(&pieces, &queries, &mut sums);
+            multiply(&pieces, &self.queries(step, first), &mut sums);
         }
         rows.write_terms(self, squares);
         sums
