@@ -19,7 +19,7 @@ const MOST_ERROR: f32 = 0.04;
 const MOST_CODEWORD_BYTES: usize = 128 << 10;
 
 /// What a kernel needs beside them.
-const OTHER_SHARED_BYTES: usize = 8 << 10;
+const OTHER_SHARED_BYTES: usize = 11 << 10;
 
 /// How kernels read the codes.
 #[derive(Clone, Copy)]

@@ -33,7 +33,7 @@ crate::kernels! {
 }
 
 pub mod of_bytes {
-    use super::bytes::{Screen, prepare, screen};
+    use super::bytes::{Screen, prepare, screen, screen_in_turns};
     use crate::quant::bytes::{Codewords, Levels};
     use crate::quant::rabitq::Planes;
 
@@ -44,11 +44,9 @@ pub mod of_bytes {
         PREPARE_FLOATS: prepare_floats(prepare::Prepare) = prepare::prepare::<true, false>, threads 256, blocks 2;
         /// The same, where every step is 1 and every middle 0.
         PREPARE_EVEN: prepare_even(prepare::Prepare) = prepare::prepare::<true, true>, threads 256, blocks 4;
-        LEVELS: screen_levels(Screen<Levels>) = screen::<_, false>, threads 256, blocks 2;
-        CODEWORDS: screen_codewords(Screen<Codewords>) = screen::<_, false>, threads 512, blocks 1;
-        PLANES: screen_planes(Screen<Planes>) = screen::<_, true>, threads 256, blocks 2;
-        NARROW: screen_narrow(Screen<Planes>) = screen::<_, false>, threads 256, blocks 2; // TEMP
-        NARROW3: screen_narrow3(Screen<Planes>) = screen::<_, false>, threads 128, blocks 5; // TEMP
+        LEVELS: screen_levels(Screen<Levels>) = screen, threads 128, blocks 4;
+        CODEWORDS: screen_codewords(Screen<Codewords>) = screen_in_turns, threads 640, blocks 1;
+        PLANES: screen_planes(Screen<Planes>) = screen, threads 128, blocks 5;
     }
 }
 

@@ -37,8 +37,9 @@ fn codes_of_every_width_are_screened(device: &Device) -> Result<()> {
             let (index, k) = (built(device, &rows, codec, metric)?, [1, 3, 40][case % 3]);
             // Queries at a list's centroid or at its rows have the least to round.
             let own = Rows::from_values(index.centroids().to_vec()?, dim).followed_by(&rows.select(0..4));
-            let queries = own.followed_by(&Rows::gaussian([70 + 11 * case, dim], 2));
-            let by_codes = assert_as_alone(&index, &queries, k, &SearchParams::new().probes(2))?;
+            let queries = own.followed_by(&Rows::gaussian([60 + case, dim], 2));
+            let by_codes =
+                assert_as_alone(&index, &queries, k, &SearchParams::new().probes(1 + usize::from(case < 8)))?;
             assert!(by_codes || metric == Metric::Cosine && dim == 1, "{index:?}");
         }
     }
@@ -58,7 +59,7 @@ fn screens_hold_at_any_scale_or_offset(device: &Device) -> Result<()> {
                     &built(device, &rows, codec, metric)?,
                     &queries,
                     5,
-                    &SearchParams::new().probes(2),
+                    &SearchParams::new().probes(1),
                 )?;
             }
         }

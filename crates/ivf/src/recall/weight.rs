@@ -6,8 +6,10 @@ use warpnear_tensor::{Result, Vectors};
 
 use crate::Index;
 
-/// A row weighs its length to this power.
-const POWER: i32 = 8;
+/// A row weighs its length to the eighth power. `powi` would be a call for each.
+fn weight(inverse_length: f32) -> f64 {
+    (0..3).fold(f64::from(inverse_length), |power, _| power * power).recip()
+}
 
 /// Rows that are at least a quarter of all end the curves whatever they weigh, and are weighed by their first so many.
 const MANY: usize = 4;
@@ -21,8 +23,7 @@ impl Index {
         }
         let count = if MANY * rows.rows() >= self.len { rows.rows().min(WEIGHED_ROWS) } else { rows.rows() };
         let scales = row_scales(rows.slice_rows(0..count)?, true)?.to_vec()?;
-        let weights =
-            scales.into_iter().filter(|&scale| scale > 0.0).map(|scale| f64::from(scale).powi(-POWER));
+        let weights = scales.into_iter().filter(|&scale| scale > 0.0).map(weight);
         Ok(weights.sum::<f64>() * (rows.rows() as f64 / count as f64))
     }
 

@@ -1,7 +1,9 @@
-//! Turns a warp's sums for 32 visits into entries.
+//! Turns a warp's sums for a pass into entries.
 
 use super::rows::RowTerms;
-use super::{Sums, Visitors, WARP_ROWS};
+use super::{Screen, Sums, WARP_ROWS};
+use crate::ivf::probed::{COARSE, FINE};
+use crate::quant::bytes::Codes;
 use crate::search::screen::bounds::{NUMBER_MASK, least_two, merged};
 use crate::search::screen::tiles::Work;
 use crate::search::screen::{Entry, TILE_ROWS};
@@ -12,6 +14,7 @@ use crate::simt::{Global, warp};
 pub struct Place {
     start: Global<Entry>,
     group: u32,
+    end: u32,
 }
 
 /// Half as many entries, each merged with those of the lane that differs in `bit`. That lane gets the other half.
@@ -27,12 +30,17 @@ fn fold<const HALF: usize>(entries: &[Entry], bit: u32) -> [Entry; HALF] {
 impl Place {
     pub fn new(entries: Global<Entry>, work: Work, quarter: u32) -> Self {
         let row = u64::from(work.skipped_tiles) * u64::from(TILE_ROWS) + u64::from(quarter * WARP_ROWS);
-        Self { start: entries.offset(row >> work.group.trailing_zeros()), group: work.group }
+        Self {
+            start: entries.offset(row >> work.group.trailing_zeros()),
+            group: work.group,
+            end: work.first_visit + work.visits,
+        }
     }
 
-    /// For the visits from `first` on, up to `last`.
+    /// For the pass from visit `first` on. Returns where the work's visits end.
     #[inline(always)]
-    pub fn write(&self, visitors: Visitors, [first, last]: [u32; 2], rows: &[RowTerms; 4], sums: &[Sums; 4]) {
+    pub fn write<C: Codes>(&self, job: &Screen<C>, first: u32, sums: &[Sums; 4]) -> u32 {
+        let (visitors, rows) = (job.visitors, RowTerms::load(job.codes));
         let (lane, mask) = (opaque(warp::lane_id()), opaque(NUMBER_MASK));
         let visit_at = |at: u32| first + 8 * (at / 2) + 2 * (lane % 4) + at % 2;
         let entries: [Entry; 8] = core::array::from_fn(|at| {
@@ -45,17 +53,19 @@ impl Place {
             least_two(bounds, mask, 1)
         });
         let store = |visit: u32, group: u32, number: u32, entry: Entry| {
-            if visit <= last {
+            if visit < self.end {
                 let tile = u64::from(visitors.first_tiles.read(visit));
                 self.start.offset(tile * u64::from(TILE_ROWS / group)).store(number, entry);
             }
         };
-        if self.group == 4 {
-            return (0..8).for_each(|at| store(visit_at(at as u32), 4, lane / 4, entries[at]));
+        if self.group == FINE {
+            (0..8).for_each(|at| store(visit_at(at as u32), FINE, lane / 4, entries[at]));
+            return self.end;
         }
         let numbered =
             entries.map(|entry| Entry { least: f32::from_bits(entry.least.to_bits() | lane & 28), ..entry });
         let [entry] = fold(&fold::<2>(&fold::<4>(&numbered, 4), 8), 16);
-        store(visit_at(lane / 4), WARP_ROWS, 0, entry);
+        store(visit_at(lane / 4), COARSE, 0, entry);
+        self.end
     }
 }

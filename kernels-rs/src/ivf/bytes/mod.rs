@@ -12,6 +12,7 @@ mod squares;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::entries::Place;
 use self::rows::{RowTerms, Rows};
 use self::squares::Squares;
 use super::change::Marks;
@@ -22,14 +23,16 @@ use crate::search::screen::products::Piece;
 use crate::search::screen::tiles::Work;
 use crate::search::screen::{ENTRY_ERROR, Entry, TILE_ROWS};
 use crate::simt::math::opaque;
-use crate::simt::thread::{block_dim_x, grid_dim_x, stepping};
-use crate::simt::{Global, tiles, warp};
+use crate::simt::thread::{block_dim_x, block_idx_x, grid_dim_x, stepping, thread_idx_x};
+use crate::simt::{Atomic, Global, Shared, tiles, warp};
 
 /// The rows of a warp, which must share a page.
 pub const WARP_ROWS: u32 = 32;
 
-/// A warp has sums for twice this many visits, or for this many while it also sums its rows' squares.
-pub const HALF_PASS: u32 = 32;
+const QUARTERS: u32 = TILE_ROWS / WARP_ROWS;
+
+/// The visits that a warp has sums for. More would leave room for too few warps.
+pub const PASS: u32 = 32;
 
 /// Adding this leaves a small number rounded, in the low bits.
 const ROUNDER: f32 = 12_582_912.0;
@@ -53,7 +56,7 @@ pub struct VisitTerms {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Visitors {
-    /// Room for a line for each visit, and then for [`HALF_PASS`] more, so that a pass may run past the last.
+    /// Room for a line for each visit, and then for [`PASS`] more, so that a pass may run past the last.
     pub lines: u32,
     /// Where each one's entries start, in tiles.
     pub first_tiles: Global<u32>,
@@ -67,10 +70,10 @@ impl Visitors {
         self.bytes.offset(4 * (u64::from(step) * u64::from(self.lines) + u64::from(line)))
     }
 
-    /// The four warps of a tile start the lines of a pass on their way to the cache.
-    fn prefetch(self, steps: u32, first: u32, last: u32) {
+    /// The four warps of a tile start the lines of two passes on their way to the cache.
+    fn prefetch(self, steps: u32, first: u32, end: u32) {
         let line = first + 2 * warp::lane_id();
-        if line <= last {
+        if line < end {
             stepping(warp::warp_id() % 4, steps, 4).for_each(|step| self.line(step, line).prefetch());
             self.terms.offset(line).prefetch();
         }
@@ -98,85 +101,78 @@ pub struct Screen<C> {
 type Sums = [[i32; 4]; 2];
 
 impl<C: Codes> Screen<C> {
+    /// For the codes, the rows' terms and a count of turns.
     pub fn shared_bytes(&self, threads: u32) -> u32 {
-        self.codes.shared_bytes() + threads * size_of::<RowTerms>() as u32
+        self.codes.shared_bytes() + threads * size_of::<RowTerms>() as u32 + 16
     }
 
     fn steps(&self) -> u32 {
         self.grid.dim.div_ceil(STEP)
     }
 
-    /// This lane's piece of every eighth line of half a pass.
-    fn queries(&self, step: u32, first: u32) -> [Piece; 4] {
-        let lines = self.visitors.line(step, first).offset(opaque(warp::lane_id()));
-        [0, 1, 2, 3].map(|eighth| lines.read(32 * eighth as u32))
-    }
-
-    /// The products with the first visits, and the rows' terms.
-    fn first_pass(&self, rows: &Rows, first: u32) -> [Sums; 4] {
-        let (mut sums, mut squares) = ([[[0; 4]; 2]; 4], Squares::default());
+    /// The rows' products with the visits of a pass. `also` is given each step's pieces.
+    #[inline(always)]
+    fn multiply(&self, rows: &Rows, first: u32, mut also: impl FnMut(u32, &[Piece; 4])) -> [Sums; 4] {
+        let mut sums = [[[0; 4]; 2]; 4];
         for step in stepping(0, self.steps(), 1) {
             let pieces = rows.pieces(self, step);
-            squares.add(self, rows, step, &pieces);
-            multiply(&pieces, &self.queries(step, first), &mut sums);
-        }
-        rows.write_terms(self, squares);
-        sums
-    }
-
-    /// The products with the visits from `first` on; the second half only if that starts by `last`.
-    fn pass<const WIDE: bool>(&self, rows: &Rows, first: u32, last: u32) -> [[Sums; 4]; 2] {
-        let mut sums = [[[[0; 4]; 2]; 4]; 2];
-        for step in stepping(0, self.steps(), 1) {
-            let (queries, pieces) = (self.queries(step, first), rows.pieces(self, step));
-            multiply(&pieces, &queries, &mut sums[0]);
-            if WIDE && first + HALF_PASS <= last {
-                multiply(&pieces, &self.queries(step, first + HALF_PASS), &mut sums[1]);
+            also(step, &pieces);
+            let lines = self.visitors.line(step, first).offset(opaque(warp::lane_id()));
+            let queries = [0, 1, 2, 3].map(|eighth| lines.read(32 * eighth as u32));
+            for index in 0..16 {
+                let (run, eighth, pair) = (2 * (index / 8), index / 2 % 4, index % 2);
+                let (low, high, query) = (pieces[2 * pair], pieces[2 * pair + 1], queries[eighth]);
+                let operand = [low[run], high[run], low[run + 1], high[run + 1]];
+                sums[eighth][pair] =
+                    tiles::multiply_bytes(operand, [query[run], query[run + 1]], sums[eighth][pair]);
             }
         }
         sums
     }
-}
 
-#[inline(always)]
-fn multiply(rows: &[Piece; 4], queries: &[Piece; 4], sums: &mut [Sums; 4]) {
-    for index in 0..16 {
-        let (run, eighth, pair) = (2 * (index / 8), index / 2 % 4, index % 2);
-        let (low, high, query) = (rows[2 * pair], rows[2 * pair + 1], queries[eighth]);
-        let operand = [low[run], high[run], low[run + 1], high[run + 1]];
-        sums[eighth][pair] = tiles::multiply_bytes(operand, [query[run], query[run + 1]], sums[eighth][pair]);
+    /// Writes the entries of a quarter of a work's tile. The first pass also sums the rows' squares.
+    fn screen(&self, number: u32) {
+        // Read anew wherever it is needed, which spares registers.
+        let work = || self.works.read(opaque(number) / QUARTERS);
+        let Work { list, skipped_tiles, first_visit: mut first, visits, .. } = work();
+        let rows = Rows::new(self, list, skipped_tiles * TILE_ROWS + number % QUARTERS * WARP_ROWS);
+        self.visitors.prefetch(self.steps(), first, first + visits);
+        let (whole, mut squares) = (rows.whole_squares(self, list), Squares::default());
+        let mut sums = self.multiply(&rows, first, |step, pieces| squares.add::<C>(self.grid, step, pieces));
+        rows.write_terms(self, (work(), number % QUARTERS), squares, whole);
+        loop {
+            let end = Place::new(self.entries, work(), number % QUARTERS).write(self, first, &sums);
+            first += PASS;
+            if first >= end {
+                return;
+            }
+            self.visitors.prefetch(self.steps(), first + PASS, end);
+            sums = self.multiply(&rows, first, |_, _| ());
+        }
     }
 }
 
-/// Warps share out the quarters of the works' tiles. Later passes are whole only if it is `WIDE`, which takes more registers.
-pub fn screen<C: Codes, const WIDE: bool>(job: &Screen<C>) {
-    const QUARTERS: u32 = TILE_ROWS / WARP_ROWS;
+/// Four warps for each work.
+pub fn screen<C: Codes>(job: &Screen<C>) {
+    if warp::index() < QUARTERS * job.work_count.read(0u32) {
+        job.screen(warp::index());
+    }
+}
+
+/// The same for codes that a block must first [`begin`](Codes::begin). Blocks share out the works, and their warps take turns.
+pub fn screen_in_turns<C: Codes>(job: &Screen<C>) {
+    let turns = Shared::<u8>::base().offset(job.shared_bytes(block_dim_x()) - 16).cast::<u32>();
+    if thread_idx_x() == 0 {
+        turns.store(0u32, 0);
+    }
     job.codes.begin();
-    let mut number = warp::index();
-    while number < QUARTERS * job.work_count.read(0u32) {
-        let work = job.works.read(number / QUARTERS);
-        let rows = Rows::new(job, work.list, work.skipped_tiles * TILE_ROWS + number % QUARTERS * WARP_ROWS);
-        let (mut first, last) = (work.first_visit, work.first_visit + work.visits - 1);
-        let write = |first: u32, sums: &[Sums; 4]| {
-            // Read anew, which spares registers.
-            let number = opaque(number);
-            let place =
-                entries::Place::new(job.entries, job.works.read(number / QUARTERS), number % QUARTERS);
-            place.write(job.visitors, [first, last], &RowTerms::load(job.codes), sums);
-        };
-        job.visitors.prefetch(job.steps(), first, last);
-        job.visitors.prefetch(job.steps(), first + 2 * HALF_PASS, last.min(first + 3 * HALF_PASS));
-        write(first, &job.first_pass(&rows, first));
-        first += HALF_PASS;
-        while first <= last {
-            job.visitors.prefetch(job.steps(), first + 2 * HALF_PASS, last);
-            let sums = job.pass::<WIDE>(&rows, first, last);
-            write(first, &sums[0]);
-            if WIDE && first + HALF_PASS <= last {
-                write(first + HALF_PASS, &sums[1]);
-            }
-            first += HALF_PASS << u32::from(WIDE);
+    loop {
+        let turn =
+            warp::shuffle(if warp::lane_id() == 0 { turns.atomic(0u32, Atomic::Add, 1) } else { 0 }, 0);
+        let work = turn / QUARTERS * grid_dim_x() + block_idx_x();
+        if work >= job.work_count.read(0u32) {
+            return;
         }
-        number += grid_dim_x() * (block_dim_x() / warp::LANES);
+        job.screen(QUARTERS * work + turn % QUARTERS);
     }
 }

@@ -1,6 +1,6 @@
 //! Rounds each visit's query to bytes: its offset from the list's grid or, under the inner product, the query itself.
 
-use super::{HALF_PASS, ROUNDER, VisitTerms, Visitors, rounding};
+use super::{PASS, ROUNDER, VisitTerms, Visitors, rounding};
 use crate::ivf::visits::Inversion;
 use crate::quant::bytes::{Grid, STEP};
 use crate::search::distance::{Metric, TEAM};
@@ -27,7 +27,7 @@ pub struct Prepare {
 impl Prepare {
     /// A team for each probe, and for each line past the last visit's.
     pub fn threads(&self) -> usize {
-        (self.inversion.items() + HALF_PASS) as usize * TEAM as usize
+        (self.inversion.items() + PASS) as usize * TEAM as usize
     }
 }
 
@@ -92,7 +92,7 @@ pub fn prepare<const FLOATS: bool, const EVEN: bool>(job: &Prepare) {
         return;
     }
     // A spare line is that of the first query in the first list.
-    let spare = item.checked_sub(job.inversion.items()).filter(|&spare| spare < HALF_PASS);
+    let spare = item.checked_sub(job.inversion.items()).filter(|&spare| spare < PASS);
     let line = visit.map(|(_, number, _)| number).or_else(|| spare.map(|spare| job.count.read(0u32) + spare));
     let [list, query, first_tile] =
         visit.map_or([0; 3], |(list, _, visit)| [list, visit.query, visit.first_tile]);

@@ -2,14 +2,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::squares::Squares;
+use super::squares::{Squares, whole_squares};
 use super::{Screen, WARP_ROWS, rounding};
 use crate::quant::bytes::{Codes, STEP};
 use crate::search::distance::Metric;
 use crate::search::rows::Quad;
 use crate::search::screen::products::Piece;
-use crate::search::screen::unit::LARGEST;
-use crate::search::screen::{ALWAYS, NEVER};
+use crate::search::screen::tiles::Work;
+use crate::search::screen::unit::{LARGEST, least_correction};
+use crate::search::screen::{ALWAYS, NEVER, TILE_ROWS};
 use crate::simt::math::{opaque, sqrt};
 use crate::simt::thread::{stepping, thread_idx_x};
 use crate::simt::{Global, Shared, warp};
@@ -46,10 +47,13 @@ impl RowTerms {
     }
 }
 
+/// Of a lane's four rows, the one that has its own number.
+fn own_of([a, b, c, d]: Quad) -> f32 {
+    let [low, high] = if warp::lane_id().is_multiple_of(2) { [a, c] } else { [b, d] };
+    if warp::lane_id() % 4 < 2 { low } else { high }
+}
+
 pub struct Rows {
-    pub list: u32,
-    /// This lane's first offset in the list.
-    offset: u32,
     /// This lane's first code, and how many more of its own there are. The list's last row stands in for those past it.
     start: Global<u8>,
     further: u32,
@@ -64,7 +68,7 @@ impl Rows {
         stepping(128 * warp::lane_id(), (further + 1) * bytes, 128 * warp::LANES)
             .for_each(|byte| start.offset(byte).prefetch());
         let skipped = further.min(own);
-        Self { list, offset: first + own, start: start.offset(skipped * bytes), further: further - skipped }
+        Self { start: start.offset(skipped * bytes), further: further - skipped }
     }
 
     fn codes<C>(&self, job: &Screen<C>) -> [Global<u8>; 4] {
@@ -83,25 +87,29 @@ impl Rows {
         job.codes.pieces(self.codes(job), column)
     }
 
-    fn factors<C: Codes>(&self, job: &Screen<C>) -> [[f32; 2]; 4] {
-        self.codes(job).map(|code| job.codes.factors(code).unwrap_or([job.grid.scale, 0.0]))
+    /// Under cosine, the squared length of the whole of this lane's own row.
+    pub fn whole_squares<C: Codes>(&self, job: &Screen<C>, list: u32) -> f32 {
+        if job.metric == Metric::Cosine && !C::ESTIMATES {
+            own_of(whole_squares(job, self, list))
+        } else {
+            0.0
+        }
     }
 
-    pub fn write_terms<C: Codes>(&self, job: &Screen<C>, squares: Squares) {
-        let (factors, [own, whole]) = (self.factors(job), squares.totals(job));
-        // Each of the four lanes works out one row's.
-        let member = warp::lane_id() % 4;
-        let pick =
-            |of: Quad| [[of[0], of[1]], [of[2], of[3]]].map(|[a, b]| if member % 2 == 0 { a } else { b });
-        let [scale, correction, own, whole] = [factors.map(|of| of[0]), factors.map(|of| of[1]), own, whole]
-            .map(|of| if member < 2 { pick(of)[0] } else { pick(of)[1] });
-        let offset = self.offset + member;
-        let is_present = offset < job.pages.lengths.read(self.list) && job.allowed.has(self.list, offset);
-        let terms = if is_present {
-            terms_of(job, [scale, correction], [own, whole])
-        } else {
-            RowTerms::fixed(NEVER)
-        };
+    /// Each lane works out those of its own row.
+    pub fn write_terms<C: Codes>(
+        &self,
+        job: &Screen<C>,
+        (work, quarter): (Work, u32),
+        squares: Squares,
+        whole: f32,
+    ) {
+        let code = self.start.offset(self.further.min(warp::lane_id() % 4) * job.pages.layout.row_bytes);
+        let factors = job.codes.factors(code).unwrap_or([job.grid.scale, 0.0]);
+        let own = own_of(squares.totals::<C>(job.grid));
+        let offset = work.skipped_tiles * TILE_ROWS + quarter * WARP_ROWS + warp::lane_id();
+        let is_present = offset < job.pages.lengths.read(work.list) && job.allowed.has(work.list, offset);
+        let terms = if is_present { terms_of(job, factors, [own, whole]) } else { RowTerms::fixed(NEVER) };
         warp::sync_warp();
         RowTerms::places(job.codes).store(thread_idx_x(), terms);
         warp::sync_warp();
@@ -125,7 +133,7 @@ fn terms_of<C: Codes>(job: &Screen<C>, [scale, correction]: [f32; 2], [own, whol
             (weight * least, bias * least - gap * gap * 0.5 / (length - doubt) - COSINE_ROUNDING);
         is_bounded &= length - doubt > 1.0 / LENGTH_RATIO && length < LENGTH_RATIO;
     }
-    let bias = bias + correction - rounding * correction.abs();
+    let bias = bias + least_correction(correction, rounding);
     match is_bounded && bias.abs() < LARGEST {
         true => RowTerms { scale: scale * weight, norm: norm * weight, weight, bias },
         false => RowTerms::fixed(ALWAYS),

@@ -2,20 +2,37 @@
 
 use super::rows::Rows;
 use super::{ROUNDER, Screen};
-use crate::quant::bytes::Codes;
-use crate::search::distance::Metric;
-use crate::search::rows::{Format, Plain, Quad};
+use crate::quant::bytes::{Codes, Grid};
+use crate::search::rows::{Format, Plain, Quad, Quads};
 use crate::search::screen::products::Piece;
 use crate::simt::math::{dot_bytes, mul_add};
+use crate::simt::thread::stepping;
 use crate::simt::warp;
 
-/// A lane's share for each of its rows.
+/// One quad of each piece from column `first`, times the steps.
+#[inline(always)]
+fn points(grid: Grid, first: u32, pieces: &[Piece; 4], quad: usize) -> Quads {
+    let steps: Quad = grid.steps.cast().read(first / 4 + quad as u32);
+    // A product picks a byte and adds it to a float's bits, which is quicker than converting it.
+    let value = |word: u32, part: usize| {
+        let float = f32::from_bits(dot_bytes(word, 1 << (8 * part), ROUNDER.to_bits() as i32) as u32);
+        mul_add(float, steps[part], -ROUNDER * steps[part])
+    };
+    pieces.map(|piece| [0, 1, 2, 3].map(|part| value(piece[quad], part)))
+}
+
+#[inline(always)]
+fn add_squares(sums: &mut Quad, values: Quads) {
+    for (row, part) in (0..16).map(|at| (at % 4, at / 4)) {
+        sums[row] = mul_add(values[row][part], values[row][part], sums[row]);
+    }
+}
+
+/// A lane's share for each of its rows' points, before scaling.
 #[derive(Clone, Copy, Default)]
 pub struct Squares {
-    /// Of the point before scaling and, under cosine, of the whole row.
     own: Quad,
-    whole: Quad,
-    /// In their place where every step is 1: the sums of the bytes' squares, of the bytes, and their number.
+    /// In its place where every step is 1: the sums of the bytes' squares, of the bytes, and their number.
     of_bytes: [i32; 4],
     bytes: [i32; 4],
     count: i32,
@@ -23,33 +40,12 @@ pub struct Squares {
 
 impl Squares {
     #[inline(always)]
-    pub fn add<C: Codes>(&mut self, job: &Screen<C>, rows: &Rows, step: u32, pieces: &[Piece; 4]) {
-        let (grid, first) = (job.grid, Rows::column(step));
+    pub fn add<C: Codes>(&mut self, grid: Grid, step: u32, pieces: &[Piece; 4]) {
+        let first = Rows::column(step);
         if C::ESTIMATES {
             return self.add_even(grid.dim.saturating_sub(first).min(16), pieces);
         }
-        let mut add = |quad: usize| {
-            let column = first + 4 * quad as u32;
-            let steps: Quad = grid.steps.cast().read(column / 4);
-            // A product picks a byte and adds it to a float's bits, which is quicker than converting it.
-            let value = |word: u32, part: usize| {
-                let float = f32::from_bits(dot_bytes(word, 1 << (8 * part), ROUNDER.to_bits() as i32) as u32);
-                mul_add(float, steps[part], -ROUNDER * steps[part])
-            };
-            let values = pieces.map(|piece| [0, 1, 2, 3].map(|part| value(piece[quad], part)));
-            for (row, part) in (0..16).map(|at| (at % 4, at / 4)) {
-                self.own[row] = mul_add(values[row][part], values[row][part], self.own[row]);
-            }
-            if job.metric == Metric::Cosine && column < grid.dim {
-                let centroid = job.centroids.offset(u64::from(rows.list) * u64::from(grid.dim)).cast();
-                let (centre, middles): (_, Quad) =
-                    (Plain::floats(grid.dim).quad(centroid, column), grid.middles.cast().read(column / 4));
-                for (row, part) in (0..16).map(|at| (at % 4, at / 4)) {
-                    let value = mul_add(values[row][part], grid.scale, centre[part] + middles[part]);
-                    self.whole[row] = mul_add(value, value, self.whole[row]);
-                }
-            }
-        };
+        let mut add = |quad: usize| add_squares(&mut self.own, points(grid, first, pieces, quad));
         crate::unrolled!(add: 0 1 2 3);
     }
 
@@ -65,14 +61,34 @@ impl Squares {
         self.count += count as i32;
     }
 
-    /// Both kinds, over the four lanes of each row.
-    pub fn totals<C: Codes>(self, job: &Screen<C>) -> [Quad; 2] {
+    /// Over the four lanes of each row.
+    pub fn totals<C: Codes>(self, grid: Grid) -> Quad {
         // Twice a value is a whole number.
-        let shift = (2.0 * job.grid.shift) as i32;
+        let shift = (2.0 * grid.shift) as i32;
         let even =
             |row: usize| 4 * (self.of_bytes[row] + shift * self.bytes[row]) + shift * shift * self.count;
-        let own = if C::ESTIMATES { [0, 1, 2, 3].map(|row| 0.25 * even(row) as f32) } else { self.own };
-        let has_whole = job.metric == Metric::Cosine && !C::ESTIMATES;
-        [warp::group_sums(own, 4), if has_whole { warp::group_sums(self.whole, 4) } else { self.whole }]
+        warp::group_sums(
+            if C::ESTIMATES { [0, 1, 2, 3].map(|row| 0.25 * even(row) as f32) } else { self.own },
+            4,
+        )
     }
+}
+
+/// The same of the whole rows, with their list's centroid.
+pub fn whole_squares<C: Codes>(job: &Screen<C>, rows: &Rows, list: u32) -> Quad {
+    let (grid, mut sums) = (job.grid, [0.0; 4]);
+    let centroid = job.centroids.offset(u64::from(list) * u64::from(grid.dim)).cast();
+    for step in stepping(0, job.steps(), 1) {
+        let (first, pieces) = (Rows::column(step), rows.pieces(job, step));
+        let centre = Plain::floats(grid.dim).quads(centroid, first, 4);
+        let mut add = |quad: usize| {
+            let middles: Quad = grid.middles.cast().read(first / 4 + quad as u32);
+            let whole = |point: Quad| {
+                [0, 1, 2, 3].map(|part| mul_add(point[part], grid.scale, centre[quad][part] + middles[part]))
+            };
+            add_squares(&mut sums, points(grid, first, &pieces, quad).map(whole));
+        };
+        crate::unrolled!(add: 0 1 2 3);
+    }
+    warp::group_sums(sums, 4)
 }

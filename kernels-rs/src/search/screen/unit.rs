@@ -127,9 +127,15 @@ impl Terms {
 
     /// The terms of a row whose score has this added.
     pub fn corrected(self, correction: f32) -> Self {
-        let bias = self.bias + mul_add(correction.abs(), -2.0 * ENTRY_ERROR, correction);
+        let bias = self.bias + least_correction(correction, 2.0 * ENTRY_ERROR);
         if correction.abs() < LARGEST { Self { bias, ..self } } else { Self::UNBOUNDED }
     }
+}
+
+/// What a bound gets for a correction. A subnormal bound would count as zero.
+pub fn least_correction(correction: f32, error: f32) -> f32 {
+    mul_add(correction.abs(), -error, correction)
+        - if correction < 0.0 { 2.0 * f32::MIN_POSITIVE } else { 0.0 }
 }
 
 /// Four values of the unit vector, as halves.

@@ -2,7 +2,7 @@
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::ivf::bytes::prepare::Prepare;
-use warpnear_kernels::ivf::bytes::{HALF_PASS, Screen, VisitTerms, Visitors};
+use warpnear_kernels::ivf::bytes::{PASS, Screen, VisitTerms, Visitors};
 use warpnear_kernels::ivf::of_bytes::{CODEWORDS, LEVELS, PLANES, PREPARE, PREPARE_EVEN, PREPARE_FLOATS};
 use warpnear_kernels::ivf::probed::Probed;
 use warpnear_kernels::ivf::visits::Inversion;
@@ -21,7 +21,7 @@ use super::search::ListScan;
 use super::visits::Probing;
 
 /// The passes of a work. Each work finds its rows' norms anew.
-const MOST_PASSES: usize = 8;
+const MOST_PASSES: usize = 16;
 
 /// The scratch memory of one visit.
 pub(super) fn visit_bytes(dim: usize) -> usize {
@@ -87,11 +87,10 @@ impl<F: Format> ListScan<'_, F> {
             return Ok(false);
         }
         let tiles = pass.queries.rows() * self.extent.typical_positions() / TILE_ROWS as usize;
-        let passes = (tiles / (32 * HALF_PASS as usize * multiprocessors(device))).min(MOST_PASSES) as u32;
-        let works =
-            probing.cut(WorkSize { tiles: 1, visits: HALF_PASS * (1 + 2 * passes) }, counts.as_ref())?;
+        let passes = (tiles / (32 * PASS as usize * multiprocessors(device))).clamp(2, MOST_PASSES) as u32;
+        let works = probing.cut(WorkSize { tiles: 1, visits: PASS * passes }, counts.as_ref())?;
 
-        let lines = visits + HALF_PASS as usize;
+        let lines = visits + PASS as usize;
         let bytes = Buffer::unwritten(device, 4 * lines * dim.div_ceil(STEP as usize))?;
         let (terms, first_tiles) = (Buffer::unwritten(device, lines)?, Buffer::unwritten(device, lines)?);
         let ([work_count, count], first_visits) = (probing.totals(), probing.first_visits);
@@ -138,8 +137,6 @@ impl<F: Format> ListScan<'_, F> {
             match grid.codes {
                 ByteCodes::Levels(codes) => screen(device, &LEVELS, codes, job, works.len())?,
                 ByteCodes::Codewords(codes) => screen(device, &CODEWORDS, codes, job, works.len())?,
-                ByteCodes::Planes(codes) if std::env::var("N2").is_ok() => screen(device, &warpnear_kernels::ivf::of_bytes::NARROW, codes, job, works.len())?, // TEMP
-                ByteCodes::Planes(codes) if std::env::var("N3").is_ok() => screen(device, &warpnear_kernels::ivf::of_bytes::NARROW3, codes, job, works.len())?, // TEMP
                 ByteCodes::Planes(codes) => screen(device, &PLANES, codes, job, works.len())?,
             }
             entries.finish(pass, probing.tally.first_tiles, Global::NULL)?;

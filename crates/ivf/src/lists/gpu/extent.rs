@@ -4,7 +4,7 @@ use warpnear_kernels::ivf::bytes::WARP_ROWS;
 use warpnear_kernels::ivf::probed::{COARSE, FINE, Grain};
 use warpnear_kernels::search::screen::TILE_ROWS;
 use warpnear_kernels::search::screen::tiles::Visit;
-use warpnear_quant::internal::ByteGrid;
+use warpnear_quant::internal::{ByteCodes, ByteGrid};
 use warpnear_search::internal::Scratch;
 use warpnear_search::internal::gpu::{
     Entries, Heaps, PackedRows, choose_group, multiprocessors, uses_wgmma, worth_screening,
@@ -24,6 +24,9 @@ const AMPLE_VISITS: usize = 3;
 
 /// With fewer, reading a list again for its near visits would cost more than their coarse entries save.
 const SPLIT_VISITS: usize = 192;
+
+/// Shorter rows cost as much as these, as all columns of a step are multiplied.
+const LEAST_COSTED_DIM: usize = 64;
 
 /// A query's `i`th list has about this share of its neighbours, over `i`.
 const NEAREST_SHARE: f64 = 0.35;
@@ -49,14 +52,15 @@ impl<'a> Extent<'a> {
     pub fn most_queries(self, scratch: Scratch<'_>, [k, held]: [usize; 2]) -> usize {
         let (kept, dim) = (self.kept(k), self.model.dim());
         let fixed = PROBE_BYTES * self.scope.probes + held + PackedRows::row_bytes(dim);
-        let grain = self.grain(kept, u32::MAX as usize);
+        let grain = self.grain(kept, u32::MAX as usize, Way::Halves);
         let spare = (COARSE / FINE - 1) as usize * grain.near_probes as usize * self.list_positions();
         let entries = (self.typical_positions() + spare).div_ceil(TILE) * Entries::tile_bytes(grain.group);
-        let visits = self.byte_grid().map_or(0, |_| self.scope.typical_probes * bytes::visit_bytes(dim));
         // Each batch reads the lists anew, so most of the budget goes to making it large.
-        (scratch.bytes / 4 / (fixed + 8 * kept + Heaps::block_bytes(kept)))
-            .min(scratch.bytes / 2 / entries.max(1))
-            .min(scratch.bytes / 8 * 5 / (entries + visits).max(1))
+        let most = (scratch.bytes / 4 / (fixed + 8 * kept + Heaps::block_bytes(kept)))
+            .min(scratch.bytes / 2 / entries.max(1));
+        let by_bytes =
+            scratch.bytes / 8 * 5 / (entries + self.scope.typical_probes * bytes::visit_bytes(dim)).max(1);
+        if self.byte_grid(by_bytes).is_some() { most.min(by_bytes) } else { most }
     }
 
     pub fn kept(self, k: usize) -> usize {
@@ -75,13 +79,25 @@ impl<'a> Extent<'a> {
         self.most_positions().min(self.scope.typical_probes * self.list_positions())
     }
 
-    /// A query is rounded by its distance from the centroid, so rows must be residuals, and spread around that.
-    fn byte_grid(self) -> Option<&'a ByteGrid> {
+    /// The grid, if a batch is sooner screened by that. A query is rounded by its distance from the centroid, so rows must
+    /// be residuals, and spread around that.
+    fn byte_grid(self, queries: usize) -> Option<&'a ByteGrid> {
+        let (grid, Model { device, .. }, metric) =
+            (self.model.coder()?.byte_grid()?, self.model, self.model.metric());
+        // Codes are read anew for every pass of visits. Halves are made once, at a cost that grows with the dimension.
+        let per_column = match grid.codes {
+            ByteCodes::Levels(_) => 0.6,
+            ByteCodes::Codewords(_) => 0.35,
+            ByteCodes::Planes(_) => 2.0,
+        };
+        let most_visits = per_column
+            * self.model.dim().max(LEAST_COSTED_DIM) as f64
+            * if uses_wgmma(device, metric) { 1.0 } else { 2.0 };
         let suits = self.model.is_residual()
-            && self.model.metric().has_product_bound()
+            && metric.has_product_bound()
             && self.lists.layout.page_rows() >= WARP_ROWS
             && !drift::has_drifted(self.lists);
-        self.model.coder()?.byte_grid().filter(|_| suits && std::env::var("HALVES").is_err()) // TEMP
+        (suits && !self.has_visits(queries, most_visits as usize)).then_some(grid)
     }
 
     pub fn way(self, queries: usize) -> Way<'a> {
@@ -90,7 +106,7 @@ impl<'a> Extent<'a> {
         if !worth_screening(device, queries, positions, row_bytes) {
             return Way::Direct;
         }
-        if let Some(grid) = self.byte_grid() {
+        if let Some(grid) = self.byte_grid(queries) {
             return Way::Bytes(grid);
         }
         // A screen reads each visited row once, but more slowly, and has more launches.
@@ -106,7 +122,7 @@ impl<'a> Extent<'a> {
     }
 
     /// For a batch that is screened.
-    pub fn grain(self, kept: usize, queries: usize) -> Grain {
+    pub fn grain(self, kept: usize, queries: usize, way: Way<'_>) -> Grain {
         let (length, row_bytes) = (self.lists.census.typical_length, 4 * self.model.dim());
         // Fine groups pay in a list where two neighbours are likely enough to share a coarse one.
         let crowd = length as f64 / (48.0 * row_bytes.max(256) as f64).sqrt();
@@ -123,7 +139,7 @@ impl<'a> Extent<'a> {
         let group =
             choose_group(kept, positions, positions.min(3 * length + 30 * kept), row_bytes).min(COARSE);
         Grain {
-            group: if group < COARSE && self.byte_grid().is_some() { FINE } else { group },
+            group: if group < COARSE && matches!(way, Way::Bytes(_)) { FINE } else { group },
             near_probes: 0,
         }
     }

@@ -91,7 +91,7 @@ impl<F: Format> ListScan<'_, F> {
         let frame = drifted.as_ref().unwrap_or(&self.extent.lists.frame);
         let packed = packs.then(|| frame.pack(queries)).transpose()?;
         let lists = self.choose_lists(queries, packed.as_ref().filter(|_| drifted.is_none()))?;
-        let grain = (!matches!(way, Way::Direct)).then(|| self.extent.grain(kept, count));
+        let grain = (!matches!(way, Way::Direct)).then(|| self.extent.grain(kept, count, way));
         let probing = Probing::new(self.extent, count, lists, grain)?;
         let (kernels, source, metric) =
             (self.kernels, self.source(probing.probes), self.extent.model.metric());
