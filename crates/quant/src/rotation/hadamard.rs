@@ -50,13 +50,16 @@ impl Hadamard {
         let scale = f64::from(size).sqrt().recip() as f32;
         if device.is_cpu() {
             let product = product.buffer_mut().host_mut().par_chunks_mut(dim).enumerate();
-            product.with_min_len(VALUES_PER_TASK.div_ceil(dim)).for_each(|(number, row)| {
-                widen(rows.element_type(), rows.bytes().host_row(number), row);
-                vectorized(
-                    #[inline(always)]
-                    || self.turn_row(row, scale, inverts),
-                );
-            });
+            product.with_min_len(VALUES_PER_TASK.div_ceil(dim)).for_each_init(
+                || vec![0.0; size as usize],
+                |spare, (number, row)| {
+                    widen(rows.element_type(), rows.bytes().host_row(number), row);
+                    vectorized(
+                        #[inline(always)]
+                        || self.turn_row(row, spare, scale, inverts),
+                    );
+                },
+            );
             return Ok(());
         }
         let lanes = (size / RADIX).clamp(8, THREADS);
@@ -76,7 +79,7 @@ impl Hadamard {
     }
 
     #[inline(always)]
-    fn turn_row(&self, row: &mut [f32], scale: f32, inverts: bool) {
+    fn turn_row(&self, row: &mut [f32], spare: &mut [f32], scale: f32, inverts: bool) {
         let dim = row.len();
         for step in 0..ROUNDS {
             let round = if inverts { ROUNDS - 1 - step } else { step };
@@ -87,7 +90,7 @@ impl Hadamard {
             } else {
                 flip(row, signs)
             }
-            transform(&mut row[start..][..window(dim as u32) as usize], scale);
+            transform(&mut row[start..][..spare.len()], spare, scale);
             if inverts { flip(row, signs) } else { mix(row) }
         }
     }
@@ -107,42 +110,23 @@ fn mix(row: &mut [f32]) {
 }
 
 /// The Walsh-Hadamard transform of a power of two of values, which are first scaled so that no sum overflows.
+///
+/// Each stage joins neighbours, and puts their sums before their differences. So all stages are one loop that can be
+/// vectorised, and after the last the values are back in their order.
 #[inline(always)]
-fn transform(values: &mut [f32], scale: f32) {
-    const LANES: usize = 8;
-    values.iter_mut().for_each(|value| *value *= scale);
-    let (blocks, few) = values.as_chunks_mut::<LANES>();
-    stages(few, |a, b| (a + b, a - b));
-    // These stages lie within a register: each is a shuffle, a change of signs and a sum.
-    for block in blocks.iter_mut() {
-        for gap in [1, 2, 4] {
-            let old = *block;
-            for lane in 0..LANES {
-                block[lane] = old[lane ^ gap] + old[lane] * if lane & gap == 0 { 1.0 } else { -1.0 };
-            }
-        }
+fn transform(values: &mut [f32], spare: &mut [f32], scale: f32) {
+    let stages = values.len().ilog2();
+    let (mut from, mut to) = (values, spare);
+    if stages % 2 == 1 {
+        to.copy_from_slice(from);
+        (from, to) = (to, from);
     }
-    stages(
-        blocks,
-        #[inline(always)]
-        |mut a, mut b| {
-            (0..LANES).for_each(|lane| (a[lane], b[lane]) = (a[lane] + b[lane], a[lane] - b[lane]));
-            (a, b)
-        },
-    );
-}
-
-/// Joins the items that are 1 apart, then 2 apart, and so on.
-#[inline(always)]
-fn stages<T: Copy>(items: &mut [T], butterfly: impl Fn(T, T) -> (T, T)) {
-    let mut gap = 1;
-    while gap < items.len() {
-        for run in items.chunks_exact_mut(2 * gap) {
-            let (low, high) = run.split_at_mut(gap);
-            for (a, b) in low.iter_mut().zip(high) {
-                (*a, *b) = butterfly(*a, *b);
-            }
+    from.iter_mut().for_each(|value| *value *= scale);
+    for _ in 0..stages {
+        let (sums, differences) = to.split_at_mut(from.len() / 2);
+        for (([a, b], sum), difference) in from.as_chunks().0.iter().zip(sums).zip(differences) {
+            (*sum, *difference) = (a + b, a - b);
         }
-        gap *= 2;
+        (from, to) = (to, from);
     }
 }
