@@ -74,6 +74,7 @@ pub(crate) struct Cache {
     pub revision: Revision,
     pub occupancy: OnceLock<Occupancy>,
     pub witnesses: OnceLock<Witnesses>,
+    pub centroid_length: OnceLock<f32>,
     /// Some rows of the originals that the caller lent last, and the curves under those.
     pub refined_curves: Mutex<Option<(Vec<u8>, Arc<Curves>)>>,
 }
@@ -333,12 +334,12 @@ impl warpnear_index::Index for Index {
 
     fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
         let (probes, candidates) = self.plan(task)?;
-        match &self.originals {
-            Some(kept) => kept.searcher(self, task, Rc::new(probes), candidates),
+        self.lengthening(match &self.originals {
+            Some(kept) => kept.searcher(self, task, Rc::new(probes), candidates)?,
             None => {
-                Ok(Box::new(ListSearch { index: self, scope: Scope::new(self, task, &probes, Naming::Ids)? }))
+                Box::new(ListSearch { index: self, scope: Scope::new(self, task, &probes, Naming::Ids)? })
             }
-        }
+        })
     }
 
     fn own_setting(&self) -> Option<usize> {

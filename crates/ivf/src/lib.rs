@@ -31,6 +31,7 @@ mod runs;
 mod scope;
 mod search;
 mod selection;
+mod short_queries;
 mod train;
 mod training;
 mod transform;

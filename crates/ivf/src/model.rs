@@ -66,6 +66,10 @@ impl Model {
         self.coder().and_then(|coder| coder.codec().planes(self.dim()))
     }
 
+    pub fn is_rotated_rabitq(&self) -> bool {
+        self.planes().is_some() && self.rotator.is_some()
+    }
+
     pub fn is_residual(&self) -> bool {
         matches!(self.encoding, Encoding::Coded { residual: true, .. })
     }

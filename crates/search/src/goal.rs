@@ -46,6 +46,15 @@ impl<'a> Goal<'a> {
         Goal { radius: self.radius.map(skip), out: self.out.slice(queries) }
     }
 
+    /// The goal with any radius multiplied by `factor`.
+    #[must_use]
+    pub fn with_scaled_radius(self, factor: f32) -> Self {
+        Self {
+            radius: self.radius.map(|radius| Radius { distance: radius.distance * factor, ..radius }),
+            ..self
+        }
+    }
+
     /// The same goal, for a while.
     pub fn reborrow(&mut self) -> Goal<'_> {
         self.slice(0..self.out.queries())

@@ -135,6 +135,14 @@ impl<'a> NeighborsMut<'a> {
         unsafe { MatrixView::from_raw_parts(self.device, start, self.shape, self.k()) }
     }
 
+    /// The distances, which must have been written.
+    #[doc(hidden)]
+    pub fn distances(&self) -> MatrixView<'_, f32> {
+        let start = std::ptr::with_exposed_provenance(self.distances);
+        // SAFETY: the distances have this shape, and are borrowed through `self`.
+        unsafe { MatrixView::from_raw_parts(self.device, start, self.shape, self.k()) }
+    }
+
     pub(crate) fn rows_mut(&mut self) -> [RowsMut<'_>; 2] {
         [(self.ids, size_of::<i64>()), (self.distances, size_of::<f32>())].map(|(start, size)| {
             let start = std::ptr::with_exposed_provenance_mut(start);
@@ -197,6 +205,12 @@ impl<'a> NeighborsMut<'a> {
     #[doc(hidden)]
     pub fn write_ids(&mut self, ids: &[i64]) -> Result<()> {
         self.overwrite(self.ids, ids)
+    }
+
+    /// Overwrites every distance from host memory.
+    #[doc(hidden)]
+    pub fn write_distances(&mut self, distances: &[f32]) -> Result<()> {
+        self.overwrite(self.distances, distances)
     }
 
     /// `start` is that of the ids or of the distances, whichever `T` is for.

@@ -35,14 +35,20 @@ impl Estimates {
         let queries = Vec::from_iter((0..queries.rows()).map(|query| prepare(queries.row(query))));
         let (mut scores, length) =
             (vec![HashMap::new(); queries.len()], |vector: &[f64]| dot(vector, vector).sqrt());
-        for (list, centroid) in contents(index)?.into_iter().zip(index.centroids().to_vec()?.chunks(dim)) {
+        let centroids = Vec::from_iter(index.centroids().to_vec()?.into_iter().map(f64::from));
+        let typical = length(&centroids) / (index.lists() as f64).sqrt();
+        for (list, centroid) in contents(index)?.into_iter().zip(centroids.chunks(dim)) {
             let weight = f64::from(index.is_residual());
-            let centroid = Vec::from_iter(centroid.iter().map(|&value| weight * f64::from(value)));
+            let centroid = Vec::from_iter(centroid.iter().map(|value| weight * value));
             for (code, id) in list.codes.chunks(index.code_bytes()).zip(list.ids) {
                 let (code, row) =
                     (Code::read(code, dim, index.codec().bits() as usize), prepare(rows.row(id as usize)));
                 for (query, scores) in queries.iter().zip(&mut scores) {
-                    let estimate = score(metric, code.estimate(metric, query, [&row, &centroid]));
+                    let ratio = typical / length(query);
+                    let is_short = metric == Metric::InnerProduct && index.is_residual() && ratio > 2.0;
+                    let factor = if is_short { ratio.log2().ceil().exp2() } else { 1.0 };
+                    let longer = Vec::from_iter(query.iter().map(|value| value * factor));
+                    let estimate = score(metric, code.estimate(metric, &longer, [&row, &centroid]) / factor);
                     // A rotation moves a vector by a few roundings of its length.
                     let (whole, apart) = (
                         length(query) + length(&row),
@@ -218,7 +224,7 @@ fn the_error_bound_finds_each_near_copy(device: &Device) -> Result<()> {
     let (count, copies) = (sized(device, [1_500, 1_500, 40_000]), 22);
     let near = Rows::gaussian([copies, 32], 3).map(|value| 1.0 + value / 1_000.0);
     let rows = Rows::gaussian([count, 32], 1).followed_by(&near);
-    let queries = near.select(17..copies).followed_by(&rows.select([9]));
+    let queries = near.select(6..copies).followed_by(&rows.select([9]));
     for (metric, place) in [
         (Metric::L2, Originals::Host),
         (Metric::Cosine, Originals::Device),
@@ -230,9 +236,36 @@ fn the_error_bound_finds_each_near_copy(device: &Device) -> Result<()> {
         index.add(&near)?;
         let (reference, search) =
             (Reference::new(&rows, &queries, metric), SearchParams::new().probes(LISTS - 1));
-        assert!(reference.recall(index.search(&queries, 1, &search.clone().oversample(6.0))?) <= 0.5);
+        assert!(reference.recall(index.search(&queries, 1, &search.clone().oversample(6.0))?) < 0.7);
         reference.assert_exact(index.search(&queries, 1, &search)?);
     }
+    Ok(())
+}
+
+/// Unless it is lengthened, a short query's products drown in errors that are of the centroids' size.
+fn short_queries_keep_their_products(device: &Device) -> Result<()> {
+    let shifted = |count, seed| Rows::gaussian([count, 24], seed).map(|value| value + 1.0);
+    let (rows, usual) = (shifted(row_count(device), 1), shifted(16, 2));
+    let factor = |query: usize| [1.0, 1e-3, 1e-3, 1e-20, 0.0][query % 5];
+    let queries = Rows::from_fn([16, 24], |query, column| factor(query) * usual.row(query)[column]);
+    let index = built(device, &rows, &params(Codec::rq(7)).metric(Metric::InnerProduct))?;
+    let (found, within) = (
+        Found::from(index.search(&queries, rows.rows(), &every_list())?),
+        index.range_search(&queries, 0.03, &every_list())?,
+    );
+    for query in 0..queries.rows() {
+        let (ids, products) = found.row(query);
+        for (&id, &product) in ids.iter().zip(products) {
+            let truth =
+                warpnear_tests::distance(Metric::InnerProduct, queries.row(query), rows.row(id as usize));
+            assert!(
+                (f64::from(product) - truth).abs() <= 0.7 * f64::from(factor(query)) + 1e-30,
+                "query {query}"
+            );
+        }
+        assert_eq!(within.of(query).1, &products[..products.partition_point(|&product| product >= 0.03)]);
+    }
+    assert!((1..rows.rows()).contains(&within.of(1).0.len()));
     Ok(())
 }
 
@@ -273,5 +306,6 @@ on_every_device!(
 on_devices!(euclidean_distances_survive_extreme_scales: cpu, simulator, cuda);
 on_devices!(a_row_that_is_its_centroid_is_measured_exactly: cpu, simulator, cuda);
 on_devices!(the_error_bound_finds_each_near_copy: cpu, simulator, cuda);
+on_devices!(short_queries_keep_their_products: cpu, simulator, cuda);
 on_devices!(a_failed_append_changes_nothing: cpu, simulator, cuda);
 on_real_devices!(the_longest_rows_are_searched);

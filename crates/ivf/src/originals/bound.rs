@@ -5,7 +5,6 @@
 
 use warpnear_index::internal::Task;
 use warpnear_kernels::ivf::doubt::{Bound, WITNESSES};
-use warpnear_quant::Rotation;
 use warpnear_search::internal::gpu::kernel_metric;
 
 use crate::Index;
@@ -32,7 +31,7 @@ impl Index {
     /// The bound for a task, unless the codec has none or the caller has chosen the number of candidates.
     pub(super) fn error_bound(&self, task: Task<'_>, probes: &Probes) -> Option<Bound> {
         // It holds for random rotations alone.
-        let has_bound = self.model.planes().is_some() && self.codec().rotation() == Rotation::Random;
+        let has_bound = self.model.is_rotated_rabitq();
         let recall = if let Probes::Fixed(_) = probes { CANDIDATE_RECALL } else { task.effort.recall() };
         let deviations = normal_tail((LENIENCE * (1.0 - recall)).min(0.5)) as f32;
         (has_bound && task.candidates.is_none())
