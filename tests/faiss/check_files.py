@@ -127,6 +127,37 @@ def check_imports():
         check_import(name, faiss.index_factory(DIM, "IVF12,Flat"), prepare=prepare)
 
 
+def check_rabitq():
+    """Faiss's estimates for unrounded queries, and the recall of its own codes for rows that are added here."""
+    base, queries = data()
+    factories = [f"IVF12,RaBitQ{bits}" for bits in ["", *range(2, 9)]] + ["RaBitQ", "RaBitQ5"]
+    for factory, metric in itertools.product([*factories, "PCAR21,IVF12,RaBitQ3"], ["l2", "ip"]):
+        name, index = f"{factory} {metric}", faiss.index_factory(DIM, factory, METRICS[metric])
+        index.train(base)
+        faiss.write_index(index, "empty.faiss")
+        index.add(base)
+        inverted = faiss.try_extract_index_ivf(index)
+        holder = index if inverted is None else faiss.downcast_index(inverted)
+        if inverted is not None:
+            holder.nprobe = PROBES
+        faiss.write_index(index, "theirs.faiss")
+        assert "qb of 4" in run("import theirs.faiss -o ours.index"), name
+        holder.qb = 0
+        # For fewer results than rows, Faiss rules some out by their signs alone.
+        distances, ids = (part[:, :K] for part in index.search(queries, ROWS))
+        for file in ["theirs.faiss", "ours.index"]:
+            assert_same(name, ours(file), (distances.clip(min=0) if metric == "l2" else distances, ids))
+        assert "cannot express rq" in run("export ours.index -o again.faiss", status=1), name
+        assert "RaBitQ factors" in run("add theirs.faiss queries.npy", status=1), name
+        if factory in ["IVF12,RaBitQ", "IVF12,RaBitQ4", "RaBitQ5"] and metric == "l2":
+            run("import empty.faiss -o filled.index")
+            run("add filled.index base.npy")
+            truth = faiss.knn(queries, base, K)[1]
+            added = ours("filled.index", f"--probes {PROBES}")[1]
+            hits = [faiss.eval_intersection(found.copy(), truth) for found in [added, ids]]
+            assert hits[0] >= hits[1] - 0.02 * truth.size, f"{name}: {hits}"
+
+
 def check_exports():
     build = f"build base.npy -o a.index --ids ids.npy --lists {LISTS}"
     cases = itertools.product(["flat", *SCALARS, *PRODUCTS, "rpq6x4", "opq6x4"], ["l2", "ip", "cosine"], [""])
@@ -244,6 +275,8 @@ def check_refusals():
         ("IVF12,PQ6x4fs", faiss.METRIC_L2, "FastScan"),
         ("IMI2x2,Flat", faiss.METRIC_L2, "MultiIndexQuantizer"),
         ("IVF12,PQ6x3", faiss.METRIC_L2, "3 bits"),
+        ("IVF12,RaBitQ9", faiss.METRIC_L2, "9 bits"),
+        ("IVF12,RaBitQfs", faiss.METRIC_L2, "IndexIVFRaBitQFastScan"),
         ("LSH", faiss.METRIC_L2, "IndexLSH"),
         ("HNSW8,SQ8", faiss.METRIC_L2, "IndexHNSWSQ"),
         ("Flat", faiss.METRIC_Linf, "Linf"),
@@ -258,7 +291,7 @@ def check_refusals():
 
 faiss.omp_set_num_threads(1)
 with tempfile.TemporaryDirectory() as folder, chdir(folder):
-    for check in [check_imports, check_exports, check_graphs, check_changes, check_refusals]:
+    for check in [check_imports, check_rabitq, check_exports, check_graphs, check_changes, check_refusals]:
         if check.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             check()
             print(f"{check.__name__} passed", flush=True)

@@ -43,7 +43,9 @@ on_devices!(files_from_faiss_give_its_results: cpu, simulator, cuda);
 
 #[test]
 fn what_faiss_cannot_express_is_refused_by_name() -> Result<()> {
-    for (codec, metric, cause) in [("pq5x4", Metric::L2, "divides 12"), ("sq8", Metric::L1, "l1")] {
+    for (codec, metric, cause) in
+        [("pq5x4", Metric::L2, "divides 12"), ("sq8", Metric::L1, "l1"), ("rq4", Metric::L2, "factors")]
+    {
         let index = small_index(codec, &params(codec).metric(metric))?;
         with_path(|path| {
             assert_error(export_ivf(&index, path, &ExportParams::new()), &[codec, cause]);

@@ -23,11 +23,13 @@ pub const CAGRA: &[u8] = fixture!("v1-cagra.index");
 const FIRST_ID: i64 = 5_000_000_000;
 
 /// Each with the two neighbours that Faiss finds for rows 3, 20 and 41.
-pub const FAISS: [(&[u8], [i64; 6]); 4] = [
+pub const FAISS: [(&[u8], [i64; 6]); 6] = [
     (fixture!("idmap-flat.faiss"), [id(3), id(36), id(20), id(15), id(41), id(18)]),
     (fixture!("pca-hnsw-sq6.faiss"), [3, 25, 20, 15, 41, 18]),
     (fixture!("rotated-pq-refined.faiss"), [3, 1, 20, 38, 41, 39]),
     (fixture!("normalized-sq4.faiss"), [3, 25, 15, 20, 39, 41]),
+    (fixture!("rabitq-lists.faiss"), [3, 36, 1, 38, 41, 18]),
+    (fixture!("rabitq3.faiss"), [3, 25, 20, 15, 41, 18]),
 ];
 
 const fn id(row: i64) -> i64 {
@@ -93,6 +95,16 @@ fn version_2_files_hold_their_rows_and_settings(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn a_version_2_file_holds_its_rabitq_codes(device: &Device) -> Result<()> {
+    let (rows, ids) = (fixture_rows(), Vec::from_iter((0..48).map(id)));
+    let index = Index::from_bytes(device, fixture!("v2-ivf-rq7.index"))?;
+    assert!(index.reconstruct(&ids)?.to_vec()?.iter().zip(rows.values()).all(|(a, b)| (a - b).abs() <= 0.08));
+    let found = Found::from(index.search(&rows, 1, &SearchParams::new())?);
+    let truth = Reference::new(&rows, &rows, Metric::InnerProduct).nearest(1);
+    assert!(found.distances.iter().zip(truth.distances).all(|(a, b)| (a - b).abs() <= 0.3));
+    Ok(())
+}
+
 fn a_version_2_file_holds_its_originals_tuning_and_growth(device: &Device) -> Result<()> {
     let mut index = Index::from_bytes(device, fixture!("v2-ivf-tuned.index"))?;
     let calibration = warpnear::Index::calibration(&index).expect("it has curves");
@@ -107,6 +119,7 @@ fn a_version_2_file_holds_its_originals_tuning_and_growth(device: &Device) -> Re
     Ok(())
 }
 on_real_devices!(
+    a_version_2_file_holds_its_rabitq_codes,
     a_version_2_file_holds_its_originals_tuning_and_growth,
     version_1_ivf_files_hold_their_rows,
     a_version_1_cagra_file_holds_its_rows,

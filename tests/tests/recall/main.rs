@@ -5,6 +5,7 @@ mod growth;
 mod history;
 mod originals;
 mod promise;
+mod rabitq;
 
 use std::collections::HashSet;
 

@@ -2,6 +2,7 @@
 
 mod indexes;
 mod outputs;
+mod rabitq;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
