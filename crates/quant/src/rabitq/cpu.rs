@@ -1,12 +1,10 @@
-//! RaBitQ on the CPU. A group's 32 levels are eight words, which the compiler keeps in one vector register.
+//! RaBitQ on the CPU.
 
+use warpnear_kernels::quant::rabitq::Planes;
 use warpnear_kernels::quant::rabitq::encode::{Grid, Score, Sums};
-use warpnear_kernels::quant::rabitq::{GROUP, Planes};
 use warpnear_search::internal::cpu::simd::{dot, squared_norm, vectorized};
 
 use crate::batch::Batch;
-
-const LEVELS: usize = GROUP as usize;
 
 /// `rows` are those of `tile`, as the codec sees them.
 pub(super) fn encode<'a>(
@@ -65,37 +63,29 @@ pub fn write_code(planes: Planes, levels: &[u8], factors: [f32; 2], code: &mut [
 }
 
 pub(super) fn decode(planes: Planes, codes: &[u8], stride: usize, rows: &mut [f32]) {
-    let mut levels = vec![[0; LEVELS]; planes.groups() as usize];
-    vectorized(
-        #[inline(always)]
-        || {
-            let middle = planes.half() as f32 - 0.5;
-            for (row, code) in rows.chunks_mut(planes.dim as usize).zip(codes.chunks(stride)) {
-                add_plane::<8>(planes, code, &mut levels);
-                add_plane::<4>(planes, code, &mut levels);
-                add_plane::<2>(planes, code, &mut levels);
-                add_plane::<1>(planes, code, &mut levels);
-                let [scale, _] = planes.host_factors(code);
-                for (value, &level) in row.iter_mut().zip(levels.as_flattened()) {
-                    *value = (f32::from(level) - middle) * scale;
-                }
+    let (middle, all) = (planes.half() as f32 - 0.5, [8, 4, 2, 1].map(|width| planes.plane(width)));
+    for (row, code) in rows.chunks_mut(planes.dim as usize).zip(codes.chunks(stride)) {
+        let (done, words, [scale, _]) =
+            (decode_groups(planes, code, row), code.as_chunks().0, planes.host_factors(code));
+        for (quad, values) in row.chunks_mut(4).enumerate().skip(done / 4) {
+            let levels = all.iter().flatten().fold(0, |levels, plane| {
+                let (word, shift) = plane.place(quad as u32);
+                levels | (u32::from_le_bytes(words[word as usize]) >> shift & plane.mask()) << plane.lowest
+            });
+            for (value, level) in values.iter_mut().zip(levels.to_le_bytes()) {
+                *value = (f32::from(level) - middle) * scale;
             }
-        },
-    );
+        }
+    }
 }
 
-/// Adds the bits of the plane of this width, if there is one. The first replaces what was there.
-#[inline(always)]
-fn add_plane<const WIDTH: usize>(planes: Planes, code: &[u8], levels: &mut [[u8; LEVELS]]) {
-    let Some(plane) = planes.plane(WIDTH as u32) else { return };
-    let groups = code.as_chunks::<4>().0[plane.first_word as usize..].as_chunks::<WIDTH>().0;
-    let kept = if plane.lowest == 0 { 0 } else { u32::MAX };
-    for (levels, words) in levels.iter_mut().zip(groups) {
-        let mut quads: [[u8; 4]; 8] = bytemuck::cast(*levels);
-        for (quad, bytes) in quads.iter_mut().enumerate() {
-            let bits = u32::from_le_bytes(words[quad * WIDTH / 8]) >> (quad * WIDTH % 8) & plane.mask();
-            *bytes = (u32::from_le_bytes(*bytes) & kept | bits << plane.lowest).to_le_bytes();
-        }
-        *levels = bytemuck::cast(quads);
+/// Decodes as many of a row's first values as the processor has a quicker way for, and returns their number.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn decode_groups(planes: Planes, code: &[u8], row: &mut [f32]) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has the instructions.
+        return unsafe { super::avx2::decode_groups(planes, code, row) };
     }
+    0
 }

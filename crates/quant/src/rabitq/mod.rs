@@ -1,5 +1,7 @@
 //! RaBitQ: a rotated row's direction on a grid, with what makes its distances unbiased.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod cpu;
 
 pub use cpu::write_code;

@@ -138,8 +138,12 @@ impl<F: Format> ListScan<'_, F> {
             match grid.codes {
                 ByteCodes::Levels(codes) => screen(device, &LEVELS, codes, job, works.len())?,
                 ByteCodes::Codewords(codes) => screen(device, &CODEWORDS, codes, job, works.len())?,
-                ByteCodes::Planes(codes) if std::env::var("N2").is_ok() => screen(device, &warpnear_kernels::ivf::of_bytes::NARROW, codes, job, works.len())?, // TEMP
-                ByteCodes::Planes(codes) if std::env::var("N3").is_ok() => screen(device, &warpnear_kernels::ivf::of_bytes::NARROW3, codes, job, works.len())?, // TEMP
+                ByteCodes::Planes(codes) if std::env::var("N2").is_ok() => {
+                    screen(device, &warpnear_kernels::ivf::of_bytes::NARROW, codes, job, works.len())?
+                } // TEMP
+                ByteCodes::Planes(codes) if std::env::var("N3").is_ok() => {
+                    screen(device, &warpnear_kernels::ivf::of_bytes::NARROW3, codes, job, works.len())?
+                } // TEMP
                 ByteCodes::Planes(codes) => screen(device, &PLANES, codes, job, works.len())?,
             }
             entries.finish(pass, probing.tally.first_tiles, Global::NULL)?;
