@@ -20,7 +20,12 @@ def recall(found: np.ndarray, truth: np.ndarray) -> float:
 
 
 def compare(
-    base: np.ndarray, queries: np.ndarray, truth: np.ndarray, bits: int, seed: int, options: argparse.Namespace
+    base: np.ndarray,
+    queries: np.ndarray,
+    truth: np.ndarray,
+    bits: int,
+    seed: int,
+    options: argparse.Namespace,
 ) -> tuple[float, float]:
     lists, metric = options.lists, options.metric
     ours = warpnear.IvfIndex.train(base, metric=metric, lists=lists, codec=f"rq{bits}", seed=seed)

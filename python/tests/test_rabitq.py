@@ -29,7 +29,9 @@ def test_an_index_with_originals_grows_changes_and_is_saved(data, tmp_path):
     index.save(tmp_path / "index")
     assert (index.codec, len(index)) == ("rq1", 1_900) and index.lists > 30
     for copy in [index, load(tmp_path / "index"), pickle.loads(pickle.dumps(index))]:
-        assert recall(copy.search(queries, 10, recall=0.99).ids, nearest(base[:1_900], queries, 10)[0]) >= 0.97
+        assert (
+            recall(copy.search(queries, 10, recall=0.99).ids, nearest(base[:1_900], queries, 10)[0]) >= 0.97
+        )
         found = copy.search(queries, 5, filter=Filter.allow(np.arange(20)))
         assert_same(found, nearest(base[:20], queries, 5))
 

@@ -128,7 +128,7 @@ def check_imports():
 
 
 def check_rabitq():
-    """Faiss's estimates for unrounded queries, and the recall of its own codes for rows that are added here."""
+    """Faiss's estimates for unrounded queries, and its recall for rows that are added here."""
     base, queries = data()
     factories = [f"IVF12,RaBitQ{bits}" for bits in ["", *range(2, 9)]] + ["RaBitQ", "RaBitQ5"]
     for factory, metric in itertools.product([*factories, "PCAR21,IVF12,RaBitQ3"], ["l2", "ip"]):
