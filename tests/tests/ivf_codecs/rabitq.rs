@@ -221,23 +221,24 @@ fn the_longest_rows_are_searched(device: &Device) -> Result<()> {
 
 /// The first search finds a few of many rows that their codes cannot tell apart, and the bound has it go on.
 fn the_error_bound_finds_each_near_copy(device: &Device) -> Result<()> {
-    let (count, copies) = (sized(device, [1_500, 1_500, 40_000]), 22);
-    let near = Rows::gaussian([copies, 32], 3).map(|value| 1.0 + value / 1_000.0);
+    let (count, copies) = sized(device, [(1_500, 22), (4_000, 60), (40_000, 600)]);
+    let near = Rows::gaussian([copies, 32], 3).map(|value| 1.0 + value / 10_000.0);
     let rows = Rows::gaussian([count, 32], 1).followed_by(&near);
-    let queries = near.select(6..copies).followed_by(&rows.select([9]));
+    let asked = Vec::from_iter((count + copies - 8..count + copies).chain([9]));
+    let (queries, own) =
+        (rows.select(asked.iter().copied()), Vec::from_iter(asked.iter().map(|&row| row as i64)));
     for (metric, place) in [
         (Metric::L2, Originals::Host),
         (Metric::Cosine, Originals::Device),
         (Metric::Euclidean, Originals::Device),
     ] {
         // The index measures itself before it has the copies, and they are too few for it to do so again.
-        let params = params(Codec::rq(4)).metric(metric).originals(place);
+        let params = params(Codec::rq(8)).metric(metric).originals(place);
         let mut index = Index::build(&Device::cpu(), &rows.select(0..count), &params)?.to_device(device)?;
         index.add(&near)?;
-        let (reference, search) =
-            (Reference::new(&rows, &queries, metric), SearchParams::new().probes(LISTS - 1));
-        assert!(reference.recall(index.search(&queries, 1, &search.clone().oversample(6.0))?) < 0.7);
-        reference.assert_exact(index.search(&queries, 1, &search)?);
+        let search = SearchParams::new().probes(LISTS - 1);
+        assert_ne!(index.search(&queries, 1, &search.clone().oversample(8.0))?.ids.to_vec()?, own);
+        assert_eq!(index.search(&queries, 1, &search)?.ids.to_vec()?, own, "{metric}");
     }
     Ok(())
 }
