@@ -1,6 +1,6 @@
 //! A thread's rows of packed bits.
 
-use warpnear_search::internal::cpu::bits::{counting, words};
+use warpnear_search::internal::cpu::bits::{counting, distances, words};
 
 use super::products::BLOCK;
 
@@ -26,20 +26,10 @@ impl BitLines {
     pub fn compare(&self, active: usize, others: usize) -> [[f32; BLOCK]; BLOCK] {
         let [active, others] =
             [active, others].map(|first| &self.words[first / BLOCK * self.stride..][..self.stride]);
-        counting(
+        let sums = counting(
             #[inline(always)]
-            || {
-                let mut sums = [[0u64; BLOCK]; BLOCK];
-                for (active, others) in active.iter().zip(others) {
-                    for (sums, own) in sums.iter_mut().zip(active) {
-                        for (sum, other) in sums.iter_mut().zip(others) {
-                            *sum = sum.wrapping_add((own ^ other).count_ones().into());
-                        }
-                    }
-                }
-                sums
-            },
-        )
-        .map(|sums| sums.map(|sum| sum as i32 as f32))
+            || distances(active, others),
+        );
+        sums.map(|sums| sums.map(|sum| sum as i32 as f32))
     }
 }

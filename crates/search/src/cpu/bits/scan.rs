@@ -1,10 +1,10 @@
-//! Hamming distances between rows of packed bits, by the processor's widest population count.
+//! Offering many rows of bits to many queries.
 
 use std::ops::Range;
 
-use super::Seeker;
-use super::simd::vectorized;
+use super::{counting, distance, distances, words};
 use crate::MatrixView;
+use crate::cpu::Seeker;
 
 /// The rows whose words lie side by side in a tile, and so share vector registers.
 const GROUP: usize = 16;
@@ -14,52 +14,6 @@ const TILE_WORDS: usize = 2 << 10;
 
 /// With fewer queries than this, laying out a tile costs more than it saves.
 const FEWEST_FOR_TILES: usize = 6;
-
-/// Like [`vectorized`], and with AVX-512's population count where the processor has it.
-#[inline(always)]
-pub fn counting<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx512vpopcntdq") && is_x86_feature_detected!("avx512vl") {
-        #[target_feature(enable = "avx512vpopcntdq,avx512vl,popcnt")]
-        fn widely<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        // SAFETY: the processor has the instructions, and any with AVX-512 has `popcnt`.
-        return unsafe { widely(work) };
-    }
-    vectorized(work)
-}
-
-/// How many bits differ between rows of one length. It is quick only within [`counting`].
-#[inline(always)]
-pub fn distance(a: &[u8], b: &[u8]) -> u32 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-    let words = a.iter().zip(b).map(|(&a, &b)| u64::from_ne_bytes(a) ^ u64::from_ne_bytes(b));
-    let bytes = a_rest.iter().zip(b_rest).map(|(a, b)| (a ^ b).count_ones());
-    // No row's count overflows, and wrapping spares the loop the checks of a debug build.
-    let count = words.fold(0u64, |sum, word| sum.wrapping_add(word.count_ones().into()));
-    bytes.fold(count as u32, u32::wrapping_add)
-}
-
-/// A row as words, the last padded with zeros.
-#[inline]
-pub fn words(row: &[u8]) -> impl Iterator<Item = u64> {
-    let (whole, rest) = row.as_chunks::<8>();
-    let last = (!rest.is_empty()).then(|| rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
-    whole.iter().map(|&bytes| u64::from_ne_bytes(bytes)).chain(last)
-}
-
-/// The distances from a query to a group of rows.
-#[inline(always)]
-fn group_distances(query: &[u64], group: &[[u64; GROUP]]) -> [u64; GROUP] {
-    let mut sums = [0u64; GROUP];
-    for (own, others) in query.iter().zip(group) {
-        for (sum, other) in sums.iter_mut().zip(others) {
-            *sum = sum.wrapping_add((own ^ other).count_ones().into());
-        }
-    }
-    sums
-}
 
 /// One thread's buffers for scans of bits.
 #[derive(Default)]
@@ -145,7 +99,7 @@ fn offer_groups(
         #[inline(always)]
         || {
             for (group, start) in groups.chunks_exact(query.len()).zip(tile.clone().step_by(GROUP)) {
-                let distances = group_distances(query, group);
+                let [distances] = distances(query.as_chunks().0, group);
                 if distances.iter().fold(false, |any, &distance| any | (distance <= limit)) {
                     for (row, distance) in (start..tile.end).zip(distances) {
                         if distance <= limit {
