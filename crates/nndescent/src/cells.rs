@@ -10,8 +10,8 @@ use warpnear_search::internal::{Scan, Scratch, row_scales};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, Error, Matrix, Metric, Result, Vectors};
 
+use crate::bit_means;
 use crate::lists::Layout;
-use crate::majority;
 
 /// The least average size of a cell.
 const CELL_ROWS: usize = 256;
@@ -27,8 +27,7 @@ const LEAST_SCRATCH: usize = 32 << 20;
 /// Under `ip`, rows are grouped by direction.
 pub(crate) enum Cells {
     Means(Centroids),
-    /// Of packed bits.
-    Majorities(Matrix<u8>),
+    Bits(Matrix<u8>),
 }
 
 /// How many of the rows, which are on their device, have neither a NaN nor an infinity.
@@ -43,7 +42,7 @@ impl Cells {
     /// A single cell. It still tells the finite rows from the others.
     pub fn whole(device: &Device, dim: usize, metric: Metric) -> Result<Self> {
         Ok(match metric.reads_bits() {
-            true => Self::Majorities(Matrix::zeros(device, [1, dim])?),
+            true => Self::Bits(Matrix::zeros(device, [1, dim])?),
             false => Self::Means(Centroids::new(Matrix::zeros(device, [1, dim])?, Metric::L2)?),
         })
     }
@@ -59,8 +58,8 @@ impl Cells {
             }
             if metric.reads_bits() {
                 let sample = Sample { count: count * TRAINING_ROWS_PER_CELL, seed };
-                let train = |sample: Vectors<'_>| majority::train(sample, count, ITERATIONS, seed);
-                return sample.train(device, rows, train).map(Self::Majorities);
+                let train = |sample: Vectors<'_>| bit_means::train(sample, count, ITERATIONS, seed);
+                return sample.train(device, rows, train).map(Self::Bits);
             }
             let params = KMeansParams::new(count).cells().seed(seed).spherical(by_angle);
             let params = params.iterations(ITERATIONS).training_rows_per_cluster(TRAINING_ROWS_PER_CELL);
@@ -74,7 +73,7 @@ impl Cells {
     pub fn centroids(&self) -> Vectors<'_> {
         match self {
             Self::Means(centroids) => centroids.matrix().into(),
-            Self::Majorities(centres) => centres.into(),
+            Self::Bits(centres) => centres.into(),
         }
     }
 
@@ -86,7 +85,7 @@ impl Cells {
     pub fn homes(&self, rows: Vectors<'_>) -> Result<Buffer<u32>> {
         match self {
             Self::Means(centroids) => centroids.assign(rows),
-            Self::Majorities(centres) => majority::assign(centres, rows),
+            Self::Bits(centres) => bit_means::assign(centres, rows),
         }
     }
 
@@ -105,7 +104,7 @@ impl Cells {
     pub fn nearest(&self, rows: Vectors<'_>, batch: Range<usize>, probes: usize) -> Result<Matrix<i64>> {
         let metric = match self {
             Self::Means(centroids) => centroids.metric().ranking(),
-            Self::Majorities(_) => Metric::Hamming,
+            Self::Bits(_) => Metric::Hamming,
         };
         let scan = Scan::new(self.centroids(), metric);
         Ok(scan.nearest(self.frugal(rows.rows()), rows.slice_rows(batch)?, probes)?.ids)

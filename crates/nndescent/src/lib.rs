@@ -10,13 +10,13 @@
 //! # Ok::<(), warpnear_nndescent::Error>(())
 //! ```
 
+mod bit_means;
 mod cells;
 mod cpu;
 mod descent;
 mod estimate;
 mod gpu;
 mod lists;
-mod majority;
 mod params;
 mod progress;
 mod seeds;

@@ -11,8 +11,8 @@ on_devices!(copies_and_few_rows_give_sound_lists: cpu, simulator, cuda);
 /// The most rows of a graph that are compared with the reference.
 const CHECKED_ROWS: usize = 150;
 
-fn by_descent<'a>() -> GraphParams<'a> {
-    GraphParams::new().metric(HAMMING).exact_below(0).recall_sample(64)
+fn by_descent<'a>(device: &Device) -> GraphParams<'a> {
+    GraphParams::new().metric(HAMMING).exact_below(0).recall_sample(sized(device, [64, 512, 512]))
 }
 
 /// Checks the lists of the first rows, and returns their recall. A tie with the last true neighbour counts.
@@ -31,7 +31,7 @@ fn a_descent_finds_the_neighbours(device: &Device) -> Result<()> {
     let count = sized(device, [520, 6_000, 50_000]);
     let cases = [(21, Start::Cells), (144, Start::Cells), (4, Start::Cells), (32, Start::Random)];
     for (bytes, start) in cases.into_iter().take(sized(device, [2, 4, 4])) {
-        let (rows, params) = (hashes([count, bytes], 1), by_descent().start(start));
+        let (rows, params) = (hashes([count, bytes], 1), by_descent(device).start(start));
         let graph = build(device, &rows.laid_out(device, Layout::GAPPED[bytes % 4])?, 8, &params)?;
         let (estimate, found) = (graph.recall.expect("there is a sample"), Found::from(graph.neighbors));
         assert!(
@@ -49,7 +49,10 @@ fn a_descent_finds_the_neighbours(device: &Device) -> Result<()> {
 
 fn copies_and_few_rows_give_sound_lists(device: &Device) -> Result<()> {
     let copies = noise([1, 6], 1).select(vec![0; sized(device, [130, 2_000, 2_000])]);
-    assert_eq!(checked_recall(&copies, build(device, &copies, 5, &by_descent())?.neighbors.into()), 1.0);
+    assert_eq!(
+        checked_recall(&copies, build(device, &copies, 5, &by_descent(device))?.neighbors.into()),
+        1.0
+    );
 
     let (few, exactly) = (noise([40, 3], 2), GraphParams::new().metric(HAMMING));
     assert_eq!(checked_recall(&few, build(device, &few, 5, &exactly)?.neighbors.into()), 1.0);

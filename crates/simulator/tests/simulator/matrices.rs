@@ -52,6 +52,27 @@ fn a_warp_multiplies_fragments_that_it_loads_by_hand() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_warp_counts_the_bits_that_rows_have_in_common() -> Result<()> {
+    let (device, mut random) = (Simulator::ampere().device(), rand_chacha::ChaCha8Rng::seed_from_u64(1));
+    let [a, b] = [16, 8].map(|rows| Vec::from_iter((0..rows * 8).map(|_| random.random::<u32>())));
+    let (a_words, b_words) = (Buffer::from_slice(&device, &a)?, Buffer::from_slice(&device, &b)?);
+    let out = Buffer::<f32>::unwritten(&device, 16 * 8)?;
+    launch(&device, Launch::new(1, 32), || {
+        let register = |from: &Buffer<u32>, (down, right): (u32, u32)| {
+            from.global().load((warp::lane_id() / 4 + down) * 8 + warp::lane_id() % 4 + right)
+        };
+        let a = [(0, 0), (8, 0), (0, 4), (8, 4)].map(|place| register(&a_words, place));
+        let b = [(0, 0), (0, 4)].map(|place| register(&b_words, place));
+        store_fragment(out.global(), 8, &tiles::multiply_bits(a, b, [f32::from_bits(7); 4]));
+    })?;
+    let common =
+        |left: &[u32], right: &[u32]| left.iter().zip(right).map(|(x, y)| (x & y).count_ones()).sum::<u32>();
+    let due = a.chunks(8).flat_map(|left| b.chunks(8).map(move |right| 7 + common(left, right)));
+    assert!(out.to_vec()?.into_iter().map(f32::to_bits).eq(due));
+    Ok(())
+}
+
 /// Copies rows of 64 halves into a swizzled tile, by the whole block.
 fn load_tile(tile: Tile, from: &Buffer<f16>) {
     for index in block_share(from.len() as u32 / 8) {

@@ -1,4 +1,7 @@
-//! k-means for packed bits: each bit of a centre is what most of its rows have.
+//! k-means for packed bits.
+//!
+//! A centre has the commonest bits of its rows, and as many as they have on average. By a plain majority, sparse rows
+//! would all get the empty centre.
 
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, try_collect};
@@ -30,9 +33,12 @@ pub(crate) fn train(sample: Vectors<'_>, count: usize, iterations: usize, seed: 
     Matrix::from_vec(device, centres, [count, dim])
 }
 
-/// Gives each bit of `centre` the value that most `rows` have. A tie leaves it as it is.
+/// Makes `centre` the commonest bits of the `rows`. Without rows it stays as it is.
 fn vote<'a>(centre: &mut [u8], rows: impl ExactSizeIterator<Item = &'a [u8]>, tallies: &mut Vec<u32>) {
     let (voters, dim) = (rows.len(), centre.len());
+    if voters == 0 {
+        return;
+    }
     tallies.clear();
     tallies.resize(8 * dim, 0);
     for row in rows {
@@ -41,18 +47,27 @@ fn vote<'a>(centre: &mut [u8], rows: impl ExactSizeIterator<Item = &'a [u8]>, ta
             pairs.for_each(|(tally, byte)| *tally = tally.wrapping_add(u32::from(byte >> bit & 1)));
         }
     }
-    for (bit, tallies) in tallies.chunks_exact(dim).enumerate() {
-        for (byte, &tally) in
-            centre.iter_mut().zip(tallies).filter(|&(_, &tally)| 2 * tally as usize != voters)
-        {
-            *byte = *byte & !(1 << bit) | u8::from(2 * tally as usize > voters) << bit;
-        }
+    let ones = (tallies.iter().map(|&tally| tally as usize).sum::<usize>() + voters / 2) / voters;
+    let mut ranked =
+        Vec::from_iter(tallies.iter().zip(0..).map(|(&tally, place)| u64::from(!tally) << 32 | place));
+    if ones < ranked.len() {
+        ranked.select_nth_unstable(ones);
+    }
+    centre.fill(0);
+    for place in ranked[..ones].iter().map(|&key| key as u32 as usize) {
+        centre[place % dim] |= 1 << (place / dim);
     }
 }
 
 #[test]
-fn each_bit_follows_the_majority_and_a_tie_changes_nothing() {
-    let (mut centre, rows) = ([0b1010_1010, 0xf0], [[0b1111_0000, 1], [0b1100_1100, 1]]);
-    vote(&mut centre, rows.iter().map(|row| &row[..]), &mut Vec::new());
-    assert_eq!(centre, [0b1110_1000, 1]);
+fn a_centre_has_the_commonest_bits_and_as_many_as_a_row() {
+    let centre_of = |rows: &[[u8; 2]]| {
+        let mut centre = [0xaa; 2];
+        vote(&mut centre, rows.iter().map(|row| &row[..]), &mut Vec::new());
+        centre
+    };
+    assert_eq!(centre_of(&[[0b0111, 1], [0b1011, 1], [0b1110, 1], [0b0011, 3]]), [0b0111, 1]);
+    // No bit has a majority here.
+    assert_eq!(centre_of(&[[1, 0], [2, 0], [0, 64], [0, 64], [4, 0]]), [0, 64]);
+    assert_eq!([centre_of(&[]), centre_of(&[[0xff; 2]])], [[0xaa; 2], [0xff; 2]]);
 }
