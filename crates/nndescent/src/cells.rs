@@ -26,7 +26,7 @@ const LEAST_SCRATCH: usize = 32 << 20;
 
 /// Under `ip`, rows are grouped by direction.
 pub(crate) enum Cells {
-    Means(Centroids),
+    Means(Box<Centroids>),
     Bits(Matrix<u8>),
 }
 
@@ -43,7 +43,7 @@ impl Cells {
     pub fn whole(device: &Device, dim: usize, metric: Metric) -> Result<Self> {
         Ok(match metric.reads_bits() {
             true => Self::Bits(Matrix::zeros(device, [1, dim])?),
-            false => Self::Means(Centroids::new(Matrix::zeros(device, [1, dim])?, Metric::L2)?),
+            false => Self::Means(Centroids::new(Matrix::zeros(device, [1, dim])?, Metric::L2)?.into()),
         })
     }
 
@@ -65,7 +65,7 @@ impl Cells {
             let params = params.iterations(ITERATIONS).training_rows_per_cluster(TRAINING_ROWS_PER_CELL);
             match train_centroids(device, rows, &params, "cells") {
                 Err(Error::TooFewTrainingVectors { rows, .. }) => finite = rows,
-                centroids => return Centroids::new(centroids?, clustered_by).map(Self::Means),
+                centroids => return Ok(Self::Means(Centroids::new(centroids?, clustered_by)?.into())),
             }
         }
     }
