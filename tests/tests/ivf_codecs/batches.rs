@@ -54,15 +54,12 @@ fn screens_hold_at_any_scale_or_offset(device: &Device) -> Result<()> {
         let mut queries = queries.spoiled([1]);
         queries.row_mut(2).fill(0.0);
         for (number, codec) in [Codec::Sq8, Codec::pq(2, 4), Codec::rq(5)].into_iter().enumerate() {
-            // At the last offset an f32 cannot tell the centroids' cosines apart, so any list may be probed.
-            let metrics = (0..sized(device, [1, 4, 4])).map(|turn| METRICS[(case + number + turn) % 4]);
-            for metric in metrics.filter(|&metric| metric != Metric::Cosine || offset < 1e4 * scale) {
-                assert_as_alone(
-                    &built(device, &rows, codec, metric)?,
-                    &queries,
-                    5,
-                    &SearchParams::new().probes(1),
-                )?;
+            for metric in (0..sized(device, [1, 4, 4])).map(|turn| METRICS[(case + number + turn) % 4]) {
+                // An f32 ranks the cosines of a narrow cone only among vectors of one length, and codes have unit length.
+                let length = if metric == Metric::Cosine { 8f32.sqrt() * offset.max(scale) } else { 1.0 };
+                let (index, queries) =
+                    (built(device, &rows, codec, metric)?, queries.map(|value| value / length));
+                assert_as_alone(&index, &queries, 5, &SearchParams::new().probes(1))?;
             }
         }
     }
