@@ -3,8 +3,9 @@
 import os
 from typing import Any, Literal, TypeAlias
 
-Metric: TypeAlias = Literal["l2", "euclidean", "ip", "cosine", "l1"]
-"""`l2` is squared, and `cosine` is 1 minus the cosine. Under `ip` the largest comes first."""
+Metric: TypeAlias = Literal["l2", "euclidean", "ip", "cosine", "l1", "hamming"]
+"""`l2` is squared, and `cosine` is 1 minus the cosine. Under `ip` the largest comes first. `hamming` counts
+the bits that differ between rows of uint8, as `numpy.packbits` makes them; an IVF index does not take it."""
 
 IdStorage: TypeAlias = Literal["device64", "device32", "host", "none"]
 """Where an IVF index keeps its ids. `device32` holds 0 to 2**32 - 1 in half the room, and `host` takes none

@@ -82,6 +82,7 @@ fn assemble(
 ) -> Result<Index> {
     rows.check_limits()?;
     let config = params.checked()?;
+    rows.element_type().check_metric("rows", config.metric)?;
     let mut make = || {
         let mut store = RowStore::new(device, rows.dim(), rows.element_type())?;
         let change = store.stage(rows, ids, Repeats::Kept)?;

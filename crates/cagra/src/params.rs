@@ -25,9 +25,6 @@ warpnear_core::params! {
 impl IndexParams {
     pub(crate) fn checked(&self) -> Result<Config> {
         let Self { metric, degree, intermediate_degree, seed } = *self;
-        if metric.reads_bits() {
-            return Err(Error::InvalidInput(format!("a graph index cannot use {metric}; use a flat index")));
-        }
         Error::check_range("the degree", degree, 2..=MAX_DEGREE)?;
         let intermediate_degree = intermediate_degree.unwrap_or(2 * degree);
         Error::check_range("the intermediate degree", intermediate_degree, degree..=MAX_INTERMEDIATE_DEGREE)?;

@@ -52,6 +52,7 @@ impl Index {
             (parts, store.rows());
         let params = IndexParams::new().metric(metric).seed(seed);
         let config = params.degree(links.columns()).intermediate_degree(intermediate_degree).checked()?;
+        rows.element_type().check_metric("rows", metric)?;
         let (count, mut copy) = (rows.rows(), None);
         require(links.rows() == count, "links for each row")?;
         let links = links.on(&Device::cpu(), &mut copy)?;

@@ -90,7 +90,7 @@ impl Index {
     /// How many rows an exact search of this many queries gets through in the time of their walks.
     fn scanned_meanwhile(&self, width: usize, queries: usize) -> usize {
         let links = self.degree().saturating_mul(width);
-        match (self.device().is_cpu(), self.metric().has_product_bound()) {
+        match (self.device().is_cpu(), self.is_screened()) {
             (true, true) => (links.saturating_mul(SCANNED_BY_PRODUCTS) / (queries + PACKING_QUERIES))
                 .saturating_mul(queries)
                 .max(links),
@@ -98,8 +98,13 @@ impl Index {
         }
     }
 
+    /// Whether an exact search of a batch compares tiles of rows, by products or by counts of bits.
+    fn is_screened(&self) -> bool {
+        self.metric().has_product_bound() || self.metric().reads_bits()
+    }
+
     fn scanned_per_link(&self) -> usize {
-        let is_plain = self.device().is_cpu() || !self.metric().has_product_bound();
+        let is_plain = self.device().is_cpu() || !self.is_screened();
         if is_plain { SCANNED_OTHERWISE } else { SCANNED_BY_TENSOR_CORES }
     }
 

@@ -19,7 +19,7 @@ pub fn count() -> RangedU64ValueParser<usize> {
 
 #[derive(clap::Args)]
 pub struct MetricOption {
-    /// How nearness is measured; l2 is squared, and under ip the largest comes first
+    /// How nearness is measured; l2 is squared, under ip the largest comes first, and hamming takes u8 of packed bits
     #[arg(long, default_value = "l2", value_name = "M")]
     #[arg(value_parser = PossibleValuesParser::new(Metric::ALL.iter().map(|metric| metric.name()))
         .try_map(|name| name.parse::<Metric>()))]

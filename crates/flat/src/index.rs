@@ -124,7 +124,6 @@ impl warpnear_index::Index for Index {
     }
 
     fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
-        task.queries.element_type().check_metric("queries", self.metric)?;
         Ok(Box::new(FullScan { index: self, filter: task.filter }))
     }
 

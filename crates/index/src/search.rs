@@ -108,6 +108,7 @@ fn in_batches(
 
 fn task<'a>(index: &dyn Index, queries: Vectors<'a>, k: usize, request: &'a Request<'_>) -> Result<Task<'a>> {
     queries.check_dim("queries", index.dim())?;
+    queries.element_type().check_metric("queries", index.metric())?;
     let refuse = |problem: String| Err(Error::InvalidInput(problem));
     let effort = match (request.effort, request.recall, index.knob()) {
         (Some((name, _)), _, Some(Knob { name: own, .. })) if name != own => {
@@ -134,6 +135,7 @@ fn task<'a>(index: &dyn Index, queries: Vectors<'a>, k: usize, request: &'a Requ
 
 pub(crate) fn check_originals(index: &dyn Index, originals: Vectors<'_>) -> Result<()> {
     originals.check_dim("original vectors", index.dim())?;
+    originals.element_type().check_metric("original vectors", index.metric())?;
     index.check_originals(originals)
 }
 

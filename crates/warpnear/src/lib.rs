@@ -99,6 +99,8 @@ mod pages {
     struct Tuning;
     #[doc = include_str!("../../../docs/cagra.md")]
     struct Cagra;
+    #[doc = include_str!("../../../docs/hamming.md")]
+    struct Hamming;
     #[doc = include_str!("../../../docs/graphs.md")]
     struct Graphs;
 }

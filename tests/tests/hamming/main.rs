@@ -1,5 +1,6 @@
 //! The `hamming` metric, in all that takes it.
 
+mod cagra;
 mod exact;
 mod graphs;
 mod refusals;

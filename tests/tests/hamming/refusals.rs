@@ -1,8 +1,8 @@
 //! What cannot hold or read bits says so.
 
 use warpnear::refine::{RefineParams, refine};
-use warpnear::{ElementType, exact, flat, ivf};
-use warpnear_faiss::{ExportParams, export, export_flat};
+use warpnear::{ElementType, Index, Request, cagra, exact, flat, ivf};
+use warpnear_faiss::{ExportParams, export, export_cagra, export_flat};
 use warpnear_nndescent::{GraphParams, build};
 use warpnear_tests::{Device, ELEMENT_TYPES, MatrixView, Result, Rows, assert_error, on_real_devices};
 
@@ -14,7 +14,11 @@ fn other_element_types_are_refused(device: &Device) -> Result<()> {
     let (bits, candidates) = (noise([5, 4], 1), MatrixView::from_slice(&[0i64; 5], [5, 1])?);
     let (exactly, keeping) =
         (exact::SearchParams::new().metric(HAMMING), flat::IndexParams::new().metric(HAMMING));
-    let mut index = flat::Index::build(device, &bits, &keeping)?;
+    let linking = cagra::IndexParams::new().metric(HAMMING);
+    let mut indexes: [Box<dyn Index>; 2] = [
+        Box::new(flat::Index::build(device, &bits, &keeping)?),
+        Box::new(cagra::Index::build(device, &bits, &linking)?),
+    ];
     for element in ELEMENT_TYPES.into_iter().filter(|&element| element != ElementType::U8) {
         let (other, name) = (Rows::gaussian([5, 4], 2).converted(element), element.to_string());
         let [of_rows, of_queries] =
@@ -28,11 +32,16 @@ fn other_element_types_are_refused(device: &Device) -> Result<()> {
         assert_error(build(device, &other, 2, &GraphParams::new().metric(HAMMING)), &of_rows);
         assert_error(flat::Index::build(device, &other, &keeping), &of_rows);
         assert_error(flat::Index::new(device, 4, &keeping.clone().element_type(element)), &of_rows);
-        assert_error(index.search(&other, 1, &flat::SearchParams::new()), &of_queries);
-        assert_error(index.range_search(&other, 1.0, &flat::SearchParams::new()), &of_queries);
-        assert_error(index.add(&other), &[&name, "u8"]);
+        assert_error(cagra::Index::train(device, &other, &linking), &of_rows);
+        for index in &mut indexes {
+            assert_error(index.search(other.vectors(), 1, &Request::new()), &of_queries);
+            assert_error(index.range_search(other.vectors(), 1.0, &Request::new()), &of_queries);
+            let refined = index.search(bits.vectors(), 1, &Request::new().refine(&other));
+            assert_error(refined, &["original vectors", "pack them into u8"]);
+            assert_error(index.add(other.vectors()), &[&name, "u8"]);
+            assert_eq!(index.len(), 5);
+        }
     }
-    assert_eq!(index.len(), 5);
     Ok(())
 }
 
@@ -47,6 +56,8 @@ fn ivf_and_faiss_are_refused(device: &Device) -> Result<()> {
     let path = folder.path().join("bits.faiss");
     assert_error(export(&index, &path, &ExportParams::new()), &["hamming", "own format"]);
     assert_error(export_flat(&index, &path, &ExportParams::new()), &["hamming", "own format"]);
+    let graph = cagra::Index::build(device, &bits, &cagra::IndexParams::new().metric(HAMMING))?;
+    assert_error(export_cagra(&graph, &path, &ExportParams::new()), &["hamming", "own format"]);
     assert!(!path.exists());
     Ok(())
 }

@@ -103,7 +103,10 @@ impl Grid {
     }
 
     pub fn is_valid(&self) -> bool {
-        self.step > 0.0 && self.step.is_normal() && self.centre.iter().all(|value| value.is_finite())
+        !self.metric.reads_bits()
+            && self.step > 0.0
+            && self.step.is_normal()
+            && self.centre.iter().all(|value| value.is_finite())
     }
 
     /// The words of a row's codes.
@@ -117,8 +120,11 @@ impl Grid {
 }
 
 impl Codes {
-    /// Codes for rows that are on their device, or none if no grid is fine enough for them.
+    /// Codes for rows that are on their device, or none if no grid is fine enough for them. Packed bits need none.
     pub fn fit(rows: Vectors<'_>, config: Config, fit: Fit) -> Result<Option<Self>> {
+        if config.metric.reads_bits() {
+            return Ok(None);
+        }
         let scaled = Scaled::new(rows, config.metric)?;
         match Grid::around(&scaled, config.metric, fit)? {
             Some(grid) if trial::ranks_well(&grid, rows, config.seed)? => {

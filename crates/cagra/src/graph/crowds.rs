@@ -48,8 +48,9 @@ impl Neighborhoods<'_> {
         let last = every(step, near.slice_columns(near.columns() - 1..near.columns())?);
         let params = RefineParams::new().metric(near::distance(metric).ranking());
         let radii = refine(rows.device(), rows, queries, last, 1, &params)?.distances.to_vec()?;
-        // Cosine distances grow as the square of a length.
-        let limit = median(&radii) / if metric.normalizes() { CROWDED * CROWDED } else { CROWDED };
+        // Cosine distances and counts of bits grow as the square of a length.
+        let is_squared = metric.normalizes() || metric.reads_bits();
+        let limit = median(&radii) / if is_squared { CROWDED * CROWDED } else { CROWDED };
         let crowded = radii.iter().enumerate().filter(|&(_, &radius)| radius < limit);
         try_collect(crowded.map(|(place, _)| (first + place * step) as u32))
     }

@@ -102,8 +102,8 @@ impl Probe<'_> {
         let others = missed.iter().flat_map(|missed| missed.links.iter().chain(&missed.ends[..1]));
         let found = self.ranked(missed, &try_collect(others.copied())?, metric.ranking())?;
         let (ids, distances) = (found.ids.to_vec()?, found.distances.to_vec()?);
-        // Cosine distances grow as the square of a length.
-        let gap = if metric.normalizes() { GAP * GAP } else { GAP };
+        // Cosine distances and counts of bits grow as the square of a length.
+        let gap = if metric.normalizes() || metric.reads_bits() { GAP * GAP } else { GAP };
         for (missed, (ids, distances)) in
             missed.iter().zip(ids.chunks_exact(columns).zip(distances.chunks_exact(columns)))
         {

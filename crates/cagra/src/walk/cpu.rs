@@ -6,7 +6,7 @@ use warpnear_kernels::cagra::beam::{FOLLOWED, beam_key, row_of};
 use warpnear_kernels::cagra::doubt::{Blur, IN_DOUBT, Rivals, Scrutiny};
 use warpnear_kernels::search::key::{NO_KEY, NOWHERE};
 use warpnear_search::internal::Scan;
-use warpnear_search::internal::cpu::{Query, distance_of, floats, simd};
+use warpnear_search::internal::cpu::{RowQuery, bits, distance_of, floats, simd};
 use warpnear_tensor::{Result, Vectors};
 
 use super::{Ends, Extras, Peers, Walk};
@@ -86,16 +86,34 @@ impl Beam {
     }
 
     /// Returns the error of the scores, unless they are exact.
-    fn walk(&mut self, walk: &Walk<'_>, query: Query<'_>) -> Result<Option<Blur>> {
+    fn walk(&mut self, walk: &Walk<'_>, query: RowQuery<'_>) -> Result<Option<Blur>> {
+        let bytes = |row: u32| walk.rows.bytes().host_row(row as usize);
+        let query = match query {
+            RowQuery::Numbers(query) => query,
+            RowQuery::Bits(query) => {
+                let settled = bits::counting(
+                    #[inline(always)]
+                    || {
+                        self.settle(
+                            walk,
+                            bytes,
+                            #[inline(always)]
+                            |row| bits::distance(query, bytes(row)) as f32,
+                        )
+                    },
+                );
+                return settled.map(|()| None);
+            }
+        };
         let Some(codes) = walk.codes else {
-            let (bytes, mut buffer) = (walk.rows.bytes(), Vec::new());
+            let mut buffer = Vec::new();
             let score = |row: u32| {
                 distance_of(
                     walk.metric.ranking(),
                     query.key(floats(walk.rows, row as usize..row as usize + 1, &mut buffer)),
                 ) * walk.metric.padding().signum()
             };
-            return self.settle(walk, |row| bytes.host_row(row as usize), score).map(|()| None);
+            return self.settle(walk, bytes, score).map(|()| None);
         };
         let query = CodedQuery::new(&codes.grid, walk.metric, query.values());
         simd::vectorized(
@@ -153,7 +171,7 @@ pub(super) fn run(
             left_out.iter().flat_map(|rows| rows.host_row(number)).for_each(|&row| beam.propose(row));
             beam.skipped = beam.seen.len();
             let mut blur = None;
-            if let Some(query) = Query::new(walk.metric, floats(queries, number..number + 1, buffer)) {
+            if let Some(query) = RowQuery::new(walk.metric, queries, number, buffer) {
                 let places = nearest.view().host_row(number).iter().filter(|&&place| place != -1);
                 places.for_each(|&place| beam.propose(walk.entries.rows[place as usize]));
                 if let Some(Peers { numbers, first }) = peers {

@@ -6,7 +6,7 @@ use warpnear_kernels::cagra::beam::{MOST_PARENTS, Shape};
 use warpnear_kernels::cagra::grid::Grid;
 use warpnear_kernels::cagra::task::Task;
 use warpnear_kernels::cagra::walk::{self, Starts};
-use warpnear_kernels::cagra::{WALK_EXACT, WALK_LONG, WALK_SHORT};
+use warpnear_kernels::cagra::{WALK_BITS, WALK_EXACT, WALK_LONG, WALK_SHORT};
 use warpnear_kernels::search::id_set::IdSet;
 use warpnear_kernels::search::wanted;
 use warpnear_kernels::simt::Global;
@@ -107,6 +107,7 @@ pub(super) fn run(
     let (kernel, least_threads) = match walk.codes {
         Some(codes) if codes.table.columns <= SHORT_WORDS => (&WALK_SHORT, 32),
         Some(_) => (&WALK_LONG, proposals.clamp(64, 256)),
+        None if walk.metric.reads_bits() => (&WALK_BITS, 32),
         None => (&WALK_EXACT, proposals.clamp(64, 256)),
     };
     let threads = 1 << (CROWD / resident).min(8 * proposals).clamp(least_threads, 512).ilog2();

@@ -1,7 +1,9 @@
 //! Walks on a card with several blocks for each query.
 
 use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::cagra::spread::{self, FIXED_BYTES, THREADS, WALK_SPREAD, spare, state_words};
+use warpnear_kernels::cagra::spread::{
+    self, FIXED_BYTES, THREADS, WALK_SPREAD, WALK_SPREAD_BITS, spare, state_words,
+};
 use warpnear_search::internal::gpu::multiprocessors;
 use warpnear_tensor::{Result, Vectors};
 
@@ -37,7 +39,8 @@ impl Walk<'_> {
         let beam = self.width + spare(self.width as u32) as usize;
         let capacity = rows.min(self.entries.rows.len() + beam * (degree + 1));
         let bytes = queries.saturating_mul(4 * state_words(rows) + 2 * 8 * capacity);
-        let is_possible = self.codes.is_some() && bytes <= self.scratch.bytes / 4;
+        let is_possible =
+            (self.codes.is_some() || self.metric.reads_bits()) && bytes <= self.scratch.bytes / 4;
         (is_possible && links >= LEAST_LINKS && shares >= LEAST_SHARES).then_some(Spread {
             walk: *self,
             shares,
@@ -66,8 +69,9 @@ impl Spread<'_> {
             capacity: capacity as u32,
         };
         let shape = Launch::new(count * shares, THREADS).shared(FIXED_BYTES + 4 * job.task.grid.words);
+        let kernel = if walk.metric.reads_bits() { &WALK_SPREAD_BITS } else { &WALK_SPREAD };
         // SAFETY: links and entries are rows of the graph, and the states, pools and ends are sized for each query.
-        unsafe { device.launch(&WALK_SPREAD, shape, &job)? };
+        unsafe { device.launch(kernel, shape, &job)? };
         Ok(ends)
     }
 }

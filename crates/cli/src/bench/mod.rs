@@ -24,6 +24,8 @@ use crate::output::{MetricOption, count};
 
 type Job = fn(&Bench<'_>) -> Result<()>;
 
+const BITS_GRAPH: &str = "graph-hamming";
+
 const JOBS: &[(&str, Job)] = &[
     ("refine", refine::run),
     ("exact", exact::run),
@@ -39,6 +41,7 @@ const JOBS: &[(&str, Job)] = &[
     ("graph-l1", |bench| graph::run(bench, Metric::L1)),
     ("graph-cosine", |bench| graph::run(bench, Metric::Cosine)),
     ("graph-ip", |bench| graph::run(bench, Metric::InnerProduct)),
+    (BITS_GRAPH, |bench| graph::run(bench, Metric::Hamming)),
     ("cagra", cagra::run),
     ("cagra-live", cagra::live),
     ("cagra-few", cagra::few),
@@ -58,7 +61,7 @@ const JOBS: &[(&str, Job)] = &[
 pub struct Options {
     /// A folder with base.npy and queries.npy, as benches/datasets.py makes it
     set_dir: PathBuf,
-    /// The jobs to run [default: all]
+    /// The jobs to run [default: all that suit the metric]
     #[arg(value_name = "JOB", value_parser = PossibleValuesParser::new(JOBS.iter().map(|(name, _)| name)))]
     jobs: Vec<String>,
     /// How many neighbours to find for each query
@@ -83,10 +86,20 @@ pub struct Options {
     profile: bool,
 }
 
+/// Whether a job can read the rows that `metric` is for.
+fn suits(job: &str, metric: Metric) -> bool {
+    match job {
+        BITS_GRAPH => metric.reads_bits(),
+        _ => !metric.reads_bits() || !(job.starts_with("ivf") || job.starts_with("graph")),
+    }
+}
+
 impl Options {
     pub fn run(&self, session: &Session) -> Result<()> {
-        let chosen =
-            JOBS.iter().filter(|(name, _)| self.jobs.is_empty() || self.jobs.iter().any(|job| job == name));
+        let chosen = JOBS.iter().filter(|(name, _)| match self.jobs.is_empty() {
+            true => suits(name, self.measure.metric),
+            false => self.jobs.iter().any(|job| job == name),
+        });
         let mut failed = Vec::new();
         Bench::with(session, self, |bench| {
             for (name, job) in chosen {

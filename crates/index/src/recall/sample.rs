@@ -23,12 +23,14 @@ const JUMP: f32 = 1.25;
 
 /// The results to leave out, of those with these distances from the stored row that is result number `own`.
 pub fn group_around(metric: Metric, distances: &[f32], own: usize) -> Range<usize> {
-    let is_squared = metric.has_product_bound() && !metric.is_root();
+    // A count of bits is their squared distance. It rises in whole steps, and one of those is no jump.
+    let is_squared = metric.has_product_bound() && !metric.is_root() || metric.reads_bits();
+    let step = if metric.reads_bits() { 1.0 } else { 0.0 };
     let jump = if is_squared { JUMP * JUMP } else { JUMP };
     // Among rows of one length, a product falls as the squared distance rises.
     let away = |at: usize| if metric.is_similarity() { distances[0] - distances[at] } else { distances[at] };
     let mut ends = own + 1..distances.len().min(LEFT_OUT + 1);
-    if let Some(end) = ends.rfind(|&end| away(end) > jump * away(end - 1)) {
+    if let Some(end) = ends.rfind(|&end| away(end) - step > jump * away(end - 1)) {
         return 0..end;
     }
     let is_copy = |&&distance: &&f32| distance == distances[own];
