@@ -19,8 +19,10 @@ impl GivenIds {
         let (device, count) = (ids.device(), ids.rows());
         if device.is_cpu() {
             let all = || ids.host_span().iter().copied().step_by(ids.stride().max(1));
-            let first_misfit = all().enumerate().find(|&(_, id)| id as u64 > most);
-            return Ok(Self { first_misfit, highest: all().fold(i64::MIN, i64::max) });
+            let widen = |(highest, widest): (i64, u64), id: i64| (highest.max(id), widest.max(id as u64));
+            let (highest, widest) = all().fold((i64::MIN, 0), widen);
+            let first_misfit = (widest > most).then(|| all().enumerate().find(|&(_, id)| id as u64 > most));
+            return Ok(Self { first_misfit: first_misfit.flatten(), highest });
         }
         let least = Buffer::<u64>::filled(device, 2, 0xff)?;
         let (stride, count) = (ids.stride() as u64, count as u64);

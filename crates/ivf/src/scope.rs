@@ -5,8 +5,8 @@ use std::sync::Arc;
 use warpnear_core::internal::try_collect;
 use warpnear_index::internal::Task;
 use warpnear_kernels::ivf::cutoff::Cutoff;
-use warpnear_search::Filter;
 use warpnear_search::internal::{Scan, Scratch};
+use warpnear_search::{Filter, Neighbors};
 use warpnear_tensor::{Result, Vectors};
 
 use crate::Index;
@@ -36,6 +36,8 @@ pub(crate) struct Scope {
     /// For the queries whose nearest list is barren, if they need more.
     pub far: Option<Box<Scope>>,
     pub naming: Naming,
+    /// What [`probing`](Self::probing) has found for the one batch that is to be searched, if that is known.
+    pub ranking: Option<Neighbors>,
 }
 
 impl Scope {
@@ -50,6 +52,7 @@ impl Scope {
             copies: false,
             far: None,
             naming,
+            ranking: None,
         }
     }
 
@@ -164,6 +167,11 @@ impl Scope {
             filter: self.lists.as_ref(),
             ..Scan::new(centroids.matrix().into(), centroids.probe_metric().ranking())
         }
+    }
+
+    /// The `ranking`, unless these queries are only part of its batch.
+    pub fn ranking_of(&self, queries: Vectors<'_>) -> Option<&Neighbors> {
+        self.ranking.as_ref().filter(|ranking| ranking.ids.rows() == queries.rows())
     }
 
     /// The selection, if the search should copy it out.

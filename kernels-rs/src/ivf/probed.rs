@@ -149,6 +149,8 @@ impl<F: Format> Source for Probed<F> {
 #[derive(Clone, Copy)]
 pub struct Spans {
     pub probes: Probes,
+    /// Null, or the lists that are to be written into the probes.
+    pub given: Global<i64>,
     pub lengths: Global<u32>,
     /// The distance of each probe's centroid. It is read only if the cutoff varies.
     pub distances: Global<f32>,
@@ -166,11 +168,14 @@ pub fn spans(job: &Spans) {
     let (mut total, mut rows) = (0, 0);
     for first in stepping(0, probes.count, warp::LANES) {
         let rank = first + lane;
-        let mut list = if rank < probes.count { probes.lists_of(query).load(rank) } else { NOWHERE };
+        let item = |rank: u32| u64::from(query) * u64::from(probes.count) + u64::from(rank);
+        if rank < probes.count && !job.given.is_null() {
+            probes.lists.store(item(rank), job.given.read(item(rank)) as u32);
+        }
+        let mut list = if rank < probes.count { probes.lists.load(item(rank)) } else { NOWHERE };
         let mut length = if list == NOWHERE { 0 } else { job.lengths.read(list) };
         let rows_through = rows + warp::inclusive_sum(length);
-        let distance =
-            |rank: u32| job.distances.read(u64::from(query) * u64::from(probes.count) + u64::from(rank));
+        let distance = |rank: u32| job.distances.read(item(rank));
         if list != NOWHERE && rows_through - length >= job.cutoff.rows && !job.cutoff.keeps(rank, distance) {
             probes.lists_of(query).store(rank, NOWHERE);
             (list, length) = (NOWHERE, 0);
@@ -182,7 +187,7 @@ pub fn spans(job: &Spans) {
             probes.starts_of(query).store(rank, total + through - tiles);
             if list != NOWHERE && !job.tally.sizes.is_null() {
                 let place = job.tally.sizes.atomic(probes.grain.party(list, rank), Atomic::Add, 1);
-                job.tally.places.store(u64::from(query) * u64::from(probes.count) + u64::from(rank), place);
+                job.tally.places.store(item(rank), place);
             }
         }
         total += warp::shuffle(through, warp::LANES - 1);

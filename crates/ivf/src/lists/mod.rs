@@ -36,6 +36,21 @@ pub(crate) struct Shortfall {
     pub lost: u64,
 }
 
+/// Copies of stored rows, in the space of the centroids.
+pub(crate) enum Copies {
+    Flat(Picked),
+    Decoded(Matrix<f32>),
+}
+
+impl Copies {
+    pub fn vectors(&self) -> Vectors<'_> {
+        match self {
+            Self::Flat(rows) => rows.vectors(),
+            Self::Decoded(rows) => rows.into(),
+        }
+    }
+}
+
 pub(crate) type Shift<'a> = Box<dyn FnOnce() -> Result<()> + 'a>;
 
 /// What results call a row.
@@ -103,6 +118,12 @@ pub(crate) trait Lists: Send + Sync {
             self.add_origins(model, places, residuals)?;
         }
         Ok(decoded)
+    }
+
+    /// The rows at these places.
+    fn copies(&self, model: &Model, places: &Buffer<i64>) -> Result<Copies> {
+        let codes = self.codes(model, places)?;
+        Ok(self.decode(model, places, &codes)?.map_or(Copies::Flat(codes), Copies::Decoded))
     }
 
     /// How many queries a search takes at once. `sizes` are the results for each, and the bytes that its caller holds.

@@ -11,6 +11,7 @@ use warpnear_store::internal::{Fields, Writer, damaged};
 use warpnear_tensor::Result;
 
 use crate::Index;
+use crate::index::History;
 
 /// Curves expire once one row in this many has come or gone,
 const STALE: usize = 4;
@@ -88,6 +89,18 @@ impl Checkpoint {
     }
 }
 
+impl History {
+    /// Keeps the curves through a change that leaves these lengths, or else starts the next checkpoint.
+    fn carry_curves(&mut self, keeps: bool, changed_rows: usize, lengths: &[u32]) -> Result<()> {
+        self.calibration.changed_rows = changed_rows;
+        if !keeps {
+            self.calibration.expire();
+            self.checkpoint = self.checkpoint.next(lengths)?;
+        }
+        Ok(())
+    }
+}
+
 impl Index {
     pub(super) fn checkpoint_lengths(&self) -> &[u32] {
         self.history.checkpoint.lengths.as_deref().unwrap_or(self.lists.lengths())
@@ -95,13 +108,8 @@ impl Index {
 
     /// Ends a change that has added or removed this many rows.
     pub(crate) fn note_change(&mut self, rows: usize) -> Result<()> {
-        let (history, lengths) = (&mut self.history, self.lists.lengths());
-        history.calibration.changed_rows += rows;
-        if !history.checkpoint.holds(history.calibration.changed_rows, lengths) {
-            history.calibration.expire();
-            history.checkpoint = history.checkpoint.next(lengths)?;
-        }
-        Ok(())
+        let (changed_rows, lengths) = (self.history.calibration.changed_rows + rows, self.lists.lengths());
+        self.history.carry_curves(self.history.checkpoint.holds(changed_rows, lengths), changed_rows, lengths)
     }
 
     /// Called before rows move, in a change that has `added` some and will leave these lengths. It does what
@@ -109,13 +117,9 @@ impl Index {
     pub(crate) fn note_removal(&mut self, added: usize, gone: &[i64], lengths: &[u32]) -> Result<()> {
         let changed_rows = self.history.calibration.changed_rows + added + gone.len();
         self.history.checkpoint.removed_weight += self.weigh_stored(gone)?;
-        if self.history.checkpoint.holds(changed_rows, lengths) && self.affordable_efforts()?.is_some() {
-            self.history.calibration.changed_rows = changed_rows;
-        } else {
-            self.history.calibration.expire();
-            self.history.checkpoint = self.history.checkpoint.next(lengths)?;
-        }
-        Ok(())
+        let keeps =
+            self.history.checkpoint.holds(changed_rows, lengths) && self.affordable_efforts()?.is_some();
+        self.history.carry_curves(keeps, changed_rows, lengths)
     }
 
     /// An index with probes of its own may never need curves, so it leaves them to a reader if that can measure them.

@@ -148,7 +148,7 @@ impl Experiment<'_> {
     }
 
     fn observe(&self, probes: usize, depth: usize) -> Result<Seen> {
-        let scope = Scope::of_first_rows(self.index, probes, self.lengths)?;
+        let mut scope = Scope::of_first_rows(self.index, probes, self.lengths)?;
         // Four for each doubling.
         let marks = (0..).map(|step| 2f64.powf(f64::from(step) / 4.0).round() as u32);
         let mut marks =
@@ -160,14 +160,14 @@ impl Experiment<'_> {
         let held = Neighbors::RESULT_BYTES * (2 * k + probes + 2 * ROOM);
         let most = self.index.lists.most_queries(&self.index.model, &scope, scratch, [k, held]);
         for batch in batches(self.queries.rows(), most) {
-            self.observe_batch(&scope, scratch.less(batch.len() * held), batch, &mut seen)?;
+            self.observe_batch(&mut scope, scratch.less(batch.len() * held), batch, &mut seen)?;
         }
         Ok(seen)
     }
 
     fn observe_batch(
         &self,
-        scope: &Scope,
+        scope: &mut Scope,
         scratch: Scratch<'_>,
         batch: Range<usize>,
         seen: &mut Seen,
@@ -176,11 +176,17 @@ impl Experiment<'_> {
         let queries = self.queries.slice_rows(batch.clone())?;
         let own = self.own.get(batch.clone()).map_or_else(|| vec![-1; batch.len()], Vec::from);
         let own = Buffer::from_vec(device, own)?;
-        let centroids = scope.probing(model).nearest(scratch, queries, scope.probes)?;
+        // A card only queues these.
+        let nearest = |scan: Scan<'_>, queries, k| {
+            Neighbors::filled_by(device, [batch.len(), k], |out| {
+                scan.run(scratch, queries, Goal::nearest(out))
+            })
+        };
+        scope.ranking = Some(nearest(scope.probing(model), queries, scope.probes)?);
+        let (scope, centroids) = (&*scope, scope.ranking.as_ref().expect("it has just been set"));
         let alike =
             if self.index.originals.is_some() { self.given.slice_rows(batch.clone())? } else { queries };
-        let mut thinned =
-            Scan::new(self.thinned.1, model.metric()).nearest(scratch, alike, THINNED_NEIGHBORS + 1)?;
+        let mut thinned = nearest(Scan::new(self.thinned.1, model.metric()), alike, THINNED_NEIGHBORS + 1)?;
         rename(&mut thinned.as_mut()?, self.thinned.0)?;
         seen.note_centroids(&centroids.distances)?;
         let of_thinned = ranks_in(&centroids.ids, Of::Lists, &thinned.ids, &own)?;

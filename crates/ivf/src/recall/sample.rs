@@ -3,10 +3,11 @@
 use warpnear_core::internal::Buffer;
 use warpnear_quant::internal::Sample;
 use warpnear_search::internal::Picked;
-use warpnear_tensor::{Matrix, Result, Vectors};
+use warpnear_tensor::{Matrix, Result};
 
 use crate::Index;
 use crate::ids::{locate, places_of};
+use crate::lists::Copies;
 
 /// Each bit a dimension halves what a code loses of a row's squared length about this often. An ideal code's does twice.
 const LOSS_HALVINGS: f64 = 1.4;
@@ -22,26 +23,10 @@ pub(super) fn sample_places(lengths: &[u32], count: usize, seed: u64) -> Vec<i64
     places_of(lengths, (0..count.min(rows)).map(pick)).collect()
 }
 
-/// Copies of stored rows, in the space of the centroids.
-pub(crate) enum Copies {
-    Flat(Picked),
-    Decoded(Matrix<f32>),
-}
-
-impl Copies {
-    pub fn vectors(&self) -> Vectors<'_> {
-        match self {
-            Self::Flat(rows) => rows.vectors(),
-            Self::Decoded(rows) => rows.into(),
-        }
-    }
-}
-
 impl Index {
     /// The rows at these places, which are on the device.
     pub(crate) fn copies(&self, places: &Buffer<i64>) -> Result<Copies> {
-        let codes = self.lists.codes(&self.model, places)?;
-        Ok(self.lists.decode(&self.model, places, &codes)?.map_or(Copies::Flat(codes), Copies::Decoded))
+        self.lists.copies(&self.model, places)
     }
 
     pub(super) fn bits_per_dimension(&self) -> f64 {

@@ -50,7 +50,10 @@ pub(super) fn search(
     goal: Goal<'_>,
 ) -> Result<()> {
     let (metric, probes, k, mut buffer) = (model.metric(), scope.probes, goal.out.k(), Vec::new());
-    let nearest = scope.probing(model).nearest(scratch, queries, probes)?;
+    let nearest = match scope.ranking_of(queries) {
+        Some(known) => known,
+        None => &scope.probing(model).nearest(scratch, queries, probes)?,
+    };
     cost(lists, model, scope, [k, 0]).check(queries.rows())?;
     // The −1 of a query that is not finite becomes a list that does not exist.
     let mut probed: Vec<u32> = nearest.ids.buffer().host().iter().map(|&list| list as u32).collect();

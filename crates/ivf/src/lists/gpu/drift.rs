@@ -6,7 +6,7 @@
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::search::screen::centre::CENTRE_SAMPLE;
 use warpnear_search::internal::gpu::Frame;
-use warpnear_tensor::{Result, Vectors};
+use warpnear_tensor::Result;
 
 use super::CardLists;
 use crate::ids::places_of;
@@ -32,8 +32,5 @@ pub(super) fn frame(lists: &CardLists, model: &Model) -> Result<Option<Frame>> {
     let spacing = census.rows / CENTRE_SAMPLE as usize;
     let sample = places_of(&census.lengths, (0..CENTRE_SAMPLE as usize).map(|pick| pick * spacing));
     let sample = Buffer::from_vec(&model.device, sample.collect())?;
-    let codes = lists.codes(model, &sample)?;
-    let decoded = lists.decode(model, &sample, &codes)?;
-    Frame::new(&model.device, decoded.as_ref().map_or(codes.vectors(), Vectors::from), model.metric())
-        .map(Some)
+    Frame::new(&model.device, lists.copies(model, &sample)?.vectors(), model.metric()).map(Some)
 }

@@ -58,6 +58,9 @@ impl<F: Format> ListScan<'_, F> {
         let mut lists = Buffer::unwritten(self.scratch.device, queries.rows() * scope.probes)?;
         let cuts = scope.cutoff.varies();
         let mut distances = Buffer::unwritten(self.scratch.device, if cuts { lists.len() } else { 0 })?;
+        if scope.ranking_of(queries).is_some() {
+            return Ok((lists, distances));
+        }
         let sink = Sink::positions(&mut lists, scope.probes, queries.rows()).with_distances(&mut distances);
         let scan = scope.probing(model);
         match packed.filter(|_| scan.filter.is_none() && scan.metric == model.metric().ranking()) {
@@ -92,7 +95,7 @@ impl<F: Format> ListScan<'_, F> {
         let packed = packs.then(|| frame.pack(queries)).transpose()?;
         let lists = self.choose_lists(queries, packed.as_ref().filter(|_| drifted.is_none()))?;
         let grain = (!matches!(way, Way::Direct)).then(|| self.extent.grain(kept, count, way));
-        let probing = Probing::new(self.extent, count, lists, grain)?;
+        let probing = Probing::new(self.extent, count, lists, self.extent.scope.ranking_of(queries), grain)?;
         let (kernels, source, metric) =
             (self.kernels, self.source(probing.probes), self.extent.model.metric());
         let pass = Pass {

@@ -8,6 +8,7 @@ use warpnear_kernels::ivf::{CUT, INVERT, SPANS};
 use warpnear_kernels::search::screen::tiles::{Visit, Work};
 use warpnear_kernels::search::screen::{TILE_ROWS, Terms};
 use warpnear_kernels::simt::Global;
+use warpnear_search::Neighbors;
 use warpnear_tensor::{MatrixView, Result};
 
 use super::extent::Extent;
@@ -39,11 +40,12 @@ pub(super) struct Counts {
 }
 
 impl<'a> Probing<'a> {
-    /// From the nearest lists of this many queries, and their distances. A batch with a `grain` is screened.
+    /// From the nearest lists of this many queries, and their distances, which are unwritten if they are `given`. A batch with a `grain` is screened.
     pub fn new(
         extent: Extent<'a>,
         queries: usize,
-        (lists, distances): (Buffer<u32>, Buffer<f32>),
+        (lists, own_distances): (Buffer<u32>, Buffer<f32>),
+        given: Option<&Neighbors>,
         grain: Option<Grain>,
     ) -> Result<Self> {
         let (device, items) = (&extent.model.device, lists.len());
@@ -66,7 +68,9 @@ impl<'a> Probing<'a> {
             first_tiles: places.offset(items as u64),
         };
         let (lengths, cutoff) = (extent.lists.pages().lengths, extent.scope.cutoff);
-        let job = Spans { probes, lengths, distances: distances.global(), cutoff, tally };
+        let distances = given.map_or(own_distances.global(), |given| given.distances.view().global());
+        let given = given.map_or(Global::NULL, |given| given.ids.view().global());
+        let job = Spans { probes, given, lengths, distances, cutoff, tally };
         // SAFETY: every probe is a list or none, and the other buffers are sized for the queries and the parties.
         unsafe { device.launch(&SPANS, Launch::covering(32 * queries), &job)? };
         let first_visits = tally.first_tiles.offset(queries as u64);
