@@ -139,7 +139,8 @@ impl Curve {
         if effort >= self.most as f64 { f64::INFINITY } else { effort }
     }
 
-    /// Recall rises ever more slowly, so a straight line between two steps is on the safe side.
+    /// Recall rises ever more slowly, so a straight line between two steps is on the safe side. Where it leaps instead,
+    /// it may do so only at the very end.
     fn effort_at(&self, level: usize, recall: f64) -> f64 {
         let recalls = &self.recalls[level * self.efforts.len()..][..self.efforts.len()];
         let point = |step: usize| (f64::from(self.efforts[step]), f64::from(recalls[step]));
@@ -148,7 +149,9 @@ impl Curve {
             Some(0) => point(0).0,
             Some(step) => {
                 let ((low, short), (high, enough)) = (point(step - 1), point(step));
-                low * (high / low).powf((recall - short) / (enough - short))
+                let earlier_gain = short - step.checked_sub(2).map_or(0.0, |before| point(before).1);
+                let leaps = enough - short > earlier_gain.max(2.0 * f64::from(SLACK));
+                if leaps { high } else { low * (high / low).powf((recall - short) / (enough - short)) }
             }
         }
     }
@@ -192,4 +195,14 @@ impl Curve {
         let read = |_| parse(&fields.array(name)?).ok_or_else(|| damaged(format!("`{name}` is no curve")));
         fields.find(name).map(read).transpose()
     }
+}
+
+#[test]
+fn a_leap_in_recall_takes_the_whole_step() {
+    let effort = |recalls: [f32; 3]| {
+        let curve = Curve::new(vec![10, 20, 80], 1000, 1000);
+        Curve { ks: vec![10], recalls: recalls.into(), ..curve }.effort(10, 0.875)
+    };
+    assert_eq!(effort([0.5, 0.75, 1.0]), 40.0);
+    assert_eq!(effort([0.7, 0.75, 1.0]), 80.0);
 }
