@@ -194,7 +194,7 @@ impl Experiment<'_> {
         let search = |out: NeighborsMut<'_>| lists.search(model, scope, scratch, queries, Goal::nearest(out));
         let found = Neighbors::filled_by(device, [batch.len(), seen.depth.max(ROOM)], search)?;
         // The card is at work meanwhile.
-        for ranks in of_thinned.chunks(THINNED_NEIGHBORS + 1) {
+        for ranks in of_thinned.chunks(THINNED_NEIGHBORS + 1).filter(|_| self.index.ranks_like_its_copies()) {
             let left_out = own_rank(ranks).map_or(0..0, |own| own..own + 1);
             seen.thinned_lists.push(ranks, left_out, THINNED_NEIGHBORS);
         }

@@ -30,7 +30,9 @@ impl Index {
     }
 
     pub(super) fn bits_per_dimension(&self) -> f64 {
-        8.0 * self.code_bytes() as f64 / self.model.dim() as f64
+        // RaBitQ's padding and factors say nothing of how fine it is.
+        let stored = 8.0 * self.code_bytes() as f64 / self.model.dim() as f64;
+        self.model.planes().map_or(stored, |planes| planes.bits.into())
     }
 
     /// About what share of a row's squared way from its centroid a code loses, unless that is next to none.
@@ -38,11 +40,20 @@ impl Index {
         Some((-LOSS_HALVINGS * self.bits_per_dimension()).exp2()).filter(|&lost| lost > NEGLIGIBLE)
     }
 
+    /// Whether decoded rows have their neighbours in the same lists as the codes do. Under `ip`, the corrections of rough
+    /// RaBitQ codes spread those over many more.
+    pub(super) fn ranks_like_its_copies(&self) -> bool {
+        let is_rough = self.model.planes().is_some() && self.lost_share().is_some();
+        !(is_rough && self.metric().is_similarity() && self.originals.is_none())
+    }
+
     /// Queries like the rows at these places. A rough code keeps only part of a row's way from its centroid, and there
     /// neighbours are easier to find. So the row is moved out again, until the code's part is as large as it should be.
+    /// RaBitQ's scale has done that already.
     pub(super) fn stand_ins(&self, places: &[i64]) -> Result<Copies> {
         let rows = self.copies(&Buffer::from_slice(self.device(), places)?)?;
-        let (Copies::Decoded(decoded), Some(lost)) = (&rows, self.lost_share()) else { return Ok(rows) };
+        let lost = self.lost_share().filter(|_| self.model.planes().is_none());
+        let (Copies::Decoded(decoded), Some(lost)) = (&rows, lost) else { return Ok(rows) };
         let lists = Vec::from_iter(places.iter().map(|&place| locate(place).0 as u32));
         let (mut values, stretch) = (decoded.to_vec()?, (1.0 - lost).recip().min(MOST_STRETCH) as f32);
         for (value, centre) in
