@@ -75,7 +75,11 @@ impl Sums {
         let gap = squares - f64::from(scale) * f64::from(scale) * yy;
         let correction = match score {
             Score::Squares => gap,
-            Score::Product => f64::from(scale) * cy - cw / to_steps,
+            // It is the whole score of a zero query, and a screen's bounds cannot be subnormal.
+            Score::Product => match f64::from(scale) * cy - cw / to_steps {
+                tiny if tiny.abs() < f32::MIN_POSITIVE.into() => 0.0,
+                product => product,
+            },
             // A zero vector is at 1 from everything, and its place at the origin gives only a half.
             Score::Angle => 0.5 * gap + if self.is_zero { 0.5 } else { 0.0 },
         };
