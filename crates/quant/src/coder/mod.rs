@@ -44,7 +44,7 @@ pub struct Coder {
     dim: usize,
     parameters: Vec<f32>,
     scheme: Box<dyn Scheme>,
-    byte_grid: Option<ByteGrid>,
+    byte_grid: Option<Box<ByteGrid>>,
 }
 
 impl Coder {
@@ -86,7 +86,7 @@ impl Coder {
         let family = family(codec, dim);
         check_numbers(&format!("{codec} in {dim} dimensions"), parameters, family.parameter_count())?;
         let scheme = family.scheme(device, parameters)?;
-        let byte_grid = if device.is_cpu() { None } else { scheme.byte_grid(device)? };
+        let byte_grid = if device.is_cpu() { None } else { scheme.byte_grid(device)?.map(Box::new) };
         device.synchronize()?;
         Ok(Self { device: device.clone(), codec, dim, parameters: parameters.to_vec(), scheme, byte_grid })
     }
@@ -294,7 +294,7 @@ impl Coder {
 
     /// How its card multiplies padded codes without decoding them, if it can.
     pub fn byte_grid(&self) -> Option<&ByteGrid> {
-        self.byte_grid.as_ref()
+        self.byte_grid.as_deref()
     }
 }
 
