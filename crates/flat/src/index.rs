@@ -10,8 +10,8 @@ use crate::{Device, ElementType, Error, Filter, Ids, IndexParams, Metric, Result
 
 /// An exact index on one device. It keeps a copy of its rows, and ties go to the one that was added first.
 ///
-/// Its first search for a batch also packs the rows, into half of the room of `f32` on a card and a quarter on a CPU.
-/// Later ones pack only what has changed.
+/// Its first search for a batch also packs the rows, into a quarter of the room of `f32`, or on a card into half if they
+/// are few or hard to tell apart. Later ones pack only what has changed.
 pub struct Index {
     metric: Metric,
     store: RowStore,

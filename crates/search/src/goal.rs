@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
 
-use crate::NeighborsMut;
+use crate::{Device, Matrix, Neighbors, NeighborsMut, Result};
 
 /// Each query's nearest rows or, with a radius, any that are within it.
 pub struct Goal<'a> {
@@ -27,6 +27,15 @@ impl<'a> Goal<'a> {
     /// As many of the nearest rows as `out` has room for.
     pub fn nearest(out: NeighborsMut<'a>) -> Self {
         Self { out, radius: None }
+    }
+
+    /// The results and counts of a goal with a radius, as they start.
+    pub(crate) fn room_within(
+        device: &Device,
+        shape @ [queries, room]: [usize; 2],
+    ) -> Result<(Neighbors, Buffer<u32>)> {
+        let ids = Matrix::from_buffer(Buffer::filled(device, queries * room, 0xff)?, shape);
+        Ok((Neighbors { ids, distances: Matrix::zeros(device, shape)? }, Buffer::filled(device, queries, 0)?))
     }
 
     pub(crate) fn within(distance: f32, out: NeighborsMut<'a>, counts: &'a mut Buffer<u32>) -> Self {

@@ -6,6 +6,7 @@ use warpnear_kernels::search::pick::{RENAME, Rename};
 use warpnear_tensor::internal::Staging;
 
 use crate::cpu::widen;
+use crate::goal::Goal;
 use crate::table::{RowsMut, picks};
 use crate::{Device, ElementType, MatrixView, Neighbors, NeighborsMut, Result, Vectors};
 
@@ -88,7 +89,31 @@ pub fn redo(
     }
     let (device, picked) = (out.device(), Picked::new(queries, chosen)?);
     let found = Neighbors::filled_by(device, [chosen.len(), out.k()], |out| find(picked.vectors(), out))?;
-    let (places, [ids, distances]) = (picks(device, chosen, out.queries())?, out.rows_mut());
-    ids.scatter(found.ids.view().bytes(), &places)?;
-    distances.scatter(found.distances.view().bytes(), &places)
+    scatter(&found, &picks(device, chosen, out.queries())?, out)
+}
+
+/// The same for any goal.
+pub(crate) fn redo_goal(
+    queries: Vectors<'_>,
+    chosen: &[u32],
+    goal: &mut Goal<'_>,
+    find: impl FnOnce(Vectors<'_>, Goal<'_>) -> Result<()>,
+) -> Result<()> {
+    let Some(radius) = goal.radius else {
+        return redo(queries, chosen, &mut goal.out, |queries, out| find(queries, Goal::nearest(out)));
+    };
+    let (device, all, picked) = (goal.out.device(), goal.out.queries(), Picked::new(queries, chosen)?);
+    let (mut found, mut counts) = Goal::room_within(device, [chosen.len(), goal.out.k()])?;
+    find(picked.vectors(), Goal::within(radius.distance, found.as_mut()?, &mut counts))?;
+    let (places, start) = (picks(device, chosen, all)?, std::ptr::with_exposed_provenance_mut(radius.counts));
+    // SAFETY: the goal borrows a count for each query.
+    let to = unsafe { RowsMut::new(device, start, [all, size_of::<u32>()]) };
+    to.scatter(MatrixView::of_buffer(&counts, [chosen.len(), 1]).bytes(), &places)?;
+    scatter(&found, &places, &mut goal.out)
+}
+
+fn scatter(found: &Neighbors, places: &Buffer<u32>, out: &mut NeighborsMut<'_>) -> Result<()> {
+    let [ids, distances] = out.rows_mut();
+    ids.scatter(found.ids.view().bytes(), places)?;
+    distances.scatter(found.distances.view().bytes(), places)
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, try_collect, try_extend, try_reserve};
+use warpnear_core::internal::{try_collect, try_extend, try_reserve};
 use warpnear_core::{Error, Metric, Result};
 use warpnear_kernels::simt::math::ordered_bits;
 use warpnear_tensor::internal::finished;
@@ -11,7 +11,7 @@ use warpnear_tensor::internal::finished;
 use crate::goal::Goal;
 use crate::picked::Picked;
 use crate::scratch::Scratch;
-use crate::{Matrix, Neighbors, Vectors};
+use crate::{Neighbors, Vectors};
 
 /// The first search's room for each query. A card sends it all to the host; the CPU is slower to search again.
 const FIRST_ROOM_ON_CARD: usize = 64;
@@ -116,10 +116,7 @@ impl RangeSearch<'_> {
                 first.unwrap_or(usize::MAX),
             ],
             |queries, Open { room, ranks, .. }| {
-                let shape = [queries.rows(), room];
-                let ids = Matrix::from_buffer(Buffer::filled(device, queries.rows() * room, 0xff)?, shape);
-                let mut found = Neighbors { ids, distances: Matrix::zeros(device, shape)? };
-                let mut counts = Buffer::filled(device, queries.rows(), 0)?;
+                let (mut found, mut counts) = Goal::room_within(device, [queries.rows(), room])?;
                 let goal = Goal::within(self.radius, found.as_mut()?, &mut counts);
                 finished(device, search(self.inner(), queries, ranks, goal))?;
                 Ok((found, counts.to_vec()?))

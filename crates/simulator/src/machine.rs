@@ -15,7 +15,7 @@ use warpnear_kernels::simt::{Atomic, Space};
 
 use crate::global::GlobalMemory;
 use crate::memory::Piece;
-use crate::products::{Products, matrix_fragment};
+use crate::products::{Products, matrix_fragment, tile_rows};
 use crate::races::{Access, Actor};
 use crate::shared::{self, SharedMemory};
 use crate::{Checked, Fault, LANES};
@@ -34,6 +34,7 @@ pub enum Stop {
     MultiplyBytes,
     MultiplyBits,
     WarpgroupMultiply,
+    WarpgroupMultiplyBytes,
     WarpgroupMultiplyBits,
 }
 
@@ -161,18 +162,34 @@ impl<'a> Multiprocessor<'a> {
             Stop::Multiply => products.multiply_fragments(operands),
             Stop::MultiplyBytes => products.multiply_byte_fragments(operands),
             Stop::MultiplyBits => products.multiply_bit_fragments(operands),
-            Stop::WarpgroupMultiply | Stop::WarpgroupMultiplyBits => {
+            Stop::WarpgroupMultiply | Stop::WarpgroupMultiplyBytes | Stop::WarpgroupMultiplyBits => {
                 if !self.has_warpgroups {
                     return Err("a warpgroup product needs an sm_90a module and whole warpgroups".into());
                 }
                 if operands.iter().any(|lane| *lane != operands[0]) {
                     return Err("the lanes give different operands to a warpgroup product".into());
                 }
-                let of_bits = operation == Stop::WarpgroupMultiplyBits;
-                products.multiply_tiles(shared, warp, [operands[0][0], operands[0][1]], of_bits)?;
+                let (a, b) = tile_rows(shared, warp, [operands[0][0], operands[0][1]])?;
+                match operation {
+                    Stop::WarpgroupMultiplyBytes => products.multiply_bytes(&a, &b),
+                    Stop::WarpgroupMultiplyBits => products.count_common_bits(&a, &b),
+                    _ => products.multiply(&a, &b),
+                }
             }
         }
         Ok(())
+    }
+
+    /// A warpgroup product whose sums are the bits of i32s.
+    fn warpgroup_integers(&self, product: Stop, [a, b]: [u32; 2], sums: &mut [f32; 64], accumulate: bool) {
+        let lane = self.meet(product, [a, b, accumulate.into(), 0, 0, 0]);
+        let state = self.state.borrow();
+        for (group, sums) in sums.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+            for (sum, product) in sums.iter_mut().zip(state.products.fragment(lane, group)) {
+                let before = if accumulate { sum.to_bits() } else { 0 };
+                *sum = f32::from_bits(before.wrapping_add_signed(product as i32));
+            }
+        }
     }
 
     #[inline(always)]
@@ -312,15 +329,12 @@ impl Machine for Multiprocessor<'_> {
         std::array::from_fn(|index| sums[index].wrapping_add(products[index] as u32))
     }
 
+    fn warpgroup_multiply_bytes(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
+        self.warpgroup_integers(Stop::WarpgroupMultiplyBytes, [a, b], sums, accumulate);
+    }
+
     fn warpgroup_multiply_bits(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
-        let lane = self.meet(Stop::WarpgroupMultiplyBits, [a, b, accumulate.into(), 0, 0, 0]);
-        let state = self.state.borrow();
-        for (group, sums) in sums.as_chunks_mut::<4>().0.iter_mut().enumerate() {
-            for (sum, product) in sums.iter_mut().zip(state.products.fragment(lane, group)) {
-                let before = if accumulate { sum.to_bits() } else { 0 };
-                *sum = f32::from_bits(before.wrapping_add(product as u32));
-            }
-        }
+        self.warpgroup_integers(Stop::WarpgroupMultiplyBits, [a, b], sums, accumulate);
     }
 
     fn warpgroup_multiply(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {

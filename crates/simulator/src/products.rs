@@ -22,6 +22,21 @@ fn fragment_rows(registers: &[[u32; 6]; LANES]) -> ([Row; 16], [Row; 8]) {
     (a, b)
 }
 
+/// The operands of one warp's quarter of a `wgmma`.
+pub fn tile_rows(
+    shared: &mut SharedMemory,
+    warp: usize,
+    [a, b]: [u32; 2],
+) -> Checked<([Row; 16], [Row; 128])> {
+    if let Some(bad) = [a, b].into_iter().find(|address| address % 32 != 0 || address % 1024 >= 128) {
+        return Err(
+            format!("shared address {bad:#x} is misaligned: not a column of a tile's first row").into()
+        );
+    }
+    let a = swizzled_rows(shared, warp, u64::from(a) + warp as u64 % 4 * 16 * 128)?;
+    Ok((a, swizzled_rows(shared, warp, b.into())?))
+}
+
 impl Products {
     pub fn new() -> Self {
         Self([[0.0; 16]; 128])
@@ -40,14 +55,10 @@ impl Products {
         self.multiply(&a, &b);
     }
 
-    /// `mma.m16n8k32` of signed bytes. An f32 holds each of its products exactly.
+    /// `mma.m16n8k32` of signed bytes.
     pub fn multiply_byte_fragments(&mut self, registers: &[[u32; 6]; LANES]) {
         let (a, b) = fragment_rows(registers);
-        let (a, b): ([[i8; 32]; 16], [[i8; 32]; 8]) = (bytemuck::cast(a), bytemuck::cast(b));
-        for (products, b) in self.0.iter_mut().zip(b) {
-            *products =
-                a.map(|a| a.iter().zip(b).map(|(&a, b)| i32::from(a) * i32::from(b)).sum::<i32>() as f32);
-        }
+        self.multiply_bytes(&a, &b);
     }
 
     /// `mma.m16n8k256.and.popc`.
@@ -56,30 +67,23 @@ impl Products {
         self.count_common_bits(&a, &b);
     }
 
-    /// One warp's quarter of `wgmma.m64n128k16`, or of `wgmma.m64n128k256.and.popc`.
-    pub fn multiply_tiles(
-        &mut self,
-        shared: &mut SharedMemory,
-        warp: usize,
-        [a, b]: [u32; 2],
-        of_bits: bool,
-    ) -> Checked<()> {
-        if let Some(bad) = [a, b].into_iter().find(|address| address % 32 != 0 || address % 1024 >= 128) {
-            return Err(
-                format!("shared address {bad:#x} is misaligned: not a column of a tile's first row").into()
-            );
-        }
-        let a = swizzled_rows::<16>(shared, warp, u64::from(a) + warp as u64 % 4 * 16 * 128)?;
-        let b = swizzled_rows::<128>(shared, warp, b.into())?;
-        if of_bits {
-            self.count_common_bits(&a, &b)
-        } else {
-            self.multiply(&a, &b)
-        }
-        Ok(())
+    /// An f32 holds each of these products exactly.
+    pub fn multiply_bytes(&mut self, a: &[Row; 16], b: &[Row]) {
+        let (a, b): (&[[i8; 32]; 16], &[[i8; 32]]) = (bytemuck::cast_ref(a), bytemuck::cast_slice(b));
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                for (products, b) in self.0.iter_mut().zip(b) {
+                    for (product, a) in products.iter_mut().zip(a) {
+                        *product =
+                            a.iter().zip(b).map(|(&a, &b)| i32::from(a) * i32::from(b)).sum::<i32>() as f32;
+                    }
+                }
+            },
+        );
     }
 
-    fn count_common_bits(&mut self, a: &[Row; 16], b: &[Row]) {
+    pub fn count_common_bits(&mut self, a: &[Row; 16], b: &[Row]) {
         pulp::Arch::new().dispatch(
             #[inline(always)]
             || {
@@ -92,7 +96,7 @@ impl Products {
         );
     }
 
-    fn multiply<const ROWS: usize>(&mut self, a: &[Row; 16], b: &[Row; ROWS]) {
+    pub fn multiply<const ROWS: usize>(&mut self, a: &[Row; 16], b: &[Row; ROWS]) {
         let a: &[[u16; 16]; 16] = bytemuck::cast_ref(a);
         let a_columns: [[u16; 16]; 16] =
             std::array::from_fn(|column| std::array::from_fn(|row| a[row][column]));

@@ -80,7 +80,7 @@ macro_rules! searchers {
             SCAN: $scan(scan::Scan<$source>) = scan::scan::<_, false>, threads 256, blocks 2;
             MERGE: $merge(scan::Scan<$source>) = scan::merge, threads 1024, blocks 1;
             RANK: $rank(scan::Scan<$source>) = scan::rank, threads 256, blocks 6;
-            PACK: $pack(pack::Pack<$source>) = pack::pack, threads 128, blocks 6;
+            PACK: $pack(pack::Pack<$source>) = pack::pack::<_, false>, threads 128, blocks 6;
             FINISH: $finish(finish::Finish<$source>) = finish::finish::<_, false>, threads 128, blocks 4;
         }
 

@@ -75,6 +75,30 @@ pub mod l1 {
     }
 }
 
+/// The search of a matrix that is screened as bytes.
+pub mod bytes {
+    use super::screen::bytes::OfBytes;
+    use super::screen::{finish, pack, products, tiles};
+    use super::source::Slice;
+
+    crate::kernels! {
+        module "bytes" for "sm_80";
+        PACK: pack_bytes(pack::Pack<Slice>) = pack::pack::<_, true>, threads 128, blocks 6;
+        TILES: tiles_mma_bytes(tiles::Tiles) = tiles::tiles::<products::ByWarps<OfBytes>>, threads 256, blocks 1;
+        FINISH: finish_bytes(finish::Attempt) = finish::attempt, threads 128, blocks 4;
+    }
+}
+
+pub mod bytes_hopper {
+    use super::screen::bytes::OfBytes;
+    use super::{products, tiles};
+
+    crate::kernels! {
+        module "bytes_hopper" for "sm_90a";
+        TILES: tiles_wgmma_bytes(tiles::Tiles) = tiles::tiles::<products::ByWarpgroups<OfBytes>>, threads 256, blocks 1;
+    }
+}
+
 /// The search of a matrix of packed bits.
 pub mod hamming {
     use super::scan;

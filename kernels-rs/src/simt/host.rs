@@ -33,6 +33,7 @@ pub trait Machine {
     fn multiply_bytes(&self, a: [u32; 4], b: [u32; 2], sums: [i32; 4]) -> [i32; 4];
     fn multiply_bits(&self, a: [u32; 4], b: [u32; 2], sums: [u32; 4]) -> [u32; 4];
     fn warpgroup_multiply(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
+    fn warpgroup_multiply_bytes(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
     fn warpgroup_multiply_bits(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
 }
 
@@ -161,6 +162,10 @@ pub(super) fn multiply_bytes(a: [u32; 4], b: [u32; 2], sums: [i32; 4]) -> [i32; 
 
 pub(super) fn multiply_bits(a: [u32; 4], b: [u32; 2], sums: [u32; 4]) -> [u32; 4] {
     machine().multiply_bits(a, b, sums)
+}
+
+pub(super) fn warpgroup_multiply_bytes(a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
+    machine().warpgroup_multiply_bytes(a, b, sums, accumulate);
 }
 
 pub(super) fn warpgroup_multiply_bits(a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {

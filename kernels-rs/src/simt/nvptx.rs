@@ -246,6 +246,7 @@ macro_rules! warpgroup_product {
 }
 
 warpgroup_product!(warpgroup_multiply, "m64n128k16.f32.f16.f16", "keep, 1, 1, 0, 0");
+warpgroup_product!(warpgroup_multiply_bytes, "m64n128k32.s32.s8.s8", "keep");
 warpgroup_product!(warpgroup_multiply_bits, "m64n128k256.s32.b1.b1.and.popc", "keep");
 
 pub fn publish_shared() {

@@ -54,6 +54,11 @@ pub mod warpgroup {
         raw::warpgroup_multiply(a.address(), b.address(), sums, accumulate);
     }
 
+    /// The same for 64×32 and 128×32 signed bytes. The sums are the bits of i32s.
+    pub fn multiply_bytes(a: Shared<u8>, b: Shared<u8>, sums: &mut [f32; 64], accumulate: bool) {
+        raw::warpgroup_multiply_bytes(a.address(), b.address(), sums, accumulate);
+    }
+
     /// The same for 64×256 and 128×256 bits, as in [`multiply_bits`](super::multiply_bits).
     pub fn multiply_bits(a: Shared<u8>, b: Shared<u8>, sums: &mut [f32; 64], accumulate: bool) {
         raw::warpgroup_multiply_bits(a.address(), b.address(), sums, accumulate);

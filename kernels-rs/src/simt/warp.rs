@@ -74,6 +74,16 @@ pub fn group_sums<const N: usize>(mut values: [f32; N], lanes: u32) -> [f32; N] 
     values
 }
 
+/// The greatest value in each aligned group of `lanes` lanes, a power of two.
+pub fn group_max(mut value: f32, lanes: u32) -> f32 {
+    for step in 0..5 {
+        if lanes > 1 << step {
+            value = value.max(shuffle_xor(value, 1 << step));
+        }
+    }
+    value
+}
+
 /// The sum of `value` over this lane and the lower ones.
 pub fn inclusive_sum(mut value: u32) -> u32 {
     for step in 0..5 {

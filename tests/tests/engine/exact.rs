@@ -65,6 +65,16 @@ fn ties_go_to_the_lower_row_wherever_copies_lie(device: &Device) -> Result<()> {
 }
 
 #[test]
+fn each_segment_is_dealt_by_itself() {
+    let dealt = |deal: Deal, slots| (0..slots).map(move |slot| deal.row(slot));
+    let segments = [(0, 512), (512, 512), (1_024, 384)];
+    let apart = segments
+        .into_iter()
+        .flat_map(|(first, rows)| dealt(Deal::of(rows), rows).map(move |row| first + row));
+    assert!(dealt(Deal::in_segments(1_300, 4), 1_408).eq(apart));
+}
+
+#[test]
 fn a_deal_packs_each_row_once_and_far_from_the_rest_of_its_group() {
     for rows in [1u32, 128, 129, 60_000, 1 << 16] {
         let slots = rows.next_multiple_of(128);

@@ -1,5 +1,6 @@
 //! What every kind of index does alike, through the trait; and the flat index.
 
+mod bytes;
 mod calls;
 mod flat;
 mod ids;

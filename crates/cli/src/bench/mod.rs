@@ -4,6 +4,7 @@
 
 mod cagra;
 mod exact;
+mod flat;
 mod graph;
 mod ivf;
 mod live;
@@ -29,6 +30,7 @@ const BITS_GRAPH: &str = "graph-hamming";
 const JOBS: &[(&str, Job)] = &[
     ("refine", refine::run),
     ("exact", exact::run),
+    ("flat", flat::run),
     ("ivf-flat", ivf::flat),
     ("ivf-sq8", ivf::sq8),
     ("ivf-pq", ivf::pq),

@@ -1,14 +1,14 @@
-//! Exact search as other searches use it: of checked input, within a part of the budget, and without a wait.
+//! Exact search as other searches use it: of checked input, within a part of the budget, and with no wait at its end.
 
 use warpnear_core::internal::Buffer;
+use warpnear_kernels::search::id_set::IdSet;
 
 use super::cpu;
 use super::packed::PackedCopy;
 use crate::goal::Goal;
-use crate::gpu::{Sink, search_matrix};
 use crate::picked::{Picked, rename};
 use crate::scratch::Scratch;
-use crate::{Filter, Metric, Neighbors, Result, Vectors};
+use crate::{Device, Filter, Metric, Neighbors, Result, Vectors, gpu};
 
 /// Where a filter allows at most one row in this many, copying those out costs less than passing the others.
 const SPARSE: usize = 4;
@@ -30,6 +30,11 @@ impl<'a> Scan<'a> {
     /// A scan of all these rows.
     pub fn new(base: Vectors<'a>, metric: Metric) -> Self {
         Self { base, metric, filter: None, packed: None }
+    }
+
+    /// The filter as the field of a job.
+    pub(crate) fn allowed_on(self, device: &Device) -> Result<IdSet> {
+        self.filter.map_or(Ok(IdSet::ALL), |filter| filter.on(device))
     }
 
     /// The `k` nearest rows of each query, once they are written.
@@ -55,7 +60,7 @@ impl<'a> Scan<'a> {
                 rename(&mut goal.out, &Buffer::from_vec(scratch.device, numbers)?)
             }
             _ if scratch.device.is_cpu() => cpu::search(scratch, self, queries, goal),
-            _ => search_matrix(scratch, self, queries, Sink::of(self.metric, &mut goal)),
+            _ => gpu::search(scratch, self, queries, goal),
         }
     }
 }

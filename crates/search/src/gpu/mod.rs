@@ -1,9 +1,12 @@
-//! The host side of the kernels that every search shares. Nothing here waits for the card.
+//! The host side of the kernels that every search shares. Only a search on bytes, or a kept copy, waits for the card.
 
 mod card;
+mod doubt;
+mod exact;
 mod fields;
 mod group;
 mod heaps;
+mod kept;
 mod matrix;
 mod nearest;
 mod packed;
@@ -11,11 +14,14 @@ mod pass;
 mod screen;
 
 pub use card::*;
+pub(crate) use exact::search;
 pub use fields::{Sink, kernel_metric, kernel_output, kernel_rows, kernel_slice, matrix_searchers};
 pub use group::{Grouped, Ordered};
 pub use heaps::{Heaps, ranking_threads};
-pub use matrix::{Segment, search_matrix, search_packed};
+pub(crate) use kept::CardCopy;
+pub use matrix::{search_matrix, search_packed};
 pub use nearest::Landmarks;
 pub use packed::{Frame, PackedRows};
 pub use pass::Pass;
+use screen::prepare_screen_of;
 pub use screen::{Entries, choose_group, prepare_screen, tile_threads, uses_wgmma, worth_screening};

@@ -5,13 +5,14 @@ use std::ops::Range;
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::kernel::Kernel;
-use warpnear_kernels::search::CENTRE;
 use warpnear_kernels::search::rows::Quads;
+use warpnear_kernels::search::screen::bounds::Operand;
 use warpnear_kernels::search::screen::centre::{CENTRE_SAMPLE, Centre};
 use warpnear_kernels::search::screen::pack::{Pack, turns};
 use warpnear_kernels::search::screen::tiles::Packed;
-use warpnear_kernels::search::screen::{TILE_ROWS, Terms, bits, first_piece, steps};
-use warpnear_kernels::search::source::Source;
+use warpnear_kernels::search::screen::{TILE_ROWS, Terms, bits, bytes, first_piece, slack, steps};
+use warpnear_kernels::search::source::{Slice, Source};
+use warpnear_kernels::search::{self, CENTRE};
 use warpnear_kernels::simt::Global;
 
 use super::{kernel_metric, kernel_rows, kernel_slice, matrix_searchers, multiprocessors};
@@ -27,6 +28,7 @@ pub struct Frame {
     /// The centre, and then the scale. Bits need neither, and leave them unwritten.
     centre: Buffer<f32>,
     pub(super) metric: Metric,
+    operand: Operand,
 }
 
 /// Whole tiles of packed vectors.
@@ -36,6 +38,8 @@ pub struct PackedRows {
     /// The [`halves`](Self::halves) of each.
     dim: usize,
     metric: Metric,
+    pub(super) operand: Operand,
+    pub(super) slack: f32,
 }
 
 /// How a packing block shares out its rows, and what it keeps of them until their norms are known.
@@ -66,9 +70,10 @@ impl Teams {
 impl Frame {
     /// Centres on a sample of `rows`, which are on the card.
     pub fn new(device: &Device, rows: Vectors<'_>, metric: Metric) -> Result<Self> {
-        let centre = Buffer::unwritten(device, PackedRows::halves(rows.dim(), metric) + 1)?;
+        let operand = PackedRows::usual_operand(metric);
+        let centre = Buffer::unwritten(device, PackedRows::halves(rows.dim(), operand) + 1)?;
         let (count, kernel_metric) = (rows.rows() as u32, kernel_metric(metric));
-        let frame = Self { centre, metric };
+        let frame = Self { centre, metric, operand };
         if metric.reads_bits() {
             return Ok(frame);
         }
@@ -77,6 +82,19 @@ impl Frame {
         // SAFETY: the kernel reads `rows` and writes `centre`.
         unsafe { device.launch(&CENTRE, Launch::new(1, 1024).shared(8 * CENTRE_SAMPLE), &job)? };
         Ok(frame)
+    }
+
+    /// The same frame, for vectors of bytes if they are `wanted`. Only a matrix is packed so.
+    pub(super) fn in_bytes_if(self, wanted: bool) -> Self {
+        Self { operand: if wanted { Operand::Bytes } else { self.operand }, ..self }
+    }
+
+    pub(super) fn operand(&self) -> Operand {
+        self.operand
+    }
+
+    fn matrix_kernel(&self) -> &'static Kernel<Pack<Slice>> {
+        if self.operand == Operand::Bytes { &search::bytes::PACK } else { matrix_searchers(self.metric).pack }
     }
 
     pub(super) fn dim(&self) -> usize {
@@ -95,16 +113,57 @@ impl Frame {
 
     /// Packs vectors that are on the card. Under `ip` and `hamming` they can serve only as queries.
     pub fn pack(&self, rows: Vectors<'_>) -> Result<PackedRows> {
-        // SAFETY: the slice is borrowed memory of the card.
+        let packed = self.room(rows.rows())?;
+        // SAFETY: the slice is borrowed memory of the card, and there is room for it.
         unsafe {
-            self.pack_as(true, matrix_searchers(self.metric).pack, kernel_slice(rows, 0), 0..rows.rows())
-        }
+            self.pack_as(
+                true,
+                self.matrix_kernel(),
+                kernel_slice(rows, 0),
+                0..rows.rows(),
+                packed.starting_at(0),
+            )?
+        };
+        Ok(packed)
     }
 
     /// Packs vectors that are on the card, to be searched.
     pub fn pack_rows(&self, rows: Vectors<'_>) -> Result<PackedRows> {
         // SAFETY: the slice is borrowed memory of the card.
-        unsafe { self.pack_source(matrix_searchers(self.metric).pack, kernel_slice(rows, 0), 0..rows.rows()) }
+        unsafe { self.pack_slice(kernel_slice(rows, 0)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`pack_source`](Self::pack_source).
+    pub(super) unsafe fn pack_slice(&self, slice: Slice) -> Result<PackedRows> {
+        // SAFETY: the caller vouches for the slice.
+        unsafe { self.pack_source(self.matrix_kernel(), slice, positions(slice)) }
+    }
+
+    /// Packs a slice that starts a tile into its place among the rows of the whole matrix.
+    ///
+    /// # Safety
+    ///
+    /// As for [`pack_source`](Self::pack_source). `whole` is of this frame, and no other stream may be using that place.
+    pub(super) unsafe fn pack_in_place(&self, slice: Slice, whole: &PackedRows) -> Result<()> {
+        let positions = positions(slice);
+        assert!(positions.end <= whole.terms.len());
+        let place = whole.starting_at(positions.start);
+        // SAFETY: there is room, and the caller vouches for the rest.
+        unsafe { self.pack_as(false, self.matrix_kernel(), slice, positions, place) }
+    }
+
+    /// Room for this many vectors.
+    pub(super) fn room(&self, count: usize) -> Result<PackedRows> {
+        let (device, count) = (self.centre.device(), count.next_multiple_of(TILE_ROWS as usize));
+        let (dim, slack) = match self.operand {
+            Operand::Bytes => (PackedRows::halves(self.dim(), self.operand), bytes::slack(self.dim() as u32)),
+            Operand::Halves | Operand::Bits => (self.dim(), slack(self.dim() as u32)),
+        };
+        let halves = Buffer::unwritten(device, count * 8 * steps(dim as u32) as usize)?;
+        let terms = Buffer::unwritten(device, count)?;
+        Ok(PackedRows { halves, terms, dim, metric: self.metric, operand: self.operand, slack })
     }
 
     /// Packs as rows the `positions` that query 0 has in `source`.
@@ -118,24 +177,25 @@ impl Frame {
         source: S,
         positions: Range<usize>,
     ) -> Result<PackedRows> {
-        // SAFETY: the caller vouches for the source.
-        unsafe { self.pack_as(false, kernel, source, positions) }
+        let packed = self.room(positions.len())?;
+        // SAFETY: there is room, and the caller vouches for the source.
+        unsafe { self.pack_as(false, kernel, source, positions, packed.starting_at(0))? };
+        Ok(packed)
     }
 
     /// # Safety
     ///
-    /// As for [`pack_source`](Self::pack_source).
+    /// As for [`pack_source`](Self::pack_source), and `to` must have room for the positions.
     unsafe fn pack_as<S: Source>(
         &self,
         are_queries: bool,
         kernel: &'static Kernel<Pack<S>>,
         source: S,
         positions: Range<usize>,
-    ) -> Result<PackedRows> {
+        to: Packed,
+    ) -> Result<()> {
         let (device, dim) = (self.centre.device(), self.dim());
         let count = positions.len().next_multiple_of(TILE_ROWS as usize);
-        let halves = Buffer::unwritten(device, count * 8 * steps(dim as u32) as usize)?;
-        let terms = Buffer::unwritten(device, count)?;
         let Teams { lanes, team_rows, kept_bytes } =
             if self.metric.reads_bits() { Teams::OF_BITS } else { Teams::new(device, count, dim) };
         let (blocks, spills) =
@@ -150,21 +210,29 @@ impl Frame {
             lanes,
             team_rows: team_rows as u32,
             spill: spill.global(),
-            halves: halves.global().cast(),
-            terms: terms.global(),
+            halves: to.halves.cast(),
+            terms: to.terms,
         };
         let shape =
             Launch::new(blocks, PACK_THREADS as u32).shared(if spills { 0 } else { kept_bytes as u32 });
         // SAFETY: the buffers are sized for this grid, and the caller vouches for the source.
-        unsafe { device.launch(kernel, shape, &job)? };
-        Ok(PackedRows { halves, terms, dim, metric: self.metric })
+        unsafe { device.launch(kernel, shape, &job) }
     }
 }
 
+fn positions(slice: Slice) -> Range<usize> {
+    slice.first as usize..slice.first as usize + slice.count as usize
+}
+
 impl PackedRows {
+    /// What a metric's vectors are packed as, unless bytes are chosen.
+    pub(super) fn usual_operand(metric: Metric) -> Operand {
+        if metric.reads_bits() { Operand::Bits } else { Operand::Halves }
+    }
+
     /// The halves whose room a vector of `dim` elements takes.
-    pub(super) fn halves(dim: usize, metric: Metric) -> usize {
-        if metric.reads_bits() { bits::halves(dim as u32) as usize } else { dim }
+    pub(super) fn halves(dim: usize, operand: Operand) -> usize {
+        if operand == Operand::Halves { dim } else { bytes::halves(dim as u32) as usize }
     }
 
     /// What a packed vector of this many halves takes.

@@ -5,12 +5,12 @@ use std::ops::Range;
 use warpnear_core::internal::{Buffer, Form, Launch};
 use warpnear_core::{Device, Metric, Result};
 use warpnear_kernels::kernel::{self, Kernel};
-use warpnear_kernels::search::screen::bounds::NUMBER_MASK;
-use warpnear_kernels::search::screen::finish::Finish;
+use warpnear_kernels::search::screen::bounds::{NUMBER_MASK, Operand};
+use warpnear_kernels::search::screen::finish::{Attempt, Finish};
 use warpnear_kernels::search::screen::tiles::{Dense, Packed, Tiles, Visit, Work};
 use warpnear_kernels::search::screen::{Entry, TILE_ROWS, packed_dim, slack, steps, weight};
-use warpnear_kernels::search::source::Source;
-use warpnear_kernels::search::{baseline, hamming, hamming_hopper, hopper, l1};
+use warpnear_kernels::search::source::{Slice, Source};
+use warpnear_kernels::search::{baseline, bytes, bytes_hopper, hamming, hamming_hopper, hopper, l1};
 use warpnear_kernels::simt::Global;
 
 use super::{Frame, Heaps, PackedRows, Pass, kernel_metric, matrix_searchers, multiprocessors};
@@ -19,25 +19,39 @@ use super::{Frame, Heaps, PackedRows, Pass, kernel_metric, matrix_searchers, mul
 const CACHED_QUERY_BYTES: usize = 16 << 20;
 
 /// Which kernel compares tiles. docs/architecture.md has the same as a table.
-fn tile_kernel(device: &Device, metric: Metric) -> &'static Kernel<Tiles> {
-    match (metric.form(), device.properties().is_some_and(|card| card.is_hopper())) {
-        (Form::Gaps, _) => &l1::TILES,
-        (Form::Bits, true) => &hamming_hopper::TILES,
-        (Form::Bits, false) => &hamming::TILES,
-        (Form::Squares | Form::Product | Form::Angle, true) => &hopper::TILES,
-        (Form::Squares | Form::Product | Form::Angle, false) => &baseline::TILES,
+fn tile_kernel(device: &Device, metric: Metric, operand: Operand) -> &'static Kernel<Tiles> {
+    match (operand, device.properties().is_some_and(|card| card.is_hopper())) {
+        _ if metric.form() == Form::Gaps => &l1::TILES,
+        (Operand::Halves, true) => &hopper::TILES,
+        (Operand::Halves, false) => &baseline::TILES,
+        (Operand::Bytes, true) => &bytes_hopper::TILES,
+        (Operand::Bytes, false) => &bytes::TILES,
+        (Operand::Bits, true) => &hamming_hopper::TILES,
+        (Operand::Bits, false) => &hamming::TILES,
     }
 }
 
 /// Whether tiles are compared by Hopper's `wgmma`.
 pub fn uses_wgmma(device: &Device, metric: Metric) -> bool {
-    std::ptr::eq(tile_kernel(device, metric), &hopper::TILES)
+    std::ptr::eq(tile_kernel(device, metric, PackedRows::usual_operand(metric)), &hopper::TILES)
 }
 
 /// Loads the kernels of a batch search and `more` side by side, as the driver may first have to compile them.
 pub fn prepare_screen(device: &Device, metric: Metric, more: &[&'static kernel::Entry]) -> Result<()> {
-    let searchers = matrix_searchers(metric);
-    let shared = [&tile_kernel(device, metric).entry, &searchers.finish.entry, &searchers.pack.entry];
+    prepare_screen_of(device, metric, PackedRows::usual_operand(metric), more)
+}
+
+pub(super) fn prepare_screen_of(
+    device: &Device,
+    metric: Metric,
+    operand: Operand,
+    more: &[&'static kernel::Entry],
+) -> Result<()> {
+    let (tiles, searchers) = (&tile_kernel(device, metric, operand).entry, matrix_searchers(metric));
+    let shared = match operand {
+        Operand::Bytes => [tiles, &bytes::FINISH.entry, &bytes::PACK.entry],
+        Operand::Halves | Operand::Bits => [tiles, &searchers.finish.entry, &searchers.pack.entry],
+    };
     device.prepare(&[&shared, more].concat())
 }
 
@@ -57,16 +71,20 @@ pub fn tile_threads(device: &Device, dim: usize, queries: usize) -> u32 {
 ///
 /// Larger groups write fewer entries, but more often hold two good rows and are then measured whole.
 pub fn choose_group(k: usize, rows: usize, crowded: usize, row_bytes: usize) -> u32 {
-    let contenders = 1.15 * k as f64;
     let bytes = |group: u32| {
-        let group = f64::from(group);
-        let shared_groups = contenders * (contenders - 1.0) / 2.0 * group / crowded.max(1) as f64;
-        6.0 * size_of::<Entry>() as f64 * rows as f64 / group
-            + shared_groups * group * row_bytes.max(256) as f64
+        let measured = shared_groups(k, group, crowded) * f64::from(group);
+        6.0 * size_of::<Entry>() as f64 * rows as f64 / f64::from(group)
+            + measured * row_bytes.max(256) as f64
     };
     [8, 32, TILE_ROWS]
         .into_iter()
         .fold(4, |best, group| if bytes(group) < bytes(best) { group } else { best })
+}
+
+/// About how many groups hold two of the contenders for the `k` best places.
+pub(super) fn shared_groups(k: usize, group: u32, crowded: usize) -> f64 {
+    let contenders = 1.15 * k as f64;
+    contenders * (contenders - 1.0) / 2.0 * f64::from(group) / crowded.max(1) as f64
 }
 
 /// How many queries `finish` works on at once, with a warp for each.
@@ -99,7 +117,11 @@ impl Entries {
     }
 
     fn job(&self, rows: &PackedRows) -> Tiles {
-        Tiles { rows: rows.starting_at(0), ..self.job_without_rows(rows.dim(), rows.metric()) }
+        Tiles {
+            rows: rows.starting_at(0),
+            slack: rows.slack,
+            ..self.job_without_rows(rows.dim(), rows.metric())
+        }
     }
 
     fn job_without_rows(&self, dim: usize, metric: Metric) -> Tiles {
@@ -119,9 +141,22 @@ impl Entries {
 
     /// The entries of `some` of the queries, which start a tile, for all of `rows`. Both are packed in one frame.
     pub fn dense(queries: &PackedRows, some: Range<usize>, rows: &PackedRows, group: u32) -> Result<Self> {
-        let (device, tiles, count) = (rows.device(), rows.tiles(), some.len());
+        Self::dense_within(queries, some, rows, 0..rows.tiles() * TILE_ROWS as usize, group)
+    }
+
+    /// The same for a `chunk` of the rows, which starts a tile.
+    pub(super) fn dense_within(
+        queries: &PackedRows,
+        some: Range<usize>,
+        rows: &PackedRows,
+        chunk: Range<usize>,
+        group: u32,
+    ) -> Result<Self> {
+        let (device, tiles, count) = (rows.device(), chunk.len().div_ceil(TILE_ROWS as usize), some.len());
         assert!(
-            some.end <= queries.tiles() * TILE_ROWS as usize
+            chunk.end <= rows.tiles() * TILE_ROWS as usize
+                && queries.operand == rows.operand
+                && some.end <= queries.tiles() * TILE_ROWS as usize
                 && queries.dim() == rows.dim()
                 && queries.device() == device
         );
@@ -131,16 +166,20 @@ impl Entries {
         // Neighbouring blocks run together, so they should share the side that is too large for the cache.
         let shares_queries = count > tiles * TILE_ROWS as usize;
         let mut run = (batches * tiles / (16 * sms)).min(64);
+        if batches == 1 && run > 0 {
+            // Reading the rows is all that takes time, and a single wave of blocks does so without a pause.
+            run = tiles.div_ceil(2 * sms);
+        }
         if shares_queries && steps(rows.dim() as u32) > 3 {
             run = run.min(tiles * CACHED_QUERY_BYTES / (sms * 256 * PackedRows::row_bytes(rows.dim())));
         }
         let runs = tiles.div_ceil(run.max(1));
         let run = tiles.div_ceil(runs.max(1)) as u32;
         let dense = Dense { queries: count as u32, tiles: tiles as u32, run, group, shares_queries };
-        let job = Tiles { dense, ..entries.job(rows) };
+        let job = Tiles { dense, rows: rows.starting_at(chunk.start), ..entries.job(rows) };
         let shape = Launch::new(batches * runs, threads).shared(job.shared_bytes(threads));
         // SAFETY: there is room for every query's entries, and the shapes were checked.
-        unsafe { device.launch(tile_kernel(device, rows.metric()), shape, &job)? };
+        unsafe { device.launch(tile_kernel(device, rows.metric(), rows.operand), shape, &job)? };
         Ok(entries)
     }
 
@@ -159,7 +198,7 @@ impl Entries {
         let job = Tiles { works, visits, ..self.job(rows) };
         let shape = Launch::new(count, threads).shared(job.shared_bytes(threads));
         // SAFETY: the caller vouches for the works.
-        unsafe { rows.device().launch(tile_kernel(rows.device(), rows.metric()), shape, &job) }
+        unsafe { rows.device().launch(tile_kernel(rows.device(), rows.metric(), rows.operand), shape, &job) }
     }
 
     /// The job of a kernel that packs rows in `frame` as it goes, and writes the entries of `works`.
@@ -178,11 +217,46 @@ impl Entries {
         first_tiles: Global<u32>,
         chosen: Global<u32>,
     ) -> Result<()> {
+        let (job, shape, _heaps) = self.finishing(pass, first_tiles, chosen, false)?;
+        // SAFETY: the heaps are sized for this grid, and the caller vouches for the rest.
+        unsafe {
+            pass.scratch.device.launch(pass.kernels.finish, shape, &job).and_then(|()| pass.write_gathered())
+        }
+    }
+
+    /// The same for entries of bytes. `patience` and `measured` are as in the kernel's job.
+    ///
+    /// # Safety
+    ///
+    /// As for [`finish`](Self::finish), and `measured` must have room for the pass's queries.
+    pub(super) unsafe fn attempt(
+        self,
+        pass: &Pass<'_, Slice>,
+        patience: u32,
+        measured: Global<u32>,
+    ) -> Result<()> {
+        // Among many rows a query may measure thousands, and a single warp would hold up the batch with those.
+        let is_wide = self.entries.len() >= 1024 * pass.queries.rows();
+        let (finish, shape, _heaps) = self.finishing(pass, Global::NULL, Global::NULL, is_wide)?;
+        let job = Attempt { finish, patience, measured };
+        // SAFETY: the heaps are sized for this grid, and the caller vouches for the rest.
+        unsafe {
+            pass.scratch.device.launch(&bytes::FINISH, shape, &job).and_then(|()| pass.write_gathered())
+        }
+    }
+
+    fn finishing<S: Source>(
+        &self,
+        pass: &Pass<'_, S>,
+        first_tiles: Global<u32>,
+        chosen: Global<u32>,
+        is_wide: bool,
+    ) -> Result<(Finish<S>, Launch, Heaps)> {
         let (device, queries) = (pass.scratch.device, pass.queries.rows());
         let crowd = finish_wave(device);
         let threads = match pass.kept {
             _ if !chosen.is_null() => 32,
-            _ if pass.output.gathers() => 128,
+            _ if pass.output.gathers() || is_wide => 128,
             // A single result needs only a warp, and blocks of 128 would take a second wave.
             1 if queries >= crowd / 4 => 32,
             ..=32 if queries >= crowd => 32,
@@ -201,8 +275,6 @@ impl Entries {
             queries: queries as u32,
             chosen,
         };
-        let shape = Launch::new(blocks, threads).shared(job.shared_bytes(threads));
-        // SAFETY: `heaps` is sized for this grid, and the caller vouches for the rest.
-        unsafe { device.launch(pass.kernels.finish, shape, &job).and_then(|()| pass.write_gathered()) }
+        Ok((job, Launch::new(blocks, threads).shared(job.shared_bytes(threads)), heaps))
     }
 }

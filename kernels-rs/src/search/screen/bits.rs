@@ -4,7 +4,8 @@
 //! bits of an f32 above those that number its row. Such floats are in the order of their numbers, so tiles convert
 //! nothing, and no rounding blurs a tie.
 
-use super::bounds::{Factors, Sum};
+use super::bounds::{Factors, Operand, Sum};
+use super::bytes::halves;
 use super::pack::Pack;
 use super::{STEP_PIECES, TILE_ROWS, Terms, first_piece, packed_dim, steps};
 use crate::search::bits::{ones, piece_of_row};
@@ -21,11 +22,6 @@ const ZERO: i32 = 0x5c00_0000;
 
 /// What a bound of 1 adds to those bits.
 const ONE: i32 = TILE_ROWS as i32;
-
-/// The halves whose room a row of this many bytes takes.
-pub fn halves(bytes: u32) -> u32 {
-    bytes.div_ceil(2)
-}
 
 fn bound_of(number: i32) -> f32 {
     f32::from_bits((ZERO + number * ONE) as u32)
@@ -46,7 +42,7 @@ pub fn ceiling_of(value: f32) -> f32 {
 pub struct OfBits;
 
 impl Sum for OfBits {
-    const OF_BITS: bool = true;
+    const OPERAND: Operand = Operand::Bits;
 
     fn bound(sum: f32, _: Factors, row: Terms) -> f32 {
         f32::from_bits(row.bias.to_bits() - 2 * ONE as u32 * sum.to_bits())

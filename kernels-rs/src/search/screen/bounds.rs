@@ -17,10 +17,18 @@ pub struct Factors {
     slack: f32,
 }
 
+/// What tensor cores take packed vectors as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    Halves,
+    Bytes,
+    Bits,
+}
+
 /// A kind of sum over a packed query and row.
 pub trait Sum {
-    /// Whether tensor cores take the rows as bits, and not as halves.
-    const OF_BITS: bool = false;
+    /// Unless it is halves, sums are the bits of i32s.
+    const OPERAND: Operand = Operand::Halves;
 
     /// The lower bound on their score, without the query's bias.
     fn bound(sum: f32, query: Factors, row: Terms) -> f32;

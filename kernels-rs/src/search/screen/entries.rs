@@ -1,7 +1,7 @@
 //! Reading one query's entries.
 
 use super::deal::Deal;
-use super::{Entry, NEVER, bits};
+use super::{Entry, NEVER, TILE_ROWS, bits};
 use crate::search::distance::Metric;
 use crate::search::key::{NO_KEY, key, score};
 use crate::simt::Global;
@@ -68,8 +68,16 @@ impl Entries {
         })
     }
 
-    /// Notes that a group's most promising row is measured.
-    pub fn strike_least(self, number: u32) {
-        self.entries.offset(number).cast().store(0u32, NEVER);
+    /// Notes that a group's most promising row is measured, and which member that is.
+    pub fn strike_least(self, number: u32, member: u32) {
+        self.entries.offset(number).cast().store(0u32, self.struck(member));
+    }
+
+    pub fn is_struck(self, entry: Entry, member: u32) -> bool {
+        entry.least.to_bits() == self.struck(member)
+    }
+
+    fn struck(self, member: u32) -> u32 {
+        NEVER.to_bits() & !(TILE_ROWS - 1) | member & (self.group - 1)
     }
 }

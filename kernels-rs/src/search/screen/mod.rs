@@ -1,12 +1,14 @@
 //! The search for batches. Tensor cores only rule rows out; every result is then measured in f32.
 //!
-//! 1. [`pack`] centres queries and rows, and stores each as a unit vector of halves with its [`Terms`].
+//! 1. [`pack`] centres queries and rows, and stores each as a unit vector of halves with its [`Terms`];
+//!    or as [`bytes`] or [`bits`].
 //! 2. [`tiles`] multiplies them. For each query and group of rows it keeps an [`Entry`]: the two least lower
 //!    bounds on a score, with every rounding error allowed for.
 //! 3. [`finish`] measures the k most promising rows, and then all whose bound is within the k-th score.
 
 pub mod bits;
 pub mod bounds;
+pub mod bytes;
 pub mod centre;
 pub mod deal;
 mod entries;

@@ -55,15 +55,15 @@ impl<S: Source> Pack<S> {
         }
     }
 
-    fn kept(&self, turn: u32) -> Quads {
+    pub(super) fn kept(&self, turn: u32) -> Quads {
         match self.spill.is_null() {
             true => [0, 1, 2, 3].map(|quad| Self::shared(turn, quad).load(0u32)),
             false => [0, 1, 2, 3].map(|quad| self.spilled(turn, quad).load(0u32)),
         }
     }
 
-    /// One team reads a row once, and writes its halves.
-    fn pack_row(&self, row: Row, slot: u32) -> Sums {
+    /// One team reads a row once, and keeps it centred.
+    fn keep_row(&self, row: Row) -> Sums {
         let (format, lanes, metric) = (self.source.format(), self.lanes, self.metric);
         let (own, width) = (4 * (warp::lane_id() & (lanes - 1)), packed_dim(format.dim()));
         let turns = || stepping(0, width, 16 * lanes).map(|first| first + own).zip(0..);
@@ -91,10 +91,15 @@ impl<S: Source> Pack<S> {
                 self.keep(turn, &values);
             }
         }
-        let sums = sums.of_team(lanes, metric);
+        sums.of_team(lanes, metric)
+    }
 
-        let halves = self.halves.offset(2 * first_piece(slot, steps(format.dim())));
-        for (first, turn) in turns() {
+    /// One team writes the row that it has kept.
+    fn write_halves(&self, sums: Sums, slot: u32) {
+        let (dim, lanes) = (self.source.format().dim(), self.lanes);
+        let (own, width) = (4 * (warp::lane_id() & (lanes - 1)), packed_dim(dim));
+        let halves = self.halves.offset(2 * first_piece(slot, steps(dim)));
+        for (first, turn) in stepping(0, width, 16 * lanes).map(|first| first + own).zip(0..) {
             let values = self.kept(turn);
             for quad in 0..4 {
                 let column = first + 4 * lanes * quad as u32;
@@ -104,22 +109,26 @@ impl<S: Source> Pack<S> {
                 }
             }
         }
-        sums
     }
 }
 
 /// A team for each `team_rows` rows. Each lane looks one up and writes its terms; the team reads them in turn.
-pub fn pack<S: Source>(job: &Pack<S>) {
+pub fn pack<S: Source, const BYTES: bool>(job: &Pack<S>) {
     let (lane, team_shift) = (warp::lane_id(), job.lanes.trailing_zeros());
     let (teams, member) = (warp::LANES >> team_shift, lane & (job.lanes - 1));
     let slot = |member: u32| (warp::index() * job.team_rows + member) * teams + (lane >> team_shift);
     let owns = member < job.team_rows;
     let row = if owns { job.row_in(slot(member)) } else { Row::ABSENT };
-    let mut own = Sums::default();
+    let (mut own, mut own_step) = (Sums::default(), 0.0);
     for holder in stepping(0, job.team_rows, 1) {
-        let sums = job.pack_row(row.of_lane(lane - member + holder, job.source.has_origins()), slot(holder));
+        let (sums, mut step) =
+            (job.keep_row(row.of_lane(lane - member + holder, job.source.has_origins())), 0.0);
+        match BYTES {
+            true => step = job.write_bytes(sums, slot(holder)),
+            false => job.write_halves(sums, slot(holder)),
+        }
         if holder == member {
-            own = sums;
+            (own, own_step) = (sums, step);
         }
     }
     if owns {
@@ -130,6 +139,9 @@ pub fn pack<S: Source>(job: &Pack<S>) {
         let mut terms = own.terms(job.metric, job.source.format().dim());
         if S::Format::ESTIMATES && row.is_present() {
             terms = terms.corrected(job.source.format().correction(row.values));
+        }
+        if BYTES {
+            terms = terms.in_steps(own_step);
         }
         job.terms.store(slot(member), if row.is_present() { terms } else { Terms::ABSENT });
     }

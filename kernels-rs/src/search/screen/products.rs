@@ -4,7 +4,7 @@
 
 use core::marker::PhantomData;
 
-use super::bounds::{OfDistances, OfUnitRows, Sum};
+use super::bounds::{OfDistances, OfUnitRows, Operand, Sum};
 use crate::simt::math::{mul_add, widen_f16};
 use crate::simt::tiles::{self, warpgroup};
 use crate::simt::{Shared, warp};
@@ -76,8 +76,12 @@ impl<S: Sum> Product for ByWarps<S> {
         if operands.first {
             *sums = [[0.0; 64]; 2];
         }
-        let (lane, multiply) =
-            (warp::lane_id(), if S::OF_BITS { tiles::multiply_bits } else { tiles::multiply });
+        let lane = warp::lane_id();
+        let multiply = |a, b, sums: [f32; 4]| match S::OPERAND {
+            Operand::Halves => tiles::multiply(a, b, sums),
+            Operand::Bytes => bytemuck::cast(tiles::multiply_bytes(a, b, bytemuck::cast(sums))),
+            Operand::Bits => tiles::multiply_bits(a, b, sums),
+        };
         for run in 0..operands.runs {
             let queries = [0, 64].map(|half| {
                 let line = half + warp::warp_id() % 4 * 16 + lane % 16;
@@ -118,9 +122,10 @@ impl<S: Sum> ByWarpgroups<S> {
                 let queries = operands.queries.offset(512 * half as u32 + 2 * (from + run)).cast();
                 let rows = operands.rows.offset(2 * (from + run)).cast();
                 let accumulate = run > 0 || from > 0 || !operands.first;
-                match S::OF_BITS {
-                    true => warpgroup::multiply_bits(queries, rows, &mut sums[half], accumulate),
-                    false => warpgroup::multiply(queries, rows, &mut sums[half], accumulate),
+                match S::OPERAND {
+                    Operand::Halves => warpgroup::multiply(queries, rows, &mut sums[half], accumulate),
+                    Operand::Bytes => warpgroup::multiply_bytes(queries, rows, &mut sums[half], accumulate),
+                    Operand::Bits => warpgroup::multiply_bits(queries, rows, &mut sums[half], accumulate),
                 }
             }
         }

@@ -77,11 +77,19 @@ impl Shortlist<'_> {
         (lowest, highest)
     }
 
-    /// Returns how many groups are chosen. The whole block calls, with [`WORDS`] in `words`.
-    pub fn choose(self, entries: Entries, k: u32, words: Shared<u32>) -> u32 {
+    /// Chooses again, as many groups as there is room for beside the keys that are kept.
+    pub fn widen(self, entries: Entries, words: Shared<u32>) -> u32 {
+        if thread_idx_x() < WORDS {
+            words.store(thread_idx_x(), 0);
+        }
+        sync_threads();
+        self.choose(entries, self.best.capacity() / 4, self.best.capacity() / 2, words)
+    }
+
+    /// Returns how many groups are chosen, and overwrites up to `room` keys. The whole block calls, with [`WORDS`] in `words`.
+    pub fn choose(self, entries: Entries, k: u32, room: u32, words: Shared<u32>) -> u32 {
         let capacity = self.best.capacity();
-        let bins =
-            k.saturating_mul(6).min(entries.count).min(capacity).max(block_dim_x()).next_power_of_two();
+        let bins = k.saturating_mul(6).min(entries.count).min(room).max(block_dim_x()).next_power_of_two();
         let (lowest, highest) = self.fill_bins(entries, bins);
         let extremes = [!warp::reduce_min(lowest), !warp::reduce_min(!highest)];
         if warp::lane_id() < 2 {

@@ -125,6 +125,15 @@ impl Terms {
     pub const ABSENT: Self = Self { norm: 0.0, bias: NEVER };
     const UNBOUNDED: Self = Self { norm: 0.0, bias: ALWAYS };
 
+    /// The terms of the same row as [bytes](super::bytes).
+    pub fn in_steps(self, step: f32) -> Self {
+        match self.norm > 0.0 {
+            true if step > 0.0 => Self { norm: step, ..self },
+            true => Self::UNBOUNDED,
+            false => self,
+        }
+    }
+
     /// The terms of a row whose score has this added.
     pub fn corrected(self, correction: f32) -> Self {
         let bias = self.bias + least_correction(correction, 2.0 * ENTRY_ERROR);
