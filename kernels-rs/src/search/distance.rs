@@ -1,6 +1,6 @@
 //! Exact distances in f32, each by a team of eight lanes and always summed in the same order.
 
-use super::rows::{Format, Plain, Quads};
+use super::rows::{Format, Plain, Quad, Quads};
 use super::source::Row;
 use crate::simt::math::{mul_add, reciprocal, sqrt};
 use crate::simt::thread::stepping;
@@ -41,6 +41,10 @@ pub(super) fn sum(query: &Quads, row: &Quads, add: impl Fn(f32, f32, f32) -> f32
         sums[index % 2] = add(query[index / 4][index % 4], row[index / 4][index % 4], sums[index % 2]);
     }
     sums[0] + sums[1]
+}
+
+fn squared_gaps(query: &Quads, row: &Quads) -> f32 {
+    sum(query, row, |q, x, sum| mul_add(x - q, x - q, sum))
 }
 
 /// One minus the cosine, from the sums of q·x, q·q, x·x, d·d and q·d, where d = x − q.
@@ -87,7 +91,7 @@ impl Query {
                     q[quad][part] *= of_query;
                 }
             }
-            let squares = || sum(&q, &x, |q, x, sum| mul_add(x - q, x - q, sum));
+            let squares = || squared_gaps(&q, &x);
             match self.metric {
                 Metric::L2 | Metric::Euclidean => sums[0] += squares(),
                 Metric::InnerProduct => sums[0] -= sum(&q, &x, mul_add),
@@ -110,6 +114,25 @@ impl Query {
         sums
     }
 
+    /// The same sum under L2, for aligned f32. Branches and tests of the row's end would take more instructions than
+    /// the arithmetic does.
+    #[inline(always)]
+    fn team_squares(self, row: Row) -> f32 {
+        let (floats, member) = (Plain::aligned_floats(self.format.dim), warp::lane_id() % TEAM);
+        let (mut total, end) = (0.0, if row.is_present() { floats.dim } else { 0 });
+        for first in stepping(4 * member, end, 16 * TEAM) {
+            let whole = |values: Global<u8>| {
+                [0, 1, 2, 3].map(|turn| values.cast::<f32>().offset(first).cast::<Quad>().read(turn * TEAM))
+            };
+            let [q, x] = match first + 12 * TEAM < end {
+                true => [self.values, row.values].map(whole),
+                false => [self.values, row.values].map(|values| floats.quads(values, first, 4 * TEAM)),
+            };
+            total += squared_gaps(&q, &x);
+        }
+        warp::group_sum(total, TEAM)
+    }
+
     /// The score of the row that this lane's team shares, or NaN where it is not finite. The whole warp calls.
     #[inline(always)]
     pub fn team_score<F: Format>(self, format: F, row: Row) -> f32 {
@@ -120,9 +143,7 @@ impl Query {
         let score = loop {
             let by_squares = matches!(self.metric, Metric::L2 | Metric::Euclidean) && scales.is_none();
             let sums = if by_squares && format.is_aligned_floats() && self.format.is_aligned_floats() {
-                // The same sums by a copy without branches, which take more instructions than a short row does.
-                let floats = Plain::aligned_floats(format.dim());
-                Self { format: floats, metric: Metric::L2, ..self }.team_sums(floats, row, None)
+                [self.team_squares(row), 0.0, 0.0, 0.0, 0.0]
             } else {
                 self.team_sums(format, row, scales)
             };
