@@ -139,6 +139,36 @@ fn warpgroups_multiply_swizzled_tiles() -> Result<()> {
 }
 
 #[test]
+fn warpgroups_multiply_signed_bytes() -> Result<()> {
+    let (device, mut random) = (Simulator::hopper().device(), rand_chacha::ChaCha8Rng::seed_from_u64(2));
+    let [a, b] = [64, 128].map(|rows| Vec::from_iter((0..rows * 128).map(|_| random.random::<i8>())));
+    let upload = |bytes: &[i8]| Buffer::from_slice(&device, &bytemuck::pod_collect_to_vec::<i8, f16>(bytes));
+    let (a_pairs, b_pairs, out) = (upload(&a)?, upload(&b)?, Buffer::<f32>::unwritten(&device, 64 * 128)?);
+    launch(&device, Launch::new(1, 128).shared(2 * 128 * 128), || {
+        let (a, b, mut sums) = (Shared::base(), Shared::base().offset(128 * 8u32), [f32::NAN; 64]);
+        load_tile(a, &a_pairs);
+        load_tile(b, &b_pairs);
+        for step in 0..4u32 {
+            warpgroup::multiply_bytes(
+                a.offset(2 * step).cast(),
+                b.offset(2 * step).cast(),
+                &mut sums,
+                step > 0,
+            );
+        }
+        for (group, sums) in (0..).zip(sums.chunks(4)) {
+            store_fragment(out.global().offset(warp::warp_id() * 16 * 128 + group * 8), 128, sums);
+        }
+    })?;
+    let dot = |left: &[i8], right: &[i8]| {
+        left.iter().zip(right).map(|(&x, &y)| i32::from(x) * i32::from(y)).sum::<i32>()
+    };
+    let due = a.chunks(128).flat_map(|left| b.chunks(128).map(move |right| dot(left, right)));
+    assert!(out.to_vec()?.into_iter().map(|sum| sum.to_bits() as i32).eq(due));
+    Ok(())
+}
+
+#[test]
 fn a_warpgroup_product_needs_hopper_and_aligned_tiles() {
     assert_fault(check_tile_product(Simulator::ampere(), multiply_by_warpgroups), &["sm_90a"]);
     let shifted = check_tile_product(Simulator::hopper(), |a, b| multiply_by_warpgroups(a.offset(8u32), b));
