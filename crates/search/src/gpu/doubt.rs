@@ -30,8 +30,8 @@ const LEAST_BATCH: f64 = 220.0;
 /// Packing the rows as halves after all.
 pub(super) const REDO: f64 = 500.0;
 
-/// Measuring a byte of a row takes as long as this many products of halves.
-const MEASURING: f64 = 100.0;
+/// Measuring a row takes as long as its products with this many queries, whatever its element type.
+const MEASURING: f64 = 400.0;
 
 /// The searches that a kept copy is chosen for.
 pub(super) const USUAL_QUERIES: usize = 4_096;
@@ -51,8 +51,13 @@ pub(super) fn may_suit(device: &Device, Scan { base, metric, .. }: Scan<'_>) -> 
 }
 
 /// About how many rows bytes cannot tell from the best `k`, where they suit the data.
-pub(super) fn contenders(k: usize) -> usize {
+fn contenders(k: usize) -> usize {
     k + k.div_ceil(4)
+}
+
+/// As [`choose_group`]. Narrow elements are widened when they are measured, and so take no less time than f32.
+pub(super) fn group_of_bytes(base: Vectors<'_>, k: usize, [rows, crowded]: [usize; 2]) -> u32 {
+    choose_group(contenders(k).min(base.rows()), rows, crowded, size_of::<f32>() * base.dim())
 }
 
 /// The search of a matrix, as far as the rows that it measures go.
@@ -91,7 +96,7 @@ impl Doubt {
         let (Load { base, .. }, usual, queries) = (load, load.usual_rows(), measured.len() as f64);
         let answered = || measured.iter().filter(|&&rows| rows != GAVE_UP);
         let beyond = answered().map(|&rows| f64::from(rows) - usual).sum::<f64>().max(0.0) / queries;
-        let per_row = MEASURING * base.bytes().columns().max(256) as f64 / (base.rows() * base.dim()) as f64;
+        let per_row = MEASURING / base.rows() as f64;
         Self { measuring: beyond * per_row, given_up: 1.0 - answered().count() as f64 / queries }
     }
 
@@ -118,7 +123,7 @@ impl Doubt {
     pub fn on_trial(scratch: Scratch<'_>, scan: Scan<'_>, queries: Vectors<'_>, k: usize) -> Result<Self> {
         let (device, Scan { base, metric, .. }, mut staging) = (scratch.device, scan, Staging::default());
         prepare_screen_of(device, metric, Operand::Bytes, &[])?;
-        let group = choose_group(contenders(k), base.rows(), base.rows(), base.bytes().columns());
+        let group = group_of_bytes(base, k, [base.rows(); 2]);
         let per_row = PackedRows::row_bytes(PackedRows::halves(base.dim(), Operand::Bytes))
             + TRIAL_QUERIES * Entries::tile_bytes(group) / TILE_ROWS as usize;
         let step = (2 * base.rows() * per_row).div_ceil(scratch.bytes.max(1)).next_multiple_of(THINNING);

@@ -11,7 +11,7 @@ use warpnear_kernels::search::source::Slice;
 use warpnear_kernels::simt::Global;
 use warpnear_tensor::internal::batches;
 
-use super::doubt::{Load, contenders};
+use super::doubt::{Load, group_of_bytes};
 use super::kept::{Kept, segment_tiles};
 use super::{
     Entries, Frame, Heaps, PackedRows, Pass, Sink, choose_group, kernel_slice, matrix_searchers,
@@ -60,8 +60,12 @@ fn query_bytes(scratch: Scratch<'_>, base: Vectors<'_>, queries: Vectors<'_>, k:
 }
 
 fn group_for(base: Vectors<'_>, k: usize, [chunk, crowded]: [usize; 2], operand: Operand) -> u32 {
-    let k = if operand == Operand::Bytes { contenders(k) } else { k };
-    choose_group(k.min(base.rows()), chunk, crowded, base.bytes().columns())
+    match operand {
+        Operand::Bytes => group_of_bytes(base, k, [chunk, crowded]),
+        Operand::Halves | Operand::Bits => {
+            choose_group(k.min(base.rows()), chunk, crowded, base.bytes().columns())
+        }
+    }
 }
 
 impl Plan<'_> {
