@@ -183,6 +183,14 @@ def test_compacting_frees_removed_rows(data):
     assert_same(search(index, data[1], 5), nearest(data[0][:1_800], data[1], 5))
 
 
+def test_a_graph_may_keep_its_rows_on_the_host(data):
+    index = pickle.loads(pickle.dumps(CagraIndex.build(data[0], originals="host")))
+    assert (index.originals, CagraIndex.build(data[0]).originals) == ("host", "device")
+    assert_same(search(index, data[1], 5), nearest(*data, 5))
+    with pytest.raises(ValueError, match="use host or device"):
+        CagraIndex.build(data[0], originals="disk")
+
+
 def test_more_queries_than_one_batch(data):
     queries = np.tile(data[1], (2_000, 1))
     index = IvfIndex.build(data[0][:50], lists=1)

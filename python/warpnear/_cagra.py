@@ -5,7 +5,7 @@ from ._filter import Filter, native_filter
 from ._index import Index
 from ._non_finite import STORED
 from ._results import Neighbors, RangeNeighbors, Tuning
-from ._types import Array, Device, Metric, Path
+from ._types import Array, Device, Metric, Originals, Path
 
 
 class CagraIndex(Index):
@@ -22,15 +22,18 @@ class CagraIndex(Index):
         metric: Metric = "l2",
         degree: int = 32,
         intermediate_degree: int | None = None,
+        originals: Originals = "device",
         seed: int = 0,
         device: Device = None,
     ) -> "CagraIndex":
         """Gives each row `degree` links, chosen from its `intermediate_degree` nearest rows.
 
+        With `originals="host"` a card holds only the codes and the links, and searches are slower.
         It leaves out rows with a NaN or an infinity, and warns with their count.
         """
         options = {
             "metric": metric,
+            "originals": originals,
             **unsigned(degree=degree, intermediate_degree=intermediate_degree, seed=seed),
         }
         given = Rows(rows, "rows")
@@ -41,6 +44,11 @@ class CagraIndex(Index):
     @property
     def degree(self) -> int:
         return self._native.facts()["degree"]
+
+    @property
+    def originals(self) -> Originals:
+        """Where the rows are kept when the index is on a card."""
+        return self._native.facts().get("originals", "device")
 
     @property
     def removed(self) -> int:

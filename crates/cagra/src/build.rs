@@ -84,7 +84,8 @@ fn assemble(
     let config = params.checked()?;
     rows.element_type().check_metric("rows", config.metric)?;
     let mut make = || {
-        let mut store = RowStore::new(device, rows.dim(), rows.element_type())?;
+        let mut store =
+            RowStore::new(device, rows.dim(), rows.element_type())?.staying_on_host(params.host_originals);
         let change = store.stage(rows, ids, Repeats::Kept)?;
         store.apply(&change, |_, _| Ok(()))?;
         let graph = link(store.rows(), &change, config)?;

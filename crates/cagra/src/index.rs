@@ -40,6 +40,11 @@ impl Index {
         self.config.degree
     }
 
+    /// Whether the rows stay in the host's memory when the index is on a card.
+    pub fn has_host_originals(&self) -> bool {
+        self.store.stays_on_host()
+    }
+
     /// What the rows are stored as.
     pub fn element_type(&self) -> ElementType {
         self.store.element()
@@ -81,11 +86,13 @@ impl warpnear_index::Index for Index {
     }
 
     fn own_facts(&self) -> Vec<(&'static str, Fact)> {
-        vec![
+        let mut facts = vec![
             ("degree", Fact::count(self.degree())),
             ("element", Fact::text(self.element_type())),
             ("removed", Fact::count(self.removed())),
-        ]
+        ];
+        facts.extend(self.has_host_originals().then(|| ("originals", Fact::text("host"))));
+        facts
     }
 
     fn knob(&self) -> Option<Knob> {

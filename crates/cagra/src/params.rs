@@ -17,6 +17,9 @@ warpnear_core::params! {
         /// How many of a row's nearest neighbours its links are chosen from: from the degree to 1,024. The default is
         /// twice the degree.
         intermediate_degree: usize,
+        /// Whether a card holds only the codes and the links, and reads the rows themselves from the host's memory. Results
+        /// are as exact, but come more slowly. The default is false.
+        host_originals: bool = false,
         /// Decides every random choice. The default is 0.
         seed: u64 = 0,
     }
@@ -24,7 +27,7 @@ warpnear_core::params! {
 
 impl IndexParams {
     pub(crate) fn checked(&self) -> Result<Config> {
-        let Self { metric, degree, intermediate_degree, seed } = *self;
+        let Self { metric, degree, intermediate_degree, seed, .. } = *self;
         Error::check_range("the degree", degree, 2..=MAX_DEGREE)?;
         let intermediate_degree = intermediate_degree.unwrap_or(2 * degree);
         Error::check_range("the intermediate degree", intermediate_degree, degree..=MAX_INTERMEDIATE_DEGREE)?;

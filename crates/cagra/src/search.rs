@@ -23,6 +23,9 @@ const SCANNED_OTHERWISE: usize = 4;
 const SCANNED_BY_PRODUCTS: usize = 16;
 const PACKING_QUERIES: usize = 32;
 
+/// How many links a card follows while one row comes from the host's memory.
+const LINKS_PER_BUS_ROW: usize = 256;
+
 /// The floor of a search that names no effort.
 const LEAST_DEFAULT_WIDTH: usize = 64;
 
@@ -94,6 +97,8 @@ impl Index {
             (true, true) => (links.saturating_mul(SCANNED_BY_PRODUCTS) / (queries + PACKING_QUERIES))
                 .saturating_mul(queries)
                 .max(links),
+            (false, _) if self.has_host_originals() => (links.saturating_mul(queries) / LINKS_PER_BUS_ROW)
+                .clamp(links, links.saturating_mul(self.scanned_per_link())),
             _ => links.saturating_mul(self.scanned_per_link()),
         }
     }

@@ -46,7 +46,9 @@ pub struct Build {
     #[arg(long, help_heading = "IVF options")]
     no_residual: bool,
     /// Keep the rows beside their codes, and refine every search with them. PLACE is host (the default) or device
-    #[arg(long, value_name = "PLACE", num_args = 0..=1, default_missing_value = "host", help_heading = "IVF options")]
+    ///
+    /// A CAGRA index always keeps its rows, and without this option on its device.
+    #[arg(long, value_name = "PLACE", num_args = 0..=1, default_missing_value = "host", help_heading = "IVF and CAGRA options")]
     originals: Option<Originals>,
     /// How many links each row has [default: 32]
     #[arg(long, value_name = "N", value_parser = count(), help_heading = "CAGRA options")]
@@ -67,12 +69,11 @@ impl Build {
         if self.kind != Kind::Cagra && self.degree.is_some() {
             usage_error("--degree is for a graph; add --kind cagra");
         }
-        let is_for_ivf =
-            self.lists.is_some() || self.codec.is_some() || self.no_residual || self.originals.is_some();
-        if self.kind != Kind::Ivf && is_for_ivf {
-            usage_error(
-                "--lists, --codec, --no-residual and --originals are for IVF; leave them out with another --kind",
-            );
+        if self.kind != Kind::Ivf && (self.lists.is_some() || self.codec.is_some() || self.no_residual) {
+            usage_error("--lists, --codec and --no-residual are for IVF; leave them out with another --kind");
+        }
+        if self.kind == Kind::Flat && self.originals.is_some() {
+            usage_error("--originals is for IVF and CAGRA; leave it out with --kind flat");
         }
         let inputs = [&self.base].into_iter().chain(&self.naming.ids);
         overwrite::check_file(&self.out, overwrite::Kind::Index, inputs)?;
@@ -115,6 +116,7 @@ impl Build {
     fn cagra(&self, session: &Session, base: Vectors<'_>, ids: Option<&[i64]>) -> Result<cagra::Index> {
         let params = cagra::IndexParams::new().metric(self.measure.metric).seed(session.seed);
         let params = self.degree.into_iter().fold(params, cagra::IndexParams::degree);
+        let params = params.host_originals(self.originals == Some(Originals::Host));
         let ids = ids_of(ids, 0..base.rows());
         cagra::Index::build_with_progress(&session.device, base, ids, &params, progress::of_graph())
     }

@@ -40,6 +40,15 @@ pub trait Accelerator: Send + Sync {
     fn allocate(&self, bytes: usize, scratch_budget: usize) -> Result<Option<u64>>;
     /// Frees an allocation of `bytes` once this thread's earlier work is done.
     unsafe fn free(&self, address: u64, bytes: usize);
+    /// Like [`allocate`](Self::allocate), but pinned in the host's memory, which kernels reach over the bus.
+    fn allocate_on_host(&self, bytes: usize) -> Result<Option<u64>> {
+        self.allocate(bytes, 0)
+    }
+    /// Frees such an allocation, as [`free`](Self::free) does.
+    unsafe fn free_on_host(&self, address: u64, bytes: usize) {
+        // SAFETY: the caller owns the allocation, which `allocate` made.
+        unsafe { self.free(address, bytes) }
+    }
     /// Whether an address that another library has allocated is in this device's memory.
     fn holds(&self, _address: u64) -> bool {
         false

@@ -21,25 +21,36 @@ pub struct Buffer<T> {
     host: Vec<T>,
     /// Where the values are on an accelerator; zero when there are none.
     address: u64,
+    /// Whether that address is of the host's memory.
+    is_pinned: bool,
 }
 
 impl<T: Pod> Buffer<T> {
     /// Memory that must be written before it is read.
     pub fn unwritten(device: &Device, len: usize) -> Result<Self> {
+        Self::allocate(device, len, false)
+    }
+
+    /// The same, but a card keeps it in the host's memory, which its kernels reach over the bus.
+    pub fn pinned(device: &Device, len: usize) -> Result<Self> {
+        Self::allocate(device, len, !device.is_cpu())
+    }
+
+    fn allocate(device: &Device, len: usize, is_pinned: bool) -> Result<Self> {
+        let lack = || {
+            if is_pinned { out_of_memory::<T>(&Device::cpu(), len) } else { out_of_memory::<T>(device, len) }
+        };
         let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| isize::try_from(bytes).is_ok());
-        let bytes = bytes.filter(|_| device.ledger().permits_allocation());
-        let bytes = bytes.ok_or_else(|| out_of_memory::<T>(device, len))?;
+        let bytes = bytes.filter(|_| device.ledger().permits_allocation()).ok_or_else(lack)?;
         let (host, address) = match device.accelerator() {
             None => (try_vec(len)?, 0),
             Some(_) if bytes == 0 => (Vec::new(), 0),
-            Some(card) => (
-                Vec::new(),
-                card.allocate(bytes, device.scratch_budget())?
-                    .ok_or_else(|| out_of_memory::<T>(device, len))?,
-            ),
+            Some(card) if is_pinned => (Vec::new(), card.allocate_on_host(bytes)?.ok_or_else(lack)?),
+            Some(card) => (Vec::new(), card.allocate(bytes, device.scratch_budget())?.ok_or_else(lack)?),
         };
-        device.ledger().credit(bytes);
-        Ok(Self { device: device.clone(), len, host, address })
+        let buffer = Self { device: device.clone(), len, host, address, is_pinned };
+        device.ledger().credit(buffer.device_bytes());
+        Ok(buffer)
     }
 
     /// Memory with every byte set to `byte`.
@@ -62,7 +73,7 @@ impl<T: Pod> Buffer<T> {
             return Self::from_slice(device, &values);
         }
         device.ledger().credit(size_of_val(values.as_slice()));
-        Ok(Self { device: device.clone(), len: values.len(), host: values, address: 0 })
+        Ok(Self { device: device.clone(), len: values.len(), host: values, address: 0, is_pinned: false })
     }
 
     /// Sets every byte.
@@ -149,6 +160,11 @@ impl<T> Buffer<T> {
         self.len * size_of::<T>()
     }
 
+    /// What it takes of its device's own memory.
+    pub fn device_bytes(&self) -> usize {
+        if self.is_pinned { 0 } else { self.bytes() }
+    }
+
     /// The address for a kernel's job.
     pub fn global(&self) -> Global<T> {
         assert!(!self.device.is_cpu(), "a host buffer has no device address");
@@ -185,11 +201,16 @@ impl<T> Buffer<T> {
 
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
-        self.device.ledger().debit(self.bytes());
+        self.device.ledger().debit(self.device_bytes());
         if let Some(card) = self.card() {
             // SAFETY: this buffer owns the allocation. Other threads' calls that borrowed it have returned,
             // and so have waited for their work.
-            unsafe { card.free(self.address, self.bytes()) };
+            unsafe {
+                match self.is_pinned {
+                    true => card.free_on_host(self.address, self.bytes()),
+                    false => card.free(self.address, self.bytes()),
+                }
+            }
         }
     }
 }

@@ -21,8 +21,8 @@ use warpnear_kernels::kernel::Entry;
 
 use self::api::{Ordinal, Stream};
 use self::context::Context;
-use self::driver::call;
 pub use self::driver::cards;
+use self::driver::{call, failed, status};
 use self::functions::Functions;
 use self::hardware::Hardware;
 use self::memory::Memory;
@@ -137,6 +137,23 @@ impl Accelerator for Card {
             && let Ok(_current) = self.context.enter()
         {
             let _ = self.memory.free(address, bytes, self.stream());
+        }
+    }
+
+    fn allocate_on_host(&self, bytes: usize) -> Result<Option<u64>> {
+        let (_current, mut block) = (self.context.enter()?, null_mut());
+        // Addresses are unified on every card that we take, so the host's is the kernels' too.
+        match status!(cuMemHostAlloc(&mut block, bytes, api::MEMHOSTALLOC_DEVICEMAP)) {
+            api::SUCCESS => Ok(Some(block as u64)),
+            api::ERROR_OUT_OF_MEMORY => Ok(None),
+            failure => Err(failed(format!("pin {bytes} bytes"), failure)),
+        }
+    }
+
+    unsafe fn free_on_host(&self, address: u64, _bytes: usize) {
+        // No stream orders this, so the work must be done first. It fails only where `free` does.
+        if let Ok(_current) = self.context.enter() {
+            let _ = self.wait().and_then(|()| call!("unpin memory", cuMemFreeHost(address as _)));
         }
     }
 

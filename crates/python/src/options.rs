@@ -40,6 +40,7 @@ pub struct CagraOptions {
     metric: String,
     degree: usize,
     intermediate_degree: Option<usize>,
+    originals: String,
     seed: u64,
 }
 
@@ -47,6 +48,7 @@ impl CagraOptions {
     pub fn params(&self) -> Result<cagra::IndexParams> {
         let params =
             cagra::IndexParams::new().metric(self.metric.parse()?).degree(self.degree).seed(self.seed);
+        let params = params.host_originals(self.originals.parse::<ivf::Originals>()? == ivf::Originals::Host);
         Ok(self.intermediate_degree.into_iter().fold(params, cagra::IndexParams::intermediate_degree))
     }
 }

@@ -9,6 +9,7 @@ mod filters;
 mod groups;
 mod large;
 mod model;
+mod originals;
 mod searching;
 
 use warpnear_cagra::internal::Parts;

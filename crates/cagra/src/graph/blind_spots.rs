@@ -33,6 +33,7 @@ const MANY_ENTRIES: usize = 4;
 const MOST_FULL_ROUNDS: usize = 3;
 
 /// What a graph needs so that walks find its rows.
+#[allow(clippy::large_enum_variant)] // one is returned, and none is stored
 pub(super) enum Cover {
     /// All of its entries, if it needs more.
     Entries(Option<Entries>),

@@ -119,6 +119,16 @@ fn a_search_names_a_recall_and_the_file_keeps_what_tune_found() {
 }
 
 #[test]
+fn a_graph_may_keep_its_rows_on_the_host() {
+    let folder = Folder::new().with_set();
+    folder.run("build base.npy -o a.index --kind cagra --degree 8 --originals", 0, &[]);
+    assert_eq!(folder.info("a.index")["originals"], "host");
+    let exact = folder.ids("exact base.npy queries.npy -k 3");
+    assert_eq!(folder.ids("search a.index queries.npy -k 3 --width 500"), exact);
+    folder.run("build base.npy -o b.index --kind flat --originals", 2, &["--originals"]);
+}
+
+#[test]
 fn commands_that_change_one_file_at_once_lose_no_rows() {
     let folder = Folder::new().with_set();
     folder.run("build base.npy -o a.index", 0, &[]);

@@ -32,6 +32,7 @@ pub const CTX_SCHED_SPIN: u32 = 1;
 pub const CTX_SCHED_MASK: u32 = 7;
 pub const STREAM_CAPTURE_MODE_RELAXED: u32 = 2;
 pub const MEMHOSTALLOC_PORTABLE: u32 = 1;
+pub const MEMHOSTALLOC_DEVICEMAP: u32 = 2;
 pub const MEM_ALLOCATION_TYPE_PINNED: u32 = 1;
 pub const MEM_HANDLE_TYPE_NONE: u32 = 0;
 pub const MEM_LOCATION_TYPE_DEVICE: u32 = 1;
@@ -114,6 +115,7 @@ functions! {
     cuThreadExchangeStreamCaptureMode(mode: *mut u32);
 
     cuMemHostAlloc(block: *mut *mut c_void, bytes: usize, flags: u32);
+    cuMemFreeHost(block: *mut c_void);
     cuMemAlloc_v2(address: *mut u64, bytes: usize);
     cuMemFree_v2(address: u64);
     cuMemPoolCreate(pool: *mut MemoryPool, properties: *const MemPoolProps);

@@ -161,6 +161,7 @@ export! {
         drop(within(0));
         set(block, host_block(bytes))
     }
+    cuMemFreeHost(_: usize) { 0 }
     cuMemAlloc_v2(address: &mut usize, bytes: usize) { within(0).allocate(address, bytes, 0) }
     cuMemFree_v2(address: usize) { u32::from(within(0).live.remove(&address).unwrap().1 != 0) }
     cuMemPoolCreate(pool: &mut usize, _: usize) {

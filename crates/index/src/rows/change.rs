@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use warpnear_core::internal::{check_interrupt, reserved, try_collect, try_reserve, warn};
+use warpnear_core::internal::{Buffer, check_interrupt, reserved, try_collect, try_reserve, warn};
 use warpnear_kernels::search::wanted::REMOVED;
 use warpnear_search::internal::cpu::floats;
 use warpnear_search::internal::{Picked, Revision, Scratch, Table, row_scales};
@@ -109,12 +109,42 @@ impl RowStore {
         let older = older.filter(|row| gone.next_if_eq(&row).is_none());
         let rows = try_collect(older.chain(count..count + change.ids.len() as u32))?;
         Ok(Self {
-            words: Table { buffer: self.words.copy_of(&rows)?.values, columns: self.words.columns },
+            words: self.words_of(&rows)?,
+            stays_on_host: self.stays_on_host,
             ids: Table { buffer: self.ids.copy_of(&rows)?.values, columns: 1 },
             count: rows.len(),
             numbering: change.numbering,
             ..Self::new(self.device(), self.dim, self.element)?
         })
+    }
+
+    fn pinned_words(&self, rows: usize) -> Result<Table<u32>> {
+        let columns = self.words.columns;
+        Ok(Table { buffer: Buffer::pinned(self.device(), rows.saturating_mul(columns))?, columns })
+    }
+
+    /// A copy of these rows. Those that stay on the host pass through a card in batches.
+    fn words_of(&self, rows: &[u32]) -> Result<Table<u32>> {
+        let columns = self.words.columns;
+        if !self.stays_on_host {
+            return Ok(Table { buffer: self.words.copy_of(rows)?.values, columns });
+        }
+        let mut words = self.pinned_words(rows.len())?;
+        for batch in batches(rows.len(), self.device().scratch_budget() / (4 * columns + 4)) {
+            let copy = self.words.copy_of(&rows[batch.clone()])?.values;
+            words.buffer.copy_from(batch.start * columns, &copy, 0..copy.len())?;
+        }
+        Ok(words)
+    }
+
+    /// Makes room for `more` rows, and a quarter to spare if there are few.
+    fn reserve_words(&mut self, more: usize) -> Result<()> {
+        if self.stays_on_host && self.count + more > self.words.capacity() {
+            let mut larger = self.pinned_words(self.count + more.max(self.count / 4))?;
+            larger.buffer.copy_from(0, &self.words.buffer, 0..self.count * self.words.columns)?;
+            self.words = larger;
+        }
+        self.words.reserve(self.count, more)
     }
 
     /// What `rebuild` makes of the [`compacted`](Self::compacted) store, if the change would hide too many rows.
@@ -148,7 +178,17 @@ impl RowStore {
         numbering: Numbering,
     ) -> Result<Self> {
         rows.check_limits()?;
-        let (mut store, held) = (Self::new(device, rows.dim(), rows.element_type())?, ids.to_vec()?);
+        Self::new(device, rows.dim(), rows.element_type())?.holding(rows, ids, numbering)
+    }
+
+    /// The same, given an empty store for such rows.
+    pub(super) fn holding(
+        self,
+        rows: Vectors<'_>,
+        ids: MatrixView<'_, i64>,
+        numbering: Numbering,
+    ) -> Result<Self> {
+        let (mut store, held) = (self, ids.to_vec()?);
         store.write_rows(rows)?;
         if [ids.rows(), ids.columns()] != [rows.rows(), 1] || store.finite(rows.rows())?.contains(&false) {
             return Err(Error::InvalidInput("an index must have finite rows, and an id for each".into()));
@@ -165,7 +205,8 @@ impl RowStore {
 
     /// A copy with the same rows hidden.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        Self::restore(device, self.rows(), self.row_ids(), self.numbering)
+        let empty = Self::new(device, self.dim, self.element)?.staying_on_host(self.stays_on_host);
+        empty.holding(self.rows(), self.row_ids(), self.numbering)
     }
 
     /// Says that the rows so far are from a file that knows nothing of how they were numbered.
@@ -177,7 +218,7 @@ impl RowStore {
     fn write_rows(&mut self, rows: Vectors<'_>) -> Result<()> {
         rows.check_dim("rows", self.dim)?;
         check_element(self.element, rows.element_type())?;
-        self.words.reserve(self.count, rows.rows())?;
+        self.reserve_words(rows.rows())?;
         if self.element == rows.element_type() {
             return self.words.write_bytes(self.count, rows.bytes());
         }

@@ -19,6 +19,9 @@ impl RowStore {
         out.text("element", self.element)?;
         out.number("dim", self.dim)?;
         self.numbering.write(out)?;
+        if self.stays_on_host {
+            out.text("originals_place", "host")?;
+        }
         let bytes = self.rows().bytes();
         if keeps_hidden || self.hidden == 0 {
             write_matrix(out, "ids", self.row_ids())?;
@@ -40,7 +43,11 @@ impl RowStore {
         let shape = [ids.len(), dim * element.size()];
         let bytes = fields.matrix("rows", shape)?;
         let rows = Vectors::from_any_bytes(MatrixView::from_slice(&bytes, shape)?, element, &mut copy)?;
-        Self::restore(device, rows, MatrixView::from_slice(&ids, [ids.len(), 1])?, Numbering::read(fields)?)
+        rows.check_limits()?;
+        let place =
+            fields.find("originals_place").map(|_| fields.choice("originals_place", [(true, "host")]));
+        let empty = Self::new(device, dim, element)?.staying_on_host(place.unwrap_or(Ok(false))?);
+        empty.holding(rows, MatrixView::from_slice(&ids, [ids.len(), 1])?, Numbering::read(fields)?)
     }
 }
 

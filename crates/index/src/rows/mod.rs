@@ -30,6 +30,8 @@ const RECENT_ROWS: usize = 32;
 pub struct RowStore {
     /// Words, so that rows are aligned for every element type.
     words: Table<u32>,
+    /// Whether a card keeps those in the host's memory. A store on the CPU remembers it for its copies.
+    stays_on_host: bool,
     /// `REMOVED` for a hidden row.
     ids: Table<i64>,
     dim: usize,
@@ -51,6 +53,7 @@ impl RowStore {
     pub fn new(device: &Device, dim: usize, element: ElementType) -> Result<Self> {
         Ok(Self {
             words: Table::unwritten(device, 0, (dim * element.size()).div_ceil(4))?,
+            stays_on_host: false,
             ids: Table::unwritten(device, 0, 1)?,
             dim,
             element,
@@ -62,6 +65,17 @@ impl RowStore {
             revision: Revision::default(),
             no_filter: Filter::deny([0i64; 0])?,
         })
+    }
+
+    /// Says where an empty store is to keep its rows.
+    #[must_use]
+    pub fn staying_on_host(self, stays_on_host: bool) -> Self {
+        assert_eq!(self.words.capacity(), 0);
+        Self { stays_on_host, ..self }
+    }
+
+    pub fn stays_on_host(&self) -> bool {
+        self.stays_on_host
     }
 
     pub fn device(&self) -> &Device {
@@ -90,7 +104,7 @@ impl RowStore {
     }
 
     pub fn bytes(&self) -> usize {
-        self.words.buffer.bytes() + self.ids.buffer.bytes()
+        self.words.buffer.device_bytes() + self.ids.buffer.bytes()
     }
 
     /// The hidden ones too.
