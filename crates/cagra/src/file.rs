@@ -3,14 +3,15 @@
 use warpnear_index::Index as _;
 use warpnear_index::internal::{Calibration, Fields, RowStore, Writer, write_matrix};
 use warpnear_tensor::internal::finished;
-use warpnear_tensor::{Device, MatrixView, Result};
+use warpnear_tensor::{Device, Error, MatrixView, Result};
 
 use crate::Index;
 use crate::parts::Parts;
 
 impl Index {
     pub(crate) fn write_fields(&self, out: &mut Writer<'_>) -> Result<()> {
-        let Parts { metric, intermediate_degree, seed, built_rows, links, entries, grid } = self.parts();
+        let Parts { metric, intermediate_degree, seed, built_rows, links, entries, grid, levels } =
+            self.parts();
         out.text("metric", metric)?;
         out.number("degree", links.columns())?;
         out.number("intermediate_degree", intermediate_degree)?;
@@ -20,6 +21,10 @@ impl Index {
         if let Some((centre, step)) = grid {
             out.array("grid_centre", centre)?;
             out.array("grid_step", &[step])?;
+        }
+        if let Some((origins, spacing)) = levels {
+            out.array("level_origins", origins)?;
+            out.array("level_spacing", &[spacing])?;
         }
         self.calibration.write(out, self.affordable_efforts()?)?;
         write_matrix(out, "links", links)?;
@@ -31,13 +36,18 @@ impl Index {
         let read = |store: RowStore| {
             let shape = [store.rows().rows(), fields.number("degree")?];
             let links = fields.matrix("links", shape)?;
-            let centre = fields
-                .find("grid_centre")
-                .map(|_| fields.matrix("grid_centre", [1, store.dim()]))
-                .transpose()?;
-            let grid = centre
-                .as_deref()
-                .map(|centre| fields.matrix("grid_step", [1, 1]).map(|step| (centre, step[0])));
+            // A value for each column, and one for all.
+            let scale = |each: &str, all: &str| {
+                let read = |_| {
+                    Ok::<_, Error>((
+                        fields.matrix::<f32>(each, [1, store.dim()])?,
+                        fields.matrix(all, [1, 1])?[0],
+                    ))
+                };
+                fields.find(each).map(read).transpose()
+            };
+            let (grid, levels) =
+                (scale("grid_centre", "grid_step")?, scale("level_origins", "level_spacing")?);
             let parts = Parts {
                 metric: fields.text("metric")?.parse()?,
                 intermediate_degree: fields.number("intermediate_degree")?,
@@ -47,7 +57,8 @@ impl Index {
                     .map_or(Ok(shape[0]), |_| fields.number("built_rows"))?,
                 links: MatrixView::from_slice(&links, shape)?,
                 entries: &fields.array("entries")?,
-                grid: grid.transpose()?,
+                grid: grid.as_ref().map(|(centre, step)| (&**centre, *step)),
+                levels: levels.as_ref().map(|(origins, spacing)| (&**origins, *spacing)),
             };
             Ok(Self { calibration: Calibration::read(fields)?, ..Self::from_parts(store, parts)? })
         };

@@ -5,7 +5,7 @@ use warpnear_index::internal::{Calibration, RowStore};
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, Result};
 
-use crate::codes::{Codes, Grid};
+use crate::codes::{Codes, Grid, Levels};
 use crate::graph::Graph;
 use crate::{Index, IndexParams};
 
@@ -23,12 +23,15 @@ pub struct Parts<'a> {
     pub entries: &'a [u32],
     /// The centre and the step of the 8-bit copy that walks read, if there is one.
     pub grid: Option<(&'a [f32], f32)>,
+    /// The origins and the spacing of the levels of a 4-bit copy, in steps of that grid, if there is one.
+    pub levels: Option<(&'a [f32], f32)>,
 }
 
 impl Index {
     /// Copies nothing.
     #[doc(hidden)]
     pub fn parts(&self) -> Parts<'_> {
+        let grid = self.graph.codes.as_ref().map(|codes| &codes.grid);
         Parts {
             metric: self.metric(),
             intermediate_degree: self.config.intermediate_degree,
@@ -36,7 +39,10 @@ impl Index {
             built_rows: self.built_rows,
             links: self.graph.links.view(self.store.rows().rows()),
             entries: &self.graph.entries.rows,
-            grid: self.graph.codes.as_ref().map(|codes| (codes.grid.centre.as_slice(), codes.grid.step)),
+            grid: grid.map(|grid| (grid.centre.as_slice(), grid.step)),
+            levels: grid
+                .and_then(|grid| grid.levels.as_ref())
+                .map(|levels| (levels.origins.as_slice(), levels.spacing)),
         }
     }
 
@@ -48,7 +54,7 @@ impl Index {
     /// Checks every part. Work on a card may still be queued.
     #[doc(hidden)]
     pub fn from_parts(store: RowStore, parts: Parts<'_>) -> Result<Self> {
-        let (Parts { metric, intermediate_degree, seed, built_rows, links, entries, grid }, rows) =
+        let (Parts { metric, intermediate_degree, seed, built_rows, links, entries, grid, levels }, rows) =
             (parts, store.rows());
         let params = IndexParams::new().metric(metric).seed(seed);
         let config = params.degree(links.columns()).intermediate_degree(intermediate_degree).checked()?;
@@ -60,11 +66,16 @@ impl Index {
         let are_rows =
             entries.is_sorted_by(|a, b| a < b) && entries.last().is_none_or(|&last| (last as usize) < count);
         require(are_rows, "entries that are row numbers, in ascending order")?;
-        let grid = grid.map(|(centre, step)| Grid { centre: centre.to_vec(), step, metric });
+        let levels = levels.map(|(origins, spacing)| Levels { origins: origins.to_vec(), spacing });
+        let grid = grid.map(|(centre, step)| Grid { centre: centre.to_vec(), step, metric, levels });
         let suits = |grid: &Grid| grid.is_valid() && grid.centre.len() == rows.dim();
         require(
             grid.as_ref().is_none_or(suits),
             "a grid with a positive step, and a finite centre for each column",
+        )?;
+        require(
+            grid.iter().all(|grid| grid.levels.iter().all(|levels| levels.suit(grid))),
+            "levels that are 1 to 17 steps apart, with a finite origin for each column",
         )?;
         let codes = grid.map_or(Ok(None), |grid| Codes::on(grid, store.rows(), config))?;
         let graph = Graph::restore(store.rows(), links, entries, codes)?;

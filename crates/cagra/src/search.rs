@@ -32,8 +32,18 @@ const LEAST_DEFAULT_WIDTH: usize = 64;
 /// Codes rank rows roughly, so twice `k` and this many more are measured exactly, and then those that are in doubt.
 const SPARE: usize = 8;
 
+/// A quarter more than `k`, and this many, will do where the doubt is that of the last result itself. Under `ip` the error
+/// is known too roughly for that.
+const FEW_SPARE: usize = 2;
+
 /// A query whose beam is full of rows that their codes cannot tell apart is walked again, this much more widely.
 const WIDENING: usize = 4;
+
+/// The results are clear of a sketch's error only in a beam of at least this many times `k`.
+const SKETCHED_WIDTHS: usize = 3;
+
+/// A sketch's beam is ranked again, in time that grows as the square of its width.
+const MOST_SKETCHED_WIDTH: usize = 512;
 
 /// A walk, and how many wanted rows it must end with. With fewer, its query is searched exactly.
 struct Plan<'a> {
@@ -126,6 +136,7 @@ impl Index {
             links: &self.graph.links,
             entries: &self.graph.entries,
             codes: self.graph.codes.as_ref(),
+            sketch: None,
             metric: self.metric(),
             wanted: (filter.is_some() || self.removed() > 0).then(|| self.store.wanted(filter)),
             width: sizes[0],
@@ -146,18 +157,24 @@ impl Index {
         let held = (width as f64).max(k as f64 + 4.0 * (k as f64 * (1.0 - share)).sqrt());
         let widened = (held / share).round() as usize;
         let scanned = self.scanned_per_link() * self.degree() * widened;
-        let least = widened.min(2 * k + SPARE);
-        let kept = if is_repeat { widened } else { widened.min(2 * least + SPARE) };
+        let ample = widened.min(2 * k + SPARE);
+        let kept = if is_repeat { widened } else { widened.min(2 * ample + SPARE) };
+        // The last results of a narrow beam are at its end, whatever the codes are like.
+        let rank = k.min(width / 2);
+        let knows_rivals = rank == k && !self.metric().is_similarity();
+        let least = if knows_rivals { k + k / 4 + FEW_SPARE } else { ample }.min(ample);
         let element = self.element_type();
         let scrutiny = Scrutiny {
             least: least as u32,
-            // The last results of a narrow beam are at its end, whatever the codes are like.
-            rank: k.min(width / 2) as u32,
+            rank: rank as u32,
             most: kept as u32,
             lossless: element.size() == 1 && queries.element_type() == element && !self.metric().normalizes(),
         };
         let walk = self.walk(filter.filter(|_| wanted < self.len()), [widened, kept], scrutiny);
         let walk = if walk.codes.is_some() { walk } else { Walk { kept: k, ..walk }.exact() };
+        let sketched = Walk { sketch: walk.codes.and_then(|codes| codes.sketch.as_ref()), ..walk };
+        let suits_sketch = !is_repeat && width / SKETCHED_WIDTHS >= k && widened <= MOST_SKETCHED_WIDTH;
+        let walk = if suits_sketch && sketched.is_possible(0) { sketched } else { walk };
         let is_quicker = wanted > scanned || !is_repeat && SPARSE * wanted > rows;
         let is_better = widened < rows && is_quicker && walk.is_possible(0);
         let enough = if wanted < rows { k.max(width / 2) } else { k };

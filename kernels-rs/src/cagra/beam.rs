@@ -6,6 +6,7 @@
 
 use super::list::List;
 use super::partition_point;
+use super::scorer::Scorer;
 use crate::search::key::{NO_KEY, NOWHERE};
 use crate::simt::math::{from_ordered_bits, ordered_bits};
 use crate::simt::thread::{block_share, stepping, sync_threads, thread_idx_x};
@@ -60,11 +61,9 @@ impl Shape {
 pub struct Beam {
     shape: Shape,
     table: Shared<u32>,
-    /// `count` keys in order, and room to merge them into.
+    /// `count` keys in order, in one of two rooms.
     keys: Shared<u64>,
-    spare: Shared<u64>,
     count: u32,
-    limit: u64,
     /// Once these are measured, their room holds the places of the admitted keys.
     fresh: List<u32>,
     /// Once these are admitted or not, their room holds those places in order.
@@ -86,13 +85,16 @@ impl Beam {
             shape,
             table,
             keys,
-            spare: keys.offset(shape.width),
             count: 0,
-            limit: NO_KEY,
             fresh: List::new(fresh, header),
             offered: List::new(offered, header.offset(1u32)),
             admitted: List::new(admitted, header.offset(2u32)),
         }
+    }
+
+    /// The other room for keys. Both lie just before the offered keys.
+    fn spare(&self) -> Shared<u64> {
+        Shared::at(2 * self.offered.items.address() - 3 * 8 * self.shape.width - self.keys.address())
     }
 
     pub fn count(&self) -> u32 {
@@ -126,7 +128,7 @@ impl Beam {
 
     pub fn offer(&self, score: f32, row: u32) {
         let key = beam_key(score, row);
-        if key < self.limit {
+        if key < self.ranked(self.shape.width - 1) & !FOLLOWED {
             self.offered.push(key);
         }
     }
@@ -149,7 +151,7 @@ impl Beam {
         let (admitted, ordered_places) = (self.admitted.take(), self.offered.items.cast::<u32>());
         let put = |rank: u32, key: u64| {
             if rank < self.shape.width {
-                self.spare.store(rank, key);
+                self.spare().store(rank, key);
             }
         };
         for item in block_share(admitted) {
@@ -167,8 +169,35 @@ impl Beam {
             );
         }
         sync_threads();
-        core::mem::swap(&mut self.keys, &mut self.spare);
+        self.keys = self.spare();
         self.count = (self.count + admitted).min(self.shape.width);
+    }
+
+    /// Orders the rows by another scorer, as if none had been followed. A step must have room to propose them all.
+    pub fn rank_again(&mut self, scorer: &impl Scorer) {
+        let (rows, keys) = (self.fresh.items, self.offered.items);
+        block_share(self.count).for_each(|rank| rows.store(rank, row_of(self.keys.load(rank))));
+        sync_threads();
+        scorer.measure(rows, self.count, |score, row, rank| keys.store(rank, beam_key(score, row)));
+        sync_threads();
+        for rank in block_share(self.count) {
+            let key = keys.load(rank);
+            self.spare()
+                .store((0..self.count).map(|other| u32::from(keys.load(other) < key)).sum::<u32>(), key);
+        }
+        sync_threads();
+        self.keys = self.spare();
+    }
+
+    /// Right after that: the old and the new key of the row that had this rank.
+    pub fn both_keys(&self, rank: u32) -> [u64; 2] {
+        [self.spare().load(rank), self.offered.items.load(rank)]
+    }
+
+    /// Lets every row be measured again.
+    pub fn forget(&mut self) {
+        block_share(1 << self.shape.table_bits).for_each(|slot| self.table.store(slot, 0));
+        sync_threads();
     }
 
     /// The best rows whose links have not been followed, which now count as followed, and their number.
@@ -195,9 +224,6 @@ impl Beam {
             }
         }
         sync_threads();
-        if self.count == self.shape.width {
-            self.limit = self.keys.load(self.count - 1) & !FOLLOWED;
-        }
         (parents, found.load(0u32))
     }
 }

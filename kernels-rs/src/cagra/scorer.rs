@@ -2,36 +2,46 @@
 
 use super::doubt::{Blur, Rivals};
 use super::grid::{REACH, word};
+use super::sketch::unpacked;
 use super::task::Task;
 use crate::search::bits::team_distances;
 use crate::search::distance::{Metric, Query, TEAM};
 use crate::search::rows::{Format, Rows};
 use crate::search::scales::{largest_bits, row_scale};
 use crate::search::source::Row;
-use crate::simt::math::{byte_gaps, dot_bytes, mul_add};
+use crate::simt::math::{byte_gaps, dot_bytes, mul_add, opaque};
 use crate::simt::thread::{block_dim_x, block_share, stepping};
 use crate::simt::{Global, Shared, warp};
 
 const TEAMS: u32 = warp::LANES / TEAM;
 
-/// Sixteen codes.
-type Piece = [u32; 4];
+/// What a lane loads at once.
+pub type Piece = [u32; 4];
+
+const LINE_PIECES: u32 = 8;
+
+/// Codes of up to so many cache lines are asked for as soon as their row is known. Longer ones would evict each other.
+const PREFETCHED_LINES: u32 = 1;
+const PREFETCHED_SKETCH_LINES: u32 = 4;
 
 /// The whole block makes each call, unless it says otherwise.
 pub trait Scorer {
     /// `room` is for the query's codes. A barrier must follow.
     fn new(task: &Task, query: Global<u8>, room: Shared<u32>) -> Self;
 
-    /// Gives `take` the score and the number of each of `count` rows.
-    fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32));
+    /// One thread tells that a row is about to be measured.
+    fn prefetch(&self, _row: u32) {}
+
+    /// Gives `take` the score of each of `count` rows, its number, and its place in the list.
+    fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32, u32));
 
     /// The rivals of the row with this key. A whole warp calls.
     fn rivals(&self, task: &Task, key: u64) -> Rivals;
 }
 
-/// The first item of each of this warp's turns, when a team takes `each` items at once.
-fn turns(count: u32, each: u32) -> impl Iterator<Item = u32> {
-    stepping(warp::warp_id() * TEAMS * each, count, block_dim_x() / TEAM * each)
+/// The first item of each of this warp's turns, when a team of `lanes` takes `each` items at once.
+fn turns(count: u32, lanes: u32, each: u32) -> impl Iterator<Item = u32> {
+    stepping(warp::warp_id() * (warp::LANES / lanes) * each, count, block_dim_x() / lanes * each)
 }
 
 pub struct Exact {
@@ -44,14 +54,14 @@ impl Scorer for Exact {
         Self { query: Query { values, format: task.queries.format, metric: task.metric }, rows: task.rows }
     }
 
-    fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32)) {
-        for start in turns(count, 1) {
+    fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32, u32)) {
+        for start in turns(count, TEAM, 1) {
             let item = start + warp::lane_id() / TEAM;
             let row = rows.load(item.min(count - 1));
             let score =
                 self.query.team_score(self.rows.format, Row { values: self.rows.row(row), ..Row::ABSENT });
             if item < count && warp::lane_id().is_multiple_of(TEAM) {
-                take(score, row);
+                take(score, row, item);
             }
         }
     }
@@ -72,10 +82,10 @@ impl Scorer for Bits {
         Self { query, rows: task.rows }
     }
 
-    fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32)) {
+    fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32, u32)) {
         const ROWS: usize = 4;
         let (team, member) = (warp::lane_id() / TEAM, warp::lane_id() % TEAM);
-        for start in turns(count, ROWS as u32) {
+        for start in turns(count, TEAM, ROWS as u32) {
             let item = |turn: usize| start + turn as u32 * TEAMS + team;
             let rows: [u32; ROWS] = core::array::from_fn(|turn| rows.load(item(turn).min(count - 1)));
             let scores = team_distances(self.query, rows.map(|row| self.rows.row(row)), self.rows.format.dim);
@@ -83,7 +93,7 @@ impl Scorer for Bits {
                 if member == turn as u32 { (scores[turn], rows[turn]) } else { own }
             });
             if member < ROWS as u32 && item(member as usize) < count {
-                take(own.0, own.1);
+                take(own.0, own.1, item(member as usize));
             }
         }
     }
@@ -111,36 +121,72 @@ pub fn square_weight(metric: Metric, divisor: f32) -> f32 {
     if metric == Metric::InnerProduct { 0.0 } else { 1.0 / divisor }
 }
 
-/// A team has `ROWS` rows in flight, and each of its lanes `DEPTH` pieces of each. Scores depend on neither.
-pub struct Coded<const ROWS: usize, const DEPTH: usize> {
+/// Gives `put` the words of a query's codes that have these `numbers`, and returns the largest of its steps.
+/// A whole warp calls.
+pub fn encode_query(
+    task: &Task,
+    query: Global<u8>,
+    numbers: impl Iterator<Item = u32>,
+    put: impl Fn(u32, u32),
+) -> f32 {
+    let (format, grid, metric) = (task.queries.format, task.grid, task.metric);
+    let scale = if metric == Metric::Cosine { row_scale(format, query, true) } else { 1.0 };
+    let steps = |number: u32| match format.quad(query, 4 * number) {
+        values if metric == Metric::InnerProduct => values,
+        values => grid.steps(values, scale, number),
+    };
+    let largest = f32::from_bits(largest_bits(stepping(warp::lane_id(), grid.words, warp::LANES).map(steps)));
+    let divisor = query_divisor(metric, largest);
+    for number in numbers {
+        put(number, word(steps(number).map(|steps| steps / divisor), grid.unsigned));
+    }
+    largest
+}
+
+/// `LANES` lanes share a row. They have `ROWS` rows in flight, and each lane `DEPTH` pieces of each. A byte of a row
+/// holds `PACKED` codes: one of the 8-bit copy, or two of the [sketch](super::sketch).
+pub struct Coded<const LANES: u32, const ROWS: usize, const DEPTH: usize, const PACKED: usize = 1> {
     codes: Global<Piece>,
     pieces: u32,
     query: Shared<Piece>,
-    square_weight: f32,
+    pub square_weight: f32,
     absolute: bool,
 }
 
-impl<const ROWS: usize, const DEPTH: usize> Coded<ROWS, DEPTH> {
+impl<const LANES: u32, const ROWS: usize, const DEPTH: usize, const PACKED: usize>
+    Coded<LANES, ROWS, DEPTH, PACKED>
+{
+    fn start_of(&self, row: u32) -> Global<Piece> {
+        self.codes
+            .cast::<u8>()
+            .offset(u64::from(row) * u64::from(self.pieces * size_of::<Piece>() as u32))
+            .cast()
+    }
+
     /// Folds `add` over this lane's words of the query and of each row.
     fn sums(&self, rows: [u32; ROWS], add: impl Fn([i32; 2], u32, u32) -> [i32; 2]) -> [[i32; 2]; ROWS] {
-        let starts = rows.map(|row| self.codes.offset(u64::from(row) * u64::from(self.pieces)));
+        let starts = rows.map(|row| self.start_of(row));
         let mut sums = [[0; 2]; ROWS];
-        for first in stepping(warp::lane_id() % TEAM, self.pieces, DEPTH as u32 * TEAM) {
-            let piece = |depth: usize| {
-                Some(first + depth as u32 * TEAM).filter(|&piece| depth == 0 || piece < self.pieces)
-            };
+        for first in stepping(warp::lane_id() % LANES, self.pieces, DEPTH as u32 * LANES) {
+            let exists = |depth: usize| depth == 0 || first + depth as u32 * LANES < self.pieces;
+            let (starts, query) =
+                (starts.map(|start| start.offset(first)), self.query.offset(PACKED as u32 * first));
             let mut loaded = [[[0; 4]; ROWS]; DEPTH];
             for depth in 0..DEPTH {
-                if let Some(piece) = piece(depth) {
-                    loaded[depth] = starts.map(|start| start.read(piece));
+                if exists(depth) {
+                    loaded[depth] = starts.map(|start| start.read(depth as u32 * LANES));
                 }
             }
             for depth in 0..DEPTH {
-                if let Some(piece) = piece(depth) {
-                    let query = self.query.load(piece);
-                    for index in 0..4 * ROWS {
-                        let (row, part) = (index % ROWS, index / ROWS);
-                        sums[row] = add(sums[row], query[part], loaded[depth][row][part]);
+                if exists(depth) {
+                    for half in 0..PACKED {
+                        let query = query.load((PACKED * depth) as u32 * LANES + half as u32);
+                        for index in 0..4 * ROWS {
+                            let (row, part) = (index % ROWS, index / ROWS);
+                            let word = loaded[depth][row][(4 * half + part) / PACKED];
+                            let codes = if PACKED == 1 { word } else { unpacked(word, part % 2) };
+                            sums[row] = add(sums[row], query[part], codes);
+                        }
                     }
                 }
             }
@@ -149,32 +195,39 @@ impl<const ROWS: usize, const DEPTH: usize> Coded<ROWS, DEPTH> {
     }
 }
 
-impl<const ROWS: usize, const DEPTH: usize> Scorer for Coded<ROWS, DEPTH> {
+impl<const LANES: u32, const ROWS: usize, const DEPTH: usize, const PACKED: usize> Scorer
+    for Coded<LANES, ROWS, DEPTH, PACKED>
+{
     fn new(task: &Task, query: Global<u8>, room: Shared<u32>) -> Self {
-        let (format, grid, metric) = (task.queries.format, task.grid, task.metric);
-        let scale = if metric == Metric::Cosine { row_scale(format, query, true) } else { 1.0 };
-        let steps = |number: u32| match format.quad(query, 4 * number) {
-            values if metric == Metric::InnerProduct => values,
-            values => grid.steps(values, scale, number),
-        };
-        let largest = largest_bits(stepping(warp::lane_id(), grid.words, warp::LANES).map(steps));
-        let divisor = query_divisor(metric, f32::from_bits(largest));
-        for number in block_share(grid.words) {
-            room.store(number, word(steps(number).map(|steps| steps / divisor), grid.unsigned));
-        }
+        let (grid, metric) = (task.grid, task.metric);
+        let largest =
+            encode_query(task, query, block_share(grid.words), |number, word| room.store(number, word));
         Self {
             codes: task.codes.cast(),
-            pieces: grid.words / 4,
+            pieces: grid.words / (4 * PACKED as u32),
             query: room.cast(),
-            square_weight: square_weight(metric, divisor),
-            absolute: grid.unsigned,
+            square_weight: square_weight(metric, query_divisor(metric, largest)),
+            absolute: PACKED == 1 && grid.unsigned,
         }
     }
 
-    fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32)) {
-        let (team, member) = (warp::lane_id() / TEAM, warp::lane_id() % TEAM);
-        for start in turns(count, ROWS as u32) {
-            let item = |turn: u32| start + turn * TEAMS + team;
+    fn prefetch(&self, row: u32) {
+        let (start, pieces) = (self.start_of(row), opaque(self.pieces));
+        let lines = if PACKED == 1 { PREFETCHED_LINES } else { PREFETCHED_SKETCH_LINES };
+        if pieces <= lines * LINE_PIECES {
+            start.prefetch();
+            for line in 1..lines {
+                if line * LINE_PIECES < pieces {
+                    start.offset(line * LINE_PIECES).prefetch();
+                }
+            }
+        }
+    }
+
+    fn measure(&self, rows: Shared<u32>, count: u32, take: impl Fn(f32, u32, u32)) {
+        let (team, member) = (warp::lane_id() / LANES, warp::lane_id() % LANES);
+        for start in turns(count, LANES, ROWS as u32) {
+            let item = |turn: u32| start + turn * (warp::LANES / LANES) + team;
             let rows: [u32; ROWS] = core::array::from_fn(|turn| rows.load(item(turn as u32).min(count - 1)));
             let shares = match self.absolute {
                 true => {
@@ -184,15 +237,14 @@ impl<const ROWS: usize, const DEPTH: usize> Scorer for Coded<ROWS, DEPTH> {
                     .sums(rows, |[qx, xx], q, x| [dot_bytes(q, x, qx), dot_bytes(x, x, xx)])
                     .map(|[qx, xx]| mul_add(xx as f32, self.square_weight, (-2 * qx) as f32)),
             };
-            let mut own = (0.0, 0);
+            let (scores, mut own) = (warp::group_sums(shares, LANES), (0.0, 0));
             for turn in 0..ROWS {
-                let score = warp::group_sum(shares[turn], TEAM);
                 if member == turn as u32 {
-                    own = (score, rows[turn]);
+                    own = (scores[turn], rows[turn]);
                 }
             }
             if member < ROWS as u32 && item(member) < count {
-                take(own.0, own.1);
+                take(own.0, own.1, item(member));
             }
         }
     }

@@ -8,9 +8,6 @@ use crate::search::key::{NO_KEY, NOWHERE};
 use crate::simt::thread::{block_dim_x, block_idx_x, block_share, stepping, thread_idx_x};
 use crate::simt::{Global, Shared, warp};
 
-/// Codes of up to a cache line are asked for as soon as their row is known. Longer ones would evict each other.
-const PREFETCHED_WORDS: u32 = 32;
-
 /// `count` numbers for each query, which may be `NOWHERE`.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -20,6 +17,8 @@ pub struct Starts {
 }
 
 impl Starts {
+    pub const NONE: Self = Self { numbers: Global::NULL, count: 0 };
+
     fn has(self, query: u32, row: u32) -> bool {
         let own = self.numbers.offset(u64::from(query) * u64::from(self.count));
         stepping(0, self.count, 1).any(|rank| own.read(rank) == row)
@@ -48,30 +47,58 @@ pub struct Walk {
 }
 
 impl Walk {
-    fn propose(&self, beam: &Beam, row: u32) {
-        if beam.propose(row) && (1..=PREFETCHED_WORDS).contains(&self.task.grid.words) {
-            self.task.codes_of(row).prefetch();
+    /// The shared memory for the query's codes.
+    pub(super) fn room(&self) -> Shared<u32> {
+        Shared::base().offset(self.shape.bytes() / 4)
+    }
+
+    /// A beam with the first rows proposed.
+    pub(super) fn start(&self, query: u32) -> Beam {
+        let beam = Beam::new(self.shape);
+        self.nearest_entries.propose(query, &beam, |place| self.task.entries.read(place));
+        self.peers.propose(query, &beam, |number| self.first_peer + number);
+        beam
+    }
+
+    /// Walks until the links of every row in the beam are followed.
+    pub(super) fn settle(&self, query: u32, beam: &mut Beam, scorer: &impl Scorer) {
+        loop {
+            let (fresh, count) = beam.take_fresh();
+            scorer.measure(fresh, count, |score, row, _| beam.offer(score, row));
+            beam.merge(|row| self.left_out.has(query, row));
+            let (parents, count) = beam.take_parents();
+            if count == 0 {
+                break;
+            }
+            self.propose_links(beam, scorer, parents, count);
         }
     }
 
-    fn propose_links(&self, beam: &Beam, parents: Shared<u32>, count: u32) {
+    fn propose_links(&self, beam: &Beam, scorer: &impl Scorer, parents: Shared<u32>, count: u32) {
         let link = |parent: u32, place: u32| match parent < count {
             true => self.task.links_of(parents.load(parent)).read(place),
             false => NOWHERE,
+        };
+        let propose = |row: u32| {
+            if beam.propose(row) {
+                scorer.prefetch(row);
+            }
         };
         let warps = block_dim_x() / warp::LANES;
         for parent in stepping(warp::warp_id(), count, 2 * warps) {
             for place in stepping(warp::lane_id(), self.task.degree, warp::LANES) {
                 // Both loads are in flight together.
                 let links = [link(parent, place), link(parent + warps, place)];
-                self.propose(beam, links[0]);
-                self.propose(beam, links[1]);
+                propose(links[0]);
+                propose(links[1]);
             }
         }
     }
 
-    /// By one warp.
-    fn write(&self, query: u32, beam: &Beam, scorer: &impl Scorer) {
+    pub(super) fn write(&self, query: u32, beam: &Beam, scorer: &impl Scorer) {
+        if warp::warp_id() != 0 {
+            return;
+        }
         let (candidates, Scrutiny { least, rank, most, .. }) =
             (self.task.candidates_of(query), self.task.scrutiny);
         let (mut count, mut rivals, mut left_out) = (0, Rivals::NONE, 0);
@@ -103,21 +130,8 @@ impl Walk {
 /// A block for each query.
 pub fn walk<G: Scorer>(job: &Walk) {
     let query = block_idx_x();
-    let scorer = G::new(&job.task, job.task.queries.row(query), Shared::base().offset(job.shape.bytes() / 4));
-    let mut beam = Beam::new(job.shape);
-    job.nearest_entries.propose(query, &beam, |place| job.task.entries.read(place));
-    job.peers.propose(query, &beam, |number| job.first_peer + number);
-    loop {
-        let (fresh, count) = beam.take_fresh();
-        scorer.measure(fresh, count, |score, row| beam.offer(score, row));
-        beam.merge(|row| job.left_out.has(query, row));
-        let (parents, count) = beam.take_parents();
-        if count == 0 {
-            break;
-        }
-        job.propose_links(&beam, parents, count);
-    }
-    if warp::warp_id() == 0 {
-        job.write(query, &beam, &scorer);
-    }
+    let scorer = G::new(&job.task, job.task.queries.row(query), job.room());
+    let mut beam = job.start(query);
+    job.settle(query, &mut beam, &scorer);
+    job.write(query, &beam, &scorer);
 }

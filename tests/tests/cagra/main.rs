@@ -11,6 +11,7 @@ mod large;
 mod model;
 mod originals;
 mod searching;
+mod sketches;
 
 use warpnear_cagra::internal::Parts;
 use warpnear_cagra::{Index, IndexParams, SearchParams};

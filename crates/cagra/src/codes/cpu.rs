@@ -73,7 +73,7 @@ pub(super) fn encode(Codes { grid, table, .. }: &mut Codes, scaled: &Scaled<'_>,
 /// A query that ranks codes as the kernels' `Coded` gauge does.
 pub(crate) struct CodedQuery {
     words: Vec<u32>,
-    square_weight: f32,
+    pub square_weight: f32,
     absolute: bool,
 }
 

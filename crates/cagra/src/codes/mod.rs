@@ -2,6 +2,7 @@
 
 mod cpu;
 mod gpu;
+mod sketch;
 mod trial;
 
 use std::ops::Range;
@@ -12,6 +13,7 @@ use warpnear_search::internal::{Table, row_scales};
 use warpnear_tensor::{Device, ElementType, Metric, Result, Vectors};
 
 pub(crate) use self::cpu::CodedQuery;
+pub(crate) use self::sketch::{Levels, Sketch};
 use crate::params::Config;
 
 /// A grid that later rows have outgrown is replaced by one that is this much wider than all need, so that it lasts.
@@ -28,6 +30,8 @@ pub(crate) struct Grid {
     pub step: f32,
     /// Under cosine, rows have unit length before they are encoded. Under L1, codes are unsigned.
     pub metric: Metric,
+    /// Those of a sketch, if one is fine enough.
+    pub levels: Option<Levels>,
 }
 
 pub(crate) struct Codes {
@@ -35,6 +39,8 @@ pub(crate) struct Codes {
     /// The grid's centre on the device, with a value for each code of a row.
     centre: Buffer<f32>,
     pub table: Table<u32>,
+    /// On a card, if the grid has levels.
+    pub sketch: Option<Sketch>,
 }
 
 /// How closely a new grid fits the rows.
@@ -83,11 +89,16 @@ impl Grid {
             // Bytes lose nothing.
             let of_type = if element == ElementType::U8 { 128.0 } else { 0.0 };
             let centre = middles.map(|middle| if fit == Fit::Roomy { of_type } else { middle.ceil() });
-            Self { centre: centre.collect(), step: 1.0, metric }
+            Self { centre: centre.collect(), step: 1.0, metric, levels: None }
         } else {
             let widest = ranges.iter().map(|[low, high]| high / 2.0 - low / 2.0).fold(0.0, f32::max);
             let reach = if fit == Fit::Roomy { REACH / HEADROOM } else { REACH };
-            Self { centre: middles.collect(), step: if widest > 0.0 { widest / reach } else { 1.0 }, metric }
+            Self {
+                centre: middles.collect(),
+                step: if widest > 0.0 { widest / reach } else { 1.0 },
+                metric,
+                levels: None,
+            }
         };
         Ok(grid.is_valid().then_some(grid))
     }
@@ -126,12 +137,8 @@ impl Codes {
             return Ok(None);
         }
         let scaled = Scaled::new(rows, config.metric)?;
-        match Grid::around(&scaled, config.metric, fit)? {
-            Some(grid) if trial::ranks_well(&grid, rows, config.seed)? => {
-                Self::of_scaled(grid, &scaled).map(Some)
-            }
-            _ => Ok(None),
-        }
+        let Some(grid) = Grid::around(&scaled, config.metric, fit)? else { return Ok(None) };
+        trial::approved(grid, rows, config.seed)?.map(|grid| Self::of_scaled(grid, &scaled)).transpose()
     }
 
     /// Encodes rows that are on their device: on this grid if it holds them, and else as [`fit`](Self::fit) does.
@@ -153,7 +160,8 @@ impl Codes {
     fn holding(grid: Grid, table: Table<u32>) -> Result<Self> {
         let mut centre = grid.centre.clone();
         centre.resize(4 * grid.words(), 0.0);
-        Ok(Self { grid, centre: Buffer::from_vec(table.device(), centre)?, table })
+        let sketch = Sketch::unwritten(table.device(), &grid, table.capacity())?;
+        Ok(Self { grid, centre: Buffer::from_vec(table.device(), centre)?, table, sketch })
     }
 
     /// Encodes the `new` ones of `rows` too, if the grid holds them. Returns whether it did.
@@ -163,19 +171,26 @@ impl Codes {
             return Ok(false);
         }
         self.table.reserve(new.start, new.len())?;
+        self.sketch.iter_mut().try_for_each(|sketch| sketch.table.reserve(new.start, new.len()))?;
         self.encode(&scaled, new.start).map(|()| true)
     }
 
     fn encode(&mut self, scaled: &Scaled<'_>, first: usize) -> Result<()> {
         assert!(first + scaled.rows.rows() <= self.table.capacity());
-        (scaled.backend().encode)(self, scaled, first)
+        (scaled.backend().encode)(self, scaled, first)?;
+        self.sketch_rows(first, scaled.rows.rows())
+    }
+
+    fn sketch_rows(&mut self, first: usize, count: usize) -> Result<()> {
+        self.sketch.iter_mut().try_for_each(|sketch| sketch.encode(&self.table, first, count))
     }
 
     pub fn to_device(&self, device: &Device, rows: usize) -> Result<Self> {
-        Self::holding(self.grid.clone(), Table::from_view(device, self.table.view(rows))?)
+        let mut codes = Self::holding(self.grid.clone(), Table::from_view(device, self.table.view(rows))?)?;
+        codes.sketch_rows(0, rows).map(|()| codes)
     }
 
     pub fn bytes(&self) -> usize {
-        self.centre.bytes() + self.table.buffer.bytes()
+        self.centre.bytes() + self.table.buffer.bytes() + self.sketch.as_ref().map_or(0, Sketch::bytes)
     }
 }

@@ -42,6 +42,7 @@ impl Graph {
             links: &self.links,
             entries: &self.entries,
             codes: refitted.as_ref().unwrap_or(&self.codes).as_ref(),
+            sketch: None,
             metric: config.metric,
             wanted: None,
             width: config.intermediate_degree * 3 / 2,

@@ -60,6 +60,7 @@ impl Probe<'_> {
             links,
             entries,
             codes: None,
+            sketch: None,
             metric: near::distance(config.metric),
             wanted: None,
             width: WIDTH,

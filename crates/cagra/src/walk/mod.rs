@@ -13,7 +13,7 @@ use warpnear_search::internal::{Scratch, Table};
 use warpnear_tensor::{MatrixView, Metric, Result, Vectors};
 
 pub(crate) use self::entries::Entries;
-use crate::codes::Codes;
+use crate::codes::{Codes, Sketch};
 
 /// Fetching even the shortest row takes the CPU as long as this many multiplications.
 const FETCH_WORK: usize = 1024;
@@ -26,6 +26,8 @@ pub(crate) struct Walk<'a> {
     pub links: &'a Table<u32>,
     pub entries: &'a Entries,
     pub codes: Option<&'a Codes>,
+    /// That of the codes, if a card is to read it first. The scrutiny then has the rank of the last result.
+    pub sketch: Option<&'a Sketch>,
     pub metric: Metric,
     /// `None` if every row is.
     pub wanted: Option<Wanted<'a>>,
@@ -73,7 +75,7 @@ impl Walk<'_> {
 
     /// The same walk on the rows themselves.
     pub fn exact(self) -> Self {
-        Self { codes: None, scrutiny: Scrutiny::none(self.kept as u32), ..self }
+        Self { codes: None, sketch: None, scrutiny: Scrutiny::none(self.kept as u32), ..self }
     }
 
     /// Whether the device can hold a beam this wide.

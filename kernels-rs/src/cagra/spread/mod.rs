@@ -25,7 +25,7 @@ use crate::simt::{Atomic, Global, Shared, warp};
 
 crate::kernels! {
     module "cagra_spread" for "sm_80";
-    WALK_SPREAD: walk_spread(Spread) = walk::<Coded<4, 2>>, threads 512, blocks 1;
+    WALK_SPREAD: walk_spread(Spread) = walk::<Coded<8, 4, 2>>, threads 512, blocks 1;
     WALK_SPREAD_BITS: walk_spread_bits(Spread) = walk::<Bits>, threads 512, blocks 1;
 }
 
@@ -109,7 +109,7 @@ impl<G: Scorer> Walker<'_, G> {
     /// Measures the proposed rows, and moves those within the limit, and all else that is passed on, to the next pool.
     fn pass_on(&mut self, round: u32, limit: u64) {
         let count = self.fresh.take();
-        self.scorer.measure(self.fresh.items, count, |score, row| {
+        self.scorer.measure(self.fresh.items, count, |score, row, _| {
             let key = beam_key(score, row);
             if key < limit {
                 self.job.task.links_of(row).prefetch();
