@@ -10,6 +10,9 @@ use crate::simt::{Atomic, Global, Shared, warp};
 /// How many neighbours' lists a warp has in flight.
 const LISTS: usize = 4;
 
+/// There are at most 1,024 neighbours.
+const RANK_BITS: u32 = 10;
+
 /// Whether hops of ranks `first` and `second` make a detour to the neighbour of rank `direct`.
 #[inline]
 pub fn is_detour(first: u32, second: u32, direct: u32) -> bool {
@@ -43,70 +46,77 @@ pub struct Prune {
 
 impl Prune {
     pub fn shared_bytes(&self) -> u32 {
-        4 * (2 * self.columns + rank_slots(self.columns))
+        8 * (self.columns.next_multiple_of(4) + rank_slots(self.columns))
     }
 
-    fn neighbor(&self, row: u32, rank: u32) -> u32 {
+    /// A row's neighbours, and how many places they have.
+    fn neighbors(&self, row: u32) -> (Global<u32>, u32) {
         let (table, columns, place) = match row.checked_sub(self.first) {
             Some(place) => (self.near, self.columns, place),
             None => (self.links, self.degree, row),
         };
-        if row == NOWHERE || rank >= columns {
-            return NOWHERE;
-        }
-        table.read(u64::from(place) * u64::from(columns) + u64::from(rank))
+        (table.offset(u64::from(place) * u64::from(columns)), if row == NOWHERE { 0 } else { columns })
     }
 }
 
 /// A block for each row.
 pub fn prune(job: &Prune) {
     let (columns, slots) = (job.columns, rank_slots(job.columns));
-    let near = Shared::<u32>::base();
-    let (detours, ranks) = (near.offset(columns), near.offset(2 * columns));
-    block_share(slots).for_each(|slot| ranks.store(slot, NOWHERE));
+    let (near, padded) = (Shared::<u32>::base(), columns.next_multiple_of(4));
+    // A neighbour's key has its detours above its rank. The table has a row and its rank in each slot.
+    let (keys, rows) = (near.offset(padded), near.offset(2 * padded));
+    let ranks = rows.offset(slots);
+    block_share(slots / 4).for_each(|quad| rows.cast::<[u32; 4]>().store(quad, [NOWHERE; 4]));
     sync_threads();
-    for rank in block_share(columns) {
-        let row = job.neighbor(job.first + block_idx_x(), rank);
+    let own = job.neighbors(job.first + block_idx_x()).0;
+    for rank in block_share(padded) {
+        let row = if rank < columns { own.read(rank) } else { NOWHERE };
         near.store(rank, row);
-        detours.store(rank, if row == NOWHERE { u32::MAX } else { 0 });
-        let (mut slot, vacant) =
-            (first_slot(row, slots), Atomic::CompareExchange { expected: NOWHERE.into() });
-        while row != NOWHERE && ranks.atomic(slot, vacant, rank) != NOWHERE {
-            slot = (slot + 1) & (slots - 1);
+        keys.store(rank, if row == NOWHERE { !0 << RANK_BITS | rank } else { rank });
+        if row != NOWHERE {
+            let (mut slot, vacant) =
+                (first_slot(row, slots), Atomic::CompareExchange { expected: NOWHERE.into() });
+            while rows.atomic(slot, vacant, row) != NOWHERE {
+                slot = (slot + 1) & (slots - 1);
+            }
+            ranks.store(slot, rank);
         }
     }
     sync_threads();
 
-    let rank_of = |row: u32| {
-        let mut slot = first_slot(row, slots);
-        loop {
-            let rank = ranks.load(slot);
-            if rank == NOWHERE || near.load(rank) == row {
-                return rank;
-            }
+    let count_detour = |first: u32, second: u32, end: u32| {
+        let mut slot = first_slot(end, slots);
+        let mut held = rows.load(slot);
+        while held != end && held != NOWHERE {
             slot = (slot + 1) & (slots - 1);
+            held = rows.load(slot);
+        }
+        if held != NOWHERE {
+            let direct = ranks.load(slot);
+            if is_detour(first, second, direct) {
+                keys.atomic(direct, Atomic::Add, 1 << RANK_BITS);
+            }
         }
     };
     for start in stepping(warp::warp_id() * LISTS as u32, columns, block_dim_x() / warp::LANES * LISTS as u32)
     {
+        let lists = near.offset(start).cast::<[u32; LISTS]>().load(0u32).map(|row| job.neighbors(row));
         for second in stepping(warp::lane_id(), columns, warp::LANES) {
-            let ends: [u32; LISTS] = core::array::from_fn(|list| match start + list as u32 {
-                first if first < columns => job.neighbor(near.load(first), second),
-                _ => NOWHERE,
-            });
+            let ends = lists.map(|(list, places)| if second < places { list.read(second) } else { NOWHERE });
             for list in 0..LISTS {
-                let direct = rank_of(ends[list]);
-                if direct != NOWHERE && is_detour(start + list as u32, second, direct) {
-                    detours.atomic(direct, Atomic::Add, 1);
-                }
+                count_detour(start + list as u32, second, ends[list]);
             }
         }
     }
     sync_threads();
 
     for rank in block_share(columns) {
-        let own = (detours.load(rank), rank);
-        let place: u32 = (0..columns).map(|other| u32::from((detours.load(other), other) < own)).sum();
+        let own = keys.load(rank);
+        let before = |quad: u32| {
+            let [a, b, c, d] = keys.cast::<[u32; 4]>().load(quad).map(|key| u32::from(key < own));
+            a + b + c + d
+        };
+        let place: u32 = stepping(0, padded / 4, 1).map(before).sum();
         if place < job.degree {
             job.pruned
                 .store(u64::from(block_idx_x()) * u64::from(job.degree) + u64::from(place), near.load(rank));
