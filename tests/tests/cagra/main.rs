@@ -9,7 +9,9 @@ mod filters;
 mod groups;
 mod large;
 mod model;
+mod originals;
 mod searching;
+mod sketches;
 
 use warpnear_cagra::internal::Parts;
 use warpnear_cagra::{Index, IndexParams, SearchParams};
