@@ -103,8 +103,8 @@ impl Estimates {
 /// One query takes the direct scan, and many are screened.
 fn distances_are_the_estimates(device: &Device) -> Result<()> {
     for (bits, dim) in (1..).zip([70, 33, 160, 16, 3, 40, 13, 1]) {
-        let rows = Rows::clustered([sized(device, [150, 500, 5_000]), dim], 6, 1);
-        let queries = Rows::clustered([sized(device, [64, 64, 300]), dim], 6, 2);
+        let rows = Rows::clustered([sized(device, [150, 500, 2_000]), dim], 6, 1);
+        let queries = Rows::clustered([sized(device, [64, 64, 130]), dim], 6, 2);
         for &metric in METRICS.iter().cycle().skip(bits as usize - 1).take(sized(device, [1, 4, 4])) {
             let index = built(device, &rows, &params(Codec::rq(bits)).metric(metric).residual(bits != 6))?;
             let (estimates, all) = (

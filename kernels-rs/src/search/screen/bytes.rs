@@ -1,7 +1,7 @@
 //! The screen on signed bytes, which take half the room and time of halves and leave more rows in doubt.
 //!
 //! In units of its own step, a centred vector is `a = p + d`, with whole numbers `p` of up to 127 in size. The step is
-//! chosen so that ‖a‖ is at most [`longest`] and ‖d‖ at most [`roughest`], whatever the vector. With `b = q + e`,
+//! chosen so that ‖a‖ is at most `longest` and ‖d‖ at most `roughest`, whatever the vector. With `b = q + e`,
 //! a·b = p·q + p·e + d·b, so one [`slack`] serves every pair, and a step takes the place of a norm in [`Terms`].
 
 use super::bounds::{Factors, OfUnitRows, Operand, Sum};

@@ -25,8 +25,8 @@ const AMPLE_VISITS: usize = 3;
 /// With fewer, reading a list again for its near visits would cost more than their coarse entries save.
 const SPLIT_VISITS: usize = 192;
 
-/// Shorter rows cost as much as these, as all columns of a step are multiplied.
-const LEAST_COSTED_DIM: usize = 64;
+/// Between these dimensions, the visits that bytes are quicker for rise in step with the dimension.
+const COSTED_DIMS: [usize; 2] = [64, 384];
 
 /// A query's `i`th list has about this share of its neighbours, over `i`.
 const NEAREST_SHARE: f64 = 0.35;
@@ -91,7 +91,7 @@ impl<'a> Extent<'a> {
             ByteCodes::Planes(_) => 2.0,
         };
         let most_visits = per_column
-            * self.model.dim().max(LEAST_COSTED_DIM) as f64
+            * self.model.dim().clamp(COSTED_DIMS[0], COSTED_DIMS[1]) as f64
             * if uses_wgmma(device, metric) { 1.0 } else { 2.0 };
         let suits = self.model.is_residual()
             && metric.has_product_bound()
