@@ -28,6 +28,9 @@ const SPLIT_VISITS: usize = 192;
 /// Between these dimensions, the visits that bytes are quicker for rise in step with the dimension.
 const COSTED_DIMS: [usize; 2] = [64, 384];
 
+/// A card measures the rows of this many queries at once.
+const ONE_WAVE: usize = 1024;
+
 /// A query's `i`th list has about this share of its neighbours, over `i`.
 const NEAREST_SHARE: f64 = 0.35;
 
@@ -85,11 +88,13 @@ impl<'a> Extent<'a> {
         let (grid, Model { device, .. }, metric) =
             (self.model.coder()?.byte_grid()?, self.model, self.model.metric());
         // Codes are read anew for every pass of visits. Halves are made once, at a cost that grows with the dimension.
-        let per_column = match grid.codes {
-            ByteCodes::Levels(_) => 0.6,
-            ByteCodes::Codewords(_) => 0.35,
-            ByteCodes::Planes(_) => 2.0,
+        // Bytes also leave each query more rows to measure, which takes as long as decoding so many values.
+        let (per_column, query_cost) = match grid.codes {
+            ByteCodes::Levels(_) => (0.6, 25_000),
+            ByteCodes::Codewords(_) => (0.35, 100_000),
+            ByteCodes::Planes(_) => (2.0, 10_000),
         };
+        let most_queries = (self.lists.census.rows * self.model.dim() / query_cost).max(ONE_WAVE);
         let most_visits = per_column
             * self.model.dim().clamp(COSTED_DIMS[0], COSTED_DIMS[1]) as f64
             * if uses_wgmma(device, metric) { 1.0 } else { 2.0 };
@@ -97,7 +102,7 @@ impl<'a> Extent<'a> {
             && metric.has_product_bound()
             && self.lists.layout.page_rows() >= WARP_ROWS
             && !drift::has_drifted(self.lists);
-        (suits && !self.has_visits(queries, most_visits as usize)).then_some(grid)
+        (suits && queries <= most_queries && !self.has_visits(queries, most_visits as usize)).then_some(grid)
     }
 
     pub fn way(self, queries: usize) -> Way<'a> {
