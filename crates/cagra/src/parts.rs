@@ -5,7 +5,7 @@ use warpnear_index::internal::{Calibration, RowStore};
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, Result};
 
-use crate::codes::{Codes, Grid, Levels};
+use crate::codes::{Codes, Grid, SketchGrid};
 use crate::graph::Graph;
 use crate::{Index, IndexParams};
 
@@ -66,7 +66,7 @@ impl Index {
         let are_rows =
             entries.is_sorted_by(|a, b| a < b) && entries.last().is_none_or(|&last| (last as usize) < count);
         require(are_rows, "entries that are row numbers, in ascending order")?;
-        let levels = levels.map(|(origins, spacing)| Levels { origins: origins.to_vec(), spacing });
+        let levels = levels.map(|(origins, spacing)| SketchGrid { origins: origins.to_vec(), spacing });
         let grid = grid.map(|(centre, step)| Grid { centre: centre.to_vec(), step, metric, levels });
         let suits = |grid: &Grid| grid.is_valid() && grid.centre.len() == rows.dim();
         require(

@@ -2,6 +2,7 @@
 
 mod accelerator;
 mod buffer;
+mod cached;
 #[cfg_attr(not(feature = "cuda"), path = "no_cuda.rs")]
 mod cuda;
 mod device;
@@ -27,6 +28,7 @@ pub use metric::Metric;
 pub mod internal {
     pub use crate::accelerator::{Accelerator, Properties};
     pub use crate::buffer::Buffer;
+    pub use crate::cached::cached;
     pub use crate::fallible::{check_host_memory, reserved, try_collect, try_extend, try_reserve, try_vec};
     pub use crate::host_memory::note_freed;
     pub use crate::interrupt::{check_interrupt, interruptible};

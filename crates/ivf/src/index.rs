@@ -79,14 +79,6 @@ pub(crate) struct Cache {
     pub refined_curves: Mutex<Option<(Vec<u8>, Arc<Curves>)>>,
 }
 
-/// The value in `cell`. Threads may each make it, so that none waits for one that rayon has given other work.
-pub(crate) fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-    match cell.get() {
-        Some(value) => Ok(value),
-        None => make().map(|value| cell.get_or_init(|| value)),
-    }
-}
-
 /// Where a change that puts a new index in place of the old keeps the old, in case it fails later.
 pub(crate) type Former = Option<Box<Index>>;
 

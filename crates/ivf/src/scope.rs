@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use warpnear_core::internal::try_collect;
+use warpnear_core::internal::{cached, try_collect};
 use warpnear_index::internal::Task;
 use warpnear_kernels::ivf::cutoff::Cutoff;
 use warpnear_search::internal::{Scan, Scratch};
@@ -10,7 +10,6 @@ use warpnear_search::{Filter, Neighbors};
 use warpnear_tensor::{Result, Vectors};
 
 use crate::Index;
-use crate::index::cached;
 use crate::lists::Naming;
 use crate::marks::Marks;
 use crate::model::Model;

@@ -4,14 +4,13 @@
 //! A longer query has the same neighbours. So it is searched at one to two times the centroids' length, and its products are
 //! scaled back. The factor is a power of two, which rounds nothing.
 
-use warpnear_core::internal::try_collect;
+use warpnear_core::internal::{cached, try_collect};
 use warpnear_index::internal::Searcher;
 use warpnear_quant::internal::Batch;
 use warpnear_search::internal::{Goal, Scratch, row_scales};
 use warpnear_tensor::{Matrix, Result, Vectors};
 
 use crate::Index;
-use crate::index::cached;
 
 /// A query is left alone unless the centroids are this many times as long.
 const SHORT: f32 = 2.0;

@@ -9,7 +9,7 @@ use warpnear_tensor::{Device, Matrix, MatrixView, Result, Vectors};
 
 use crate::cells::Cells;
 use crate::estimate::{Estimator, HostSample};
-use crate::lists::{NeighborLists, Sets, Steps, Tally, Visits};
+use crate::lists::{MergeCounts, NeighborLists, Sets, Steps, Visits};
 use crate::progress::Reporter;
 use crate::space::Space;
 use crate::{Draft, GraphParams, Start, cpu, gpu, seeds};
@@ -48,7 +48,7 @@ struct Descent<'a, 'r> {
     wanted: usize,
     width: usize,
     /// Of the last merge.
-    tally: Tally,
+    tally: MergeCounts,
     reporter: Reporter<'r>,
 }
 
@@ -107,7 +107,7 @@ pub(crate) fn draft(
         target_recall,
         wanted,
         width,
-        tally: Tally::default(),
+        tally: MergeCounts::default(),
         reporter,
     };
     descent.merge(false)?;

@@ -76,7 +76,7 @@ pub(crate) struct Sets {
 
 /// What a merge did.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Tally {
+pub(crate) struct MergeCounts {
     /// The entries that came in.
     pub changes: u64,
     /// The lists that have fewer entries than are wanted.
@@ -122,7 +122,7 @@ pub(crate) trait Steps {
     fn sample(&self, lists: &mut NeighborLists, active: u32) -> Result<Sets>;
     /// Empties the inboxes into the lists, and hashes the Bloom filters with the lists' salt. A list is short with fewer
     /// than `wanted` entries, which is not zero. With `renew`, every entry becomes new.
-    fn merge(&self, lists: &mut NeighborLists, wanted: usize, renew: bool) -> Result<Tally>;
+    fn merge(&self, lists: &mut NeighborLists, wanted: usize, renew: bool) -> Result<MergeCounts>;
     /// The first `width` entries, as row numbers, of the lists of the rows in `picks`, or of all.
     fn export(&self, lists: &NeighborLists, picks: Option<&Buffer<u32>>, width: usize)
     -> Result<Matrix<u32>>;

@@ -2,7 +2,7 @@
 
 use warpnear_core::internal::{Buffer, try_vec};
 use warpnear_core::{Device, Result};
-use warpnear_kernels::quant::bytes::{Codewords, Grid, Levels, STEP};
+use warpnear_kernels::quant::bytes::{ByteScale, Codewords, Levels, STEP};
 use warpnear_kernels::quant::rabitq::Planes;
 
 /// A query is multiplied by the steps before it is rounded, so its error grows with the largest. The square of that may
@@ -35,7 +35,7 @@ pub enum ByteCodes {
 /// The fields of a job, and the memory that they point into.
 pub struct ByteGrid {
     /// What the bytes stand for.
-    pub grid: Grid,
+    pub grid: ByteScale,
     /// Where they come from.
     pub codes: ByteCodes,
     _columns: Buffer<f32>,
@@ -75,7 +75,7 @@ impl ByteGrid {
         let columns = Buffer::from_vec(device, columns)?;
         let [steps, inverse_steps, middles] =
             [0, 1, 2].map(|table| columns.global().offset(table * padded as u64));
-        let grid = Grid {
+        let grid = ByteScale {
             dim: dim as u32,
             scale,
             shift,
@@ -149,7 +149,7 @@ impl ByteGrid {
             ByteCodes::Codewords(Codewords { table: table.global().cast(), table_pieces, bits, quad_shift });
         let plain = Self::new(device, [&vec![0.0; dim], &steps], 0.0, codes)?;
         Ok(plain.map(|plain| Self {
-            grid: Grid { error, error_share, error_squares: error * typical, ..plain.grid },
+            grid: ByteScale { error, error_share, error_squares: error * typical, ..plain.grid },
             _codewords: Some(table),
             ..plain
         }))

@@ -6,10 +6,10 @@ use warpnear_tensor::{Matrix, MatrixView};
 ///
 /// Candidates are row numbers, as `i64` with −1 for none, or as `u32` with `u32::MAX` for none.
 #[derive(Clone, Copy, Debug)]
-pub struct Candidates<'a>(pub(crate) Rows<'a>);
+pub struct Candidates<'a>(pub(crate) CandidateRows<'a>);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Rows<'a> {
+pub(crate) enum CandidateRows<'a> {
     I64(MatrixView<'a, i64>),
     U32(MatrixView<'a, u32>),
 }
@@ -17,15 +17,15 @@ pub(crate) enum Rows<'a> {
 impl Candidates<'_> {
     pub(crate) fn queries(&self) -> usize {
         match self.0 {
-            Rows::I64(view) => view.rows(),
-            Rows::U32(view) => view.rows(),
+            CandidateRows::I64(view) => view.rows(),
+            CandidateRows::U32(view) => view.rows(),
         }
     }
 
     pub(crate) fn per_query(&self) -> usize {
         match self.0 {
-            Rows::I64(view) => view.columns(),
-            Rows::U32(view) => view.columns(),
+            CandidateRows::I64(view) => view.columns(),
+            CandidateRows::U32(view) => view.columns(),
         }
     }
 }
@@ -34,7 +34,7 @@ macro_rules! candidates_from {
     ($($type:ty => $variant:ident),*) => {$(
         impl<'a> From<MatrixView<'a, $type>> for Candidates<'a> {
             fn from(view: MatrixView<'a, $type>) -> Self {
-                Self(Rows::$variant(view))
+                Self(CandidateRows::$variant(view))
             }
         }
 

@@ -6,7 +6,7 @@ use warpnear_search::internal::Scratch;
 use warpnear_search::internal::cpu::{Best, RowQuery, distance_of, simd};
 use warpnear_tensor::{Error, MatrixView, Metric, Result, Value, Vectors};
 
-use crate::candidates::{Candidates, Rows};
+use crate::candidates::{CandidateRows, Candidates};
 
 /// About this many bytes of rows are asked for ahead of their turn.
 const PREFETCH_BYTES: usize = 2048;
@@ -21,8 +21,8 @@ pub(crate) fn refine(
 ) -> Result<()> {
     let job = Job { scratch, base, queries, metric };
     match candidates.0 {
-        Rows::I64(view) => job.run(view, -1, out),
-        Rows::U32(view) => job.run(view, u32::MAX, out),
+        CandidateRows::I64(view) => job.run(view, -1, out),
+        CandidateRows::U32(view) => job.run(view, u32::MAX, out),
     }
 }
 

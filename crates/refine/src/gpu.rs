@@ -11,7 +11,7 @@ use warpnear_search::internal::gpu::{
 use warpnear_tensor::{Error, MAX_ROWS, MatrixView, Metric, Result, Value, Vectors};
 
 use crate::Candidates;
-use crate::candidates::Rows;
+use crate::candidates::CandidateRows;
 
 /// `base` and `out` are on the device; the queries and candidates may be anywhere. There is at least one query
 /// and `k` is not zero, but there may be no rows or no candidates.
@@ -24,8 +24,8 @@ pub(crate) fn refine(
     out: NeighborsMut<'_>,
 ) -> Result<()> {
     match candidates.0 {
-        Rows::I64(candidates) => refine_typed(scratch, base, queries, candidates, metric, out, true),
-        Rows::U32(candidates) => refine_typed(scratch, base, queries, candidates, metric, out, true),
+        CandidateRows::I64(candidates) => refine_typed(scratch, base, queries, candidates, metric, out, true),
+        CandidateRows::U32(candidates) => refine_typed(scratch, base, queries, candidates, metric, out, true),
     }
 }
 

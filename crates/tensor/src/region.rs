@@ -27,6 +27,10 @@ pub(crate) struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
+    pub fn step_by(self, step: usize) -> Self {
+        Self { rows: self.rows.div_ceil(step), stride_bytes: step * self.stride_bytes, ..self }
+    }
+
     pub fn slice(self, range: Range<usize>) -> Result<Self> {
         if range.start > range.end || range.end > self.rows {
             return Err(Error::InvalidInput(format!("rows {range:?} are not within {} rows", self.rows)));

@@ -57,6 +57,12 @@ impl<'a> Vectors<'a> {
         Ok(Self { region: self.region.slice(range)?, ..*self })
     }
 
+    /// The first vector, and each `step`-th after it.
+    #[doc(hidden)]
+    pub fn step_by(&self, step: usize) -> Self {
+        Self { region: self.region.step_by(step), ..*self }
+    }
+
     /// The typed view, if the elements are `T`.
     #[inline]
     pub fn downcast<T: Element>(&self) -> Option<MatrixView<'a, T>> {

@@ -107,6 +107,12 @@ impl<'a, T: Value> MatrixView<'a, T> {
         self.region.slice(range).map(Self::of_region)
     }
 
+    /// The first row, and each `step`-th after it.
+    #[doc(hidden)]
+    pub fn step_by(&self, step: usize) -> Self {
+        Self::of_region(self.region.step_by(step))
+    }
+
     /// Some of the columns.
     pub fn slice_columns(&self, range: Range<usize>) -> Result<Self> {
         if range.start > range.end || range.end > self.columns() {

@@ -1,7 +1,7 @@
 //! The 8-bit copy of the rows: each value as a whole number of steps from its column's centre.
 
 use crate::search::rows::{Format, Quad, Rows};
-use crate::simt::math::{mul_add, ordered_bits};
+use crate::simt::math::{ROUNDER, mul_add, ordered_bits};
 use crate::simt::thread;
 use crate::simt::{Atomic, Global};
 
@@ -15,8 +15,6 @@ pub const RANGE_ROWS: u32 = 256;
 #[inline]
 #[allow(clippy::manual_clamp)] // `clamp` keeps a NaN
 pub fn code(steps: f32, unsigned: bool) -> u8 {
-    // At this size the last bit of an f32 is worth 1.
-    const ROUNDER: f32 = (3 << 22) as f32;
     (steps.max(-REACH - 1.0).min(REACH) + ROUNDER).to_bits() as u8 ^ u8::from(unsigned) << 7
 }
 

@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::change::Marks;
 use super::cutoff::Cutoff;
 use super::pages::Pages;
-use super::visits::Tally;
+use super::visits::VisitCounts;
 use crate::search::key::NOWHERE;
 use crate::search::rows::Format;
 use crate::search::screen::TILE_ROWS;
@@ -156,7 +156,7 @@ pub struct Spans {
     pub distances: Global<f32>,
     pub cutoff: Cutoff,
     /// Null where nothing is screened.
-    pub tally: Tally,
+    pub counted: VisitCounts,
 }
 
 /// A warp for each query: it writes the query's `starts`, and `NOWHERE` for the lists that are cut off.
@@ -185,18 +185,18 @@ pub fn spans(job: &Spans) {
         let through = warp::inclusive_sum(tiles);
         if rank < probes.count {
             probes.starts_of(query).store(rank, total + through - tiles);
-            if list != NOWHERE && !job.tally.sizes.is_null() {
-                let place = job.tally.sizes.atomic(probes.grain.party(list, rank), Atomic::Add, 1);
-                job.tally.places.store(item(rank), place);
+            if list != NOWHERE && !job.counted.sizes.is_null() {
+                let place = job.counted.sizes.atomic(probes.grain.party(list, rank), Atomic::Add, 1);
+                job.counted.places.store(item(rank), place);
             }
         }
         total += warp::shuffle(through, warp::LANES - 1);
     }
     if lane == 0 {
         probes.starts_of(query).store(probes.count, total);
-        if !job.tally.sizes.is_null() {
+        if !job.counted.sizes.is_null() {
             let room = total.next_multiple_of(probes.grain.spread(0));
-            job.tally.first_tiles.store(query, job.tally.tiles.atomic(0u32, Atomic::Add, room));
+            job.counted.first_tiles.store(query, job.counted.tiles.atomic(0u32, Atomic::Add, room));
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::simt::{Global, thread};
 /// What [`spans`](super::probed::spans) counts.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Tally {
+pub struct VisitCounts {
     /// The visits of each party, zero at first, and each probe's place among those.
     pub sizes: Global<u32>,
     pub places: Global<u32>,
@@ -21,7 +21,7 @@ pub struct Tally {
 #[derive(Clone, Copy)]
 pub struct Inversion {
     pub probes: Probes,
-    pub tally: Tally,
+    pub counted: VisitCounts,
     /// Where each party's visits start.
     pub first_visits: Global<u32>,
 }
@@ -34,12 +34,12 @@ impl Inversion {
 
     /// The list of one of those, the number of its visit, and that visit.
     pub fn visit(&self, item: u32) -> Option<(u32, u32, Visit)> {
-        let Self { probes, tally, first_visits } = *self;
+        let Self { probes, counted, first_visits } = *self;
         let list = if item < self.items() { probes.lists.read(item) } else { NOWHERE };
         (list != NOWHERE).then(|| {
             let (query, probe) = (item / probes.count.max(1), item % probes.count.max(1));
-            let number = first_visits.read(probes.grain.party(list, probe)) + tally.places.read(item);
-            let first_tile = tally.first_tiles.read(query) + probes.starts_of(query).read(probe);
+            let number = first_visits.read(probes.grain.party(list, probe)) + counted.places.read(item);
+            let first_tile = counted.first_tiles.read(query) + probes.starts_of(query).read(probe);
             (list, number, Visit { query, first_tile: first_tile / probes.grain.spread(probe) })
         })
     }

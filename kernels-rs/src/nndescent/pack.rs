@@ -4,7 +4,7 @@ use super::Terms;
 use crate::search::bits::{ones, piece_of_row};
 use crate::search::distance::Metric;
 use crate::search::rows::{Format, Plain, Rows};
-use crate::simt::math::{mul_add, narrow_f16_pair, sqrt, widen_f16};
+use crate::simt::math::{ROUNDER, mul_add, narrow_f16_pair, sqrt, widen_f16};
 use crate::simt::thread::stepping;
 use crate::simt::{Global, warp};
 
@@ -13,9 +13,6 @@ pub const LARGEST_HALF: f32 = 1000.0;
 
 /// Floats are clamped to this, so that no score overflows.
 pub const LARGEST_FLOAT: f32 = 1e15;
-
-/// Added to a value, this leaves it rounded to a whole number in the low bits.
-pub const ROUNDER: f32 = (3 << 22) as f32;
 
 /// The type of the values, and their size.
 #[repr(u32)]

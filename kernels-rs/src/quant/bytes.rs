@@ -14,7 +14,7 @@ pub const STEP: u32 = 64;
 /// Byte `y` in column `i` stands for `middles[i] + scale × steps[i] × (y + shift)`. The scale may be the row's own.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Grid {
+pub struct ByteScale {
     pub dim: u32,
     pub scale: f32,
     pub shift: f32,

@@ -5,6 +5,9 @@ pub use super::raw::{
     sqrt_f64, widen_f16,
 };
 
+/// Within 2²² of this, an f32's low bits count in ones. Adding it rounds and converts sooner than the instructions for that.
+pub const ROUNDER: f32 = (3 << 22) as f32;
+
 pub fn widen_bf16(bits: u16) -> f32 {
     f32::from_bits(u32::from(bits) << 16)
 }

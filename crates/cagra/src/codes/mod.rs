@@ -13,7 +13,7 @@ use warpnear_search::internal::{Table, row_scales};
 use warpnear_tensor::{Device, ElementType, Metric, Result, Vectors};
 
 pub(crate) use self::cpu::CodedQuery;
-pub(crate) use self::sketch::{Levels, Sketch};
+pub(crate) use self::sketch::{Sketch, SketchGrid};
 use crate::params::Config;
 
 /// A grid that later rows have outgrown is replaced by one that is this much wider than all need, so that it lasts.
@@ -31,7 +31,7 @@ pub(crate) struct Grid {
     /// Under cosine, rows have unit length before they are encoded. Under L1, codes are unsigned.
     pub metric: Metric,
     /// Those of a sketch, if one is fine enough.
-    pub levels: Option<Levels>,
+    pub levels: Option<SketchGrid>,
 }
 
 pub(crate) struct Codes {

@@ -18,13 +18,13 @@ const WIDEST_SPACING: f32 = 17.0;
 
 /// Where a sketch's sixteen levels lie, in steps of the 8-bit grid.
 #[derive(Clone)]
-pub(crate) struct Levels {
+pub(crate) struct SketchGrid {
     /// The middle of each column's.
     pub origins: Vec<f32>,
     pub spacing: f32,
 }
 
-impl Levels {
+impl SketchGrid {
     /// Those with the least squared error on some rows' 8-bit codes.
     pub fn fit(dim: usize, sample: &[&[u32]]) -> Self {
         let (mut sums, mut ranges) = (vec![[0i64; 2]; dim], vec![[i8::MAX, i8::MIN]; dim]);

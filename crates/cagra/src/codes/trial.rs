@@ -8,7 +8,7 @@ use warpnear_search::internal::cpu::simd;
 use warpnear_search::internal::{Picked, row_scale};
 use warpnear_tensor::{MatrixView, Result, Vectors};
 
-use super::{CodedQuery, Grid, Levels};
+use super::{CodedQuery, Grid, SketchGrid};
 use crate::sample::sample_of;
 
 /// The most rows that serve as queries, and the most values in all the rows that they find.
@@ -92,9 +92,9 @@ pub(super) fn approved(grid: Grid, rows: Vectors<'_>, seed: u64) -> Result<Optio
 }
 
 /// `None` if a sketch would fail too many queries, or lose their nearest rows unnoticed.
-fn levels_for(grid: &Grid, queries: &[f32], outcomes: Vec<Outcome>) -> Option<Levels> {
+fn levels_for(grid: &Grid, queries: &[f32], outcomes: Vec<Outcome>) -> Option<SketchGrid> {
     let found = outcomes.iter().flat_map(|outcome| outcome.codes.chunks_exact(grid.words()));
-    let levels = Levels::fit(grid.centre.len(), &Vec::from_iter(found.step_by(FITTED_SHARE)));
+    let levels = SketchGrid::fit(grid.centre.len(), &Vec::from_iter(found.step_by(FITTED_SHARE)));
     let coarse = levels.suit(grid).then(|| levels.grid(grid))?;
     let each = queries.par_chunks(grid.centre.len()).zip(outcomes).map(|(query, mut outcome)| {
         let coded = CodedQuery::new(&coarse, grid.metric, query);

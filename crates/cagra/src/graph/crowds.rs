@@ -11,7 +11,7 @@ use warpnear_kernels::search::key::NOWHERE;
 use warpnear_refine::{RefineParams, refine};
 use warpnear_search::internal::{Picked, Table};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::{MatrixView, Metric, Result, Value, Vectors};
+use warpnear_tensor::{MatrixView, Metric, Result, Vectors};
 
 use super::near;
 use crate::params::Config;
@@ -43,9 +43,8 @@ impl Neighborhoods<'_> {
     /// The crowded ones among every `step`th row.
     fn crowded(self, step: usize) -> Result<Vec<u32>> {
         let Self { rows, first, near, metric } = self;
-        let queries = every(step, rows.slice_rows(first..rows.rows())?.bytes());
-        let queries = Vectors::from_bytes(queries, rows.element_type());
-        let last = every(step, near.slice_columns(near.columns() - 1..near.columns())?);
+        let queries = rows.slice_rows(first..rows.rows())?.step_by(step);
+        let last = near.slice_columns(near.columns() - 1..near.columns())?.step_by(step);
         let params = RefineParams::new().metric(near::distance(metric).ranking());
         let radii = refine(rows.device(), rows, queries, last, 1, &params)?.distances.to_vec()?;
         // Cosine distances and counts of bits grow as the square of a length.
@@ -84,13 +83,6 @@ pub(super) fn resolve(rows: Vectors<'_>, lists: &mut Table<u32>, config: Config)
         lists.apply(&lists.patch(numbers, try_collect(best.into_iter().map(|row| row as u32))?)?)?;
     }
     Ok(())
-}
-
-/// The first row, and each `step`th after it.
-fn every<T: Value>(step: usize, view: MatrixView<'_, T>) -> MatrixView<'_, T> {
-    let shape = [view.rows().div_ceil(step), view.columns()];
-    // SAFETY: these are some of the view's rows, for the same time.
-    unsafe { MatrixView::from_raw_parts(view.device(), view.as_ptr(), shape, step * view.stride()) }
 }
 
 /// That of about a thousand of the finite values, or zero if there are none.

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, cached};
 use warpnear_index::internal::Comparison;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::Batch;
@@ -14,7 +14,6 @@ use warpnear_tensor::internal::Staging;
 use warpnear_tensor::{ElementType, Error, Result, Vectors};
 
 use crate::ids::{locate, place, places_of};
-use crate::index::cached;
 use crate::{IdStorage, Index};
 
 /// How many rows from all over the index are checked, and how many recent ones.

@@ -18,7 +18,7 @@ use warpnear_tensor::{Matrix, Result, Vectors};
 pub(crate) use self::finish::finish;
 use self::join::Host;
 use crate::cells::Cells;
-use crate::lists::{Layout, NeighborLists, Prepared, Sets, Steps, Tally, Visits};
+use crate::lists::{Layout, MergeCounts, NeighborLists, Prepared, Sets, Steps, Visits};
 use crate::space::Space;
 
 /// Sorts `rows`, which are on the host, by their cells in `homes`.
@@ -86,7 +86,7 @@ impl Steps for Host<'_> {
         Ok(sets)
     }
 
-    fn merge(&self, lists: &mut NeighborLists, wanted: usize, renew: bool) -> Result<Tally> {
+    fn merge(&self, lists: &mut NeighborLists, wanted: usize, renew: bool) -> Result<MergeCounts> {
         Ok(upkeep::merge(lists, wanted, renew))
     }
 

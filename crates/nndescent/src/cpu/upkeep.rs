@@ -9,7 +9,7 @@ use warpnear_kernels::nndescent::rules::{
 use warpnear_kernels::search::key::{NO_KEY, position};
 
 use super::atomic;
-use crate::lists::{NeighborLists, Sets, Tally};
+use crate::lists::{MergeCounts, NeighborLists, Sets};
 
 pub(super) const INBOX: usize = rules::INBOX as usize;
 
@@ -78,7 +78,7 @@ pub(super) fn sample(lists: &mut NeighborLists, sets: &mut Sets, active: u32) {
     });
 }
 
-pub(super) fn merge(lists: &mut NeighborLists, wanted: usize, renew: bool) -> Tally {
+pub(super) fn merge(lists: &mut NeighborLists, wanted: usize, renew: bool) -> MergeCounts {
     let salt = lists.salt;
     let sources = lists
         .entries
@@ -101,9 +101,12 @@ pub(super) fn merge(lists: &mut NeighborLists, wanted: usize, renew: bool) -> Ta
         if renew {
             list.iter_mut().for_each(|entry| *entry |= NEW);
         }
-        Tally { changes, short: (list[wanted - 1] == NO_KEY).into() }
+        MergeCounts { changes, short: (list[wanted - 1] == NO_KEY).into() }
     });
-    tallies.reduce(Tally::default, |a, b| Tally { changes: a.changes + b.changes, short: a.short + b.short })
+    tallies.reduce(MergeCounts::default, |a, b| MergeCounts {
+        changes: a.changes + b.changes,
+        short: a.short + b.short,
+    })
 }
 
 /// Merges in place, from the back, and returns how many of the offers stay.

@@ -20,7 +20,7 @@ use warpnear_tensor::{Device, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vect
 
 pub(crate) use self::finish::finish;
 use crate::cells::Cells;
-use crate::lists::{Layout, NeighborLists, Prepared, Sets, Steps, Tally, Visits};
+use crate::lists::{Layout, MergeCounts, NeighborLists, Prepared, Sets, Steps, Visits};
 use crate::space::Space;
 
 /// A row looks for its nearest cells among this many that are nearest to its own, or a share of all if that is more.
@@ -243,14 +243,14 @@ impl Steps for Card {
         Ok(sets)
     }
 
-    fn merge(&self, lists: &mut NeighborLists, wanted: usize, renew: bool) -> Result<Tally> {
+    fn merge(&self, lists: &mut NeighborLists, wanted: usize, renew: bool) -> Result<MergeCounts> {
         let tallies = Buffer::<u64>::filled(lists.device(), TALLIES as usize, 0)?;
         let job =
             Merge { lists: kernel_lists(lists), wanted: wanted as u32, renew, tallies: tallies.global() };
         let shape = Launch::new(lists.layout.count.div_ceil(4), 128).shared(4 * job.warp_bytes());
         // SAFETY: each warp has its shared memory, and touches only its slot's parts of the lists.
         unsafe { lists.device().launch(&kernels::MERGE, shape, &job)? };
-        Ok(tallies.to_vec()?.into_iter().fold(Tally::default(), |sum, tally| Tally {
+        Ok(tallies.to_vec()?.into_iter().fold(MergeCounts::default(), |sum, tally| MergeCounts {
             changes: sum.changes + tally % (1 << SHORT_SHIFT),
             short: sum.short + (tally >> SHORT_SHIFT),
         }))

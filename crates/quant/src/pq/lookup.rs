@@ -11,14 +11,14 @@ use crate::sums::{Costs, Summer, Table, Term};
 const ENTRIES: usize = 256;
 
 /// A product quantizer's codewords, laid out for making tables.
-pub(super) struct Codewords {
+pub(super) struct CodewordColumns {
     shape: Shape,
     /// For each column, its value in every codeword.
     columns: Vec<f32>,
     reach: f64,
 }
 
-impl Codewords {
+impl CodewordColumns {
     pub fn new(shape: Shape, codebooks: &[f32]) -> Self {
         let (mut columns, mut reach) = (Vec::with_capacity(shape.parameter_count()), 0.0);
         for part in 0..shape.codes {
@@ -59,7 +59,7 @@ impl Codewords {
     }
 }
 
-impl Summer for Codewords {
+impl Summer for CodewordColumns {
     fn costs(&self) -> Costs {
         let Shape { dim, codes, .. } = self.shape;
         Costs { table: self.columns.len() / 32, sum: codes / 2 + 4, decoding: dim / 2 + 2 * codes }

@@ -103,7 +103,7 @@ impl Scheme for Product {
     }
 
     fn summer(&self) -> Option<Box<dyn Summer>> {
-        Some(Box::new(lookup::Codewords::new(self.shape, &self.codebooks)))
+        Some(Box::new(lookup::CodewordColumns::new(self.shape, &self.codebooks)))
     }
 
     unsafe fn encode_on_card(&self, batch: &Batch, to: Destination) -> Result<()> {

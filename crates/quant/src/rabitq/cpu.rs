@@ -1,14 +1,14 @@
 //! RaBitQ on the CPU.
 
 use warpnear_kernels::quant::rabitq::Planes;
-use warpnear_kernels::quant::rabitq::encode::{Grid, Score, Sums};
+use warpnear_kernels::quant::rabitq::encode::{Rounding, Score, Sums};
 use warpnear_search::internal::cpu::simd::{dot, squared_norm, vectorized};
 
 use crate::batch::Batch;
 
 /// `rows` are those of `tile`, as the codec sees them.
 pub(super) fn encode<'a>(
-    grid: Grid,
+    grid: Rounding,
     score: Score,
     tile: &Batch,
     rows: &[f32],

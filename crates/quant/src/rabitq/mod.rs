@@ -9,7 +9,7 @@ pub use cpu::write_code;
 use warpnear_core::internal::Launch;
 use warpnear_core::{Device, Error, Result};
 use warpnear_kernels::quant::codecs::Destination;
-use warpnear_kernels::quant::rabitq::encode::{Encode, Grid, LANES, Score};
+use warpnear_kernels::quant::rabitq::encode::{Encode, LANES, Rounding, Score};
 use warpnear_kernels::quant::rabitq::{ENCODE, Planes};
 
 use crate::batch::Batch;
@@ -33,9 +33,9 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    fn grid(&self) -> Grid {
+    fn grid(&self) -> Rounding {
         let (planes, root) = (self.planes, (self.planes.dim as f32).sqrt());
-        Grid { planes, length: STEPS[planes.bits as usize - 1] * root, overshoot: OVERSHOOT * root }
+        Rounding { planes, length: STEPS[planes.bits as usize - 1] * root, overshoot: OVERSHOOT * root }
     }
 }
 

@@ -13,14 +13,14 @@ const MOST_LANES: usize = 16;
 /// This many rows are summed side by side, and share the loads of the vector, the bases and the steps.
 const ROWS: usize = 4;
 
-pub(super) struct Levels {
+pub(super) struct LevelTable {
     bits: u32,
     bases: Vec<f32>,
     steps: Vec<f32>,
     reach: f64,
 }
 
-impl Levels {
+impl LevelTable {
     pub fn new(scalar: &Scalar) -> Self {
         let ([.., bases, steps], bits) = (scalar.tables(), scalar.codec.bits());
         let top = f64::from((1 << bits) - 1);
@@ -34,7 +34,7 @@ impl Levels {
 
 /// The sum of a term for each of some codes.
 struct Sums<'a> {
-    levels: &'a Levels,
+    levels: &'a LevelTable,
     table: &'a Table,
     codes: &'a [u8],
     sums: &'a mut Vec<f32>,
@@ -71,7 +71,7 @@ impl WithSimd for Sums<'_> {
 impl Sums<'_> {
     #[inline(always)]
     fn each<S: Simd>(self, simd: S, add: impl Fn(S::f32s, S::f32s, S::f32s) -> S::f32s) {
-        let Self { levels: Levels { bits, bases, steps, .. }, table, codes, sums } = self;
+        let Self { levels: LevelTable { bits, bases, steps, .. }, table, codes, sums } = self;
         let (dim, lanes) = (bases.len(), S::F32_LANES);
         let bytes = (dim * *bits as usize).div_ceil(8);
         let mut unpackers: [_; ROWS] = std::array::from_fn(|_| Unpacker::new(dim, *bits));
@@ -126,7 +126,7 @@ fn decode<S: Simd>(simd: S, levels: &[u8], step: S::f32s, base: S::f32s) -> S::f
     simd.mul_add_f32s(S::as_simd_f32s(&wide).0[0], step, base)
 }
 
-impl Summer for Levels {
+impl Summer for LevelTable {
     fn costs(&self) -> Costs {
         let dim = self.bases.len();
         Costs { table: dim / 4, sum: 10 + dim / if self.bits == 6 { 4 } else { 12 }, decoding: dim / 2 }

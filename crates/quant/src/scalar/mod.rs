@@ -26,7 +26,7 @@ const F16_OVERFLOW: f32 = 65_520.0;
 const LOSING_SHARE: f64 = 1.0 / 44.0;
 
 /// How a codec finds the range that it divides into levels.
-enum Levels {
+enum Ranging {
     /// It stores floats.
     None,
     /// The levels are the whole numbers from this one on.
@@ -35,7 +35,7 @@ enum Levels {
     PerColumn,
 }
 
-impl Levels {
+impl Ranging {
     fn of(codec: Codec) -> Self {
         match codec {
             Codec::Sq8 | Codec::Sq6 | Codec::Sq4 => Self::PerColumn,
@@ -48,10 +48,10 @@ impl Levels {
 }
 
 pub(crate) fn parameter_count(codec: Codec, dim: usize) -> usize {
-    match Levels::of(codec) {
-        Levels::None | Levels::Fixed(_) => 0,
-        Levels::Shared => 2,
-        Levels::PerColumn => 2 * dim,
+    match Ranging::of(codec) {
+        Ranging::None | Ranging::Fixed(_) => 0,
+        Ranging::Shared => 2,
+        Ranging::PerColumn => 2 * dim,
     }
 }
 
@@ -100,16 +100,16 @@ impl Scalar {
             let divisor = if width == 0.0 { f32::INFINITY } else { width };
             [start, divisor, start + width / top / 2.0, width / top]
         };
-        let range = Levels::of(codec);
+        let range = Ranging::of(codec);
         let padded_dim = dim.next_multiple_of(4);
         let mut tables = vec![0.0; 4 * padded_dim];
         tables[padded_dim..2 * padded_dim].fill(1.0);
         for column in 0..dim {
             let entries = match range {
-                Levels::None => break,
-                Levels::Fixed(start) => [start, 256.0, start, 1.0],
-                Levels::Shared => ranged(parameters[0], parameters[1]),
-                Levels::PerColumn => ranged(parameters[column], parameters[dim + column]),
+                Ranging::None => break,
+                Ranging::Fixed(start) => [start, 256.0, start, 1.0],
+                Ranging::Shared => ranged(parameters[0], parameters[1]),
+                Ranging::PerColumn => ranged(parameters[column], parameters[dim + column]),
             };
             for (table, entry) in tables.chunks_mut(padded_dim).zip(entries) {
                 table[column] = entry;
@@ -121,7 +121,7 @@ impl Scalar {
             Codec::Bf16 => Layout::Bf16,
             _ => Layout::Levels,
         };
-        let scale = if matches!(range, Levels::Fixed(_)) { 256.0 } else { top };
+        let scale = if matches!(range, Ranging::Fixed(_)) { 256.0 } else { top };
         let diagonal = Range::of(codec, dim, parameters).map(|range| range.diagonal());
         let overshoot_weight = diagonal.map_or(0.0, |diagonal| {
             let losing = diagonal * LOSING_SHARE.max(1.0 / f64::from(top));
@@ -138,8 +138,8 @@ impl Scalar {
 
 impl Scheme for Scalar {
     fn limits(&self) -> Option<Limits> {
-        match Levels::of(self.codec) {
-            Levels::Fixed(least) => Some(Limits { least, beyond: least + 256.0 }),
+        match Ranging::of(self.codec) {
+            Ranging::Fixed(least) => Some(Limits { least, beyond: least + 256.0 }),
             _ => (self.codec == Codec::F16)
                 .then_some(Limits { least: (-F16_OVERFLOW).next_up(), beyond: F16_OVERFLOW }),
         }
@@ -170,7 +170,7 @@ impl Scheme for Scalar {
     }
 
     fn summer(&self) -> Option<Box<dyn Summer>> {
-        (self.layout == Layout::Levels).then(|| Box::new(lookup::Levels::new(self)) as _)
+        (self.layout == Layout::Levels).then(|| Box::new(lookup::LevelTable::new(self)) as _)
     }
 
     unsafe fn encode_on_card(&self, batch: &Batch, to: Destination) -> Result<()> {

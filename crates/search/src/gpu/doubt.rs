@@ -19,7 +19,7 @@ use super::{
 };
 use crate::exact::scan::Scan;
 use crate::scratch::Scratch;
-use crate::{Device, MatrixView, Result, Vectors};
+use crate::{Device, Result, Vectors};
 
 /// What bytes save for each query.
 const SAVED: f64 = 0.4;
@@ -115,7 +115,7 @@ impl Doubt {
     /// Tries queries like the rows.
     pub fn among_rows(scratch: Scratch<'_>, scan: Scan<'_>) -> Result<Self> {
         // These are not among the rows that a trial searches.
-        let others = every(scan.base.slice_rows(1..scan.base.rows())?, THINNING);
+        let others = scan.base.slice_rows(1..scan.base.rows())?.step_by(THINNING);
         Self::on_trial(scratch, scan, others, USUAL_K)
     }
 
@@ -127,8 +127,8 @@ impl Doubt {
         let per_row = PackedRows::row_bytes(PackedRows::halves(base.dim(), Operand::Bytes))
             + TRIAL_QUERIES * Entries::tile_bytes(group) / TILE_ROWS as usize;
         let step = (2 * base.rows() * per_row).div_ceil(scratch.bytes.max(1)).next_multiple_of(THINNING);
-        let rows = every(base, step.min(base.rows()));
-        let queries = every(queries, queries.rows().div_ceil(TRIAL_QUERIES)).on(device, &mut staging)?;
+        let rows = base.step_by(step.min(base.rows()));
+        let queries = queries.step_by(queries.rows().div_ceil(TRIAL_QUERIES)).on(device, &mut staging)?;
         let load = Load { base: rows, k: k.div_ceil(step), group, crowded: rows.rows() };
 
         let frame = Frame::new(device, rows, metric)?.in_bytes_if(true);
@@ -144,13 +144,4 @@ impl Doubt {
         }
         Ok(Self::of(load, &measured.to_vec()?))
     }
-}
-
-/// The first of each `step` vectors.
-fn every(vectors: Vectors<'_>, step: usize) -> Vectors<'_> {
-    let all = vectors.bytes();
-    let shape = [all.rows().div_ceil(step), all.columns()];
-    // SAFETY: these are some of the same rows, borrowed for as long.
-    let some = unsafe { MatrixView::from_raw_parts(all.device(), all.as_ptr(), shape, step * all.stride()) };
-    Vectors::from_bytes(some, vectors.element_type())
 }

@@ -6,7 +6,6 @@ use warpnear_core::Result;
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::search::group::{Grouping, Order, RUNNING_SUMS_BYTES};
 use warpnear_kernels::search::grouping::{COUNT, FEW, ORDER, STARTS, SUM};
-use warpnear_kernels::simt::Global;
 
 use super::multiprocessors;
 use crate::scratch::Scratch;
@@ -75,22 +74,17 @@ impl<'a> Grouped<'a> {
         Ok(Self { grouping, sizes, _table: table, _ranks: ranks, groups: PhantomData })
     }
 
-    /// Queues the sums that say where each group starts.
-    pub fn starts(&self) -> Result<Buffer<u32>> {
-        let starts = Buffer::unwritten(self.sizes.device(), self.sizes.len())?;
-        let job = Order { grouping: self.grouping, starts: starts.global(), order: Global::NULL };
-        // SAFETY: the kernel reads `sizes` and writes `starts`.
-        unsafe { starts.device().launch(&STARTS, Launch::new(1, 1024).shared(RUNNING_SUMS_BYTES), &job)? };
-        Ok(starts)
-    }
-
-    /// Queues the sort itself.
+    /// Queues the sums that say where each group starts, and then the sort itself.
     pub fn ordered(&self) -> Result<Ordered> {
-        let (starts, items) = (self.starts()?, self.grouping.items as usize);
-        let order = Buffer::unwritten(starts.device(), items)?;
+        let (device, items) = (self.sizes.device(), self.grouping.items as usize);
+        let (starts, order) =
+            (Buffer::unwritten(device, self.sizes.len())?, Buffer::unwritten(device, items)?);
         let job = Order { grouping: self.grouping, starts: starts.global(), order: order.global() };
-        // SAFETY: each item has its own place in `order`.
-        unsafe { starts.device().launch(&ORDER, Launch::covering(items), &job)? };
+        // SAFETY: the first kernel writes `starts` from `sizes`, and each item then has its own place in `order`.
+        unsafe {
+            device.launch(&STARTS, Launch::new(1, 1024).shared(RUNNING_SUMS_BYTES), &job)?;
+            device.launch(&ORDER, Launch::covering(items), &job)?;
+        }
         Ok(Ordered { starts, order })
     }
 }

@@ -1,6 +1,6 @@
 //! Screens lists by their codes themselves, which tensor cores multiply as bytes.
 //!
-//! A stored row is its list's centroid plus, to within a known error, a [`Grid`] point whose coordinates are bytes.
+//! A stored row is its list's centroid plus, to within a known error, a [`ByteScale`] point whose coordinates are bytes.
 //! [`prepare`] rounds each visiting query's own offset from that centroid to bytes, and notes what that loses. A warp
 //! then takes 32 rows straight from their page into its operands, and bounds their scores for every visit. No two warps
 //! wait for each other.
@@ -13,11 +13,11 @@ mod squares;
 use bytemuck::{Pod, Zeroable};
 
 use self::entries::Place;
-use self::rows::{RowTerms, Rows};
+use self::rows::{RowTerms, WarpRows};
 use self::squares::Squares;
 use super::change::Marks;
 use super::pages::Pages;
-use crate::quant::bytes::{Codes, Grid, STEP};
+use crate::quant::bytes::{ByteScale, Codes, STEP};
 use crate::search::distance::Metric;
 use crate::search::screen::products::Piece;
 use crate::search::screen::tiles::Work;
@@ -33,9 +33,6 @@ const QUARTERS: u32 = TILE_ROWS / WARP_ROWS;
 
 /// The visits that a warp has sums for. More would leave room for too few warps.
 pub const PASS: u32 = 32;
-
-/// Adding this leaves a small number rounded, in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
 
 /// Covers the rounding of f32 sums, and the bits that an entry gives up, relative to their terms.
 fn rounding(dim: u32) -> f32 {
@@ -84,7 +81,7 @@ impl Visitors {
 #[derive(Clone, Copy)]
 pub struct Screen<C> {
     pub codes: C,
-    pub grid: Grid,
+    pub grid: ByteScale,
     pub pages: Pages,
     pub allowed: Marks,
     pub centroids: Global<f32>,
@@ -112,7 +109,7 @@ impl<C: Codes> Screen<C> {
 
     /// The rows' products with the visits of a pass. `also` is given each step's pieces.
     #[inline(always)]
-    fn multiply(&self, rows: &Rows, first: u32, mut also: impl FnMut(u32, &[Piece; 4])) -> [Sums; 4] {
+    fn multiply(&self, rows: &WarpRows, first: u32, mut also: impl FnMut(u32, &[Piece; 4])) -> [Sums; 4] {
         let mut sums = [[[0; 4]; 2]; 4];
         for step in stepping(0, self.steps(), 1) {
             let pieces = rows.pieces(self, step);
@@ -135,7 +132,7 @@ impl<C: Codes> Screen<C> {
         // Read anew wherever it is needed, which spares registers.
         let work = || self.works.read(opaque(number) / QUARTERS);
         let Work { list, skipped_tiles, first_visit: mut first, visits, .. } = work();
-        let rows = Rows::new(self, list, skipped_tiles * TILE_ROWS + number % QUARTERS * WARP_ROWS);
+        let rows = WarpRows::new(self, list, skipped_tiles * TILE_ROWS + number % QUARTERS * WARP_ROWS);
         self.visitors.prefetch(self.steps(), first, first + visits);
         let (whole, mut squares) = (rows.whole_squares(self, list), Squares::default());
         let mut sums = self.multiply(&rows, first, |step, pieces| squares.add::<C>(self.grid, step, pieces));

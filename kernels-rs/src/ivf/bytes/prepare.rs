@@ -1,20 +1,20 @@
 //! Rounds each visit's query to bytes: its offset from the list's grid or, under the inner product, the query itself.
 
-use super::{PASS, ROUNDER, VisitTerms, Visitors, rounding};
+use super::{PASS, VisitTerms, Visitors, rounding};
 use crate::ivf::visits::Inversion;
-use crate::quant::bytes::{Grid, STEP};
+use crate::quant::bytes::{ByteScale, STEP};
 use crate::search::distance::{Metric, TEAM};
 use crate::search::rows::{Format, Plain, Quad, Rows};
 use crate::search::screen::ALWAYS;
 use crate::search::screen::unit::{LARGEST, SMALLEST};
-use crate::simt::math::{dot_bytes, mul_add, sqrt};
+use crate::simt::math::{ROUNDER, dot_bytes, mul_add, sqrt};
 use crate::simt::thread::{self, stepping};
 use crate::simt::{Global, warp};
 
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Prepare {
-    pub grid: Grid,
+    pub grid: ByteScale,
     pub centroids: Global<f32>,
     pub metric: Metric,
     pub queries: Rows,
@@ -34,7 +34,7 @@ impl Prepare {
 /// A visit's vectors, as one of its lanes reads them.
 #[derive(Clone, Copy)]
 struct Vectors<const FLOATS: bool, const EVEN: bool> {
-    grid: Grid,
+    grid: ByteScale,
     format: Plain,
     query: Global<u8>,
     centroid: Global<u8>,

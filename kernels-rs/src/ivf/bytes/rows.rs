@@ -53,13 +53,13 @@ fn own_of([a, b, c, d]: Quad) -> f32 {
     if warp::lane_id() % 4 < 2 { low } else { high }
 }
 
-pub struct Rows {
+pub struct WarpRows {
     /// This lane's first code, and how many more of its own there are. The list's last row stands in for those past it.
     start: Global<u8>,
     further: u32,
 }
 
-impl Rows {
+impl WarpRows {
     /// Those from `first` on, which then start on their way to the cache. The list is not empty.
     pub fn new<C>(job: &Screen<C>, list: u32, first: u32) -> Self {
         let (last, bytes) = (job.pages.lengths.read(list) - 1, job.pages.layout.row_bytes);

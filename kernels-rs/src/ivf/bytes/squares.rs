@@ -1,17 +1,17 @@
 //! The squared lengths of a warp's rows, summed from their bytes.
 
-use super::rows::Rows;
-use super::{ROUNDER, Screen};
-use crate::quant::bytes::{Codes, Grid};
+use super::Screen;
+use super::rows::WarpRows;
+use crate::quant::bytes::{ByteScale, Codes};
 use crate::search::rows::{Format, Plain, Quad, Quads};
 use crate::search::screen::products::Piece;
-use crate::simt::math::{dot_bytes, mul_add};
+use crate::simt::math::{ROUNDER, dot_bytes, mul_add};
 use crate::simt::thread::stepping;
 use crate::simt::warp;
 
 /// One quad of each piece from column `first`, times the steps.
 #[inline(always)]
-fn points(grid: Grid, first: u32, pieces: &[Piece; 4], quad: usize) -> Quads {
+fn points(grid: ByteScale, first: u32, pieces: &[Piece; 4], quad: usize) -> Quads {
     let steps: Quad = grid.steps.cast().read(first / 4 + quad as u32);
     // A product picks a byte and adds it to a float's bits, which is quicker than converting it.
     let value = |word: u32, part: usize| {
@@ -40,8 +40,8 @@ pub struct Squares {
 
 impl Squares {
     #[inline(always)]
-    pub fn add<C: Codes>(&mut self, grid: Grid, step: u32, pieces: &[Piece; 4]) {
-        let first = Rows::column(step);
+    pub fn add<C: Codes>(&mut self, grid: ByteScale, step: u32, pieces: &[Piece; 4]) {
+        let first = WarpRows::column(step);
         if C::ESTIMATES {
             return self.add_even(grid.dim.saturating_sub(first).min(16), pieces);
         }
@@ -62,7 +62,7 @@ impl Squares {
     }
 
     /// Over the four lanes of each row.
-    pub fn totals<C: Codes>(self, grid: Grid) -> Quad {
+    pub fn totals<C: Codes>(self, grid: ByteScale) -> Quad {
         // Twice a value is a whole number.
         let shift = (2.0 * grid.shift) as i32;
         let even =
@@ -75,11 +75,11 @@ impl Squares {
 }
 
 /// The same of the whole rows, with their list's centroid.
-pub fn whole_squares<C: Codes>(job: &Screen<C>, rows: &Rows, list: u32) -> Quad {
+pub fn whole_squares<C: Codes>(job: &Screen<C>, rows: &WarpRows, list: u32) -> Quad {
     let (grid, mut sums) = (job.grid, [0.0; 4]);
     let centroid = job.centroids.offset(u64::from(list) * u64::from(grid.dim)).cast();
     for step in stepping(0, job.steps(), 1) {
-        let (first, pieces) = (Rows::column(step), rows.pieces(job, step));
+        let (first, pieces) = (WarpRows::column(step), rows.pieces(job, step));
         let centre = Plain::floats(grid.dim).quads(centroid, first, 4);
         let mut add = |quad: usize| {
             let middles: Quad = grid.middles.cast().read(first / 4 + quad as u32);

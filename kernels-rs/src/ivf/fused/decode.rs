@@ -30,13 +30,13 @@ fn own_total([a, b, c, d]: Quad) -> f32 {
 }
 
 /// The rows of one list.
-pub struct Rows<'a, F> {
+pub struct ListRows<'a, F> {
     pub job: &'a Fused<F>,
     pub origin: Global<f32>,
     pub scale: f32,
 }
 
-impl<F: Format> Rows<'_, F> {
+impl<F: Format> ListRows<'_, F> {
     /// The quad at `column` of each line, and of the centre.
     #[inline(always)]
     fn load(&self, tile: u32, column: u32) -> (Quads, Quad) {

@@ -7,7 +7,7 @@
 mod decode;
 mod memory;
 
-use decode::Rows;
+use decode::ListRows;
 pub use memory::shared_bytes;
 use memory::{first_line, member, own_line};
 
@@ -90,7 +90,7 @@ pub fn fused<F: Format>(job: &Fused<F>) {
     job.look_up(work);
     let lead = steps.min(LEAD);
     stepping(0, lead, 1).for_each(|step| job.prefetch(work, 0, step));
-    let rows = Rows { job, origin: job.source.origin(work.list), scale: job.scale.read(0u32) };
+    let rows = ListRows { job, origin: job.source.origin(work.list), scale: job.scale.read(0u32) };
     let first_query = warp::shuffle(warp::warp_id() / 4 * 64, 0);
 
     for tile in stepping(0, work.tiles, 1) {

@@ -28,7 +28,7 @@ pub enum Score {
 /// How rows become levels.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Grid {
+pub struct Rounding {
     pub planes: Planes,
     /// How many steps long a row is made, unless its largest value then falls short of the grid's end, or passes that
     /// by more steps than `overshoot`.
@@ -47,7 +47,7 @@ pub struct Sums {
     pub is_zero: bool,
 }
 
-impl Grid {
+impl Rounding {
     /// What turns into steps the values of a residual with this sum of squares and this largest magnitude.
     #[inline(always)]
     pub fn to_steps(self, squares: f64, largest: f32) -> f32 {
@@ -96,7 +96,7 @@ fn saturated(value: f64) -> f32 {
 pub struct Encode {
     pub source: Source,
     pub to: Destination,
-    pub grid: Grid,
+    pub grid: Rounding,
     pub score: Score,
 }
 

@@ -10,12 +10,9 @@ use super::unit::Sums;
 use super::{ENTRY_ERROR, STEP_PIECES, Terms, first_piece, packed_dim, steps};
 use crate::search::rows::{Format, Quad};
 use crate::search::source::Source;
-use crate::simt::math::{mul_add, sqrt};
+use crate::simt::math::{ROUNDER, mul_add, sqrt};
 use crate::simt::thread::stepping;
 use crate::simt::warp;
-
-/// Within 2²² of this, an f32's low bits count in ones. That rounds and converts sooner than the instructions for it.
-const WHOLE: f32 = (3 << 22) as f32;
 
 /// A vector that rounds too roughly tries a step this much longer, this many times.
 const LONGER: f32 = 1.031;
@@ -42,10 +39,10 @@ fn roughest(dim: u32) -> f32 {
 /// What tiles add to a sum as [`OfBytes`] reads it, so that it is above the product of the vectors.
 pub fn slack(dim: u32) -> f32 {
     let (length, error) = (ROUNDED_UP * longest(dim), ROUNDED_UP * roughest(dim));
-    // As for halves, and two roundings at the size of `WHOLE`.
+    // As for halves, and two roundings at the size of `ROUNDER`.
     let of_floats =
         (length + error) * (length + error) * (3.0 * ENTRY_ERROR + dim as f32 / (1 << 25) as f32) + 2.0;
-    (2.0 * length + error) * error + of_floats - WHOLE
+    (2.0 * length + error) * error + of_floats - ROUNDER
 }
 
 /// Products of bytes.
@@ -55,7 +52,7 @@ impl Sum for OfBytes {
     const OPERAND: Operand = Operand::Bytes;
 
     fn bound(sum: f32, query: Factors, row: Terms) -> f32 {
-        OfUnitRows::bound(f32::from_bits(sum.to_bits().wrapping_add(WHOLE.to_bits())), query, row)
+        OfUnitRows::bound(f32::from_bits(sum.to_bits().wrapping_add(ROUNDER.to_bits())), query, row)
     }
 }
 
@@ -63,8 +60,8 @@ impl Sum for OfBytes {
 fn round(values: Quad, per_step: f32, errors: &mut f32) -> u32 {
     let mut word = 0;
     for part in 0..4 {
-        let whole = mul_add(values[part], per_step, WHOLE);
-        let error = mul_add(values[part], per_step, WHOLE - whole);
+        let whole = mul_add(values[part], per_step, ROUNDER);
+        let error = mul_add(values[part], per_step, ROUNDER - whole);
         *errors = mul_add(error, error, *errors);
         word |= (whole.to_bits() & 0xff) << (8 * part);
     }

@@ -99,7 +99,7 @@ impl<F: Format> ListScan<'_, F> {
             centroids: self.origins,
             metric: kernel_metric(pass.metric),
             queries: kernel_rows(pass.queries),
-            inversion: Inversion { probes: probing.probes, tally: probing.tally, first_visits },
+            inversion: Inversion { probes: probing.probes, counted: probing.counted, first_visits },
             count,
             visitors: Visitors {
                 lines: lines as u32,
@@ -139,7 +139,7 @@ impl<F: Format> ListScan<'_, F> {
                 ByteCodes::Codewords(codes) => screen(device, &CODEWORDS, codes, job, works.len())?,
                 ByteCodes::Planes(codes) => screen(device, &PLANES, codes, job, works.len())?,
             }
-            entries.finish(pass, probing.tally.first_tiles, Global::NULL)?;
+            entries.finish(pass, probing.counted.first_tiles, Global::NULL)?;
         }
         Ok(true)
     }

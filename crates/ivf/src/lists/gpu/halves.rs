@@ -70,7 +70,7 @@ impl<F: Format> ListScan<'_, F> {
             )?;
         }
         // SAFETY: every visit's entries are written, and the output has a row for each query.
-        unsafe { entries.finish(pass, probing.tally.first_tiles, Global::NULL)? };
+        unsafe { entries.finish(pass, probing.counted.first_tiles, Global::NULL)? };
         Ok(true)
     }
 

@@ -56,9 +56,10 @@ impl<F: Format> ListScan<'_, F> {
     ) -> Result<(Buffer<u32>, Buffer<f32>)> {
         let Extent { lists: stored, model, scope } = self.extent;
         let mut lists = Buffer::unwritten(self.scratch.device, queries.rows() * scope.probes)?;
-        let cuts = scope.cutoff.varies();
+        let is_ranked = scope.ranking_of(queries).is_some();
+        let cuts = scope.cutoff.varies() && !is_ranked;
         let mut distances = Buffer::unwritten(self.scratch.device, if cuts { lists.len() } else { 0 })?;
-        if scope.ranking_of(queries).is_some() {
+        if is_ranked {
             return Ok((lists, distances));
         }
         let sink = Sink::positions(&mut lists, scope.probes, queries.rows()).with_distances(&mut distances);

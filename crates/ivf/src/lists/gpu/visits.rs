@@ -2,7 +2,7 @@
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::ivf::probed::{Grain, Probes, Spans};
-use warpnear_kernels::ivf::visits::{Inversion, Invert, Tally};
+use warpnear_kernels::ivf::visits::{Inversion, Invert, VisitCounts};
 use warpnear_kernels::ivf::works::{Cut, WorkSize};
 use warpnear_kernels::ivf::{CUT, INVERT, SPANS};
 use warpnear_kernels::search::screen::tiles::{Visit, Work};
@@ -19,7 +19,7 @@ const TOTALS: usize = 4;
 pub(super) struct Probing<'a> {
     extent: Extent<'a>,
     pub probes: Probes,
-    pub tally: Tally,
+    pub counted: VisitCounts,
     lists: Buffer<u32>,
     /// Each query's starts; and for a screen each probe's place, each query's first tile and each party's first visit.
     _written: Buffer<u32>,
@@ -61,7 +61,7 @@ impl<'a> Probing<'a> {
             grain: grain.unwrap_or_default(),
         };
         let places = written.global().offset((items + queries) as u64);
-        let tally = Tally {
+        let counted = VisitCounts {
             sizes: grain.map_or(Global::NULL, |_| zeroed.global().offset((TOTALS + 2 * queries) as u64)),
             places,
             tiles: zeroed.global(),
@@ -70,11 +70,11 @@ impl<'a> Probing<'a> {
         let (lengths, cutoff) = (extent.lists.pages().lengths, extent.scope.cutoff);
         let distances = given.map_or(own_distances.global(), |given| given.distances.view().global());
         let given = given.map_or(Global::NULL, |given| given.ids.view().global());
-        let job = Spans { probes, given, lengths, distances, cutoff, tally };
+        let job = Spans { probes, given, lengths, distances, cutoff, counted };
         // SAFETY: every probe is a list or none, and the other buffers are sized for the queries and the parties.
         unsafe { device.launch(&SPANS, Launch::covering(32 * queries), &job)? };
-        let first_visits = tally.first_tiles.offset(queries as u64);
-        Ok(Self { extent, probes, tally, lists, _written: written, first_visits, zeroed })
+        let first_visits = counted.first_tiles.offset(queries as u64);
+        Ok(Self { extent, probes, counted, lists, _written: written, first_visits, zeroed })
     }
 
     /// The probes of all queries, cut off or not.
@@ -153,7 +153,7 @@ impl<'a> Probing<'a> {
             grain: self.probes.grain,
             size,
             lengths: self.extent.lists.pages().lengths,
-            visits: self.tally.sizes,
+            visits: self.counted.sizes,
             totals: self.totals()[0],
             first_visits: self.first_visits,
             works: works.global(),
@@ -170,7 +170,7 @@ impl<'a> Probing<'a> {
     /// `first_visits` must lay the parties end to end, in any order.
     pub unsafe fn invert(&self, first_visits: Global<u32>) -> Result<Buffer<Visit>> {
         let visits = Buffer::unwritten(self.lists.device(), self.items())?;
-        let inversion = Inversion { probes: self.probes, tally: self.tally, first_visits };
+        let inversion = Inversion { probes: self.probes, counted: self.counted, first_visits };
         let job = Invert { inversion, visits: visits.global() };
         // SAFETY: each probe then has a place of its own.
         unsafe { visits.device().launch(&INVERT, Launch::covering(self.items()), &job)? };

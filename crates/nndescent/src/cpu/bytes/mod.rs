@@ -6,7 +6,7 @@ mod x86;
 
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, try_vec};
-use warpnear_kernels::nndescent::pack::ROUNDER;
+use warpnear_kernels::simt::math::ROUNDER;
 use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::{Device, Metric, Result};
 
