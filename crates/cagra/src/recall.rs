@@ -4,7 +4,9 @@ use std::iter::repeat;
 use std::ops::Range;
 
 use warpnear_core::internal::try_extend;
-use warpnear_index::internal::{Curve, Curves, FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, group_around};
+use warpnear_index::internal::{
+    Curve, Curves, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, group_around,
+};
 use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_refine::internal::queue_refine;
@@ -57,6 +59,7 @@ struct Trial {
     rows: Vec<i64>,
     distances: Vec<f32>,
     needs: Vec<u32>,
+    family: Option<Family>,
 }
 
 impl Trial {
@@ -147,11 +150,14 @@ impl Index {
             }
             known = k;
         }
+        let deepest = cohorts.last().map_or(&[][..], |cohort| &cohort.trials);
+        let family =
+            Family::typical(self.metric(), &Vec::from_iter(deepest.iter().map(|trial| trial.family)));
         self.climb(queries, &mut cohorts, &widths)?;
         let steps = Vec::from_iter(1..=widths.len() as u32);
         let mut curve = Curve::new(widths, self.len(), self.len());
         cohorts.into_iter().for_each(|cohort| cohort.teach(&mut curve, &steps));
-        Ok(Curves { effort: curve, ..Curves::default() })
+        Ok(Curves { effort: curve, family, ..Curves::default() })
     }
 
     /// For these rows of the user's queries or else of the index, with their `k` nearest. None is found before step `first`.
@@ -177,10 +183,11 @@ impl Index {
                 .chain(&rows[copies.clone()])
                 .map(|&row| row as u32)
                 .collect();
+            let family = own.and_then(|_| Family::around(self.metric(), distances, (&[], 1)));
             let others = || (0..copies.start).chain(copies.end..rows.len()).take(k);
             let (rows, distances) =
                 (others().map(|at| rows[at]).collect(), others().map(|at| distances[at]).collect());
-            Trial { row, left_out, rows, distances, needs: vec![first as u32; others().count()] }
+            Trial { row, left_out, rows, distances, needs: vec![first as u32; others().count()], family }
         };
         Ok(rows.iter().enumerate().map(trial).collect())
     }

@@ -34,7 +34,7 @@ pub mod internal {
     pub use crate::numbering::{Merging, Numbering};
     pub use crate::originals::Comparison;
     pub use crate::recall::{
-        Calibration, Curve, Curves, EXHAUSTIVE, Efforts, FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS,
+        Calibration, Curve, Curves, EXHAUSTIVE, Efforts, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS,
         group_around,
     };
     pub use crate::rows::{Change, RowStore, Wanted, write_matrix};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use warpnear_refine::internal::refine_within;
 use warpnear_search::internal::{Goal, RangeSearch, Scratch};
 
-use crate::recall::{DEFAULT_RECALL, check_recall};
+use crate::recall::{self, DEFAULT_RECALL, check_recall};
 use crate::{Error, Filter, Index, Neighbors, NeighborsMut, RangeNeighbors, Request, Result, Vectors};
 
 /// A range search first expects this many results for each query, unless it is given an effort.
@@ -148,7 +148,7 @@ pub(crate) fn nearest(
     let (device, task) = (index.device(), task(index, queries, out.k(), request)?);
     request.originals.map_or(Ok(()), |originals| check_originals(index, originals))?;
     let Some(originals) = request.originals.filter(|_| !index.keeps_originals()) else {
-        let searcher = index.searcher(task)?;
+        let searcher = recall::searcher(index, task)?;
         return out.fill_on(device, queries.rows(), |out| {
             find_in_batches(&*searcher, Scratch::of(device), queries, Goal::nearest(out))
         });
@@ -159,7 +159,7 @@ pub(crate) fn nearest(
         None => index.candidates(task)?.max(OVERSAMPLE * task.k),
     };
     let k = candidates.clamp(1, index.len().max(1));
-    let searcher = index.searcher(Task { k, ..task })?;
+    let searcher = recall::searcher(index, Task { k, ..task })?;
     out.fill_on(device, queries.rows(), |mut out| {
         in_batches(
             &*searcher,

@@ -67,7 +67,7 @@ fn where_each_row_is_there_thrice(device: &Device) -> Result<()> {
 /// So would its siblings, which a new query does not have.
 fn where_rows_come_in_families(device: &Device) -> Result<()> {
     let (count, queries) = (rows_for(device), curved([QUERIES, 64], 24, 2));
-    for (size, spread) in [(2, 0.01), (12, 0.15)] {
+    for (size, spread) in [(2, 0.01), (12, 0.15), (24, 0.05), (60, 0.15), (count / 70, 0.1)] {
         let (parents, noise) = (curved([count / size + 1, 64], 24, 1), Rows::gaussian([count, 64], 3));
         let rows = Rows::from_fn([count, 64], |row, column| {
             parents.row(row / size)[column] + spread * noise.row(row)[column]

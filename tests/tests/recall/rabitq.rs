@@ -18,8 +18,8 @@ fn codes_alone_keep_the_promise_for_their_estimates(device: &Device) -> Result<(
     let [queries, rows] = uneven(sized(device, [0, 12_000, 100_000]));
     for (bits, metric) in [(1, Metric::InnerProduct), (1, Metric::L2), (3, Metric::Cosine)] {
         let index = Index::build(device, &rows, &IndexParams::new().codec(Codec::rq(bits)).metric(metric))?;
-        let truth = search(&index, &queries, 400, &Request::new().recall(1.0))?;
-        assert_recalls(&index, (&queries, &truth), &[1, 10, 400], &Request::new())?;
+        let truth = search(&index, &queries, 1_000, &Request::new().recall(1.0))?;
+        assert_recalls(&index, (&queries, &truth), &[1, 10, 400, 1_000], &Request::new())?;
     }
     Ok(())
 }

@@ -1,13 +1,17 @@
 //! Turning a recall into an effort, by what an index has measured of itself.
 
 mod curve;
+mod families;
 mod sample;
 
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
+use warpnear_core::internal::cached;
 use warpnear_store::internal::{Fields, Writer, damaged};
 
 pub use self::curve::{Curve, EXHAUSTIVE};
+pub use self::families::Family;
+pub(crate) use self::families::searcher;
 pub use self::sample::{FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, group_around};
 use crate::{Error, Result};
 
@@ -36,19 +40,24 @@ pub struct Curves {
     pub candidates: Curve,
     /// What the kind knows of typical queries, to give each an effort of its own. The curves count on that.
     pub profile: Vec<f32>,
+    /// If many rows have one.
+    pub family: Option<Family>,
 }
 
 impl Curves {
     fn write(&self, out: &mut Writer<'_>, name: &str) -> Result<()> {
         self.effort.write(out, name)?;
         out.array(&format!("{name}.profile"), &self.profile)?;
+        self.family.map_or(Ok(()), |family| family.write(out, &format!("{name}.family")))?;
         self.candidates.write(out, &format!("{name}.refine"))
     }
 
     fn read(fields: &Fields<'_>, name: &str) -> Result<Option<Self>> {
         let both = Curve::read(fields, name)?.zip(Curve::read(fields, &format!("{name}.refine"))?);
         let profile = || Result::<_>::Ok(fields.array(&format!("{name}.profile"))?.into_owned());
-        both.map(|(effort, candidates)| Ok(Self { effort, candidates, profile: profile()? })).transpose()
+        let family = Family::read(fields, &format!("{name}.family"))?;
+        both.map(|(effort, candidates)| Ok(Self { effort, candidates, profile: profile()?, family }))
+            .transpose()
     }
 }
 
@@ -77,12 +86,9 @@ impl Clone for Calibration {
 }
 
 impl Calibration {
-    /// Threads may each `measure`, so that none waits for one that rayon has given other work.
+    /// It calls `measure` if it has no curves.
     pub fn efforts(&self, measure: impl FnOnce() -> Result<Curves>) -> Result<Efforts> {
-        let own = match self.own.get() {
-            Some(own) => own,
-            None => measure().map(|own| self.own.get_or_init(|| own.into()))?,
-        };
+        let own = cached(&self.own, || measure().map(Arc::new))?;
         Ok(Efforts { own: own.clone(), tuned: self.tuned() })
     }
 
@@ -177,6 +183,11 @@ impl Efforts {
     /// As in [`Curves`].
     pub fn profile(&self) -> &[f32] {
         &self.own.profile
+    }
+
+    /// The family that queries may be strangers to, unless real ones have been measured or every row is read.
+    fn family(&self, k: usize, recall: f64) -> Option<Family> {
+        self.own.family.filter(|_| self.tuned.is_none() && self.effort(k, recall) != EXHAUSTIVE)
     }
 
     fn read(&self, pick: impl Fn(&Curves) -> &Curve, k: usize, recall: f64) -> usize {

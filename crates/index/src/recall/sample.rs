@@ -14,23 +14,30 @@ pub const SAMPLE_ROWS: usize = 512;
 pub const NEIGHBORS: usize = 100;
 
 /// A stored row stands for a new query only without itself, its copies and its siblings, such as the other chunks of
-/// its document. Those would lead a search straight to their neighbours. A larger group than this is taken to be a
-/// cluster, which new queries fall into as well.
+/// its document. Those would lead a search straight to their neighbours. A larger group than this is a
+/// [`Family`](super::Family), which new queries may fall into as well.
 pub const LEFT_OUT: usize = 16;
 
 /// Siblings end where the next row is this many times as far away.
 const JUMP: f32 = 1.25;
 
-/// The results to leave out, of those with these distances from the stored row that is result number `own`.
-pub fn group_around(metric: Metric, distances: &[f32], own: usize) -> Range<usize> {
+/// Whether siblings end between two distances from a stored row, whose nearest row is at `first`.
+#[inline]
+pub(super) fn is_jump(metric: Metric, first: f32, distances: [f32; 2]) -> bool {
     // A count of bits is their squared distance. It rises in whole steps, and one of those is no jump.
     let is_squared = metric.has_product_bound() && !metric.is_root() || metric.reads_bits();
     let step = if metric.reads_bits() { 1.0 } else { 0.0 };
-    let jump = if is_squared { JUMP * JUMP } else { JUMP };
     // Among rows of one length, a product falls as the squared distance rises.
-    let away = |at: usize| if metric.is_similarity() { distances[0] - distances[at] } else { distances[at] };
+    let [inside, outside] =
+        distances.map(|distance| if metric.is_similarity() { first - distance } else { distance });
+    outside - step > inside * if is_squared { JUMP * JUMP } else { JUMP }
+}
+
+/// The results to leave out, of those with these distances from the stored row that is result number `own`.
+pub fn group_around(metric: Metric, distances: &[f32], own: usize) -> Range<usize> {
     let mut ends = own + 1..distances.len().min(LEFT_OUT + 1);
-    if let Some(end) = ends.rfind(|&end| away(end) - step > jump * away(end - 1)) {
+    if let Some(end) = ends.rfind(|&end| is_jump(metric, distances[0], [distances[end - 1], distances[end]]))
+    {
         return 0..end;
     }
     let is_copy = |&&distance: &&f32| distance == distances[own];

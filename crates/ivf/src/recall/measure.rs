@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
 use warpnear_index::Index as _;
-use warpnear_index::internal::{Curves, FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, group_around};
+use warpnear_index::internal::{Curves, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, group_around};
 use warpnear_kernels::ivf::ranks::{OWN, PADDING};
 use warpnear_refine::internal::refine_within;
 use warpnear_search::internal::{Goal, Picked, Scan, Scratch, rename};
@@ -41,6 +41,9 @@ const LEAST_THINNED: usize = 1024;
 const THINNED_BYTES: usize = 256 << 20;
 const THINNED_NEIGHBORS: usize = 50;
 
+/// One query in this many is looked at for its family.
+const FAMILY_STEP: usize = 8;
+
 /// How many results of each query are looked at.
 const ROOM: usize = NEIGHBORS + LEFT_OUT;
 
@@ -61,6 +64,7 @@ struct Experiment<'a> {
     originals: Option<Vectors<'a>>,
     /// The places of the thinned rows, and those rows.
     thinned: (&'a Buffer<i64>, Vectors<'a>),
+    stride: usize,
     /// The gaps that probes are to be cut by, unless those of these queries are to be tried.
     profile: Option<&'a [f32]>,
 }
@@ -120,9 +124,14 @@ impl Index {
             own: &own,
             originals,
             thinned: (&places, thinned.vectors()),
+            stride: rows / places.len(),
             profile: profile.as_deref(),
         };
-        Ok(experiment.run(rows, refines)?.curves(profile.is_none(), rows, self.lists(), rows / places.len()))
+        Ok(experiment.run(rows, refines)?.curves(
+            profile.is_none(),
+            self.metric(),
+            [rows, self.lists(), experiment.stride],
+        ))
     }
 }
 
@@ -188,6 +197,7 @@ impl Experiment<'_> {
             if self.index.originals.is_some() { self.given.slice_rows(batch.clone())? } else { queries };
         let mut thinned = nearest(Scan::new(self.thinned.1, model.metric()), alike, THINNED_NEIGHBORS + 1)?;
         rename(&mut thinned.as_mut()?, self.thinned.0)?;
+        let thinned_distances = thinned.distances.view().step_by(FAMILY_STEP).to_vec()?;
         seen.note_centroids(&centroids.distances)?;
         let of_thinned = ranks_in(&centroids.ids, Of::Lists, &thinned.ids, &own)?;
 
@@ -212,6 +222,11 @@ impl Experiment<'_> {
             let distances = &distances[..ranks.partition_point(|&rank| rank != PADDING)];
             let left_out = own_rank(ranks).map_or(0..0, |own| group_around(model.metric(), distances, own));
             seen.lists.push(ranks, left_out.clone(), NEIGHBORS);
+            if number % FAMILY_STEP == 0 && !self.own.is_empty() {
+                let beyond = &thinned_distances[number / FAMILY_STEP * (THINNED_NEIGHBORS + 1)..]
+                    [..=THINNED_NEIGHBORS];
+                seen.families.push(Family::around(model.metric(), distances, (beyond, self.stride)));
+            }
             let (query, metric) = (batch.start + number, model.centroids.probe_metric());
             if left_out.len() > 1 && !metric.is_similarity() {
                 let length = self.lengths[locate(self.own[query]).0];

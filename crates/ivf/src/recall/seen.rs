@@ -1,6 +1,6 @@
 //! From what some queries have shown to curves.
 
-use warpnear_index::internal::{Curve, Curves, NEIGHBORS};
+use warpnear_index::internal::{Curve, Curves, Family, NEIGHBORS};
 use warpnear_kernels::ivf::cutoff::Cutoff;
 use warpnear_search::internal::Picked;
 use warpnear_tensor::{Matrix, MatrixView, Metric, Result};
@@ -28,6 +28,8 @@ pub(super) struct Seen {
     pub depth: usize,
     /// How many of the neighbours are surely the true ones.
     pub held: usize,
+    /// Of some of the queries, if they are stored rows.
+    pub families: Vec<Option<Family>>,
 }
 
 impl Seen {
@@ -64,7 +66,7 @@ impl Seen {
     }
 
     /// If it `may_drop` the profile, it does unless that saves probes. `stride` is the thinning.
-    pub fn curves(self, may_drop: bool, rows: usize, lists: usize, stride: usize) -> Curves {
+    pub fn curves(self, may_drop: bool, metric: Metric, [rows, lists, stride]: [usize; 3]) -> Curves {
         let ladder = self.ladder();
         let curve = |reaches: &[u32], k| {
             let mut curve = Curve::new(ladder.clone(), rows, lists);
@@ -92,7 +94,7 @@ impl Seen {
             candidates = Curve::new(ladder.clone(), rows, rows);
             candidates.learn(self.candidates.first(self.held).map(|ranks| (ranks, &*ladder)), 1);
         }
-        Curves { effort, candidates, profile }
+        Curves { effort, candidates, profile, family: Family::typical(metric, &self.families) }
     }
 
     /// How many lists each query reads at each step of the ladder.

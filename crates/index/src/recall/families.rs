@@ -1,0 +1,121 @@
+//! Rows in tight families of more than [`LEFT_OUT`], such as the frames of a video.
+//!
+//! A query may be one more member of such a family, or belong to none. The curves are of the first kind, and the second
+//! needs far more. Its nearest row gives it away, and it is then searched again.
+
+use warpnear_search::internal::{Goal, Picked, Scratch, redo};
+use warpnear_store::internal::{Fields, Writer};
+
+use super::sample::{LEFT_OUT, is_jump};
+use crate::search::{Effort, Searcher, Task, find_in_batches};
+use crate::{Index, Metric, Result, Vectors};
+
+/// Where fewer than one row in this many has a family, the curves are nearly those of a stranger too.
+const COMMON: usize = 4;
+
+/// One family in this many may be larger, or have nearer strangers, than is allowed for.
+const UNUSUAL: usize = 10;
+
+/// A stranger gets the effort for this many families' worth of ranks. A stored row's own family is then a small part of them.
+const FAMILIES: usize = 4;
+
+/// A row's family, or what holds for nearly all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Family {
+    size: usize,
+    /// A distance between its members and the other rows.
+    rim: f32,
+}
+
+fn sign(metric: Metric) -> f32 {
+    metric.padding().signum()
+}
+
+impl Family {
+    /// That of a stored row with these distances to its `nearest` rows, and to its nearest among one row in `stride`.
+    pub fn around(metric: Metric, nearest: &[f32], (thinned, stride): (&[f32], usize)) -> Option<Self> {
+        let (&first, &last) = nearest.first().zip(nearest.last())?;
+        let beyond = thinned.iter().skip_while(|&&distance| sign(metric) * (distance - last) <= 0.0);
+        let mut inside = *nearest.get(LEFT_OUT)?;
+        for (step, &next) in nearest[LEFT_OUT + 1..].iter().chain(beyond).enumerate() {
+            if next.is_finite() && is_jump(metric, first, [inside, next]) {
+                let end = LEFT_OUT + 1 + step;
+                let size = end + end.saturating_sub(nearest.len()) * stride;
+                return Some(Self { size, rim: inside.midpoint(next) });
+            }
+            inside = next;
+        }
+        None
+    }
+
+    /// What to allow for, given the family of each row of a sample.
+    pub fn typical(metric: Metric, sample: &[Option<Self>]) -> Option<Self> {
+        let mut found = Vec::from_iter(sample.iter().flatten().copied());
+        if COMMON * found.len() < sample.len().max(1) {
+            return None;
+        }
+        let at = found.len() / UNUSUAL;
+        let size = found.select_nth_unstable_by(at, |a, b| b.size.cmp(&a.size)).1.size;
+        let nearer = |a: &Self, b: &Self| (sign(metric) * a.rim).total_cmp(&(sign(metric) * b.rim));
+        Some(Self { size, rim: found.select_nth_unstable_by(at, nearer).1.rim })
+    }
+
+    pub(super) fn write(self, out: &mut Writer<'_>, name: &str) -> Result<()> {
+        out.array(name, &[self.size as u32, self.rim.to_bits()])
+    }
+
+    pub(super) fn read(fields: &Fields<'_>, name: &str) -> Result<Option<Self>> {
+        let words = fields.find(name).map(|_| fields.matrix::<u32>(name, [1, 2])).transpose()?;
+        Ok(words.map(|words| Self { size: words[0] as usize, rim: f32::from_bits(words[1]) }))
+    }
+}
+
+/// The index's searcher for the nearest rows of a task, which also looks after strangers if it has to reach a recall.
+pub(crate) fn searcher<'a>(index: &'a dyn Index, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
+    let (members, recall) = (index.searcher(task)?, task.effort.recall());
+    let is_measured = match task.effort {
+        Effort::Default => index.own_setting().is_none(),
+        Effort::Recall(recall) => recall < 1.0,
+        Effort::Fixed(_) => false,
+    };
+    let family = if is_measured { index.efforts()?.family(task.ranks, recall) } else { None };
+    Ok(match family {
+        Some(family) => Box::new(Mixed { index, task, members, family }),
+        None => members,
+    })
+}
+
+/// A search for members and strangers.
+struct Mixed<'a> {
+    index: &'a dyn Index,
+    task: Task<'a>,
+    members: Box<dyn Searcher + 'a>,
+    family: Family,
+}
+
+impl Searcher for Mixed<'_> {
+    fn most_queries(&self, scratch: Scratch<'_>, k: usize, held: usize) -> usize {
+        // A query that is redone is copied, and so are its results.
+        let redone = self.task.queries.bytes().columns() + k * crate::Neighbors::RESULT_BYTES;
+        self.members.most_queries(scratch, k, held + redone)
+    }
+
+    fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
+        let (&Self { index, task, family, .. }, all) = (self, Vec::from_iter(0..queries.rows() as u32));
+        self.members.find(scratch, queries, goal.reborrow())?;
+        let nearest = Picked::new(goal.out.distances().slice_columns(0..1)?.into(), &all)?.to_floats()?;
+        let is_stranger = |&query: &u32| sign(index.metric()) * (nearest[query as usize] - family.rim) > 0.0;
+        let strangers = Vec::from_iter(all.into_iter().filter(is_stranger));
+        redo(queries, &strangers, &mut goal.out, |queries, out| {
+            // The ranks of a stored row's own family are never missed.
+            let miss = (1.0 - task.effort.recall()) * (1.0 - 1.0 / FAMILIES as f64);
+            let (ranks, effort) = (task.ranks + FAMILIES * family.size, Effort::Recall(1.0 - miss));
+            find_in_batches(
+                &*index.searcher(Task { ranks, effort, ..task })?,
+                scratch,
+                queries,
+                Goal::nearest(out),
+            )
+        })
+    }
+}
