@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time one peer on one benchmark set; print a JSON line for each measurement.
+"""Time one library on one benchmark set; print a JSON line for each measurement.
 
 Inputs and outputs are on the GPU. A time is the host's clock around the call and a device
 synchronisation: the median of several runs after one warm-up. Recall counts ids.
@@ -19,13 +19,15 @@ from typing import Any
 import numpy as np
 import torch
 
-K, GRAPH_DEGREE, PROBES = 10, 32, (4, 8, 16, 32, 64, 128)
+K, GRAPH_DEGREE = 10, 32
+PROBES = (4, 8, 16, 32, 48, 64, 96, 128, 192, 256)
+WIDTHS, DEGREES = (32, 48, 64, 96, 128, 160, 192, 256, 384), (32, 64)
 STREAM_BATCH, STREAM_BATCHES = 1_000, 100
 Search = Callable[[torch.Tensor, int, int], torch.Tensor]  # (queries, k, effort) -> ids
 Jobs = dict[str, Callable[[], object]]
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("peer", choices=("cuvs", "faiss", "flashlib"))
+parser.add_argument("peer", choices=("cuvs", "faiss", "flashlib", "warpnear"))
 parser.add_argument("set_dir", type=Path, help="a folder that datasets.py has made")
 parser.add_argument("jobs", nargs="*", help="as for `warpnear bench`; the default is all that the peer has")
 arguments = parser.parse_args()
@@ -37,7 +39,7 @@ base, queries, truth, candidates = (
 rows, dim = base.shape
 ids = torch.arange(rows, device="cuda")
 lists = 1024 if rows < 2_000_000 else 4096
-pq_bytes = {96: 48, 128: 32, 768: 96}[dim]
+pq_bytes = {96: 48, 128: 32, 384: 96, 768: 96}[dim]
 training = base[: 256 * lists]
 
 
@@ -62,13 +64,13 @@ def report(job: str, ms: float, **detail: Any) -> None:
     print(json.dumps({"peer": peer, "set": folder.name, "job": job, "ms": round(ms, 4), **detail}))
 
 
-def sweep(job: str, search: Search, efforts: tuple[int, ...] = PROBES) -> None:
+def sweep(job: str, search: Search, efforts: tuple[int, ...] = PROBES, **detail: int) -> None:
     """Time the whole query batch, and one query alone, at rising effort until recall is 0.99."""
     for effort in efforts:
         ms, found = timed(partial(search, queries, K, effort), runs=5)
         quality = recall(found, truth[:, :K])
-        alone, _ = timed(partial(search, queries[:1], K, effort), runs=51)
-        report(job, ms, effort=effort, recall=quality, one_query_ms=round(alone, 4))
+        alone, _ = timed(partial(search, queries[:1], K, effort), runs=21)
+        report(job, ms, effort=effort, recall=quality, one_query_ms=round(alone, 4), **detail)
         if quality >= 0.99:
             break
 
@@ -158,22 +160,19 @@ def cuvs_jobs() -> Jobs:
             if quality >= 0.99:
                 break
 
+    def walk(index: Any, batch: torch.Tensor, k: int, width: int) -> torch.Tensor:
+        search = partial(cagra.search, cagra.SearchParams(itopk_size=width), index, batch, k)
+        return into(search, len(batch), k, dtype=torch.uint32)
+
     def graph_index() -> None:
-        for algorithm in ("ivf_pq", "nn_descent"):
-            params = cagra.IndexParams(graph_degree=32, intermediate_graph_degree=64, build_algo=algorithm)
-            cagra.build(params, base[:50_001], **on)
-            ms, index = timed(partial(cagra.build, params, base, **on), runs=1, warm=False)
-            report("cagra build", ms, algorithm=algorithm)
-        sweep(
-            "cagra search",
-            lambda batch, k, width: into(
-                lambda **out: cagra.search(cagra.SearchParams(itopk_size=width), index, batch, k, **out),
-                len(batch),
-                k,
-                dtype=torch.uint32,
-            ),
-            (32, 64, 128, 256),
-        )
+        for degree in DEGREES:
+            for algorithm in ("ivf_pq", "nn_descent"):
+                shape = {"graph_degree": degree, "intermediate_graph_degree": 2 * degree}
+                params = cagra.IndexParams(**shape, build_algo=algorithm)
+                cagra.build(params, base[:50_001], **on)
+                ms, index = timed(partial(cagra.build, params, base, **on), runs=1, warm=False)
+                report("cagra build", ms, algorithm=algorithm, degree=degree)
+            sweep("cagra search", partial(walk, index), WIDTHS, degree=degree)
 
     return {
         "refine": lambda: report("refine 100 to 10", timed(lambda: rerank(queries, candidates, K))[0]),
@@ -257,20 +256,48 @@ def flashlib_jobs() -> Jobs:
         ms, found = timed(lambda: flashlib.flash_knn(queries, base, K)[1], runs=3)
         report("exact search", ms, recall=recall(found, truth[:, :K]))
 
+    def walk(index: Any, batch: torch.Tensor, k: int, width: int) -> torch.Tensor:
+        return flashlib.flash_cagra_search(index, batch, k, itopk_size=width)[1]
+
     def graph_index() -> None:
-        ms, index = timed(lambda: flashlib.flash_cagra_build(base, graph_degree=32), runs=1)
-        report("cagra build", ms)
-        sweep(
-            "cagra search",
-            lambda batch, k, width: flashlib.flash_cagra_search(index, batch, k, itopk_size=width)[1],
-            (32, 64, 128, 256),
-        )
+        for degree in DEGREES:
+            ms, index = timed(partial(flashlib.flash_cagra_build, base, graph_degree=degree), runs=1)
+            report("cagra build", ms, degree=degree)
+            sweep("cagra search", partial(walk, index), WIDTHS, degree=degree)
 
     return {"ivf-flat": flat, "exact": exact, "ivf-pq": pq, "cagra": graph_index}
 
 
+def warpnear_jobs() -> Jobs:
+    import warpnear
+
+    def ivf(kind: str, codec: str) -> None:
+        ms, index = timed(lambda: warpnear.IvfIndex.build(base, lists=lists, codec=codec), runs=1)
+        report(f"{kind} train + append all", ms)
+        sweep(f"{kind} search", lambda batch, k, probes: index.search(batch, k, probes=probes).ids)
+
+    def exact() -> None:
+        index = warpnear.FlatIndex.build(base)
+        ms, found = timed(lambda: index.search(queries, K).ids, runs=3)
+        report("exact search", ms, recall=recall(found, truth[:, :K]))
+
+    def walk(index: Any, batch: torch.Tensor, k: int, width: int) -> torch.Tensor:
+        return index.search(batch, k, width=width).ids
+
+    def graph_index() -> None:
+        for degree in DEGREES:
+            ms, index = timed(partial(warpnear.CagraIndex.build, base, degree=degree), runs=1)
+            report("cagra build", ms, degree=degree)
+            sweep("cagra search", partial(walk, index), WIDTHS, degree=degree)
+
+    codecs = {"ivf-flat": "flat", "ivf-sq8": "sq8", "ivf-pq": f"pq{pq_bytes}", "ivf-rq4": "rq4"}
+    lists_jobs = {kind: partial(ivf, kind, codec) for kind, codec in codecs.items()}
+    return {"exact": exact, **lists_jobs, "cagra": graph_index}
+
+
+LIBRARIES = {"cuvs": cuvs_jobs, "faiss": faiss_jobs, "flashlib": flashlib_jobs, "warpnear": warpnear_jobs}
 failed = False
-for name, job in {"cuvs": cuvs_jobs, "faiss": faiss_jobs, "flashlib": flashlib_jobs}[peer]().items():
+for name, job in LIBRARIES[peer]().items():
     if not wanted or name in wanted:
         try:
             job()
