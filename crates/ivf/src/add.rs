@@ -230,7 +230,7 @@ impl Index {
                 let usable = originals.map(|rows| chosen_lists(&Device::cpu(), rows, lists)).transpose()?;
                 chosen_lists(&model.device, rows, usable.as_ref().map_or(lists, Buffer::host))?
             }
-            None => model.centroids.assign(rows)?,
+            None => model.centroids.route(rows)?,
         };
         let payload = match model.coder() {
             Some(_) if offer.encoded => Payload::Codes(rows.bytes()),

@@ -9,7 +9,7 @@ use crate::index::Former;
 use crate::originals::RecentRows;
 use crate::range::RangeFit;
 use crate::recall::Checkpoint;
-use crate::train::train_model;
+use crate::train::{default_lists, train_model};
 use crate::training::{Growth, Training};
 use crate::{IdStorage, Index, IndexParams};
 
@@ -142,12 +142,12 @@ impl Index {
 
     fn renewed(&self, training: Training, growth: Growth, gone: &[i64]) -> Result<Self> {
         let (holder, rows) = (self.true_rows().expect("it grows"), self.len - gone.len());
-        let step =
-            rows.div_ceil(rows.isqrt().saturating_mul(training.rows_per_list.max(LEAST_ROWS_PER_LIST)));
+        let step = rows
+            .div_ceil(default_lists(rows).saturating_mul(training.rows_per_list.max(LEAST_ROWS_PER_LIST)));
         let (places, _) = holder.run_without(0..self.len, step, gone)?;
         let params = self
             .params_of(training)
-            .lists(rows.isqrt())
+            .lists(default_lists(rows))
             .iterations(training.iterations.min(RENEWAL_ITERATIONS));
         let mut renewed = self.retrained(training, holder.copies(&places)?.vectors(), &params)?;
         renewed.set_growth(Growth { trained_rows: rows, ..growth });

@@ -204,7 +204,7 @@ impl Index {
                 rows,
                 &Vec::from_iter(picks.iter().map(|&row| lists[row as usize])),
             )?,
-            None => model.centroids.assign(rows)?,
+            None => model.centroids.route(rows)?,
         };
         let values = model.batch(rows, &lists).to_host()?;
         try_collect(values.chunks(model.dim()).filter(|row| simd::is_finite(row)).flatten().copied())

@@ -221,6 +221,12 @@ fn assemble(
     })
 }
 
+/// The square root of up to a million rows. Beyond, lists of that length would take far longer to read than to choose.
+#[doc(hidden)]
+pub fn default_lists(rows: usize) -> usize {
+    rows.isqrt().max((rows as f64).cbrt().powi(2) as usize / 10).max(1)
+}
+
 fn cluster(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<Matrix<f32>> {
     let train = |lists| {
         let kmeans = KMeansParams::new(lists)
@@ -231,9 +237,9 @@ fn cluster(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<M
             .training_rows_per_cluster(params.training_rows_per_list);
         train_centroids(device, rows, &kmeans, "lists")
     };
-    match train(params.lists.unwrap_or(rows.rows().isqrt().max(1))) {
+    match train(params.lists.unwrap_or(default_lists(rows.rows()))) {
         Err(Error::TooFewTrainingVectors { rows: finite @ 1.., .. }) if params.lists.is_none() => {
-            train(finite.isqrt())
+            train(default_lists(finite))
         }
         outcome => outcome,
     }

@@ -42,7 +42,7 @@ impl Growth {
         let (model, count) = (&index.model, (JUDGED_ROWS_PER_LIST * index.lists()).max(LEAST_JUDGED_ROWS));
         let mut counts = vec![0.0; index.lists()];
         Sample { count, seed: 0 }.train(&model.device, rows, |sample| {
-            let lists = model.centroids.assign(model.rotate(sample, &mut None)?)?.to_vec()?;
+            let lists = model.centroids.route(model.rotate(sample, &mut None)?)?.to_vec()?;
             lists
                 .into_iter()
                 .for_each(|list| counts.get_mut(list as usize).into_iter().for_each(|count| *count += 1.0));

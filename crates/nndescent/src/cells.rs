@@ -84,7 +84,7 @@ impl Cells {
     /// Each row's cell, or `u32::MAX` for one that is not finite.
     pub fn homes(&self, rows: Vectors<'_>) -> Result<Buffer<u32>> {
         match self {
-            Self::Means(centroids) => centroids.assign(rows),
+            Self::Means(centroids) => centroids.route(rows),
             Self::Bits(centres) => bit_means::assign(centres, rows),
         }
     }

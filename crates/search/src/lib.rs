@@ -15,6 +15,7 @@ mod range;
 mod rust_cuda;
 mod scales;
 mod scratch;
+mod sorted;
 mod table;
 pub mod top_k;
 
@@ -37,6 +38,7 @@ pub mod internal {
     pub use crate::range::RangeSearch;
     pub use crate::scales::{row_scale, row_scales};
     pub use crate::scratch::{Scratch, short_batches};
+    pub use crate::sorted::Sorted;
     pub use crate::table::{Patch, Table, copy_rows};
 
     /// What the CPU back ends are built from.

@@ -7,7 +7,7 @@ use warpnear_tensor::internal::Staging;
 
 use crate::cpu::widen;
 use crate::goal::Goal;
-use crate::table::{RowsMut, picks};
+use crate::table::{RowsMut, column, picks};
 use crate::{Device, ElementType, MatrixView, Neighbors, NeighborsMut, Result, Vectors};
 
 /// Contiguous vectors of any element type, in memory of their own.
@@ -29,11 +29,19 @@ impl Picked {
     pub fn new<N: Copy + Into<i64>>(rows: Vectors<'_>, numbers: &[N]) -> Result<Self> {
         let numbers =
             try_collect(numbers.iter().map(|&number| number.into().try_into().unwrap_or(u32::MAX)))?;
-        let (device, shape) = (rows.device(), [numbers.len(), rows.bytes().columns()]);
+        // SAFETY: `picks` checks the numbers.
+        unsafe { Self::at(rows, column(&picks(rows.device(), &numbers, rows.rows())?)) }
+    }
+
+    /// # Safety
+    ///
+    /// The numbers must be a contiguous column on the rows' device, and each must be a row.
+    pub(crate) unsafe fn at(rows: Vectors<'_>, numbers: MatrixView<'_, u32>) -> Result<Self> {
+        let (device, shape) = (rows.device(), [numbers.rows(), rows.bytes().columns()]);
         let mut picked = Self::unwritten(device, shape, rows.element_type())?;
         // SAFETY: the new buffer has these rows.
         let to = unsafe { RowsMut::new(device, picked.words.as_mut_ptr().cast(), shape) };
-        to.fill(rows.bytes(), Some(&picks(device, &numbers, rows.rows())?)).map(|()| picked)
+        to.fill(rows.bytes(), Some(numbers)).map(|()| picked)
     }
 
     /// The values as `f32`, on the host.
@@ -108,12 +116,12 @@ pub(crate) fn redo_goal(
     let (places, start) = (picks(device, chosen, all)?, std::ptr::with_exposed_provenance_mut(radius.counts));
     // SAFETY: the goal borrows a count for each query.
     let to = unsafe { RowsMut::new(device, start, [all, size_of::<u32>()]) };
-    to.scatter(MatrixView::of_buffer(&counts, [chosen.len(), 1]).bytes(), &places)?;
+    to.scatter(MatrixView::of_buffer(&counts, [chosen.len(), 1]).bytes(), column(&places))?;
     scatter(&found, &places, &mut goal.out)
 }
 
 fn scatter(found: &Neighbors, places: &Buffer<u32>, out: &mut NeighborsMut<'_>) -> Result<()> {
     let [ids, distances] = out.rows_mut();
-    ids.scatter(found.ids.view().bytes(), places)?;
-    distances.scatter(found.distances.view().bytes(), places)
+    ids.scatter(found.ids.view().bytes(), column(places))?;
+    distances.scatter(found.distances.view().bytes(), column(places))
 }

@@ -88,7 +88,7 @@ impl<T: Pod + Send + Sync> Table<T> {
             Self::unwritten(self.device(), rows.len(), self.columns)?,
             picks(self.device(), rows, self.capacity())?,
         );
-        copy.rows_mut(0..rows.len()).fill(bytes_of(&self.buffer, self.columns), Some(&rows))?;
+        copy.rows_mut(0..rows.len()).fill(bytes_of(&self.buffer, self.columns), Some(column(&rows)))?;
         Ok(Patch { rows, values: copy.buffer })
     }
 
@@ -109,7 +109,7 @@ impl<T: Pod + Send + Sync> Table<T> {
     /// The patch must have been made by this table, which never loses a row that is in use.
     pub fn apply(&mut self, Patch { rows, values }: &Patch<T>) -> Result<()> {
         let from = bytes_of(values, self.columns);
-        self.rows_mut(0..self.capacity()).scatter(from, rows)
+        self.rows_mut(0..self.capacity()).scatter(from, column(rows))
     }
 
     fn rows_mut(&mut self, rows: Range<usize>) -> RowsMut<'_> {
@@ -157,6 +157,11 @@ pub(crate) fn picks(device: &Device, numbers: &[u32], rows: usize) -> Result<Buf
     Buffer::from_slice(device, numbers)
 }
 
+/// Those as [`RowsMut`] takes them.
+pub(crate) fn column(picks: &Buffer<u32>) -> MatrixView<'_, u32> {
+    MatrixView::of_buffer(picks, [picks.len(), 1])
+}
+
 /// Contiguous rows that are being written.
 pub(crate) struct RowsMut<'a> {
     device: &'a Device,
@@ -174,28 +179,28 @@ impl<'a> RowsMut<'a> {
     }
 
     /// Overwrites each row with one of `from`, and then zeros: the next, or the one that [`picks`] has checked.
-    pub fn fill(self, from: MatrixView<'_, u8>, picks: Option<&Buffer<u32>>) -> Result<()> {
-        assert_eq!(picks.map_or(from.rows(), Buffer::len), self.shape[0]);
+    pub fn fill(self, from: MatrixView<'_, u8>, picks: Option<MatrixView<'_, u32>>) -> Result<()> {
+        assert_eq!(picks.map_or(from.rows(), |picks| picks.rows()), self.shape[0]);
         if !self.device.is_cpu() {
             return self.launch(from, [picks, None], self.shape[0]);
         }
-        let row_bytes = self.shape[1];
+        let (row_bytes, picks) = (self.shape[1], picks.map(|picks| picks.host_span()));
         self.host().par_chunks_exact_mut(row_bytes).enumerate().with_min_len(256).for_each(|(row, to)| {
             let (values, padding) = to.split_at_mut(from.columns());
-            values.copy_from_slice(from.host_row(picks.map_or(row, |picks| picks.host()[row] as usize)));
+            values.copy_from_slice(from.host_row(picks.map_or(row, |picks| picks[row] as usize)));
             padding.fill(0);
         });
         Ok(())
     }
 
     /// Overwrites the rows that [`picks`] has checked with those of `from`.
-    pub fn scatter(self, from: MatrixView<'_, u8>, picks: &Buffer<u32>) -> Result<()> {
-        assert_eq!([from.rows(), from.columns()], [picks.len(), self.shape[1]]);
+    pub fn scatter(self, from: MatrixView<'_, u8>, picks: MatrixView<'_, u32>) -> Result<()> {
+        assert_eq!([from.rows(), from.columns()], [picks.rows(), self.shape[1]]);
         if !self.device.is_cpu() {
-            return self.launch(from, [None, Some(picks)], picks.len());
+            return self.launch(from, [None, Some(picks)], picks.rows());
         }
         let (row_bytes, all) = (self.shape[1], self.host());
-        for (row, &to) in picks.host().iter().enumerate() {
+        for (row, &to) in picks.host_span().iter().enumerate() {
             all[to as usize * row_bytes..][..row_bytes].copy_from_slice(from.host_row(row));
         }
         Ok(())
@@ -206,9 +211,14 @@ impl<'a> RowsMut<'a> {
         unsafe { std::slice::from_raw_parts_mut(self.start, self.shape[0] * self.shape[1]) }
     }
 
-    fn launch(&self, rows: MatrixView<'_, u8>, picks: [Option<&Buffer<u32>>; 2], count: usize) -> Result<()> {
+    fn launch(
+        &self,
+        rows: MatrixView<'_, u8>,
+        picks: [Option<MatrixView<'_, u32>>; 2],
+        count: usize,
+    ) -> Result<()> {
         assert!(rows.device() == self.device && rows.columns() <= self.shape[1]);
-        let picks = picks.map(|picks| picks.map_or(Global::NULL, Buffer::global));
+        let picks = picks.map(|picks| picks.map_or(Global::NULL, |picks| picks.global()));
         let from = Side { start: rows.global(), stride: rows.stride() as u64, picks: picks[0] };
         let to = Side {
             start: Global::at(self.start.addr() as u64),

@@ -1,6 +1,7 @@
 //! Inverted lists: appending to them, and searching them through the kernels of `tensor`.
 
 pub mod append;
+pub mod bands;
 pub mod bytes;
 pub mod change;
 pub mod cutoff;
@@ -26,6 +27,7 @@ crate::kernels! {
     MARK: ivf_mark(change::Mark) = change::mark, threads 256, blocks 4;
     SHIFT: ivf_shift(change::Shift) = change::shift, threads 256, blocks 4;
     SPANS: ivf_spans(probed::Spans) = probed::spans, threads 256, blocks 4;
+    LIFT: ivf_lift(bands::Lift) = bands::lift, threads 256, blocks 4;
     RANK: ivf_rank(ranks::Rank) = ranks::rank, threads 256, blocks 4;
     CUT: ivf_cut(works::Cut) = works::cut, threads 256, blocks 4;
     DOUBT: ivf_doubt(doubt::Doubt) = doubt::doubt, threads 256, blocks 4;
@@ -44,9 +46,13 @@ pub mod of_bytes {
         PREPARE_FLOATS: prepare_floats(prepare::Prepare) = prepare::prepare::<true, false>, threads 256, blocks 2;
         /// The same, where every step is 1 and every middle 0.
         PREPARE_EVEN: prepare_even(prepare::Prepare) = prepare::prepare::<true, true>, threads 256, blocks 4;
-        LEVELS: screen_levels(Screen<Levels>) = screen, threads 128, blocks 4;
-        CODEWORDS: screen_codewords(Screen<Codewords>) = screen_in_turns, threads 640, blocks 1;
-        PLANES: screen_planes(Screen<Planes>) = screen, threads 128, blocks 5;
+        LEVELS: screen_levels(Screen<Levels>) = screen::<_, 4>, threads 128, blocks 4;
+        CODEWORDS: screen_codewords(Screen<Codewords>) = screen_in_turns::<_, 4>, threads 640, blocks 1;
+        PLANES: screen_planes(Screen<Planes>) = screen::<_, 4>, threads 128, blocks 5;
+        /// The same with half a pass, for lists that have few visits.
+        FEW_LEVELS: screen_few_levels(Screen<Levels>) = screen::<_, 2>, threads 128, blocks 5;
+        FEW_CODEWORDS: screen_few_codewords(Screen<Codewords>) = screen_in_turns::<_, 2>, threads 768, blocks 1;
+        FEW_PLANES: screen_few_planes(Screen<Planes>) = screen::<_, 2>, threads 128, blocks 6;
     }
 }
 

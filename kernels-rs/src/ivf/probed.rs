@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use super::bands::Band;
 use super::change::Marks;
 use super::cutoff::Cutoff;
 use super::pages::Pages;
@@ -55,7 +56,7 @@ impl Grain {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Probes {
-    /// `count` lists for each query, of which the last may be `NOWHERE`.
+    /// `count` lists for each query, of which any may be `NOWHERE`.
     pub lists: Global<u32>,
     /// For each query, the tile at which each of those starts, and then the one at which the last ends.
     pub starts: Global<u32>,
@@ -73,8 +74,8 @@ impl Probes {
         self.starts.offset(u64::from(query) * (u64::from(self.count) + 1))
     }
 
-    /// The list that has a query's position, and the offset in it.
-    fn locate(self, query: u32, position: u32) -> (u32, u32) {
+    /// The probe that has a query's position, and the tile at which that starts.
+    pub fn probe_at(self, query: u32, position: u32) -> (u32, u32) {
         let starts = self.starts_of(query);
         let (mut probe, mut start, mut left) = (0, starts.read(0u32), self.count);
         while left > 1 {
@@ -84,6 +85,12 @@ impl Probes {
             }
             left -= left / 2;
         }
+        (probe, start)
+    }
+
+    /// The list that has a query's position, and the offset in it.
+    fn locate(self, query: u32, position: u32) -> (u32, u32) {
+        let (probe, start) = self.probe_at(query, position);
         let offset = match position - start * TILE_ROWS {
             within if probe >= self.grain.near_probes => within,
             within if within % COARSE < FINE => within / COARSE * FINE + within % COARSE,
@@ -149,8 +156,10 @@ impl<F: Format> Source for Probed<F> {
 #[derive(Clone, Copy)]
 pub struct Spans {
     pub probes: Probes,
-    /// Null, or the lists that are to be written into the probes.
-    pub given: Global<i64>,
+    /// The lists to choose from, this many words apart. They may be those of the probes.
+    pub given: Global<u32>,
+    pub given_stride: u32,
+    pub band: Band,
     pub lengths: Global<u32>,
     /// The distance of each probe's centroid. It is read only if the cutoff varies.
     pub distances: Global<f32>,
@@ -159,7 +168,7 @@ pub struct Spans {
     pub counted: VisitCounts,
 }
 
-/// A warp for each query: it writes the query's `starts`, and `NOWHERE` for the lists that are cut off.
+/// A warp for each query: it writes the query's `starts`, and `NOWHERE` for the lists that are cut off or outside the band.
 pub fn spans(job: &Spans) {
     let (probes, query, lane) = (job.probes, warp::index(), warp::lane_id());
     if query >= probes.queries {
@@ -169,21 +178,20 @@ pub fn spans(job: &Spans) {
     for first in stepping(0, probes.count, warp::LANES) {
         let rank = first + lane;
         let item = |rank: u32| u64::from(query) * u64::from(probes.count) + u64::from(rank);
-        if rank < probes.count && !job.given.is_null() {
-            probes.lists.store(item(rank), job.given.read(item(rank)) as u32);
-        }
-        let mut list = if rank < probes.count { probes.lists.load(item(rank)) } else { NOWHERE };
+        let given = |rank: u32| job.given.load(item(rank) * u64::from(job.given_stride));
+        let mut list =
+            (rank < probes.count).then(|| given(rank)).filter(|&list| job.band.has(list)).unwrap_or(NOWHERE);
         let mut length = if list == NOWHERE { 0 } else { job.lengths.read(list) };
         let rows_through = rows + warp::inclusive_sum(length);
         let distance = |rank: u32| job.distances.read(item(rank));
         if list != NOWHERE && rows_through - length >= job.cutoff.rows && !job.cutoff.keeps(rank, distance) {
-            probes.lists_of(query).store(rank, NOWHERE);
             (list, length) = (NOWHERE, 0);
         }
         rows = warp::shuffle(rows_through, warp::LANES - 1);
         let tiles = length.div_ceil(TILE_ROWS) * probes.grain.spread(rank);
         let through = warp::inclusive_sum(tiles);
         if rank < probes.count {
+            probes.lists_of(query).store(rank, list);
             probes.starts_of(query).store(rank, total + through - tiles);
             if list != NOWHERE && !job.counted.sizes.is_null() {
                 let place = job.counted.sizes.atomic(probes.grain.party(list, rank), Atomic::Add, 1);

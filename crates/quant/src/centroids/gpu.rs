@@ -3,7 +3,7 @@
 use warpnear_core::internal::Buffer;
 use warpnear_search::internal::Scratch;
 use warpnear_search::internal::gpu::{Frame, Landmarks, PackedRows};
-use warpnear_tensor::{Matrix, Result, Vectors};
+use warpnear_tensor::{MatrixView, Result, Vectors};
 
 use super::cluster_metric;
 
@@ -13,12 +13,12 @@ pub(super) struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(centroids: &Matrix<f32>, by_angle: bool) -> Result<Self> {
+    pub fn new(centroids: MatrixView<'_, f32>, by_angle: bool) -> Result<Self> {
         let frame = Frame::new(centroids.device(), centroids.into(), cluster_metric(by_angle))?;
         Ok(Self { packed: frame.pack(centroids.into())?, frame })
     }
 
-    pub fn assign(&self, centroids: &Matrix<f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
+    pub fn assign(&self, centroids: MatrixView<'_, f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
         Landmarks {
             scratch: Scratch::of(centroids.device()),
             rows: centroids.into(),

@@ -1,10 +1,15 @@
 //! Centroids that are ready to have rows assigned to them.
 
 mod cpu;
+mod districts;
 mod gpu;
 
-use warpnear_core::internal::Buffer;
-use warpnear_tensor::{Matrix, Metric, Result, Vectors};
+use std::sync::OnceLock;
+
+use warpnear_core::internal::{Buffer, cached};
+use warpnear_tensor::{Matrix, MatrixView, Metric, Result, Vectors};
+
+pub(crate) use self::districts::Districts;
 
 /// The cluster of a row that is not finite.
 pub const NO_CLUSTER: u32 = warpnear_search::internal::cpu::NO_TARGET;
@@ -14,24 +19,38 @@ enum Prepared {
     Gpu(gpu::Prepared),
 }
 
+impl Prepared {
+    fn new(centroids: MatrixView<'_, f32>, by_angle: bool) -> Result<Self> {
+        Ok(match centroids.device().is_cpu() {
+            true => Self::Cpu(cpu::Prepared::new(centroids, by_angle)?),
+            false => Self::Gpu(gpu::Prepared::new(centroids, by_angle)?),
+        })
+    }
+
+    fn assign(&self, centroids: MatrixView<'_, f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
+        match self {
+            Self::Cpu(prepared) => prepared.assign(centroids, rows),
+            Self::Gpu(prepared) => prepared.assign(centroids, rows),
+        }
+    }
+}
+
 /// At least one finite centroid on a device, with the metric of the index that they serve.
 pub struct Centroids {
     matrix: Matrix<f32>,
     metric: Metric,
     probe_metric: Metric,
     prepared: Prepared,
+    districts: OnceLock<Districts>,
 }
 
 impl Centroids {
     /// Prepares the centroids on the device that holds them. On a card it may only queue work.
     pub fn new(matrix: Matrix<f32>, metric: Metric) -> Result<Self> {
         let by_angle = metric.normalizes();
-        let prepared = match matrix.device().is_cpu() {
-            true => Prepared::Cpu(cpu::Prepared::new(&matrix, by_angle)?),
-            false => Prepared::Gpu(gpu::Prepared::new(&matrix, by_angle)?),
-        };
+        let prepared = Prepared::new(matrix.view(), by_angle)?;
         let probe_metric = if by_angle || metric.is_similarity() { metric } else { Metric::L2 };
-        Ok(Self { matrix, metric, probe_metric, prepared })
+        Ok(Self { matrix, metric, probe_metric, prepared, districts: OnceLock::new() })
     }
 
     /// A row for each centroid.
@@ -59,10 +78,16 @@ impl Centroids {
     /// Ties go to the lower centroid, and a row that is not finite gets [`NO_CLUSTER`]. On a card this only
     /// queues work.
     pub fn assign(&self, rows: Vectors<'_>) -> Result<Buffer<u32>> {
-        match &self.prepared {
-            Prepared::Cpu(prepared) => prepared.assign(&self.matrix, rows),
-            Prepared::Gpu(prepared) => prepared.assign(&self.matrix, rows),
+        self.prepared.assign(self.matrix.view(), rows)
+    }
+
+    /// The same, but where very many rows meet very many centroids, a few get one that is only nearly the nearest.
+    pub fn route(&self, rows: Vectors<'_>) -> Result<Buffer<u32>> {
+        if !Districts::pay(&self.matrix, rows.rows()) {
+            return self.assign(rows);
         }
+        cached(&self.districts, || Districts::new(&self.matrix, self.metric.normalizes()))?
+            .assign(&self.matrix, rows)
     }
 }
 

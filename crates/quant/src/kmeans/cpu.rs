@@ -3,18 +3,20 @@
 use rayon::prelude::*;
 use warpnear_core::internal::{try_collect, try_vec};
 use warpnear_search::Neighbors;
-use warpnear_search::internal::cpu::{Groups, Targets, floats, simd, widen};
+use warpnear_search::internal::cpu::{Groups, Query, Targets, floats, simd, widen};
 use warpnear_search::internal::{Scan, Scratch};
-use warpnear_tensor::internal::batches;
+use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Device, Matrix, Result, Vectors};
 
+use super::KMeansParams;
 use super::train::{Distances, Lloyd};
-use crate::centroids::cluster_metric;
+use crate::centroids::{Districts, cluster_metric};
 
 pub(super) struct State<'a> {
     device: &'a Device,
     rows: Vectors<'a>,
     spherical: bool,
+    cuts_cells: bool,
     centroids: Matrix<f32>,
     /// Each row's cluster, and its distance from that centroid.
     clusters: Vec<u32>,
@@ -22,13 +24,15 @@ pub(super) struct State<'a> {
 }
 
 impl<'a> State<'a> {
-    pub fn new(device: &'a Device, rows: Vectors<'a>, clusters: usize, spherical: bool) -> Result<Self> {
+    pub fn new(device: &'a Device, rows: Vectors<'a>, params: &KMeansParams) -> Result<Self> {
+        let &KMeansParams { clusters, spherical, cuts_cells, .. } = params;
         let centroids =
             Matrix::zeros(if device.is_cpu() { device } else { rows.device() }, [clusters, rows.dim()])?;
         Ok(Self {
             device,
             rows,
             spherical,
+            cuts_cells,
             centroids,
             clusters: try_vec(rows.rows())?,
             keys: try_vec(rows.rows())?,
@@ -36,13 +40,35 @@ impl<'a> State<'a> {
     }
 
     fn regroup(&mut self) -> Result<Groups> {
-        if self.device.is_cpu() {
+        if self.cuts_cells && Districts::pay(&self.centroids, self.rows.rows()) {
+            self.assign_by_districts()?;
+        } else if self.device.is_cpu() {
             let targets = Targets::new(self.centroids.view(), cluster_metric(self.spherical))?;
             targets.assign(self.centroids.view(), self.rows, &mut self.clusters, &mut self.keys)?;
         } else {
             self.assign_on_card()?;
         }
         Groups::new(&self.clusters, self.centroids.rows())
+    }
+
+    fn assign_by_districts(&mut self) -> Result<()> {
+        let (device, rows, metric) = (self.device, self.rows, cluster_metric(self.spherical));
+        let (centroids, mut staging) = (self.centroids.to_device(device)?, Staging::default());
+        let districts = Districts::new(&centroids, self.spherical)?;
+        for batch in batches(
+            rows.rows(),
+            device.scratch_budget() / 2 / (rows.staged_row_bytes(device) + size_of::<u32>()),
+        ) {
+            let staged = rows.slice_rows(batch.clone())?.on(device, &mut staging)?;
+            self.clusters[batch].copy_from_slice(&districts.assign(&centroids, staged)?.to_vec()?);
+        }
+        let (centroids, each) =
+            (self.centroids.view(), self.keys.par_iter_mut().zip(&self.clusters).enumerate());
+        each.for_each_init(Vec::new, |buffer, (row, (key, &cluster))| {
+            let query = Query::new(metric, floats(rows, row..row + 1, buffer));
+            *key = query.map_or(f64::NAN, |query| query.key(centroids.host_row(cluster as usize)));
+        });
+        Ok(())
     }
 
     fn assign_on_card(&mut self) -> Result<()> {

@@ -7,8 +7,9 @@ use warpnear_search::internal::Scratch;
 use warpnear_search::internal::gpu::{Frame, Grouped, Landmarks, PackedRows, kernel_rows, multiprocessors};
 use warpnear_tensor::{Matrix, Result, Vectors};
 
+use super::KMeansParams;
 use super::train::{Distances, Lloyd};
-use crate::centroids::{NO_CLUSTER, cluster_metric};
+use crate::centroids::{Districts, NO_CLUSTER, cluster_metric};
 
 const SUM_THREADS: u32 = 128;
 
@@ -23,12 +24,13 @@ pub(super) struct State<'a> {
     centroids: Matrix<f32>,
     /// Each row's cluster when it was last assigned.
     clusters: Buffer<u32>,
+    cuts_cells: bool,
 }
 
 impl<'a> State<'a> {
-    /// `rows` are on the device, and at least as many as `clusters`.
-    pub fn new(scratch: Scratch<'a>, rows: Vectors<'a>, clusters: usize, spherical: bool) -> Result<Self> {
-        let device = scratch.device;
+    /// `rows` are on the device, and at least as many as the clusters.
+    pub fn new(scratch: Scratch<'a>, rows: Vectors<'a>, params: &KMeansParams) -> Result<Self> {
+        let (device, &KMeansParams { clusters, spherical, cuts_cells, .. }) = (scratch.device, params);
         let frame = Frame::new(device, rows, cluster_metric(spherical))?;
         let fits = rows.rows() * PackedRows::row_bytes(rows.dim()) <= scratch.bytes / 2;
         let state = Self {
@@ -39,6 +41,7 @@ impl<'a> State<'a> {
             scales: Buffer::unwritten(device, if spherical { rows.rows() } else { 0 })?,
             centroids: Matrix::unwritten(device, [clusters, rows.dim()])?,
             clusters: Buffer::unwritten(device, 0)?,
+            cuts_cells,
         };
         // SAFETY: there is a scale for each warp that has a row.
         unsafe { device.launch(&kmeans::SCALES, Launch::covering(32 * state.scales.len()), &state.job())? };
@@ -62,7 +65,11 @@ impl<'a> State<'a> {
     }
 
     fn regroup(&mut self, moves: bool) -> Result<Vec<u32>> {
-        self.clusters = self.nearest((&self.centroids).into())?;
+        self.clusters = match self.cuts_cells && Districts::pay(&self.centroids, self.rows.rows()) {
+            true => Districts::new(&self.centroids, !self.scales.is_empty())?
+                .assign(&self.centroids, self.rows)?,
+            false => self.nearest((&self.centroids).into())?,
+        };
         // SAFETY: each row has one of the centroids, or none.
         let grouped = unsafe { Grouped::new(&self.clusters, self.centroids.rows())? };
         if moves {

@@ -72,7 +72,7 @@ pub fn train_centroids(
     params: &KMeansParams,
     what: &'static str,
 ) -> Result<Matrix<f32>> {
-    let KMeansParams { clusters, seed, spherical, training_rows_per_cluster, .. } = *params;
+    let KMeansParams { clusters, seed, training_rows_per_cluster, .. } = *params;
     rows.check_limits()?;
     if clusters == 0 || training_rows_per_cluster == 0 {
         let each = if clusters == 0 { "" } else { " from 0 rows each" };
@@ -86,12 +86,12 @@ pub fn train_centroids(
         (sample.count.min(rows.rows()) * rows.staged_row_bytes(device), device.scratch_budget());
     if device.is_cpu() || (rows.device().is_cpu() && copied > budget - budget / 8) {
         return sample.train(if device.is_cpu() { device } else { rows.device() }, rows, |sample| {
-            run(cpu::State::new(device, sample, clusters, spherical)?, device, sample.rows(), params, what)
+            run(cpu::State::new(device, sample, params)?, device, sample.rows(), params, what)
         });
     }
     let scratch = Scratch::of(device).less(copied.min(budget - budget / 8));
     sample.train(device, rows, |sample| {
-        run(gpu::State::new(scratch, sample, clusters, spherical)?, device, sample.rows(), params, what)
+        run(gpu::State::new(scratch, sample, params)?, device, sample.rows(), params, what)
     })
 }
 

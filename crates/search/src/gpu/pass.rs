@@ -99,7 +99,7 @@ impl<S: Source> Pass<'_, S> {
     /// # Safety
     ///
     /// As for [`scan`](Self::scan), and every key must have been gathered.
-    pub(super) unsafe fn write_gathered(&self) -> Result<()> {
+    pub unsafe fn write_gathered(&self) -> Result<()> {
         if !self.output.gathers() || self.output.ids.is_null() {
             return Ok(());
         }
@@ -109,6 +109,18 @@ impl<S: Source> Pass<'_, S> {
         let threads = self.output.k.min(1024).next_multiple_of(32);
         // SAFETY: the caller vouches for the keys.
         unsafe { self.scratch.device.launch(self.kernels.merge, Launch::new(queries, threads), &job) }
+    }
+
+    /// Answers the pass from `kept` sorted keys for each query.
+    ///
+    /// # Safety
+    ///
+    /// As for [`scan`](Self::scan), and the keys must be written.
+    pub unsafe fn merge_keys(&self, keys: Global<u64>) -> Result<()> {
+        let (queries, search) =
+            (self.queries.rows() as u32, self.search(&Heaps::new(self.scratch.device, 0, 0, 0)?));
+        // SAFETY: the caller vouches for the keys.
+        unsafe { self.merge(Scan { search, queries, shares: 1, share_k: self.kept as u32, partial: keys }) }
     }
 
     /// Merges the partial keys of `job`, whose `search` is replaced.

@@ -1,7 +1,7 @@
 //! Turns a warp's sums for a pass into entries.
 
 use super::rows::RowTerms;
-use super::{Screen, Sums, WARP_ROWS};
+use super::{Screen, Sums};
 use crate::ivf::probed::{COARSE, FINE};
 use crate::quant::bytes::Codes;
 use crate::search::screen::bounds::{NUMBER_MASK, least_two, merged};
@@ -28,8 +28,7 @@ fn fold<const HALF: usize>(entries: &[Entry], bit: u32) -> [Entry; HALF] {
 }
 
 impl Place {
-    pub fn new(entries: Global<Entry>, work: Work, quarter: u32) -> Self {
-        let row = u64::from(work.skipped_tiles) * u64::from(TILE_ROWS) + u64::from(quarter * WARP_ROWS);
+    pub fn new(entries: Global<Entry>, work: Work, row: u32) -> Self {
         Self {
             start: entries.offset(row >> work.group.trailing_zeros()),
             group: work.group,
@@ -39,11 +38,18 @@ impl Place {
 
     /// For the pass from visit `first` on. Returns where the work's visits end.
     #[inline(always)]
-    pub fn write<C: Codes>(&self, job: &Screen<C>, first: u32, sums: &[Sums; 4]) -> u32 {
+    pub fn write<C: Codes, const EIGHTS: usize>(
+        &self,
+        job: &Screen<C>,
+        first: u32,
+        sums: &[Sums; EIGHTS],
+    ) -> u32 {
         let (visitors, rows) = (job.visitors, RowTerms::load(job.codes));
         let (lane, mask) = (opaque(warp::lane_id()), opaque(NUMBER_MASK));
         let visit_at = |at: u32| first + 8 * (at / 2) + 2 * (lane % 4) + at % 2;
         let entries: [Entry; 8] = core::array::from_fn(|at| {
+            // Those past the pass repeat its own, and are never stored.
+            let at = at % (2 * EIGHTS);
             let visit = visitors.terms.offset(visit_at(0)).read(8 * (at as u32 / 2) + at as u32 % 2);
             let bounds = [0, 1, 2, 3].map(|number| {
                 let (sum, row) = (sums[at / 2][number / 2][2 * (number % 2) + at % 2], rows[number]);
@@ -59,13 +65,19 @@ impl Place {
             }
         };
         if self.group == FINE {
-            (0..8).for_each(|at| store(visit_at(at as u32), FINE, lane / 4, entries[at]));
+            (0..2 * EIGHTS).for_each(|at| store(visit_at(at as u32), FINE, lane / 4, entries[at]));
             return self.end;
         }
         let numbered =
             entries.map(|entry| Entry { least: f32::from_bits(entry.least.to_bits() | lane & 28), ..entry });
-        let [entry] = fold(&fold::<2>(&fold::<4>(&numbered, 4), 8), 16);
-        store(visit_at(lane / 4), COARSE, 0, entry);
+        let quarters = match EIGHTS {
+            4 => fold::<2>(&fold::<4>(&numbered, 4), 8),
+            _ => [fold::<1>(&fold::<2>(&numbered, 4), 8)[0]; 2],
+        };
+        let [entry] = fold(&quarters, 16);
+        if lane < 8 * EIGHTS as u32 {
+            store(visit_at(lane / 4), COARSE, 0, entry);
+        }
         self.end
     }
 }

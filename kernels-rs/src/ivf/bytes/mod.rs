@@ -31,7 +31,7 @@ pub const WARP_ROWS: u32 = 32;
 
 const QUARTERS: u32 = TILE_ROWS / WARP_ROWS;
 
-/// The visits that a warp has sums for. More would leave room for too few warps.
+/// The most visits that a warp has sums for. More would leave room for too few warps.
 pub const PASS: u32 = 32;
 
 /// Covers the rounding of f32 sums, and the bits that an entry gives up, relative to their terms.
@@ -88,7 +88,7 @@ pub struct Screen<C> {
     /// Not L1.
     pub metric: Metric,
     pub visitors: Visitors,
-    /// Each has one tile, and groups of 4 or 32 rows.
+    /// Each has groups of 4 or 32 rows.
     pub works: Global<Work>,
     pub work_count: Global<u32>,
     pub entries: Global<Entry>,
@@ -109,15 +109,20 @@ impl<C: Codes> Screen<C> {
 
     /// The rows' products with the visits of a pass. `also` is given each step's pieces.
     #[inline(always)]
-    fn multiply(&self, rows: &WarpRows, first: u32, mut also: impl FnMut(u32, &[Piece; 4])) -> [Sums; 4] {
-        let mut sums = [[[0; 4]; 2]; 4];
+    fn multiply<const EIGHTS: usize>(
+        &self,
+        rows: &WarpRows,
+        first: u32,
+        mut also: impl FnMut(u32, &[Piece; 4]),
+    ) -> [Sums; EIGHTS] {
+        let mut sums = [[[0; 4]; 2]; EIGHTS];
         for step in stepping(0, self.steps(), 1) {
             let pieces = rows.pieces(self, step);
             also(step, &pieces);
             let lines = self.visitors.line(step, first).offset(opaque(warp::lane_id()));
-            let queries = [0, 1, 2, 3].map(|eighth| lines.read(32 * eighth as u32));
-            for index in 0..16 {
-                let (run, eighth, pair) = (2 * (index / 8), index / 2 % 4, index % 2);
+            let queries: [Piece; EIGHTS] = core::array::from_fn(|eighth| lines.read(32 * eighth as u32));
+            for index in 0..4 * EIGHTS {
+                let (run, eighth, pair) = (2 * (index / (2 * EIGHTS)), index / 2 % EIGHTS, index % 2);
                 let (low, high, query) = (pieces[2 * pair], pieces[2 * pair + 1], queries[eighth]);
                 let operand = [low[run], high[run], low[run + 1], high[run + 1]];
                 sums[eighth][pair] =
@@ -127,19 +132,40 @@ impl<C: Codes> Screen<C> {
         sums
     }
 
-    /// Writes the entries of a quarter of a work's tile. The first pass also sums the rows' squares.
-    fn screen(&self, number: u32) {
+    /// Writes the entries of a quarter of each of a work's tiles.
+    fn screen<const EIGHTS: usize>(&self, number: u32) {
         // Read anew wherever it is needed, which spares registers.
         let work = || self.works.read(opaque(number) / QUARTERS);
-        let Work { list, skipped_tiles, first_visit: mut first, visits, .. } = work();
-        let rows = WarpRows::new(self, list, skipped_tiles * TILE_ROWS + number % QUARTERS * WARP_ROWS);
-        self.visitors.prefetch(self.steps(), first, first + visits);
-        let (whole, mut squares) = (rows.whole_squares(self, list), Squares::default());
-        let mut sums = self.multiply(&rows, first, |step, pieces| squares.add::<C>(self.grid, step, pieces));
-        rows.write_terms(self, (work(), number % QUARTERS), squares, whole);
+        let Work { list, skipped_tiles, first_visit, visits, .. } = work();
+        let mut row = skipped_tiles * TILE_ROWS + number % QUARTERS * WARP_ROWS;
+        WarpRows::prefetch(self, list, row);
+        self.visitors.prefetch(self.steps(), first_visit, first_visit + visits);
         loop {
-            let end = Place::new(self.entries, work(), number % QUARTERS).write(self, first, &sums);
-            first += PASS;
+            let Work { list, skipped_tiles, tiles, .. } = work();
+            let is_last = row / TILE_ROWS + 1 == skipped_tiles + tiles;
+            if !is_last {
+                WarpRows::prefetch(self, list, row + TILE_ROWS);
+            }
+            self.screen_rows::<EIGHTS>(work, row);
+            if is_last {
+                return;
+            }
+            row += TILE_ROWS;
+        }
+    }
+
+    /// For a warp's rows from `row` on. The first pass also sums their squares.
+    #[inline(always)]
+    fn screen_rows<const EIGHTS: usize>(&self, work: impl Fn() -> Work, row: u32) {
+        let Work { list, first_visit: mut first, .. } = work();
+        let rows = WarpRows::new(self, list, row);
+        let (whole, mut squares) = (rows.whole_squares(self, list), Squares::default());
+        let mut sums =
+            self.multiply::<EIGHTS>(&rows, first, |step, pieces| squares.add::<C>(self.grid, step, pieces));
+        rows.write_terms(self, (work().list, row), squares, whole);
+        loop {
+            let end = Place::new(self.entries, work(), row).write(self, first, &sums);
+            first += 8 * EIGHTS as u32;
             if first >= end {
                 return;
             }
@@ -149,15 +175,15 @@ impl<C: Codes> Screen<C> {
     }
 }
 
-/// Four warps for each work.
-pub fn screen<C: Codes>(job: &Screen<C>) {
+/// Four warps for each work. A pass has `EIGHTS` times eight visits.
+pub fn screen<C: Codes, const EIGHTS: usize>(job: &Screen<C>) {
     if warp::index() < QUARTERS * job.work_count.read(0u32) {
-        job.screen(warp::index());
+        job.screen::<EIGHTS>(warp::index());
     }
 }
 
 /// The same for codes that a block must first [`begin`](Codes::begin). Blocks share out the works, and their warps take turns.
-pub fn screen_in_turns<C: Codes>(job: &Screen<C>) {
+pub fn screen_in_turns<C: Codes, const EIGHTS: usize>(job: &Screen<C>) {
     let turns = Shared::<u8>::base().offset(job.shared_bytes(block_dim_x()) - 16).cast::<u32>();
     if thread_idx_x() == 0 {
         turns.store(0u32, 0);
@@ -170,6 +196,6 @@ pub fn screen_in_turns<C: Codes>(job: &Screen<C>) {
         if work >= job.work_count.read(0u32) {
             return;
         }
-        job.screen(QUARTERS * work + turn % QUARTERS);
+        job.screen::<EIGHTS>(QUARTERS * work + turn % QUARTERS);
     }
 }

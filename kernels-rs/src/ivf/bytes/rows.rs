@@ -8,9 +8,8 @@ use crate::quant::bytes::{Codes, STEP};
 use crate::search::distance::Metric;
 use crate::search::rows::Quad;
 use crate::search::screen::products::Piece;
-use crate::search::screen::tiles::Work;
 use crate::search::screen::unit::{LARGEST, least_correction};
-use crate::search::screen::{ALWAYS, NEVER, TILE_ROWS};
+use crate::search::screen::{ALWAYS, NEVER};
 use crate::simt::math::{opaque, sqrt};
 use crate::simt::thread::{stepping, thread_idx_x};
 use crate::simt::{Global, Shared, warp};
@@ -60,15 +59,24 @@ pub struct WarpRows {
 }
 
 impl WarpRows {
-    /// Those from `first` on, which then start on their way to the cache. The list is not empty.
-    pub fn new<C>(job: &Screen<C>, list: u32, first: u32) -> Self {
-        let (last, bytes) = (job.pages.lengths.read(list) - 1, job.pages.layout.row_bytes);
-        let (own, from) = (warp::lane_id() / 4 * 4, first.min(last));
-        let (start, further) = (job.pages.slot(list, from).row, (last - from).min(WARP_ROWS - 1));
-        stepping(128 * warp::lane_id(), (further + 1) * bytes, 128 * warp::LANES)
+    /// The first code from `first` on, and how many follow it. The list is not empty.
+    fn run<C>(job: &Screen<C>, list: u32, first: u32) -> (Global<u8>, u32) {
+        let last = job.pages.lengths.read(list) - 1;
+        let from = first.min(last);
+        (job.pages.slot(list, from).row, (last - from).min(WARP_ROWS - 1))
+    }
+
+    /// Starts those from `first` on on their way to the cache.
+    pub fn prefetch<C>(job: &Screen<C>, list: u32, first: u32) {
+        let (start, further) = Self::run(job, list, first);
+        stepping(128 * warp::lane_id(), (further + 1) * job.pages.layout.row_bytes, 128 * warp::LANES)
             .for_each(|byte| start.offset(byte).prefetch());
-        let skipped = further.min(own);
-        Self { start: start.offset(skipped * bytes), further: further - skipped }
+    }
+
+    pub fn new<C>(job: &Screen<C>, list: u32, first: u32) -> Self {
+        let (start, further) = Self::run(job, list, first);
+        let skipped = further.min(warp::lane_id() / 4 * 4);
+        Self { start: start.offset(skipped * job.pages.layout.row_bytes), further: further - skipped }
     }
 
     fn codes<C>(&self, job: &Screen<C>) -> [Global<u8>; 4] {
@@ -100,15 +108,15 @@ impl WarpRows {
     pub fn write_terms<C: Codes>(
         &self,
         job: &Screen<C>,
-        (work, quarter): (Work, u32),
+        (list, first): (u32, u32),
         squares: Squares,
         whole: f32,
     ) {
         let code = self.start.offset(self.further.min(warp::lane_id() % 4) * job.pages.layout.row_bytes);
         let factors = job.codes.factors(code).unwrap_or([job.grid.scale, 0.0]);
         let own = own_of(squares.totals::<C>(job.grid));
-        let offset = work.skipped_tiles * TILE_ROWS + quarter * WARP_ROWS + warp::lane_id();
-        let is_present = offset < job.pages.lengths.read(work.list) && job.allowed.has(work.list, offset);
+        let offset = first + warp::lane_id();
+        let is_present = offset < job.pages.lengths.read(list) && job.allowed.has(list, offset);
         let terms = if is_present { terms_of(job, factors, [own, whole]) } else { RowTerms::fixed(NEVER) };
         warp::sync_warp();
         RowTerms::places(job.codes).store(thread_idx_x(), terms);

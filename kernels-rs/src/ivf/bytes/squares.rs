@@ -32,9 +32,8 @@ fn add_squares(sums: &mut Quad, values: Quads) {
 #[derive(Clone, Copy, Default)]
 pub struct Squares {
     own: Quad,
-    /// In its place where every step is 1: the sums of the bytes' squares, of the bytes, and their number.
-    of_bytes: [i32; 4],
-    bytes: [i32; 4],
+    /// In its place where every step is 1: the sums of each level times its mirror image, and their number.
+    mirrored: [i32; 4],
     count: i32,
 }
 
@@ -43,20 +42,20 @@ impl Squares {
     pub fn add<C: Codes>(&mut self, grid: ByteScale, step: u32, pieces: &[Piece; 4]) {
         let first = WarpRows::column(step);
         if C::ESTIMATES {
-            return self.add_even(grid.dim.saturating_sub(first).min(16), pieces);
+            return self.add_even(grid, grid.dim.saturating_sub(first).min(16), pieces);
         }
         let mut add = |quad: usize| add_squares(&mut self.own, points(grid, first, pieces, quad));
         crate::unrolled!(add: 0 1 2 3);
     }
 
-    /// Of each piece, the first `count` bytes.
-    fn add_even(&mut self, count: u32, pieces: &[Piece; 4]) {
+    /// Of each piece, the first `count` bytes. With `l = −2 × shift`, `(y + shift)² = shift² − y (l − y)`, and `l` is all ones.
+    fn add_even(&mut self, grid: ByteScale, count: u32, pieces: &[Piece; 4]) {
+        let last = u32::from((-2.0 * grid.shift) as i32 as u8) * 0x0101_0101;
         let masks =
             [0, 4, 8, 12].map(|first| ((1u64 << (8 * count.saturating_sub(first).min(4))) - 1) as u32);
         for (row, quad) in (0..16).map(|at| (at % 4, at / 4)) {
-            let word = pieces[row][quad] & masks[quad];
-            self.of_bytes[row] = dot_bytes(word, word, self.of_bytes[row]);
-            self.bytes[row] = dot_bytes(word, 0x0101_0101, self.bytes[row]);
+            let word = pieces[row][quad];
+            self.mirrored[row] = dot_bytes(word, (word ^ last) & masks[quad], self.mirrored[row]);
         }
         self.count += count as i32;
     }
@@ -65,8 +64,7 @@ impl Squares {
     pub fn totals<C: Codes>(self, grid: ByteScale) -> Quad {
         // Twice a value is a whole number.
         let shift = (2.0 * grid.shift) as i32;
-        let even =
-            |row: usize| 4 * (self.of_bytes[row] + shift * self.bytes[row]) + shift * shift * self.count;
+        let even = |row: usize| shift * shift * self.count - 4 * self.mirrored[row];
         warp::group_sums(
             if C::ESTIMATES { [0, 1, 2, 3].map(|row| 0.25 * even(row) as f32) } else { self.own },
             4,

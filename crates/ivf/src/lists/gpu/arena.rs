@@ -7,6 +7,9 @@ use warpnear_tensor::{Device, Result};
 /// The arena grows by at least one part in this many, so that a run of small appends seldom allocates.
 const GROWTH: usize = 12;
 
+/// But by no more than this, so that an index can fill a card.
+const MOST_SPARE_BYTES: usize = 512 << 20;
+
 pub(super) struct Arena {
     page_bytes: usize,
     slabs: Vec<Buffer<u8>>,
@@ -53,7 +56,9 @@ impl Arena {
         if wanted <= self.spare_count {
             return Ok(None);
         }
-        let (device, pages) = (self.spare.device(), (wanted - self.spare_count).max(self.pages / GROWTH));
+        let (device, lacking) = (self.spare.device(), wanted - self.spare_count);
+        let ample = (self.pages / GROWTH).min(MOST_SPARE_BYTES / self.page_bytes);
+        let pages = lacking.max(ample);
         let slab = Buffer::<u8>::unwritten(device, pages.saturating_mul(self.page_bytes))?;
         let mut spare = Buffer::unwritten(device, pages + self.spare_count)?;
         spare.write(0, &Vec::from_iter(self.pages_of(&slab).rev()))?;

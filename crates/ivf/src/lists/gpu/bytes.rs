@@ -3,25 +3,43 @@
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::ivf::bytes::prepare::Prepare;
 use warpnear_kernels::ivf::bytes::{PASS, Screen, VisitTerms, Visitors};
-use warpnear_kernels::ivf::of_bytes::{CODEWORDS, LEVELS, PLANES, PREPARE, PREPARE_EVEN, PREPARE_FLOATS};
+use warpnear_kernels::ivf::of_bytes::{
+    CODEWORDS, FEW_CODEWORDS, FEW_LEVELS, FEW_PLANES, LEVELS, PLANES, PREPARE, PREPARE_EVEN, PREPARE_FLOATS,
+};
 use warpnear_kernels::ivf::probed::Probed;
 use warpnear_kernels::ivf::visits::Inversion;
 use warpnear_kernels::ivf::works::WorkSize;
 use warpnear_kernels::kernel::Kernel;
-use warpnear_kernels::quant::bytes::{Codes, STEP};
+use warpnear_kernels::quant::bytes::{Codes, Codewords, Levels, STEP};
 use warpnear_kernels::search::rows::Format;
 use warpnear_kernels::search::screen::TILE_ROWS;
 use warpnear_kernels::search::screen::tiles::Packed;
 use warpnear_kernels::simt::Global;
-use warpnear_quant::internal::{ByteCodes, ByteGrid};
+use warpnear_quant::internal::{ByteCodes, ByteGrid, Planes};
 use warpnear_search::internal::gpu::{Entries, Pass, kernel_metric, kernel_rows, multiprocessors};
 use warpnear_tensor::{Device, Result, Vectors};
 
 use super::search::ListScan;
-use super::visits::Probing;
+use super::visits::{Counts, Probing};
 
 /// The passes of a work. Each work finds its rows' norms anew.
 const MOST_PASSES: usize = 16;
+
+/// The tiles of a work, which reads each next one while it multiplies. They leave this many works for each multiprocessor.
+const MOST_TILES: usize = 8;
+const LEAST_WORKS: usize = 64;
+
+/// With fewer visits than this to the average list, most of a whole pass would be idle.
+const FEW_VISITS: usize = 12;
+
+/// The kernels for whole passes, and for half ones.
+static OF_LEVELS: [&Kernel<Screen<Levels>>; 2] = [&LEVELS, &FEW_LEVELS];
+static OF_CODEWORDS: [&Kernel<Screen<Codewords>>; 2] = [&CODEWORDS, &FEW_CODEWORDS];
+static OF_PLANES: [&Kernel<Screen<Planes>>; 2] = [&PLANES, &FEW_PLANES];
+
+fn knob(name: &str, usual: usize) -> usize {
+    std::env::var(name).map_or(usual, |value| value.parse().unwrap())
+}
 
 /// The scratch memory of one visit.
 pub(super) fn visit_bytes(dim: usize) -> usize {
@@ -57,38 +75,40 @@ unsafe fn screen<C: Codes>(
 }
 
 impl<F: Format> ListScan<'_, F> {
+    /// Whether a batch is sooner screened in half passes.
+    fn has_few_visits(&self, queries: usize) -> bool {
+        !self.extent.has_visits(queries, knob("FEWV", FEW_VISITS))
+    }
+
     pub(super) fn load_byte_kernels(&self, grid: &ByteGrid, queries: Vectors<'_>) -> Result<()> {
+        let few = usize::from(self.has_few_visits(queries.rows()));
         let screen = match grid.codes {
-            ByteCodes::Levels(_) => &LEVELS.entry,
-            ByteCodes::Codewords(_) => &CODEWORDS.entry,
-            ByteCodes::Planes(_) => &PLANES.entry,
+            ByteCodes::Levels(_) => &OF_LEVELS[few].entry,
+            ByteCodes::Codewords(_) => &OF_CODEWORDS[few].entry,
+            ByteCodes::Planes(_) => &OF_PLANES[few].entry,
         };
         self.scratch.device.prepare(&[screen, &preparer(grid, queries).entry, &self.kernels.finish.entry])
     }
 
-    /// Returns false, with nothing written, if these queries probe so many rows that they must be split.
+    /// Without `counts`, it makes room for the worst case.
     pub(super) fn by_bytes(
         &self,
         pass: &Pass<'_, Probed<F>>,
-        probing: &Probing<'_>,
+        (probing, counts): (&Probing<'_>, Option<&Counts>),
         grid: &ByteGrid,
-    ) -> Result<bool> {
-        let (device, dim) = (self.scratch.device, self.extent.model.dim());
-        let (group, budget) = (probing.probes.grain.group, self.scratch.bytes / 4 * 3);
-        let needed =
-            |tiles: usize, visits: usize| tiles * Entries::tile_bytes(group) + visits * visit_bytes(dim);
-        // Where there is room for the worst case, the card need not wait for the host.
-        let worst = (probing.most_entry_tiles(), probing.items());
-        let counts = (needed(worst.0, worst.1) > budget).then(|| probing.count()).transpose()?;
-        let (entry_tiles, visits) = counts.as_ref().map_or(worst, |counts| {
-            (counts.entry_tiles, counts.parties.iter().map(|&count| count as usize).sum())
+    ) -> Result<()> {
+        let (device, dim, group) = (self.scratch.device, self.extent.model.dim(), probing.probes.grain.group);
+        let (entry_tiles, visits) = counts.map_or((probing.most_entry_tiles(), probing.items()), |counts| {
+            (counts.entry_tiles, counts.visits())
         });
-        if needed(entry_tiles, visits) > budget && pass.queries.rows() > 1 {
-            return Ok(false);
-        }
         let tiles = pass.queries.rows() * self.extent.typical_positions() / TILE_ROWS as usize;
         let passes = (tiles / (32 * PASS as usize * multiprocessors(device))).clamp(2, MOST_PASSES) as u32;
-        let works = probing.cut(WorkSize { tiles: 1, visits: PASS * passes }, counts.as_ref())?;
+        let read_tiles = counts
+            .map_or(tiles.min(self.extent.lists.census.tiles), |counts| counts.tiles / counts.mean.max(1));
+        let run =
+            (read_tiles / (LEAST_WORKS * multiprocessors(device))).clamp(1, knob("RUN", MOST_TILES)) as u32;
+        let works = probing.cut(WorkSize { tiles: run, visits: PASS * passes }, counts)?;
+        let few = usize::from(self.has_few_visits(pass.queries.rows()));
 
         let lines = visits + PASS as usize;
         let bytes = Buffer::unwritten(device, 4 * lines * dim.div_ceil(STEP as usize))?;
@@ -135,12 +155,11 @@ impl<F: Format> ListScan<'_, F> {
         // then all written, and the output has a row for each query.
         unsafe {
             match grid.codes {
-                ByteCodes::Levels(codes) => screen(device, &LEVELS, codes, job, works.len())?,
-                ByteCodes::Codewords(codes) => screen(device, &CODEWORDS, codes, job, works.len())?,
-                ByteCodes::Planes(codes) => screen(device, &PLANES, codes, job, works.len())?,
+                ByteCodes::Levels(codes) => screen(device, OF_LEVELS[few], codes, job, works.len())?,
+                ByteCodes::Codewords(codes) => screen(device, OF_CODEWORDS[few], codes, job, works.len())?,
+                ByteCodes::Planes(codes) => screen(device, OF_PLANES[few], codes, job, works.len())?,
             }
-            entries.finish(pass, probing.counted.first_tiles, Global::NULL)?;
+            entries.finish(pass, probing.counted.first_tiles, Global::NULL)
         }
-        Ok(true)
     }
 }

@@ -19,6 +19,12 @@ pub(super) const TILE: usize = TILE_ROWS as usize;
 /// A probe's list, distance, start, place and visit.
 const PROBE_BYTES: usize = 16 + size_of::<Visit>();
 
+/// Its list, start and place in a band.
+const BAND_PROBE_BYTES: usize = 12;
+
+/// With this many visits to the average list, reading it is a small part of the work, and a batch may as well end.
+pub(super) const SHARED_VISITS: usize = 64;
+
 /// With this many visits to the average list, screening it pays in any case.
 const AMPLE_VISITS: usize = 3;
 
@@ -58,12 +64,15 @@ impl<'a> Extent<'a> {
         let grain = self.grain(kept, u32::MAX as usize, Way::Halves);
         let spare = (COARSE / FINE - 1) as usize * grain.near_probes as usize * self.list_positions();
         let entries = (self.typical_positions() + spare).div_ceil(TILE) * Entries::tile_bytes(grain.group);
-        // Each batch reads the lists anew, so most of the budget goes to making it large.
-        let most = (scratch.bytes / 4 / (fixed + 8 * kept + Heaps::block_bytes(kept)))
-            .min(scratch.bytes / 2 / entries.max(1));
+        // Each batch reads the lists anew, so most of the budget goes to making it large. Bands need a second set of
+        // probes, and two of keys.
+        let own = fixed + 8 * kept + Heaps::block_bytes(kept);
+        let most = (scratch.bytes / 4 / own).min(scratch.bytes / 2 / entries.max(1));
         let by_bytes =
             scratch.bytes / 8 * 5 / (entries + self.scope.typical_probes * bytes::visit_bytes(dim)).max(1);
-        if self.byte_grid(by_bytes).is_some() { most.min(by_bytes) } else { most }
+        let in_bands = (scratch.bytes / 4 / (own + BAND_PROBE_BYTES * self.scope.probes + 16 * kept))
+            .min(SHARED_VISITS * self.model.lists() / self.scope.typical_probes.max(1));
+        if self.byte_grid(by_bytes).is_some() { most.min(by_bytes) } else { most }.max(in_bands)
     }
 
     pub fn kept(self, k: usize) -> usize {
@@ -122,7 +131,7 @@ impl<'a> Extent<'a> {
         if is_quicker || self.has_visits(queries, AMPLE_VISITS) { Way::Halves } else { Way::Direct }
     }
 
-    fn has_visits(self, queries: usize, to_each_list: usize) -> bool {
+    pub fn has_visits(self, queries: usize, to_each_list: usize) -> bool {
         queries.saturating_mul(self.scope.typical_probes) >= to_each_list * self.model.lists()
     }
 

@@ -37,21 +37,16 @@ impl<F: Format> ListScan<'_, F> {
         prepare_screen(device, metric, if uses_wgmma(device, metric) { &own } else { &own[..2] })
     }
 
-    /// Returns false, with nothing written, if these queries probe so many rows that they must be split.
     pub(super) fn by_halves(
         &self,
         pass: &Pass<'_, Probed<F>>,
-        probing: &Probing<'_>,
+        (probing, counts): (&Probing<'_>, &Counts),
         frame: &Frame,
         queries: &PackedRows,
-    ) -> Result<bool> {
-        let device = self.scratch.device;
-        let (counts, grain) = (probing.count()?, probing.probes.grain);
+    ) -> Result<()> {
+        let (device, grain) = (self.scratch.device, probing.probes.grain);
         let (group, budget) = (grain.group, self.scratch.bytes);
         let entry_bytes = counts.entry_tiles * Entries::tile_bytes(group);
-        if entry_bytes > budget / 8 * 5 && pass.queries.rows() > 1 {
-            return Ok(false);
-        }
         let entries = Entries::new(device, queries.starting_at(0), counts.entry_tiles, group)?;
         // The fused kernel reads the centre in place of an absent row, and a very short row's code is longer than that.
         let fits = self.format.bytes() <= 4 * self.format.dim();
@@ -60,18 +55,17 @@ impl<F: Format> ListScan<'_, F> {
             && grain.near_probes == 0
             && counts.mean <= self.most_fused_visits()
         {
-            self.screen_fused((probing, &counts), frame, &entries, pass.source)?;
+            self.screen_fused((probing, counts), frame, &entries, pass.source)?;
         } else {
-            self.screen(
-                (probing, &counts),
+            self.screen_packed(
+                (probing, counts),
                 frame,
                 &entries,
                 (budget - budget / 4).saturating_sub(entry_bytes),
             )?;
         }
         // SAFETY: every visit's entries are written, and the output has a row for each query.
-        unsafe { entries.finish(pass, probing.counted.first_tiles, Global::NULL)? };
-        Ok(true)
+        unsafe { entries.finish(pass, probing.counted.first_tiles, Global::NULL) }
     }
 
     /// The fused kernel decodes a list for every 128 visits, and twice if it normalises. With more visits than this
@@ -108,7 +102,7 @@ impl<F: Format> ListScan<'_, F> {
     }
 
     /// Packs the visited lists chunk by chunk, and writes their visits' entries.
-    fn screen(
+    fn screen_packed(
         &self,
         (probing, counts): (&Probing<'_>, &Counts),
         frame: &Frame,

@@ -2,6 +2,7 @@
 
 mod append;
 mod arena;
+mod bands;
 mod bytes;
 mod change;
 mod doubt;

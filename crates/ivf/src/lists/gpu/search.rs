@@ -3,20 +3,30 @@
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::ivf::change::Marks;
 use warpnear_kernels::ivf::fused::Fused;
-use warpnear_kernels::ivf::probed::{Probed, Probes};
+use warpnear_kernels::ivf::probed::{Grain, Probed, Probes};
 use warpnear_kernels::kernel::Kernel;
 use warpnear_kernels::search::job::Searchers;
 use warpnear_kernels::search::output::Output;
 use warpnear_kernels::search::rows::Format;
 use warpnear_kernels::simt::Global;
-use warpnear_search::internal::gpu::{PackedRows, Pass, Sink, search_matrix, search_packed, worth_screening};
+use warpnear_quant::internal::ByteGrid;
+use warpnear_search::internal::gpu::{
+    Entries, Frame, PackedRows, Pass, Sink, search_matrix, search_packed, worth_screening,
+};
 use warpnear_search::internal::{Goal, Scratch};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Error, Result, Vectors};
 
-use super::drift;
-use super::extent::{Extent, Way};
-use super::visits::Probing;
+use super::extent::{Extent, SHARED_VISITS, Way};
+use super::visits::{Counts, Probing};
+use super::{bytes, drift};
+
+/// What multiplies a batch's rows: the grid of their codes, or the frame and the packed queries of halves.
+#[derive(Clone, Copy)]
+pub(super) enum Screening<'a> {
+    Bytes(&'a ByteGrid),
+    Halves(&'a Frame, &'a PackedRows),
+}
 
 /// A search of lists whose rows have the format `F`.
 pub(super) struct ListScan<'a, F: 'static> {
@@ -109,18 +119,63 @@ impl<F: Format> ListScan<'_, F> {
             carried: Global::NULL,
             output,
         };
-        let is_done = match (way, &packed) {
-            (Way::Bytes(grid), _) => self.by_bytes(&pass, &probing, grid)?,
-            (Way::Halves, Some(packed)) => self.by_halves(&pass, &probing, frame, packed)?,
+        let screening = match (way, &packed) {
+            (Way::Bytes(grid), _) => Screening::Bytes(grid),
+            (Way::Halves, Some(packed)) => Screening::Halves(frame, packed),
             // SAFETY: the lists are borrowed, and the output has a row for each query.
             _ => return unsafe { pass.scan(self.extent.most_positions()) },
         };
-        if is_done {
-            return Ok(());
+        let has_room = |tiles, visits| self.has_room(screening, probing.probes.grain, tiles, visits);
+        // Where there is room for the worst case, the card need not wait for the host.
+        if matches!(way, Way::Bytes(_)) && has_room(probing.most_entry_tiles(), probing.items()) {
+            return self.screen(screening, &pass, &probing, None);
+        }
+        let counts = probing.count()?;
+        if has_room(counts.entry_tiles, counts.visits()) {
+            return self.screen(screening, &pass, &probing, Some(&counts));
+        }
+        match self.bands(screening, &probing, &counts).filter(|_| counts.mean < 4 * SHARED_VISITS) {
+            Some(bands) => return self.by_bands(screening, &pass, (&probing, &counts), &bands),
+            None if count == 1 => return self.screen(screening, &pass, &probing, Some(&counts)),
+            None => {}
         }
         drop((probing, packed, drifted));
         batches(count, count.div_ceil(2)).try_for_each(|half| {
             self.search_batch(queries.slice_rows(half.clone())?, output.skip(half.start))
         })
+    }
+
+    /// Whether the budget holds these tiles of entries, and what so many visits take besides.
+    pub(super) fn has_room(
+        &self,
+        screening: Screening<'_>,
+        grain: Grain,
+        entry_tiles: usize,
+        visits: usize,
+    ) -> bool {
+        let entries = entry_tiles * Entries::tile_bytes(grain.group);
+        match screening {
+            Screening::Bytes(_) => {
+                entries + visits * bytes::visit_bytes(self.extent.model.dim()) <= self.scratch.bytes / 8 * 5
+            }
+            Screening::Halves(..) => entries <= self.scratch.bytes / 8 * 5,
+        }
+    }
+
+    /// Without `counts`, it makes room for the worst case or waits for them.
+    pub(super) fn screen(
+        &self,
+        screening: Screening<'_>,
+        pass: &Pass<'_, Probed<F>>,
+        probing: &Probing<'_>,
+        counts: Option<&Counts>,
+    ) -> Result<()> {
+        match (screening, counts) {
+            (Screening::Bytes(grid), _) => self.by_bytes(pass, (probing, counts), grid),
+            (Screening::Halves(frame, queries), Some(counts)) => {
+                self.by_halves(pass, (probing, counts), frame, queries)
+            }
+            (_, None) => self.screen(screening, pass, probing, Some(&probing.count()?)),
+        }
     }
 }

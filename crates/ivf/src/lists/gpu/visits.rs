@@ -1,6 +1,8 @@
 //! The lists that a batch of queries probes and, where those are screened, the visits to each.
 
 use warpnear_core::internal::{Buffer, Launch};
+use warpnear_kernels::ivf::bands::Band;
+use warpnear_kernels::ivf::cutoff::Cutoff;
 use warpnear_kernels::ivf::probed::{Grain, Probes, Spans};
 use warpnear_kernels::ivf::visits::{Inversion, Invert, VisitCounts};
 use warpnear_kernels::ivf::works::{Cut, WorkSize};
@@ -9,7 +11,7 @@ use warpnear_kernels::search::screen::tiles::{Visit, Work};
 use warpnear_kernels::search::screen::{TILE_ROWS, Terms};
 use warpnear_kernels::simt::Global;
 use warpnear_search::Neighbors;
-use warpnear_tensor::{MatrixView, Result};
+use warpnear_tensor::Result;
 
 use super::extent::Extent;
 
@@ -39,6 +41,22 @@ pub(super) struct Counts {
     pub mean: usize,
 }
 
+/// Each query's nearest lists, before any are cut off.
+#[derive(Clone, Copy)]
+struct Choice {
+    lists: Global<u32>,
+    stride: u32,
+    distances: Global<f32>,
+    cutoff: Cutoff,
+    band: Band,
+}
+
+impl Counts {
+    pub fn visits(&self) -> usize {
+        self.parties.iter().map(|&count| count as usize).sum()
+    }
+}
+
 impl<'a> Probing<'a> {
     /// From the nearest lists of this many queries, and their distances, which are unwritten if they are `given`. A batch with a `grain` is screened.
     pub fn new(
@@ -46,6 +64,34 @@ impl<'a> Probing<'a> {
         queries: usize,
         (lists, own_distances): (Buffer<u32>, Buffer<f32>),
         given: Option<&Neighbors>,
+        grain: Option<Grain>,
+    ) -> Result<Self> {
+        let (cutoff, band) = (extent.scope.cutoff, Band::ALL);
+        let own =
+            Choice { lists: lists.global(), stride: 1, distances: own_distances.global(), cutoff, band };
+        // An id's low word is its list, or `NOWHERE`.
+        let choice = given.map_or(own, |Neighbors { ids, distances, .. }| Choice {
+            lists: ids.view().global().cast(),
+            stride: 2,
+            distances: distances.view().global(),
+            ..own
+        });
+        Self::of(extent, queries, lists, choice, grain)
+    }
+
+    /// The same probes, but for those outside a band.
+    pub fn within(&self, band: Band) -> Result<Self> {
+        let Probes { lists, count, queries, grain, .. } = self.probes;
+        let choice = Choice { lists, stride: 1, distances: Global::NULL, cutoff: Cutoff::after(count), band };
+        let lists = Buffer::unwritten(self.lists.device(), self.items())?;
+        Self::of(self.extent, queries as usize, lists, choice, Some(grain))
+    }
+
+    fn of(
+        extent: Extent<'a>,
+        queries: usize,
+        lists: Buffer<u32>,
+        choice: Choice,
         grain: Option<Grain>,
     ) -> Result<Self> {
         let (device, items) = (&extent.model.device, lists.len());
@@ -67,10 +113,9 @@ impl<'a> Probing<'a> {
             tiles: zeroed.global(),
             first_tiles: places.offset(items as u64),
         };
-        let (lengths, cutoff) = (extent.lists.pages().lengths, extent.scope.cutoff);
-        let distances = given.map_or(own_distances.global(), |given| given.distances.view().global());
-        let given = given.map_or(Global::NULL, |given| given.ids.view().global());
-        let job = Spans { probes, given, lengths, distances, cutoff, counted };
+        let (Choice { lists: given, stride: given_stride, distances, cutoff, band }, lengths) =
+            (choice, extent.lists.pages().lengths);
+        let job = Spans { probes, given, given_stride, band, lengths, distances, cutoff, counted };
         // SAFETY: every probe is a list or none, and the other buffers are sized for the queries and the parties.
         unsafe { device.launch(&SPANS, Launch::covering(32 * queries), &job)? };
         let first_visits = counted.first_tiles.offset(queries as u64);
@@ -97,7 +142,7 @@ impl<'a> Probing<'a> {
     }
 
     /// Each query's entries start where a spread tile could.
-    fn entry_tiles(&self, tiles: usize, near_tiles: usize) -> usize {
+    pub fn entry_tiles(&self, tiles: usize, near_tiles: usize) -> usize {
         tiles + (self.probes.grain.spread(0) - 1) as usize * (near_tiles + self.probes.queries as usize)
     }
 
@@ -110,10 +155,13 @@ impl<'a> Probing<'a> {
 
     /// Waits for the card.
     pub fn count(&self) -> Result<Counts> {
-        let (per_list, words) = (self.probes.grain.parties_per_list() as usize, self.zeroed.len());
-        let parties = MatrixView::of_buffer(&self.zeroed, [words, 1])
-            .slice_rows(words - self.parties()..words)?
-            .to_vec()?;
+        let words = self.zeroed.len();
+        self.zeroed.read(words - self.parties()..words).map(|parties| self.counts_of(parties))
+    }
+
+    /// For parties of these sizes.
+    pub fn counts_of(&self, parties: Vec<u32>) -> Counts {
+        let per_list = self.probes.grain.parties_per_list() as usize;
         let (mut tiles, mut near_tiles, mut visited) = (0, 0, 0);
         for (length, counts) in self.extent.lists.census.lengths.iter().zip(parties.chunks_exact(per_list)) {
             let (own, count) = (length.div_ceil(TILE_ROWS) as usize, counts.iter().sum::<u32>() as usize);
@@ -121,12 +169,12 @@ impl<'a> Probing<'a> {
             near_tiles += own * counts[0] as usize;
             visited += own * count.min(1);
         }
-        Ok(Counts {
+        Counts {
             parties,
             tiles,
             entry_tiles: self.entry_tiles(tiles, near_tiles),
             mean: tiles / visited.max(1),
-        })
+        }
     }
 
     /// How many works of this size the visits make, if they were counted, and otherwise no fewer.

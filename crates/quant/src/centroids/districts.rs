@@ -1,0 +1,103 @@
+//! Finding a near centroid among very many, without meeting them all.
+//!
+//! The centroids are clustered into *districts*, and each is listed in the several that are nearest to it. A row then
+//! meets the districts' centres, and the centroids that its nearest lists.
+
+use warpnear_core::internal::{Buffer, check_interrupt, try_collect};
+use warpnear_search::internal::cpu::Groups;
+use warpnear_search::internal::{Picked, Scan, Scratch, Sorted};
+use warpnear_tensor::internal::batches;
+use warpnear_tensor::{Matrix, Result, Vectors};
+
+use super::{Prepared, cluster_metric};
+use crate::kmeans::KMeansParams;
+use crate::kmeans::train::train_centroids;
+
+/// How many centroids make a district, and in how many each is listed. A row meets about their product.
+const DISTRICT_CENTROIDS: usize = 512;
+const LISTINGS: usize = 16;
+const ITERATIONS: usize = 6;
+
+/// Fewer centroids than this are met about as soon all together.
+const MANY_CENTROIDS: usize = 4 * DISTRICT_CENTROIDS * LISTINGS;
+
+/// What each district's centroids take to ready, counted in rows that meet all centroids: on a CPU, and on a card.
+const READYING_ROWS: [usize; 2] = [16, 256];
+
+/// What a row takes in scratch memory while it is sorted.
+const SORTING_BYTES: usize = 16;
+
+pub(crate) struct Districts {
+    centres: Matrix<f32>,
+    prepared: Prepared,
+    /// The centroids that each lists, which are never none.
+    listed: Sorted,
+    by_angle: bool,
+}
+
+impl Districts {
+    /// Whether they save time for these rows, on the rows' device or a card.
+    pub fn pay(centroids: &Matrix<f32>, rows: usize) -> bool {
+        let readying = READYING_ROWS[usize::from(!centroids.device().is_cpu())];
+        centroids.rows() >= MANY_CENTROIDS && rows >= readying * centroids.rows() / DISTRICT_CENTROIDS
+    }
+
+    pub fn new(centroids: &Matrix<f32>, by_angle: bool) -> Result<Self> {
+        let (device, count) = (centroids.device(), centroids.rows() / DISTRICT_CENTROIDS);
+        let params = KMeansParams::new(count).cells().iterations(ITERATIONS).spherical(by_angle);
+        let all = train_centroids(device, centroids.into(), &params, "districts")?;
+        let scan = Scan::new((&all).into(), cluster_metric(by_angle).ranking());
+        let nearest = scan.nearest(Scratch::of(device), centroids.into(), LISTINGS)?.ids.to_vec()?;
+        // A centre that is the twin of another may list nothing.
+        let mut used = vec![false; count];
+        nearest
+            .iter()
+            .filter_map(|&centre| usize::try_from(centre).ok())
+            .for_each(|centre| used[centre] = true);
+        let kept = Vec::from_iter((0..count as u32).filter(|&centre| used[centre as usize]));
+        let renumbered =
+            |&centre: &i64| kept.binary_search(&(centre as u32)).map_or(u32::MAX, |place| place as u32);
+        let groups = Groups::new(&try_collect(nearest.iter().map(renumbered))?, kept.len())?;
+        let values = Picked::new((&all).into(), &kept)?.to_floats()?;
+        let centres = Matrix::from_vec(device, values, [kept.len(), centroids.columns()])?;
+        let listed = Sorted::of_groups(device, &groups, LISTINGS as u32, centroids.rows())?;
+        Ok(Self { prepared: Prepared::new(centres.view(), by_angle)?, centres, listed, by_angle })
+    }
+
+    /// For each of `rows`, which are on the device, the nearest of the `centroids` in its district.
+    pub fn assign(&self, centroids: &Matrix<f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
+        let (mut all, budget) =
+            (Buffer::unwritten(rows.device(), rows.rows())?, Scratch::of(rows.device()).bytes);
+        for batch in batches(rows.rows(), budget / 8 / SORTING_BYTES) {
+            let nearest = self.assign_batch(centroids, rows.slice_rows(batch.clone())?, budget / 8)?;
+            all.copy_from(batch.start, &nearest, 0..batch.len())?;
+        }
+        Ok(all)
+    }
+
+    fn assign_batch(
+        &self,
+        centroids: &Matrix<f32>,
+        rows: Vectors<'_>,
+        copied_bytes: usize,
+    ) -> Result<Buffer<u32>> {
+        // A row that is not finite has no district, and that also stands for no centroid.
+        let mut nearest = self.prepared.assign(self.centres.view(), rows)?;
+        // SAFETY: each row has one of the centres, or none.
+        let sorted = unsafe { Sorted::by_labels(&nearest, self.centres.rows())? };
+        for district in (0..self.centres.rows()).filter(|&district| !sorted.places(district).is_empty()) {
+            check_interrupt()?;
+            let (places, among) = (sorted.places(district), self.listed.places(district));
+            let listed = self.listed.pick(centroids.into(), among.clone())?;
+            let listed = listed.vectors().downcast().expect("centroids are f32");
+            let prepared = Prepared::new(listed, self.by_angle)?;
+            for part in batches(places.len(), copied_bytes / rows.bytes().columns()) {
+                let part = places.start + part.start..places.start + part.end;
+                let chosen = prepared.assign(listed, sorted.pick(rows, part.clone())?.vectors())?;
+                // SAFETY: these rows are finite, so each has one of the listed centroids.
+                unsafe { sorted.write_choices(part, (&self.listed, among.clone()), &chosen, &mut nearest)? };
+            }
+        }
+        Ok(nearest)
+    }
+}
