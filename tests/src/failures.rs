@@ -33,3 +33,19 @@ pub fn fail_each_allocation<Subject, T>(
         successes += 1;
     }
 }
+
+/// Like [`fail_each_allocation`], for a call with too many allocations to fail them all. Each that fails is about a quarter
+/// further on than the last, and nothing may be held afterwards.
+pub fn fail_some_allocations<T>(device: &Device, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    let (mut successes, held) = (0, device.ledger().used());
+    loop {
+        device.ledger().fail_allocation_after(Some(successes));
+        let outcome = call();
+        device.ledger().fail_allocation_after(None);
+        match outcome {
+            Err(Error::OutOfMemory { .. }) => assert_eq!(device.ledger().used(), held),
+            outcome => return outcome,
+        }
+        successes += 1 + successes / 4;
+    }
+}

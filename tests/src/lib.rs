@@ -33,7 +33,7 @@ mod rows;
 mod warnings;
 
 pub use devices::{is_simulated, on_threads, sized};
-pub use failures::{assert_error, fail_each_allocation};
+pub use failures::{assert_error, fail_each_allocation, fail_some_allocations};
 pub use found::{Found, recall};
 pub use huge::HugeRows;
 pub use placed::{Layout, Placed};

@@ -38,6 +38,11 @@ pub(crate) fn count_finite(rows: Vectors<'_>) -> Result<usize> {
     Ok(row_scales(rows, false)?.to_vec()?.into_iter().filter(|scale| scale.is_finite()).count())
 }
 
+/// How many [favorites](Cells::favorites) a cell has in a search for `k` neighbours.
+pub(crate) fn favorite_count(k: usize) -> usize {
+    (4 * k).clamp(256, 1024).next_multiple_of(128)
+}
+
 impl Cells {
     /// A single cell. It still tells the finite rows from the others.
     pub fn whole(device: &Device, dim: usize, metric: Metric) -> Result<Self> {
@@ -48,11 +53,22 @@ impl Cells {
     }
 
     pub fn train(device: &Device, rows: Vectors<'_>, metric: Metric, seed: u64) -> Result<Self> {
+        // Cells grow with the rows, or else choosing among them would cost more than visiting them.
+        Self::train_some(device, rows, metric, seed, |finite| (finite / CELL_ROWS).min(4 * finite.isqrt()))
+    }
+
+    /// As many as `count_for` gives for the number of finite rows, which may be on any device.
+    pub fn train_some(
+        device: &Device,
+        rows: Vectors<'_>,
+        metric: Metric,
+        seed: u64,
+        count_for: impl Fn(usize) -> usize,
+    ) -> Result<Self> {
         let (mut finite, by_angle) = (rows.rows(), !metric.ignores_origin());
         let clustered_by = if by_angle { Metric::Cosine } else { Metric::L2 };
         loop {
-            // Cells grow with the rows, or else choosing among them would cost more than visiting them.
-            let count = (finite / CELL_ROWS).min(4 * finite.isqrt());
+            let count = count_for(finite);
             if count < 2 {
                 return Self::whole(device, rows.dim(), metric);
             }
@@ -100,14 +116,18 @@ impl Cells {
         batches(rows, (self.frugal(rows).bytes / (12 * probes)).max(1024))
     }
 
-    /// The `probes` nearest cells of each row in `batch`, nearest first.
-    pub fn nearest(&self, rows: Vectors<'_>, batch: Range<usize>, probes: usize) -> Result<Matrix<i64>> {
+    /// What ranks the cells for a row.
+    pub fn scan(&self) -> Scan<'_> {
         let metric = match self {
             Self::Means(centroids) => centroids.metric().ranking(),
             Self::Bits(_) => Metric::Hamming,
         };
-        let scan = Scan::new(self.centroids(), metric);
-        Ok(scan.nearest(self.frugal(rows.rows()), rows.slice_rows(batch)?, probes)?.ids)
+        Scan::new(self.centroids(), metric)
+    }
+
+    /// The `probes` nearest cells of each row in `batch`, nearest first.
+    pub fn nearest(&self, rows: Vectors<'_>, batch: Range<usize>, probes: usize) -> Result<Matrix<i64>> {
+        Ok(self.scan().nearest(self.frugal(rows.rows()), rows.slice_rows(batch)?, probes)?.ids)
     }
 
     /// The slots of the `count` rows that have the largest products with each centroid, padded with −1.

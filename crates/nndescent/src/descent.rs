@@ -7,9 +7,9 @@ use warpnear_kernels::nndescent::rules::{ACTIVE, hash};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, Matrix, MatrixView, Result, Vectors};
 
-use crate::cells::Cells;
+use crate::cells::{Cells, favorite_count};
 use crate::estimate::{Estimator, HostSample};
-use crate::lists::{MergeCounts, NeighborLists, Sets, Steps, Visits};
+use crate::lists::{MergeCounts, NeighborLists, Sets, Steps, Visits, list_length};
 use crate::progress::Reporter;
 use crate::space::Space;
 use crate::{Draft, GraphParams, Start, cpu, gpu, seeds};
@@ -91,10 +91,9 @@ pub(crate) fn draft(
         });
     }
 
-    let (wanted, kept) = (k.min(layout.count - 1), (k + (k / 2).clamp(16, 64)).max(width).max(24));
+    let (wanted, kept) = (k.min(layout.count - 1), list_length(k, width));
     let has_favorites = metric.is_similarity() && cells.count() > 1;
-    let favorites =
-        has_favorites.then(|| cells.favorites(rows, &layout, (4 * k).clamp(256, 1024).next_multiple_of(128)));
+    let favorites = has_favorites.then(|| cells.favorites(rows, &layout, favorite_count(k)));
     let (favorites, lists) = (favorites.transpose()?, NeighborLists::new(layout, terms, kept, seed)?);
     let mut descent = Descent {
         rows,

@@ -60,7 +60,7 @@ pub(crate) struct Estimator<'a> {
 }
 
 impl<'a> Estimator<'a> {
-    /// Searches `rows`, which are on the device, for the `k` nearest others of those that were picked.
+    /// Searches `rows`, which may be on any device, for the `k` nearest others of those that were picked.
     pub fn new(
         device: &Device,
         rows: Vectors<'a>,
@@ -70,13 +70,24 @@ impl<'a> Estimator<'a> {
     ) -> Result<Self> {
         let queries = Picked::new(rows, &picked.numbers)?;
         let metric = metric.ranking();
-        let found = exact::search(
+        let mut found = exact::search(
             device,
             rows,
             queries.vectors(),
             k + 1,
             &exact::SearchParams::new().metric(metric),
         )?;
+        if rows.device() != device {
+            // Candidates are measured where the rows are, and devices round differently.
+            found = refine(
+                device,
+                rows,
+                queries.vectors(),
+                &found.ids,
+                k + 1,
+                &RefineParams::new().metric(metric),
+            )?;
+        }
         let (ids, distances) = (found.ids.to_vec()?, found.distances.to_vec()?);
         let lists = ids.chunks_exact(k + 1).zip(distances.chunks_exact(k + 1)).zip(&picked.numbers);
         let truth = lists.map(|((ids, distances), &row)| {

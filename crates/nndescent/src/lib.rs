@@ -16,8 +16,10 @@ mod cpu;
 mod descent;
 mod estimate;
 mod gpu;
+mod in_parts;
 mod lists;
 mod params;
+mod partition;
 mod progress;
 mod seeds;
 mod small;
@@ -29,6 +31,7 @@ use warpnear_core::internal::Buffer;
 use warpnear_tensor::internal::Staging;
 
 pub use params::{GraphParams, Start};
+use partition::Room;
 pub use progress::Progress;
 use progress::Reporter;
 #[doc(no_inline)]
@@ -45,8 +48,14 @@ pub struct Graph {
     /// The share of the true neighbours that the graph has, estimated from a sample of its rows. It is `None`
     /// if the sample was switched off.
     pub recall: Option<f64>,
-    /// The rounds of descent that it took.
+    /// The rounds of descent that it took; or the most that a part took, if it was built in parts.
     pub rounds: usize,
+}
+
+/// A graph, and how many of its rows are finite.
+struct Built {
+    graph: Graph,
+    finite: usize,
 }
 
 /// What a search leaves: other rows for each row, roughly nearest first, padded with `u32::MAX`.
@@ -62,7 +71,8 @@ struct Draft {
 
 /// Finds the `k` nearest other rows of each row. Ids are row numbers.
 ///
-/// `rows` may be on any device, but must fit on `device`. A row with a NaN or an infinity has no neighbours and
+/// `rows` may be on any device. Over about ten million, or fewer under a small scratch budget, are searched in parts, and need
+/// not fit on `device`. A row with a NaN or an infinity has no neighbours and
 /// is nobody's, and a `tracing` warning counts those. A row with fewer than `k` others is padded with id −1.
 pub fn build<'a>(
     device: &Device,
@@ -91,40 +101,59 @@ fn build_graph(
     params: &GraphParams<'_>,
     reporter: Reporter<'_>,
 ) -> Result<Graph> {
-    on_device(device, rows, k, params, |rows| {
-        let others = k.saturating_sub(params.include_self.into()).min(rows.rows().saturating_sub(1));
-        // A join's scores are rounded, so a few more than are wanted get their exact distances.
-        let draft = draft(device, rows, others, others + others / 4 + 2, params, reporter)?;
-        let finish = if device.is_cpu() { cpu::finish } else { gpu::finish };
-        let neighbors = Neighbors::filled_by(device, [rows.rows(), k], |out| {
-            out.fill_on(device, rows.rows(), |out| finish(rows, &draft, params, out))
-        })?;
-        let skipped = rows.rows() - draft.finite.map_or_else(|| cells::count_finite(rows), Ok)?;
-        if skipped > 0 {
-            tracing::warn!(
-                "{skipped} of {} rows have a NaN or an infinity, and are left out of the graph",
-                rows.rows()
-            );
+    let Built { graph, finite } = checked(device, rows, k, params, || {
+        let is_exact = small::is_better(device, rows.rows(), others(rows, k, params), params);
+        match is_exact || (Room { device, rows, k }).holds_all() {
+            true => in_one_piece(device, rows.on(device, &mut Staging::default())?, k, params, reporter),
+            false => in_parts::build(device, rows, k, params, reporter),
         }
-        Ok(Graph { neighbors, recall: draft.recall, rounds: draft.rounds })
-    })
+    })?;
+    if finite < rows.rows() {
+        let (skipped, all) = (rows.rows() - finite, rows.rows());
+        tracing::warn!("{skipped} of {all} rows have a NaN or an infinity, and are left out of the graph");
+    }
+    Ok(graph)
 }
 
-/// Checks a request, and has `work` answer it from rows that are on the device.
-fn on_device<T>(
+/// Checks a request, and has `work` answer it.
+fn checked<T>(
     device: &Device,
     rows: Vectors<'_>,
     k: usize,
     params: &GraphParams<'_>,
-    work: impl FnOnce(Vectors<'_>) -> Result<T>,
+    work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     rows.check_limits()?;
     rows.element_type().check_metric("rows", params.metric)?;
     Error::check_range("k", k, 0..=warpnear_tensor::MAX_ROWS)?;
     params.check(rows.rows())?;
-    let outcome = work(rows.on(device, &mut Staging::default())?);
+    let outcome = work();
     // Also after a failure: the caller may free its rows as soon as this returns.
     device.synchronize().and(outcome)
+}
+
+/// How many other rows a list of `k` can have.
+fn others(rows: Vectors<'_>, k: usize, params: &GraphParams<'_>) -> usize {
+    k.saturating_sub(params.include_self.into()).min(rows.rows().saturating_sub(1))
+}
+
+/// The graph of rows that are on the device.
+fn in_one_piece(
+    device: &Device,
+    rows: Vectors<'_>,
+    k: usize,
+    params: &GraphParams<'_>,
+    reporter: Reporter<'_>,
+) -> Result<Built> {
+    let others = others(rows, k, params);
+    // A join's scores are rounded, so a few more than are wanted get their exact distances.
+    let draft = draft(device, rows, others, others + others / 4 + 2, params, reporter)?;
+    let finish = if device.is_cpu() { cpu::finish } else { gpu::finish };
+    let neighbors = Neighbors::filled_by(device, [rows.rows(), k], |out| {
+        out.fill_on(device, rows.rows(), |out| finish(rows, &draft, params, out))
+    })?;
+    let finite = draft.finite.map_or_else(|| cells::count_finite(rows), Ok)?;
+    Ok(Built { graph: Graph { neighbors, recall: draft.recall, rounds: draft.rounds }, finite })
 }
 
 /// From `k` to `width` candidates for each row, among which are nearly all of its `k` nearest.
@@ -146,6 +175,7 @@ fn draft(
 #[doc(hidden)]
 pub mod internal {
     use super::*;
+    pub use crate::partition::{Division, GUEST, MOST_WHOLE_ROWS, Part, Partition, Room};
 
     /// Whether [`positions`] searches exactly, and so rounds nothing.
     pub fn is_exact(rows: Vectors<'_>, k: usize, params: &GraphParams<'_>) -> bool {
@@ -162,7 +192,10 @@ pub mod internal {
         params: &GraphParams<'_>,
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Matrix<u32>> {
-        on_device(device, rows.into(), k, params, |rows| {
+        let rows = rows.into();
+        checked(device, rows, k, params, || {
+            let mut staging = Staging::default();
+            let rows = rows.on(device, &mut staging)?;
             Ok(draft(device, rows, k, k, params, Reporter::new(progress))?.candidates)
         })
     }

@@ -26,6 +26,16 @@ impl Layout {
     }
 }
 
+/// The entries of a list that is to hold the `k` nearest among its first `width`.
+pub(crate) fn list_length(k: usize, width: usize) -> usize {
+    (k + (k / 2).clamp(16, 64)).max(width).max(24)
+}
+
+/// About 20 bits for each of `kept` entries, in whole sectors of the cache.
+pub(crate) fn bloom_words(kept: usize) -> usize {
+    (kept * 5 / 8).next_multiple_of(8)
+}
+
 /// The kernels' `NeighborLists` says what each array holds.
 pub(crate) struct NeighborLists {
     pub layout: Layout,
@@ -41,8 +51,7 @@ pub(crate) struct NeighborLists {
 impl NeighborLists {
     /// Empty lists of `kept` entries. Their Bloom filters and limits are written by the first merge.
     pub fn new(layout: Layout, terms: Buffer<Terms>, kept: usize, seed: u64) -> Result<Self> {
-        // About 20 bits for each entry, in whole sectors of the cache.
-        let (device, count, words) = (terms.device(), layout.count, (kept * 5 / 8).next_multiple_of(8));
+        let (device, count, words) = (terms.device(), layout.count, bloom_words(kept));
         Ok(Self {
             entries: Buffer::filled(device, count * kept, 0xff)?,
             inboxes: Buffer::filled(device, count * INBOX as usize, 0xff)?,

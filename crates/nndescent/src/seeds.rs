@@ -30,6 +30,17 @@ pub(crate) fn random(lists: &NeighborLists) -> Result<Sets> {
     sets(lists, GUESTS, |slot, turn| below(hash(turn as u32, hash(slot as u32, !salt)), count))
 }
 
+/// Refuses ids that name none of a graph's `rows`. `row_of` gives the row that has the id at a place.
+pub(crate) fn check(ids: &[i64], rows: usize, row_of: impl Fn(usize) -> usize) -> Result<()> {
+    let Some(at) = ids.iter().position(|id| !(-1..rows as i64).contains(id)) else { return Ok(()) };
+    Err(Error::InvalidInput(format!(
+        "row {} of the starting graph has the id {}, which is not one of the {rows} rows; \
+         ids are row numbers from 0, or -1 for none",
+        row_of(at),
+        ids[at]
+    )))
+}
+
 /// Some columns of a graph that has a row for each row.
 pub(crate) fn given(
     lists: &NeighborLists,
@@ -37,15 +48,7 @@ pub(crate) fn given(
     columns: Range<usize>,
 ) -> Result<Sets> {
     let (ids, width) = (graph.slice_columns(columns.clone())?.to_vec()?, columns.len());
-    if let Some(at) = ids.iter().position(|id| !(-1..graph.rows() as i64).contains(id)) {
-        return Err(Error::InvalidInput(format!(
-            "row {} of the starting graph has the id {}, which is not one of the {} rows; \
-             ids are row numbers from 0, or -1 for none",
-            at / width,
-            ids[at],
-            graph.rows()
-        )));
-    }
+    check(&ids, graph.rows(), |at| at / width)?;
     let (order, slots) = (lists.layout.order.read(0..lists.layout.count)?, lists.layout.slots.to_vec()?);
     sets(lists, width, |slot, turn| match ids[order[slot] as usize * width + turn] {
         -1 => NOWHERE,

@@ -27,6 +27,12 @@ impl Neighbors {
     #[doc(hidden)]
     pub const RESULT_BYTES: usize = size_of::<i64>() + size_of::<f32>();
 
+    /// Both have one shape and one device.
+    #[doc(hidden)]
+    pub fn of(ids: Matrix<i64>, distances: Matrix<f32>) -> Self {
+        Self { ids, distances }
+    }
+
     /// Room for `k` results of each of `queries` queries, to be reused through [`as_mut`](Self::as_mut).
     pub fn zeros(device: &Device, queries: usize, k: usize) -> Result<Self> {
         Ok(Self {

@@ -13,6 +13,7 @@ pub mod ranking;
 pub mod results;
 pub mod rules;
 pub mod sample;
+pub mod unite;
 pub mod visits;
 
 use bytemuck::{Pod, Zeroable};
@@ -29,6 +30,7 @@ crate::kernels! {
     EXPORT: descent_export(results::Export) = results::export, threads 256, blocks 4;
     OTHERS: descent_others(others::Others) = others::others, threads 256, blocks 4;
     FINISH: descent_finish(results::Finish) = results::finish::<false>, threads 128, blocks 5;
+    UNITE: descent_unite(unite::Unite) = unite::unite, threads 64, blocks 16;
     PACK_BITS: descent_pack_bits(pack::Pack) = pack::pack_bits, threads 256, blocks 4;
     FINISH_BITS: descent_finish_bits(results::Finish) = results::finish::<true>, threads 128, blocks 5;
 }

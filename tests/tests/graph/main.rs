@@ -3,6 +3,7 @@
 mod calls;
 mod fashion;
 mod inputs;
+mod parts;
 mod recall;
 
 use rayon::prelude::*;

@@ -5,6 +5,7 @@ mod bytes;
 mod finish;
 mod join;
 mod products;
+mod unite;
 mod upkeep;
 
 use std::sync::atomic::AtomicU64;
@@ -17,6 +18,7 @@ use warpnear_tensor::{Matrix, Result, Vectors};
 
 pub(crate) use self::finish::finish;
 use self::join::Host;
+pub(crate) use self::unite::unite;
 use crate::cells::Cells;
 use crate::lists::{Layout, MergeCounts, NeighborLists, Prepared, Sets, Steps, Visits};
 use crate::space::Space;

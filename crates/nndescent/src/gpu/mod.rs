@@ -1,6 +1,7 @@
 //! The steps on a card.
 
 mod finish;
+mod unite;
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::kernel::Kernel;
@@ -19,6 +20,7 @@ use warpnear_search::internal::gpu::{Grouped, Ordered, kernel_metric, kernel_row
 use warpnear_tensor::{Device, MAX_ROWS, Matrix, MatrixView, Metric, Result, Vectors};
 
 pub(crate) use self::finish::finish;
+pub(crate) use self::unite::unite;
 use crate::cells::Cells;
 use crate::lists::{Layout, MergeCounts, NeighborLists, Prepared, Sets, Steps, Visits};
 use crate::space::Space;
