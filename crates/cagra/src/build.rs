@@ -68,7 +68,7 @@ impl Index {
         }
         assemble(device, rows, ids.into(), params, &mut |rows, change, config| {
             let near = cleaned(device, graph, &change.places, config.intermediate_degree)?;
-            Graph::from_neighbors(rows, &near, config)
+            Graph::from_neighbors(rows, near, config)
         })
     }
 }
@@ -102,22 +102,23 @@ fn cleaned(device: &Device, graph: MatrixView<'_, i64>, kept: &[u32], most: usiz
     let (rows, columns) = (graph.rows(), most.min(graph.columns()));
     let mut numbers = try_collect(std::iter::repeat_n(NOWHERE, rows))?;
     kept.iter().zip(0..).for_each(|(&place, number)| numbers[place as usize] = number);
-    let mut near = try_vec(kept.len() * columns)?;
+    let (mut near, mut copy) = (Matrix::unwritten(device, [kept.len(), columns])?, None);
     for batch in batches(rows, device.scratch_budget() / (graph.columns() * size_of::<i64>())) {
-        let given = graph.slice_rows(batch.clone())?.to_vec()?;
-        if let Some(at) = given.iter().position(|link| !(-1..rows as i64).contains(link)) {
+        let given = graph.slice_rows(batch.clone())?.on(&Device::cpu(), &mut copy)?;
+        let stray =
+            |row| Some((row, given.host_row(row).iter().find(|link| !(-1..rows as i64).contains(link))?));
+        if let Some((row, link)) = (0..batch.len()).into_par_iter().find_map_first(stray) {
             return Err(Error::InvalidInput(format!(
-                "row {} of the graph has the neighbour {}, but there are {rows} rows; \
+                "row {} of the graph has the neighbour {link}, but there are {rows} rows; \
                  neighbours are row numbers from 0, or -1 for none",
-                batch.start + at / graph.columns(),
-                given[at]
+                batch.start + row
             )));
         }
         let [start, end] =
             [batch.start, batch.end].map(|row| kept.partition_point(|&place| place < row as u32));
-        let lists = near[start * columns..end * columns].par_chunks_exact_mut(columns).zip(&kept[start..end]);
-        lists.for_each(|(list, &place)| {
-            let own = &given[(place as usize - batch.start) * graph.columns()..][..graph.columns()];
+        let mut lists = try_vec((end - start) * columns)?;
+        lists.par_chunks_exact_mut(columns).zip(&kept[start..end]).for_each(|(list, &place)| {
+            let own = given.host_row(place as usize - batch.start);
             let mut filled = 0;
             for link in own
                 .iter()
@@ -131,6 +132,7 @@ fn cleaned(device: &Device, graph: MatrixView<'_, i64>, kept: &[u32], most: usiz
             }
             list[filled..].fill(NOWHERE);
         });
+        near.buffer_mut().write(start * columns, &lists)?;
     }
-    Matrix::from_vec(device, near, [kept.len(), columns])
+    Ok(near)
 }

@@ -27,11 +27,11 @@ warpnear_core::params! {
 
 impl IndexParams {
     pub(crate) fn checked(&self) -> Result<Config> {
-        let Self { metric, degree, intermediate_degree, seed, .. } = *self;
+        let Self { metric, degree, intermediate_degree, host_originals, seed } = *self;
         Error::check_range("the degree", degree, 2..=MAX_DEGREE)?;
         let intermediate_degree = intermediate_degree.unwrap_or(2 * degree);
         Error::check_range("the intermediate degree", intermediate_degree, degree..=MAX_INTERMEDIATE_DEGREE)?;
-        Ok(Config { metric, degree, intermediate_degree, seed })
+        Ok(Config { metric, degree, intermediate_degree, host_originals, seed })
     }
 }
 
@@ -41,6 +41,7 @@ pub(crate) struct Config {
     pub metric: Metric,
     pub degree: usize,
     pub intermediate_degree: usize,
+    pub host_originals: bool,
     pub seed: u64,
 }
 

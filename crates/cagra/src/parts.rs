@@ -56,7 +56,7 @@ impl Index {
     pub fn from_parts(store: RowStore, parts: Parts<'_>) -> Result<Self> {
         let (Parts { metric, intermediate_degree, seed, built_rows, links, entries, grid, levels }, rows) =
             (parts, store.rows());
-        let params = IndexParams::new().metric(metric).seed(seed);
+        let params = IndexParams::new().metric(metric).seed(seed).host_originals(store.stays_on_host());
         let config = params.degree(links.columns()).intermediate_degree(intermediate_degree).checked()?;
         rows.element_type().check_metric("rows", metric)?;
         let (count, mut copy) = (rows.rows(), None);

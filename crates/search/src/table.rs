@@ -122,6 +122,11 @@ impl<T: Pod + Send + Sync> Table<T> {
 }
 
 impl<T: Value> Table<T> {
+    /// The matrix itself.
+    pub fn of(matrix: Matrix<T>) -> Self {
+        Self { columns: matrix.columns(), buffer: matrix.into_buffer() }
+    }
+
     /// A copy of a matrix that is on any device.
     pub fn from_view(device: &Device, values: MatrixView<'_, T>) -> Result<Self> {
         let mut table = Self::unwritten(device, values.rows(), values.columns())?;

@@ -110,6 +110,11 @@ impl<T: Value> Matrix<T> {
         &mut self.buffer
     }
 
+    #[doc(hidden)]
+    pub fn into_buffer(self) -> Buffer<T> {
+        self.buffer
+    }
+
     /// Waits for the values, so that any thread may use them.
     pub(crate) fn finished(self) -> Result<Self> {
         self.device().synchronize()?;

@@ -1,26 +1,36 @@
-//! Interleaving each row's neighbours under two metrics.
+//! Interleaving two lists of each row's neighbours: those under two metrics, or in two parts.
 
 use crate::search::key::NOWHERE;
 use crate::simt::{Global, thread};
 
-/// Gives `put` each of `columns` places with its row: from the two lists in turn, and each row once.
+/// The weight under which the second list is passed over.
+pub const FIRST_ONLY: u8 = u8::MAX;
+
+/// Gives `put` each of `columns` places with its row, and each row once: `weight` from the first list, then one from the
+/// second, and so on.
 #[inline]
 pub fn blend_lists(
     columns: u32,
+    weight: u8,
     first: impl Fn(u32) -> u32,
     second: impl Fn(u32) -> u32,
     mut put: impl FnMut(u32, u32),
 ) {
-    let (mut filled, mut turn) = (0, 0);
-    let of_turn = |turn: u32| if turn.is_multiple_of(2) { first(turn / 2) } else { second(turn / 2) };
-    while filled < columns && turn < 2 * columns {
-        let row = of_turn(turn);
-        let mut others_before = thread::stepping(!turn & 1, turn, 2).map(of_turn);
-        if row != NOWHERE && !others_before.any(|other| other == row) {
+    let (mut filled, mut firsts, mut seconds) = (0, 0, 0);
+    let (end, weight) = (if weight == FIRST_ONLY { 0 } else { columns }, u32::from(weight.max(1)));
+    while filled < columns && (firsts < columns || seconds < end) {
+        let (row, is_new);
+        if firsts < columns && (seconds == end || firsts < weight * (seconds + 1)) {
+            (row, firsts) = (first(firsts), firsts + 1);
+            is_new = row != NOWHERE && !thread::stepping(0, seconds, 1).any(|rank| second(rank) == row);
+        } else {
+            (row, seconds) = (second(seconds), seconds + 1);
+            is_new = row != NOWHERE && !thread::stepping(0, firsts, 1).any(|rank| first(rank) == row);
+        }
+        if is_new {
             put(filled, row);
             filled += 1;
         }
-        turn += 1;
     }
     (filled..columns).for_each(|place| put(place, NOWHERE));
 }
@@ -34,6 +44,8 @@ pub struct Blend {
     pub columns: u32,
     pub second: Global<u32>,
     pub second_columns: u32,
+    /// The weight of each first list, or null for 1.
+    pub weights: Global<u8>,
     pub blended: Global<u32>,
 }
 
@@ -45,9 +57,30 @@ pub fn blend(job: &Blend) {
             (row * u64::from(job.columns), job.second.offset(row * u64::from(job.second_columns)));
         blend_lists(
             job.columns,
+            if job.weights.is_null() { 1 } else { job.weights.read(row) },
             |rank| job.first.offset(start).read(rank),
             |rank| if rank < job.second_columns { second.read(rank) } else { NOWHERE },
             |place, link| job.blended.offset(start).store(place, link),
         );
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Renumber {
+    /// `count` places in `numbers`, or padding. Each becomes the number there.
+    pub links: Global<u32>,
+    pub count: u64,
+    pub numbers: Global<u32>,
+}
+
+/// A thread for each link.
+pub fn renumber(job: &Renumber) {
+    let place = thread::index();
+    if place < job.count
+        && let link = job.links.load(place)
+        && link != NOWHERE
+    {
+        job.links.store(place, job.numbers.read(link));
     }
 }

@@ -44,7 +44,7 @@ pub fn merge_links(
     (filled..degree).for_each(|place| put(place, NOWHERE));
 }
 
-/// Each row that takes part has a slot: first the `touched` ones, and then the new ones.
+/// Each row that takes part has a slot: first the `touched` ones, and then the takers.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Link {
@@ -53,6 +53,9 @@ pub struct Link {
     pub first: u32,
     pub count: u32,
     pub pruned: Global<u32>,
+    /// The new rows that take offers: `takers` of them, after the `skipped` first.
+    pub skipped: u32,
+    pub takers: u32,
     /// The `older` rows that may get an offer, ascending, and a copy of their links.
     pub older: u32,
     pub touched: Global<u32>,
@@ -64,6 +67,7 @@ pub struct Link {
     pub parents: Global<u32>,
     /// For each new row, lowered to an older row that takes a link to it.
     pub keys: Global<u64>,
+    /// Gets the lists, but has no room for those of the `skipped` rows. If there are such, no row is older.
     pub links: Global<u32>,
 }
 
@@ -90,7 +94,9 @@ pub fn offer(job: &Link) {
         None if rank < head(job.degree).into() => {
             partition_point(job.older, |slot| job.touched.read(slot) < target)
         }
-        Some(new) if target != NOWHERE && !in_head(job.list(job.pruned, new)) => job.older + new,
+        Some(new) if new.wrapping_sub(job.skipped) < job.takers && !in_head(job.list(job.pruned, new)) => {
+            job.older + (new - job.skipped)
+        }
         _ => return,
     };
     let ((offers, places), mut key) = (job.offers_to(slot), rank << 32 | u64::from(row));
@@ -108,13 +114,13 @@ pub fn offer(job: &Link) {
 
 /// A thread for each slot.
 pub fn accept(job: &Link) {
-    if thread::index() >= u64::from(job.older + job.count) {
+    if thread::index() >= u64::from(job.older + job.takers) {
         return;
     }
     let slot = thread::index() as u32;
     let (row, own) = match slot.checked_sub(job.older) {
         None => (job.touched.read(slot), job.list(job.before, slot)),
-        Some(new) => (job.first + new, job.list(job.pruned, new)),
+        Some(taker) => (job.first + job.skipped + taker, job.list(job.pruned, job.skipped + taker)),
     };
     let (offers, is_older) = (job.offers_to(slot).0, row < job.first);
     merge_links(
@@ -123,7 +129,7 @@ pub fn accept(job: &Link) {
         |place| position(offers.read(place)),
         |link| is_older && job.parents.read(link) == row,
         |place, link| {
-            job.list(job.links, row).store(place, link);
+            job.list(job.links, row - job.skipped).store(place, link);
             if is_older && link != NOWHERE && link >= job.first {
                 job.keys.atomic(link - job.first, Atomic::Min, row.into());
             }

@@ -7,6 +7,7 @@ mod fashion;
 mod few;
 mod filters;
 mod groups;
+mod in_parts;
 mod large;
 mod model;
 mod originals;

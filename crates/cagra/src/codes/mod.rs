@@ -81,6 +81,21 @@ impl<'a> Scaled<'a> {
 }
 
 impl Grid {
+    /// The grid of [`Codes::fit`].
+    pub fn fit(rows: Vectors<'_>, config: Config, fit: Fit) -> Result<Option<Self>> {
+        if config.metric.reads_bits() {
+            return Ok(None);
+        }
+        let grid = Self::around(&Scaled::new(rows, config.metric)?, config.metric, fit)?;
+        grid.map_or(Ok(None), |grid| trial::approved(grid, rows, config.seed))
+    }
+
+    /// What a row's codes take on a device, with its sketch.
+    pub fn row_bytes(&self, device: &Device) -> usize {
+        let has_sketch = self.levels.is_some() && !device.is_cpu();
+        4 * self.words() + if has_sketch { self.centre.len().div_ceil(2) } else { 0 }
+    }
+
     /// A grid that holds the rows, unless their range is too extreme for one.
     fn around(scaled: &Scaled<'_>, metric: Metric, fit: Fit) -> Result<Option<Self>> {
         let (ranges, element) = (scaled.ranges()?, scaled.rows.element_type());
@@ -133,12 +148,13 @@ impl Grid {
 impl Codes {
     /// Codes for rows that are on their device, or none if no grid is fine enough for them. Packed bits need none.
     pub fn fit(rows: Vectors<'_>, config: Config, fit: Fit) -> Result<Option<Self>> {
-        if config.metric.reads_bits() {
-            return Ok(None);
-        }
-        let scaled = Scaled::new(rows, config.metric)?;
-        let Some(grid) = Grid::around(&scaled, config.metric, fit)? else { return Ok(None) };
-        trial::approved(grid, rows, config.seed)?.map(|grid| Self::of_scaled(grid, &scaled)).transpose()
+        Grid::fit(rows, config, fit)?.map(|grid| Self::of(grid, rows)).transpose()
+    }
+
+    /// Encodes rows that are on their device, on a grid that was fitted to them.
+    pub fn of(grid: Grid, rows: Vectors<'_>) -> Result<Self> {
+        let scaled = Scaled::new(rows, grid.metric)?;
+        Self::of_scaled(grid, &scaled)
     }
 
     /// Encodes rows that are on their device: on this grid if it holds them, and else as [`fit`](Self::fit) does.

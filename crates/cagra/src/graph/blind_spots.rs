@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use warpnear_core::internal::{reserved, try_collect, try_extend};
-use warpnear_search::internal::Picked;
-use warpnear_tensor::{ElementType, Result, Vectors};
+use warpnear_nndescent::internal::MOST_WHOLE_ROWS;
+use warpnear_tensor::Result;
 
 use super::Entries;
 use super::probe::{Misses, Probe, first_links};
@@ -18,6 +18,10 @@ use crate::sample::sample_of;
 /// while groups are missed.
 const FIRST_SAMPLE: usize = 2048;
 const SPARSEST: usize = 8;
+
+/// Every walk meets every entry. So in a graph of n rows that is too large for one piece, the last round searches for this many
+/// times √n.
+const DENSEST: usize = 64;
 
 /// A round is the last if it misses no more than one row in this many, and the group of one in `FEW_STRANDED`.
 const FEW_MISSES: usize = 256;
@@ -47,10 +51,8 @@ impl Probe<'_> {
         let mut count = new.len() / SPARSEST;
         if first > 0 && count < FIRST_SAMPLE {
             // A new group shows in rows whose nearest is new too. A few later rows seldom have that otherwise.
-            let column = self.links.view(new.end).slice_columns(0..1)?.bytes();
-            let rows = try_collect(new.start as u32..new.end as u32)?;
-            let nearest = Picked::new(Vectors::from_bytes(column, ElementType::F32), &rows)?.to_floats()?;
-            count = count.max(nearest.into_iter().filter(|link| link.to_bits() as usize >= first).count());
+            let nearest = self.nearest_links(&try_collect(new.start as u32..new.end as u32)?)?;
+            count = count.max(nearest.into_iter().filter(|&link| link as usize >= first).count());
         }
         // A group that is smaller than the degree links to others, and they link back.
         let room = new.len() / self.config.degree;
@@ -81,16 +83,17 @@ impl Probe<'_> {
         can_bridge: bool,
     ) -> Result<Cover> {
         let (mut covering, mut count, mut full_rounds) = (None, count.min(FIRST_SAMPLE), 0);
-        let largest = among.len() / SPARSEST;
+        let most = if among.len() > MOST_WHOLE_ROWS { DENSEST * among.len().isqrt() } else { among.len() };
+        let largest = most.min(among.len() / SPARSEST);
         while count > 0 && full_rounds < MOST_FULL_ROUNDS {
             let entries = covering.as_ref().unwrap_or(entries);
             let sample = try_collect(sample_of(among.clone(), count, self.config.seed ^ count as u64))?;
-            let Misses { lost, stranded, groups: mut chosen, .. } = self.misses(entries, &sample)?;
-            if can_bridge && covering.is_none() && MANY_STRANDED * stranded > count {
+            let Misses { tried, lost, stranded, groups: mut chosen, .. } = self.misses(entries, &sample)?;
+            if can_bridge && covering.is_none() && MANY_STRANDED * stranded > tried {
                 return Ok(Cover::Bridges);
             }
-            let has_lost = room > 0 && count <= largest && FEW_MISSES * lost.len() > count;
-            let has_stranded = FEW_STRANDED * stranded > count;
+            let has_lost = room > 0 && count <= largest && FEW_MISSES * lost.len() > tried;
+            let has_stranded = FEW_STRANDED * stranded > tried;
             if !has_lost && !has_stranded {
                 break;
             }
@@ -103,7 +106,8 @@ impl Probe<'_> {
             covering = Some(Entries::new(self.rows, chosen)?);
             full_rounds += usize::from(count == among.len());
             count = match has_stranded {
-                true => among.len().min(2 * count),
+                true if count == most && most < among.len() => 0,
+                true => most.min(2 * count),
                 false if room == 0 || count == largest => 0,
                 false => largest.min(2 * count),
             };

@@ -8,13 +8,14 @@
 use std::ops::ControlFlow;
 
 use rayon::prelude::*;
-use warpnear_core::internal::try_collect;
+use warpnear_core::internal::try_vec;
 use warpnear_kernels::nndescent::rules::{below, hash};
 use warpnear_kernels::search::key::NOWHERE;
-use warpnear_search::internal::Picked;
 use warpnear_search::internal::cpu::Groups;
-use warpnear_tensor::{Matrix, Result, Vectors};
+use warpnear_search::internal::{Picked, Table};
+use warpnear_tensor::{Result, Vectors};
 
+use super::blend::blend_into;
 use super::near;
 use crate::params::Config;
 
@@ -27,26 +28,28 @@ const LINKS_PER_BRIDGE: usize = 4;
 /// A part has at least this many rows for each bridge that one of them chooses.
 const ROWS_PER_BRIDGE: usize = 8;
 
-/// Each row's `near` rows, in turn with the nearest of its part.
-pub(super) fn blend_in(rows: Vectors<'_>, near: &Matrix<u32>, config: Config) -> Result<Matrix<u32>> {
-    let (count, columns) = (rows.rows(), config.degree.div_ceil(LINKS_PER_BRIDGE).min(near.columns()));
-    let parts = (count / (ROWS_PER_BRIDGE * columns)).clamp(1, MOST_PARTS);
-    let homes = try_collect((0..count as u32).map(|row| below(hash(row, config.seed as u32), parts as u32)))?;
+/// Has each row's list take the nearest of its part in turn with its own. No part has much over `capacity` rows, nor any
+/// that is `left_out`.
+pub(super) fn blend_in(
+    rows: Vectors<'_>,
+    lists: &mut Table<u32>,
+    (capacity, left_out): (usize, &[bool]),
+    config: Config,
+) -> Result<()> {
+    let (count, columns) = (rows.rows(), config.degree.div_ceil(LINKS_PER_BRIDGE).min(lists.columns));
+    let kept = count - left_out.par_iter().filter(|&&is_out| is_out).count();
+    let parts = (kept / (ROWS_PER_BRIDGE * columns)).min(MOST_PARTS).max(kept.div_ceil(capacity));
+    let mut homes = try_vec(count)?;
+    homes.par_iter_mut().enumerate().with_min_len(4096).for_each(|(row, home)| {
+        let is_out = left_out.get(row) == Some(&true);
+        *home = if is_out { NOWHERE } else { below(hash(row as u32, config.seed as u32), parts as u32) };
+    });
     let groups = Groups::new(&homes, parts)?;
     let within = Config { metric: near::distance(config.metric), intermediate_degree: columns, ..config };
-
-    let mut bridges = try_collect(std::iter::repeat_n(NOWHERE, count * columns))?;
     for members in (0..parts).map(|part| groups.members(part)).filter(|members| members.len() > 1) {
         let picked = Picked::new(rows, members)?;
-        let mut lists =
-            near::among(picked.vectors(), within, &mut |_| ControlFlow::Continue(()))?.to_vec()?;
-        lists
-            .par_iter_mut()
-            .filter(|link| **link != NOWHERE)
-            .for_each(|link| *link = members[*link as usize]);
-        for (&row, list) in members.iter().zip(lists.chunks_exact(columns)) {
-            bridges[row as usize * columns..][..columns].copy_from_slice(list);
-        }
+        let bridges = near::among(picked.vectors(), within, &mut |_| ControlFlow::Continue(()))?;
+        blend_into(lists, members, bridges, None)?;
     }
-    near::blend(near, &Matrix::from_vec(rows.device(), bridges, [count, columns])?)
+    Ok(())
 }

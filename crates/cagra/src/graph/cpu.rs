@@ -1,5 +1,7 @@
 //! The steps of a build on the CPU, by the kernels' rules.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, try_collect, try_reserve, try_vec};
 use warpnear_kernels::cagra::blend::blend_lists;
@@ -9,9 +11,10 @@ use warpnear_kernels::cagra::prune::{first_slot, is_detour, rank_slots};
 use warpnear_kernels::search::key::{NO_KEY, NOWHERE, position};
 use warpnear_search::internal::Table;
 use warpnear_search::internal::cpu::{floats, simd};
-use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
+use warpnear_tensor::{MatrixView, Result, Vectors};
 
 use super::Joining;
+use super::blend::Blending;
 
 pub(super) fn fingerprints(rows: Vectors<'_>) -> Result<Vec<u64>> {
     let print = |buffer: &mut Vec<f32>, row| {
@@ -24,18 +27,26 @@ pub(super) fn fingerprints(rows: Vectors<'_>) -> Result<Vec<u64>> {
     Ok(prints)
 }
 
-pub(super) fn blend(first: &Matrix<u32>, second: &Matrix<u32>, blended: &mut Matrix<u32>) -> Result<()> {
-    blended.buffer_mut().host_mut().par_chunks_exact_mut(first.columns()).enumerate().for_each(
-        |(row, list)| {
-            let (first, second) = (first.view().host_row(row), second.view().host_row(row));
-            blend_lists(
-                first.len() as u32,
-                |rank| first[rank as usize],
-                |rank| second.get(rank as usize).copied().unwrap_or(NOWHERE),
-                |place, link| list[place as usize] = link,
-            );
-        },
-    );
+pub(super) fn blend(
+    Blending { first, second, weights }: Blending<'_>,
+    blended: &mut Buffer<u32>,
+) -> Result<()> {
+    blended.host_mut().par_chunks_exact_mut(first.columns()).enumerate().for_each(|(row, list)| {
+        let (first, second) = (first.host_row(row), second.host_row(row));
+        blend_lists(
+            first.len() as u32,
+            weights.map_or(1, |weights| weights.host()[row]),
+            |rank| first[rank as usize],
+            |rank| second.get(rank as usize).copied().unwrap_or(NOWHERE),
+            |place, link| list[place as usize] = link,
+        );
+    });
+    Ok(())
+}
+
+pub(super) fn renumber(links: &mut Buffer<u32>, numbers: &Buffer<u32>) -> Result<()> {
+    let (links, numbers) = (links.host_mut().par_iter_mut().with_min_len(4096), numbers.host());
+    links.filter(|link| **link != NOWHERE).for_each(|link| *link = numbers[*link as usize]);
     Ok(())
 }
 
@@ -98,12 +109,12 @@ pub(super) fn prune(
 }
 
 /// The best offers to each slot, as in the kernels' job. Each thread looks through all links for its own slots.
-fn offers(joining: &Joining<'_>, places: usize) -> Result<Vec<u64>> {
-    let Joining { new, pruned, before, .. } = joining;
-    let (touched, first, kept) = (before.rows.host(), new.start as u32, head(pruned.columns as u32) as usize);
-    let slots = touched.len() + new.len();
-    let row_of =
-        |slot: usize| touched.get(slot).copied().unwrap_or_else(|| first + (slot - touched.len()) as u32);
+fn offers(pruned: &Table<u32>, first: u32, touched: &[u32], takers: Range<usize>) -> Result<Vec<u64>> {
+    let (kept, slots) = (head(pruned.columns as u32) as usize, touched.len() + takers.len());
+    let places = pruned.columns - kept;
+    let row_of = |slot: usize| {
+        touched.get(slot).copied().unwrap_or_else(|| (takers.start + slot - touched.len()) as u32)
+    };
     let (mut offers, share) = (try_vec(slots * places)?, slots.div_ceil(rayon::current_num_threads()));
     offers.par_chunks_mut(share * places).enumerate().for_each(|(part, offers)| {
         offers.fill(NO_KEY);
@@ -112,7 +123,9 @@ fn offers(joining: &Joining<'_>, places: usize) -> Result<Vec<u64>> {
             for (rank, target) in list.iter().enumerate().filter(|(_, target)| targets.contains(target)) {
                 let slot = match target.checked_sub(first) {
                     None if rank < kept => touched.partition_point(|other| other < target),
-                    Some(new) if !pruned.host_row(new)[..kept].contains(&row) => touched.len() + new as usize,
+                    Some(new) if !pruned.host_row(new)[..kept].contains(&row) => {
+                        touched.len() + *target as usize - takers.start
+                    }
                     _ => continue,
                 };
                 let mut key = (rank as u64) << 32 | u64::from(row);
@@ -125,32 +138,55 @@ fn offers(joining: &Joining<'_>, places: usize) -> Result<Vec<u64>> {
     Ok(offers)
 }
 
+fn merge(own: &[u32], offers: &[u64], pinned: impl Fn(u32) -> bool, list: &mut [u32]) {
+    let (degree, offered) = (own.len() as u32, |place| position(offers[place as usize]));
+    merge_links(
+        degree,
+        |place| own[place as usize],
+        offered,
+        pinned,
+        |place, link| list[place as usize] = link,
+    );
+}
+
+/// Writes the `lists` of the new rows after the `skipped` first, given the `offers` to those.
+fn accept(pruned: &Table<u32>, skipped: usize, offers: &[u64], lists: &mut [u32]) {
+    let (degree, places) = (pruned.columns, pruned.columns - head(pruned.columns as u32) as usize);
+    let each = lists.par_chunks_exact_mut(degree).zip(offers.par_chunks_exact(places)).enumerate();
+    each.for_each(|(taker, (list, offers))| {
+        merge(pruned.host_row((skipped + taker) as u32), offers, |_| false, list)
+    });
+}
+
 /// Adds the reverse links, and sets the key of each new row that can then be reached to its parent.
 pub(super) fn link(joining: &Joining<'_>, links: &mut Table<u32>, keys: &mut Buffer<u64>) -> Result<()> {
     let Joining { new, pruned, before, parents: older_parents, .. } = joining;
     let (degree, first) = (links.columns, new.start as u32);
     let places = degree - head(degree as u32) as usize;
-    let merge = |own: &[u32], offers: &[u64], pinned: &dyn Fn(u32) -> bool, list: &mut [u32]| {
-        let (own, offered) = (|place| own[place as usize], |place| position(offers[place as usize]));
-        merge_links(degree as u32, own, offered, pinned, |place, link| list[place as usize] = link);
-    };
-    let offers = offers(joining, places)?;
+    let offers = offers(pruned, first, before.rows.host(), new.clone())?;
     let (to_older, to_new) = offers.split_at(before.rows.len() * places);
-    let lists =
-        links.host_rows_mut(new.clone()).par_chunks_exact_mut(degree).zip(to_new.par_chunks_exact(places));
-    lists
-        .enumerate()
-        .for_each(|(place, (list, offers))| merge(pruned.host_row(place as u32), offers, &|_| false, list));
+    accept(pruned, 0, to_new, links.host_rows_mut(new.clone()));
 
-    let mut parents = try_collect(keys.host().iter().copied().map(position))?;
     let older = before.rows.host().iter().zip(before.values.host().chunks_exact(degree));
     for ((&row, own), offers) in older.zip(to_older.chunks_exact(places)) {
         let list = links.host_rows_mut(row as usize..row as usize + 1);
-        merge(own, offers, &|link| older_parents.host_row(link)[0] == row, list);
+        merge(own, offers, |link| older_parents.host_row(link)[0] == row, list);
         for place in list.iter().filter(|&&link| link != NOWHERE).filter_map(|link| link.checked_sub(first)) {
-            parents[place as usize] = row.min(parents[place as usize]);
+            let key = &mut keys.host_mut()[place as usize];
+            *key = row.min(position(*key)).into();
         }
     }
+    reach(links, new.clone(), keys)
+}
+
+pub(super) fn reverse(pruned: &Table<u32>, skipped: usize, lists: &mut Table<u32>) -> Result<()> {
+    let offers = offers(pruned, 0, &[], skipped..skipped + lists.capacity())?;
+    accept(pruned, skipped, &offers, lists.buffer.host_mut());
+    Ok(())
+}
+
+pub(super) fn reach(links: &Table<u32>, new: Range<usize>, keys: &mut Buffer<u64>) -> Result<()> {
+    let (first, mut parents) = (new.start as u32, try_collect(keys.host().iter().copied().map(position))?);
     let reached = try_collect(
         parents.iter().zip(first..).filter(|(parent, _)| **parent != NOWHERE).map(|(_, row)| row),
     )?;

@@ -1,6 +1,7 @@
 //! The links between rows, where walks enter them, and the codes that walks read.
 
 mod backend;
+mod blend;
 mod blind_spots;
 mod bridges;
 mod cpu;
@@ -8,6 +9,7 @@ mod crowds;
 mod entries;
 mod gpu;
 mod growth;
+mod in_parts;
 mod near;
 mod probe;
 mod repair;
@@ -15,11 +17,14 @@ mod twins;
 
 use std::ops::{ControlFlow, Range};
 
-use warpnear_core::internal::{Buffer, try_collect};
+use rayon::prelude::*;
+use warpnear_core::internal::{Buffer, try_collect, try_vec};
 use warpnear_kernels::cagra::link::head;
 use warpnear_kernels::search::key::{NOWHERE, position};
 use warpnear_nndescent::Progress;
+use warpnear_nndescent::internal::Room;
 use warpnear_search::internal::{Patch, Picked, Table, set_bits};
+use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
 
 use self::backend::Backend;
@@ -31,6 +36,9 @@ use self::twins::Twins;
 use crate::codes::{Codes, Fit};
 use crate::params::Config;
 use crate::walk::Entries;
+
+/// So many keys come to the host at a time.
+const KEYS_AT_ONCE: usize = 1 << 21;
 
 pub(crate) type Listener<'a> = &'a mut dyn FnMut(&Progress) -> ControlFlow<()>;
 
@@ -84,19 +92,28 @@ impl Graph {
 
     /// Links finite rows, on their device.
     pub fn build(rows: Vectors<'_>, config: Config, listener: Listener<'_>) -> Result<Self> {
+        if !room(rows, config).holds_all() {
+            return in_parts::build(rows, config, listener);
+        }
         let mut build =
-            |rows: Vectors<'_>| Self::from_neighbors(rows, &near::among(rows, config, listener)?, config);
+            |rows: Vectors<'_>| Self::from_neighbors(rows, near::among(rows, config, listener)?, config);
         let Some(twins) = Twins::find(rows, config.degree)? else { return build(rows) };
-        let graph = build(Picked::new(rows, &twins.distinct)?.vectors())?;
-        twins.complete(graph, rows, config)
+        let distinct = twins.distinct()?;
+        let graph = build(Picked::new(rows, &distinct)?.vectors())?;
+        twins.complete(graph, &distinct, rows, config)
     }
 
     /// `near` is on the device. It has distinct other rows for each row: the nearest first, and padded.
-    pub fn from_neighbors(rows: Vectors<'_>, near: &Matrix<u32>, config: Config) -> Result<Self> {
+    pub fn from_neighbors(rows: Vectors<'_>, near: Matrix<u32>, config: Config) -> Result<Self> {
+        if !room(rows, config).holds_all() {
+            return in_parts::from_neighbors(rows, near, config);
+        }
         let mut graph = Self::empty(rows, config.degree)?;
         if rows.rows() > 0 {
             if !graph.join(rows, 0, near.view(), config, Review::All)? {
-                graph.join(rows, 0, bridges::blend_in(rows, near, config)?.view(), config, Review::New)?;
+                let mut near = Table::of(near);
+                bridges::blend_in(rows, &mut near, (rows.rows(), &[]), config)?;
+                graph.join(rows, 0, near.view(rows.rows()), config, Review::New)?;
             }
             graph.codes = Codes::fit(rows, config, Fit::Tight)?;
         }
@@ -182,6 +199,11 @@ impl Graph {
     }
 }
 
+/// The memory for a search for the near rows.
+fn room(rows: Vectors<'_>, config: Config) -> Room<'_> {
+    Room { device: rows.device(), rows, k: config.intermediate_degree }
+}
+
 /// The rows before `first` that are in the head of a new row's list, ascending; or all, if most are.
 fn touched(pruned: &Table<u32>, first: usize) -> Result<Vec<u32>> {
     let ranks = head(pruned.columns as u32) as usize;
@@ -190,6 +212,24 @@ fn touched(pruned: &Table<u32>, first: usize) -> Result<Vec<u32>> {
     }
     let bits = (Backend::of(pruned.device()).touched)(pruned, first)?;
     try_collect(set_bits(&bits).map(|row| row as u32))
+}
+
+/// A key for each new row, where a search for parents starts: those of the `roots` name themselves.
+fn keys_of_roots(device: &Device, new: Range<usize>, roots: &[u32]) -> Result<Buffer<u64>> {
+    let mut keys = Table::<u64>::padded(device, new.len(), 1)?;
+    let places = try_collect(roots.iter().filter_map(|root| root.checked_sub(new.start as u32)))?;
+    let own_rows = try_collect(places.iter().map(|&place| new.start as u64 + u64::from(place)))?;
+    keys.apply(&keys.patch(&places, own_rows)?).map(|()| keys.buffer)
+}
+
+/// What that search has found.
+fn parents_in(keys: Buffer<u64>) -> Result<Vec<u32>> {
+    let mut parents = try_vec(keys.len())?;
+    for batch in batches(keys.len(), KEYS_AT_ONCE) {
+        let each = parents[batch.clone()].par_iter_mut().zip(keys.read(batch)?).with_min_len(1 << 16);
+        each.for_each(|(parent, key)| *parent = position(key));
+    }
+    Ok(parents)
 }
 
 /// Writes the links to and from the new rows. `None` if the `review` turns them away.
@@ -202,19 +242,14 @@ fn connect(
     review: Review,
 ) -> Result<Option<Connected>> {
     let (new, mut roots) = (joining.new.clone(), entries::choose(rows, joining.new.start, config)?);
-    let mut keys = Table::<u64>::padded(rows.device(), new.len(), 1)?;
-    let places = try_collect(roots.iter().filter_map(|root| root.checked_sub(new.start as u32)))?;
-    let own_rows = try_collect(places.iter().map(|&place| new.start as u64 + u64::from(place)))?;
-    keys.apply(&keys.patch(&places, own_rows)?)?;
-
-    let link = Backend::of(rows.device()).link;
-    link(joining, links, &mut keys.buffer)?;
-    let mut parents = try_collect(keys.buffer.to_vec()?.into_iter().map(position))?;
+    let mut keys = keys_of_roots(rows.device(), new.clone(), &roots)?;
+    (Backend::of(rows.device()).link)(joining, links, &mut keys)?;
+    let mut parents = parents_in(keys)?;
     let mending = repair(links, joining.parents, new.start, &mut parents, &mut roots)?;
 
     let with_roots = entries.rows.iter().chain(&roots).copied();
     let mut extended = (!roots.is_empty()).then(|| Entries::new(rows, with_roots)).transpose()?;
-    let (probe, reviews_all) = (Probe { rows, links, config }, review == Review::All);
+    let (probe, reviews_all) = (Probe { rows, links, codes: None, config }, review == Review::All);
     let cover = probe.cover_new(extended.as_ref().unwrap_or(entries), new.start, reviews_all)?;
     let Cover::Entries(covering) = cover else { return Ok(None) };
     extended = covering.or(extended);

@@ -13,7 +13,8 @@ use warpnear_search::internal::{Patch, Picked, Table, row_scales};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Matrix, MatrixView, Metric, Result, Vectors};
 
-use super::{Backend, Listener, crowds};
+use super::blend::blend;
+use super::{Listener, crowds};
 use crate::params::Config;
 use crate::walk::{Extras, Peers, Walk, queries_where};
 
@@ -44,7 +45,7 @@ pub(super) fn among(rows: Vectors<'_>, config: Config, listener: Listener<'_>) -
     let mut descend = |metric, columns, [from, to]: [f64; 2]| {
         let params =
             GraphParams::new().metric(metric).seed(seed).target_recall(RECALL).recall_sample(RECALL_SAMPLE);
-        let mut near = positions(rows.device(), rows, columns, &params, &mut |progress: &Progress| {
+        let near = positions(rows.device(), rows, columns, &params, &mut |progress: &Progress| {
             let mut overall = progress.clone();
             overall.done = from + (to - from) * progress.done;
             listener(&overall)
@@ -52,8 +53,7 @@ pub(super) fn among(rows: Vectors<'_>, config: Config, listener: Listener<'_>) -
         if metric.is_similarity() || is_exact(rows, columns, &params) {
             return Ok(near);
         }
-        let buffer = std::mem::replace(near.buffer_mut(), Buffer::unwritten(rows.device(), 0)?);
-        let mut lists = Table { buffer, columns };
+        let mut lists = Table::of(near);
         crowds::resolve(rows, &mut lists, Config { metric, ..config })?;
         Ok(Matrix::from_buffer(lists.buffer, [rows.rows(), columns]))
     };
@@ -73,13 +73,7 @@ fn are_even(rows: Vectors<'_>) -> Result<bool> {
     Ok(scales.len() - long <= scales.len() / FEW_SHORT)
 }
 
-/// The rows of both lists in turn, as many as the first has.
-pub(super) fn blend(first: &Matrix<u32>, second: &Matrix<u32>) -> Result<Matrix<u32>> {
-    let mut blended = Matrix::unwritten(first.device(), [first.rows(), first.columns()])?;
-    (Backend::of(first.device()).blend)(first, second, &mut blended).map(|()| blended)
-}
-
-/// The same for the rows from `first` on, among all. No link leads to those yet, so each walk is told of the nearest.
+/// The near rows of the rows from `first` on, among all. No link leads to those yet, so each walk is told of the nearest.
 pub(super) fn by_walks(walk: Walk<'_>, first: usize, config: Config) -> Result<Matrix<u32>> {
     let (device, new) = (walk.rows.device(), walk.rows.slice_rows(first..walk.rows.rows())?);
     let peers =

@@ -9,9 +9,10 @@ use warpnear_kernels::search::key::NOWHERE;
 use warpnear_refine::{RefineParams, refine};
 use warpnear_search::Neighbors;
 use warpnear_search::internal::{Picked, Scratch, Table};
-use warpnear_tensor::{MatrixView, Metric, Result, Vectors};
+use warpnear_tensor::{ElementType, MatrixView, Metric, Result, Vectors};
 
 use super::{Entries, near};
+use crate::codes::Codes;
 use crate::params::Config;
 use crate::walk::{Extras, Walk};
 
@@ -27,12 +28,16 @@ const LEAST_MATES: usize = 2;
 pub(super) struct Probe<'a> {
     pub rows: Vectors<'a>,
     pub links: &'a Table<u32>,
+    /// If there are any, a walk on these goes first, and only the rows that it misses are searched for by the rows themselves.
+    pub codes: Option<&'a Codes>,
     pub config: Config,
 }
 
 /// What came of a search for some rows.
 #[derive(Default)]
 pub(super) struct Misses {
+    /// How many were searched for. A row without links is passed over.
+    pub tried: usize,
     /// The rows whose walks end with neither them nor one of their first links.
     pub lost: Vec<u32>,
     /// How many rows are stranded, and one of each of their groups.
@@ -53,7 +58,7 @@ struct Unfound<'a> {
 
 impl Probe<'_> {
     pub fn misses(self, entries: &Entries, sample: &[u32]) -> Result<Misses> {
-        let Self { rows, links, config } = self;
+        let Self { rows, links, codes, config } = self;
         let walk = Walk {
             scratch: Scratch::of(rows.device()),
             rows,
@@ -68,7 +73,17 @@ impl Probe<'_> {
             scrutiny: Scrutiny::none(WIDTH as u32),
         };
         let (degree, mut misses) = (links.columns, Misses::default());
+        // Under `ip` few rows are their own best match, so a first walk would spare little.
+        let coded = Some(Walk { codes, ..walk }).filter(|walk| codes.is_some() && walk.is_possible(0));
+        let coded = coded.filter(|_| !config.metric.is_similarity());
         for sample in sample.chunks(walk.batch(2 * rows.bytes().columns() + 20 * degree).max(1)) {
+            let sample = &self.linked(sample)?;
+            misses.tried += sample.len();
+            let unseen = coded.filter(|_| !sample.is_empty()).map(|walk| unseen(walk, sample)).transpose()?;
+            let sample = unseen.as_ref().unwrap_or(sample);
+            if sample.is_empty() {
+                continue;
+            }
             let (queries, lists) = (Picked::new(rows, sample)?, links.read(sample)?);
             let ends_by = |metric| {
                 Walk { metric, ..walk }.run(queries.vectors(), Extras::default())?.candidates.buffer.to_vec()
@@ -85,6 +100,19 @@ impl Probe<'_> {
             }
         }
         Ok(misses)
+    }
+
+    /// Those of these rows that have links.
+    fn linked(self, rows: &[u32]) -> Result<Vec<u32>> {
+        let each = rows.iter().zip(self.nearest_links(rows)?);
+        try_collect(each.filter(|&(_, link)| link != NOWHERE).map(|(&row, _)| row))
+    }
+
+    /// The first link of each of these rows.
+    pub fn nearest_links(self, rows: &[u32]) -> Result<Vec<u32>> {
+        let column = self.links.view(self.rows.rows()).slice_columns(0..1)?.bytes();
+        let links = Picked::new(Vectors::from_bytes(column, ElementType::F32), rows)?.to_floats()?;
+        try_collect(links.into_iter().map(f32::to_bits))
     }
 
     /// Those that have a larger product with themselves than with the rows that their walks found.
@@ -131,6 +159,14 @@ impl Probe<'_> {
             (MatrixView::from_slice(others, [missed.len(), columns])?, RefineParams::new().metric(metric));
         refine(self.rows.device(), self.rows, queries.vectors(), others, columns, &params)
     }
+}
+
+/// Those of the `sample` that this walk does not find.
+fn unseen(walk: Walk<'_>, sample: &[u32]) -> Result<Vec<u32>> {
+    let ends =
+        walk.run(Picked::new(walk.rows, sample)?.vectors(), Extras::default())?.candidates.buffer.to_vec()?;
+    let each = sample.iter().zip(ends.chunks_exact(WIDTH));
+    try_collect(each.filter(|(row, ends)| !ends.contains(row)).map(|(&row, _)| row))
 }
 
 /// Those of the `sample` that are not among their own `ends`.

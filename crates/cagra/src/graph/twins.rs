@@ -3,10 +3,14 @@
 //! Among the nearest neighbours of the rows around them, copies would leave room for nothing else, and walks that came
 //! there would be trapped. So the graph is built without them, and they then hang in a chain from the first.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, try_collect, try_extend, try_vec};
+use warpnear_core::internal::{Buffer, try_collect, try_extend};
+use warpnear_kernels::nndescent::rules::below;
 use warpnear_kernels::search::key::NOWHERE;
-use warpnear_search::internal::Table;
+use warpnear_search::internal::{Patch, Table};
 use warpnear_tensor::{Result, Vectors};
 
 use super::{Backend, Entries, Graph};
@@ -16,18 +20,24 @@ use crate::params::Config;
 /// Fewer copies do no harm, and nor does one row in this many if each crowd is small. A card cannot overlook so many.
 const FEW_COPIES: usize = 16;
 
+/// A filter of 32 places for this many prints passes one in sixteen of those that are not repeated.
+const PRINTS_PER_WORD: usize = 2;
+
+/// How many prints a thread filters at once.
+const STRETCH: usize = 1 << 16;
+
 pub(super) struct Twins {
     /// The rows of each crowd, ascending.
     crowds: Vec<Vec<u32>>,
-    /// The rows that are in no crowd, or the first of one; ascending.
-    pub distinct: Vec<i64>,
+    /// Whether each row is in a crowd, and not its first.
+    pub is_copy: Vec<bool>,
 }
 
 impl Twins {
     /// `None` if there are too few copies to matter.
     pub fn find(rows: Vectors<'_>, degree: usize) -> Result<Option<Self>> {
         let prints = (Backend::of(rows.device()).fingerprints)(rows)?;
-        let mut sorted = try_collect(prints.into_iter().zip(0..=u32::MAX))?;
+        let mut sorted = maybe_repeated(&prints)?;
         sorted.par_sort_unstable();
         let mut crowds = Vec::new();
         for same in sorted.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() > 1) {
@@ -40,54 +50,86 @@ impl Twins {
         }
         let mut is_copy = try_collect(std::iter::repeat_n(false, rows.rows()))?;
         crowds.iter().flat_map(|crowd| &crowd[1..]).for_each(|&row| is_copy[row as usize] = true);
-        Ok(Some(Self {
-            crowds,
-            distinct: try_collect((0..rows.rows() as i64).filter(|&row| !is_copy[row as usize]))?,
-        }))
+        Ok(Some(Self { crowds, is_copy }))
     }
 
-    /// The number among all rows of one of the distinct.
-    fn row(&self, distinct: u32) -> u32 {
-        if distinct == NOWHERE { NOWHERE } else { self.distinct[distinct as usize] as u32 }
+    /// The rows that are no copies, ascending.
+    pub fn distinct(&self) -> Result<Vec<u32>> {
+        try_collect((0..self.is_copy.len() as u32).filter(|&row| !self.is_copy[row as usize]))
     }
 
-    /// A table of the distinct rows, for all `count` rows and in their numbers. A copy has its crowd's values.
-    fn widened(&self, table: &Table<u32>, count: usize) -> Result<Vec<u32>> {
-        let mut sources = try_vec::<u32>(count)?;
-        self.distinct.iter().zip(0..).for_each(|(&row, place)| sources[row as usize] = place);
-        for crowd in &self.crowds {
-            crowd.iter().for_each(|&row| sources[row as usize] = sources[crowd[0] as usize]);
-        }
-        let mut values = table.read(&sources)?;
-        values.par_iter_mut().for_each(|value| *value = self.row(*value));
-        Ok(values)
-    }
-
-    /// The graph of all `rows`, from that of the distinct.
-    pub fn complete(&self, graph: Graph, rows: Vectors<'_>, config: Config) -> Result<Graph> {
-        let (device, degree) = (rows.device(), graph.links.columns);
-        let mut links = self.widened(&graph.links, rows.rows())?;
-        let mut parents = self.widened(&graph.parents, rows.rows())?;
-        for crowd in &self.crowds {
-            let shared = &links[crowd[0] as usize * degree..][..degree];
-            let (spare, last) = (shared.iter().position(|&link| link == NOWHERE), shared[degree - 1]);
-            // Without a spare place the first row gives up its last link, which the copies keep.
-            if spare.is_none() && parents[last as usize] == crowd[0] {
-                parents[last as usize] = crowd[1];
+    /// Gives each copy the links of its crowd's first row, but for one to the next copy, whose parent it becomes.
+    pub fn chain(&self, links: &mut Table<u32>, parents: &mut [u32]) -> Result<()> {
+        let (degree, most) = (links.columns, links.device().scratch_budget() / (16 * links.columns));
+        // A first row comes last, since its copies read its list.
+        let mut all =
+            self.crowds.iter().flat_map(|crowd| (0..crowd.len()).rev().map(move |place| (crowd, place)));
+        loop {
+            let some = try_collect(all.by_ref().take(most.max(1)))?;
+            if some.is_empty() {
+                return Ok(());
             }
-            for (place, pair) in crowd.windows(2).enumerate() {
-                links[pair[0] as usize * degree + spare.unwrap_or(degree - 1 - place.min(1))] = pair[1];
-                parents[pair[1] as usize] = pair[0];
+            let mut lists = links.read(&try_collect(some.iter().map(|(crowd, _)| crowd[0]))?)?;
+            for (list, &(crowd, place)) in lists.chunks_exact_mut(degree).zip(&some) {
+                let Some(&next) = crowd.get(place + 1) else { continue };
+                let (spare, last) = (list.iter().position(|&link| link == NOWHERE), list[degree - 1]);
+                // Without a spare place the first row gives up its last link, which the copies keep.
+                if place == 0 && spare.is_none() && parents[last as usize] == crowd[0] {
+                    parents[last as usize] = next;
+                }
+                list[spare.unwrap_or(degree - 1 - place.min(1))] = next;
+                parents[next as usize] = crowd[place];
             }
+            let rows = try_collect(some.iter().map(|&(crowd, place)| crowd[place]))?;
+            links.apply(&links.patch(&rows, lists)?)?;
         }
+    }
+
+    /// The graph of all `rows`, from that of the `distinct`.
+    pub fn complete(
+        &self,
+        graph: Graph,
+        distinct: &[u32],
+        rows: Vectors<'_>,
+        config: Config,
+    ) -> Result<Graph> {
+        let device = rows.device();
+        let widened = |table: Table<u32>| {
+            let (mut all, rows) =
+                (Table::padded(device, rows.rows(), table.columns)?, Buffer::from_slice(device, distinct)?);
+            let mut values = table.buffer;
+            (Backend::of(device).renumber)(&mut values, &rows)?;
+            all.apply(&Patch { rows, values }).map(|()| all)
+        };
+        let (mut links, mut parents) = (widened(graph.links)?, widened(graph.parents)?.buffer.to_vec()?);
+        self.chain(&mut links, &mut parents)?;
         Ok(Graph {
-            links: Table { buffer: Buffer::from_vec(device, links)?, columns: degree },
+            links,
             parents: Table { buffer: Buffer::from_vec(device, parents)?, columns: 1 },
-            entries: Entries::new(rows, graph.entries.rows.iter().map(|&entry| self.row(entry)))?,
+            entries: Entries::new(rows, graph.entries.rows.iter().map(|&entry| distinct[entry as usize]))?,
             codes: graph
                 .codes
                 .map(|codes| codes.grid)
                 .map_or(Ok(None), |grid| Codes::on(grid, rows, config))?,
         })
     }
+}
+
+/// The prints with their rows, but for most of those that are seen only once. That spares sorting them.
+fn maybe_repeated(prints: &[u64]) -> Result<Vec<(u64, u32)>> {
+    let words = try_collect(prints.iter().step_by(PRINTS_PER_WORD).map(|_| AtomicU64::new(0)))?;
+    // Of a print's two bits, the first says that it was seen and the second that it was seen again.
+    let place =
+        |print: u64| (&words[below((print >> 32) as u32, words.len() as u32) as usize], 1 << (print % 32));
+    prints.par_iter().with_min_len(4096).map(|&print| place(print)).for_each(|(word, bit)| {
+        if word.fetch_or(bit, Relaxed) & bit != 0 {
+            word.fetch_or(bit << 32, Relaxed);
+        }
+    });
+    let of_stretch = |(stretch, prints): (usize, &[u64])| {
+        let numbered = prints.iter().copied().zip((stretch * STRETCH) as u32..);
+        try_collect(numbered.filter(|&(print, _)| place(print).0.load(Relaxed) >> 32 & place(print).1 != 0))
+    };
+    let stretches = prints.par_chunks(STRETCH).enumerate().map(of_stretch).collect::<Result<Vec<_>>>()?;
+    try_collect(stretches.into_iter().flatten())
 }
