@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,6 +42,17 @@ def report(name: str, times: dict[Work, float]) -> None:
     print(json.dumps({"index": name, "worst": ratios[:SHOWN], "ms": list(times.items())}), flush=True)
 
 
+def built(name: str, base: torch.Tensor) -> tuple[Any, dict[int, dict[str, int]]]:
+    """An index, and the options of each effort."""
+    if name == "exact":
+        return warpnear.FlatIndex.build(base), {0: {}}
+    if name == "cagra":
+        return warpnear.CagraIndex.build(base), {width: {"width": width} for width in WIDTHS}
+    return warpnear.IvfIndex.build(base, lists=LISTS, codec=name), {
+        probes: {"probes": probes} for probes in PROBES
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set_dir", type=Path, help="a folder that datasets.py has made")
@@ -52,13 +64,7 @@ def main() -> None:
     queries = queries.repeat(BATCHES[-1] // len(queries), 1)
     torch.cuda.synchronize()
     for name in given.indexes:
-        if name == "exact":
-            index, efforts = warpnear.FlatIndex.build(base), {0: {}}
-        elif name == "cagra":
-            index, efforts = warpnear.CagraIndex.build(base), {width: {"width": width} for width in WIDTHS}
-        else:
-            index = warpnear.IvfIndex.build(base, lists=LISTS, codec=name)
-            efforts = {probes: {"probes": probes} for probes in PROBES}
+        index, efforts = built(name, base)
         times = {
             (count, effort, k): timed(partial(index.search, k=k, **efforts[effort]), queries, count)
             for count, effort, k in itertools.product(BATCHES, efforts, KS)

@@ -21,7 +21,7 @@ import torch
 
 K, GRAPH_DEGREE = 10, 32
 PROBES = (4, 8, 16, 32, 48, 64, 96, 128, 192, 256)
-WIDTHS, DEGREES = (32, 48, 64, 96, 128, 160, 192, 256, 384), (32, 64)
+WIDTHS = (32, 64, 96, 128, 192, 256, 384)
 STREAM_BATCH, STREAM_BATCHES = 1_000, 100
 Search = Callable[[torch.Tensor, int, int], torch.Tensor]  # (queries, k, effort) -> ids
 Jobs = dict[str, Callable[[], object]]
@@ -30,6 +30,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("peer", choices=("cuvs", "faiss", "flashlib", "warpnear"))
 parser.add_argument("set_dir", type=Path, help="a folder that datasets.py has made")
 parser.add_argument("jobs", nargs="*", help="as for `warpnear bench`; the default is all that the peer has")
+parser.add_argument("--degrees", type=int, nargs="+", default=(32, 64), help="of CAGRA")
 arguments = parser.parse_args()
 peer, folder, wanted = arguments.peer, arguments.set_dir, arguments.jobs
 base, queries, truth, candidates = (
@@ -64,7 +65,7 @@ def report(job: str, ms: float, **detail: Any) -> None:
     print(json.dumps({"peer": peer, "set": folder.name, "job": job, "ms": round(ms, 4), **detail}))
 
 
-def sweep(job: str, search: Search, efforts: tuple[int, ...] = PROBES, **detail: int) -> None:
+def sweep(job: str, search: Search, efforts: tuple[int, ...] = PROBES, **detail: Any) -> None:
     """Time the whole query batch, and one query alone, at rising effort until recall is 0.99."""
     for effort in efforts:
         ms, found = timed(partial(search, queries, K, effort), runs=5)
@@ -165,14 +166,14 @@ def cuvs_jobs() -> Jobs:
         return into(search, len(batch), k, dtype=torch.uint32)
 
     def graph_index() -> None:
-        for degree in DEGREES:
+        for degree in arguments.degrees:
             for algorithm in ("ivf_pq", "nn_descent"):
                 shape = {"graph_degree": degree, "intermediate_graph_degree": 2 * degree}
                 params = cagra.IndexParams(**shape, build_algo=algorithm)
                 cagra.build(params, base[:50_001], **on)
                 ms, index = timed(partial(cagra.build, params, base, **on), runs=1, warm=False)
                 report("cagra build", ms, algorithm=algorithm, degree=degree)
-            sweep("cagra search", partial(walk, index), WIDTHS, degree=degree)
+                sweep("cagra search", partial(walk, index), WIDTHS, algorithm=algorithm, degree=degree)
 
     return {
         "refine": lambda: report("refine 100 to 10", timed(lambda: rerank(queries, candidates, K))[0]),
@@ -257,11 +258,14 @@ def flashlib_jobs() -> Jobs:
         report("exact search", ms, recall=recall(found, truth[:, :K]))
 
     def walk(index: Any, batch: torch.Tensor, k: int, width: int) -> torch.Tensor:
-        return flashlib.flash_cagra_search(index, batch, k, itopk_size=width)[1]
+        parents = 1 if width < 128 else 2  # as its docs advise
+        return flashlib.flash_cagra_search(index, batch, k, itopk_size=width, search_width=parents)[1]
 
     def graph_index() -> None:
-        for degree in DEGREES:
-            ms, index = timed(partial(flashlib.flash_cagra_build, base, graph_degree=degree), runs=1)
+        for degree in arguments.degrees:
+            build = partial(flashlib.flash_cagra_build, graph_degree=degree)
+            build(base[:50_001])
+            ms, index = timed(partial(build, base), runs=1, warm=False)
             report("cagra build", ms, degree=degree)
             sweep("cagra search", partial(walk, index), WIDTHS, degree=degree)
 
@@ -285,7 +289,7 @@ def warpnear_jobs() -> Jobs:
         return index.search(batch, k, width=width).ids
 
     def graph_index() -> None:
-        for degree in DEGREES:
+        for degree in arguments.degrees:
             ms, index = timed(partial(warpnear.CagraIndex.build, base, degree=degree), runs=1)
             report("cagra build", ms, degree=degree)
             sweep("cagra search", partial(walk, index), WIDTHS, degree=degree)

@@ -52,12 +52,15 @@ impl Index {
         let keeps_curves = own_rows <= self.len() / BULK
             && changed_rows <= self.len() / STALE
             && self.affordable_efforts()?.is_some();
-        self.store.apply(change, |rows, first| self.graph.grow(rows, first, config))?;
-        match keeps_curves {
+        let mut is_rebuilt = false;
+        self.store.apply(change, |rows, first| {
+            self.graph.grow(rows, [first, self.built_rows], config).map(|rebuilt| is_rebuilt = rebuilt)
+        })?;
+        match keeps_curves && !is_rebuilt {
             true => self.calibration.changed_rows = changed_rows,
             false => self.calibration.expire(),
         }
-        if rows > REBUILDING_GROWTH * self.built_rows {
+        if is_rebuilt || rows > REBUILDING_GROWTH * self.built_rows {
             self.built_rows = rows;
         }
         Ok(())

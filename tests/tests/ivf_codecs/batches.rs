@@ -80,6 +80,48 @@ fn near_lists_may_have_finer_groups(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Each list has a few visits, and their entries would take several times the budget.
+fn a_batch_that_does_not_fit_reads_each_list_once(device: &Device) -> Result<()> {
+    let ([count, lists, asked], dim) =
+        (sized(device, [[16_000, 16, 66], [600_000, 64, 80], [600_000, 64, 80]]), 8);
+    // Each row has a twin, in whatever list, so ties span the bands.
+    let (distinct, queries) =
+        (Rows::gaussian([count / 2, dim], 1), Rows::gaussian([asked, dim], 2).spoiled([3]));
+    let (rows, homes) = (
+        distinct.followed_by(&distinct),
+        Vec::from_iter((0..count).map(|row| (row * row / 7 % lists) as u32)),
+    );
+    let (small, probes) =
+        (device.clone().with_scratch_budget(sized(device, [260, 2_000, 2_000]) << 10), lists * 3 / 4);
+    let filter = Filter::allow((0..count as i64).filter(|id| id % 9 != 0))?;
+    for (codec, k) in [(Codec::Flat, 7), (Codec::rq(4), 3)] {
+        let params = params(codec).lists(lists).residual(codec != Codec::Flat);
+        let mut on_cpu = Index::train(&Device::cpu(), &rows, &params)?;
+        on_cpu.add_to_lists(&rows, &homes, warpnear_ivf::Ids::NEXT)?;
+        let (index, roomy) = (on_cpu.to_device(&small)?, on_cpu.to_device(device)?);
+        let search = SearchParams::new().probes(probes);
+        let search = if codec == Codec::Flat { search.filter(&filter) } else { search };
+        let (found, kernels) = small.ledger().time_kernels(|| index.search(&queries, k, &search));
+        let launches = |name: &str| {
+            kernels.iter().find(|kernel| kernel.name == name).map_or(0, |kernel| kernel.launches)
+        };
+        assert!(
+            launches("ivf_lift") > 1 && launches("ivf_spans") == 1 + launches("ivf_lift"),
+            "{codec}: {kernels:?}"
+        );
+        let found = Found::from(found?);
+        assert_eq!(found, Found::from(roomy.search(&queries, k, &search)?), "{codec}");
+
+        let radius = found.row(0).1[k - 1];
+        let [within, due] = [&index, &roomy].map(|index| index.range_search(&queries, radius, &search));
+        let (within, due) = (within?, due?);
+        assert!(due.ids.len() >= k);
+        assert_eq!((within.ids, within.distances), (due.ids, due.distances), "{codec}");
+    }
+    Ok(())
+}
+
+on_devices!(a_batch_that_does_not_fit_reads_each_list_once: simulator_hopper, cuda);
 on_devices!(codes_of_every_width_are_screened: simulator_hopper, cuda);
 on_devices!(screens_hold_at_any_scale_or_offset: simulator, cuda);
 on_devices!(near_lists_may_have_finer_groups: simulator, simulator_hopper, cuda);

@@ -3,6 +3,7 @@
 mod append;
 mod failures;
 mod ids;
+mod many_lists;
 mod search;
 mod train;
 

@@ -60,8 +60,8 @@ impl Probe<'_> {
     }
 
     /// Searches for the groups among all rows.
-    pub fn cover_groups(self, entries: &Entries) -> Result<Cover> {
-        self.cover(entries, 0..self.rows.rows(), self.rows.rows() / SPARSEST, 0, true)
+    pub fn cover_groups(self, entries: &Entries, can_bridge: bool) -> Result<Cover> {
+        self.cover(entries, 0..self.rows.rows(), self.rows.rows() / SPARSEST, 0, can_bridge)
     }
 
     /// All entries, if the groups of these rows need more.

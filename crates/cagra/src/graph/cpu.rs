@@ -59,7 +59,8 @@ impl Ranks {
     #[inline(always)]
     fn slot_of(&self, row: u32) -> usize {
         let mut slot = first_slot(row, self.slots.len() as u32) as usize;
-        while self.slots[slot].0 != NOWHERE && self.slots[slot].0 != row {
+        // Whether a row is a neighbour cannot be predicted, so one branch serves for a free slot and for its own.
+        while (!self.slots[slot].0).min(self.slots[slot].0 ^ row) != 0 {
             slot = (slot + 1) & (self.slots.len() - 1);
         }
         slot

@@ -11,6 +11,9 @@ use crate::codes::{Codes, Fit};
 use crate::params::Config;
 use crate::walk::Walk;
 
+/// Every walk meets every entry, so a graph of n rows has no more than this many times √n for long.
+const MOST_ENTRIES: usize = 8;
+
 /// Grows with the number of rows, four times while that doubles.
 fn stage(rows: usize) -> (u32, usize) {
     (rows.ilog2(), rows >> rows.ilog2().saturating_sub(2))
@@ -18,10 +21,17 @@ fn stage(rows: usize) -> (u32, usize) {
 
 impl Graph {
     /// Links in the finite rows from `first` on. If it fails, the graph of the others is as it was.
-    pub fn grow(&mut self, rows: Vectors<'_>, first: usize, config: Config) -> Result<()> {
+    ///
+    /// It was last built of `built_rows`, and returns whether it has been built again.
+    pub fn grow(
+        &mut self,
+        rows: Vectors<'_>,
+        [first, built_rows]: [usize; 2],
+        config: Config,
+    ) -> Result<bool> {
         let new = first..rows.rows();
         if new.is_empty() {
-            return Ok(());
+            return Ok(false);
         }
         // With so few older rows, or so many new ones, starting again costs no more.
         if first <= new.len().max(config.intermediate_degree) {
@@ -52,7 +62,14 @@ impl Graph {
         let walk = Walk { codes: walk.codes.filter(|_| walk.is_possible(walk.kept)), ..walk };
         let near = near::by_walks(walk, first, config)?;
         // New rows can draw walks away from older groups, so all are searched for now and then.
-        let review = if stage(first) < stage(rows.rows()) { Review::All } else { Review::New };
+        // Bridges take a build, so entries stand in for those until the rows have doubled.
+        let can_build =
+            rows.rows() >= 2 * built_rows || self.entries.rows.len() > MOST_ENTRIES * rows.rows().isqrt();
+        let review = match stage(first) < stage(rows.rows()) {
+            true if can_build => Review::All,
+            true => Review::Older,
+            false => Review::New,
+        };
         if !self.join(rows, first, near.view(), config, review)? {
             drop((near, refitted));
             return self.rebuild(rows, config);
@@ -60,11 +77,11 @@ impl Graph {
         if let Some(codes) = refitted {
             self.codes = codes;
         }
-        Ok(())
+        Ok(false)
     }
 
-    fn rebuild(&mut self, rows: Vectors<'_>, config: Config) -> Result<()> {
+    fn rebuild(&mut self, rows: Vectors<'_>, config: Config) -> Result<bool> {
         *self = Self::build(rows, config, &mut |_| ControlFlow::Continue(()))?;
-        Ok(())
+        Ok(true)
     }
 }

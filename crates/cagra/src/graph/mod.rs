@@ -61,6 +61,8 @@ struct Joining<'a> {
 enum Review {
     /// Those, and each group that is missed gets an entry.
     New,
+    /// The same for the older ones too.
+    Older,
     /// The older ones too. If many groups are missed, the new rows are turned away: the graph needs bridges.
     All,
 }
@@ -214,12 +216,12 @@ fn connect(
 
     let with_roots = entries.rows.iter().chain(&roots).copied();
     let mut extended = (!roots.is_empty()).then(|| Entries::new(rows, with_roots)).transpose()?;
-    let (probe, reviews_all) = (Probe { rows, links, config }, review == Review::All);
-    let cover = probe.cover_new(extended.as_ref().unwrap_or(entries), new.start, reviews_all)?;
+    let (probe, can_bridge) = (Probe { rows, links, config }, review == Review::All);
+    let cover = probe.cover_new(extended.as_ref().unwrap_or(entries), new.start, can_bridge)?;
     let Cover::Entries(covering) = cover else { return Ok(None) };
     extended = covering.or(extended);
-    if reviews_all && new.start > 0 {
-        let cover = probe.cover_groups(extended.as_ref().unwrap_or(entries))?;
+    if review != Review::New && new.start > 0 {
+        let cover = probe.cover_groups(extended.as_ref().unwrap_or(entries), can_bridge)?;
         let Cover::Entries(covering) = cover else { return Ok(None) };
         extended = covering.or(extended);
     }

@@ -19,6 +19,9 @@ const UNUSUAL: usize = 10;
 /// A stranger gets the effort for this many families' worth of ranks. A stored row's own family is then a small part of them.
 const FAMILIES: usize = 4;
 
+/// So few results come from a card sooner than it picks the first of each.
+const FEW_RESULTS: usize = 16 << 10;
+
 /// A row's family, or what holds for nearly all.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Family {
@@ -103,7 +106,11 @@ impl Searcher for Mixed<'_> {
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
         let (&Self { index, task, family, .. }, all) = (self, Vec::from_iter(0..queries.rows() as u32));
         self.members.find(scratch, queries, goal.reborrow())?;
-        let nearest = Picked::new(goal.out.distances().slice_columns(0..1)?.into(), &all)?.to_floats()?;
+        let firsts = goal.out.distances().slice_columns(0..1)?;
+        let nearest = match queries.rows() * goal.out.k() <= FEW_RESULTS {
+            true => firsts.to_vec()?,
+            false => Picked::new(firsts.into(), &all)?.to_floats()?,
+        };
         let is_stranger = |&query: &u32| sign(index.metric()) * (nearest[query as usize] - family.rim) > 0.0;
         let strangers = Vec::from_iter(all.into_iter().filter(is_stranger));
         redo(queries, &strangers, &mut goal.out, |queries, out| {

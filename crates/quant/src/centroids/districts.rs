@@ -3,10 +3,13 @@
 //! The centroids are clustered into *districts*, and each is listed in the several that are nearest to it. A row then
 //! meets the districts' centres, and the centroids that its nearest lists.
 
+use std::sync::{Mutex, PoisonError};
+
+use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, check_interrupt, try_collect};
 use warpnear_search::internal::cpu::Groups;
 use warpnear_search::internal::{Picked, Scan, Scratch, Sorted};
-use warpnear_tensor::internal::batches;
+use warpnear_tensor::internal::{batches, finished};
 use warpnear_tensor::{Matrix, Result, Vectors};
 
 use super::{Prepared, cluster_metric};
@@ -23,6 +26,9 @@ const MANY_CENTROIDS: usize = 4 * DISTRICT_CENTROIDS * LISTINGS;
 
 /// What each district's centroids take to ready, counted in rows that meet all centroids: on a CPU, and on a card.
 const READYING_ROWS: [usize; 2] = [16, 256];
+
+/// One district has too few rows to fill a card, so this many are served at a time, each from its own thread.
+const STREAMS: usize = 6;
 
 /// What a row takes in scratch memory while it is sorted.
 const SORTING_BYTES: usize = 16;
@@ -69,35 +75,44 @@ impl Districts {
         let (mut all, budget) =
             (Buffer::unwritten(rows.device(), rows.rows())?, Scratch::of(rows.device()).bytes);
         for batch in batches(rows.rows(), budget / 8 / SORTING_BYTES) {
-            let nearest = self.assign_batch(centroids, rows.slice_rows(batch.clone())?, budget / 8)?;
+            check_interrupt()?;
+            let nearest = self.assign_batch(centroids, rows.slice_rows(batch.clone())?)?;
             all.copy_from(batch.start, &nearest, 0..batch.len())?;
         }
         Ok(all)
     }
 
-    fn assign_batch(
-        &self,
-        centroids: &Matrix<f32>,
-        rows: Vectors<'_>,
-        copied_bytes: usize,
-    ) -> Result<Buffer<u32>> {
+    fn assign_batch(&self, centroids: &Matrix<f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
         // A row that is not finite has no district, and that also stands for no centroid.
-        let mut nearest = self.prepared.assign(self.centres.view(), rows)?;
+        let nearest = self.prepared.assign(Scratch::of(rows.device()), self.centres.view(), rows)?;
         // SAFETY: each row has one of the centres, or none.
         let sorted = unsafe { Sorted::by_labels(&nearest, self.centres.rows())? };
-        for district in (0..self.centres.rows()).filter(|&district| !sorted.places(district).is_empty()) {
-            check_interrupt()?;
+        let nearest = Mutex::new(nearest);
+        // Each stream has its share of the budget.
+        let scratch = Scratch { bytes: Scratch::of(rows.device()).bytes / STREAMS, device: rows.device() };
+        let serve = |district: usize| {
             let (places, among) = (sorted.places(district), self.listed.places(district));
             let listed = self.listed.pick(centroids.into(), among.clone())?;
             let listed = listed.vectors().downcast().expect("centroids are f32");
             let prepared = Prepared::new(listed, self.by_angle)?;
-            for part in batches(places.len(), copied_bytes / rows.bytes().columns()) {
+            batches(places.len(), scratch.bytes / 8 / rows.bytes().columns()).try_for_each(|part| {
                 let part = places.start + part.start..places.start + part.end;
-                let chosen = prepared.assign(listed, sorted.pick(rows, part.clone())?.vectors())?;
+                let chosen = prepared.assign(scratch, listed, sorted.pick(rows, part.clone())?.vectors())?;
+                let mut nearest = nearest.lock().unwrap_or_else(PoisonError::into_inner);
                 // SAFETY: these rows are finite, so each has one of the listed centroids.
-                unsafe { sorted.write_choices(part, (&self.listed, among.clone()), &chosen, &mut nearest)? };
-            }
-        }
-        Ok(nearest)
+                unsafe { sorted.write_choices(part, (&self.listed, among.clone()), &chosen, &mut nearest) }
+            })
+        };
+        let streams = if rows.device().is_cpu() { 1 } else { STREAMS };
+        let work = |stream: usize| {
+            let own = (stream..self.centres.rows()).step_by(streams);
+            let mut own = own.filter(|&district| !sorted.places(district).is_empty());
+            finished(
+                rows.device(),
+                own.try_for_each(|district| check_interrupt().and_then(|()| serve(district))),
+            )
+        };
+        (0..streams).into_par_iter().try_for_each(work)?;
+        Ok(nearest.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 }

@@ -18,13 +18,13 @@ impl Prepared {
         Ok(Self { packed: frame.pack(centroids.into())?, frame })
     }
 
-    pub fn assign(&self, centroids: MatrixView<'_, f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
-        Landmarks {
-            scratch: Scratch::of(centroids.device()),
-            rows: centroids.into(),
-            packed: &self.packed,
-            frame: &self.frame,
-        }
-        .nearest(rows, None)
+    pub fn assign(
+        &self,
+        scratch: Scratch<'_>,
+        centroids: MatrixView<'_, f32>,
+        rows: Vectors<'_>,
+    ) -> Result<Buffer<u32>> {
+        Landmarks { scratch, rows: centroids.into(), packed: &self.packed, frame: &self.frame }
+            .nearest(rows, None)
     }
 }

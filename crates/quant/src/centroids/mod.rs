@@ -7,6 +7,7 @@ mod gpu;
 use std::sync::OnceLock;
 
 use warpnear_core::internal::{Buffer, cached};
+use warpnear_search::internal::Scratch;
 use warpnear_tensor::{Matrix, MatrixView, Metric, Result, Vectors};
 
 pub(crate) use self::districts::Districts;
@@ -27,10 +28,15 @@ impl Prepared {
         })
     }
 
-    fn assign(&self, centroids: MatrixView<'_, f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
+    fn assign(
+        &self,
+        scratch: Scratch<'_>,
+        centroids: MatrixView<'_, f32>,
+        rows: Vectors<'_>,
+    ) -> Result<Buffer<u32>> {
         match self {
             Self::Cpu(prepared) => prepared.assign(centroids, rows),
-            Self::Gpu(prepared) => prepared.assign(centroids, rows),
+            Self::Gpu(prepared) => prepared.assign(scratch, centroids, rows),
         }
     }
 }
@@ -78,7 +84,7 @@ impl Centroids {
     /// Ties go to the lower centroid, and a row that is not finite gets [`NO_CLUSTER`]. On a card this only
     /// queues work.
     pub fn assign(&self, rows: Vectors<'_>) -> Result<Buffer<u32>> {
-        self.prepared.assign(self.matrix.view(), rows)
+        self.prepared.assign(Scratch::of(self.matrix.device()), self.matrix.view(), rows)
     }
 
     /// The same, but where very many rows meet very many centroids, a few get one that is only nearly the nearest.

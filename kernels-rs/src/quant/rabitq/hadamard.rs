@@ -54,25 +54,25 @@ pub struct Rotate {
 
 /// A thread's part in one row.
 #[derive(Clone, Copy)]
-struct Work {
+struct Work<const SPILLS: bool> {
     /// Zero where there is no row, and the thread only meets the barriers.
     dim: u32,
     lane: u32,
     lanes: u32,
     shared: Shared<f32>,
-    /// Null if the row is in shared memory.
+    /// Where the row is if it `SPILLS`.
     spill: Global<f32>,
 }
 
-impl Work {
+impl<const SPILLS: bool> Work<SPILLS> {
     fn load(self, column: u32) -> f32 {
-        if self.spill.is_null() { self.shared.load(column + column / RADIX) } else { self.spill.load(column) }
+        if !SPILLS { self.shared.load(column + column / RADIX) } else { self.spill.load(column) }
     }
 
     fn store(self, column: u32, value: f32) {
-        match self.spill.is_null() {
-            true => self.shared.store(column + column / RADIX, value),
-            false => self.spill.store(column, value),
+        match SPILLS {
+            false => self.shared.store(column + column / RADIX, value),
+            true => self.spill.store(column, value),
         }
     }
 
@@ -95,8 +95,17 @@ impl Work {
     }
 
     /// Up to three stages of the transform of `size` values from `start`. The first joins values `stride` apart.
-    fn butterflies(self, [start, size]: [u32; 2], stride: u32, scale: f32) {
-        let radix = RADIX.min(size >> stride.trailing_zeros());
+    fn pass(self, window @ [_, size]: [u32; 2], stride: u32, scale: f32) {
+        match size >> stride.trailing_zeros() {
+            RADIX.. if !SPILLS => self.butterflies(RADIX, window, stride, scale),
+            4 if !SPILLS => self.butterflies(4, window, stride, scale),
+            radix => self.butterflies(radix.min(RADIX), window, stride, scale),
+        }
+    }
+
+    /// Inlined, so that the usual radixes are constants.
+    #[inline(always)]
+    fn butterflies(self, radix: u32, [start, size]: [u32; 2], stride: u32, scale: f32) {
         for item in stepping(self.lane, size.min(self.dim) >> radix.trailing_zeros(), self.lanes) {
             let first = start + (item & !(stride - 1)) * radix + (item & (stride - 1));
             let mut values = [0.0; RADIX as usize];
@@ -125,16 +134,20 @@ impl Work {
 
 /// Needs [`shared_words`] for each of a block's rows.
 pub fn rotate(job: &Rotate) {
+    if shared_words(job.rows.format.dim) == 0 { turn::<true>(job) } else { turn::<false>(job) }
+}
+
+fn turn<const SPILLS: bool>(job: &Rotate) {
     let (dim, shift) = (job.rows.format.dim, job.lanes.trailing_zeros());
     let (size, slot) = (window(dim), thread_idx_x() >> shift);
     let row = u64::from(block_idx_x()) * u64::from(block_dim_x() >> shift) + u64::from(slot);
     let (from, to) = (job.rows.row(row as u32), job.product.offset(row * u64::from(dim)));
-    let work = Work {
+    let work = Work::<SPILLS> {
         dim: if row < job.count.into() { dim } else { 0 },
         lane: thread_idx_x() & (job.lanes - 1),
         lanes: job.lanes,
         shared: Shared::base().offset(slot * shared_words(dim)),
-        spill: if shared_words(dim) == 0 { to } else { Global::NULL },
+        spill: to,
     };
     let own_columns = || stepping(work.lane, work.dim, work.lanes);
     own_columns().for_each(|column| work.store(column, job.rows.format.value(from, column)));
@@ -147,7 +160,7 @@ pub fn rotate(job: &Rotate) {
         sync_threads();
         let (start, mut stride) = (window_start(dim, step + u32::from(job.inverts)), 1);
         while step < ROUNDS && stride < size {
-            work.butterflies([start, size], stride, if stride == 1 { job.scale } else { 1.0 });
+            work.pass([start, size], stride, if stride == 1 { job.scale } else { 1.0 });
             sync_threads();
             stride *= RADIX;
         }

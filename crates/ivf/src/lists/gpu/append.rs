@@ -1,4 +1,4 @@
-//! Queues all of an append, and waits once for the new lengths.
+//! Queues all of an append, and waits for the new lengths.
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::ivf::append::{Append, Scatter};
@@ -13,6 +13,8 @@ use super::{CardLists, Census, Directory};
 use crate::ids::NewIds;
 use crate::lists::{Payload, Shortfall};
 use crate::model::{Encoding, Model};
+
+const BULK_ROWS_PER_LIST: usize = 128;
 
 /// The most pages that `added` rows can take, however they fall among the lists.
 fn most_new_pages(lists: &CardLists, added: usize) -> usize {
@@ -32,7 +34,13 @@ pub(super) fn append(
     let (device, count, added) = (&model.device, model.lists(), assigned.len());
     // SAFETY: the driver has checked that each row has one of the lists, or none.
     let grouped = unsafe { Grouped::new(assigned, count)? };
-    let new_pages = most_new_pages(lists, added);
+    let mut new_pages = most_new_pages(lists, added);
+    // A wait is a small part of a bulk append, and spares half a page for each list.
+    if added >= BULK_ROWS_PER_LIST * count && lists.arena.taken() + new_pages > lists.arena.pages() {
+        let lengths = lists.census.lengths.iter().zip(grouped.sizes.to_vec()?);
+        let pages: usize = lengths.map(|(length, more)| lists.layout.pages_for(length + more) as usize).sum();
+        new_pages = pages - lists.census.pages;
+    }
     let growth = lists.arena.growth_for(new_pages)?;
     let directory = Directory {
         counts: Buffer::unwritten(device, 2 * count + 2)?,
@@ -57,7 +65,7 @@ pub(super) fn append(
         lost: directory.counts.global().offset(2 * count as u64 + 1),
         spare_count: spare_count as u32,
     };
-    // SAFETY: the spare pages and the new table suffice for any assignment, and there is an id for each row.
+    // SAFETY: the spare pages and the new table suffice for this assignment, and there is an id for each row.
     unsafe {
         device.launch(&EXTEND, Launch::new(1, 1024).shared(RUNNING_SUMS_BYTES), &job)?;
         device.launch(&PLACE, Launch::covering(added.max(32 * count)), &job)?;

@@ -37,10 +37,6 @@ static OF_LEVELS: [&Kernel<Screen<Levels>>; 2] = [&LEVELS, &FEW_LEVELS];
 static OF_CODEWORDS: [&Kernel<Screen<Codewords>>; 2] = [&CODEWORDS, &FEW_CODEWORDS];
 static OF_PLANES: [&Kernel<Screen<Planes>>; 2] = [&PLANES, &FEW_PLANES];
 
-fn knob(name: &str, usual: usize) -> usize {
-    std::env::var(name).map_or(usual, |value| value.parse().unwrap())
-}
-
 /// The scratch memory of one visit.
 pub(super) fn visit_bytes(dim: usize) -> usize {
     dim.next_multiple_of(STEP as usize) + size_of::<VisitTerms>() + size_of::<u32>()
@@ -77,7 +73,7 @@ unsafe fn screen<C: Codes>(
 impl<F: Format> ListScan<'_, F> {
     /// Whether a batch is sooner screened in half passes.
     fn has_few_visits(&self, queries: usize) -> bool {
-        !self.extent.has_visits(queries, knob("FEWV", FEW_VISITS))
+        !self.extent.has_visits(queries, FEW_VISITS)
     }
 
     pub(super) fn load_byte_kernels(&self, grid: &ByteGrid, queries: Vectors<'_>) -> Result<()> {
@@ -105,8 +101,7 @@ impl<F: Format> ListScan<'_, F> {
         let passes = (tiles / (32 * PASS as usize * multiprocessors(device))).clamp(2, MOST_PASSES) as u32;
         let read_tiles = counts
             .map_or(tiles.min(self.extent.lists.census.tiles), |counts| counts.tiles / counts.mean.max(1));
-        let run =
-            (read_tiles / (LEAST_WORKS * multiprocessors(device))).clamp(1, knob("RUN", MOST_TILES)) as u32;
+        let run = (read_tiles / (LEAST_WORKS * multiprocessors(device))).clamp(1, MOST_TILES) as u32;
         let works = probing.cut(WorkSize { tiles: run, visits: PASS * passes }, counts)?;
         let few = usize::from(self.has_few_visits(pass.queries.rows()));
 

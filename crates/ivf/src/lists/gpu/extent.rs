@@ -34,6 +34,9 @@ const SPLIT_VISITS: usize = 192;
 /// Between these dimensions, the visits that bytes are quicker for rise in step with the dimension.
 const COSTED_DIMS: [usize; 2] = [64, 384];
 
+/// Fewer queries than this are scanned directly at about twice the rate.
+const FEW_QUERIES: usize = 4;
+
 /// A card measures the rows of this many queries at once.
 const ONE_WAVE: usize = 1024;
 
@@ -117,11 +120,17 @@ impl<'a> Extent<'a> {
     pub fn way(self, queries: usize) -> Way<'a> {
         let (device, positions, row_bytes) =
             (&self.model.device, self.typical_positions(), 4 * self.model.dim());
+        // Bytes need no pass over the rows to pack them, so they pay for a single query that reads enough.
+        let pays = |grid: &&ByteGrid| {
+            let slowness = if matches!(grid.codes, ByteCodes::Codewords(_)) { 3 } else { 2 };
+            let scanned = queries * positions * slowness / if queries < FEW_QUERIES { 4 } else { 2 };
+            worth_screening(device, queries.max(FEW_QUERIES), scanned / queries.max(FEW_QUERIES), row_bytes)
+        };
+        if let Some(grid) = self.byte_grid(queries).filter(pays) {
+            return Way::Bytes(grid);
+        }
         if !worth_screening(device, queries, positions, row_bytes) {
             return Way::Direct;
-        }
-        if let Some(grid) = self.byte_grid(queries) {
-            return Way::Bytes(grid);
         }
         // A screen reads each visited row once, but more slowly, and has more launches.
         let (direct, rows) = (queries as f64 * positions as f64, self.lists.census.rows as f64);
