@@ -294,9 +294,19 @@ def warpnear_jobs() -> Jobs:
             report("cagra build", ms, degree=degree)
             sweep("cagra search", partial(walk, index), WIDTHS, degree=degree)
 
+    def small() -> None:
+        """Under 230 bytes a row of text. The effort is the recall asked of the codes, in thousandths."""
+        index = warpnear.IvfIndex.build(base, lists=3 * lists // 2, codec="rq4", id_storage="device32")
+        sweep(
+            "ivf-small search",
+            lambda batch, k, asked: index.search(batch, k, recall=asked / 1000).ids,
+            tuple(range(904, 925, 3)),
+            bytes_a_row=round(index.memory_bytes / rows),
+        )
+
     codecs = {"ivf-flat": "flat", "ivf-sq8": "sq8", "ivf-pq": f"pq{pq_bytes}", "ivf-rq4": "rq4"}
     lists_jobs = {kind: partial(ivf, kind, codec) for kind, codec in codecs.items()}
-    return {"exact": exact, **lists_jobs, "cagra": graph_index}
+    return {"exact": exact, **lists_jobs, "ivf-small": small, "cagra": graph_index}
 
 
 LIBRARIES = {"cuvs": cuvs_jobs, "faiss": faiss_jobs, "flashlib": flashlib_jobs, "warpnear": warpnear_jobs}

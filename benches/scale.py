@@ -18,7 +18,7 @@ import tokens
 import torch
 import warpnear
 
-K, CHUNK_ROWS, ROWS_PER_LIST, CHECKED_QUERIES = 10, 2_000_000, 256, 50
+K, CHUNK_ROWS, ROWS_PER_LIST, CHECKED_QUERIES = 10, 2_500_000, 256, 50
 PROBES = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 WIDTHS = (32, 48, 64, 96, 128, 192, 256)
 Best = tuple[torch.Tensor, torch.Tensor]  # each query's distances and ids
@@ -61,7 +61,7 @@ class Set:
 
     def chunks(self) -> Iterator[torch.Tensor]:
         if not self.blends:
-            yield from self.tokens.split(20 * CHUNK_ROWS)
+            yield from self.tokens.split(16 * CHUNK_ROWS)
             return
         room = self.tokens.new_empty(CHUNK_ROWS, tokens.DIM)
         for first in range(0, self.rows, CHUNK_ROWS):

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import normalize
 
 DIM, WINDOW, QUERIES = 96, 64, 10_000
-BLENDED_TOKENS, PIECE_ROWS = 20_000_000, 500_000
+BLENDED_TOKENS, PIECE_ROWS = 20_000_000, 250_000
 HELD_OUT = 50  # one stretch of text in this many gives the queries, and no rows
 STRETCH, WINDOWS_AT_ONCE = 16 * WINDOW, 4096
 Encoder = Callable[[torch.Tensor], torch.Tensor]  # windows of token ids -> an embedding of each token

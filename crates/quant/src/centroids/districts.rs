@@ -17,8 +17,8 @@ use crate::kmeans::KMeansParams;
 use crate::kmeans::train::train_centroids;
 
 /// How many centroids make a district, and in how many each is listed. A row meets about their product.
-const DISTRICT_CENTROIDS: usize = 512;
-const LISTINGS: usize = 16;
+const DISTRICT_CENTROIDS: usize = 1024;
+const LISTINGS: usize = 8;
 const ITERATIONS: usize = 6;
 
 /// Fewer centroids than this are met about as soon all together.

@@ -14,7 +14,9 @@ use crate::ids::NewIds;
 use crate::lists::{Payload, Shortfall};
 use crate::model::{Encoding, Model};
 
+/// An append of this many rows for each list, or in all, is a bulk one.
 const BULK_ROWS_PER_LIST: usize = 128;
+const BULK_ROWS: usize = 1 << 19;
 
 /// The most pages that `added` rows can take, however they fall among the lists.
 fn most_new_pages(lists: &CardLists, added: usize) -> usize {
@@ -36,7 +38,9 @@ pub(super) fn append(
     let grouped = unsafe { Grouped::new(assigned, count)? };
     let mut new_pages = most_new_pages(lists, added);
     // A wait is a small part of a bulk append, and spares half a page for each list.
-    if added >= BULK_ROWS_PER_LIST * count && lists.arena.taken() + new_pages > lists.arena.pages() {
+    if added >= BULK_ROWS.min(BULK_ROWS_PER_LIST * count)
+        && lists.arena.taken() + new_pages > lists.arena.pages()
+    {
         let lengths = lists.census.lengths.iter().zip(grouped.sizes.to_vec()?);
         let pages: usize = lengths.map(|(length, more)| lists.layout.pages_for(length + more) as usize).sum();
         new_pages = pages - lists.census.pages;

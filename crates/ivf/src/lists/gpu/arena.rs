@@ -8,7 +8,7 @@ use warpnear_tensor::{Device, Result};
 const GROWTH: usize = 12;
 
 /// But by no more than this, so that an index can fill a card.
-const MOST_SPARE_BYTES: usize = 512 << 20;
+const MOST_SPARE_BYTES: usize = 256 << 20;
 
 pub(super) struct Arena {
     page_bytes: usize,
