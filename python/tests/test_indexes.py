@@ -120,9 +120,18 @@ def test_a_faiss_file_keeps_its_probes_and_tells_what_is_lost(data, tmp_path):
     assert (loaded.lists, loaded.codec, loaded.probes) == (30, "sq6", 2)
     assert_same(loaded.search(queries, 5), index.search(queries, 5, probes=2))
 
-    CagraIndex.build(base).export_faiss(tmp_path / "b.faiss")
-    with pytest.warns(UserWarning, match="HNSW graph"):
-        assert_same(warpnear.load(tmp_path / "b.faiss").search(queries, 5), nearest(base, queries, 5))
+    graph = CagraIndex.build(base)
+    graph.export_faiss(tmp_path / "b.faiss")
+    loaded = warpnear.load(tmp_path / "b.faiss")
+    assert isinstance(loaded, CagraIndex)
+    assert_same(loaded.search(queries, 5, width=8), graph.search(queries, 5, width=8))
+
+    # The five settings of a graph come just before its rows.
+    file = bytearray((tmp_path / "b.faiss").read_bytes())
+    file[file.rindex(b"IxF2") - 12] = 200
+    (tmp_path / "b.faiss").write_bytes(file)
+    with pytest.warns(UserWarning, match="efConstruction of 200"):
+        warpnear.load(tmp_path / "b.faiss")
 
 
 def test_tuned_options_reach_the_recall(data):

@@ -5,6 +5,7 @@ that is changed here must keep its type.
 """
 
 import itertools
+import json
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import faiss
 import numpy as np
-from sides import DIRECT_STARTS, SCALARS
+from sides import DIRECT_STARTS, SCALARS, recall
 
 PROGRAM = Path(sys.argv[1]).resolve()
 ROWS, DIM, LISTS, PROBES, K = 1_500, 24, 12, 3, 10
@@ -39,6 +40,10 @@ def run(line, status=0):
     done = subprocess.run([PROGRAM, *line.split()], capture_output=True, text=True)
     assert done.returncode == status, f"{line}: {done.stderr}"
     return done.stderr
+
+
+def facts(index):
+    return json.loads(subprocess.check_output([PROGRAM, "info", "--json", index], stderr=subprocess.DEVNULL))
 
 
 def ours(index, options=""):
@@ -199,6 +204,7 @@ def check_graphs():
         index = faiss.read_index("a.faiss")
         found = in_our_units(metric, index.search(queries, K))
         assert_same(f"HNSW {metric} {options}", found, ours("a.index", "--width 400"))
+        assert_same(f"HNSW {metric} {options}, read again", ours("a.faiss", "--width 400"), found)
     run("build base.npy -o a.index --kind cagra")
     run("export a.index -o a.faiss")
     index = faiss.read_index("a.faiss")
@@ -209,6 +215,95 @@ def check_graphs():
         run("build few.npy -o a.index --kind cagra")
         run("export a.index -o a.faiss")
         assert_same(f"HNSW of {rows} rows", faiss.read_index("a.faiss").search(queries, K), ours("a.index"))
+
+
+def check_their_graphs():
+    """A graph stays one, and finds what Faiss does at the same width, or at the file's own."""
+    random = np.random.default_rng(2)
+    spread = random.normal(size=(5_300, DIM)) * 0.8 ** np.sqrt(np.arange(DIM))
+    sets = {
+        "spread": spread,
+        "clustered": 0.1 * spread + random.normal(size=(250, DIM))[np.arange(5_300) % 250],
+    }
+    sets["copied"] = np.vstack([spread[:1].repeat(1_000, 0), spread[1_000:]])
+    cases = [(name, "HNSW6", "l2") for name in sets] + [
+        ("spread", "HNSW6", metric) for metric in ["ip", "l1"]
+    ]
+    cases += [("spread", f"HNSW6,{codec}", "l2") for codec in ["SQ8", "SQfp16", "PQ12x4np", "SQ4,RFlat"]]
+    for name, factory, metric in [*cases, ("spread", "IDMap,L2norm,HNSW6", "ip")]:
+        base, queries = np.split(sets[name].astype("f4"), [5_000])
+        np.save("queries.npy", queries)
+        index = graph = faiss.index_factory(DIM, factory, METRICS[metric])
+        while not hasattr(graph, "hnsw"):
+            graph = faiss.downcast_index(graph.index if hasattr(graph, "index") else graph.base_index)
+        index.train(base)
+        is_mapped = factory.startswith("IDMap")
+        index.add_with_ids(base, np.arange(5_000) + 7) if is_mapped else index.add(base)
+        stored = base if "RFlat" in factory else graph.reconstruct_n()
+        truth = faiss.knn(queries, stored, K, METRICS[metric])[1] + 7 * is_mapped
+        for width, options in [(24, "--width 24"), (200, "")]:
+            graph.hnsw.efSearch = width
+            faiss.write_index(index, "theirs.faiss")
+            found = [
+                recall(ids, truth) for _, ids in [ours("theirs.faiss", options), index.search(queries, K)]
+            ]
+            assert found[0] >= found[1] - 0.01, f"{factory} {metric} on {name} rows at {width}: {found}"
+        run("import theirs.faiss -o ours.index")
+        assert [facts("ours.index")[key] for key in ["kind", "degree", "least_width"]] == ["cagra", 12, 200]
+        assert "HNSW levels" in run("add theirs.faiss queries.npy", status=1)
+
+    base, queries = data()
+    index = faiss.IndexHNSWCagra(DIM, 8)
+    index.hnsw.efSearch, index.hnsw.efConstruction = ROWS, 50
+    index.add(base)
+    file = faiss.serialize_index(index).tobytes()
+    # Faiss 1.10 and 1.11 had no numeric type there.
+    for tag, rest in [(b"IHc2", file[4:]), (b"IHNc", file[4:43] + file[47:])]:
+        Path("theirs.faiss").write_bytes(tag + rest)
+        assert_same(str(tag), ours("theirs.faiss"), faiss.read_index("theirs.faiss").search(queries, K))
+        assert "efConstruction of 50" in run("info theirs.faiss") and facts("theirs.faiss")["kind"] == "cagra"
+    index = faiss.index_factory(DIM, "PCA9,HNSW8")
+    index.train(base)
+    index.add(base)
+    faiss.write_index(index, "theirs.faiss")
+    assert "searched exactly" in run("info theirs.faiss")
+
+
+def check_fast_scan():
+    """Faiss rounds its tables, so the reference is its plain index of the same codes."""
+    base, queries = data()
+    for codes, block, metric, residual in [(6, 32, "l2", True), (3, 64, "ip", True), (12, 96, "l2", False)]:
+        plain = faiss_ivf(f"pq{codes}x4", METRICS[metric], residual)
+        plain.nprobe = PROBES
+        alone = faiss.IndexPQ(DIM, codes, 4, METRICS[metric])
+        for index, blocked in [(plain, faiss.IndexIVFPQFastScan), (alone, faiss.IndexPQFastScan)]:
+            index.train(base)
+            index.add_with_ids(base, IDS) if index is plain else index.add(base)
+            fast = blocked(index, block)
+            if index is plain:
+                fast.nprobe = PROBES
+            faiss.write_index(fast, "theirs.faiss")
+            assert_same(f"{blocked.__name__} {codes}", ours("theirs.faiss"), index.search(queries, K))
+            assert "fast-scan blocks" in run("add theirs.faiss queries.npy", status=1)
+
+
+def check_settings():
+    """The tags of older releases, and the notes on what is left out."""
+    base, queries = data()
+    index = faiss.index_factory(DIM, "PCA9,PQ3x8np")
+    faiss.downcast_index(index.index).pq.cp.min_points_per_centroid = 1
+    index.train(base)
+    index.add(base)
+    file = faiss.serialize_index(index).tobytes()
+    at = file.index(b"Pcam")
+    power, rotates, bins = file[at + 4 : at + 8], file[at + 12 : at + 13], file[at + 13 : at + 17]
+    for older in [b"PcAm" + power + rotates + bins, b"PCAm" + power + rotates]:
+        Path("theirs.faiss").write_bytes(file[:at] + older + file[at + 17 :])
+        assert_same(str(older[:4]), ours("theirs.faiss"), faiss.read_index("theirs.faiss").search(queries, K))
+    assert run("info theirs.faiss") == ""
+    faiss.downcast_index(index.index).search_type = faiss.IndexPQ.ST_polysemous
+    faiss.write_index(index, "theirs.faiss")
+    assert "search_type of ST_polysemous:" in run("info theirs.faiss")
 
 
 def anatomy(owner):
@@ -272,13 +367,12 @@ def check_changes():
 def check_refusals():
     base, _ = data()
     cases = [
-        ("IVF12,PQ6x4fs", faiss.METRIC_L2, "FastScan"),
+        ("IVF12,SQ4fs", faiss.METRIC_L2, "IndexIVFSQFastScan"),
         ("IMI2x2,Flat", faiss.METRIC_L2, "MultiIndexQuantizer"),
         ("IVF12,PQ6x3", faiss.METRIC_L2, "3 bits"),
         ("IVF12,RaBitQ9", faiss.METRIC_L2, "9 bits"),
         ("IVF12,RaBitQfs", faiss.METRIC_L2, "IndexIVFRaBitQFastScan"),
         ("LSH", faiss.METRIC_L2, "IndexLSH"),
-        ("HNSW8,SQ8", faiss.METRIC_L2, "IndexHNSWSQ"),
         ("Flat", faiss.METRIC_Linf, "Linf"),
     ]
     for factory, metric, name in cases:
@@ -291,7 +385,15 @@ def check_refusals():
 
 faiss.omp_set_num_threads(1)
 with tempfile.TemporaryDirectory() as folder, chdir(folder):
-    for check in [check_imports, check_rabitq, check_exports, check_graphs, check_changes, check_refusals]:
+    reading = [
+        check_imports,
+        check_rabitq,
+        check_their_graphs,
+        check_fast_scan,
+        check_settings,
+        check_refusals,
+    ]
+    for check in [*reading, check_exports, check_graphs, check_changes]:
         if check.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             check()
             print(f"{check.__name__} passed", flush=True)

@@ -10,13 +10,23 @@ use crate::parts::Parts;
 
 impl Index {
     pub(crate) fn write_fields(&self, out: &mut Writer<'_>) -> Result<()> {
-        let Parts { metric, intermediate_degree, seed, built_rows, links, entries, grid, levels } =
-            self.parts();
+        let Parts {
+            metric,
+            intermediate_degree,
+            seed,
+            built_rows,
+            least_width,
+            links,
+            entries,
+            grid,
+            levels,
+        } = self.parts();
         out.text("metric", metric)?;
         out.number("degree", links.columns())?;
         out.number("intermediate_degree", intermediate_degree)?;
         out.array("seed", &[seed])?;
         out.number("built_rows", built_rows)?;
+        least_width.map_or(Ok(()), |width| out.number("least_width", width))?;
         out.array("entries", entries)?;
         if let Some((centre, step)) = grid {
             out.array("grid_centre", centre)?;
@@ -55,6 +65,7 @@ impl Index {
                 built_rows: fields
                     .find("built_rows")
                     .map_or(Ok(shape[0]), |_| fields.number("built_rows"))?,
+                least_width: fields.find("least_width").map(|_| fields.number("least_width")).transpose()?,
                 links: MatrixView::from_slice(&links, shape)?,
                 entries: &fields.array("entries")?,
                 grid: grid.as_ref().map(|(centre, step)| (&**centre, *step)),

@@ -92,6 +92,7 @@ impl warpnear_index::Index for Index {
             ("removed", Fact::count(self.removed())),
         ];
         facts.extend(self.has_host_originals().then(|| ("originals", Fact::text("host"))));
+        facts.extend(self.config.least_width.map(|width| ("least_width", Fact::count(width))));
         facts
     }
 

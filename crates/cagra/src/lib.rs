@@ -41,5 +41,8 @@ pub use warpnear_tensor::{
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
+    pub use warpnear_kernels::search::key::NOWHERE as NO_LINK;
+
+    pub use crate::params::DEGREES;
     pub use crate::parts::Parts;
 }

@@ -4,8 +4,9 @@ use warpnear_index::Request;
 use warpnear_search::Filter;
 use warpnear_tensor::{Error, Metric, Result};
 
-const MAX_DEGREE: usize = 512;
-const MAX_INTERMEDIATE_DEGREE: usize = 2 * MAX_DEGREE;
+/// How many links a row may have room for.
+pub const DEGREES: std::ops::RangeInclusive<usize> = 2..=512;
+const MAX_INTERMEDIATE_DEGREE: usize = 2 * *DEGREES.end();
 
 warpnear_core::params! {
     /// How to build an index.
@@ -28,10 +29,10 @@ warpnear_core::params! {
 impl IndexParams {
     pub(crate) fn checked(&self) -> Result<Config> {
         let Self { metric, degree, intermediate_degree, seed, .. } = *self;
-        Error::check_range("the degree", degree, 2..=MAX_DEGREE)?;
+        Error::check_range("the degree", degree, DEGREES)?;
         let intermediate_degree = intermediate_degree.unwrap_or(2 * degree);
         Error::check_range("the intermediate degree", intermediate_degree, degree..=MAX_INTERMEDIATE_DEGREE)?;
-        Ok(Config { metric, degree, intermediate_degree, seed })
+        Ok(Config { metric, degree, intermediate_degree, seed, least_width: None })
     }
 }
 
@@ -42,6 +43,8 @@ pub(crate) struct Config {
     pub degree: usize,
     pub intermediate_degree: usize,
     pub seed: u64,
+    /// A Faiss file's `efSearch`: no search that names no effort is narrower.
+    pub least_width: Option<usize>,
 }
 
 warpnear_core::params! {

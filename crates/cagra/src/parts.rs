@@ -7,6 +7,7 @@ use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, Result};
 
 use crate::codes::{Codes, Grid, Levels};
 use crate::graph::Graph;
+use crate::params::Config;
 use crate::{Index, IndexParams};
 
 /// All that an index is made of, but for its store.
@@ -17,6 +18,8 @@ pub struct Parts<'a> {
     pub intermediate_degree: usize,
     pub seed: u64,
     pub built_rows: usize,
+    /// The least width of a search that names no effort, if a Faiss file has set one.
+    pub least_width: Option<usize>,
     /// `degree` distinct other rows for each row, padded at the end with `u32::MAX`.
     pub links: MatrixView<'a, u32>,
     /// Where walks start, ascending. Every row can be reached from one of them, but not from each.
@@ -37,6 +40,7 @@ impl Index {
             intermediate_degree: self.config.intermediate_degree,
             seed: self.config.seed,
             built_rows: self.built_rows,
+            least_width: self.config.least_width,
             links: self.graph.links.view(self.store.rows().rows()),
             entries: &self.graph.entries.rows,
             grid: grid.map(|grid| (grid.centre.as_slice(), grid.step)),
@@ -54,10 +58,23 @@ impl Index {
     /// Checks every part. Work on a card may still be queued.
     #[doc(hidden)]
     pub fn from_parts(store: RowStore, parts: Parts<'_>) -> Result<Self> {
-        let (Parts { metric, intermediate_degree, seed, built_rows, links, entries, grid, levels }, rows) =
-            (parts, store.rows());
+        let (
+            Parts {
+                metric,
+                intermediate_degree,
+                seed,
+                built_rows,
+                least_width,
+                links,
+                entries,
+                grid,
+                levels,
+            },
+            rows,
+        ) = (parts, store.rows());
         let params = IndexParams::new().metric(metric).seed(seed);
         let config = params.degree(links.columns()).intermediate_degree(intermediate_degree).checked()?;
+        let config = Config { least_width, ..config };
         rows.element_type().check_metric("rows", metric)?;
         let (count, mut copy) = (rows.rows(), None);
         require(links.rows() == count, "links for each row")?;
@@ -86,6 +103,22 @@ impl Index {
             built_rows: built_rows.min(MAX_ROWS),
             calibration: Calibration::default(),
         })
+    }
+
+    /// An index on another program's links, which are in host memory, and as [`Parts`] has them. Its entries are these
+    /// rows and more. Work on a card may still be queued.
+    #[doc(hidden)]
+    pub fn from_links(
+        store: RowStore,
+        metric: Metric,
+        links: MatrixView<'_, u32>,
+        entries: &[u32],
+        least_width: usize,
+    ) -> Result<Self> {
+        let config = IndexParams::new().metric(metric).degree(links.columns()).checked()?;
+        let config = Config { least_width: Some(least_width), ..config };
+        let graph = Graph::adopt(store.rows(), links, entries, config)?;
+        Ok(Self { config, built_rows: store.visible(), store, graph, calibration: Calibration::default() })
     }
 }
 

@@ -88,7 +88,9 @@ impl Index {
                 return Error::check_range("the width", width, 1..=usize::MAX).map(|()| width);
             }
             Effort::Recall(_) => 0,
-            Effort::Default => k.saturating_mul(2).max(LEAST_DEFAULT_WIDTH),
+            Effort::Default => {
+                k.saturating_mul(2).max(LEAST_DEFAULT_WIDTH).max(self.config.least_width.unwrap_or(0))
+            }
         };
         if self.len() / self.degree() < floor {
             return Ok(MAX_ROWS);

@@ -18,7 +18,7 @@ use warpnear_tensor::{Device, ElementType, Error, Matrix, MatrixView, Metric, Re
 
 use crate::layout::Layout;
 use crate::rabitq::Converter;
-use crate::read::{Parsed, Refinement, Rows, is_faiss, parse};
+use crate::read::{Graph, Parsed, Refinement, Rows, is_faiss, parse};
 use crate::write::{ExportParams, parameters_of};
 
 /// Rows are appended in pieces of about this many bytes.
@@ -33,7 +33,7 @@ pub struct Imported<I = Index> {
     /// Under [`import`], a copy of the vectors of an `IndexRefine` whose ids are their row numbers. The index keeps them
     /// too, in host memory, and refines with them by itself.
     pub originals: Option<Matrix<f32>>,
-    /// What was left out and may change results, in sentences for the user.
+    /// What the file sets and was left out, in sentences for the user.
     pub notes: Vec<String>,
     oversample: Option<f64>,
     layout: Arc<Layout>,
@@ -59,7 +59,7 @@ impl<I> Imported<I> {
     }
 }
 
-/// Reads a file that Faiss's `write_index` wrote, onto `device`.
+/// Reads a file that Faiss's `write_index` wrote, onto `device`, as an IVF index. `warpnear::load` keeps a graph as one.
 pub fn import(device: &Device, path: impl AsRef<Path>) -> Result<Imported> {
     read_file(path.as_ref(), |bytes| import_bytes(device, bytes))
 }
@@ -80,22 +80,34 @@ pub fn import_bytes(device: &Device, bytes: &[u8]) -> Result<Imported> {
     Ok(Imported { originals, ..imported })
 }
 
-/// The same as the kind that suits it: a flat index, if the file has only plain rows.
+/// The same as the kind that suits it: CAGRA for a graph, and a flat index if the file has only plain rows.
 pub fn import_any(device: &Device, bytes: &[u8]) -> Result<Imported<Box<dyn warpnear_index::Index>>> {
     assemble(bytes, |parsed| -> Result<(Box<dyn warpnear_index::Index>, _, _)> {
         let Parsed { rows, transforms, .. } = &*parsed;
+        // Only an IVF index has transforms.
         let metric = match transforms.as_slice() {
+            _ if rows.coarse.is_some() => None,
             [] => Some(rows.metric),
             [(Transform::Normalize, _)] if rows.metric == Metric::InnerProduct => Some(Metric::Cosine),
             _ => None,
         };
-        let Some(metric) = metric.filter(|_| rows.coarse.is_none() && rows.codec == Codec::Flat) else {
-            return as_ivf(device, parsed)
-                .map(|(index, rows, parameters)| (Box::new(index) as _, rows, parameters));
+        let index: Box<dyn warpnear_index::Index> = match (metric, parsed.rows.graph.take()) {
+            (Some(metric), Some(graph)) => {
+                Box::new(finished(device, as_cagra(device, parsed, &graph, metric))?)
+            }
+            (Some(metric), None) if parsed.rows.codec == Codec::Flat => {
+                let values = values_of(&parsed.rows.lists[0].1)?;
+                let (store, _) = finished(device, stored(device, &parsed.rows, &values))?;
+                Box::new(warpnear_flat::Index::of(metric, store)?)
+            }
+            (_, graph) => {
+                parsed.rows.graph = graph;
+                let (index, rows, parameters) = as_ivf(device, parsed)?;
+                return Ok((Box::new(index), rows, parameters));
+            }
         };
-        let index = as_flat(device, rows, metric)?;
         let rows = index.len();
-        Ok((Box::new(index), rows, Vec::new()))
+        Ok((index, rows, Vec::new()))
     })
 }
 
@@ -124,17 +136,53 @@ fn assemble<I>(
     })
 }
 
-fn as_flat(device: &Device, rows: &Rows<'_>, metric: Metric) -> Result<warpnear_flat::Index> {
-    let (values, mut store) =
-        (values_of::<f32>(rows.lists[0].1)?, RowStore::new(device, rows.dim, ElementType::F32)?);
-    let vectors = MatrixView::from_slice(&values, [rows.ids.len(), rows.dim])?;
-    let change = store.stage(vectors.into(), (&rows.ids).into(), Repeats::Kept);
-    finished(device, change.and_then(|change| store.apply(&change, |_, _| Ok(()))))?;
+/// The finite ones of these `values` of the rows, and their row numbers.
+fn stored(device: &Device, rows: &Rows<'_>, values: &[f32]) -> Result<(RowStore, Vec<u32>)> {
+    let mut store = RowStore::new(device, rows.dim, ElementType::F32)?;
+    let vectors = MatrixView::from_slice(values, [rows.ids.len(), rows.dim])?;
+    let change = store.stage(vectors.into(), (&rows.ids).into(), Repeats::Kept)?;
+    store.apply(&change, |_, _| Ok(()))?;
     store.forget_numbering(rows.ids.len())?;
-    warpnear_flat::Index::of(metric, store)
+    Ok((store, change.places))
+}
+
+/// CAGRA keeps whole rows: those of an `IndexRefine` if there is one, and else what the codes stand for.
+fn as_cagra(
+    device: &Device,
+    Parsed { rows, refinement, notes, .. }: &mut Parsed<'_>,
+    graph: &Graph<'_>,
+    metric: Metric,
+) -> Result<warpnear_cagra::Index> {
+    let (count, codes) = (rows.ids.len(), &*rows.lists[0].1);
+    let is_in_order = |refinement: &&Refinement<'_>| refinement.numbers.iter().copied().eq(0..count as i64);
+    let (store, kept) = match refinement.as_ref().filter(is_in_order) {
+        Some(Refinement { values, factor, .. }) => {
+            let note = || {
+                format!("left out its k_factor of {factor}: the graph is searched on the refining vectors")
+            };
+            notes.extend((*factor != 1.0).then(note));
+            stored(device, rows, &values_of(values)?[..count * rows.dim])?
+        }
+        None if rows.codec == Codec::Flat => stored(device, rows, &values_of(codes)?)?,
+        None => {
+            notes.push(format!("decoded its {} codes: a graph keeps its rows as f32", rows.codec));
+            let quantizer =
+                Quantizer::from_parameters(&Device::cpu(), rows.codec, rows.dim, &rows.parameters, None)?;
+            let decoded = quantizer.decode(MatrixView::from_slice(codes, [count, rows.code_bytes()])?)?;
+            stored(device, rows, decoded.buffer().host())?
+        }
+    };
+    notes.extend(graph.note());
+    let links = graph.links(&kept)?;
+    let links = MatrixView::from_slice(&links, [kept.len(), graph.degree()])?;
+    warpnear_cagra::Index::from_links(store, metric, links, &graph.entries(&kept)?, graph.width)
 }
 
 fn as_ivf(device: &Device, parsed: &mut Parsed<'_>) -> Result<(Index, usize, Vec<f32>)> {
+    if parsed.rows.graph.is_some() {
+        let searched = if parsed.rows.coarse.is_some() { "centroids" } else { "vectors" };
+        parsed.notes.push(format!("left out the HNSW graph: its {searched} are searched exactly"));
+    }
     let (mut index, rows) = (empty_index(device, parsed)?, &parsed.rows);
     if let Some(refinement) = &parsed.refinement {
         index.keep_originals(Originals::Host, ElementType::F32)?;
@@ -184,7 +232,7 @@ fn is_unit(vector: &[f32]) -> bool {
 /// The centroid of a single list. No result depends on it, but a search is quickest around the rows' centre.
 fn centre(rows: &Rows<'_>) -> Result<Vec<f32>> {
     const SAMPLE: usize = 256;
-    let codes = if rows.codec == Codec::Flat { rows.lists[0].1 } else { &[] };
+    let codes = if rows.codec == Codec::Flat { &*rows.lists[0].1 } else { &[] };
     let values = values_of::<f32>(&codes[..codes.len().min(SAMPLE * rows.codec.code_bytes(rows.dim))])?;
     Ok(centre_of(MatrixView::from_slice(&values, [values.len() / rows.dim, rows.dim])?.into(), Metric::L2))
 }
@@ -219,10 +267,8 @@ fn append(index: &mut Index, rows: &Rows<'_>, refinement: Option<&Refinement<'_>
     let (code_bytes, mut codes, mut lists) = (index.code_bytes(), Vec::new(), Vec::new());
     let piece_rows =
         PIECE_BYTES / (code_bytes + size_of::<i64>() + refinement.map_or(0, |_| dim * size_of::<f32>()));
-    let mut all = rows
-        .lists
-        .iter()
-        .flat_map(|&(list, codes)| codes.chunks(rows.code_bytes()).map(move |code| (list, code)));
+    let mut all =
+        rows.lists.iter().flat_map(|(list, codes)| codes.chunks(rows.code_bytes()).map(|code| (*list, code)));
     let mut converter = rows.codec.planes(rows.dim).map(|planes| Converter::new(planes, rows.metric));
     let centroids = if converter.is_some() { index.centroids().to_vec()? } else { Vec::new() };
     for (piece, ids) in rows.ids.chunks(piece_rows).enumerate() {

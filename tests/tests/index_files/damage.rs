@@ -80,6 +80,16 @@ fn a_damaged_faiss_file_does_no_harm() {
 }
 
 #[test]
+fn a_damaged_faiss_graph_does_no_harm() {
+    let params = warpnear::Request::new().effort("width", Some(4));
+    for content in damaged(FAISS[6].0) {
+        if let Some(index) = loaded(&content, warpnear::from_bytes) {
+            index.search(Rows::gaussian([1, index.dim()], 1).vectors(), 3, &params).unwrap();
+        }
+    }
+}
+
+#[test]
 fn the_error_names_the_file_and_what_happened_to_it() {
     let original = IVF[0];
     let changed = |at: usize, byte| [&original[..at], &[byte], &original[at + 1..]].concat();

@@ -23,13 +23,16 @@ pub const CAGRA: &[u8] = fixture!("v1-cagra.index");
 const FIRST_ID: i64 = 5_000_000_000;
 
 /// Each with the two neighbours that Faiss finds for rows 3, 20 and 41.
-pub const FAISS: [(&[u8], [i64; 6]); 6] = [
+pub const FAISS: [(&[u8], [i64; 6]); 9] = [
     (fixture!("idmap-flat.faiss"), [id(3), id(36), id(20), id(15), id(41), id(18)]),
     (fixture!("pca-hnsw-sq6.faiss"), [3, 25, 20, 15, 41, 18]),
     (fixture!("rotated-pq-refined.faiss"), [3, 1, 20, 38, 41, 39]),
     (fixture!("normalized-sq4.faiss"), [3, 25, 15, 20, 39, 41]),
     (fixture!("rabitq-lists.faiss"), [3, 36, 1, 38, 41, 18]),
     (fixture!("rabitq3.faiss"), [3, 25, 20, 15, 41, 18]),
+    (fixture!("hnsw-sq8.faiss"), [id(3), id(25), id(20), id(15), id(41), id(18)]),
+    (fixture!("fast-scan-lists.faiss"), [3, 25, 20, 38, 41, 18]),
+    (fixture!("fast-scan.faiss"), [3, 25, 20, 15, 41, 18]),
 ];
 
 const fn id(row: i64) -> i64 {

@@ -1,5 +1,6 @@
 //! The links between rows, where walks enter them, and the codes that walks read.
 
+mod adopt;
 mod backend;
 mod blind_spots;
 mod bridges;

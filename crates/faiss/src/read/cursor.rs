@@ -12,9 +12,9 @@ use crate::numbers::{LAST_PLAIN_METRIC, METRICS, OTHER_METRICS};
 pub type Tag = [u8; 4];
 
 /// Tags that people meet, and that are not read.
-const OTHER_TAGS: [(&str, &str); 20] = [
-    ("IwPf", "IndexIVFPQFastScan"),
-    ("IPfs", "IndexPQFastScan"),
+const OTHER_TAGS: [(&str, &str); 19] = [
+    ("ISfs", "IndexSQFastScan"),
+    ("IwSf", "IndexIVFSQFastScan"),
     ("IwQR", "IndexIVFPQR"),
     ("IwFd", "IndexIVFFlatDedup"),
     ("IwRQ", "IndexIVFResidualQuantizer"),
@@ -23,8 +23,6 @@ const OTHER_TAGS: [(&str, &str); 20] = [
     ("IHNr", "IndexHNSWRaBitQ"),
     ("IxHe", "IndexLSH"),
     ("Imiq", "MultiIndexQuantizer"),
-    ("IHNs", "IndexHNSWSQ"),
-    ("IHNp", "IndexHNSWPQ"),
     ("INS", "an NSG index"),
     ("IB", "a binary index"),
     ("Iv", "a legacy IVF index"),
@@ -33,6 +31,7 @@ const OTHER_TAGS: [(&str, &str); 20] = [
     ("VCnt", "CenteringTransform"),
     ("ilod", "OnDiskInvertedLists"),
     ("il00", "no lists at all"),
+    ("null", "no vectors at all"),
 ];
 
 /// What every index starts with.

@@ -1,6 +1,8 @@
 //! Parses a Faiss file: an index that holds rows, inside any number of wrappers.
 
+mod blocks;
 mod cursor;
+mod graph;
 mod rows;
 mod transforms;
 
@@ -11,13 +13,15 @@ use warpnear_store::internal::damaged;
 use warpnear_tensor::Result;
 
 use self::cursor::{Cursor, Tag, agree, unknown_tag, unsupported};
+pub use self::graph::Graph;
 pub use self::rows::Rows;
 use crate::layout::{Layer, Role};
 
 /// No real file nests deeper, and each level takes stack.
 const MOST_WRAPPERS: usize = 8;
 
-const SUPPORTED: &str = "Flat, SQ, PQ, RaBitQ, IVF-Flat, IVF-SQ, IVF-PQ, IVF-RaBitQ or HNSW-Flat";
+const SUPPORTED: &str =
+    "Flat, SQ or PQ, alone or under IVF or HNSW; or fast-scan PQ or RaBitQ, alone or under IVF";
 
 /// An index, with what its wrappers add.
 pub struct Parsed<'a> {
@@ -29,9 +33,9 @@ pub struct Parsed<'a> {
     /// From the outermost in.
     pub layers: Vec<Layer>,
     pub refinement: Option<Refinement<'a>>,
-    /// What is left out, and may change results.
+    /// What the file sets, and is left out.
     pub notes: Vec<String>,
-    /// What is left out, with or without an effect on results.
+    /// What writing the file again would lose.
     pub dropped: Vec<&'static str>,
 }
 
@@ -75,25 +79,20 @@ fn index<'a>(cursor: &mut Cursor<'a>, depth: usize) -> Result<Parsed<'a>> {
 }
 
 impl<'a> Parsed<'a> {
-    fn of(layer: Layer, rows: Rows<'a>) -> Self {
-        let (mut notes, mut dropped) = (Vec::new(), Vec::new());
-        if rows.had_graph {
-            dropped.push("HNSW graph");
-            let searched = if rows.coarse.is_some() { "centroids" } else { "vectors" };
-            notes.push(format!("left out the HNSW graph: its {searched} are searched exactly"));
-        }
+    fn of(layer: Layer, mut rows: Rows<'a>) -> Self {
+        let (mut notes, mut dropped) = (Vec::from_iter(rows.note.take()), Vec::new());
+        dropped.extend(rows.graph.is_some().then_some("HNSW levels"));
         if rows.coarse.as_ref().is_some_and(|coarse| coarse.had_direct_map) {
             dropped.push("direct map");
+            notes.push("left out its direct map: rows are found by their ids without one".into());
         }
-        if rows.codec.planes(rows.dim).is_some() {
-            dropped.push("RaBitQ factors");
+        if rows.had_blocks {
+            dropped.push("fast-scan blocks");
+            notes.push(
+                "left out its fast-scan blocks: the same codes are scored as PQ, without rounding".into(),
+            );
         }
-        if rows.query_bits > 0 {
-            notes.push(format!(
-                "left out its qb of {}: queries are not rounded, as under qb = 0",
-                rows.query_bits
-            ));
-        }
+        dropped.extend(rows.codec.planes(rows.dim).map(|_| "RaBitQ factors"));
         Self {
             dim: rows.dim,
             rows,

@@ -8,9 +8,11 @@ use warpnear_quant::internal::Planes;
 use warpnear_store::internal::{damaged, values_of};
 use warpnear_tensor::{Metric, Result};
 
+use super::blocks;
 use super::cursor::{Cursor, Header, Tag, agree, unknown_tag, unsupported};
+use super::graph::Graph;
 use crate::layout::{Layer, Role};
-use crate::numbers::{METRICS, SCALAR_CODECS};
+use crate::numbers::{METRICS, SCALAR_CODECS, SEARCH_TYPES};
 use crate::rabitq;
 
 pub struct Rows<'a> {
@@ -23,13 +25,16 @@ pub struct Rows<'a> {
     pub coarse: Option<Coarse<'a>>,
     /// What the codes of that one list are residuals of; or empty.
     pub centre: Cow<'a, [f32]>,
-    /// The bits that Faiss rounds a query to under RaBitQ, or 0.
-    pub query_bits: u8,
     /// The number and the codes of each list that has rows.
-    pub lists: Vec<(u32, &'a [u8])>,
+    pub lists: Vec<(u32, Cow<'a, [u8]>)>,
     /// In the order of the codes.
     pub ids: Vec<i64>,
-    pub had_graph: bool,
+    /// Of the rows, or else of the centroids.
+    pub graph: Option<Graph<'a>>,
+    /// Whether the file has the codes in fast-scan's blocks.
+    pub had_blocks: bool,
+    /// A setting of its searches that is left out.
+    pub note: Option<String>,
     /// What follows the codes.
     pub ending: &'a [u8],
 }
@@ -70,16 +75,26 @@ const FLAT: Trained<'_> = (Codec::Flat, Cow::Borrowed(&[]));
 
 /// What follows `tag`, if that is of an index that holds rows.
 pub fn read<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Option<Rows<'a>>> {
+    if let Some((header, graph)) = Graph::read(cursor, tag)? {
+        let tag = cursor.value()?;
+        let rows =
+            plain(cursor, tag)?.ok_or_else(|| unknown_tag("an HNSW graph over", tag, "Flat, SQ or PQ"))?;
+        agree("the number of rows under the graph", rows.ids.len(), header.rows)?;
+        return Ok(Some(Rows { graph: Some(graph), ..rows }));
+    }
     match &tag {
-        b"IwFl" | b"IwSq" | b"IwPQ" | b"Iwrq" | b"Iwrr" => ivf(cursor, tag).map(Some),
+        b"IwFl" | b"IwSq" | b"IwPQ" | b"IwPf" | b"Iwrq" | b"Iwrr" => ivf(cursor, tag).map(Some),
         b"Ixrq" | b"Ixrr" => centred(cursor, tag).map(Some),
+        b"IPfs" => blocked(cursor).map(Some),
+        _ => plain(cursor, tag),
+    }
+}
+
+/// An array of vectors, or of codes that decode by themselves.
+fn plain<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Option<Rows<'a>>> {
+    match &tag {
         b"IxSQ" | b"IxPq" => coded(cursor, tag).map(Some),
-        _ => match vectors(cursor, tag)? {
-            Some((header, codes)) => {
-                Ok(Some(Rows { had_graph: is_hnsw(tag), ..one_list(header, FLAT, codes)? }))
-            }
-            None => Ok(None),
-        },
+        _ => flat(cursor, tag)?.map(|(header, values)| one_list(header, FLAT, values)).transpose(),
     }
 }
 
@@ -94,31 +109,6 @@ pub fn flat<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Option<(Header, &'a
     Ok(Some((header, values)))
 }
 
-fn is_hnsw(tag: Tag) -> bool {
-    matches!(&tag, b"IHNf" | b"IHc2")
-}
-
-/// Like [`flat`], also where an HNSW graph comes first.
-fn vectors<'a>(cursor: &mut Cursor<'a>, mut tag: Tag) -> Result<Option<(Header, &'a [u8])>> {
-    if !is_hnsw(tag) {
-        return flat(cursor, tag);
-    }
-    cursor.header()?;
-    if &tag == b"IHc2" {
-        // How it seeds its searches.
-        cursor.value::<[u8; 10]>()?;
-    }
-    // The odds and degree of each level; each node's level, offset and links; and five settings.
-    cursor.array_bytes::<f64>()?;
-    cursor.array_bytes::<i32>()?;
-    cursor.array_bytes::<i32>()?;
-    cursor.array_bytes::<u64>()?;
-    cursor.array_bytes::<i32>()?;
-    cursor.value::<[i32; 5]>()?;
-    tag = cursor.value()?;
-    flat(cursor, tag)?.ok_or_else(|| unknown_tag("an HNSW graph over", tag, "HNSW-Flat")).map(Some)
-}
-
 fn no_lists(Header { dim, metric, .. }: Header, (codec, parameters): Trained<'_>) -> Result<Rows<'_>> {
     codec.check(dim, metric)?;
     let (lists, ids) = Default::default();
@@ -130,16 +120,17 @@ fn no_lists(Header { dim, metric, .. }: Header, (codec, parameters): Trained<'_>
         residual: false,
         coarse: None,
         centre: Cow::Borrowed(&[]),
-        query_bits: 0,
         lists,
         ids,
-        had_graph: false,
+        graph: None,
+        had_blocks: false,
+        note: None,
         ending: &[],
     })
 }
 
-fn one_list<'a>(header: Header, trained: Trained<'a>, codes: &'a [u8]) -> Result<Rows<'a>> {
-    let rows = no_lists(header, trained)?;
+fn one_list<'a>(header: Header, trained: Trained<'a>, codes: impl Into<Cow<'a, [u8]>>) -> Result<Rows<'a>> {
+    let (rows, codes) = (no_lists(header, trained)?, codes.into());
     agree("the size of the codes", codes.len(), header.rows.saturating_mul(rows.code_bytes()))?;
     Ok(Rows { lists: vec![(0, codes)], ids: try_collect(0..header.rows as i64)?, ..rows })
 }
@@ -148,9 +139,38 @@ fn coded<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
     let (header, is_product) = (cursor.header()?, &tag == b"IxPq");
     let trained = if is_product { product(cursor, header.dim)? } else { scalar(cursor, header.dim)? };
     let codes = cursor.array_bytes::<u8>()?;
-    // The settings of polysemous search.
+    // The type of its search, and two settings that only the other types have.
     let ending = cursor.bytes(usize::from(is_product), 9)?;
-    Ok(Rows { ending, ..one_list(header, trained, codes)? })
+    let note = ending.first().filter(|&&number| number != 0).map(|&number| {
+        let name = SEARCH_TYPES.get(usize::from(number)).unwrap_or(&"another type");
+        format!("left out its search_type of {name}: every code is scored, as under ST_PQ")
+    });
+    Ok(Rows { ending, note, ..one_list(header, trained, codes)? })
+}
+
+/// Fast-scan PQ without lists.
+fn blocked<'a>(cursor: &mut Cursor<'a>) -> Result<Rows<'a>> {
+    let header = cursor.header()?;
+    let trained = nibbles(cursor, header.dim)?;
+    let [_implementation, block_rows, _query_batch] = cursor.value::<[u32; 3]>()?;
+    let _padded_shape = cursor.value::<[u64; 2]>()?;
+    let (blocks, code_bytes) = (cursor.array_bytes::<u8>()?, trained.0.code_bytes(header.dim));
+    let codes = blocks::unpack(blocks, block_rows as usize, header.rows, code_bytes)?;
+    Ok(Rows { had_blocks: true, ..one_list(header, trained, codes)? })
+}
+
+/// The product quantizer of a fast-scan index.
+fn nibbles<'a>(cursor: &mut Cursor<'a>, dim: usize) -> Result<Trained<'a>> {
+    match product(cursor, dim)? {
+        trained @ (Codec::Pq { bits: 4, .. }, _) => Ok(trained),
+        (codec, _) => Err(damaged(format!("it has the codec {codec} in blocks of 4-bit codes"))),
+    }
+}
+
+/// Reads the bits that Faiss rounds a query to under RaBitQ, and gives a note unless it does not.
+fn query_bits(cursor: &mut Cursor<'_>) -> Result<Option<String>> {
+    let bits = cursor.value::<u8>()?;
+    Ok((bits > 0).then(|| format!("left out its qb of {bits}: queries are not rounded, as under qb = 0")))
 }
 
 /// RaBitQ without lists.
@@ -158,12 +178,12 @@ fn centred<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
     let header = cursor.header()?;
     let (trained, codes) = (planes(cursor, tag, header)?, cursor.array_bytes::<u8>()?);
     let after_codes = cursor.rest();
-    let (centre, query_bits) = (cursor.array::<f32>()?, cursor.value()?);
+    let (centre, note) = (cursor.array::<f32>()?, query_bits(cursor)?);
     if !centre.is_empty() {
         agree("the dimension of the centre", centre.len(), header.dim)?;
     }
     let ending = &after_codes[..after_codes.len() - cursor.rest().len()];
-    Ok(Rows { residual: true, centre, query_bits, ending, ..one_list(header, trained, codes)? })
+    Ok(Rows { residual: true, centre, note, ending, ..one_list(header, trained, codes)? })
 }
 
 /// Only the tags that end in `rr` have a number of bits.
@@ -206,9 +226,13 @@ fn product<'a>(cursor: &mut Cursor<'a>, dim: usize) -> Result<Trained<'a>> {
 
 fn ivf<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
     let (header, lists, probes) = (cursor.header()?, cursor.size()?, cursor.size()?);
-    let coarse_tag = cursor.value()?;
-    let (quantizer, centroids) = vectors(cursor, coarse_tag)?
-        .ok_or_else(|| unknown_tag("the coarse quantizer", coarse_tag, "a Flat or HNSW one"))?;
+    let mut coarse_tag = cursor.value()?;
+    let graph = Graph::read(cursor, coarse_tag)?.map(|(_, graph)| graph);
+    if graph.is_some() {
+        coarse_tag = cursor.value()?;
+    }
+    let (quantizer, centroids) = flat(cursor, coarse_tag)?
+        .ok_or_else(|| unknown_tag("the coarse quantizer", coarse_tag, "a Flat or HNSW-Flat one"))?;
     agree("the number of centroids", quantizer.rows, lists)?;
     agree("the dimension of the centroids", quantizer.dim, header.dim)?;
     let direct_map = cursor.value::<u8>()?;
@@ -216,7 +240,7 @@ fn ivf<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
     if direct_map == 2 {
         cursor.array_bytes::<[i64; 2]>()?;
     }
-    let mut query_bits = 0;
+    let mut note = None;
     // The lists state the size of a code again.
     let (trained, residual) = match &tag {
         b"IwSq" => (scalar(cursor, header.dim)?, cursor.size().and_then(|_| cursor.flag())?),
@@ -224,10 +248,15 @@ fn ivf<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
             let (residual, _) = (cursor.flag()?, cursor.size()?);
             (product(cursor, header.dim)?, residual)
         }
+        b"IwPf" => {
+            // The lists state the shape of its blocks again, and the rest is for speed.
+            let (residual, _) = (cursor.flag()?, cursor.bytes(32, 1)?);
+            (nibbles(cursor, header.dim)?, residual)
+        }
         b"Iwrq" | b"Iwrr" => {
             // Its codes are of residuals, whatever its flag says.
             let (trained, ..) = (planes(cursor, tag, header)?, cursor.size()?, cursor.flag()?);
-            query_bits = cursor.value()?;
+            note = query_bits(cursor)?;
             (trained, true)
         }
         _ => (FLAT, false),
@@ -241,17 +270,32 @@ fn ivf<'a>(cursor: &mut Cursor<'a>, tag: Tag) -> Result<Rows<'a>> {
         left_at_lists: cursor.rest().len(),
     });
     let mut rows =
-        Rows { residual, coarse, query_bits, had_graph: is_hnsw(coarse_tag), ..no_lists(header, trained)? };
-    inverted_lists(cursor, lists, &mut rows)?;
+        Rows { residual, coarse, note, graph, had_blocks: &tag == b"IwPf", ..no_lists(header, trained)? };
+    match &cursor.value()? {
+        b"ilar" if !rows.had_blocks => array_lists(cursor, lists, &mut rows)?,
+        b"ilbl" if rows.had_blocks => block_lists(cursor, lists, &mut rows)?,
+        &tag => return Err(unknown_tag("the inverted lists", tag, "those that the index has by default")),
+    }
     agree("the number of rows in the lists", rows.ids.len(), header.rows)?;
     Ok(rows)
 }
 
-fn inverted_lists<'a>(cursor: &mut Cursor<'a>, lists: usize, rows: &mut Rows<'a>) -> Result<()> {
-    let (tag, code_bytes): (Tag, _) = (cursor.value()?, rows.code_bytes());
-    if &tag != b"ilar" {
-        return Err(unknown_tag("the inverted lists", tag, "ArrayInvertedLists, the default"));
+fn block_lists(cursor: &mut Cursor<'_>, lists: usize, rows: &mut Rows<'_>) -> Result<()> {
+    cursor.expect_size("the number of lists", lists)?;
+    let (_no_code_size, block_rows, code_bytes) = (cursor.size()?, cursor.size()?, rows.code_bytes());
+    cursor.expect_size("the size of a block", block_rows.saturating_mul(code_bytes))?;
+    for list in 0..lists as u32 {
+        let (ids, blocks) = (cursor.array::<i64>()?, cursor.array_bytes::<u8>()?);
+        if !ids.is_empty() {
+            rows.lists.push((list, blocks::unpack(blocks, block_rows, ids.len(), code_bytes)?.into()));
+            try_extend(&mut rows.ids, ids.iter().copied())?;
+        }
     }
+    Ok(())
+}
+
+fn array_lists<'a>(cursor: &mut Cursor<'a>, lists: usize, rows: &mut Rows<'a>) -> Result<()> {
+    let code_bytes = rows.code_bytes();
     cursor.expect_size("the number of lists", lists)?;
     cursor.expect_size("the size of a code", code_bytes)?;
     let (layout, sizes): (Tag, _) = (cursor.value()?, cursor.array::<u64>()?);
@@ -266,7 +310,7 @@ fn inverted_lists<'a>(cursor: &mut Cursor<'a>, lists: usize, rows: &mut Rows<'a>
         if list >= lists as u64 {
             return Err(damaged(format!("it has rows in list {list} of {lists}")));
         }
-        rows.lists.push((list as u32, cursor.bytes(size as usize, code_bytes)?));
+        rows.lists.push((list as u32, cursor.bytes(size as usize, code_bytes)?.into()));
         let ids = values_of::<i64>(cursor.bytes(size as usize, size_of::<i64>())?)?;
         try_extend(&mut rows.ids, ids.iter().copied())?;
     }

@@ -18,9 +18,17 @@ pub fn read(cursor: &mut Cursor<'_>, dim: &mut usize) -> Result<(Transform, Rota
             agree("the dimension after a normalization", ending(cursor, input)?, input)?;
             return Ok((Transform::Normalize, Rotation::None));
         }
-        b"Pcam" => {
-            // Its settings, mean, eigenvalues and eigenvectors, of which the matrix below was made.
-            cursor.value::<[u8; 13]>()?;
+        b"PCAm" | b"PcAm" | b"Pcam" => {
+            // Its settings, mean, eigenvalues and eigenvectors, of which the matrix below was made. Each tag has one
+            // setting more than the last.
+            cursor.bytes(
+                match &tag {
+                    b"PCAm" => 5,
+                    b"PcAm" => 9,
+                    _ => 13,
+                },
+                1,
+            )?;
             (0..3).try_for_each(|_| cursor.array_bytes::<f32>().map(drop))?;
         }
         b"LTra" | b"rrot" => {}

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use warpnear_cagra::Index;
-use warpnear_cagra::internal::Parts;
+use warpnear_cagra::internal::{NO_LINK, Parts};
 use warpnear_core::internal::check_host_memory;
 use warpnear_ivf::internal::Transform;
 use warpnear_tensor::internal::Staging;
@@ -11,19 +11,16 @@ use warpnear_tensor::{Device, Error, Result};
 
 use super::ExportParams;
 use super::output::{Output, Shape};
+use crate::numbers::EF_CONSTRUCTION;
 
 const DEFAULT_WIDTH: usize = 64;
-const EF_CONSTRUCTION: i32 = 40;
-
-/// Faiss's −1, which ends a row of links.
-const NO_LINK: u32 = u32::MAX;
 
 /// Writes an `IndexHNSWFlat` with the same links for Faiss's `read_index`, in an id map if it needs one.
 ///
 /// Removed rows are left out. Under `euclidean` Faiss reports squared distances, and under `cosine` the inner
 /// products of unit vectors.
 pub fn export_cagra(index: &Index, path: impl AsRef<Path>, params: &ExportParams) -> Result<()> {
-    let width = params.width.unwrap_or(DEFAULT_WIDTH);
+    let width = params.width.or(index.parts().least_width).unwrap_or(DEFAULT_WIDTH);
     Error::check_range("the width", width, 1..=i32::MAX as usize)?;
     Error::check_range("the number of rows in a Faiss graph", index.len(), 0..=i32::MAX as usize)?;
     let mut copy = None;

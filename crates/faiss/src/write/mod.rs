@@ -41,7 +41,7 @@ warpnear_core::params! {
     pub struct ExportParams {
         /// An IVF index's `nprobe`. The default is what a search here would use.
         probes: usize,
-        /// A graph's `efSearch`. The default is 64.
+        /// A graph's `efSearch`. The default is that of the Faiss file which it came from, or 64.
         width: usize,
     }
     // That of the file which the index came from, which has its own settings.
