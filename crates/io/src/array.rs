@@ -4,10 +4,10 @@ use warpnear_core::internal::try_vec;
 
 use crate::Parsed;
 use crate::narrow::WideRows;
-use crate::number::{Exact, Stored, Target};
+use crate::number::{Exact, Stored};
 
 /// Axes after the first are flattened into a row, the last one varying fastest.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Array {
     pub stored: Stored,
     pub big_endian: bool,
@@ -76,9 +76,30 @@ impl Array {
         in_order && (file.as_ptr().addr() + self.start).is_multiple_of(size)
     }
 
-    /// The numbers, row after row, converted.
-    pub fn to_vec<T: Target>(&self, file: &[u8]) -> Parsed<Vec<T>> {
-        self.map_bits(file, |bits| T::from_number(self.stored.number(bits)))
+    /// Some of its rows. `None` in Fortran's order, where those are spread over the whole file.
+    pub fn slice(&self, rows: std::ops::Range<usize>) -> Option<Self> {
+        let start = self.start + rows.start * self.row_step;
+        self.fortran_axes.is_none().then(|| Self { rows: rows.len(), start, ..self.clone() })
+    }
+
+    /// The numbers, row after row. A mask would otherwise pass for the ids 0 and 1.
+    pub fn to_ids(&self, file: &[u8]) -> Parsed<Vec<i64>> {
+        if self.stored == Stored::Bool {
+            return Err(
+                "it is a mask of true and false, not ids; save `numpy.flatnonzero(mask)` instead".into()
+            );
+        }
+        self.map_bits(file, |bits| self.stored.number(bits).to_id())
+    }
+
+    /// The same, of a single row or column.
+    pub fn to_id_list(&self, file: &[u8]) -> Parsed<Vec<i64>> {
+        match self.rows <= 1 || self.columns <= 1 {
+            true => self.to_ids(file),
+            false => {
+                Err(format!("it has {} rows of {}; save ids as a single column", self.rows, self.columns))
+            }
+        }
     }
 
     /// What `convert` makes of each number's bits, row after row.

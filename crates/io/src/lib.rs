@@ -1,6 +1,6 @@
 //! Reads vectors and ids from the files that people keep them in, and writes results as `.npy`.
 //!
-//! Vectors may be in `.npy`, `.fvecs`, `.bvecs`, `.ivecs`, `.fbin` and its relatives, IDX or CSV files, and,
+//! Vectors may be in `.npy`, `.fvecs`, `.bvecs`, `.ivecs`, `.fbin` and its relatives, IDX, safetensors or CSV files, and,
 //! with the `parquet` feature, in Parquet files. Any of them may be gzipped.
 //!
 //! ```
@@ -19,19 +19,23 @@ mod content;
 mod format;
 mod headers;
 mod ids;
+mod json;
 mod narrow;
 mod npy;
 mod number;
+mod params;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod pieces;
 mod results;
+mod safetensors;
 mod table;
 mod text;
 mod vector_file;
 mod write;
 
 pub use ids::{read_id_rows, read_ids, read_ids_with};
-pub use table::ReadParams;
+pub use params::ReadParams;
 pub use vector_file::VectorFile;
 #[doc(no_inline)]
 pub use warpnear_search::{Neighbors, RangeNeighbors};
@@ -42,9 +46,12 @@ pub use write::{NpyValue, write_neighbors, write_npy, write_npy_flat, write_rang
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::format::vector_extension;
     pub use crate::ids::IdList;
     pub use crate::narrow::{Origin, narrow};
     pub use crate::number::Stored;
+    pub use crate::params::Shape;
+    pub use crate::pieces::Pieces;
     pub use crate::results::{check_results_folder, replaced_by_results};
 }
 

@@ -31,7 +31,9 @@ pub fn read(file: &[u8]) -> Parsed<Array> {
         );
     }
     let is_plain = text.matches(['{', '(', '[']).count() == 2;
-    let header = is_plain.then(|| text.trim().parse::<Value>().ok()).flatten().ok_or(DAMAGED)?;
+    // Python 2 wrote a long integer as `700L`. Nothing else in a header has that letter.
+    let header =
+        is_plain.then(|| text.trim().replace('L', "").parse::<Value>().ok()).flatten().ok_or(DAMAGED)?;
     let (description, fortran_order, shape) = fields(&header).ok_or(DAMAGED)?;
     let array = Array::filling(file, text_start + length as usize, stored(description)?, &shape)?;
     let array = array.big_endian(description.starts_with('>'));

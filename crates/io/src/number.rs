@@ -1,6 +1,6 @@
 //! Numbers as files store them, and what they become.
 
-use warpnear_tensor::{ElementType, Value, f16};
+use warpnear_tensor::{ElementType, bf16, f16};
 
 use crate::Parsed;
 
@@ -16,6 +16,7 @@ pub enum Stored {
     Unsigned(usize),
     Bool,
     F16,
+    Bf16,
     F32,
     F64,
 }
@@ -56,6 +57,35 @@ impl Number {
     }
 
     #[inline]
+    pub fn to_f32(self) -> Parsed<f32> {
+        match self {
+            Self::Integer(value) => Ok(value as f32),
+            Self::F32(value) => Ok(value),
+            Self::F64(value) => to_f32(value),
+        }
+    }
+
+    pub fn to_id(self) -> Parsed<i64> {
+        let (value, exact) = match self {
+            Self::Integer(value) => {
+                return value
+                    .try_into()
+                    .map_err(|_| format!("{value} does not fit an id, which is an int64"));
+            }
+            Self::F32(value) => (value.into(), value.abs() < EXACT_F32),
+            Self::F64(value) => (value, value.abs() < EXACT_F64),
+        };
+        match value.fract() == 0.0 {
+            true if exact => Ok(value as i64),
+            true => Err(format!("{value:e} is a float too large to be exact; save ids as integers")),
+            false if value.is_nan() => {
+                Err("an id is missing or NaN; write one, or -1 for no candidate".into())
+            }
+            false => Err(format!("{value} is not a whole number, so it cannot be an id")),
+        }
+    }
+
+    #[inline]
     pub fn exact(self) -> Exact {
         match self {
             // Converting 128 bits is slow.
@@ -76,7 +106,7 @@ impl Stored {
         match self {
             Self::Signed(bytes) | Self::Unsigned(bytes) => bytes,
             Self::Bool => 1,
-            Self::F16 => 2,
+            Self::F16 | Self::Bf16 => 2,
             Self::F32 => 4,
             Self::F64 => 8,
         }
@@ -88,6 +118,7 @@ impl Stored {
             Self::Signed(1) => Some(ElementType::I8),
             Self::Unsigned(1) | Self::Bool => Some(ElementType::U8),
             Self::F16 => Some(ElementType::F16),
+            Self::Bf16 => Some(ElementType::Bf16),
             Self::F32 => Some(ElementType::F32),
             _ => None,
         }
@@ -101,37 +132,10 @@ impl Stored {
             Self::Signed(_) => Number::Integer(((bits << unused) as i64 >> unused).into()),
             Self::Unsigned(_) | Self::Bool => Number::Integer(bits.into()),
             Self::F16 => Number::F32(f16::from_bits(bits as u16).into()),
+            Self::Bf16 => Number::F32(bf16::from_bits(bits as u16).into()),
             Self::F32 => Number::F32(f32::from_bits(bits as u32)),
             Self::F64 => Number::F64(f64::from_bits(bits)),
         }
-    }
-}
-
-/// What numbers are read as: the `f32` of vectors or the `i64` of ids.
-pub trait Target: Value {
-    const IS_ID: bool;
-
-    fn from_number(number: Number) -> Parsed<Self>;
-
-    /// What this lacks of the number that it was made from.
-    fn lost(self, _number: Number) -> f64 {
-        0.0
-    }
-}
-
-impl Target for f32 {
-    const IS_ID: bool = false;
-
-    fn from_number(number: Number) -> Parsed<Self> {
-        match number {
-            Number::Integer(value) => Ok(value as f32),
-            Number::F32(value) => Ok(value),
-            Number::F64(value) => to_f32(value),
-        }
-    }
-
-    fn lost(self, number: Number) -> f64 {
-        if self.is_finite() { number.exact().minus(self.into()) } else { 0.0 }
     }
 }
 
@@ -142,27 +146,5 @@ pub fn to_f32(value: f64) -> Parsed<f32> {
             Err(format!("{value:e} is too large for a 32-bit float; scale the data down"))
         }
         rounded => Ok(rounded),
-    }
-}
-
-impl Target for i64 {
-    const IS_ID: bool = true;
-
-    fn from_number(number: Number) -> Parsed<Self> {
-        let (value, exact) = match number {
-            Number::Integer(value) => {
-                return value
-                    .try_into()
-                    .map_err(|_| format!("{value} does not fit an id, which is an int64"));
-            }
-            Number::F32(value) => (value.into(), value.abs() < EXACT_F32),
-            Number::F64(value) => (value, value.abs() < EXACT_F64),
-        };
-        match value.fract() == 0.0 {
-            true if exact => Ok(value as i64),
-            true => Err(format!("{value:e} is a float too large to be exact; save ids as integers")),
-            false if value.is_nan() => Err("an id is missing or NaN; write -1 for no candidate".into()),
-            false => Err(format!("{value} is not a whole number, so it cannot be an id")),
-        }
     }
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use warpnear_core::{Error, Result};
+use warpnear_store::internal::Content;
 
-use crate::content::Content;
 use crate::number::Stored;
 use crate::{npy, read_ids};
 

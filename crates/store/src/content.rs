@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::path::Path;
 
 use bytemuck::Pod;
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 use warpnear_core::internal::try_vec;
 use warpnear_core::{Device, Error, Result};
 
@@ -34,8 +34,8 @@ impl Content {
     fn of(mut file: File) -> io::Result<Self> {
         if file.metadata()?.is_file() {
             // SAFETY: the docs ask that a file be left unchanged while it is open, and warpnear only
-            // replaces files by renaming.
-            return unsafe { Mmap::map(&file) }.map(Self::Mapped);
+            // replaces files by renaming. The map is private, because FUSE mounts may refuse a shared one.
+            return unsafe { MmapOptions::new().map_copy_read_only(&file) }.map(Self::Mapped);
         }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;

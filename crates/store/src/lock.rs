@@ -42,14 +42,21 @@ fn lock(path: &Path, mut before_waiting: Option<impl FnOnce()>) -> io::Result<Fi
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 before_waiting.take().into_iter().for_each(|say| say());
-                file.lock()?;
+                file.lock().map_err(no_locks)?;
             }
-            outcome => outcome?,
+            Err(TryLockError::Error(error)) => return Err(no_locks(error)),
+            Ok(()) => {}
         }
         if is_current(&file, path)? {
             return Ok(file);
         }
     }
+}
+
+/// Lustre, some FUSE mounts and NFS without its lock service each refuse in words that do not mention locks.
+fn no_locks(error: io::Error) -> io::Error {
+    let remedy = "change a copy on a local disk, or mount it with locks";
+    io::Error::new(error.kind(), format!("its file system refuses to lock it with flock ({error}); {remedy}"))
 }
 
 /// For writing, because NFS locks no other file.

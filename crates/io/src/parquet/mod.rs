@@ -1,120 +1,131 @@
-//! Parquet files: a column of lists, or a column for each dimension.
+//! Parquet files: a column of lists or of Spark ML's vectors, or a column for each dimension.
 
 mod source;
+mod spark;
 mod values;
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use bytes::Bytes;
 use parquet::errors::ParquetError;
-use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::ColumnDescPtr;
 use tinyjson::JsonValue;
 
 use self::source::Source;
-use self::values::{Event, kind_of, visit};
-use crate::Parsed;
-use crate::content::Content;
-use crate::number::Target;
-use crate::table::{Column, Kind, ReadParams, Table, Trend, choose};
+use self::values::kind_of;
+use crate::content::Shared;
+use crate::number::Number;
+use crate::params::{ReadParams, Wanted};
+use crate::table::{Column, Kind, Role, Table};
+use crate::{Parsed, json};
 
-type File = SerializedFileReader<Source>;
+pub struct File {
+    source: Arc<Source>,
+    metadata: ParquetMetaData,
+}
 
 fn unreadable(error: ParquetError) -> String {
     format!("it is damaged, cut short or beyond this reader ({error}); copy or save it again")
 }
 
-pub fn read<T: Target>(content: Content, params: &ReadParams) -> Parsed<Table<T>> {
-    let read = || read_table(&File::new(Source(Bytes::from_owner(content))).map_err(unreadable)?, params);
-    // The library asserts some of what a damaged file can break.
+/// The library asserts some of what a damaged file can break.
+fn guarded<T>(read: impl FnOnce() -> Parsed<T>) -> Parsed<T> {
     catch_unwind(AssertUnwindSafe(read))
         .unwrap_or_else(|_| Err("it is damaged; copy or save it again".into()))
 }
 
-fn read_table<T: Target>(file: &File, params: &ReadParams) -> Parsed<Table<T>> {
-    let mut notes = Vec::new();
-    let columns = survey(file)?;
-    let kept = choose::<T>(&columns, params, &mut notes)?;
-    let mut parts = kept.iter().map(|column| read_column::<T>(file, column)).collect::<Parsed<Vec<_>>>()?;
-    let rows = file.metadata().file_metadata().num_rows();
-    if let Some((part, column)) = parts.iter().zip(&kept).find(|(part, _)| part.shape[0] as i64 != rows) {
-        return Err(format!(
-            "it is damaged: {column} has {} of its {rows} rows; copy it again",
-            part.shape[0]
-        ));
+impl File {
+    pub fn open(content: Shared) -> Parsed<Self> {
+        let source = Arc::new(Source::new(content));
+        let metadata =
+            guarded(|| ParquetMetaDataReader::new().parse_and_finish(&*source).map_err(unreadable))?;
+        Ok(Self { source, metadata })
     }
-    if rows == 0 {
-        return Err("it has no rows; save a row for each vector".into());
-    }
-    let shape = [rows as usize, parts.iter().map(|part| part.shape[1]).sum()];
-    if let [only] = parts.as_mut_slice() {
-        let (values, lost) = (std::mem::take(&mut only.values), std::mem::take(&mut only.lost));
-        return Ok(Table { values, lost, shape, notes });
-    }
-    let values = side_by_side(&parts, shape, |part, at| part.values[at]);
-    let lost = match parts.iter().all(|part| part.lost.is_empty()) {
-        true => Vec::new(),
-        false => side_by_side(&parts, shape, |part, at| *part.lost.get(at).unwrap_or(&0.0)),
-    };
-    Ok(Table { values, lost, shape, notes })
-}
 
-fn side_by_side<T, V>(
-    parts: &[Table<T>],
-    [rows, columns]: [usize; 2],
-    value: impl Fn(&Table<T>, usize) -> V,
-) -> Vec<V> {
-    let mut values = Vec::with_capacity(rows * columns);
-    for row in 0..rows {
-        for part @ Table { shape: [_, width], .. } in parts {
-            values.extend((row * width..(row + 1) * width).map(|at| value(part, at)));
+    /// How many values each group of rows has.
+    pub fn groups(&self) -> Vec<usize> {
+        let groups = self.metadata.row_groups().iter();
+        let values = groups.map(|group| group.columns().iter().map(|chunk| chunk.num_values() as usize));
+        values.map(|values| values.fold(0, usize::saturating_add)).collect()
+    }
+
+    /// The groups' own counts hold: some writers leave that of the whole file at 0.
+    fn rows(&self, groups: Range<usize>) -> usize {
+        self.metadata.row_groups()[groups]
+            .iter()
+            .map(|group| group.num_rows() as usize)
+            .fold(0, usize::saturating_add)
+    }
+
+    fn leaves(&self) -> &[ColumnDescPtr] {
+        self.metadata.file_metadata().schema_descr().columns()
+    }
+
+    pub fn read(&self, groups: Range<usize>, params: &ReadParams) -> Parsed<Option<Table>> {
+        let read = || {
+            let mut columns = self.columns();
+            // Only their values can tell dimensions from labels.
+            let is_open = params.columns.is_none() && params.wanted != Wanted::Ids;
+            if is_open && columns.iter().all(|column| column.kind != Kind::Lists) {
+                let mut plain = columns.iter_mut().filter(|column| column.kind != Kind::Other);
+                plain.try_for_each(|column| self.fill(column, groups.clone()))?;
+            }
+            let mut table = Table::choose(columns, params, Vec::new())?;
+            Vec::from_iter(table.chosen())
+                .into_iter()
+                .try_for_each(|at| self.fill(&mut table.columns[at], groups.clone()))?;
+            Ok(table)
+        };
+        (self.rows(groups.clone()) > 0).then(|| guarded(read)).transpose()
+    }
+
+    /// The names of the columns that held a data frame's index, as pandas records them.
+    fn index_names(&self) -> Option<Vec<String>> {
+        let entry =
+            self.metadata.file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == "pandas")?;
+        let frame = json::object(entry.value.as_deref()?)?;
+        let names: &Vec<JsonValue> = frame.get("index_columns")?.get()?;
+        Some(names.iter().filter_map(JsonValue::get::<String>).cloned().collect())
+    }
+
+    /// One for each leaf of the schema, without their values.
+    fn columns(&self) -> Vec<Column> {
+        let (leaves, index_names) = (self.leaves(), self.index_names().unwrap_or_default());
+        let column = |(at, leaf): (usize, &ColumnDescPtr)| {
+            if (1..spark::LEAVES).any(|back| at >= back && spark::starts_at(leaves, at - back)) {
+                return Column::new(at, None);
+            }
+            let kind = if spark::starts_at(leaves, at) { Kind::Lists } else { kind_of(leaf) };
+            let is_nested = kind == Kind::Lists || leaf.max_rep_level() > 0;
+            let name = if is_nested { leaf.path().parts()[0].clone() } else { leaf.path().string() };
+            let is_index = index_names.contains(&name);
+            let column = Column { kind, ..Column::new(at, Some(name)) };
+            Column {
+                role: if is_index && column.role != Role::Id { Role::Index } else { column.role },
+                ..column
+            }
+        };
+        leaves.iter().enumerate().map(column).collect()
+    }
+
+    /// Reads a column's values, unless it has them.
+    fn fill(&self, column: &mut Column, groups: Range<usize>) -> Parsed<()> {
+        if column.rows > 0 {
+            return Ok(());
+        }
+        let (first, rows, at) = (self.rows(0..groups.start), self.rows(groups.clone()), column.at);
+        let mut push = |row: Parsed<&[Number]>| column.push(("row", first.saturating_add(column.rows)), row);
+        match spark::starts_at(self.leaves(), at) {
+            true => spark::visit(self, at, groups, &mut push)?,
+            false => self.visit(at, groups, &mut |row| push(Ok(row)))?,
+        }
+        match column.rows == rows {
+            true => Ok(()),
+            false => {
+                Err(format!("it is damaged: {column} has {} of its {rows} rows; copy it again", column.rows))
+            }
         }
     }
-    values
-}
-
-/// The names of the columns that held a data frame's index, as pandas records them.
-fn index_names(file: &File) -> Option<Vec<String>> {
-    let entry =
-        file.metadata().file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == "pandas")?;
-    let JsonValue::Object(frame) = entry.value.as_deref()?.parse().ok()? else { return None };
-    let names: &Vec<JsonValue> = frame.get("index_columns")?.get()?;
-    Some(names.iter().filter_map(JsonValue::get::<String>).cloned().collect())
-}
-
-fn survey(file: &File) -> Parsed<Vec<Column>> {
-    let leaves = file.metadata().file_metadata().schema_descr().columns();
-    let has_lists = leaves.iter().any(|leaf| kind_of(leaf) == Kind::Lists);
-    let index_names = index_names(file).unwrap_or_default();
-    let column = |(index, leaf): (usize, &ColumnDescPtr)| {
-        let (kind, mut trend) = (kind_of(leaf), Trend::default());
-        let name =
-            if leaf.max_rep_level() > 0 { leaf.path().parts()[0].clone() } else { leaf.path().string() };
-        if kind == Kind::Numbers && !has_lists {
-            visit(file, index, |event| {
-                if let Event::Number(number) = event {
-                    trend.observe(number.rounded());
-                }
-                Ok(())
-            })?;
-        }
-        Ok(Column {
-            position: index + 1,
-            is_index: index_names.contains(&name),
-            name: Some(name),
-            kind,
-            trend,
-        })
-    };
-    leaves.iter().enumerate().map(column).collect()
-}
-
-fn read_column<T: Target>(file: &File, column: &Column) -> Parsed<Table<T>> {
-    let mut table = Table::new(Vec::new());
-    let outcome = visit(file, column.position - 1, |event| match event {
-        Event::Number(number) => table.push(number),
-        Event::EndOfRow => table.end_row(),
-    });
-    outcome.map_err(|cause| format!("row {}, {column}: {cause}", table.shape[0]))?;
-    Ok(table)
 }

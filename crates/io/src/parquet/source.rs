@@ -4,9 +4,25 @@ use bytes::Bytes;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::reader::{ChunkReader, Length};
 
+use crate::content::Shared;
+
 /// The reader allocates whatever a page's header asks for. Each header is read through `get_read`, so this
 /// is where a damaged one can be stopped.
-pub struct Source(pub Bytes);
+pub struct Source(Bytes);
+
+struct Owner(Shared);
+
+impl AsRef<[u8]> for Owner {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Source {
+    pub fn new(content: Shared) -> Self {
+        Self(Bytes::from_owner(Owner(content)))
+    }
+}
 
 impl Length for Source {
     fn len(&self) -> u64 {

@@ -3,108 +3,38 @@
 mod choice;
 mod column;
 
-pub use choice::choose;
-pub use column::{Column, Kind, Trend};
+pub use column::{Column, Kind, Role};
 
 use crate::Parsed;
-use crate::narrow::Origin;
-use crate::number::{Number, Target};
 
-/// Answers to what a file leaves open.
-#[derive(Clone, Debug, Default)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(default, deny_unknown_fields)
-)]
-pub struct ReadParams {
-    pub(crate) columns: Option<String>,
-    pub(crate) header: Option<bool>,
-    pub(crate) round: bool,
-    #[cfg_attr(feature = "serde", serde(skip))]
-    pub(crate) origin: Origin,
-}
-
-impl ReadParams {
-    /// The defaults: these are worked out from the file, and it is an error if they cannot be.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// A table's columns that make a vector: `all`, or names, positions from 1 and ranges of positions, separated
-    /// by commas, such as `x,y`, `2-` or `1-4,7`.
-    #[must_use]
-    pub fn columns(mut self, columns: impl Into<String>) -> Self {
-        self.columns = Some(columns.into());
-        self
-    }
-
-    /// Whether a CSV file, or a list of ids, has a line that names its columns.
-    #[must_use]
-    pub fn header(mut self, header: bool) -> Self {
-        self.header = Some(header);
-        self
-    }
-
-    /// Whether wider numbers become `f32` even if that changes which rows are near each other. That is right
-    /// for queries, which are not compared among themselves. By default it is an error.
-    #[must_use]
-    pub fn round(mut self, round: bool) -> Self {
-        self.round = round;
-        self
-    }
-
-    #[doc(hidden)]
-    #[must_use]
-    pub fn origin(mut self, origin: Origin) -> Self {
-        self.origin = origin;
-        self
-    }
-}
-
-/// The chosen columns, row after row.
-pub struct Table<T> {
-    pub values: Vec<T>,
-    /// What rounding took from each value, up to the last that lost anything.
-    pub lost: Vec<f64>,
-    pub shape: [usize; 2],
+pub struct Table {
+    pub columns: Vec<Column>,
+    /// The places among those of the ones that make a vector, in its order, and of the one with ids.
+    pub kept: Vec<usize>,
+    pub id: Option<usize>,
     /// What was left out.
     pub notes: Vec<String>,
 }
 
-impl<T: Target> Table<T> {
-    pub fn new(notes: Vec<String>) -> Self {
-        Self { values: Vec::new(), lost: Vec::new(), shape: [0, 0], notes }
+impl Table {
+    pub fn chosen(&self) -> impl Iterator<Item = usize> {
+        self.kept.iter().copied().chain(self.id)
     }
 
-    pub fn push(&mut self, number: Number) -> Parsed<()> {
-        const NO_MEMORY: &str = "there is not enough memory to read it; split the file";
-        let value = T::from_number(number)?;
-        let lost = value.lost(number);
-        if lost != 0.0 {
-            self.lost.try_reserve(self.values.len() + 1 - self.lost.len()).map_err(|_| NO_MEMORY)?;
-            self.lost.resize(self.values.len(), 0.0);
-            self.lost.push(lost);
-        }
-        self.values.try_reserve(1).map_err(|_| NO_MEMORY)?;
-        self.values.push(value);
-        Ok(())
+    pub fn rows(&self) -> usize {
+        self.chosen().next().map_or(0, |at| self.columns[at].rows)
     }
 
-    /// Closes the row that has been pushed, which must be as long as the first.
-    pub fn end_row(&mut self) -> Parsed<()> {
-        let [rows, columns] = self.shape;
-        let length = self.values.len() - rows * columns;
-        if length == 0 {
-            return Err("it has no vector; remove the row, or fill it with NaN".into());
-        }
-        if rows > 0 && length != columns {
-            return Err(format!(
-                "it has {length} numbers, and the first row has {columns}; make them one length"
-            ));
-        }
-        self.shape = [rows + 1, length];
-        Ok(())
+    /// For each dimension, its column and its place in that column's rows.
+    pub fn dimensions(&self) -> Parsed<Vec<(&Column, usize)>> {
+        let kept = || self.kept.iter().map(|&at| &self.columns[at]);
+        kept().find_map(|column| column.flaw.clone()).map_or(Ok(()), Err)?;
+        Ok(kept().flat_map(|column| (0..column.length.max(1)).map(move |at| (column, at))).collect())
+    }
+
+    pub fn ids(&self) -> Parsed<Option<Vec<i64>>> {
+        let ids = |column: &Column| Ok((0..column.with_ids()?.rows).map(|row| column.id(row, 0)).collect());
+        self.id.map(|at| ids(&self.columns[at])).transpose()
     }
 }
 

@@ -5,12 +5,13 @@ use crate::number::Number;
 use crate::table::quoted;
 
 /// How R, Excel and databases write a missing value. pandas writes nothing.
-const MISSING: &[&str] = &["", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N"];
+const MISSING: &[&str] = &["", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N", "[]", "{}"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cell {
+pub enum Value {
     Missing,
     Number(Number),
+    Boolean(bool),
     /// Numbers in brackets, as pandas saves a column of vectors.
     List,
     /// Meant as a number, but dressed up: `1,234.5`, `12%`.
@@ -18,24 +19,47 @@ pub enum Cell {
     Text,
 }
 
-impl Cell {
+impl Value {
     pub fn of(text: &str) -> Self {
-        if let Some(number) = number(text) {
-            Self::Number(number)
-        } else if MISSING.contains(&text) || is_failed_formula(text) {
-            Self::Missing
-        } else if items(text).and_then(|mut items| items.next()).and_then(number).is_some() {
-            Self::List
-        } else if looks_like_a_number(text) {
-            Self::Malformed
-        } else {
-            Self::Text
-        }
+        number(text).map(Self::Number).unwrap_or_else(|| match text {
+            "True" | "TRUE" | "true" | "False" | "FALSE" | "false" => Self::Boolean(text.len() == 4),
+            _ if MISSING.contains(&text) || is_failed_formula(text) => Self::Missing,
+            _ if items(text).next().is_some_and(|item| Self::of(item).has_numbers()) => Self::List,
+            _ if looks_like_a_number(text) => Self::Malformed,
+            _ => Self::Text,
+        })
     }
 
     pub fn has_numbers(self) -> bool {
-        matches!(self, Self::Number(_) | Self::List)
+        matches!(self, Self::Number(_) | Self::Boolean(_) | Self::List)
     }
+
+    pub fn whole(self) -> Option<i128> {
+        if let Self::Number(Number::Integer(whole)) = self { Some(whole) } else { None }
+    }
+
+    /// Appends its numbers to `row`, given the text that it is of.
+    pub fn read(self, text: &str, row: &mut Vec<Number>) -> Parsed<()> {
+        const REMEDY: &str = "correct it, or leave the column out with --columns";
+        const SHORTENED: &str = "NumPy has shortened this vector to `...`; save the vectors as .npy";
+        row.push(match self {
+            Self::Missing => Number::MISSING,
+            Self::Number(number) => number,
+            Self::Boolean(truth) => Number::Integer(truth.into()),
+            Self::List => return items(text).try_for_each(|item| Self::of(item).read(item, row)),
+            _ if text == "..." => return Err(SHORTENED.into()),
+            _ => return Err(format!("{} is not a plain number; {REMEDY}", quoted(text))),
+        });
+        Ok(())
+    }
+}
+
+/// A comma is read as the decimal mark. Whether that is right is a question about the whole file.
+pub fn number(text: &str) -> Option<Number> {
+    let plain = |text: &str| text.parse().map(Number::Integer).or_else(|_| text.parse().map(Number::F64));
+    let is_local = || text.contains([',', '−']) && !text.starts_with([',', '[']) && !text.ends_with(',');
+    let local = || is_local().then(|| text.replacen(',', ".", 1).replace('−', "-"));
+    plain(text).ok().or_else(|| plain(&local()?).ok())
 }
 
 /// What a spreadsheet shows in place of a result, in any language: `#DIV/0!`, `#NAME?`, `#WERT!`.
@@ -44,68 +68,17 @@ fn is_failed_formula(text: &str) -> bool {
     name.is_some_and(|name| !name.contains(|letter: char| letter.is_lowercase() || letter.is_whitespace()))
 }
 
-/// A comma is read as the decimal mark. Whether that is right is a question about the whole file.
-pub fn number(text: &str) -> Option<Number> {
-    if let Ok(integer) = text.parse() {
-        return Some(Number::Integer(integer));
-    }
-    let with_comma = || {
-        text.split_once(',')
-            .filter(|(whole, part)| !whole.is_empty() && !part.is_empty())
-            .and_then(|(whole, part)| format!("{whole}.{part}").parse().ok())
-    };
-    text.parse().ok().or_else(with_comma).map(Number::F64)
-}
-
-/// Whether a number's comma may set off thousands, as in `12,345`.
-pub fn may_be_grouped(text: &str) -> bool {
-    text.trim_start_matches('-')
-        .split_once(',')
-        .is_some_and(|(high, low)| (1..=3).contains(&high.len()) && !high.starts_with('0') && low.len() == 3)
-}
-
-pub fn items(text: &str) -> Option<impl Iterator<Item = &str>> {
-    let inside = text.strip_prefix(['[', '{'])?.strip_suffix([']', '}'])?;
-    // `[1 2],[3 4]` is two lists, which another separator would part.
-    if inside.contains([']', '}']) {
-        return None;
-    }
-    let items =
-        inside.split(|letter: char| letter == ',' || letter.is_whitespace()).filter(|item| !item.is_empty());
-    // A list of NumPy's scalars prints each as `np.float32(0.5)`.
-    Some(items.map(|item| item.split_once('(').map_or(item, |(_, value)| value.trim_end_matches(')'))))
-}
-
 fn looks_like_a_number(text: &str) -> bool {
     let rest = text.trim_start_matches(['[', '(', '{', '+', '-', '−', '$', '€', '£']);
-    rest.starts_with(|letter: char| letter.is_ascii_digit())
-        && rest
-            .chars()
-            .all(|letter| letter.is_ascii_digit() || letter.is_whitespace() || ".,'%€])}".contains(letter))
+    let fits = |letter: char| letter.is_whitespace() || "0123456789.,'%€])}".contains(letter);
+    rest.starts_with(|letter: char| letter.is_ascii_digit()) && rest.chars().all(fits)
 }
 
-/// Gives `keep` the number in a cell.
-pub fn read_number(text: &str, keep: impl FnOnce(Number) -> Parsed<()>) -> Parsed<()> {
-    match Cell::of(text) {
-        Cell::Number(number) => keep(number),
-        Cell::Missing => keep(Number::MISSING),
-        _ => Err(format!(
-            "{} is not a plain number; correct it, or leave the column out with --columns",
-            quoted(text)
-        )),
-    }
-}
-
-/// Gives `keep` each number of the list in a cell. A missing list stands for `length` missing numbers.
-pub fn read_list(text: &str, length: usize, mut keep: impl FnMut(Number) -> Parsed<()>) -> Parsed<()> {
-    if !text.starts_with(['[', '{']) && (Cell::of(text) == Cell::Missing || text.eq_ignore_ascii_case("nan"))
-    {
-        return (0..length).try_for_each(|_| keep(Number::MISSING));
-    }
-    let mut items =
-        items(text).ok_or_else(|| format!("{} is not a list of numbers in brackets", quoted(text)))?;
-    items.try_for_each(|item| match item {
-        "..." => Err("NumPy has shortened this vector to `...`; save the vectors as .npy or Parquet".into()),
-        _ => read_number(item, &mut keep),
-    })
+/// None unless it is one list: `[1 2],[3 4]` is two, which another separator would part.
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    let inside = text.strip_prefix(['[', '{']).and_then(|rest| rest.strip_suffix([']', '}']));
+    let inside = inside.filter(|inside| !inside.contains([']', '}'])).unwrap_or_default();
+    let items = inside.split([',', ' ', '\t', '\r', '\n']).filter(|item| !item.is_empty());
+    // A list of NumPy's scalars prints each as `np.float32(0.5)`.
+    items.map(|item| item.split_once('(').map_or(item, |(_, value)| value.trim_end_matches(')')))
 }

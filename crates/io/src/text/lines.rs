@@ -1,137 +1,77 @@
 //! From text to rows of cells.
 
-use std::cmp::Reverse;
-
-use csv::{ReaderBuilder, StringRecord};
-
-use super::cell::{Cell, number};
+use super::cell::{Value, number};
 use crate::Parsed;
 
 /// The separator and the header are judged from this many rows.
-pub const SAMPLE_ROWS: usize = 64;
+const SAMPLE_ROWS: usize = 64;
 
-/// Of those that fit a file equally well, the first is taken.
-const SEPARATORS: [u8; 5] = *b",\t;| ";
-
-/// Text, and what separates its cells.
-#[derive(Clone, Copy)]
-pub struct Sheet<'a> {
-    text: &'a str,
-    pub separator: u8,
+pub struct Line {
+    /// As in an editor, and in bytes.
+    pub number: usize,
+    pub start: usize,
+    pub follows_blank_line: bool,
+    pub cells: Vec<(String, Value)>,
+    /// How many of those are not empty, and how many there were with those between aligning spaces.
+    pub filled: usize,
+    pub fields: usize,
+    pub is_aligned: bool,
 }
 
-/// A row of cells.
-pub struct Line<'a> {
-    sheet: Sheet<'a>,
-    record: StringRecord,
-}
-
-impl<'a> Sheet<'a> {
-    /// Takes the separator that gives the most numbers and the least else.
-    pub fn new(text: &'a str) -> Self {
-        let sheets = SEPARATORS.into_iter().rev().map(|separator| Self { text, separator });
-        sheets.max_by_key(|sheet| sheet.score()).expect("there are separators")
+impl Line {
+    pub fn count(&self, fits: impl Fn(Value) -> bool) -> usize {
+        self.cells.iter().filter(|(_, value)| fits(*value)).count()
     }
 
-    /// How many numbers the first rows give, and then how few pieces of text.
-    fn score(self) -> (usize, Reverse<usize>) {
-        let (mut numbers, mut pieces) = (0, 0);
-        for line in self.lines().take(SAMPLE_ROWS) {
-            for cell in line.cells() {
-                match Cell::of(cell) {
-                    // Cut at its comma, `1,5` or `1.234,5` would give two numbers, and a list many.
-                    Cell::Number(_) if cell.contains(',') && line.record.len() > 1 => numbers += 2,
-                    Cell::Malformed if line.record.len() > 1 => {
-                        numbers += cell.split(',').filter_map(number).count();
-                        pieces += 1;
-                    }
-                    Cell::Number(_) => numbers += 1,
-                    Cell::List => numbers += cell.len(),
-                    Cell::Missing => {}
-                    Cell::Malformed | Cell::Text => pieces += 1,
-                }
-            }
-        }
-        (numbers, Reverse(pieces))
+    pub fn refuse<T>(&self, problem: &str, remedy: &str) -> Parsed<T> {
+        Err(format!("line {} {problem}; {remedy}", self.number))
     }
 
-    /// The lines with something in them.
-    pub fn lines(self) -> impl Iterator<Item = Line<'a>> {
-        self.records().filter(|line| line.filled() > 0)
-    }
-
-    /// Those, and the lines of separators or spaces alone.
-    pub fn records(self) -> impl Iterator<Item = Line<'a>> {
-        let mut reader = ReaderBuilder::new();
-        reader.has_headers(false).flexible(true).delimiter(self.separator).quoting(self.separator != b' ');
-        // Reading cannot fail: the text is in memory, is UTF-8, and may have rows of any length.
-        let records = reader.from_reader(self.text.as_bytes()).into_records().map_while(Result::ok);
-        records.map(move |record| Line { sheet: self, record })
-    }
-}
-
-impl Line<'_> {
-    pub fn cells(&self) -> impl Iterator<Item = &str> {
-        let aligned = self.sheet.separator == b' ';
-        self.record.iter().map(str::trim).filter(move |cell| !(aligned && cell.is_empty()))
-    }
-
-    pub fn kinds(&self) -> impl Iterator<Item = Cell> {
-        self.cells().map(Cell::of)
-    }
-
-    /// How many cells are not empty.
-    pub fn filled(&self) -> usize {
-        self.cells().filter(|cell| !cell.is_empty()).count()
-    }
-
-    /// Whether this line has nothing in it but the separators of a row of `width` cells.
-    pub fn is_empty_row(&self, width: usize) -> bool {
-        let fits = if self.sheet.separator == b' ' {
-            self.record.len() == width
-        } else {
-            self.record.len() >= width
+    /// How many numbers it gives, and then how few pieces of text.
+    fn score(&self) -> [isize; 2] {
+        let score = |(text, value): &(String, Value)| match value {
+            // Cut at its comma, `1,5` or `1.234,5` would give two numbers, and a list many.
+            Value::Number(_) if text.contains(',') && self.fields > 1 => 2,
+            Value::Malformed if self.fields > 1 => text.split(',').filter_map(number).count(),
+            Value::List => text.len(),
+            _ => value.has_numbers().into(),
         };
-        fits && self.filled() == 0
+        let words = self.count(|value| matches!(value, Value::Malformed | Value::Text));
+        [self.cells.iter().map(score).sum::<usize>() as isize, -(words as isize)]
     }
+}
 
-    /// Whether a line with no characters at all comes just before this one.
-    pub fn follows_blank_line(&self) -> bool {
-        let before = &self.sheet.text[..self.start()];
-        let breaks = &before[before.trim_end_matches(['\r', '\n']).len()..];
-        breaks.matches(if breaks.contains('\n') { '\n' } else { '\r' }).count() > 1
-    }
-
-    /// Where it is in the text, in bytes.
-    pub fn start(&self) -> usize {
-        self.sheet.text.len() - self.rest().len()
-    }
-
-    /// The cells as names. `numpy.savetxt` starts its header with `#`.
-    pub fn names(&self) -> Vec<String> {
-        let mut names: Vec<String> =
-            self.cells().map(|cell| cell.trim_start_matches(['#', ' ']).into()).collect();
-        names.retain(|name| self.sheet.separator != b' ' || !name.is_empty());
-        names
-    }
-
-    /// The line's number in an editor. This counts from the start, so it is for messages only.
-    pub fn number(&self) -> usize {
-        let before = &self.sheet.text[..self.start()];
-        1 + before.matches('\n').count().max(before.matches('\r').count())
-    }
-
-    /// For the last line: a quote that is never closed has swallowed the lines after it.
-    pub fn check_quotes(&self) -> Parsed<()> {
-        if self.cells().any(|cell| cell.contains(['\n', '\r'])) && self.rest().matches('"').count() % 2 == 1 {
-            return Err(format!("line {} opens a quote that is never closed; close it", self.number()));
+/// All but the lines without any characters.
+pub fn lines(text: &str, separator: u8) -> impl Iterator<Item = Line> {
+    let (mut reader, mut start, mut number) = (csv::ReaderBuilder::new(), 0, 1);
+    reader.has_headers(false).flexible(true).delimiter(separator).quoting(separator != b' ');
+    let breaks = |text: &str| text.matches(if text.contains('\n') { '\n' } else { '\r' }).count();
+    // Reading cannot fail: the text is in memory, is UTF-8, and may have rows of any length.
+    reader.from_reader(text.as_bytes()).into_records().map_while(Result::ok).map(move |record| {
+        let rest = &text[record.position().map_or(0, |position| position.byte() as usize)..];
+        let passed = &text[start..text.len() - rest.trim_start_matches(['\r', '\n']).len()];
+        (start, number) = (start + passed.len(), number + breaks(passed));
+        let follows_blank_line = breaks(&passed[passed.trim_end_matches(['\r', '\n']).len()..]) > 1;
+        let cells = record.iter().map(str::trim).filter(|cell| separator != b' ' || !cell.is_empty());
+        let cells = Vec::from_iter(cells.map(|cell| (cell.to_string(), Value::of(cell))));
+        let filled = cells.iter().filter(|(text, _)| !text.is_empty()).count();
+        Line {
+            number,
+            start,
+            follows_blank_line,
+            cells,
+            filled,
+            fields: record.len(),
+            is_aligned: separator == b' ',
         }
-        Ok(())
-    }
+    })
+}
 
-    /// The text from this line on.
-    fn rest(&self) -> &str {
-        let start = self.record.position().map_or(0, |position| position.byte() as usize);
-        self.sheet.text[start..].trim_start_matches(['\r', '\n'])
-    }
+/// The separator that fits best, or the likeliest of those, and the first lines with something in them.
+pub fn sample(text: &str) -> (u8, Vec<Line>) {
+    let sample = |separator| lines(text, separator).filter(|line| line.filled > 0).take(SAMPLE_ROWS);
+    let add = |[a, b]: [isize; 2], [c, d]: [isize; 2]| [a + c, b + d];
+    let score = |&separator: &u8| sample(separator).map(|line| line.score()).fold([0, 0], add);
+    let separator = b" |;\t,".iter().copied().max_by_key(score).expect("there are separators");
+    (separator, sample(separator).collect())
 }

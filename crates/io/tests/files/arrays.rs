@@ -157,3 +157,11 @@ fn an_array_of_one_axis_is_one_vector_with_a_note() {
     assert_eq!(rows_of(&file), [[1.0, 0.0, 1.0]]);
     assert_eq!(file.notes(), ["took its 3 numbers for one vector"]);
 }
+
+#[test]
+fn a_header_from_python_2_is_read() {
+    assert_eq!(
+        read("a.npy", npy("<f4", false, "(4L, 6L)", &little_endian(&expected().concat()))),
+        expected()
+    );
+}

@@ -50,6 +50,7 @@ fn arrays() {
     survives("a.ibin", &bin(&[vec![1, 2], vec![3, 4]]), Cuts::AreNoticed, SMALL);
     survives("a.fvecs", &vecs(&expected()), Cuts::MayPass, SMALL);
     survives("a.bvecs", &vecs(&[vec![1u8, 2, 3], vec![4, 5, 6]]), Cuts::MayPass, SMALL);
+    survives("a.safetensors", fixture!("tensors.safetensors"), Cuts::AreNoticed, SMALL);
     survives("images", IDX, Cuts::AreNoticed, SMALL);
 }
 
@@ -83,5 +84,6 @@ fn parquet() {
     let page = 64 << 20;
     survives("a.parquet", fixture!("halves-zstd.parquet"), Cuts::AreNoticed, page);
     survives("a.parquet", fixture!("wide-gzip.parquet"), Cuts::AreNoticed, page);
+    survives("a.parquet", fixture!("spark.parquet"), Cuts::AreNoticed, page);
     survives("a.parquet", fixture!("lists-snappy.parquet"), Cuts::AreNoticed, page);
 }

@@ -4,6 +4,8 @@ mod arrays;
 mod damage;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod pieces;
+mod safetensors;
 mod text;
 mod wide;
 
@@ -13,7 +15,7 @@ use std::path::Path;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use warpnear_io::{ReadParams, Result, VectorFile};
-use warpnear_tensor::{Element, Vectors, f16};
+use warpnear_tensor::{Element, Vectors, bf16, f16};
 
 type Rows = Vec<Vec<f32>>;
 
@@ -47,7 +49,7 @@ fn rows_of(file: &VectorFile) -> Rows {
         Some(vectors.downcast::<T>()?.to_vec().unwrap().into_iter().map(T::into).collect())
     }
     let vectors = file.vectors();
-    let readers = [widened::<f32>, widened::<f16>, widened::<u8>, widened::<i8>];
+    let readers = [widened::<f32>, widened::<f16>, widened::<bf16>, widened::<u8>, widened::<i8>];
     let values = readers.iter().find_map(|read| read(vectors)).unwrap();
     values.chunks(vectors.dim()).map(<[f32]>::to_vec).collect()
 }

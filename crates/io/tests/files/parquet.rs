@@ -1,10 +1,12 @@
 //! Parquet files that pandas and PyArrow wrote.
 
+use warpnear_io::read_ids;
+
 use super::*;
 
 #[test]
-fn lists_and_columns_are_read_under_every_compression_but_brotli() {
-    assert_refused("a.parquet", fixture!("lists-brotli.parquet"), &["Brotli", "zstd"]);
+fn lists_and_columns_are_read_under_every_compression() {
+    assert_eq!(read("a.parquet", fixture!("lists-brotli.parquet")), expected());
     assert_eq!(read("a.parquet", fixture!("lists-snappy.parquet")), expected());
     assert_eq!(read("a.parquet", fixture!("wide-gzip.parquet")), expected());
     assert_eq!(read("a.pq", fixture!("halves-zstd.parquet")), expected());
@@ -40,8 +42,54 @@ fn one_of_several_lists_must_be_named() {
 }
 
 #[test]
-fn a_null_number_is_nan_and_a_null_vector_is_named() {
+fn a_null_number_is_nan_and_so_is_a_null_vector() {
     let choose = |name| open("a.parquet", fixture!("gaps-lz4.parquet"), &ReadParams::new().columns(name));
     assert_eq!(format!("{:?}", rows_of(&choose("holes").unwrap())), "[[1.0, NaN], [2.0, 3.0]]");
-    assert_says(choose("absent"), &["row 1", "\"absent\"", "no vector"]);
+    assert_eq!(format!("{:?}", rows_of(&choose("absent").unwrap())), "[[1.0], [NaN]]");
+    let rows = read("a.parquet", fixture!("null-vectors.parquet"));
+    assert_eq!(format!("{rows:?}"), "[[NaN, NaN], [0.1, 2.0], [NaN, NaN], [3.0, 4.0]]");
+}
+
+#[test]
+fn ids_come_from_a_column() {
+    let file =
+        open("a.parquet", fixture!("lists-snappy.parquet"), &ReadParams::new().id_column("id")).unwrap();
+    assert_eq!((rows_of(&file), file.ids()), (expected(), Some(&[7, 3, 9, 1][..])));
+    assert_eq!(
+        with_file("a.parquet", fixture!("lists-snappy.parquet"), |path| read_ids(path)).unwrap(),
+        [7, 3, 9, 1]
+    );
+    let named =
+        |name| open("a.parquet", fixture!("null-vectors.parquet"), &ReadParams::new().id_column(name));
+    assert_eq!(named("doc").unwrap().ids().unwrap(), [i64::MAX, i64::MIN, (1 << 53) + 1, 0]);
+    assert_says(named("parent"), &["row 2, column 2 (\"parent\")", "missing"]);
+}
+
+#[test]
+fn booleans_are_read() {
+    let signs: Rows =
+        expected().iter().map(|row| row.iter().map(|&value| f32::from(value > 0.0)).collect()).collect();
+    assert_eq!(read("a.parquet", fixture!("booleans.parquet")), signs);
+    assert_eq!(read("a.parquet", fixture!("boolean-lists.parquet")), signs);
+}
+
+#[test]
+fn sparks_vectors_are_read_dense_or_sparse() {
+    let file = open("a.parquet", fixture!("spark.parquet"), &ReadParams::new()).unwrap();
+    let rows = "[[1.5, 2.0, 3.0], [0.0, 4.0, 0.0], [NaN, NaN, NaN], [0.0, 0.0, 0.0]]";
+    assert_eq!(format!("{:?}", rows_of(&file)), rows);
+    assert_eq!(file.notes(), ["left out column 5 (\"label\")"]);
+    assert_eq!(
+        open("a.parquet", fixture!("spark.parquet"), &ReadParams::new().columns("features"))
+            .unwrap()
+            .vectors()
+            .dim(),
+        3
+    );
+}
+
+#[test]
+fn what_older_writers_leave_at_zero_is_no_damage() {
+    assert_eq!(read("a.parquet", fixture!("dictionary-at-zero.parquet")), expected());
+    assert_eq!(read("a.parquet", fixture!("uncounted.parquet")), expected());
 }

@@ -24,6 +24,8 @@ fn a_file_as_it_is_really_saved_equals_the_clean_one() {
         "Readings,,,\nname,x,y,z\na,1.5,-2,0.25\nb,0.125,4.5,1E-07\nc,7.75,8.5,-9.5\n",
         "Exported,2024,\nx,y,z\n1.5,-2,0.25\n0.125,4.5,1E-07\n7.75,8.5,-9.5\n",
         ",,,,\n,x,y,z,\n,1.5,-2,0.25,\n,0.125,4.5,1E-07,\n,7.75,8.5,-9.5,\n",
+        "1,5;−2;0,25\n0,125;4,5;1E−07\n7,75;8,5;−9,5\n",
+        "id,x,y,z\n4,1.5,-2,0.25\n7,0.125,4.5,1E-07\n9,7.75,8.5,-9.5\nTotal,9.375,11,-9.25\n,,,\n",
         "sep=;\nx;y;z\n1,5;-2;0,25\n0,125;4,5;1,00E-07\n7,75;8,5;-9,5\n",
         "1,5\t-2\t0,25\n0,125\t4,5\t1,00E-07\n7,75\t8,5\t-9,5\n",
         "\"1,5\",-2,\"0,25\"\n\"0,125\",\"4,5\",1E-07\n\"7,75\",\"8,5\",\"-9,5\"\n",
@@ -40,6 +42,7 @@ fn a_file_as_it_is_really_saved_equals_the_clean_one() {
         // numpy.savetxt, word2vec and GloVe.
         "3 3\nthe 1.5 -2 0.25 \n1984 0.125 4.5 1e-7 \nof 7.75 8.5 -9.5 \n",
         "# made with 2 seeds\n# id x y z\n0 1.5e+00 -2.0e+00 2.5e-01\n1  0.125  4.5  1e-7\n2 7.75 8.5 -9.5\n",
+        "the 1.5 -2 0.25\nsum 0.125 4.5 1e-7\ntotal 7.75 8.5 -9.5\n",
         "the 1.5 -2 0.25\n\" 0.125 4.5 1e-7\n1984 7.75 8.5 -9.5\n",
     ];
     for file in files {
@@ -93,6 +96,7 @@ fn a_row_without_a_vector_keeps_its_number() {
         ("name,x,y\n#ant,,\nbee,9.5,9.5\ncat,1.5,2.5\n", 0),
         ("ant,NA,NA\nbee,9.5,9.5\ncat,1.5,2.5\n", 0),
         ("text,v\nant,\nbee,[9.5 9.5]\ncat,[1.5 2.5]\n", 0),
+        ("text,v\nant,[]\nbee,[9.5 9.5]\ncat,[1.5 2.5]\n", 0),
         ("text,v\nant,nan\nbee,[9.5 9.5]\ncat,[1.5 2.5]\n", 0),
     ];
     for (file, missing) in files {
@@ -113,7 +117,6 @@ fn a_line_that_may_be_a_row_is_named() {
     assert_refused("a.csv", "x\n1.5\n\n2.5\n", &["line 3", "blank", "NaN"]);
     assert_refused("a.csv", "x\r\n\r\n1.5\r\n", &["line 2", "blank"]);
     assert_refused("a.csv", "x,y\n?,?\n1.5,2.5\n3.5,4.5\n", &["line 2, column 1", "\"?\""]);
-    assert_refused("a.csv", "text,v\nant,[]\nbee,[1.5 2.5]\n", &["line 2"]);
     assert_refused("a.csv", "text,v\nant,failed\nbee,[1.5 2.5]\n", &["line 2", "--header yes"]);
     assert_refused("a.csv", "x,y\noops,\n1.5,2.5\n", &["line 2"]);
     assert_refused("a.csv", ",1,2\n4,5,6\n", &["line 1", "--header"]);
@@ -168,6 +171,8 @@ fn an_ambiguous_file_is_refused_with_a_remedy_that_works() {
 fn columns_are_chosen_by_name_or_position() {
     let choose = |columns| open("a.csv", "id,x,y-2,name\n4,0.5,1.5,a\n", &ReadParams::new().columns(columns));
     assert_eq!(rows_of(&choose("y-2, 1").unwrap()), [[1.5, 4.0]]);
+    assert_eq!(rows_of(&choose("X").unwrap()), [[0.5]]);
+    assert_eq!(rows_of(&open("a.csv", "X,x\n0.5,1.5\n", &ReadParams::new().columns("x")).unwrap()), [[1.5]]);
     assert_says(choose("2-"), &["column 4 (\"name\") does not hold numbers"]);
     for missing in ["z", "0", "5", "3-2", ""] {
         assert_says(choose(missing), &[&format!("no column {missing:?}")]);
@@ -204,7 +209,7 @@ fn ids_are_read_one_a_line() {
     assert_eq!(ids("").unwrap(), []);
     assert_says(ids("1\n\n2x\n"), &["ids.txt", "line 3", "\"2x\""]);
     assert_says(ids("1x\n2\n"), &["line 1"]);
-    assert_says(ids("1,0\n2,0\n"), &["line 1", "one whole number"]);
+    assert_says(ids("1,0\n2,0\n"), &["column 1, column 2", "--id-column"]);
     assert_says(ids("1.23457E+14\n"), &["lost digits"]);
     assert_says(ids("9223372036854775808\n"), &["int64"]);
 }
@@ -222,6 +227,66 @@ fn a_first_id_of_0_may_be_the_header_of_a_series() {
     assert_eq!(ids("id\n0\n5\n", ReadParams::new()).unwrap(), [0, 5]);
     assert_eq!(ids("5\n0\n", ReadParams::new()).unwrap(), [5, 0]);
     assert_eq!(ids("col1\n5\n", ReadParams::new().header(true)).unwrap(), [5]);
+}
+
+#[test]
+fn ids_are_found_in_a_table_as_it_is_really_saved() {
+    let ids =
+        |text: &str, params: ReadParams| with_file("ids.csv", text, |path| read_ids_with(path, &params));
+    let files = [
+        "sep=,\nid\n5\n9007199254740993\n",
+        "# Exported: 2020-11-11\nStale rows\n\nid\n5\n9007199254740993\n",
+        "5,checked\n9007199254740993,checked\n",
+        "year;ID;user_id\n2020;5;1\n2021;9007199254740993;2\n",
+        "title,doc_id,x\na,5,0.5\nb,9007199254740993,1.5\n",
+        ",0\n0,5\n1,9007199254740993\n",
+    ];
+    for file in files {
+        assert_eq!(ids(file, ReadParams::new()).unwrap(), [5, 9_007_199_254_740_993], "{file}");
+    }
+    let unclear = "doc,year\na,2020\nb,2021\n";
+    assert_says(ids(unclear, ReadParams::new()), &["\"doc\"", "\"year\"", "--id-column"]);
+    assert_eq!(ids(unclear, ReadParams::new().id_column("year")).unwrap(), [2020, 2021]);
+    assert_says(ids(unclear, ReadParams::new().id_column("1")), &["\"doc\"", "whole numbers"]);
+    assert_says(ids("id,year\na,2020\nb,2021\n", ReadParams::new()), &["\"id\"", "whole numbers"]);
+}
+
+#[test]
+fn an_id_column_is_no_dimension() {
+    let with_ids = |text: &str, params: ReadParams| open("a.csv", text, &params.id_column("doc"));
+    for params in [ReadParams::new(), ReadParams::new().columns("all")] {
+        let file = with_ids("x,doc,y\n0.5,-9223372036854775807,1.5\n2.5,16777217.0,3.5\n", params).unwrap();
+        assert_eq!(rows_of(&file), [[0.5, 1.5], [2.5, 3.5]]);
+        assert_eq!((file.ids(), file.notes()), (Some(&[-i64::MAX, 16_777_217][..]), &[][..]));
+    }
+    for (id, cause) in
+        [("", "missing"), ("1.5", "whole number"), ("1.23457E+14", "lost digits"), ("n7", "\"n7\"")]
+    {
+        let file = format!("doc,x\n4,0.5\n{id},1.5\n5,2.5\n");
+        assert_says(with_ids(&file, ReadParams::new()), &["line 3, column 1 (\"doc\")", cause]);
+    }
+    assert_says(
+        open("a.npy", fixture!("plain.npy"), &ReadParams::new().id_column("doc")),
+        &["array", "--ids"],
+    );
+}
+
+#[test]
+fn booleans_are_dimensions_if_nothing_else_is_or_they_are_named() {
+    assert_eq!(read("a.csv", "name,a,b\nant,True,False\nbee,FALSE,true\n"), [[1.0, 0.0], [0.0, 1.0]]);
+    assert_eq!(read("a.csv", "v\n\"[True, False]\"\n"), [[1.0, 0.0]]);
+    let mixed = "true,x,ok\n0.5,1.5,True\n2.5,3.5,False\n";
+    assert_eq!(read("a.csv", mixed), [[0.5, 1.5], [2.5, 3.5]]);
+    let all = open("a.csv", mixed, &ReadParams::new().columns("all")).unwrap();
+    assert_eq!(rows_of(&all), [[0.5, 1.5, 1.0], [2.5, 3.5, 0.0]]);
+}
+
+#[test]
+fn columns_follow_the_order_of_the_file_that_they_go_with() {
+    let like = ReadParams::new().like(open("a.csv", "x,y\n0.5,1.5\n", &ReadParams::new()).unwrap().shape());
+    assert_eq!(rows_of(&open("b.csv", "Y,id,X\n3.5,7,2.5\n", &like).unwrap()), [[2.5, 3.5]]);
+    assert_eq!(rows_of(&open("b.csv", "y,x,z\n3.5,2.5,0.5\n", &like).unwrap()), [[3.5, 2.5, 0.5]]);
+    assert_eq!(rows_of(&open("b.csv", "3.5,2.5\n", &like).unwrap()), [[3.5, 2.5]]);
 }
 
 #[test]
