@@ -1,14 +1,18 @@
 //! A graph as plain data, for files.
 
+use std::ops::ControlFlow;
+
 use rayon::prelude::*;
+use warpnear_index::Index as _;
 use warpnear_index::internal::{Calibration, RowStore};
 use warpnear_kernels::search::key::NOWHERE;
+use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, Result};
 
 use crate::codes::{Codes, Grid, SketchGrid};
 use crate::graph::Graph;
 use crate::params::Config;
-use crate::{Index, IndexParams};
+use crate::{Index, IndexParams, Progress};
 
 /// All that an index is made of, but for its store.
 #[derive(Clone, Copy, Debug)]
@@ -103,6 +107,30 @@ impl Index {
             built_rows: built_rows.min(MAX_ROWS),
             calibration: Calibration::default(),
         })
+    }
+
+    /// Like [`build_with_progress`](Self::build_with_progress), of the rows that `fill` puts into an empty store.
+    #[doc(hidden)]
+    pub fn build_in(
+        store: RowStore,
+        params: &IndexParams,
+        fill: impl FnOnce(RowStore) -> Result<RowStore>,
+        mut progress: impl FnMut(&Progress) -> ControlFlow<()>,
+    ) -> Result<Self> {
+        let (config, device) = (params.checked()?, store.device().clone());
+        store.element().check_metric("rows", config.metric)?;
+        let build = |store: RowStore| {
+            let graph = Graph::build(store.rows(), config, &mut progress)?;
+            let index = Self {
+                config,
+                built_rows: store.visible(),
+                store,
+                graph,
+                calibration: Calibration::default(),
+            };
+            index.efforts().map(drop).map(|()| index)
+        };
+        finished(&device, fill(store.staying_on_host(params.host_originals)).and_then(build))
     }
 
     /// An index on another program's links, which are in host memory, and as [`Parts`] has them. Its entries are these

@@ -3,39 +3,42 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use warpnear::{AddReport, Ids, Index, cagra};
-use warpnear_core::{Error, Result};
-use warpnear_tensor::Vectors;
-use warpnear_tensor::internal::batches;
+use warpnear::{Ids, Index, cagra};
+use warpnear_core::{Device, Error, Result};
+use warpnear_io::ReadParams;
 
-use crate::{input, progress};
+use crate::data_set::DataSet;
+use crate::input;
 
 #[derive(clap::Args)]
 pub struct IdsOption {
-    /// An id for each row, as .npy or as text with one a line; without it, rows are numbered
+    /// An id for each row, as .npy, as text with one a line, or in a table; without ids, rows are numbered
     #[arg(long, value_name = "FILE")]
     pub ids: Option<PathBuf>,
     #[command(flatten)]
-    header: input::IdsHeader,
+    table: input::IdsTable,
 }
 
 impl IdsOption {
-    /// The ids of the `rows` rows in the file `vectors`.
-    pub fn read(&self, vectors: &Path, rows: usize, tables: &input::Tables) -> Result<Option<Vec<i64>>> {
+    pub fn is_given(&self) -> bool {
+        self.ids.is_some() || self.table.id_column.is_some()
+    }
+
+    /// Has the vectors' own table give the ids, if no other file does.
+    pub fn column_of(&self, params: ReadParams) -> ReadParams {
+        self.table.id_column.iter().filter(|_| self.ids.is_none()).fold(params, ReadParams::id_column)
+    }
+
+    /// The ids of the `rows` rows in `vectors`, if they are in a file of their own.
+    pub fn read(&self, vectors: &str, rows: usize, tables: &input::Tables) -> Result<Option<Vec<i64>>> {
         let Some(path) = &self.ids else { return Ok(None) };
-        let ids = self.header.read(path, tables, Some(rows))?;
-        let reason = if ids.len() != rows {
-            format!(
-                "it has {} ids for the {rows} rows of {}; supply one for each",
-                ids.len(),
-                vectors.display()
-            )
-        } else if let Some(row) = ids.iter().position(|&id| id == -1) {
-            format!("the id of row {row} is -1, which stands for no result; use any other id")
-        } else {
-            return Ok(Some(ids));
-        };
-        Err(Error::invalid_file(path, reason))
+        let ids = self.table.read(path, tables, Some(rows))?;
+        if ids.len() != rows {
+            let reason =
+                format!("it has {} ids for the {rows} rows of {vectors}; supply one for each", ids.len());
+            return Err(Error::invalid_file(path, reason));
+        }
+        input::check_ids(path, &ids, 0).map(|()| Some(ids))
     }
 }
 
@@ -44,28 +47,17 @@ pub fn ids_of(ids: Option<&[i64]>, rows: Range<usize>) -> Ids<'_> {
     ids.map_or(Ids::NEXT, |ids| ids[rows].into())
 }
 
-/// Appends the rows of the file `path` under a bar.
-pub fn append(
-    index: &mut dyn Index,
-    path: &Path,
-    rows: Vectors<'_>,
-    ids: Option<&[i64]>,
-) -> Result<AddReport> {
-    let batch_size = match index.downcast_ref::<cagra::Index>() {
-        // A graph depends on how its rows arrive.
-        Some(_) => usize::MAX,
-        None if index.device().is_cpu() => 1 << 16,
-        None => 1 << 20,
-    };
-    let (bar, mut total) = (progress::bar("adding", rows.rows()), AddReport::default());
-    for batch in batches(rows.rows(), batch_size) {
-        let added = index.add_with_ids(rows.slice_rows(batch.clone())?, ids_of(ids, batch.clone()));
-        let report = added.map_err(|error| refused(path, batch.start, error))?;
-        total.added += report.added;
-        total.skipped.extend(report.skipped.iter().map(|row| batch.start + row));
-        bar.inc(batch.len() as u64);
-    }
-    Ok(total)
+/// Enough rows to keep a device busy.
+pub fn batch_rows(device: &Device) -> usize {
+    if device.is_cpu() { 1 << 16 } else { 1 << 20 }
+}
+
+/// Appends all rows, and returns how many were not skipped.
+pub fn append(index: &mut dyn Index, rows: &DataSet) -> Result<usize> {
+    // A graph depends on how its rows arrive.
+    let most =
+        if index.downcast_ref::<cagra::Index>().is_some() { usize::MAX } else { batch_rows(index.device()) };
+    rows.feed(most, |rows, ids| index.add_with_ids(rows, ids)).map(|[added, _]| added)
 }
 
 /// Names the file whose rows, from `first_row` on, an index would not take.

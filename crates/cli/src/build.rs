@@ -5,23 +5,29 @@ use std::path::PathBuf;
 use warpnear::ivf::{Codec, Originals};
 use warpnear::{Index, cagra, flat, ivf};
 use warpnear_core::Result;
-use warpnear_tensor::Vectors;
+use warpnear_index::internal::{Repeats, RowStore};
+use warpnear_tensor::internal::finished;
 
-use crate::append::{IdsOption, append, ids_of};
+use crate::append::{IdsOption, append, batch_rows};
+use crate::data_set::DataSet;
 use crate::output::{MetricOption, count, print_line};
-use crate::{Session, index_file, input, overwrite, progress, usage_error};
+use crate::sample::Sample;
+use crate::{Session, folder, index_file, input, overwrite, progress, usage_error};
 
-/// Make an index of a file of vectors
+/// Make an index of files of vectors
 ///
 /// A flat index is exact. An IVF index is quick to build and to change, and can compress its rows. A CAGRA index is a
 /// graph, which is the quickest to search at high recall. Each file works on every device.
+///
+/// Rows are numbered through all files in their order. They are read a piece at a time, and training samples them all.
 ///
 /// Example: warpnear build base.npy -o base.index --metric cosine --codec sq8
 #[derive(clap::Args)]
 #[command(after_help = input::FORMATS)]
 pub struct Build {
-    /// The vectors to index, a row each
-    base: PathBuf,
+    /// The vectors to index, a row each: files, or folders of them
+    #[arg(required = true)]
+    base: Vec<PathBuf>,
     /// The index file to write
     #[arg(short, long, value_name = "INDEX")]
     out: PathBuf,
@@ -75,23 +81,12 @@ impl Build {
         if self.kind == Kind::Flat && self.originals.is_some() {
             usage_error("--originals is for IVF and CAGRA; leave it out with --kind flat");
         }
-        let inputs = [&self.base].into_iter().chain(&self.naming.ids);
-        overwrite::check_file(&self.out, overwrite::Kind::Index, inputs)?;
-        let base = input::open(&self.base, &self.tables)?;
-        let base = base.vectors();
-        let ids = self.naming.read(&self.base, base.rows(), &self.tables)?;
-        input::warn_of_non_finite(&self.base, base, 0..base.rows(), "they are skipped");
-        let (device, ids) = (&session.device, ids.as_deref());
-        let filled = |mut index: Box<dyn Index>| append(&mut *index, &self.base, base, ids).map(|_| index);
-        let index = match self.kind {
-            Kind::Flat => {
-                let params = flat::IndexParams::new().metric(self.measure.metric);
-                Box::new(progress::spin("adding", || {
-                    flat::Index::build_with_ids(device, base, ids_of(ids, 0..base.rows()), &params)
-                })?)
-            }
-            Kind::Ivf => filled(Box::new(self.ivf(session, base)?))?,
-            Kind::Cagra => Box::new(self.cagra(session, base, ids)?),
+        overwrite::check_file(&self.out, overwrite::Kind::Index, self.base.iter().chain(&self.naming.ids))?;
+        let files = folder::expand(&self.base, &Vec::from_iter(self.naming.ids.iter().chain([&self.out])))?;
+        let index: Box<dyn Index> = match self.kind {
+            Kind::Flat => Box::new(self.flat(session, &files)?),
+            Kind::Ivf => Box::new(self.ivf(session, &files)?),
+            Kind::Cagra => Box::new(self.cagra(session, &files)?),
         };
         index_file::replace(&self.out, |path| index.save(path))?;
         print_line(format!(
@@ -102,7 +97,14 @@ impl Build {
         ))
     }
 
-    fn ivf(&self, session: &Session, base: Vectors<'_>) -> Result<ivf::Index> {
+    fn flat(&self, Session { device, .. }: &Session, files: &[PathBuf]) -> Result<flat::Index> {
+        let base = DataSet::survey(files, &self.naming, &self.tables, |_| Ok(()))?;
+        base.element.check_metric("rows", self.measure.metric)?;
+        let store = filled(RowStore::new(device, base.dim, base.element)?, &base);
+        finished(device, store.and_then(|store| flat::Index::of(self.measure.metric, store)))
+    }
+
+    fn ivf(&self, session: &Session, files: &[PathBuf]) -> Result<ivf::Index> {
         let params = ivf::IndexParams::new().metric(self.measure.metric).seed(session.seed);
         let params = self
             .lists
@@ -110,14 +112,32 @@ impl Build {
             .fold(params.codec(self.codec.unwrap_or_default()), ivf::IndexParams::lists);
         let params = if self.no_residual { params.residual(false) } else { params };
         let params = self.originals.into_iter().fold(params, ivf::IndexParams::originals);
-        progress::spin("training", || ivf::Index::train(&session.device, base, &params))
+        let mut sample = Sample::new(session.seed, |rows| params.training_rows(rows));
+        let base = DataSet::survey(files, &self.naming, &self.tables, |rows| sample.offer(rows))?;
+        let rows = base.whole().map_or_else(|| sample.rows(base.dim), Ok)?;
+        let params = params.clone().element_type(base.element).for_sample_of(base.rows);
+        let mut index = progress::spin("training", || ivf::Index::train(&session.device, rows, &params))?;
+        drop(sample);
+        append(&mut index, &base).map(|_| index)
     }
 
-    fn cagra(&self, session: &Session, base: Vectors<'_>, ids: Option<&[i64]>) -> Result<cagra::Index> {
-        let params = cagra::IndexParams::new().metric(self.measure.metric).seed(session.seed);
+    fn cagra(&self, Session { device, seed }: &Session, files: &[PathBuf]) -> Result<cagra::Index> {
+        let params = cagra::IndexParams::new().metric(self.measure.metric).seed(*seed);
         let params = self.degree.into_iter().fold(params, cagra::IndexParams::degree);
         let params = params.host_originals(self.originals == Some(Originals::Host));
-        let ids = ids_of(ids, 0..base.rows());
-        cagra::Index::build_with_progress(&session.device, base, ids, &params, progress::of_graph())
+        let base = DataSet::survey(files, &self.naming, &self.tables, |_| Ok(()))?;
+        let (store, mut bar) = (RowStore::new(device, base.dim, base.element)?, None);
+        let report = |done: &_| bar.get_or_insert_with(progress::of_graph)(done);
+        cagra::Index::build_in(store, &params, |store| filled(store, &base), report)
     }
+}
+
+/// An empty store with all rows put in. Their room is taken at once, so that none are copied.
+fn filled(mut store: RowStore, base: &DataSet) -> Result<RowStore> {
+    store.reserve(base.rows)?;
+    base.feed(batch_rows(store.device()), |rows, ids| {
+        let change = store.stage(rows, ids, Repeats::Kept)?;
+        finished(&store.device().clone(), store.apply(&change, |_, _| Ok(()))).map(|()| change.report)
+    })?;
+    Ok(store)
 }

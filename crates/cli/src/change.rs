@@ -4,16 +4,16 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use warpnear_core::Result;
-use warpnear_io::ReadParams;
 
-use crate::append::{IdsOption, append, refused};
+use crate::append::{IdsOption, append};
+use crate::data_set::DataSet;
 use crate::index_file::Changing;
 use crate::output::print_line;
-use crate::{Session, input, progress};
+use crate::{Session, folder, input, progress, usage_error};
 
 /// Add vectors to an index
 ///
-/// Without --ids, they are numbered on from all the rows that the index was ever offered, and past every id that it has
+/// Without --ids or --id-column, they are numbered on from all the rows that the index was ever offered, and past every id that it has
 /// held. Commands that change one index at once take turns, and one that fails leaves it as it was. A Faiss file keeps its
 /// type.
 ///
@@ -23,12 +23,13 @@ use crate::{Session, input, progress};
 pub struct Add {
     /// The index to change
     index: PathBuf,
-    /// The vectors to add, a row each
-    vectors: PathBuf,
+    /// The vectors to add, a row each: files, or folders of them
+    #[arg(required = true)]
+    vectors: Vec<PathBuf>,
     #[command(flatten)]
     naming: IdsOption,
     /// Replace the rows that have these ids; without it, they stay beside the new ones
-    #[arg(long, requires = "ids")]
+    #[arg(long)]
     replace: bool,
     #[command(flatten)]
     tables: input::Tables,
@@ -36,31 +37,27 @@ pub struct Add {
 
 impl Add {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
-        let vectors = input::open(&self.vectors, &self.tables)?;
-        let rows = vectors.vectors();
-        let ids = self.naming.read(&self.vectors, rows.rows(), &self.tables)?;
+        if self.replace && !self.naming.is_given() {
+            usage_error("--replace needs the rows' ids; add --ids or --id-column");
+        }
+        let files =
+            folder::expand(&self.vectors, &Vec::from_iter(self.naming.ids.iter().chain([&self.index])))?;
+        let rows = DataSet::survey(&files, &self.naming, &self.tables, |_| Ok(()))?;
         let mut file = Changing::open(device, &self.index)?;
         let index = &mut *file.index;
-        let first_id = ids.is_none().then(|| index.next_id());
-        input::check_dim(&self.vectors, rows, &self.index, index.dim())?;
-        let report = match &ids {
-            Some(ids) if self.replace => progress::spin("replacing", || index.upsert(rows, ids.into()))
-                .map_err(|error| refused(&self.vectors, 0, error))?,
-            _ => append(index, &self.vectors, rows, ids.as_deref())?,
+        let first_id = (!self.naming.is_given()).then(|| index.next_id());
+        input::check_length(rows.first_path(), rows.dim, &self.index, index.dim())?;
+        let [added, replaced] = match self.replace {
+            true => rows.feed(usize::MAX, |rows, ids| index.upsert(rows, ids.0.expect("they are given")))?,
+            false => [append(index, &rows)?, 0],
         };
-        input::warn_of_rows(&self.vectors, &report.skipped, rows.rows(), "they are skipped");
         file.save()?;
         let detail = match first_id {
             Some(id) => format!(", numbered from {id}"),
-            None if self.replace => format!(" in place of {}", report.replaced),
+            None if self.replace => format!(" in place of {}", replaced),
             None => String::new(),
         };
-        print_line(format!(
-            "added {} rows{detail}; {} has {}",
-            report.added,
-            self.index.display(),
-            file.index.len()
-        ))
+        print_line(format!("added {added} rows{detail}; {} has {}", self.index.display(), file.index.len()))
     }
 }
 
@@ -73,17 +70,19 @@ impl Add {
 pub struct Remove {
     /// The index to change
     index: PathBuf,
-    /// The ids, as .npy or as text with one a line
+    /// The ids, as .npy, as text with one a line, or in a table
     ids: PathBuf,
     /// Whether the first line of IDS is a header, where that is unclear
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     header: Option<bool>,
+    /// The column of IDS that has the ids, by its name or its position from 1
+    #[arg(long, value_name = "NAME")]
+    id_column: Option<String>,
 }
 
 impl Remove {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
-        let params = self.header.into_iter().fold(ReadParams::new(), ReadParams::header);
-        let ids = warpnear_io::read_ids_with(&self.ids, &params)?;
+        let ids = input::read_ids(&self.ids, self.header, &self.id_column)?.settled(&self.ids, None)?;
         let mut file = Changing::open(device, &self.index)?;
         let removed = progress::spin("removing", || file.index.remove((&ids).into()))?;
         if removed > 0 {

@@ -2,7 +2,6 @@
 //! then again to be used.
 
 use std::collections::HashSet;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use warpnear::{AddReport, Ids};
@@ -12,7 +11,7 @@ use warpnear_io::{ReadParams, VectorFile};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{ElementType, Vectors};
 
-use crate::append::{IdsOption, refused};
+use crate::append::{IdsOption, ids_of, refused};
 use crate::{input, progress};
 
 /// How many numbers a piece has at most, where its file allows.
@@ -115,9 +114,8 @@ impl DataSet {
             self.each_piece(file, |piece| {
                 let rows = piece.vectors();
                 let ids = piece.ids().or(self.ids.as_ref().map(|ids| &ids[start + done..]));
-                let ids_of = |batch: Range<usize>| ids.map_or(Ids::NEXT, |ids| ids[batch].into());
                 for batch in batches(rows.rows(), most) {
-                    let report = take(rows.slice_rows(batch.clone())?, ids_of(batch.clone()));
+                    let report = take(rows.slice_rows(batch.clone())?, ids_of(ids, batch.clone()));
                     let report = report.map_err(|error| refused(&file.path, done, error))?;
                     skipped.extend(report.skipped.iter().map(|row| done + row));
                     (done, totals) =

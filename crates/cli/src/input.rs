@@ -14,7 +14,7 @@ use crate::progress;
 
 /// The end of the help of each subcommand that reads vectors.
 pub const FORMATS: &str = "Vectors may be in .npy, .fvecs, .bvecs, .ivecs, .fbin (or .u8bin, .i8bin, .f16bin), \
-                           IDX, CSV or Parquet files, gzipped or not.";
+                           IDX, safetensors, CSV or Parquet files, gzipped or not.";
 
 /// Answers to what a table leaves open. They hold for every file in a command.
 #[derive(clap::Args, Default)]
@@ -32,7 +32,7 @@ pub struct Tables {
 }
 
 impl Tables {
-    fn params(&self) -> ReadParams {
+    pub fn params(&self) -> ReadParams {
         let params = self.columns.iter().fold(ReadParams::new().round(self.round), ReadParams::columns);
         self.header.into_iter().fold(params, ReadParams::header)
     }
@@ -40,17 +40,20 @@ impl Tables {
 
 /// For a command that reads ids as well as vectors.
 #[derive(clap::Args)]
-pub struct IdsHeader {
+pub struct IdsTable {
+    /// The column of a table that has the ids, by its name or its position from 1
+    #[arg(long, value_name = "NAME", help_heading = "CSV and Parquet options")]
+    pub id_column: Option<String>,
     /// Like --header, for the file of ids alone
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     #[arg(help_heading = "CSV and Parquet options")]
     ids_header: Option<bool>,
 }
 
-impl IdsHeader {
+impl IdsTable {
     /// Reads ids. Where there must be one for each of so many `rows`, that may show that the first is no header.
     pub fn read(&self, path: &Path, tables: &Tables, rows: Option<usize>) -> Result<Vec<i64>> {
-        let list = IdList::read(path, self.ids_header)?;
+        let list = read_ids(path, self.ids_header, &self.id_column)?;
         let header = if rows == Some(list.ids.len()) { Some(false) } else { tables.header };
         if let Some(rows) = rows.filter(|_| list.is_unclear && header.is_none()) {
             let reason = format!(
@@ -67,6 +70,22 @@ impl IdsHeader {
     }
 }
 
+/// Reads a file of ids, and says what of it was left out.
+pub fn read_ids(path: &Path, header: Option<bool>, column: &Option<String>) -> Result<IdList> {
+    let params = header.into_iter().fold(ReadParams::new(), ReadParams::header);
+    let list = IdList::read(path, &column.iter().fold(params, ReadParams::id_column))?;
+    list.notes.iter().for_each(|note| eprintln!("note: {}: {note}", path.display()));
+    Ok(list)
+}
+
+/// Refuses the id −1 among those of a file's rows from `first_row` on.
+pub fn check_ids(path: &Path, ids: &[i64], first_row: usize) -> Result<()> {
+    let Some(row) = ids.iter().position(|&id| id == -1) else { return Ok(()) };
+    let reason =
+        format!("the id of row {} is -1, which stands for no result; use any other id", first_row + row);
+    Err(Error::invalid_file(path, reason))
+}
+
 /// Opens a file of vectors, and says what of it was left out.
 pub fn open(path: &Path, tables: &Tables) -> Result<VectorFile> {
     open_at(path, tables, Origin::Zero)
@@ -77,33 +96,44 @@ pub fn open_at(path: &Path, tables: &Tables, origin: Origin) -> Result<VectorFil
     read(path, &tables.params().origin(origin))
 }
 
-fn read(path: &Path, params: &ReadParams) -> Result<VectorFile> {
+pub fn read(path: &Path, params: &ReadParams) -> Result<VectorFile> {
     let file = progress::spin("reading", || VectorFile::open_with(path, params))?;
     file.notes().iter().for_each(|note| eprintln!("note: {}: {note}", path.display()));
     Ok(file)
 }
 
 /// Opens queries, which must have the `dim` dimensions of the rows in `other`.
-pub fn open_queries(
+pub fn open_queries(path: &Path, tables: &Tables, other: &Path, dim: usize) -> Result<VectorFile> {
+    read_queries(path, tables.params(), other, dim)
+}
+
+/// Opens the queries for the rows of `base`, at their origin and with their order of columns.
+pub fn open_queries_for(
     path: &Path,
     tables: &Tables,
-    origin: Origin,
-    other: &Path,
-    dim: usize,
+    (other, base): (&Path, &VectorFile),
 ) -> Result<VectorFile> {
-    let file = read(path, &tables.params().origin(origin).round(true))?;
+    read_queries(path, tables.params().origin(base.origin()).like(base.shape()), other, base.vectors().dim())
+}
+
+fn read_queries(path: &Path, params: ReadParams, other: &Path, dim: usize) -> Result<VectorFile> {
+    let file = read(path, &params.round(true))?;
     check_dim(path, file.vectors(), other, dim)?;
     warn_of_non_finite(path, file.vectors(), 0..file.vectors().rows(), "they find nothing");
     Ok(file)
 }
 
 pub fn check_dim(path: &Path, vectors: Vectors<'_>, other: &Path, dim: usize) -> Result<()> {
-    if vectors.dim() == dim {
+    check_length(path, vectors.dim(), other, dim)
+}
+
+/// Like [`check_dim`], for vectors of `own` dimensions.
+pub fn check_length(path: &Path, own: usize, other: &Path, dim: usize) -> Result<()> {
+    if own == dim {
         return Ok(());
     }
     let reason = format!(
-        "its vectors have {} dimensions, but those of {} have {dim}; supply vectors of one length",
-        vectors.dim(),
+        "its vectors have {own} dimensions, but those of {} have {dim}; supply vectors of one length",
         other.display()
     );
     Err(Error::invalid_file(path, reason))
@@ -122,7 +152,7 @@ pub fn open_pair_at(
     origin: Origin,
 ) -> Result<(VectorFile, VectorFile)> {
     let base_file = open_at(base, tables, origin)?;
-    let query_file = open_queries(queries, tables, base_file.origin(), base, base_file.vectors().dim())?;
+    let query_file = open_queries_for(queries, tables, (base, &base_file))?;
     Ok((base_file, query_file))
 }
 

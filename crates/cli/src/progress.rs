@@ -18,6 +18,15 @@ pub fn bar(action: &'static str, total: usize) -> ProgressBar {
     bar
 }
 
+/// A bar that counts files as they are read. It moves within a long one too.
+pub fn of_files(files: usize) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{msg} {spinner} {wide_bar} {human_pos}/{human_len} files, {elapsed}");
+    let bar = bar("reading", files).with_style(style.expect("the template is valid"));
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
+}
+
 /// A bar for the building of a graph, and the listener that moves it. It is gone once that is dropped.
 pub fn of_graph() -> impl FnMut(&Progress) -> ControlFlow<()> {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("the template is valid");

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use warpnear::{Filter, Request};
 use warpnear_core::{Error, Result};
 use warpnear_io::VectorFile;
-use warpnear_io::internal::Origin;
 
 use crate::output::{Destination, count};
 use crate::{Session, index_file, input, progress};
@@ -35,7 +34,7 @@ pub struct Search {
     recall: Option<f64>,
     #[command(flatten)]
     knobs: Knobs,
-    /// Find only the rows with these ids, given as .npy or as text with one a line
+    /// Find only the rows with these ids, given as .npy, as text with one a line, or in a table
     #[arg(long, value_name = "IDS")]
     allow: Option<PathBuf>,
     /// Rank candidates by their exact distance to these vectors, whose row numbers are the index's ids
@@ -49,7 +48,7 @@ pub struct Search {
     #[command(flatten)]
     tables: input::Tables,
     #[command(flatten)]
-    ids_header: input::IdsHeader,
+    ids_table: input::IdsTable,
 }
 
 #[derive(clap::Args)]
@@ -74,16 +73,20 @@ pub fn number(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + C
 
 impl Search {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
+        if self.ids_table.id_column.is_some() && self.allow.is_none() {
+            crate::usage_error(
+                "--id-column is for the file of --allow here; an index has the ids that it was built with",
+            );
+        }
         let (index, _) = index_file::open(device, &self.index)?;
-        let queries =
-            input::open_queries(&self.queries, &self.tables, Origin::Zero, &self.index, index.dim())?;
+        let queries = input::open_queries(&self.queries, &self.tables, &self.index, index.dim())?;
         let queries = queries.vectors();
         let open = |path: &PathBuf| {
             let base = input::open(path, &self.tables)?;
             input::check_dim(path, base.vectors(), &self.index, index.dim()).map(|()| base)
         };
         let base = self.refine.as_ref().map(open).transpose()?;
-        let allow = |path: &PathBuf| Filter::allow(self.ids_header.read(path, &self.tables, None)?);
+        let allow = |path: &PathBuf| Filter::allow(self.ids_table.read(path, &self.tables, None)?);
         let filter = self.allow.as_ref().map(allow).transpose()?;
         let request = Request::new()
             .effort("probes", self.knobs.probes)

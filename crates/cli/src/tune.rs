@@ -6,7 +6,6 @@ use warpnear::Request;
 use warpnear::tune::{Trial, TuneParams, Tuning};
 use warpnear_core::{Error, Result};
 use warpnear_io::VectorFile;
-use warpnear_io::internal::Origin;
 
 use crate::output::{count, print_line};
 use crate::plot::{Point, plot};
@@ -58,7 +57,7 @@ impl Tune {
         let (index, faiss) = index_file::open(device, &self.index)?;
         let asked = &self.files[self.files.len() - 1];
         let (base, queries) = match self.base() {
-            None => (None, input::open_queries(asked, &self.tables, Origin::Zero, &self.index, index.dim())?),
+            None => (None, input::open_queries(asked, &self.tables, &self.index, index.dim())?),
             Some(path) => {
                 let (base, queries) = input::open_pair(path, asked, &self.tables)?;
                 input::check_dim(path, base.vectors(), &self.index, index.dim())?;

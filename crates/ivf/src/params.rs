@@ -38,6 +38,8 @@ warpnear_core::params! {
         /// Where ids are kept. The default is [`IdStorage::Device64`].
         id_storage: IdStorage = IdStorage::Device64,
     }
+    // How many rows the training rows are a sample of.
+    internal { all_rows: Option<usize> }
 }
 
 impl IndexParams {

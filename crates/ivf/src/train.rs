@@ -38,9 +38,12 @@ impl Index {
                 model => (model?, true),
             };
             let mut index = Self::of(model, params, rows.element_type())?;
-            let growth =
-                grows.then(|| if is_trained { Growth::of(&index, rows) } else { Ok(Growth::UNTRAINED) });
-            index.history.range_fit = RangeFit::trained_on(rows.rows());
+            let all = params.all_rows.unwrap_or(rows.rows());
+            let for_all = |growth| Growth { trained_rows: all, trusted_for: all + all / 2, ..growth };
+            let growth = grows.then(|| {
+                if is_trained { Growth::of(&index, rows).map(for_all) } else { Ok(Growth::UNTRAINED) }
+            });
+            index.history.range_fit = RangeFit::trained_on(all);
             index.history.training = Training::of(params, growth.transpose()?);
             Ok(index)
         };
@@ -102,6 +105,25 @@ impl Index {
     fn of(model: Model, params: &IndexParams, element: ElementType) -> Result<Self> {
         let (mut index, element) = (Self::new(model)?, params.element_type.unwrap_or(element));
         params.originals.map_or(Ok(()), |place| index.keep_originals(place, element)).map(|()| index)
+    }
+}
+
+impl IndexParams {
+    fn lists_for(&self, rows: usize) -> usize {
+        self.lists.unwrap_or(rows.isqrt().max(1))
+    }
+
+    /// The most that training reads of so many rows.
+    #[doc(hidden)]
+    pub fn training_rows(&self, rows: usize) -> usize {
+        self.lists_for(rows).saturating_mul(self.training_rows_per_list).max(CODEC_TRAINING_ROWS)
+    }
+
+    /// Says that the training rows are an even sample of so many, which the index is to suit.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_sample_of(self, rows: usize) -> Self {
+        Self { all_rows: Some(rows), ..self }
     }
 }
 
@@ -231,7 +253,7 @@ fn cluster(device: &Device, rows: Vectors<'_>, params: &IndexParams) -> Result<M
             .training_rows_per_cluster(params.training_rows_per_list);
         train_centroids(device, rows, &kmeans, "lists")
     };
-    match train(params.lists.unwrap_or(rows.rows().isqrt().max(1))) {
+    match train(params.lists_for(params.all_rows.unwrap_or(rows.rows()))) {
         Err(Error::TooFewTrainingVectors { rows: finite @ 1.., .. }) if params.lists.is_none() => {
             train(finite.isqrt())
         }

@@ -137,6 +137,12 @@ impl RowStore {
         Ok(words)
     }
 
+    /// Makes room for `more` rows that will come in many changes.
+    pub fn reserve(&mut self, more: usize) -> Result<()> {
+        Error::check_range("the number of rows in the index", self.count.saturating_add(more), 0..=MAX_ROWS)?;
+        self.reserve_words(more).and_then(|()| self.ids.reserve(self.count, more))
+    }
+
     /// Makes room for `more` rows, and a quarter to spare if there are few.
     fn reserve_words(&mut self, more: usize) -> Result<()> {
         if self.stays_on_host && self.count + more > self.words.capacity() {
