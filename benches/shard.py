@@ -35,17 +35,19 @@ def main(folder: str) -> None:
     )
     model, _ = timed(f"train on {len(sample)} rows", lambda: _shards.train(sample, "auto", options))
     block = timed(
-        f"encode {len(base)} rows", lambda: _shards.encode(model, "auto", base, slice(0, len(base)))
+        f"encode {len(base)} rows", lambda: _shards.encode(model, "auto", base, slice(0, len(base)), False)
     )
-    checksums = [block[1].checksum] * BLOCKS
+    terms = [(block[1].checksum, ())] * BLOCKS
     shard = timed(
-        f"join {BLOCKS} blocks", lambda: _shards.extend((), model, "auto", checksums, *[block] * BLOCKS)
+        f"join {BLOCKS} blocks", lambda: _shards.extend((), model, "auto", terms, *[block] * BLOCKS)
     )
     print(
         json.dumps({"rows": len(shard[0]), "memory_bytes": shard[0].memory_bytes, "device": shard[0].device})
     )
     for job in ("warm up", f"search for {QUERIES} queries"):
-        found = timed(job, lambda: _shards.search(shard, queries, 10, _shards.Effort(PROBES, None), None))[0]
+        found = timed(
+            job, lambda: _shards.search(shard, queries, 10, _shards.Effort(PROBES, None, None), None)
+        )[0]
     # This shard's repeated rows all tie, which those of real shards seldom do.
     distances = np.sort(np.random.default_rng(0).random((8, *found.ids.shape), dtype=np.float32))
     parts = [[Neighbors(found.ids, part)] for part in distances]

@@ -40,3 +40,13 @@ def _sized(array: Array) -> Any:
     """A Dask array whose chunks have known sizes, as those from a data frame do not."""
     array = dask.array.asarray(array)
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def outdated_ids(chunks: list[Any]) -> tuple[Any, list[Any]]:
+    """The distinct ids of all chunks, and those of each that a later one has too."""
+    backwards = np.concatenate(chunks)[::-1]
+    distinct, lasts = np.unique(backwards, return_index=True)
+    is_outdated = np.ones(len(backwards), bool)
+    is_outdated[lasts] = False
+    marks = np.split(is_outdated[::-1], starts_of(tuple(map(len, chunks)))[1:])
+    return distinct, [ids[outdated] for ids, outdated in zip(chunks, marks, strict=True)]

@@ -6,6 +6,7 @@ import pathlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from distributed import Client, Future, get_worker, wait
 
 from . import _shards
@@ -54,6 +55,21 @@ class Cluster:
         """Makes a shard on this worker, or on another if that one is lost."""
         future: Future = self.client.submit(*task, key=shard_key(), workers=home)
         return future
+
+    def without(self, shards: Sequence[Held], ids: Any) -> list[Held]:
+        """The shards less the rows with these ids, each where it was."""
+        # A task of their own sends the ids once, and has them again for a shard that is lost.
+        gone = self.client.submit(np.asarray, ids, pure=False)
+        return [
+            self.make(home, _shards.remove, shard, gone, self.device) if isinstance(shard, Future) else shard
+            for shard, home in zip(shards, self.homes(shards), strict=True)
+        ]
+
+    def lengths(self, shards: Sequence[Held]) -> list[int]:
+        """Waits for the shards, and counts their rows."""
+        settle(shards)
+        lengths: list[int] = self.client.gather(self.client.map(_shards.length, shards, pure=False))
+        return lengths
 
     def read(self, folder: pathlib.Path, manifest: Manifest, saved: Sequence[Held]) -> list[Held]:
         """The folder's shards, which come back from its files if they are lost.

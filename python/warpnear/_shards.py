@@ -9,8 +9,10 @@ import numpy as np
 
 from . import _native
 from ._arrays import Integers, Rows, neighbors
-from ._files import load
-from ._filter import Filter
+from ._cagra import CagraIndex
+from ._files import AnyKind, load, of_its_kind
+from ._filter import Filter, native_filter
+from ._flat import FlatIndex
 from ._ivf import IvfIndex
 from ._libraries import library_of
 from ._results import Neighbors
@@ -18,8 +20,8 @@ from ._types import Array, Metric
 
 _CHECKSUM_BYTES = 16 << 20
 
-Shard: TypeAlias = tuple[IvfIndex, ...]
-"""Indexes of one training, each over twice as long as the next, so an append seldom copies a long one."""
+Shard: TypeAlias = tuple[AnyKind, ...]
+"""Indexes of one model, each made over twice as long as the next, so an append seldom copies a long one."""
 
 
 @dataclass(frozen=True)
@@ -30,17 +32,20 @@ class Receipt:
     highest_id: int
     checksum: int
     """Of the rows and their ids. Their codes would not do, as those may differ between kinds of device."""
+    ids: Any
+    """Those that it holds, if they are to replace others."""
 
 
 class Effort(NamedTuple):
     """How hard a search looks."""
 
     probes: int | None
+    width: int | None
     recall: float | None
 
 
-def restore(file: bytes, device: str) -> IvfIndex:
-    return IvfIndex(_native.Index.from_bytes(device, file))
+def restore(file: bytes, device: str) -> AnyKind:
+    return of_its_kind(_native.Index.from_bytes(device, file))
 
 
 def train(sample: Array, device: str, options: dict[str, Any]) -> tuple[bytes, int]:
@@ -54,20 +59,25 @@ def train(sample: Array, device: str, options: dict[str, Any]) -> tuple[bytes, i
     return index.to_bytes(), _native.count_non_finite(rows)[0]
 
 
-def encode(model: bytes, device: str, rows: Array, ids: Array | slice) -> tuple[bytes, Receipt]:
+def encode(
+    model: bytes, device: str, rows: Array, ids: Array | slice, replaces: bool
+) -> tuple[bytes, Receipt]:
     """A chunk of rows as an index file, which is compact and in host memory."""
-    index = restore(model, device)
-    # A chunk is only merged. With probes of its own, it is written without measuring its recall.
-    index.probes = 1
+    index, host = restore(model, device), _as_numpy(rows)
+    if isinstance(index, IvfIndex):
+        # A chunk is only merged. With probes of its own, it is written without measuring its recall.
+        index.probes = 1
+    else:
+        index, rows = FlatIndex.build(host[:0], metric=index.metric, device="cpu"), host
     ids = Integers(np.arange(ids.start, ids.stop, dtype=np.int64) if isinstance(ids, slice) else ids).copy()
-    host = _as_numpy(rows)
     pieces = np.array_split(host, host.nbytes // _CHECKSUM_BYTES + 1)
     # On one thread, the checksum would take longer than a card takes to encode the rows.
     with ThreadPoolExecutor() as pool:
         checksums = pool.map(_checksum, [ids, *pieces])
-        skipped = index.add(rows, ids).skipped
+        skipped = (index.upsert if replaces else index.add)(rows, ids).skipped
         checksum = _checksum(list(checksums))
-    return index._native.to_bytes(), Receipt(skipped, int(ids.max(initial=-1)), checksum)
+    receipt = Receipt(skipped, int(ids.max(initial=-1)), checksum, index.ids if replaces else None)
+    return index._native.to_bytes(), receipt
 
 
 def _checksum(values: Any) -> int:
@@ -75,26 +85,51 @@ def _checksum(values: Any) -> int:
 
 
 def extend(
-    shard: Shard, model: bytes, device: str, checksums: list[int], *chunks: tuple[bytes, Receipt]
+    shard: Shard, model: bytes, device: str, terms: list[tuple[int, Any]], *chunks: tuple[bytes, Receipt]
 ) -> Shard:
-    """`checksums` are those that the chunks had when they were added."""
-    if [receipt.checksum for _, receipt in chunks] != checksums:
+    """`terms` are each chunk's checksum when it was added, and its ids that later chunks have too."""
+    if [receipt.checksum for _, receipt in chunks] != [checksum for checksum, _ in terms]:
         raise ValueError(
             "a shard was lost with its worker, and the rows or ids that were added to it have changed since; "
             "load the last save, or build the index again"
         )
     kept, newest = list(shard), restore(model, device)
-    for file, _ in chunks:
-        newest.merge(restore(file, device))
+    # A graph is best built of all its rows at once, so those are gathered first.
+    gathered = None if isinstance(newest, CagraIndex) else newest
+    for (file, _), (_, outdated) in zip(chunks, terms, strict=True):
+        chunk = restore(file, device if isinstance(newest, IvfIndex) else "cpu")
+        if len(outdated):
+            chunk.remove(outdated)
+        if gathered is None:
+            gathered = chunk
+        else:
+            gathered._native.merge(chunk._native)
+    if gathered is not None and gathered is not newest:
+        newest._native.merge(gathered._native)
     while kept and len(kept[-1]) <= 2 * len(newest):
         older = kept.pop().to(device)
         try:
-            older.merge(newest)
+            older._native.merge(newest._native)
         except ValueError:
             # A file of version 1 does not say who chose its ids, so equal ones are refused. Apart, both stay.
             return (*kept, older, newest)
         newest = older
     return (*kept, newest)
+
+
+def remove(shard: Shard, ids: Any, device: str) -> Shard:
+    """Only the indexes that have one of the ids are copied. One stays even if all are empty."""
+    changed = []
+    for index in shard:
+        if np.isin(index.ids, ids).any():
+            index = index.to(device)
+            index.remove(ids)
+        changed.append(index)
+    return tuple(filter(len, changed)) or tuple(changed[:1])
+
+
+def length(shard: Shard) -> int:
+    return sum(map(len, shard))
 
 
 def search(shard: Shard, queries: Array, k: int, effort: Effort, filter: Filter | None) -> list[Neighbors]:
@@ -103,9 +138,11 @@ def search(shard: Shard, queries: Array, k: int, effort: Effort, filter: Filter 
 
 
 def _search_quietly(
-    queries: object, room: tuple[object, object], index: IvfIndex, effort: Effort, filter: Filter | None
+    queries: object, room: tuple[object, object], index: AnyKind, effort: Effort, filter: Filter | None
 ) -> None:
-    index._native.search(queries, room, None, index._options(effort.probes, None, filter, effort.recall))
+    index._native.search(
+        queries, room, None, (effort.probes, effort.width, None, native_filter(filter), effort.recall)
+    )
 
 
 def on_host(found: Neighbors) -> Neighbors:
@@ -153,7 +190,7 @@ def read(files: list[tuple[str, int]], device: str) -> Shard:
     shard = []
     for path, rows in files:
         index = load(path, device=device)
-        if not isinstance(index, IvfIndex) or len(index) != rows:
+        if len(index) != rows:
             raise ValueError(
                 f"{path}: this is not the shard of {rows} rows that was saved; restore it from a copy"
             )

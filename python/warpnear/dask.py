@@ -1,6 +1,5 @@
-"""An IVF index in shards on a Dask cluster, for collections that outgrow one machine."""
+"""An index in shards on a Dask cluster, for collections that outgrow one machine."""
 
-import math
 import operator
 import pathlib
 import threading
@@ -13,56 +12,54 @@ import distributed
 import numpy as np
 from distributed import Client, Future, get_client, wait
 
-from . import _manifest, _shards
-from ._arrays import count
+from . import _manifest, _shard_model, _shards
+from ._arrays import Integers, count
 from ._attributes import KnownAttributes
-from ._chunks import HIGHEST_ID, ids_of_chunks, in_row_chunks, starts_of
-from ._cluster import Cluster, Held, settle
+from ._chunks import HIGHEST_ID, ids_of_chunks, in_row_chunks, outdated_ids, starts_of
+from ._cluster import Cluster, Held
+from ._files import AnyKind
 from ._filter import Filter
-from ._ivf import IvfIndex, ivf_options
+from ._ivf import IvfIndex
 from ._manifest import Claim, Manifest
 from ._non_finite import QUERIES, STORED, TRAINING
 from ._results import AddReport, Neighbors
+from ._shard_model import Kind, Options
 from ._types import Array, IdStorage, Metric, Originals, Path
 
 __all__ = ["ShardedIndex"]
 
-# What training uses at most: for each list, and for a codec.
-_SAMPLE_ROWS_PER_LIST = 256
-_LEAST_SAMPLE_ROWS = 100_000
-
 
 class ShardedIndex(KnownAttributes):
-    """Shards with the same centroids and codec, which they keep as they grow.
+    """Shards of one kind of index. IVF shards share their centroids and codec, and keep them as they grow.
 
-    With `probes`, a search finds what one `IvfIndex` would. For a recall, each shard measures itself.
+    Flat shards, and IVF shards with `probes`, find what one index would. For a recall, each measures itself.
 
     Each shard is a Dask future that stays on its worker. If that is lost, the shard is made again from the
-    files of the last `save` or `load`, and the arrays that were added since. If those are gone or have
+    files of the last `save` or `load`, and the changes since. If those are gone or have
     changed, calls raise an error.
     """
 
     _settings = IvfIndex._settings
     _advice = IvfIndex._advice
 
-    probes: int | None
-    """How many lists a search reads unless it is told, as in `IvfIndex`. `save` keeps it."""
-
     def __init__(
         self,
-        trained: IvfIndex,
+        trained: AnyKind,
         *,
         shards: int | None = None,
         device: str = "auto",
         client: Client | None = None,
     ) -> None:
-        """An empty index with the centroids, codec and `probes` of `trained`, which must be empty too.
+        """An empty index with the kind, the training and the settings of `trained`, which must be empty too.
 
         By default there is a shard for each worker. Each worker reads `device` for itself.
         """
-        if not isinstance(trained, IvfIndex) or len(trained):
-            raise ValueError(f"{trained!r} is not an empty IvfIndex; make one with IvfIndex.train")
-        if trained.id_storage == "none":
+        if not isinstance(trained, AnyKind) or len(trained):
+            raise ValueError(
+                f"{trained!r} is not an empty IvfIndex, FlatIndex or CagraIndex; "
+                "make one with IvfIndex.train, or build one of no rows"
+            )
+        if isinstance(trained, IvfIndex) and trained.id_storage == "none":
             raise ValueError("the results of shards cannot be merged without ids; choose another id_storage")
         self._cluster = Cluster(client or get_client(), device)
         self._next_id = self._offered = trained.next_id
@@ -71,9 +68,11 @@ class ShardedIndex(KnownAttributes):
             raise ValueError("there would be no shards; wait for the cluster's workers, or set `shards`")
         # The client keeps the model: trained again on another kind of device, it might differ.
         self._empty = trained.to("cpu")
-        self._empty._native.keep_lists()
-        # Shards have no `probes` of their own, which would stand in for None.
-        self.probes, self._empty.probes = trained.probes, None
+        self._probes: int | None = None
+        if isinstance(self._empty, IvfIndex):
+            self._empty._native.keep_lists()
+            # Shards have no `probes` of their own, which would stand in for None.
+            self._probes, self._empty.probes = self._empty.probes, None
         self._model: Future | None = None
         self._shards: list[Held] = [()] * shards
         self._lengths = [0] * shards
@@ -87,21 +86,29 @@ class ShardedIndex(KnownAttributes):
         cls,
         rows: dask.array.Array,
         *,
+        kind: Kind = "ivf",
         metric: Metric = "l2",
         lists: int | None = None,
         codec: str = "flat",
         residual: bool | None = None,
         id_storage: IdStorage = "device64",
         originals: Originals | None = None,
+        degree: int | None = None,
+        intermediate_degree: int | None = None,
         seed: int = 0,
         shards: int | None = None,
         device: str = "auto",
         client: Client | None = None,
     ) -> "ShardedIndex":
-        """An empty index. One worker trains it as `IvfIndex.train` does, on a sample of `rows`."""
+        """An empty index for rows like these, with the options of its `kind`'s own class.
+
+        For `ivf`, one worker trains it as `IvfIndex.train` does, on a sample of `rows`.
+        """
         client, rows = client or get_client(), in_row_chunks(rows, "rows")
-        options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed)
-        trained, ignored, sampled = _train(client, rows, device, options)
+        options = Options(
+            metric, lists, codec, residual, id_storage, originals, degree, intermediate_degree, seed
+        )
+        trained, ignored, sampled = _shard_model.make(client, rows, device, kind, options)
         (TRAINING if sampled == len(rows) else TRAINING._replace(name="sampled rows")).warn(ignored, sampled)
         return cls(trained, shards=shards, device=device, client=client)
 
@@ -111,12 +118,15 @@ class ShardedIndex(KnownAttributes):
         rows: dask.array.Array,
         ids: Array | None = None,
         *,
+        kind: Kind = "ivf",
         metric: Metric = "l2",
         lists: int | None = None,
         codec: str = "flat",
         residual: bool | None = None,
         id_storage: IdStorage = "device64",
         originals: Originals | None = None,
+        degree: int | None = None,
+        intermediate_degree: int | None = None,
         seed: int = 0,
         shards: int | None = None,
         device: str = "auto",
@@ -124,8 +134,11 @@ class ShardedIndex(KnownAttributes):
     ) -> "ShardedIndex":
         """`train` and then `add`, on the same rows. It warns with the count of any that `add` skips."""
         client, rows = client or get_client(), in_row_chunks(rows, "rows")
-        options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed)
-        index = cls(_train(client, rows, device, options)[0], shards=shards, device=device, client=client)
+        options = Options(
+            metric, lists, codec, residual, id_storage, originals, degree, intermediate_degree, seed
+        )
+        trained, _, _ = _shard_model.make(client, rows, device, kind, options)
+        index = cls(trained, shards=shards, device=device, client=client)
         STORED.warn(len(index.add(rows, ids).skipped), len(rows))
         return index
 
@@ -145,43 +158,78 @@ class ShardedIndex(KnownAttributes):
         return self._empty.metric
 
     @property
+    def probes(self) -> int | None:
+        """How many lists a search reads unless it is told, as in `IvfIndex`. `save` keeps it."""
+        return self._probes
+
+    @probes.setter
+    def probes(self, probes: int | None) -> None:
+        if probes is not None and not isinstance(self._empty, IvfIndex):
+            raise AttributeError(self._empty._refusal("probes"))
+        self._probes = probes
+
+    @property
     def next_id(self) -> int:
         """The id that `add` gives next: past all the rows ever offered, and the highest id among them."""
         return self._next_id
 
     def add(self, rows: dask.array.Array, ids: Array | None = None) -> AddReport:
-        """Like `IvfIndex.add`. Each chunk of rows goes to the shortest shard. A failure adds none."""
+        """Like `Index.add`. Each chunk of rows goes to the shortest shard. A failure adds none."""
+        return self._insert(rows, ids, replaces=False)
+
+    def upsert(self, rows: dask.array.Array, ids: Array) -> AddReport:
+        """Like `add`, in place of the rows of any shard that have these ids."""
+        if ids is None:
+            raise TypeError("upsert needs an id for each row; to have them numbered, use add")
+        return self._insert(rows, ids, replaces=True)
+
+    def remove(self, ids: Array) -> int:
+        """Removes every row that has one of these ids, or none if it fails, and returns their number."""
+        ids = Integers(ids.compute() if dask.is_dask_collection(ids) else ids).copy()
+        with self._changing:
+            shards = self._cluster.without(self._held(), ids)
+            lengths = self._cluster.lengths(shards)
+            if removed := len(self) - sum(lengths):
+                self._shards, self._lengths, self._saved = shards, lengths, None
+        return removed
+
+    def _insert(self, rows: dask.array.Array, ids: Array | None, replaces: bool) -> AddReport:
         client, device, rows = self._cluster.client, self._cluster.device, in_row_chunks(rows, "rows")
         sizes, chunks = rows.chunks[0], rows.to_delayed().ravel()
         with self._changing:
             shards, lengths, owners = list(self._held()), list(self._lengths), []
-            for size in sizes:
-                owners.append(lengths.index(min(lengths)))
-                lengths[owners[-1]] += size
             if self._model is None or self._model.cancelled():
                 self._model = client.submit(bytes, self._empty._native.to_bytes(), pure=False)
             named = zip(chunks, ids_of_chunks(sizes, ids, self._next_id), strict=True)
             encode = dask.delayed(_shards.encode)
-            encoded = client.compute([encode(self._model, device, *chunk) for chunk in named])
+            encoded = client.compute([encode(self._model, device, *chunk, replaces) for chunk in named])
             receipts = client.gather(client.map(operator.itemgetter(1), encoded))
 
+            outdated: list[Any] = [()] * len(sizes)
+            if replaces:
+                distinct, outdated = outdated_ids([receipt.ids for receipt in receipts])
+                shards = self._cluster.without(shards, distinct)
+                lengths = self._cluster.lengths(shards)
+            for size in sizes:
+                owners.append(lengths.index(min(lengths)))
+                lengths[owners[-1]] += size
             homes = self._cluster.homes(shards)
             for number in set(owners):
                 own = [chunk for chunk, owner in enumerate(owners) if owner == number]
-                checksums = [receipts[chunk].checksum for chunk in own]
-                task = (_shards.extend, shards[number], self._model, device, checksums)
+                terms = [(receipts[chunk].checksum, outdated[chunk]) for chunk in own]
+                task = (_shards.extend, shards[number], self._model, device, terms)
                 shards[number] = self._cluster.make(homes[number], *task, *[encoded[chunk] for chunk in own])
             del encoded
-            settle(shards)
+            lengths = self._cluster.lengths(shards)
 
-            skipped = []
-            for owner, start, receipt in zip(owners, starts_of(sizes), receipts, strict=True):
-                lengths[owner] -= len(receipt.skipped)
-                skipped += [start + row for row in receipt.skipped]
+            each = zip(starts_of(sizes), receipts, strict=True)
+            skipped = [start + row for start, receipt in each for row in receipt.skipped]
+            added = len(rows) - len(skipped)
+            report = AddReport(added, len(self) + added - sum(lengths), skipped)
             self._offered += len(rows)
             self._number_past([receipt.highest_id for receipt in receipts])
             self._shards, self._lengths, self._saved = shards, lengths, None
-        return AddReport(len(rows) - len(skipped), 0, skipped)
+        return report
 
     def search(
         self,
@@ -190,11 +238,17 @@ class ShardedIndex(KnownAttributes):
         *,
         recall: float | None = None,
         probes: int | None = None,
+        width: int | None = None,
         filter: Filter | None = None,
     ) -> Neighbors:
-        """Like `IvfIndex.search`. Results are NumPy arrays, or lazy Dask arrays if the queries are one."""
+        """Like its kind's `search`. Results are NumPy arrays, or lazy Dask arrays if the queries are one."""
         client = self._cluster.client
-        effort = _shards.Effort(self.probes if probes is None and recall is None else probes, recall)
+        probes = self.probes if probes is None and recall is None else probes
+        effort = _shards.Effort(
+            None if probes is None else count(probes, "probes"),
+            None if width is None else count(width, "width"),
+            recall,
+        )
         shards: list[Any] = [shard for shard in self._held() if shard != ()] or [(self._empty,)]
         if not isinstance(queries, dask.array.Array):
             parts = [
@@ -277,7 +331,7 @@ class ShardedIndex(KnownAttributes):
                 self._rest_on(*self._saved, kept)
             if _has_any(self._shards, "cancelled"):
                 raise RuntimeError(
-                    "the cluster has restarted or closed, and the index had rows that were not saved; "
+                    "the cluster has restarted or closed, and the index had changes that were not saved; "
                     "load the last save, or build it again"
                 )
             return self._shards
@@ -288,16 +342,6 @@ class ShardedIndex(KnownAttributes):
 
 def _has_any(shards: list[Held], *statuses: str) -> bool:
     return any(isinstance(shard, Future) and shard.status in statuses for shard in shards)
-
-
-def _train(client: Client, rows: Any, device: str, options: dict[str, Any]) -> tuple[IvfIndex, int, int]:
-    """An empty index, how many rows of its sample were not finite, and how many it had."""
-    lists = math.isqrt(len(rows)) if options["lists"] is None else options["lists"]
-    if (size := max(_SAMPLE_ROWS_PER_LIST * lists, _LEAST_SAMPLE_ROWS)) < len(rows):
-        sample = np.sort(np.random.default_rng(options["seed"]).choice(len(rows), size, replace=False))
-        rows, options = rows[sample], {**options, "lists": lists}
-    model, ignored = client.compute(dask.delayed(_shards.train)(rows, device, options)).result()
-    return _shards.restore(model, "cpu"), ignored, len(rows)
 
 
 def _merge_and_warn(metric: Metric, k: int, queries: Array, *parts: list[Neighbors]) -> Neighbors:

@@ -195,6 +195,14 @@ impl Index {
                     (self.0.write()?, theirs)
                 }
             };
+            // The rows of the other kinds are only added, under their ids.
+            let of_graph = theirs.downcast_ref().map(cagra::Index::store);
+            if let Some(store) = theirs.downcast_ref().map(flat::Index::store).or(of_graph) {
+                let visible =
+                    (store.hidden() > 0).then(|| store.compacted(&store.stage_removal(&[])?)).transpose()?;
+                let store = visible.as_ref().unwrap_or(store);
+                return ours.add_with_ids(store.rows(), (&store.ids()?).into()).map(drop);
+            }
             let (ours, theirs) = ours.downcast_mut().zip(theirs.downcast_ref()).ok_or_else(not_ivf)?;
             ivf::Index::merge(ours, theirs)
         })

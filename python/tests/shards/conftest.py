@@ -1,4 +1,4 @@
-"""A cluster of two processes."""
+"""Clusters of two processes, and of two threads."""
 
 import dask.array
 import pytest
@@ -26,4 +26,23 @@ def cluster(tmp_path_factory):
 def client(cluster):
     with Client(cluster) as client:
         client.wait_for_workers(2, timeout=120)
+        yield client
+
+
+@pytest.fixture
+def threads(tmp_path):
+    """A client whose workers are threads, which start and stop in no time."""
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    # Without a dashboard, a scheduler still opens the usual port, which the other cluster has.
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    settings = {
+        "distributed.scheduler.work-stealing-interval": "10ms",
+        "distributed.worker.memory.pause": False,
+        "temporary-directory": str(tmp_path),
+    }
+    with (
+        dask.config.set(settings),
+        LocalCluster(n_workers=2, threads_per_worker=1, scheduler_kwargs=scheduler, **local) as cluster,
+        Client(cluster) as client,
+    ):
         yield client

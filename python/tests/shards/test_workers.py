@@ -9,9 +9,9 @@ import dask.array
 import numpy as np
 import pytest
 from dask_helpers import chunked, until
-from distributed import Client, LocalCluster, Status, wait
+from distributed import Status, wait
 from reference import assert_same
-from warpnear import AddReport, IvfIndex
+from warpnear import AddReport, FlatIndex, IvfIndex
 from warpnear.dask import ShardedIndex
 
 
@@ -29,25 +29,6 @@ def from_file(path, rows):
     return dask.array.concatenate(
         [dask.array.from_delayed(read(start), shape, rows.dtype) for start in range(0, len(rows), 500)]
     )
-
-
-@pytest.fixture
-def threads(tmp_path):
-    """A client whose workers are threads, which start and stop in no time."""
-    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
-    # Without a dashboard, a scheduler still opens the usual port, which the other cluster has.
-    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    settings = {
-        "distributed.scheduler.work-stealing-interval": "10ms",
-        "distributed.worker.memory.pause": False,
-        "temporary-directory": str(tmp_path),
-    }
-    with (
-        dask.config.set(settings),
-        LocalCluster(n_workers=2, threads_per_worker=1, scheduler_kwargs=scheduler, **local) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
 
 
 def stop_every_worker(client):
@@ -123,6 +104,19 @@ def test_a_lost_shard_comes_back_from_its_save_and_what_was_added_since(threads,
     )
 
 
+def test_a_lost_graph_comes_back_with_the_changes_since_its_save(threads, data, tmp_path):
+    base, queries = data
+    single, index = FlatIndex.build(base[:600]), ShardedIndex.build(chunked(base[:600]), kind="cagra")
+    index.save(tmp_path / "shards")
+    gone = np.arange(0, 600, 3)
+    assert index.remove(gone) == single.remove(gone)
+    assert index.upsert(queries, np.arange(40) * 10) == single.upsert(queries, np.arange(40) * 10)
+    gone += 1
+    stop_every_worker(threads)
+    threads.cluster.scale(2)
+    assert_same(within_a_minute(lambda: index.search(queries, 5, recall=1)), single.search(queries, 5))
+
+
 @pytest.mark.parametrize("changed", ["rows", "ids"])
 def test_a_lost_shard_whose_source_has_changed_is_an_error(threads, data, tmp_path, changed):
     sources = {"rows": data[0].copy(), "ids": np.arange(2_000)[:, None]}
@@ -180,7 +174,8 @@ def test_no_shard_moves(threads, data, tmp_path):
             assert_same(found, expected)
     assert_same(dask.compute(*index.search(dask.array.from_array(queries, chunks=(2, 16)), 5)), expected)
     busy.result()
-    for change in [lambda: index.save(tmp_path / "shards"), lambda: index.add(chunked(base))]:
+    changes = [lambda: index.remove([1, 300]), lambda: index.upsert(queries, np.arange(40) * 30)]
+    for change in [lambda: index.save(tmp_path / "shards"), lambda: index.add(chunked(base)), *changes]:
         shards = {shard.key for shard in index._shards}
         change()
         assert not shards & fetched_keys(threads)
