@@ -95,7 +95,7 @@ def extend(
         )
     kept, newest = list(shard), restore(model, device)
     # A graph is best built of all its rows at once, so those are gathered first.
-    gathered = None if isinstance(newest, CagraIndex) else newest
+    gathered: AnyKind | None = None if isinstance(newest, CagraIndex) else newest
     for (file, _), (_, outdated) in zip(chunks, terms, strict=True):
         chunk = restore(file, device if isinstance(newest, IvfIndex) else "cpu")
         if len(outdated):

@@ -1,5 +1,6 @@
 //! Cut, flipped and inflated files give an error or a valid index, and no allocation out of proportion.
 
+use warpnear_faiss::internal::import_any;
 use warpnear_ivf::Index;
 use warpnear_tests::damage::{Watched, damaged, largest_allocation};
 use warpnear_tests::{Error, assert_error};
@@ -83,7 +84,7 @@ fn a_damaged_faiss_file_does_no_harm() {
 fn a_damaged_faiss_graph_does_no_harm() {
     let params = warpnear::Request::new().effort("width", Some(4));
     for content in damaged(FAISS[6].0) {
-        if let Some(index) = loaded(&content, warpnear::from_bytes) {
+        if let Some(index) = loaded(&content, |cpu, bytes| Ok(import_any(cpu, bytes)?.index)) {
             index.search(Rows::gaussian([1, index.dim()], 1).vectors(), 3, &params).unwrap();
         }
     }

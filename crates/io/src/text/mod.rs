@@ -4,7 +4,7 @@ mod cell;
 mod heading;
 mod lines;
 
-use self::cell::Value;
+use self::cell::{Value, number};
 use self::heading::Heading;
 use self::lines::Line;
 use crate::Parsed;
@@ -84,19 +84,12 @@ pub fn read(text: &str, params: &ReadParams) -> Parsed<Option<Table>> {
 
 /// Whether it is a sheet's last line, and has its sums. `rest` is the text from it on.
 fn is_total(line: &Line, rest: &str, columns: &[Column]) -> bool {
-    let is_named = ["total", "sum"].iter().any(|name| line.cells[0].0.eq_ignore_ascii_case(name));
     let is_last = || rest.split(['\r', '\n']).skip(1).all(|later| !later.contains(char::is_alphanumeric));
-    let fits = |((_, value), column): (&(String, Value), &Column)| match value {
-        Value::Number(sum) => {
-            (column.finite().sum::<f64>() - sum.rounded()).abs() <= 1e-3 * sum.rounded().abs()
-        }
-        other => !other.has_numbers(),
-    };
-    is_named
-        && columns[0].rows > 1
-        && line.count(Value::has_numbers) > 0
-        && is_last()
-        && line.cells.iter().zip(columns).all(fits)
+    let is_near = |sum: f64, column: &Column| (column.finite().sum::<f64>() - sum).abs() <= 1e-3 * sum.abs();
+    let cells = line.cells.iter().zip(columns).filter(|((_, value), _)| value.has_numbers());
+    let mut fits = cells.map(|((text, _), of)| number(text).is_some_and(|sum| is_near(sum.rounded(), of)));
+    let is_named = ["total", "sum"].iter().any(|name| line.cells[0].0.eq_ignore_ascii_case(name));
+    is_named && columns[0].rows > 1 && is_last() && fits.next() == Some(true) && fits.all(|fits| fits)
 }
 
 fn ragged<T>((cells, line): (usize, usize), usual: usize) -> Parsed<T> {
