@@ -19,3 +19,10 @@ def data():
 def card():
     if warpnear.default_device() == "cpu":
         (pytest.fail if os.environ.get("WARPNEAR_REQUIRE_GPU") == "1" else pytest.skip)("there is no GPU")
+
+
+@pytest.fixture(params=["cpu", "cuda:0"])
+def place(request):
+    if request.param != "cpu":
+        request.getfixturevalue("card")
+    return request.param

@@ -68,3 +68,28 @@ def test_an_array_with_dlpack_alone_is_taken():
             return WHOLE.__dlpack_device__()
 
     assert_same(warpnear.search(Lender(), WHOLE[:9], 4), EXPECTED)
+
+
+@pytest.mark.parametrize("kind", [warpnear.FlatIndex, warpnear.IvfIndex, warpnear.CagraIndex])
+def test_a_single_vector_or_id_needs_no_axis_of_its_own(kind):
+    index, first = kind.build(WHOLE), [array[0] for array in EXPECTED]
+    for query in [WHOLE[0], WHOLE[0].astype("f4"), WHOLE[0].tolist()]:
+        found = index.search(query, 4, recall=1)
+        assert found.ids.shape == found.distances.shape == (4,)
+        assert_same(found, first)
+    assert_same(warpnear.search(WHOLE + 1.7e9, WHOLE[0] + 1.7e9, 4), first)
+    assert_same(warpnear.refine(WHOLE, WHOLE[0], range(300), 4), first)
+    assert index.range_search(WHOLE[0], 0).offsets.tolist() == [0, 1]
+    assert index.search(WHOLE[0], 2, filter=warpnear.Filter.allow(7)).ids.tolist() == [7, -1]
+    assert (
+        index.remove(np.int64(7))
+        == index.add(WHOLE[1], 700).added
+        == index.upsert(WHOLE[2], 700).replaced
+        == 1
+    )
+    assert index.reconstruct(700).tolist() == WHOLE[2].tolist()
+
+
+def test_masked_values_are_missing():
+    rows = np.ma.masked_array(WHOLE, np.arange(WHOLE.size).reshape(WHOLE.shape) == 9)
+    assert warpnear.FlatIndex.build(WHOLE[:0]).add(rows).skipped == [1]

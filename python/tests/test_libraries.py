@@ -1,5 +1,8 @@
 """PyTorch, CuPy and JAX, where they are installed. The tests that take `card` need a GPU."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import warpnear
@@ -10,13 +13,6 @@ from test_arrays import EXPECTED, WHOLE
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
-
-
-@pytest.fixture(params=["cpu", "cuda:0"])
-def place(request):
-    if request.param != "cpu":
-        request.getfixturevalue("card")
-    return request.param
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16", "uint8", "int8"])
@@ -98,8 +94,29 @@ def test_queries_of_any_layout_and_k_of_any_kind(torch, place):
         assert_same([array.cpu().numpy() for array in warpnear.search(rows, queries, 4)], EXPECTED)
     for k in [0, np.int8(3)]:
         assert warpnear.search(rows, rows[:9], k).ids.shape == (9, k)
+    assert warpnear.search(rows, rows[0], 4).ids.tolist() == EXPECTED[0][0].tolist()
     with pytest.raises(ValueError, match="two axes"):
-        warpnear.search(rows, rows[0], 4)
+        warpnear.search(rows, rows[None], 4)
+
+
+def test_tensors_count_by_their_values_and_not_their_memory(torch, place):
+    rows = torch.tensor(WHOLE, dtype=torch.float32, device=place)
+    negated, numbers = torch._neg_view(-rows), torch._neg_view(-torch.arange(300, device=place))
+    index = warpnear.FlatIndex.build(negated, numbers)
+    for found in [
+        warpnear.search(negated, rows[:9], 4),
+        warpnear.search(rows, negated[:9], 4),
+        index.search(negated[:9], 4),
+    ]:
+        assert_same([array.cpu().numpy() for array in found], EXPECTED)
+    zeros = torch._efficientzerotensor((2, 8), device=place)
+    assert_same(
+        [array.cpu().numpy() for array in index.search(zeros, 4)], nearest(WHOLE, np.zeros((2, 8)), 4)
+    )
+    with pytest.raises(TypeError, match="sparse"):
+        warpnear.search(rows.to_sparse(), rows, 1)
+    with pytest.raises(TypeError, match="sparse"):
+        warpnear.search(rows, rows.to_sparse(), 1)
 
 
 def test_tensors_on_a_card_are_not_copied(torch, card):
@@ -127,6 +144,24 @@ def test_jax_arrays_come_back_unless_ids_would_be_cut():
         assert_same(found, EXPECTED)
     with pytest.raises(OverflowError, match="32-bit"):
         warpnear.IvfIndex.build(WHOLE, np.arange(300) + 2**40).search(rows, 1)
+
+
+def test_jax_arrays_may_lie_on_several_devices():
+    pytest.importorskip("jax")
+    # JAX counts its devices once for a process.
+    program = """
+import jax, numpy as np, warpnear
+jax.config.update("jax_num_cpu_devices", 2)
+rows = np.random.default_rng(0).integers(100, size=(64, 8))
+mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")), ["x"])
+for dtype, axes in [("float32", ["x"]), ("bfloat16", [None, "x"]), ("int32", [])]:
+    spread = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
+    sharded = jax.device_put(jax.numpy.asarray(rows, dtype), spread)
+    found = warpnear.search(sharded, sharded, 3)
+    assert isinstance(found.ids, jax.Array)
+    np.testing.assert_array_equal(found.ids, warpnear.search(rows, rows, 3).ids)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.parametrize("kind", [warpnear.IvfIndex, warpnear.CagraIndex])

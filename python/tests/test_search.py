@@ -60,6 +60,21 @@ def test_kmeans_labels_each_row_with_its_centroid(data):
     assert len(set(labels)) == 21
 
 
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_kmeans_goes_on_from_given_centroids_and_gives_its_objective(data, offset):
+    rows = data[0].astype(float)
+    expected = rows[:6]
+    for _ in range(3):
+        labels = nearest(expected, rows, 1)[0].ravel()
+        expected = np.array([rows[labels == cluster].mean(0) for cluster in range(6)])
+    clusters = warpnear.kmeans(rows + offset, 6, init=rows[:6] + offset, iterations=3)
+    np.testing.assert_allclose(clusters.centroids - offset, expected, atol=1e-4)
+    assert clusters.objective == pytest.approx(nearest(expected, rows, 1)[1].sum(), rel=1e-5)
+    assert pickle.loads(pickle.dumps(clusters)).objective == clusters.objective
+    with pytest.raises(ValueError, match="5 starting centroids for 6"):
+        warpnear.kmeans(rows, 6, init=rows[:5])
+
+
 @pytest.mark.parametrize(("codec", "size", "error"), [("sq8", 16, 0.02), ("rpq8x6", 6, 0.4)])
 def test_a_quantizer_encodes_decodes_and_pickles(data, codec, size, error):
     quantizer = warpnear.Quantizer.train(data[0], codec)
@@ -73,7 +88,7 @@ def test_a_quantizer_encodes_decodes_and_pickles(data, codec, size, error):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda rows: warpnear.search(rows, rows[0], 1), ValueError, r"queries have the shape \(3,\)"),
+        (lambda rows: warpnear.search(rows[0], rows, 1), ValueError, r"vectors have the shape \(3,\)"),
         (lambda rows: warpnear.search(rows, rows[:, :2], 1), ValueError, "2 dimensions, but 3"),
         (lambda rows: warpnear.search(rows[:, :0], rows[:, :0], 1), ValueError, "dimension is 0"),
         (lambda rows: warpnear.search(rows * 1j, rows, 1), TypeError, "complex"),

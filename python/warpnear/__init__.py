@@ -13,8 +13,9 @@ from ._filter import Filter
 from ._flat import FlatIndex
 from ._index import Index
 from ._ivf import IvfIndex
+from ._kmeans import kmeans
 from ._native import __version__
-from ._quantizer import Quantizer, kmeans
+from ._quantizer import Quantizer
 from ._results import AddReport, Clusters, Neighbors, RangeNeighbors, Trial, Tuning
 from ._search import knn_graph, range_search, refine, search
 from ._types import IdStorage, Metric, Originals

@@ -17,14 +17,20 @@ MOST_ROWS = 2**32 - 2
 
 
 class Input:
-    """An argument. Results are made like it."""
+    """An argument. Results are made like it.
+
+    It is single if it has only `single_axes`: a vector or an id by itself, which counts as a batch of one.
+    """
 
     capsule: object
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, single_axes: int | None = None) -> None:
         self._given = array
         self._library = library_of(array.__class__)
         self._array = self._library.adopt(array)
+        self._is_single = self._array.ndim == single_axes
+        if self._is_single:
+            self._array = self._array[None, ...]
         self._type = self._library.type_name(self._array)
         self.shape: tuple[int, ...] = tuple(self._array.shape)
 
@@ -35,6 +41,10 @@ class Input:
     def deliver(self, result: Array) -> Array:
         return self._library.deliver(self._given, result)
 
+    def deliver_rows(self, result: Array) -> Array:
+        """Like `deliver`, for a row for each of the argument's. A single one gets its row alone."""
+        return self.deliver(result[0] if self._is_single else result)
+
     def ranges(self, found: tuple[bytearray, bytearray, bytearray]) -> RangeNeighbors:
         arrays = (np.frombuffer(values, name) for values, name in zip(found, ("i8", "i8", "f4"), strict=True))
         return RangeNeighbors(*map(self.deliver, arrays))
@@ -43,8 +53,8 @@ class Input:
 class Vectors(Input):
     """As float32 unless they are of a type that warpnear holds."""
 
-    def __init__(self, array: Array, what: str) -> None:
-        super().__init__(array)
+    def __init__(self, array: Array, what: str, may_be_single: bool) -> None:
+        super().__init__(array, 1 if may_be_single else None)
         if len(self.shape) != 2:
             raise ValueError(f"the {what} have the shape {self.shape}; give them a row each, on two axes")
         if self._type not in ELEMENTS and not self._type.startswith(("float", "int", "uint", "bool")):
@@ -72,8 +82,10 @@ class Rows(Vectors):
 
     origin: list[float] | None = None
 
-    def __init__(self, array: Array, what: str, metric: Metric | None = None) -> None:
-        super().__init__(array, what)
+    def __init__(
+        self, array: Array, what: str, metric: Metric | None = None, may_be_single: bool = False
+    ) -> None:
+        super().__init__(array, what, may_be_single)
         if self._type in WIDE:
             self.origin = self._narrow(metric, check=True)
         else:
@@ -87,8 +99,8 @@ class Rows(Vectors):
 class Queries(Vectors):
     """Vectors to search for, among rows that were moved to this `origin`."""
 
-    def __init__(self, array: Array, origin: list[float] | None = None) -> None:
-        super().__init__(array, "queries")
+    def __init__(self, array: Array, origin: list[float] | None = None, what: str = "queries") -> None:
+        super().__init__(array, what, may_be_single=True)
         if origin is None:
             self._lend()
         else:
@@ -99,7 +111,7 @@ class Integers(Input):
     """Ids or candidates, as int64."""
 
     def __init__(self, array: Array, what: str = "ids", axes: int = 1) -> None:
-        super().__init__(array)
+        super().__init__(array, axes - 1)
         if len(self.shape) != axes:
             raise ValueError(
                 f"the {what} have the shape {self.shape}; give them {('one axis', 'two axes')[axes - 1]}"
@@ -141,7 +153,7 @@ class Room:
         self.capsules = (id_capsule, distance_capsule)
 
     def found(self) -> Neighbors:
-        return Neighbors(self._queries.deliver(self._ids), self._queries.deliver(self._distances))
+        return Neighbors(self._queries.deliver_rows(self._ids), self._queries.deliver_rows(self._distances))
 
 
 def neighbors(

@@ -84,11 +84,12 @@ class Index(KnownAttributes, abc.ABC):
 
         It does not look for rows that have those ids, and skips rows with a NaN or an infinity.
         """
-        return AddReport(*self._native.add(Rows(rows, "rows").capsule, id_capsule(ids)))
+        return AddReport(*self._native.add(Rows(rows, "rows", may_be_single=True).capsule, id_capsule(ids)))
 
     def upsert(self, rows: Array, ids: Array) -> AddReport:
         """Like `add`, in place of the rows that have these ids."""
-        return AddReport(*self._native.upsert(Rows(rows, "rows").capsule, Integers(ids).capsule))
+        given = Rows(rows, "rows", may_be_single=True)
+        return AddReport(*self._native.upsert(given.capsule, Integers(ids).capsule))
 
     def remove(self, ids: Array) -> int:
         """Removes every row that has one of these ids, and returns how many there were."""
@@ -99,7 +100,7 @@ class Index(KnownAttributes, abc.ABC):
         given = Integers(ids)
         rows, capsule = given.room((given.shape[0], self.dim), "float32")
         self._native.reconstruct(given.capsule, capsule)
-        return given.deliver(rows)
+        return given.deliver_rows(rows)
 
     def save(self, path: Path) -> None:
         """Writes a file that `warpnear.load` reads onto any device. It replaces the old one in one step."""

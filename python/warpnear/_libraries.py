@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._columns import as_numbers
 from ._results import Neighbors
 from ._types import Array
 
@@ -22,13 +23,15 @@ class NumPy:
 
     def adopt(self, array: Array) -> Array:
         """The array in a form that the other methods take."""
+        if type(array) is np.ndarray and not array.dtype.hasobject:
+            return array
         if isinstance(array, Set | Iterator):
             return np.asarray(list(array))
         if hasattr(array, "__dlpack__") and not hasattr(array, "__array__"):
             return np.from_dlpack(array)
         if hasattr(array, "toarray"):
             raise TypeError("sparse matrices are not supported; make the matrix dense with toarray()")
-        return np.asarray(array)
+        return as_numbers(array)
 
     def type_name(self, array: Array) -> str:
         return str(array.dtype.name)
@@ -67,7 +70,11 @@ class Torch(NumPy):
         self._is_direct = _native.takes_directly(torch.Tensor)
 
     def adopt(self, array: Array) -> Array:
-        return array.detach() if array.requires_grad else array
+        if array.is_nested or array.layout is not self._torch.strided:
+            raise TypeError("sparse and nested tensors are not supported; make the tensor dense")
+        array = array.detach() if array.requires_grad else array
+        # DLPack lends the memory alone, and these two have values that are not in it.
+        return array.clone() if array.is_neg() or array._is_zerotensor() else array
 
     def type_name(self, array: Array) -> str:
         return str(array.dtype).removeprefix("torch.")
@@ -119,7 +126,7 @@ class QuickTorch(Torch):
 
     def quick_room(self, queries: Array, k: int) -> Neighbors | None:
         rows, card = self._is_direct and _native.plain_rows(queries) or (0, -1)
-        if card < 0 or card != self._current_card():
+        if card < 0 or card != self._current_card() or queries.is_neg():
             return None
         shape, strides, empty = (rows, k), (k, 1), self._empty
         room = Neighbors(empty(shape, strides, self._id_type), empty(shape, strides, self._distance_type))
@@ -157,6 +164,8 @@ class Standard(NumPy):
     """Any library of the array API standard. JAX's arrays never change, so results pass through NumPy."""
 
     def adopt(self, array: Array) -> Array:
+        if is_sharded(array):
+            return np.asarray(array)
         is_for_numpy = array.__dlpack_device__()[0] == ON_CPU and self.type_name(array) != "bfloat16"
         return np.from_dlpack(array) if is_for_numpy else array
 
@@ -174,7 +183,7 @@ class Standard(NumPy):
 
     def deliver(self, like: Array, result: Array) -> Array:
         library = like.__array_namespace__()
-        array = library.asarray(result, device=like.device)
+        array = library.asarray(result, device=None if is_sharded(like) else like.device)
         if (
             result.dtype == np.int64
             and self.type_name(array) == "int32"
@@ -202,6 +211,11 @@ def library_of(kind: type) -> NumPy:
     if issubclass(kind, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return CuPy()
     return Standard() if hasattr(kind, "__array_namespace__") and hasattr(kind, "__dlpack__") else NumPy()
+
+
+def is_sharded(array: Array) -> bool:
+    """Whether it is one of JAX's that lies on several devices, which DLPack cannot describe."""
+    return hasattr(array, "sharding") and len(array.sharding.device_set) > 1
 
 
 def is_by_rows(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> bool:

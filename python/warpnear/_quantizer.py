@@ -4,10 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import Codes, Rows, count, device_name, unsigned
+from ._arrays import Codes, Rows, device_name, unsigned
 from ._attributes import KnownAttributes
 from ._devices import nearest_device
-from ._results import Clusters
 from ._types import Array, Device
 
 
@@ -78,24 +77,3 @@ class Quantizer(KnownAttributes):
         parameters = Rows(state["parameters"][None], "parameters").capsule
         rotation = None if state["rotation"] is None else Rows(state["rotation"], "rotation").capsule
         self._native = _native.Quantizer.from_parameters(device, codec, dim, parameters, rotation)
-
-
-def kmeans(
-    rows: Array,
-    clusters: int,
-    *,
-    iterations: int = 20,
-    spherical: bool = False,
-    seed: int = 0,
-    device: Device = None,
-) -> Clusters:
-    """Clusters by Lloyd's algorithm: by L2, or by angle if `spherical`.
-
-    Centroids are float32, or float64 for wider rows that lie far from zero for their spread.
-    """
-    given = Rows(rows, "rows", None if spherical else "l2")
-    centroids, centroid_capsule = given.room((count(clusters, "clusters"), given.shape[1]), "float32")
-    labels, label_capsule = given.room(given.shape[:1], "int64")
-    options = {"spherical": spherical, **unsigned(clusters=clusters, iterations=iterations, seed=seed)}
-    _native.kmeans(device_name(device), given.capsule, options, centroid_capsule, label_capsule)
-    return Clusters(given.deliver(given.moved_back(centroids)), given.deliver(labels))

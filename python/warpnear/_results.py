@@ -1,5 +1,6 @@
 """What calls return. Arrays are of the caller's kind, on the caller's device."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,11 +22,27 @@ class RangeNeighbors(NamedTuple):
     distances: Array
 
 
-class Clusters(NamedTuple):
-    """A row for each centroid, and each vector's cluster. A vector that is not finite has -1."""
-
+class _Labelled(NamedTuple):
     centroids: Array
     labels: Array
+
+
+class Clusters(_Labelled):
+    """A row for each centroid, and each vector's cluster. A vector that is not finite has -1.
+
+    It unpacks as those two. `objective` is the sum of the vectors' distances from their centroids: `l2`, or
+    `cosine` if spherical.
+    """
+
+    objective: float = math.nan
+
+    def __new__(cls, centroids: Array, labels: Array, objective: float = math.nan) -> "Clusters":
+        made = super().__new__(cls, centroids, labels)
+        vars(made)["objective"] = objective
+        return made
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"`{name}` cannot be set on Clusters")
 
 
 @dataclass(frozen=True)

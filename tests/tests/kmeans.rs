@@ -9,6 +9,7 @@ use warpnear_tests::{
 on_every_device!(
     rows_of_every_type_and_layout_go_to_their_nearest_centroid,
     a_step_moves_each_centroid_to_the_mean_of_its_rows,
+    a_training_goes_on_from_given_centroids,
     any_dimension_and_number_of_clusters_works,
     no_cluster_is_left_empty,
     five_clusters_on_a_line_are_found,
@@ -262,6 +263,29 @@ fn running_out_of_memory_is_an_error(device: &Device) -> Result<()> {
     assert_eq!(model.centroids().to_vec()?, KMeans::train(device, &rows, &params)?.centroids().to_vec()?);
     fail_each_allocation(device, &mut model, |model| model.assign(&rows), |_| Ok(()))?;
     check(&model, &rows, Metric::L2).map(drop)
+}
+
+fn a_training_goes_on_from_given_centroids(device: &Device) -> Result<()> {
+    let rows = clustered(device, 8);
+    let (start, params) = (rows.select(0..5), KMeansParams::new(5));
+    let kept = KMeans::train_from(device, &rows, &start, &params.clone().iterations(0))?;
+    assert_eq!(centroids(&kept)?.values(), start.values());
+
+    let moved = KMeans::train_from(device, &rows, &start, &params.clone().iterations(2))?;
+    let plain = (0..2).fold(rows.select(0..5), |centroids, _| lloyd_step(&centroids, &rows).0);
+    approx::assert_abs_diff_eq!(centroids(&moved)?.values(), plain.values(), epsilon = 1e-3);
+
+    let unit = KMeans::train_from(device, &rows, &start, &params.clone().iterations(0).spherical(true))?;
+    let squares: f32 = centroids(&unit)?.row(3).iter().map(|value| value * value).sum();
+    approx::assert_relative_eq!(squares, 1.0, epsilon = 1e-5);
+
+    assert_error(
+        KMeans::train_from(device, &rows, &rows.select(0..4), &params),
+        &["4 starting centroids for 5"],
+    );
+    let spoilt = Rows::from_values(vec![f32::NAN; 40], 8);
+    assert_error(KMeans::train_from(device, &rows, &spoilt, &params), &["centroid 0 has a NaN"]);
+    Ok(())
 }
 
 /// Faiss's method: as many iterations from randomly chosen rows.

@@ -71,8 +71,12 @@ pub struct KMeansOptions {
     iterations: usize,
     spherical: bool,
     seed: u64,
+    start: Option<Tensor>,
+    is_traced: bool,
+    cuts_cells: bool,
 }
 
+/// Returns the objective, and if it is traced that of each iteration.
 #[pyfunction]
 pub fn kmeans(
     py: Python<'_>,
@@ -81,15 +85,18 @@ pub fn kmeans(
     options: KMeansOptions,
     mut centroids: Tensor,
     mut labels: Tensor,
-) -> PyResult<()> {
-    let KMeansOptions { clusters, iterations, spherical, seed } = options;
+) -> PyResult<(f64, Vec<f64>)> {
+    let KMeansOptions { clusters, iterations, spherical, seed, start, is_traced, cuts_cells } = options;
     let params = KMeansParams::new(clusters).iterations(iterations).spherical(spherical).seed(seed);
+    let params = if cuts_cells { params.cells() } else { params };
     released(py, || {
         let (device, rows) = (device_for(device, &[&rows])?, rows.vectors()?);
-        let model = KMeans::train(&device, rows, &params)?;
+        let (start, mut trace) = (start.as_ref().map(Tensor::vectors).transpose()?, Vec::new());
+        let model = KMeans::train_traced(&device, rows, start, &params, is_traced.then_some(&mut trace))?;
         centroids.fill(model.centroids())?;
         let label = |cluster| if cluster == u32::MAX { -1 } else { i64::from(cluster) };
         let assigned = try_collect(model.assign(rows)?.to_vec()?.into_iter().map(label))?;
-        labels.fill(&Matrix::from_vec(&Device::cpu(), assigned, [rows.rows(), 1])?)
+        labels.fill(&Matrix::from_vec(&Device::cpu(), assigned, [rows.rows(), 1])?)?;
+        Ok((model.objective(rows)?, trace))
     })
 }

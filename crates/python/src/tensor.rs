@@ -62,6 +62,9 @@ impl Tensor {
         let stride = if rows == 1 || is_empty { columns } else { stride };
         // An empty array's address may be null.
         let address = if is_empty { align_of::<i64>() } else { description.address() };
+        if address == 0 {
+            return Err(refusal("has no memory behind it; supply one that holds its values"));
+        }
         let data_type = description.data_type;
         if !is_empty
             && (stride < columns || step != 1 && columns > 1 || !address.is_multiple_of(data_type.size()))

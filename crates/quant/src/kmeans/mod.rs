@@ -21,9 +21,12 @@ use std::fmt;
 
 use warpnear_core::internal::check_interrupt;
 use warpnear_search::exact;
+use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{Device, Matrix, Result, Vectors};
+use warpnear_tensor::{Device, Error, Matrix, Result, Vectors};
 
+use self::train::Course;
+use crate::batch::Batch;
 use crate::centroids::{Centroids, cluster_metric};
 
 /// What a row takes in scratch memory while it is assigned, besides a copy of it.
@@ -66,8 +69,32 @@ impl KMeans {
     /// Its start moves centroids from clusters that have several to clusters that share one.
     /// No cluster is left empty, unless there are fewer distinct rows than clusters.
     pub fn train<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &KMeansParams) -> Result<Self> {
-        let centroids = train::train_centroids(device, rows.into(), params, "clusters")
-            .and_then(|matrix| Centroids::new(matrix, cluster_metric(params.spherical)));
+        Self::train_traced(device, rows.into(), None, params, None)
+    }
+
+    /// Like [`train`](Self::train), from a starting centroid for each cluster, which keeps its number.
+    pub fn train_from<'a, 'b>(
+        device: &Device,
+        rows: impl Into<Vectors<'a>>,
+        start: impl Into<Vectors<'b>>,
+        params: &KMeansParams,
+    ) -> Result<Self> {
+        Self::train_traced(device, rows.into(), Some(start.into()), params, None)
+    }
+
+    /// Either of those. `objectives` gets one for each iteration, from before its move or after it.
+    #[doc(hidden)]
+    pub fn train_traced(
+        device: &Device,
+        rows: Vectors<'_>,
+        start: Option<Vectors<'_>>,
+        params: &KMeansParams,
+        objectives: Option<&mut Vec<f64>>,
+    ) -> Result<Self> {
+        let start = start.map(|start| checked_start(start, rows.dim(), params)).transpose()?;
+        let centroids =
+            train::train_along(device, rows, params, "clusters", &mut Course { start, objectives })
+                .and_then(|matrix| Centroids::new(matrix, cluster_metric(params.spherical)));
         device.synchronize()?;
         Ok(Self { centroids: centroids? })
     }
@@ -106,6 +133,25 @@ impl KMeans {
     fn batches(&self, rows: Vectors<'_>) -> impl Iterator<Item = std::ops::Range<usize>> {
         let device = self.centroids().device();
         batches(rows.rows(), device.scratch_budget() / (rows.staged_row_bytes(device) + ASSIGNMENT_BYTES))
+    }
+}
+
+fn checked_start(start: Vectors<'_>, dim: usize, params: &KMeansParams) -> Result<Vec<f32>> {
+    start.check_dim("starting centroids", dim)?;
+    start.check_limits()?;
+    if start.rows() != params.clusters {
+        return Err(Error::InvalidInput(format!(
+            "there are {} starting centroids for {} clusters; supply one for each",
+            start.rows(),
+            params.clusters
+        )));
+    }
+    let values = Batch::new(start).normalized(params.spherical).to_host()?;
+    match values.chunks(dim).position(|centroid| !simd::is_finite(centroid)) {
+        None => Ok(values),
+        Some(cluster) => Err(Error::InvalidInput(format!(
+            "starting centroid {cluster} has a NaN or an infinity; supply finite centroids"
+        ))),
     }
 }
 

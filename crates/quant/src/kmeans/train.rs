@@ -63,6 +63,15 @@ pub(super) trait Lloyd {
     fn into_centroids(self) -> Result<Matrix<f32>>;
 }
 
+/// What a training starts from, and what it records.
+#[derive(Default)]
+pub(super) struct Course<'a> {
+    /// Finite centroids, of unit length when spherical, in place of random rows.
+    pub start: Option<Vec<f32>>,
+    /// Gets the sample's objective in each iteration.
+    pub objectives: Option<&'a mut Vec<f64>>,
+}
+
 /// Trains centroids on `device` from rows anywhere. Errors call the clusters `what`.
 ///
 /// A sample in host memory that is too large for a card's scratch budget stays there, and is streamed.
@@ -71,6 +80,16 @@ pub fn train_centroids(
     rows: Vectors<'_>,
     params: &KMeansParams,
     what: &'static str,
+) -> Result<Matrix<f32>> {
+    train_along(device, rows, params, what, &mut Course::default())
+}
+
+pub(super) fn train_along(
+    device: &Device,
+    rows: Vectors<'_>,
+    params: &KMeansParams,
+    what: &'static str,
+    course: &mut Course<'_>,
 ) -> Result<Matrix<f32>> {
     let KMeansParams { clusters, seed, spherical, training_rows_per_cluster, .. } = *params;
     rows.check_limits()?;
@@ -86,12 +105,14 @@ pub fn train_centroids(
         (sample.count.min(rows.rows()) * rows.staged_row_bytes(device), device.scratch_budget());
     if device.is_cpu() || (rows.device().is_cpu() && copied > budget - budget / 8) {
         return sample.train(if device.is_cpu() { device } else { rows.device() }, rows, |sample| {
-            run(cpu::State::new(device, sample, clusters, spherical)?, device, sample.rows(), params, what)
+            let state = cpu::State::new(device, sample, clusters, spherical)?;
+            run(state, device, sample.rows(), params, what, course)
         });
     }
     let scratch = Scratch::of(device).less(copied.min(budget - budget / 8));
     sample.train(device, rows, |sample| {
-        run(gpu::State::new(scratch, sample, clusters, spherical)?, device, sample.rows(), params, what)
+        let state = gpu::State::new(scratch, sample, clusters, spherical)?;
+        run(state, device, sample.rows(), params, what, course)
     })
 }
 
@@ -101,6 +122,7 @@ fn run(
     rows: usize,
     params: &KMeansParams,
     what: &'static str,
+    Course { start, objectives }: &mut Course<'_>,
 ) -> Result<Matrix<f32>> {
     let mut random = ChaCha8Rng::seed_from_u64(params.seed);
     let unusable = state.non_finite_rows()?;
@@ -108,13 +130,23 @@ fn run(
     if finite < params.clusters {
         return Err(Error::too_few_vectors(finite, params.clusters, what));
     }
-    state.set_centroids(&first_picks(&mut random, finite, &unusable, params.clusters)?)?;
-    if !params.cuts_cells {
-        relocate(&mut state, device, params.spherical, &mut random)?;
+    if let Some(start) = start {
+        state.replace_centroids(try_collect(start.iter().copied())?)?;
+        if params.iterations == 0 {
+            return state.into_centroids();
+        }
+    } else {
+        state.set_centroids(&first_picks(&mut random, finite, &unusable, params.clusters)?)?;
+        if !params.cuts_cells {
+            relocate(&mut state, device, params.spherical, &mut random)?;
+        }
     }
     for _ in 0..params.iterations {
         check_interrupt()?;
         let empty = empty_clusters(&state.step()?);
+        if let Some(objectives) = objectives {
+            objectives.push(state.distances().map(|distances| distances.unit * distances.sum())?);
+        }
         if !empty.is_empty() {
             reseed(&mut state, &empty, &mut random)?;
         }
