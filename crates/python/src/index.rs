@@ -22,7 +22,7 @@ use crate::tensor::{Results, Tensor};
 
 /// The lock is taken only without the GIL, which its holder needs to look for signals.
 #[pyclass(frozen, module = "warpnear._native")]
-pub struct Index(Locked);
+pub struct Index(pub Locked);
 
 /// The effort, the oversampling, the recall and the queries a second.
 type Trial = (usize, Option<f64>, f64, f64);
@@ -48,7 +48,7 @@ fn as_object(py: Python<'_>, fact: Fact) -> PyResult<Bound<'_, PyAny>> {
     }
 }
 
-fn not_ivf() -> Error {
+pub fn not_ivf() -> Error {
     Error::InvalidInput("only an IVF index can do this".into())
 }
 

@@ -4,6 +4,7 @@
 mod call;
 mod devices;
 mod dlpack;
+mod faiss;
 mod fork;
 mod index;
 mod lock;
@@ -22,6 +23,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::devices::{devices, release_memory, resolve_device, set_scratch_budget};
+    #[pymodule_export]
+    use crate::faiss::{add_to_lists, import_faiss, publish, read_list, refine_among};
     #[pymodule_export]
     use crate::index::Index;
     #[pymodule_export]

@@ -1,0 +1,204 @@
+"""What needs no Faiss to compare with: refusals, rows that are not finite, and copies between devices."""
+
+import copy
+import pickle
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import warpnear
+import warpnear.faiss as faiss
+from reference import assert_same, nearest
+
+NAMES = ["Flat", "HNSW8", "SQ8", "IVF8,Flat", "RR16,IVF8,RaBitQ4", "IVF8,PQ8x4,RFlat", "OPQ8,PQ8,RFlat"]
+
+
+def made(name, rows, placed=lambda index: index):
+    index = placed(faiss.index_factory(16, name))
+    index.train(rows[:400])
+    if ivf := faiss.try_extract_index_ivf(index):
+        ivf.nprobe = 8
+    return index
+
+
+def flat():
+    return faiss.IndexFlatL2(16)
+
+
+def ivf():
+    return faiss.IndexIVFPQ(flat(), 16, 4, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "name"),
+    [
+        (lambda rows: faiss.IndexLSH, AttributeError, "IndexLSH"),
+        (lambda rows: faiss.GpuIndexFlatL2, AttributeError, "GpuIndexFlatL2.*index_cpu_to_gpu"),
+        (lambda rows: faiss.index_factory(16, "IVF8,PQ4x4fs"), RuntimeError, "PQ4x4fs"),
+        (lambda rows: faiss.index_factory(16, "ITQ,Flat"), RuntimeError, "ITQ"),
+        (lambda rows: faiss.index_factory(16, "PQ4x12"), RuntimeError, "12 bits"),
+        (lambda rows: faiss.IndexFlat(16, 3), RuntimeError, "metric 3"),
+        (lambda rows: flat().sa_encode, AttributeError, "sa_encode"),
+        (lambda rows: setattr(flat(), "nprobe", 8), AttributeError, "nprobe"),
+        (lambda rows: setattr(flat(), "ntotal", 8), AttributeError, "ntotal|set"),
+        (lambda rows: setattr(faiss.IndexIDMap(ivf()), "nprobe", 8), AttributeError, "extract_index_ivf"),
+        (lambda rows: setattr(faiss.IndexHNSWFlat(16, 8), "efSearch", 8), AttributeError, "index.hnsw"),
+        (lambda rows: setattr(ivf(), "max_codes", 8), RuntimeError, "max_codes"),
+        (lambda rows: setattr(ivf(), "is_trained", True), RuntimeError, "is_trained"),
+        (lambda rows: setattr(ivf().cp, "init_method", 1), AttributeError, "init_method"),
+        (lambda rows: setattr(ivf().pq, "M", 8), AttributeError, "M|set"),
+        (lambda rows: setattr(faiss.GpuClonerOptions(), "useFloat16", True), RuntimeError, "useFloat16"),
+        (lambda rows: faiss.SearchParametersIVF(nprobes=3), AttributeError, "nprobes"),
+        (
+            lambda rows: flat().search(rows, 1, params=faiss.SearchParametersIVF()),
+            RuntimeError,
+            "ParametersIVF",
+        ),
+        (lambda rows: faiss.Kmeans(16, 2, int_centroids=True), RuntimeError, "int_centroids"),
+        (lambda rows: faiss.Kmeans(16, 2).train(rows, np.ones(40)), RuntimeError, "weights"),
+        (lambda rows: faiss.Kmeans(16, 50).train(rows), RuntimeError, "50 clusters from 40"),
+        (
+            lambda rows: faiss.ParameterSpace().set_index_parameter(flat(), "nprobe", 2),
+            RuntimeError,
+            "nprobe",
+        ),
+        (lambda rows: faiss.read_index("a.faiss", 2), RuntimeError, "io_flags"),
+        (lambda rows: faiss.read_index("missing.faiss"), RuntimeError, "missing.faiss"),
+        (lambda rows: faiss.deserialize_index(b"IxHe"), RuntimeError, "IxHe"),
+        (lambda rows: faiss.extract_index_ivf(flat()), RuntimeError, "no IVF"),
+        (lambda rows: faiss.normalize_L2(rows.astype(float)), TypeError, "float32"),
+        (lambda rows: faiss.IndexIDMap(faiss.IndexBinaryFlat(8)), TypeError, "IndexBinaryFlat"),
+        (lambda rows: faiss.IndexIDMap(flat()).add(rows), RuntimeError, "add_with_ids"),
+        (lambda rows: flat().add_with_ids(rows, np.arange(40)), RuntimeError, "IndexIDMap"),
+        (lambda rows: flat().add(rows[:, :3]), AssertionError, r"\(40, 3\)"),
+        (lambda rows: flat().reconstruct(0), RuntimeError, "no row 0"),
+        (lambda rows: flat().merge_from(faiss.IndexFlatIP(16)), RuntimeError, "differ"),
+        (lambda rows: ivf().add(rows), RuntimeError, "not trained"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_by_name(data, call, error, name):
+    with pytest.raises(error, match=name):
+        call(data[1])
+
+
+def test_no_object_takes_an_unknown_attribute():
+    graph, turned = faiss.IndexHNSWFlat(16, 8), faiss.index_factory(16, "IDMap,OPQ4,IVF4,PQ4,RFlat")
+    objects = [flat(), ivf(), ivf().pq, ivf().cp, graph, graph.hnsw, turned, turned.index, turned.id_map]
+    objects += [turned.index.base_index, turned.index.base_index.chain.at(0), faiss.Kmeans(16, 2)]
+    objects += [faiss.StandardGpuResources(), faiss.IDSelectorAll(), faiss.SearchParametersHNSW()]
+    for value in objects:
+        with pytest.raises(AttributeError, match="colour"):
+            value.colour = 1
+
+
+def test_a_setting_that_comes_too_late_says_so(data):
+    index = faiss.IndexHNSWFlat(16, 8)
+    index.add(data[1])
+    with pytest.warns(RuntimeWarning, match="efConstruction") as warned:
+        index.hnsw.efConstruction = 200
+    assert warned[0].filename == __file__
+    with pytest.raises(RuntimeError, match="by_residual"):
+        made("IVF8,SQ8", data[0]).by_residual = False
+
+
+def test_a_failed_training_leaves_the_quantizer_empty(data):
+    index = faiss.IndexIVFPQ(flat(), 16, 4, 4, 8)
+    with pytest.raises(RuntimeError, match="256"):
+        index.train(data[1])
+    assert index.quantizer.ntotal == 0 and not index.is_trained
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_rows_that_are_not_finite_shift_no_other(data, placed, name):
+    rows = data[0][:300].copy()
+    rows[[3, 299], 0] = np.nan, np.inf
+    index, others = made(name, data[0], placed), np.delete(np.arange(300), [3, 299])
+    with pytest.warns(RuntimeWarning, match="2 of 300"):
+        index.add(rows)
+    index.add(data[1])
+    assert index.ntotal == 340
+    assert index.search(data[1], 1)[1].ravel().tolist() == list(range(300, 340))
+    assert index.search(rows[others], 1)[1].ravel().tolist() == others.tolist()
+    if "IVF" not in name and name != "Flat":
+        with pytest.raises(RuntimeError, match="2 rows.*remove_ids"):
+            faiss.serialize_index(index)
+        return
+    with (
+        pytest.warns(RuntimeWarning, match="2 rows")
+        if name.endswith("RFlat") or name == "Flat"
+        else nullcontext()
+    ):
+        read = faiss.deserialize_index(faiss.serialize_index(index))
+    assert read.ntotal == 340 and read.search(rows[others], 1)[1].ravel().tolist() == others.tolist()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_id_map_removes_from_and_merges_any_index(data, placed, name):
+    rows, ids = data[0][:600], 3 * np.arange(600)
+    index = made("IDMap," + name, data[0], placed)
+    other = faiss.clone_index(index)
+    index.add_with_ids(rows[:300], ids[:300])
+    other.add_with_ids(rows[300:], ids[300:])
+    index.merge_from(other)
+    assert (index.remove_ids(ids[::2]), index.ntotal, other.ntotal) == (300, 300, 0)
+    for held in [index, pickle.loads(pickle.dumps(index)), copy.deepcopy(index)]:
+        assert held.search(rows[1::2], 1)[1].ravel().tolist() == ids[1::2].tolist()
+        assert np.abs(held.reconstruct_batch(ids[1::2]) - rows[1::2]).mean() < 0.2
+        params = faiss.SearchParameters(sel=faiss.PyCallbackIDSelector(lambda id: id < 12))
+        assert sorted(held.search(rows[:1], 3, params=params)[1][0]) == [-1, 3, 9]
+
+
+def test_a_refined_range_search_gives_exact_distances(data, placed):
+    index = made("IVF8,SQ4,RFlat", data[0], placed)
+    index.add(data[0])
+    lims, distances, ids = index.range_search(data[1], 20)
+    expected = ((data[0][ids] - np.repeat(data[1], np.diff(lims).astype(int), 0)) ** 2).sum(1)
+    np.testing.assert_allclose(distances, expected, rtol=1e-4)
+    assert distances.max() < 20 and len(ids) > 0.8 * len(warpnear.range_search(*data, 20).ids)
+
+
+def test_a_clone_shares_nothing(data):
+    index = made("IDMap,IVF8,SQ8", data[0])
+    clone = faiss.clone_index(index)
+    clone.add_with_ids(data[1], np.arange(40))
+    clone.index.nprobe, clone.index.cp.niter = 2, 3
+    clone.index.quantizer.reset()
+    assert (index.ntotal, index.index.nprobe, index.index.cp.niter, index.is_trained) == (0, 8, 10, True)
+
+
+def test_a_damaged_file_is_an_error_and_a_failed_write_keeps_the_old_one(data, tmp_path):
+    index, path = made("IDMap,RR16,IVF8,SQ8,RFlat", data[0]), tmp_path / "a.faiss"
+    index.add_with_ids(data[1], np.arange(40))
+    faiss.write_index(index, path)
+    file = path.read_bytes()
+    for end in [*range(0, len(file), 97), len(file) + 1]:
+        with pytest.raises(RuntimeError, match="damaged"):
+            faiss.deserialize_index((file + b"!")[:end])
+    index.index.refine_index.add(data[1])
+    with pytest.raises(RuntimeError, match="80"):
+        faiss.write_index(index, path)
+    assert path.read_bytes() == file and list(tmp_path.iterdir()) == [path]
+
+
+def test_there_is_no_copy_for_a_card_that_is_not_there():
+    with pytest.raises(RuntimeError):
+        faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 99, flat())
+    assert (faiss.get_num_gpus() > 0) == (warpnear.default_device() != "cpu")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_copy_on_a_card_answers_alike(card, data, name):
+    index = made(name, data[0])
+    index.add(data[0][:1_500])
+    if name == "HNSW8":
+        index.hnsw.efSearch = 512
+    on_card = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, index)
+    back = faiss.index_gpu_to_cpu(on_card)
+    assert (index.getDevice(), on_card.getDevice(), back.getDevice()) == (-1, 0, -1)
+    for copied in (on_card, back, faiss.deserialize_index(faiss.serialize_index(on_card))):
+        np.testing.assert_allclose(copied.search(data[1], 5)[0], index.search(data[1], 5)[0], rtol=1e-3)
+    on_card.add(data[0][1_500:])
+    assert (on_card.ntotal, index.ntotal) == (2_000, 1_500)
+    if name in ("Flat", "IVF8,Flat"):
+        assert on_card._engine().device == "cuda:0"
+        assert_same(on_card.search(data[1], 5)[::-1], nearest(*data, 5))
