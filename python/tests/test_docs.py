@@ -8,7 +8,9 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/hamming.md", "docs/python.md", "docs/scale.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/hamming.md", "docs/python.md", "docs/python-faiss.md", "docs/scale.md"]
+)
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

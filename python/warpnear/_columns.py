@@ -12,7 +12,7 @@ from ._types import Array
 def as_numbers(array: Array) -> Any:
     """A row for each list. A null list or a missing value becomes NaN, so that its row is left out."""
     if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
-        return array.astype(_with_nan(array.dtype)).filled(np.nan)
+        return np.ma.filled(array.astype(_with_nan(array.dtype)), np.nan)
     if (rows := _arrow_rows(array)) is not None:
         return rows
     values = np.asarray(array)
@@ -34,34 +34,40 @@ def _arrow_rows(column: Array) -> Any:
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column, arrow.ExtensionArray):
         column = column.storage
-    if column.null_count:
-        return None
     if isinstance(column, arrow.FixedSizeListArray):
         dim = column.type.list_size
-    elif isinstance(column, arrow.ListArray | arrow.LargeListArray) and len(column):
-        lengths = np.diff(column.offsets.to_numpy())
-        if (lengths != (dim := lengths[0])).any():
+    elif isinstance(column, arrow.ListArray | arrow.LargeListArray):
+        lengths = column.value_lengths().drop_null().unique()
+        if len(lengths) != 1:
             return None
+        dim = lengths[0].as_py()
     else:
         return None
     values = column.flatten().to_numpy(zero_copy_only=False)
-    return None if values.dtype == object else values.reshape(len(column), dim)
+    if values.dtype == object:
+        return None
+    rows = values.reshape(len(column) - column.null_count, dim)
+    return _spread(rows, column.is_valid().to_numpy(zero_copy_only=False))
 
 
 def _stacked(cells: Any) -> Any:
-    lists = {row: _plain(np.asarray(cell)) for row, cell in enumerate(cells) if not _is_null(cell)}
-    first = next(iter(lists))
-    for row, values in lists.items():
-        if values.shape != lists[first].shape:
+    is_valid = np.array([not _is_null(cell) for cell in cells])
+    places, lists = np.flatnonzero(is_valid), [_plain(np.asarray(cell)) for cell in cells[is_valid]]
+    for row, values in zip(places, lists, strict=True):
+        if values.shape != lists[0].shape:
             raise ValueError(
-                f"row {row} has the shape {values.shape}, but row {first} has {lists[first].shape}; "
+                f"row {row} has the shape {values.shape}, but row {places[0]} has {lists[0].shape}; "
                 "give all vectors the same length"
             )
-    stacked = np.array(list(lists.values()))
-    if len(lists) == len(cells):
-        return stacked
-    rows = np.full((len(cells), *stacked.shape[1:]), np.nan, _with_nan(stacked.dtype))
-    rows[list(lists)] = stacked
+    return _spread(np.array(lists), is_valid)
+
+
+def _spread(valid: Any, is_valid: Any) -> Any:
+    """The valid rows in their places, with NaN between."""
+    if is_valid.all():
+        return valid
+    rows = np.full((len(is_valid), *valid.shape[1:]), np.nan, _with_nan(valid.dtype))
+    rows[is_valid] = valid
     return rows
 
 

@@ -33,7 +33,10 @@ def flat_searches_pad_and_renumber(faiss, placed, base, queries):
             yield index.search(queries, 5)
         index.add(base[3:])
         yield index.ntotal, index.search(queries, 10), index.assign(queries, 2)
-        yield index.remove_ids(np.array([0, 5, 5, 99_999])), index.remove_ids(faiss.IDSelectorRange(10, 900))
+        yield (
+            index.remove_ids(np.array([0, 5, 5, -1, 99_999])),
+            index.remove_ids(faiss.IDSelectorRange(10, 900)),
+        )
         index.add(queries[:5])
         yield index.ntotal, index.search(queries, 10), index.reconstruct(4), index.reconstruct_n(7, 9)
         yield index.reconstruct_n(), index.reconstruct_batch([9, 1]), index.search_and_reconstruct(queries, 2)
@@ -117,7 +120,7 @@ def lists_around_given_centroids_are_the_same(faiss, placed, base, queries):
         index.add_with_ids(base[1_000:], np.arange(1_000) + 2**33)
         yield index.ntotal, index.search(queries, 10), index.search(queries[:2], 2_000)[1] == -1
         index.nprobe = 3
-        yield index.remove_ids(np.arange(500)), index.ntotal, by_id(index.range_search(queries, 22))
+        yield index.remove_ids(np.arange(-1, 500)), index.ntotal, by_id(index.range_search(queries, 22))
         index.add(queries[:3])
         index.set_direct_map_type(faiss.DirectMap.Hashtable)
         yield index.search(queries, 10), index.reconstruct(2**33 + 4), index.reconstruct_n(600, 5)

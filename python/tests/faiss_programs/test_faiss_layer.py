@@ -157,6 +157,14 @@ def test_a_refined_range_search_gives_exact_distances(data, placed):
     assert distances.max() < 20 and len(ids) > 0.8 * len(warpnear.range_search(*data, 20).ids)
 
 
+def test_a_binary_index_is_pickled_and_padding_selects_nothing():
+    index, rows = faiss.IndexBinaryFlat(8), np.arange(4, dtype="u1")[:, None]
+    index.add(rows)
+    params = faiss.SearchParameters(sel=faiss.IDSelectorBatch([-1, 3]))
+    distances, ids = pickle.loads(pickle.dumps(index)).search(rows[:1], 2, params=params)
+    assert (distances.tolist(), ids.tolist()) == ([[2, 2**31 - 1]], [[3, -1]])
+
+
 def test_a_clone_shares_nothing(data):
     index = made("IDMap,IVF8,SQ8", data[0])
     clone = faiss.clone_index(index)

@@ -8,7 +8,7 @@ from reference import nearest, recall
 L2, IP = ours.METRIC_L2, ours.METRIC_INNER_PRODUCT
 DIM = 32
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(qb of 4|exactly)")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:.*(qb of 4|exactly)")
 
 KINDS = [
     *[
@@ -39,7 +39,7 @@ def vectors():
 def trained(faiss, placed, name, metric, base):
     index = placed(faiss.index_factory(DIM, name, metric))
     if faiss is not ours and name.startswith("OPQ"):
-        # Its 50 rounds take minutes here.
+        # Its 50 rounds are slow, and gain little.
         faiss.downcast_VectorTransform(index.chain.at(0)).niter = 10
     index.train(base)
     if "IVF" in name:
@@ -72,8 +72,7 @@ def test_recall_is_faisss_and_each_reads_the_others_file(real, placed, vectors, 
             recalls[writer.__name__, faiss.__name__] = recall(held.search(queries, 10)[1], truth)
         if "HNSW" not in name and "RaBitQ" not in name:
             np.testing.assert_allclose(read.search(queries, 3)[0], index.search(queries, 3)[0], 1e-3, 1e-3)
-    print(name, metric, {pair: round(float(share), 3) for pair, share in recalls.items()})
-    assert min(recalls.values()) >= recalls["faiss", "faiss"] - 0.02
+    assert min(recalls.values()) >= recalls["faiss", "faiss"] - 0.02, recalls
 
 
 @pytest.mark.parametrize("metric", [L2, IP])

@@ -156,6 +156,11 @@ __all__ = [
     "write_index_binary",
 ]
 
+# Pickles name classes and functions by their module, so that must not be the private file that defines them.
+for _value in map(globals().get, __all__):
+    if getattr(_value, "__module__", "").startswith(__name__):
+        _value.__module__ = __name__
+
 # With this in sight, a type checker would accept every name.
 if not TYPE_CHECKING:
 

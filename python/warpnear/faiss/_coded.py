@@ -61,7 +61,10 @@ class Coded(Leaf):
         yield self._ending()
 
     def _adopt(self, file: Any, header: Header) -> Any:
-        self._held, self._ntotal = self._import(file) if header.ntotal else None, header.ntotal
+        self._held, self._ntotal = (
+            self._import(file) if header.ntotal or self.is_trained else None,
+            header.ntotal,
+        )
         return self
 
 

@@ -46,11 +46,11 @@ def write_index_binary(index: IndexBinaryFlat, fname: Path) -> None:
 
 def read_index(fname: Path, io_flags: int = 0) -> Index:
     """Reads a file of Faiss's onto the CPU."""
-    return _of_floats(restore(_mapped(fname, io_flags)))
+    return _of_floats(_restore(_mapped(fname, io_flags)))
 
 
 def read_index_binary(fname: Path, io_flags: int = 0) -> IndexBinaryFlat:
-    return _binary(restore(_mapped(fname, io_flags)))
+    return _binary(_restore(_mapped(fname, io_flags)))
 
 
 def serialize_index(index: Index) -> Array:
@@ -63,19 +63,19 @@ def serialize_index_binary(index: IndexBinaryFlat) -> Array:
 
 
 def deserialize_index(data: Array) -> Index:
-    return _of_floats(restore(data))
+    return _of_floats(_restore(data))
 
 
 def deserialize_index_binary(data: Array) -> IndexBinaryFlat:
-    return _binary(restore(data))
+    return _binary(_restore(data))
 
 
 def serialize(index: Index) -> Array:
     return np.frombuffer(bytearray().join(index._write()), np.uint8)
 
 
-def restore(data: Array) -> Index:
-    """An index of floats or of bits. Pickles name this function."""
+def _restore(data: Array) -> Index:
+    """An index of floats or of bits."""
     file = Reader(np.frombuffer(data, np.uint8), _read)
     try:
         index = _read(file)

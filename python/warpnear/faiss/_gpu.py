@@ -57,7 +57,7 @@ def index_gpu_to_cpu(index: Index) -> Index:
 
 def clone_index(index: Index) -> Index:
     """A copy on the same device."""
-    return duplicate(_checked(index), index._device)
+    return duplicate(_checked(index))
 
 
 def _cards() -> list[int]:

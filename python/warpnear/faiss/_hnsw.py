@@ -64,11 +64,14 @@ class IndexHNSWFlat(Leaf):
     def _read(cls, file: Reader) -> "IndexHNSWFlat":
         start, tag, (d, ntotal, _, metric) = file.place, file.tag(), file.header()
         # How Faiss's own CAGRA seeds its searches.
-        file.take(10 if tag == b"IHc2" else 0)
+        file.take({b"IHNc": 6, b"IHc2": 10}.get(tag, 0))
         index = cls(d, min((_links(file) + 1) // 2, _MOST_M), metric)
         index._ef_construction, index._ef_search, _ = file.unpack("iii")
         file.tag(), file.header(), file.array("f4")
-        index._held, index._ntotal = index._import(file.since(start)) if ntotal else None, ntotal
+        index._held, index._ntotal = (
+            index._import(file.since(start), "efConstruction") if ntotal else None,
+            ntotal,
+        )
         return index
 
 

@@ -1,5 +1,6 @@
 """Giving an index's rows ids of the caller's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ class IndexIDMap(Index):
     _tag = b"IxMp"
     # Python owns the index within either way.
     own_fields = False
+    # The places of the ids in ascending order, once `reconstruct` has needed them.
+    _order: Any
 
     def __init__(self, index: Index) -> None:
         if inner(index, type(self).__name__).ntotal:
@@ -53,7 +56,7 @@ class IndexIDMap(Index):
         self._room, self._count, self._order = ids, len(ids), None
         self._note_change()
 
-    def _extended(self, ids: Any, change: Any) -> None:
+    def _extended(self, ids: Any, change: Callable[[], None]) -> None:
         """Appends ids for the rows that `change` adds to the index within."""
         count, end = len(self._ids()), self._count + len(ids)
         if end > len(self._room):

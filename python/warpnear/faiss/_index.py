@@ -2,7 +2,7 @@
 
 import abc
 import operator
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Index(KnownAttributes, abc.ABC):
     Searches may run side by side, but not beside a change.
     """
 
-    _settings: tuple[str, ...] = ("verbose",)  # type: ignore[misc]
+    _settings: ClassVar[tuple[str, ...]] = ("verbose",)
     _advice = {
         "nprobe": "only an IVF index has lists, and `extract_index_ivf` finds one within another index"
     }
@@ -162,12 +162,13 @@ class Index(KnownAttributes, abc.ABC):
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from ._files import restore, serialize  # which imports every kind
+        from . import _files  # which imports every kind
 
-        return restore, (serialize(self),)
+        read = _files.deserialize_index if self._element is np.float32 else _files.deserialize_index_binary
+        return read, (_files.serialize(self),)
 
     def __deepcopy__(self, memo: object) -> "Index":
-        return duplicate(self, self._device)
+        return duplicate(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.ntotal} rows in {self.d} dimensions on {self._device}>"
@@ -181,12 +182,12 @@ class Index(KnownAttributes, abc.ABC):
     def _append(self, rows: Any, ids: Any) -> None:
         self._check_trained()
         self._report("adding", rows)
+        self._note_change()
         with runtime_errors():
             if ids is None:
                 self._add(rows)
             else:
                 self._add_with_ids(rows, ids)
-        self._note_change()
 
     def _note_change(self) -> None:
         self._version = object()
@@ -276,15 +277,15 @@ def inner(index: Index, owner: str) -> Index:
     return index
 
 
-def duplicate(value: Copied, device: str) -> Copied:
-    """A copy of an index, or of anything that one holds, on this device."""
+def duplicate(value: Copied, device: str | None = None) -> Copied:
+    """A copy of an index, or of anything that one holds, on this device or where each part is."""
     copy: Any = value
     if isinstance(value, _index.Index):
-        copy = value.to(device)
+        copy = value.to(device or value.device)
     elif isinstance(value, KnownAttributes):
         copy = object.__new__(type(value))
         vars(copy).update({name: duplicate(part, device) for name, part in vars(value).items()})
-        if isinstance(copy, Index):
+        if device and isinstance(copy, Index):
             copy._device = device
     elif isinstance(value, list):
         copy = [duplicate(part, device) for part in value]

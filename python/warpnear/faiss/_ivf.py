@@ -237,12 +237,15 @@ class IndexIVF(Leaf):
         file.take(rows * (code_size + 8))
         if rows > header.ntotal:
             raise damaged(f"its lists hold {rows} rows of {header.ntotal}")
-        if rows:
+        if rows or index.is_trained:
             own = file.since(start)
             # Faiss counts the rows that are not finite, too.
             if rows < header.ntotal:
                 own = np.concatenate([own[:8], np.array([rows]).view(np.uint8), own[16:]])
-            index._held, index._quantizer_version = index._import(own), index._quantizer._version
+            index._held, index._quantizer_version = (
+                index._import(own, "direct map"),
+                index._quantizer._version,
+            )
         index._ntotal = header.ntotal
         return index
 

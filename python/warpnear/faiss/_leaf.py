@@ -42,8 +42,9 @@ class Leaf(Index):
         return {}
 
     def _filter(self, request: Request) -> Filter | None:
-        sel = request.sel
-        return sel and sel._for(self._version, lambda: sel._filter(self._ntotal, lambda: self._engine().ids))
+        if (sel := request.sel) is None:
+            return None
+        return sel._for(self._version, lambda: sel._filter(self._ntotal, lambda: self._engine().ids))
 
     def _search(self, queries: Any, k: int, request: Request) -> Neighbors:
         found: Neighbors = self._engine().search(
@@ -117,11 +118,12 @@ class Leaf(Index):
                 f"{type(self).__name__} cannot; take them out with remove_ids"
             )
 
-    def _import(self, file: Any) -> Any:
-        """An engine from the bytes of this index alone."""
+    def _import(self, file: Any, *kept: str) -> Any:
+        """An engine from the bytes of this index alone. What it leaves out is not lost if it is `kept`."""
         native, notes = _native.import_faiss(self._device, file.__dlpack__(max_version=(1, 0)))
         for note in notes:
-            warn_caller(f"reading an {type(self).__name__} {note}")
+            if not any(name in note for name in kept):
+                warn_caller(f"reading an {type(self).__name__} {note}")
         return wrapped(native)
 
 

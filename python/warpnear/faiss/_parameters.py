@@ -1,13 +1,13 @@
 """The settings of one search."""
 
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from ._selectors import IDSelector, IDSelectorAnd, selector
 from ._settings import Fixed, Options
 
 
 class SearchParameters(Options):
-    _settings: tuple[str, ...] = ("sel",)  # type: ignore[misc]
+    _settings: ClassVar[tuple[str, ...]] = ("sel",)
     sel: IDSelector | None = None
 
 

@@ -1,5 +1,6 @@
 """Ranking one index's candidates by the rows themselves."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ class IndexRefine(Index):
     def _add(self, rows: Any) -> None:
         self._in_both(lambda: self._base.add(rows), lambda: self._flat.add(rows))
 
-    def _in_both(self, *changes: Any) -> None:
+    def _in_both(self, *changes: Callable[[], None]) -> None:
         """Appends to both indexes or to neither."""
         self._check_rows()
         before = self.ntotal
@@ -143,11 +144,10 @@ class IndexRefine(Index):
 
 
 class IndexRefineFlat(IndexRefine):
-    """Keeps the rows beside `base_index`. If that has some already, `xb` holds those."""
+    """Keeps the rows on the CPU, beside `base_index`. If that has some already, `xb` holds those."""
 
     def __init__(self, base_index: Index, xb: Array | None = None) -> None:
         flat = IndexFlat(inner(base_index, type(self).__name__).d, base_index.metric_type)
-        flat._device = base_index._device
         if xb is not None:
             flat.add(np.reshape(xb, (-1, flat.d))[: base_index.ntotal])
         super().__init__(base_index, flat)

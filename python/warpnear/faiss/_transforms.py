@@ -172,7 +172,8 @@ class OPQMatrix(LinearTransform):
             axes = np.linalg.eigh(np.cov(rows, rowvar=False))[1].T[-self._d_out :].astype(np.float32)
         if self._d_out != self._d_in:
             rows = rows @ axes.T
-        self._set(Quantizer.train(rows, f"opq{self._codes}", device=device).rotation @ axes)
+        rotation: Any = Quantizer.train(rows, f"opq{self._codes}", device=device).rotation
+        self._set(rotation @ axes)
 
 
 def read_transform(file: Reader) -> VectorTransform:
@@ -180,9 +181,9 @@ def read_transform(file: Reader) -> VectorTransform:
     if tag == b"VNrm":
         norm, d, _, _ = file.unpack("fii?")
         return NormalizationTransform(d, norm)
-    if tag == b"Pcam":
+    if settings := {b"PCAm": 5, b"PcAm": 9, b"Pcam": 13}.get(tag):
         # Its settings, mean, eigenvalues and eigenvectors, of which the matrix was made.
-        file.take(13), file.array("f4"), file.array("f4"), file.array("f4")
+        file.take(settings), file.array("f4"), file.array("f4"), file.array("f4")
     elif tag not in (b"LTra", b"rrot"):
         raise unsupported(f"the transform {tag!r}", "use OPQ, RR, PCA, L2norm or a LinearTransform")
     (has_bias,), matrix, bias = file.unpack("?"), file.array("f4"), file.array("f4")
