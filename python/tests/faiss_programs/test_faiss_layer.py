@@ -148,6 +148,37 @@ def test_an_id_map_removes_from_and_merges_any_index(data, placed, name):
         assert sorted(held.search(rows[:1], 3, params=params)[1][0]) == [-1, 3, 9]
 
 
+@pytest.mark.parametrize("name", ["Flat", "HNSW8", "SQfp16", "SQfp16,RFlat"])
+def test_ids_stay_row_numbers_through_any_changes(data, placed, name):
+    random, index = np.random.default_rng(0), made(name, data[0], placed)
+    other, rows = faiss.clone_index(index), data[0][:0]
+    for turn, more in enumerate(np.split(data[0][:600], 10)):
+        if turn % 3 == 2:
+            other.add(more)
+            other.remove_ids([0, 7])
+            index.merge_from(other)
+            more = np.delete(more, [0, 7], 0)
+        else:
+            index.add(more)
+        rows = np.vstack([rows, more])
+        removed = np.unique([0, len(rows) - 1, *random.integers(len(rows), size=turn * 3)])
+        assert index.remove_ids(removed) == len(removed)
+        rows = np.delete(rows, removed, 0)
+        numbers = list(range(len(rows)))
+        for held in (index, faiss.deserialize_index(faiss.serialize_index(index))):
+            np.testing.assert_allclose(held.reconstruct_n(), rows, atol=0.01)
+            assert held.search(rows, 1)[1].ravel().tolist() == numbers
+            assert held.range_search(rows, 0.1)[2].tolist() == numbers
+        span = faiss.IDSelectorRange(20, 23)
+        for sel in (span, faiss.IDSelectorAnd(span, span)):
+            assert sorted(index.search(rows[:1], 4, params=faiss.SearchParameters(sel=sel))[1][0]) == [
+                -1,
+                20,
+                21,
+                22,
+            ]
+
+
 def test_a_refined_range_search_gives_exact_distances(data, placed):
     index = made("IVF8,SQ4,RFlat", data[0], placed)
     index.add(data[0])

@@ -38,7 +38,7 @@ class Coded(Leaf):
     def _train(self, rows: Any) -> None:
         refuse_training_again(self)
         self._learn(sample(rows, TRAINING_ROWS, 0))
-        self._held = None
+        self._reset()
 
     def _learn(self, rows: Any) -> None:
         self._codec._train(rows, self._device)

@@ -26,6 +26,8 @@ class IndexFlat(Leaf):
         return FlatIndex.build(rows, metric=metric_name(self._metric), device=self._device)
 
     def _refine(self, queries: Any, candidates: Any, k: int) -> Neighbors:
+        if self._gone.size:
+            self._replace(self._renumbered(np.ones(self._ntotal, bool)), self._ntotal)
         engine = self._engine()
         # Rows that were skipped have no place in the engine.
         ids = None if len(engine) == self._ntotal else np.append(np.sort(engine.ids), -1)

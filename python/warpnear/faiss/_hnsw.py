@@ -53,8 +53,9 @@ class IndexHNSWFlat(Leaf):
 
     def _write(self) -> Pieces:
         self._check_whole()
+        engine = self._renumbered(np.ones(self._ntotal, bool)) if self._gone.size else self._engine()
         with tempfile.TemporaryDirectory() as folder:
-            self._engine().export_faiss(path := os.path.join(folder, "graph"), width=self._ef_search)
+            engine.export_faiss(path := os.path.join(folder, "graph"), width=self._ef_search)
             file = Reader(np.fromfile(path, np.uint8), self._read)
         file.tag(), file.header(), _links(file)
         yield file.since(0).tobytes() + pack("i", self._ef_construction)
@@ -111,7 +112,7 @@ class HNSW(KnownAttributes):
     def efConstruction(self, candidates: int) -> None:
         index, candidates = self._index, positive(candidates, "efConstruction")
         if not index.ntotal:
-            index._held = None
+            index.reset()
         elif candidates != index._ef_construction:
             warn_caller("efConstruction has no effect on a graph that has rows; set it before the first add")
         index._ef_construction = candidates

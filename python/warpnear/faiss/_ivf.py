@@ -168,13 +168,13 @@ class IndexIVF(Leaf):
     def _add_with_ids(self, rows: Any, ids: Any) -> None:
         self._store(rows, ids)
 
-    def _insert(self, rows: Any, ids: Any) -> int:
+    def _insert(self, rows: Any, keys: Any) -> int:
         if self._quantizer.metric_type == METRIC_L2:
-            return super()._insert(rows, ids)
+            return super()._insert(rows, keys)
         # The engine would choose lists by L2.
         lists, is_finite = np.full(len(rows), -1), np.isfinite(rows).all(1)
         lists[is_finite] = self._quantizer.assign(rows if is_finite.all() else rows[is_finite], 1)[:, 0]
-        return add_to_lists(self._engine(), np.require(rows, requirements="A"), lists, ids, are_codes=False)
+        return add_to_lists(self._engine(), np.require(rows, requirements="A"), lists, keys, are_codes=False)
 
     def _reconstruct(self, ids: Any) -> Any:
         return self._engine().reconstruct(ids)
@@ -185,6 +185,10 @@ class IndexIVF(Leaf):
         removed: int = engine.remove(ids)
         self._ntotal -= removed
         return removed
+
+    def _keep(self, stays: Any) -> None:
+        """Its file has the keys, so those must be the ids."""
+        self._replace(self._renumbered(stays), int(stays.sum()))
 
     def _merge(self, other: Leaf, add_id: int | None) -> None:
         self._take_in(other, self._ntotal if add_id is None else add_id)

@@ -17,12 +17,19 @@ from ._index import Index
 from ._parameters import Request, SearchParameters
 from ._wire import PIECE_BYTES
 
+_NONE = np.empty(0, np.int64)
+
 
 class Leaf(Index):
-    """Its engine has the rows under Faiss's ids, but for those that are not finite. `ntotal` counts all."""
+    """Its engine has the rows, but for those that are not finite. `ntotal` counts all.
+
+    A row's key in the engine is its id, until a removal moves ids down. Keys then stay, so that no row moves.
+    """
 
     _ntotal = 0
     _held: Any = None
+    # The keys of those removed rows, ascending.
+    _gone = _NONE
 
     @property
     def ntotal(self) -> int:
@@ -37,6 +44,13 @@ class Leaf(Index):
             self._held = self._empty()
         return self._held
 
+    def _ids_of(self, keys: Any) -> Any:
+        return keys - np.searchsorted(self._gone, keys) if self._gone.size else keys
+
+    def _keys_of(self, ids: Any) -> Any:
+        gone = self._gone
+        return ids + np.searchsorted(gone - np.arange(gone.size), ids, "right") if gone.size else ids
+
     def _effort(self, request: Request) -> dict[str, int]:
         request.own(SearchParameters, self)
         return {}
@@ -44,65 +58,83 @@ class Leaf(Index):
     def _filter(self, request: Request) -> Filter | None:
         if (sel := request.sel) is None:
             return None
-        return sel._for(self._version, lambda: sel._filter(self._ntotal, lambda: self._engine().ids))
+
+        def make() -> Filter:
+            if (listing := sel._listing(self._ntotal)) is not None:
+                return (Filter.deny if listing[1] else Filter.allow)(self._keys_of(listing[0]))
+            keys = self._engine().ids
+            return Filter.allow(keys[sel._mask(self._ids_of(keys))])
+
+        return sel._for(self._version, make)
 
     def _search(self, queries: Any, k: int, request: Request) -> Neighbors:
-        found: Neighbors = self._engine().search(
+        keys, distances = self._engine().search(
             queries, k, filter=self._filter(request), **self._effort(request)
         )
-        return found
+        return Neighbors(self._ids_of(keys), distances)
 
     def _range_search(self, queries: Any, radius: float, request: Request) -> RangeNeighbors:
         options = {"filter": self._filter(request), **self._effort(request)}
-        found: RangeNeighbors = self._engine().range_search(queries, radius, **options)
-        return found
+        offsets, keys, distances = self._engine().range_search(queries, radius, **options)
+        return RangeNeighbors(offsets, self._ids_of(keys), distances)
 
     def _add(self, rows: Any) -> None:
-        self._store(rows, np.arange(self._ntotal, self._ntotal + len(rows)))
+        self._store(rows, np.arange(len(rows)) + (self._ntotal + self._gone.size))
 
-    def _store(self, rows: Any, ids: Any) -> None:
-        skipped = self._insert(rows, ids)
+    def _store(self, rows: Any, keys: Any) -> None:
+        skipped = self._insert(rows, keys)
         self._ntotal += len(rows)
         STORED.warn(skipped, len(rows))
 
-    def _insert(self, rows: Any, ids: Any) -> int:
+    def _insert(self, rows: Any, keys: Any) -> int:
         """Returns how many rows were skipped."""
-        return len(self._engine().add(rows, ids).skipped)
+        return len(self._engine().add(rows, keys).skipped)
 
     def _reconstruct(self, ids: Any) -> Any:
         if (strays := ids[(ids < 0) | (ids >= self._ntotal)]).size:
             raise RuntimeError(f"there is no row {strays[0]} among the index's {self._ntotal}")
-        engine = self._engine()
+        engine, keys = self._engine(), self._keys_of(ids)
         if len(engine) == self._ntotal:
-            return engine.reconstruct(ids).astype(self._element, copy=False)
-        rows, is_held = np.full((len(ids), self._d), np.nan, np.float32), np.isin(ids, engine.ids)
-        rows[is_held] = engine.reconstruct(ids[is_held])
+            return engine.reconstruct(keys).astype(self._element, copy=False)
+        rows, is_held = np.full((len(ids), self._d), np.nan, np.float32), np.isin(keys, engine.ids)
+        rows[is_held] = engine.reconstruct(keys[is_held])
         return rows
 
     def _keep(self, stays: Any) -> None:
+        keys = self._keys_of(np.flatnonzero(~stays))
+        gone = np.union1d(self._gone, keys)
+        self._engine().remove(keys)
+        self._gone, self._ntotal = gone, self._ntotal - len(keys)
+        self._note_change()
+
+    def _renumbered(self, stays: Any) -> Any:
+        """A new engine with the rows that `_keep` would leave, whose keys are their new ids."""
         numbers, engine = np.where(stays, np.cumsum(stays) - 1, -1), self._empty()
-        self._transfer(self._engine(), engine, numbers.take)
-        self._held, self._ntotal = engine, int(stays.sum())
+        self._transfer(self._engine(), engine, lambda keys: numbers[self._ids_of(keys)])
+        return engine
+
+    def _replace(self, engine: Any, ntotal: int) -> None:
+        self._held, self._ntotal, self._gone = engine, ntotal, _NONE
         self._note_change()
 
     def _reset(self) -> None:
-        self._held, self._ntotal = None, 0
+        self._replace(None, 0)
 
     def _merge(self, other: "Leaf", add_id: int | None) -> None:
         if add_id:
             raise RuntimeError(f"add_id is {add_id}, but {type(self).__name__} numbers its rows; leave it 0")
-        self._take_in(other, self._ntotal)
+        self._take_in(other, self._ntotal + self._gone.size)
 
     def _take_in(self, other: "Leaf", shift: int) -> None:
-        self._transfer(other._engine(), self._engine(), lambda ids: ids + shift)
+        self._transfer(other._engine(), self._engine(), lambda keys: other._ids_of(keys) + shift)
         self._ntotal += other._ntotal
         self._note_change()
 
     def _transfer(self, source: Any, target: Any, rename: Callable[[Any], Any]) -> None:
-        """Copies one engine's rows to another, all or none, under new ids. The id -1 leaves its row out."""
-        ids = np.sort(source.ids)
-        names = rename(ids)
-        rows = source.reconstruct(ids[names != -1])
+        """Copies one engine's rows to another, all or none, under new keys. The key -1 leaves its row out."""
+        keys = np.sort(source.ids)
+        names = rename(keys)
+        rows = source.reconstruct(keys[names != -1])
         target.add(rows.astype(self._element, copy=False), names[names != -1])
 
     def _row_pieces(self) -> Iterator[bytes]:

@@ -107,13 +107,10 @@ class IndexRefine(Index):
 
     def _keep(self, stays: Any) -> None:
         self._check_rows()
-        former = self._flat._held, self._flat._ntotal
-        self._flat._keep(stays)
-        try:
-            self._base._keep(stays)
-        except BaseException:
-            self._flat._held, self._flat._ntotal = former
-            raise
+        # Refining reads rows by their places, so those must move.
+        engine = self._flat._renumbered(stays)
+        self._base._keep(stays)
+        self._flat._replace(engine, int(stays.sum()))
 
     def _reset(self) -> None:
         self._base.reset()

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._arrays import Integers
 from .._attributes import KnownAttributes
-from .._filter import Filter
 from .._types import Array
 
 Made = TypeVar("Made")
@@ -38,12 +37,6 @@ class IDSelector(KnownAttributes):
             self._kept = kept = (version, make())
         made: Made = kept[1]
         return made
-
-    def _filter(self, rows: int, all_ids: Callable[[], Any]) -> Filter:
-        if (listing := self._listing(rows)) is not None:
-            return Filter.deny(listing[0]) if listing[1] else Filter.allow(listing[0])
-        ids = all_ids()
-        return Filter.allow(ids[self._mask(ids)])
 
 
 class IDSelectorAll(IDSelector):
