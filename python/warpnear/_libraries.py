@@ -70,11 +70,17 @@ class Torch(NumPy):
         self._is_direct = _native.takes_directly(torch.Tensor)
 
     def adopt(self, array: Array) -> Array:
+        array = array.detach() if array.requires_grad else array
+        if self._is_plain(array):
+            return array
         if array.is_nested or array.layout is not self._torch.strided:
             raise TypeError("sparse and nested tensors are not supported; make the tensor dense")
-        array = array.detach() if array.requires_grad else array
-        # DLPack lends the memory alone, and these two have values that are not in it.
-        return array.clone() if array.is_neg() or array._is_zerotensor() else array
+        return array.clone()
+
+    def _is_plain(self, array: Array) -> bool:
+        """Whether its values are those in its memory, which is all that DLPack lends."""
+        is_dense = array.layout is self._torch.strided and not array.is_nested
+        return is_dense and not (array.is_neg() or array._is_zerotensor())
 
     def type_name(self, array: Array) -> str:
         return str(array.dtype).removeprefix("torch.")
@@ -125,8 +131,8 @@ class QuickTorch(Torch):
         self._stream = functools.lru_cache(lambda card, number: torch.cuda.current_stream(card))
 
     def quick_room(self, queries: Array, k: int) -> Neighbors | None:
-        rows, card = self._is_direct and _native.plain_rows(queries) or (0, -1)
-        if card < 0 or card != self._current_card() or queries.is_neg():
+        rows, card = self._is_direct and self._is_plain(queries) and _native.plain_rows(queries) or (0, -1)
+        if card < 0 or card != self._current_card():
             return None
         shape, strides, empty = (rows, k), (k, 1), self._empty
         room = Neighbors(empty(shape, strides, self._id_type), empty(shape, strides, self._distance_type))

@@ -179,6 +179,27 @@ def test_ids_stay_row_numbers_through_any_changes(data, placed, name):
             ]
 
 
+@pytest.mark.parametrize("metric", [faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT])
+@pytest.mark.parametrize("name", ["Flat", "HNSW8", "RaBitQ2", "IVF8,RaBitQ2", "IDMap,IVF8,SQ8,RFlat"])
+def test_no_rows_or_queries_are_fine(data, placed, name, metric):
+    index, (rows, queries) = placed(faiss.index_factory(16, name, metric)), data
+    index.train(rows)
+
+    def add(some):
+        index.add_with_ids(some, np.arange(len(some))) if "IDMap" in name else index.add(some)
+
+    for _ in range(2):
+        add(rows[:0])
+        index = faiss.deserialize_index(faiss.serialize_index(index))
+        assert (index.search(queries, 2)[1] == -1).all() and not index.range_search(queries, 1)[0].any()
+        assert index.reconstruct_n().shape == (0, 16)
+        add(rows[:3])
+        assert index.search(queries[:0], 2)[1].shape == (0, 2) and index.range_search(queries[:0], 1)[0] == [
+            0
+        ]
+        assert index.remove_ids(faiss.IDSelectorAll()) == 3
+
+
 def test_a_refined_range_search_gives_exact_distances(data, placed):
     index = made("IVF8,SQ4,RFlat", data[0], placed)
     index.add(data[0])
