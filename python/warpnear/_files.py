@@ -18,8 +18,8 @@ def load(path: Path, *, device: Device = None) -> AnyKind:
     native, notes = _native.Index.load("auto" if device is None else str(device), path)
     for note in notes:
         warnings.warn(f"{os.fspath(path)}: {note}", stacklevel=2)
-    return wrapped(native)
+    return of_its_kind(native)
 
 
-def wrapped(native: _native.Index) -> AnyKind:
+def of_its_kind(native: _native.Index) -> AnyKind:
     return _KINDS[native.facts()["kind"]](native)

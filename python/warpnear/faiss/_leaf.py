@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _native
 from .._arrays import Integers
-from .._files import wrapped
+from .._files import of_its_kind
 from .._filter import Filter
 from .._non_finite import STORED
 from .._results import Neighbors, RangeNeighbors
@@ -156,7 +156,7 @@ class Leaf(Index):
         for note in notes:
             if not any(name in note for name in kept):
                 warn_caller(f"reading an {type(self).__name__} {note}")
-        return wrapped(native)
+        return of_its_kind(native)
 
 
 def lists_of(engine: Any) -> Iterator[tuple[Any, Any]]:
