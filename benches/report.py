@@ -2,6 +2,7 @@
 """Rewrite the table and the plot of docs/performance.md from a file of measurements. It needs matplotlib."""
 
 import argparse
+import itertools
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ SEARCHES = {
     "ivf-pq search + refine 4x": "IVF-PQ + refine",
     "cagra search": "CAGRA",
 }
+TEXT_START, TEXT_RECALLS = "<!-- and the table of text from here -->", (0.95, 0.99)
 Line = dict[str, Any]
 
 
@@ -86,6 +88,21 @@ ROWS = [
 ]
 
 
+def time_at(lines: list[Line], recall: float) -> float:
+    """Of the quickest index. Between two efforts, time is taken to grow by a steady factor."""
+    times = [line["ms"] for line in lines if line.get("recall", 0) >= recall]
+    for low, high in itertools.pairwise(line for line in lines if "effort" in line):
+        if low["effort"] < high["effort"] and low["recall"] < recall <= high["recall"]:
+            way = (recall - low["recall"]) / (high["recall"] - low["recall"])
+            times.append(low["ms"] * (high["ms"] / low["ms"]) ** way)
+    return min(times)
+
+
+def replace_part(page: str, start: str, part: str) -> str:
+    first = page.index(start) + len(start)
+    return f"{page[:first]}\n\n{part}\n{page[page.index(END, first) :]}"
+
+
 class Results:
     def __init__(self, path: Path) -> None:
         self.lines: list[Line] = [json.loads(text) for text in path.read_text().splitlines()]
@@ -123,6 +140,15 @@ class Results:
             return f"{ours}<br>**{ours.ms / theirs.ms:.1f}× slower than {peer}**{recall}"
         return f"{ours}<br>{theirs.ms / ours.ms:.1f}× {peer}{recall}"
 
+    def table_at_equal_recall(self) -> str:
+        text = f"| Recall | {' | '.join(NAMES[library] for library in self.libraries)} |\n"
+        text += "|--:" * (1 + len(self.libraries)) + "|\n"
+        for recall in TEXT_RECALLS:
+            ours, *peers = (time_at(self.of(library, self.sets[0]), recall) for library in self.libraries)
+            cells = [f"{ours:#.3g}", *(f"{ms:#.3g} ({ms / ours:.1f}×)" for ms in peers)]
+            text += f"| {recall} | {' | '.join(cells)} |\n"
+        return text
+
     def plot(self, path: Path) -> None:
         figure, panels = plt.subplots(1, len(self.sets), figsize=(12, 4), squeeze=False, layout="constrained")
         for panel, set_name in zip(panels[0], self.sets, strict=True):
@@ -146,12 +172,13 @@ class Results:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, nargs="?", default=ROOT / "benches/results/h100.jsonl")
-    results = Results(parser.parse_args().results)
-    parts = [results.table()]
+    parser.add_argument("--text", type=Path, default=ROOT / "benches/results/h100-text.jsonl")
+    given = parser.parse_args()
+    results = Results(given.results)
     results.plot(PAGE.with_name("recall-and-time.svg"))
-    parts.append("![Recall against time for each index and set](recall-and-time.svg)\n")
-    page = PAGE.read_text()
-    PAGE.write_text("\n".join([page[: page.index(START)] + START + "\n", *parts, page[page.index(END) :]]))
+    picture = "![Recall against time for each index and set](recall-and-time.svg)\n"
+    page = replace_part(PAGE.read_text(), START, f"{results.table()}\n{picture}")
+    PAGE.write_text(replace_part(page, TEXT_START, Results(given.text).table_at_equal_recall()))
 
 
 if __name__ == "__main__":

@@ -33,9 +33,10 @@ class IvfIndex(Index):
     ) -> "IvfIndex":
         """An empty index, trained on a sample of `rows`.
 
-        `lists` is the square root of their number by default. `codec` is how rows are stored: `flat`, `f16`,
-        `sq8`, `sq4`, `rq1` to `rq8`, `pq32`, `opq32x4` and so on. It encodes the `residual` from a centroid
-        where it can. `id_storage` trades the range of ids for memory: see `IdStorage`.
+        `lists` is by default the square root of their number, and more past a million. `codec` is how rows
+        are stored: `flat`, `f16`, `sq8`, `sq4`, `rq1` to `rq8`, `pq32`, `opq32x4` and so on. It encodes the
+        `residual` from a centroid where it can.
+        `id_storage` trades the range of ids for memory: see `IdStorage`.
 
         `originals` keeps the rows beside their codes, on the `host` or the `device`, and refines every
         search. With those or `flat`, and default `lists`, it can start empty, and trains again as it grows.

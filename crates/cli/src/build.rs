@@ -38,7 +38,7 @@ pub struct Build {
     /// The kind of index
     #[arg(long, value_enum, default_value_t = Kind::Ivf)]
     kind: Kind,
-    /// How many lists the rows are divided into [default: the square root of their number]
+    /// How many lists the rows are divided into [default: the square root of their number, and more past a million]
     #[arg(long, value_name = "N", value_parser = count(), help_heading = "IVF options")]
     lists: Option<usize>,
     /// How rows are stored [default: flat]

@@ -10,7 +10,7 @@ use crate::{IdStorage, Originals};
 warpnear_core::params! {
     /// How to train an index.
     pub struct IndexParams {
-        /// The number of lists. The default is the square root of the number of training rows. An index that is flat or
+        /// The number of lists. For n training rows the default is √n, and past a million n^⅔ / 10. An index that is flat or
         /// keeps its originals then needs no rows to start, and trains again as it grows or drifts.
         lists: usize,
         /// How nearness is measured. The default is [`Metric::L2`].
