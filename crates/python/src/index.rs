@@ -22,7 +22,7 @@ use crate::tensor::{Results, Tensor};
 
 /// The lock is taken only without the GIL, which its holder needs to look for signals.
 #[pyclass(frozen, module = "warpnear._native")]
-pub struct Index(Locked);
+pub struct Index(pub Locked);
 
 /// The effort, the oversampling, the recall and the queries a second.
 type Trial = (usize, Option<f64>, f64, f64);
@@ -48,7 +48,7 @@ fn as_object(py: Python<'_>, fact: Fact) -> PyResult<Bound<'_, PyAny>> {
     }
 }
 
-fn not_ivf() -> Error {
+pub fn not_ivf() -> Error {
     Error::InvalidInput("only an IVF index can do this".into())
 }
 
@@ -195,6 +195,14 @@ impl Index {
                     (self.0.write()?, theirs)
                 }
             };
+            // The rows of the other kinds are only added, under their ids.
+            let of_graph = theirs.downcast_ref().map(cagra::Index::store);
+            if let Some(store) = theirs.downcast_ref().map(flat::Index::store).or(of_graph) {
+                let visible =
+                    (store.hidden() > 0).then(|| store.compacted(&store.stage_removal(&[])?)).transpose()?;
+                let store = visible.as_ref().unwrap_or(store);
+                return ours.add_with_ids(store.rows(), (&store.ids()?).into()).map(drop);
+            }
             let (ours, theirs) = ours.downcast_mut().zip(theirs.downcast_ref()).ok_or_else(not_ivf)?;
             ivf::Index::merge(ours, theirs)
         })
