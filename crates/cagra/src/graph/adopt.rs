@@ -35,7 +35,7 @@ impl Graph {
         let mending = repair(&links, &Table::unwritten(device, 0, 1)?, 0, &mut parents, &mut roots)?;
         links.apply(&mending.links)?;
         let entries = Entries::new(rows, roots)?;
-        let probe = Probe { rows, links: &links, config };
+        let probe = Probe { rows, links: &links, codes: None, config };
         let Cover::Entries(covering) = probe.cover_new(&entries, 0, true)? else {
             drop(links);
             return Self::build(rows, config, &mut |_| ControlFlow::Continue(()));
