@@ -144,7 +144,8 @@ impl Index {
         least_width: usize,
     ) -> Result<Self> {
         let config = IndexParams::new().metric(metric).degree(links.columns()).checked()?;
-        let config = Config { least_width: Some(least_width), ..config };
+        let config =
+            Config { least_width: Some(least_width), host_originals: store.stays_on_host(), ..config };
         let graph = Graph::adopt(store.rows(), links, entries, config)?;
         Ok(Self { config, built_rows: store.visible(), store, graph, calibration: Calibration::default() })
     }

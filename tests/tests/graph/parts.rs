@@ -49,7 +49,7 @@ fn rows_stay_where_they_are_and_give_the_same_bytes(device: &Device) -> Result<(
 }
 
 fn crowds_and_missing_rows_are_handled(device: &Device) -> Result<()> {
-    let count = sized(device, [1_200, 1_200, 10_000]);
+    let count = sized(device, [1_200, 1_200, 30_000]);
     let spread = Rows::clustered([count, 8], 10, 4);
     let crowded = |scale: f32| {
         let value = |row: usize, column: usize| spread.row(row)[column];

@@ -18,13 +18,15 @@ use crate::cells::{Cells, favorite_count};
 const CELLS_PER_PART: [usize; 2] = [256, 64];
 const MANY_CELLS: usize = 8192;
 const MOST_CELLS: usize = 16_384;
-const LEAST_CELL_ROWS: usize = 4;
+
+/// Cells of fewer rows than the second figure take longer to train than they save, so only small parts get such.
+const CELL_ROWS: [usize; 2] = [4, 256];
 
 /// The sample that the parts are weighed by has this many rows for each cell.
 const SAMPLED_PER_CELL: usize = 64;
 
-/// So many rows are searched for, if that is no more than one in so many, and up to so many of their neighbours are looked at.
-const QUERIES: usize = 512;
+/// Between so many rows are searched for, one in so many, and up to so many of their neighbours are looked at.
+const QUERIES: [usize; 2] = [96, 512];
 const ROWS_PER_QUERY: usize = 16;
 const MOST_NEIGHBORS: usize = 64;
 
@@ -81,11 +83,11 @@ impl Survey {
     pub fn new(device: &Device, rows: Vectors<'_>, kept: usize, division: &Division<'_>) -> Result<Self> {
         let (&Division { metric, seed, capacity, .. }, scratch) = (division, Scratch::of(device));
         let [fine, coarse] = CELLS_PER_PART.map(|cells| cells * kept.div_ceil(capacity));
-        let wanted = fine.min(MANY_CELLS).max(coarse).min(MOST_CELLS);
+        let wanted = fine.min(MANY_CELLS).min(kept / CELL_ROWS[1]).max(coarse).min(MOST_CELLS);
         let drawn = |count, seed| division.sample(rows.rows(), kept, count, seed);
         let affordable = capacity + scratch.bytes / 2 / rows.bytes().columns();
         let training = Picked::new(rows, &drawn(affordable.min(SAMPLED_PER_CELL * wanted), seed)?)?;
-        let count = |finite: usize| wanted.min(finite / LEAST_CELL_ROWS);
+        let count = |finite: usize| wanted.min(finite / CELL_ROWS[0]);
         let cells = Cells::train_some(device, training.vectors(), metric, seed, count)?;
         drop(training);
         let weighed = drawn(SAMPLED_PER_CELL * wanted, !seed)?;
@@ -94,7 +96,7 @@ impl Survey {
             scratch,
             rows,
             &cells,
-            drawn(QUERIES.min(kept.div_ceil(ROWS_PER_QUERY)), seed)?,
+            drawn((kept / ROWS_PER_QUERY).clamp(QUERIES[0], QUERIES[1]), seed)?,
             division,
         )?;
 
