@@ -4,6 +4,7 @@
 //! nearest cells, so that two rows on either side of a border still meet.
 
 mod grouping;
+mod guests;
 mod overlap;
 mod room;
 mod stretches;
@@ -34,8 +35,7 @@ pub struct Division<'a> {
     pub metric: Metric,
     /// No part has fewer others for a row, if that many exist.
     pub k: usize,
-    /// Whether each part also gets the rows that have the largest products with its cells. Those are long rows, which may
-    /// live far from it.
+    /// Whether each part also gets the rows that have the largest products with its own.
     pub has_guests: bool,
     /// The most rows of a part.
     pub capacity: usize,
@@ -125,8 +125,8 @@ impl Partition {
         fillers.dedup();
         fillers.truncate(division.k + 1);
         let mut parts = Vec::new();
-        for (part, guests) in routed.into_iter().zip(&survey.guests) {
-            let most = division.capacity - guests.len();
+        for (part, favorites) in routed.into_iter().zip(&survey.favorites) {
+            let most = division.capacity - favorites.len() - survey.guests.of_all().len();
             let stretches = if part.members.len() > most {
                 let nearest = Nearest::of_some(Scratch::of(device), &survey.cells, rows, &part.members, 1)?;
                 stretches::cut(&part, &nearest, most, division.k)?
@@ -135,7 +135,8 @@ impl Partition {
             };
             for stretch in stretches.into_iter().filter(|stretch| !stretch.members.is_empty()) {
                 let fillers = if stretch.members.len() > division.k { &[] } else { &fillers[..] };
-                try_extend(&mut parts, [stretch.with_guests(guests)?.with_guests(fillers)?])?;
+                let guests = [favorites, survey.guests.of_all(), fillers];
+                try_extend(&mut parts, [guests.into_iter().try_fold(stretch, Part::with_guests)?])?;
             }
         }
         Ok(Self { parts, placed })

@@ -3,15 +3,16 @@
 use std::cmp::Reverse;
 
 use rayon::prelude::*;
-use warpnear_core::internal::{check_interrupt, try_collect, try_extend};
+use warpnear_core::internal::{check_interrupt, try_collect};
 use warpnear_quant::internal::Sample;
 use warpnear_search::internal::{Picked, Scan, Scratch};
-use warpnear_tensor::{Device, Metric, Result, Vectors};
+use warpnear_tensor::{Device, Result, Vectors};
 
 use super::Division;
 use super::grouping::Grouping;
+use super::guests::Guests;
 use super::overlap::{Nearest, Overlap};
-use crate::cells::{Cells, favorite_count};
+use crate::cells::Cells;
 
 /// How many cells there are for as many rows as fill a part. With more, its border follows the gaps between clusters better.
 /// The second figure will do where the first would make many, since every row meets them all.
@@ -36,9 +37,6 @@ const FILLED: f64 = 0.97;
 /// Copies are a crowd once they would take one place of a part in this many.
 const CROWD_SHARE: usize = 8;
 
-/// Guests take up to one place of a part in this many.
-const GUEST_SHARE: usize = 4;
-
 /// How the rows are to be divided.
 pub(super) struct Survey {
     pub cells: Cells,
@@ -47,16 +45,17 @@ pub(super) struct Survey {
     pub overlap: Overlap,
     /// The part of each cell.
     pub parts: Vec<u16>,
-    /// For each part, about how many rows it will have, and its guests, ascending.
+    /// For each part, about how many rows it will have, and the guests that are its own, ascending.
     pub sizes: Vec<usize>,
-    pub guests: Vec<Vec<u32>>,
+    pub favorites: Vec<Vec<u32>>,
+    pub guests: Guests,
 }
 
 /// What an overlap makes of the samples.
 struct Trial {
     overlap: Overlap,
     grouping: Grouping,
-    guests: Vec<Vec<u32>>,
+    favorites: Vec<Vec<u32>>,
     coverage: f64,
 }
 
@@ -100,14 +99,10 @@ impl Survey {
             division,
         )?;
 
-        let (mut favorites, mut most_guests) = (Vec::new(), 0);
-        if division.has_guests {
-            let (scan, count) = (Scan::new(rows, Metric::InnerProduct), favorite_count(division.k));
-            favorites = scan.nearest(scratch, cells.centroids(), count)?.ids.to_vec()?;
-            most_guests = capacity / GUEST_SHARE;
-        }
+        let guests = division.has_guests.then(|| Guests::new(scratch, rows, &cells, division));
+        let guests = guests.transpose()?.unwrap_or_default();
         let share = sample.rows() as f64 / kept as f64;
-        let expected = share * (capacity - most_guests) as f64;
+        let expected = share * (capacity - guests.most) as f64;
         // A part that comes out too large is cut in two, so three standard errors are left free.
         let room = (FILLED * expected - 3.0 * (expected * (1.0 - share).max(0.0)).sqrt()) as usize;
         let crowds = sample.crowds(room / CROWD_SHARE)?;
@@ -115,14 +110,14 @@ impl Survey {
 
         let try_out = |overlap| {
             let grouping = Grouping::new(&sample, cells.count(), overlap, room)?;
-            let guests = guests(&favorites, &grouping, most_guests, division)?;
-            let coverage = pairs.coverage(overlap, &grouping.parts, &guests);
-            Ok(Trial { overlap, grouping, guests, coverage })
+            let favorites = guests.of_parts(&grouping)?;
+            let coverage = pairs.coverage(overlap, &grouping.parts, &favorites, guests.of_all());
+            Ok(Trial { overlap, grouping, favorites, coverage })
         };
-        let Trial { overlap, grouping: Grouping { parts, loads }, guests, .. } =
+        let Trial { overlap, grouping: Grouping { parts, loads }, favorites, .. } =
             best_trial(try_out, room, division.coverage)?;
         let sizes = Vec::from_iter(loads.into_iter().map(|load| (load as f64 / share) as usize));
-        Ok(Self { cells, crowds, overlap, parts, sizes, guests })
+        Ok(Self { cells, crowds, overlap, parts, sizes, favorites, guests })
     }
 }
 
@@ -153,29 +148,6 @@ fn best_trial(
     Ok(best)
 }
 
-/// For each part, up to `most` of the foremost `favorites` of its cells, ascending.
-fn guests(
-    favorites: &[i64],
-    Grouping { parts, loads }: &Grouping,
-    most: usize,
-    division: &Division<'_>,
-) -> Result<Vec<Vec<u32>>> {
-    let (mut ranked, each) = (vec![Vec::new(); loads.len()], favorites.len() / parts.len());
-    for (list, &part) in favorites.chunks(each.max(1)).zip(parts) {
-        let rows = list.iter().filter_map(|&row| u32::try_from(row).ok()).filter(|&row| division.keeps(row));
-        try_extend(&mut ranked[usize::from(part)], rows.zip(0u32..))?;
-    }
-    let foremost = |mut ranked: Vec<(u32, u32)>| {
-        ranked.sort_unstable();
-        ranked.dedup_by_key(|&mut (row, _)| row);
-        ranked.sort_unstable_by_key(|&(row, rank)| (rank, row));
-        let mut rows = try_collect(ranked.into_iter().take(most).map(|(row, _)| row))?;
-        rows.sort_unstable();
-        Ok(rows)
-    };
-    ranked.into_iter().map(foremost).collect()
-}
-
 impl Pairs {
     fn new(
         scratch: Scratch<'_>,
@@ -200,10 +172,11 @@ impl Pairs {
     }
 
     /// The share of the neighbours that are in one of their query's parts.
-    fn coverage(&self, overlap: Overlap, parts: &[u16], guests: &[Vec<u32>]) -> f64 {
+    fn coverage(&self, overlap: Overlap, parts: &[u16], favorites: &[Vec<u32>], common: &[u32]) -> f64 {
         let meet = |pair: [usize; 2]| {
             let [own, theirs] = pair.map(|place| self.nearest.shares(place, overlap, parts));
-            let is_guest = |part: u16| guests[usize::from(part)].binary_search(&self.rows[pair[1]]).is_ok();
+            let is_in = |guests: &[u32]| guests.binary_search(&self.rows[pair[1]]).is_ok();
+            let is_guest = |part: u16| is_in(common) || is_in(&favorites[usize::from(part)]);
             own.parts().iter().any(|&part| theirs.parts().contains(&part) || is_guest(part))
         };
         let apart = self.pairs.iter().filter(|&&pair| !meet(pair)).count();
