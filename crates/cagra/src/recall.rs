@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use warpnear_core::internal::try_extend;
 use warpnear_index::internal::{
-    Curve, Curves, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, group_around,
+    Curve, Curves, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, groups_around,
 };
 use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_kernels::search::key::NOWHERE;
@@ -171,12 +171,14 @@ impl Index {
         let truth = self.results(queries, rows, k + LEFT_OUT, |scratch, _, queries, out| {
             self.store.scan_rows(scratch, (self.metric(), None, None), queries, Goal::nearest(out))
         })?;
+        let own_place = |query: usize| {
+            truth.of(query).0.iter().position(|&found| queries.is_none() && found == rows[query])
+        };
+        let groups =
+            groups_around(self.metric(), (0..rows.len()).map(|query| (truth.of(query).1, own_place(query))));
         let trial = |(query, &row): (usize, &i64)| {
             let ((rows, distances), own) = (truth.of(query), queries.is_none().then_some(row));
-            let copies = rows
-                .iter()
-                .position(|&found| Some(found) == own)
-                .map_or(0..0, |own| group_around(self.metric(), distances, own));
+            let copies = &groups[query];
             let left_out = own
                 .iter()
                 .filter(|_| copies.is_empty())

@@ -35,7 +35,7 @@ pub mod internal {
     pub use crate::originals::Comparison;
     pub use crate::recall::{
         Calibration, Curve, Curves, EXHAUSTIVE, Efforts, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS,
-        group_around,
+        groups_around,
     };
     pub use crate::rows::{Change, RowStore, Wanted, write_matrix};
     pub use crate::search::{Effort, Knob, Searcher, Task, find_in_batches};

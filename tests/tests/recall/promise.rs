@@ -80,6 +80,24 @@ fn where_rows_come_in_families(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Most siblings are too loose to stand out, as a token's are in overlapping windows of a text.
+fn where_few_families_stand_out(device: &Device) -> Result<()> {
+    let (count, size, latent) = (rows_for(device), 10, 24);
+    let family = |count: usize, size: usize, seed| {
+        let (parents, noise) =
+            (Rows::gaussian([count / size, latent], seed), Rows::gaussian([count, latent], seed + 2));
+        Rows::from_fn([count, latent], |row, column| {
+            let spread = if (row / size).is_multiple_of(4) { 0.2 } else { 0.1 + 0.09 * (row % size) as f32 };
+            parents.row(row / size)[column] + spread * noise.row(row)[column]
+        })
+    };
+    let (rows, queries) = (family(count, size, 1), family(QUERIES, 1, 2));
+    let truth = Reference::new(&rows, &queries, Metric::L2).nearest(10);
+    both_kinds(device, &rows, Metric::L2)?
+        .iter()
+        .try_for_each(|index| assert_recalls(&**index, (&queries, &truth), &[1, 10], &Request::new()))
+}
+
 fn under_ip_once_a_few_long_rows_have_come_and_gone(device: &Device) -> Result<()> {
     let (rows, queries) = (curved([rows_for(device), 64], 12, 1), curved([QUERIES, 64], 12, 2));
     let long = curved([rows.rows() / 80, 64], 12, 3).map(|value| 3.0 * value);
@@ -236,6 +254,7 @@ on_real_devices!(
     under_ip_with_log_normal_lengths,
     where_each_row_is_there_thrice,
     where_rows_come_in_families,
+    where_few_families_stand_out,
     under_ip_once_a_few_long_rows_have_come_and_gone,
     where_a_filter_takes_whole_small_clusters,
     for_many_neighbours,

@@ -21,6 +21,9 @@ pub const LEFT_OUT: usize = 16;
 /// Siblings end where the next row is this many times as far away.
 const JUMP: f32 = 1.25;
 
+/// Siblings that stand out for one row in this many are taken to be the rule.
+const CLEAR: usize = 8;
+
 /// Whether siblings end between two distances from a stored row, whose nearest row is at `first`.
 #[inline]
 pub(super) fn is_jump(metric: Metric, first: f32, distances: [f32; 2]) -> bool {
@@ -33,8 +36,29 @@ pub(super) fn is_jump(metric: Metric, first: f32, distances: [f32; 2]) -> bool {
     outside - step > inside * if is_squared { JUMP * JUMP } else { JUMP }
 }
 
-/// The results to leave out, of those with these distances from the stored row that is result number `own`.
-pub fn group_around(metric: Metric, distances: &[f32], own: usize) -> Range<usize> {
+/// The results to leave out for each of some stored rows, given their distances, and its own place if it is among them.
+///
+/// In a dense region no jump shows where siblings end. So every row is taken to have as many as some rows clearly do.
+pub fn groups_around<'a>(
+    metric: Metric,
+    each: impl Iterator<Item = (&'a [f32], Option<usize>)> + Clone,
+) -> Vec<Range<usize>> {
+    let clear = |(distances, own): (&[f32], Option<usize>)| {
+        own.map_or(0..0, |own| group_around(metric, distances, own))
+    };
+    let groups = Vec::from_iter(each.clone().map(clear));
+    let mut sizes = Vec::from_iter(groups.iter().map(Range::len));
+    sizes.sort_unstable();
+    let usual = sizes.iter().rev().nth(sizes.len() / CLEAR).copied().unwrap_or(0);
+    let widened = groups.into_iter().zip(each).map(|(group, (distances, _))| match group.contains(&0) {
+        true => 0..group.end.max(usual.min(distances.len() / 2)),
+        false => group,
+    });
+    widened.collect()
+}
+
+/// The siblings that stand out around result number `own`.
+fn group_around(metric: Metric, distances: &[f32], own: usize) -> Range<usize> {
     let mut ends = own + 1..distances.len().min(LEFT_OUT + 1);
     if let Some(end) = ends.rfind(|&end| is_jump(metric, distances[0], [distances[end - 1], distances[end]]))
     {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
 use warpnear_index::Index as _;
-use warpnear_index::internal::{Curves, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, group_around};
+use warpnear_index::internal::{Curves, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, groups_around};
 use warpnear_kernels::ivf::ranks::{OWN, PADDING};
 use warpnear_refine::internal::refine_within;
 use warpnear_search::internal::{Goal, Picked, Scan, Scratch, rename};
@@ -218,9 +218,14 @@ impl Experiment<'_> {
         let of_lists = ranks_in(&centroids.ids, Of::Lists, &truth.ids, &own)?;
         let of_codes = refined.as_ref().map(|refined| ranks_in(&found.ids, Of::Items, &refined.ids, &own));
         let (of_codes, distances) = (of_codes.transpose()?, truth.distances.to_vec()?);
-        for (number, (ranks, distances)) in of_lists.chunks(ROOM).zip(distances.chunks(ROOM)).enumerate() {
-            let distances = &distances[..ranks.partition_point(|&rank| rank != PADDING)];
-            let left_out = own_rank(ranks).map_or(0..0, |own| group_around(model.metric(), distances, own));
+        let each = of_lists.chunks(ROOM).zip(distances.chunks(ROOM));
+        let each = each
+            .map(|(ranks, distances)| (ranks, &distances[..ranks.partition_point(|&rank| rank != PADDING)]));
+        let groups = groups_around(
+            model.metric(),
+            each.clone().map(|(ranks, distances)| (distances, own_rank(ranks))),
+        );
+        for (number, ((ranks, distances), left_out)) in each.zip(groups).enumerate() {
             seen.lists.push(ranks, left_out.clone(), NEIGHBORS);
             if number % FAMILY_STEP == 0 && !self.own.is_empty() {
                 let beyond = &thinned_distances[number / FAMILY_STEP * (THINNED_NEIGHBORS + 1)..]
