@@ -1,184 +1,171 @@
 #!/usr/bin/env python3
-"""Time warpnear's CPU back end beside faiss-cpu and pynndescent, on Fashion-MNIST and with the same threads.
+"""Measure recall against speed on a CPU, for warpnear and its peers, and tabulate or draw the results.
 
-Each measurement is a JSON line on standard output, as `warpnear bench` prints them. A table of each peer's
-time over warpnear's follows on standard error.
+A set is a folder with base.npy and queries.npy, and perhaps truth.npy, as datasets.py makes them. Each
+measurement is a JSON line on standard output. Every index runs in a process of its own, since one library's
+idle threads would slow the next one's.
 """
 
 import argparse
-import gzip
 import json
+import math
 import os
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import faiss
 import numpy as np
+from cpu_indexes import INDEXES, K, Rows, Setting
 
-K, LISTS, PROBES, ENOUGH_RECALL = 10, 256, 8, 0.99
-GRAPH_SAMPLE, GRAPH_DEGREE, WARM_ROWS = 1_000, 32, 5_001
-GRAPH_EFFORTS = ((32, 1), (32, 2), (32, 3), (32, None), (40, None), (48, None), (64, None))
-STREAM_BATCH, STREAM_BATCHES = 1_000, 30
-IVF_KINDS = {"ivf-flat": "Flat", "ivf-sq8": "SQ8", "ivf-pq": "PQ196np"}
-GRAPH_METRICS = {"graph-l2": "euclidean", "graph-l1": "manhattan", "graph-cosine": "cosine"}
-TIMES = {"ms": "", "one_query_ms": ", one query"}
-JOBS = ("exact", *IVF_KINDS, *GRAPH_METRICS)
+LONE_QUERIES, LONE_SECONDS, BATCH_SECONDS, BATCH_RUNS = 1_000, 0.15, 0.3, 3
+ENOUGH_RECALL = 0.996
+TIMES = {"ms": "Batch", "one_query_ms": "One query"}
 
 Line = dict[str, Any]
-Arrays = dict[str, np.ndarray]
 
 
-def images(path: Path) -> np.ndarray:
-    pixels = np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16)
-    return pixels.reshape(-1, 28 * 28).astype(np.float32)
+def true_neighbors(folder: Path, base: Rows, queries: Rows) -> Rows:
+    if (folder / "truth.npy").exists():
+        return np.load(folder / "truth.npy")[: len(queries), :K]
+    wide = base.astype(np.float64)
+    norms = np.square(wide).sum(1)
+    chunks = np.array_split(queries, -(-len(queries) // 250))
+    return np.vstack([np.argpartition(norms - 2 * chunk @ wide.T, K)[:, :K] for chunk in chunks])
 
 
-def make_set(source: Path, jobs: list[str]) -> Arrays:
-    """The rows and queries, with the exact answers that these jobs need."""
-    base, queries = (images(source / f"{name}-images-idx3-ubyte.gz") for name in ("train", "t10k"))
-    arrays = {"base": base, "queries": queries}
-    if set(jobs) - set(GRAPH_METRICS):
-        arrays["truth"] = faiss.knn(queries, base, K)[1]
-    for job in set(jobs) & set(GRAPH_METRICS):
-        rows = base / np.linalg.norm(base, axis=1, keepdims=True) if job == "graph-cosine" else base
-        metric = faiss.METRIC_L1 if job == "graph-l1" else faiss.METRIC_L2
-        nearest = faiss.knn(rows[:GRAPH_SAMPLE], rows, GRAPH_DEGREE + 1, metric)[1]
-        arrays[job.replace("graph", "graph-truth")] = nearest[:, 1:]
-    return arrays
-
-
-def timed(call: Callable[[], Any], runs: int = 1) -> tuple[float, Any]:
-    times = []
-    for _ in range(runs):
+def batch_time(search: Callable[[Rows], Any], queries: Rows) -> tuple[float, Any]:
+    """The least milliseconds of a few runs, and the ids."""
+    times: list[float] = []
+    while len(times) < BATCH_RUNS and (len(times) < 2 or sum(times) < BATCH_SECONDS):
         start = time.perf_counter()
-        result = call()
-        times.append((time.perf_counter() - start) * 1e3)
-    return round(statistics.median(times), 4), result
+        found = search(queries)
+        times.append(time.perf_counter() - start)
+    return 1e3 * min(times), found
 
 
-def recall(found: np.ndarray, exact: np.ndarray) -> float:
-    return round(float((found[:, :, None] == exact[:, None, :]).any(1).mean()), 4)
-
-
-def faiss_exact(arrays: Arrays) -> Iterator[Line]:
-    ms, (_, found) = timed(partial(faiss.knn, arrays["queries"], arrays["base"], K), runs=3)
-    yield {"job": "exact search", "ms": ms, "recall": recall(found, arrays["truth"])}
-
-
-def faiss_ivf(arrays: Arrays, kind: str) -> Iterator[Line]:
-    base, queries = arrays["base"], arrays["queries"]
-    index = faiss.index_factory(base.shape[1], f"IVF{LISTS},{IVF_KINDS[kind]}")
-    yield {"job": f"{kind} train", "ms": timed(partial(index.train, base))[0]}
-    # After `reset` an index would keep its memory, and so spare itself the page faults of a first append.
-    empty, head = faiss.clone_index(index), len(base) - STREAM_BATCH * STREAM_BATCHES
-    index.add(base[:head])
-    ms, _ = timed(lambda: [index.add(chunk) for chunk in np.split(base[head:], STREAM_BATCHES)])
-    yield {"job": f"{kind} append {STREAM_BATCH} rows", "ms": round(ms / STREAM_BATCHES, 4)}
-    index = empty
-    yield {"job": f"{kind} append all", "ms": timed(partial(index.add, base))[0]}
-    index.nprobe = PROBES
-    ms, (_, found) = timed(partial(index.search, queries, K), runs=3)
-    quality, alone = recall(found, arrays["truth"]), timed(partial(index.search, queries[:1], K), 51)[0]
-    yield {"job": f"{kind} search", "ms": ms, "effort": PROBES, "recall": quality, "one_query_ms": alone}
-
-
-def pynndescent_graph(arrays: Arrays, job: str, threads: int) -> Iterator[Line]:
-    """Takes more rounds, and then longer lists, until the first 32 neighbours have enough recall."""
-    from pynndescent import NNDescent
-
-    def build(rows: np.ndarray, degree: int, rounds: int | None) -> np.ndarray:
-        options = {"n_neighbors": degree + 1, "n_iters": rounds, "n_jobs": threads, "random_state": 0}
-        return NNDescent(rows, GRAPH_METRICS[job], **options).neighbor_graph[0]
-
-    build(arrays["base"][:WARM_ROWS], GRAPH_DEGREE, None)
-    for degree, rounds in GRAPH_EFFORTS:
-        ms, found = timed(partial(build, arrays["base"], degree, rounds))
-        quality = recall(
-            found[:GRAPH_SAMPLE, : GRAPH_DEGREE + 1], arrays[job.replace("graph", "graph-truth")]
-        )
-        if quality >= ENOUGH_RECALL:
+def lone_time(search: Callable[[Rows], Any], queries: Rows) -> float:
+    """The mean milliseconds of a call with one query, which is new each time."""
+    search(queries[-1:])
+    start, count = time.perf_counter(), 0
+    for query in queries[:LONE_QUERIES, None]:
+        search(query)
+        count += 1
+        if count % 20 == 0 and time.perf_counter() - start > LONE_SECONDS:
             break
-    details = {"degree": degree, "iterations": rounds, "recall": quality}
-    yield {"job": f"knn {job.replace('-', ' ')}", "ms": ms, **details}
+    return 1e3 * (time.perf_counter() - start) / count
 
 
-def run_peer(arrays: Arrays, job: str, threads: int) -> list[Line]:
-    if job in GRAPH_METRICS:
-        peer, lines = "pynndescent", pynndescent_graph(arrays, job, threads)
-    else:
-        peer, lines = "faiss-cpu", faiss_exact(arrays) if job == "exact" else faiss_ivf(arrays, job)
-    return [{"peer": peer, "set": "fashion-mnist", **line, "device": "cpu"} for line in lines]
+def measure(name: str, folder: Path, threads: int, count: int) -> Iterator[Line]:
+    base, queries = np.load(folder / "base.npy"), np.load(folder / "queries.npy")[:count]
+    base, queries = base.astype(np.float32, copy=False), queries.astype(np.float32)
+    truth, done = true_neighbors(folder, base, queries), set()
+    for item in INDEXES[name](base, threads):
+        if not isinstance(item, Setting):
+            yield item
+        elif item.series not in done:
+            item.choose()
+            line: Line = {"series": item.series, "effort": item.effort}
+            if item.batch:
+                line["ms"], found = batch_time(item.batch, queries)
+                line["recall"] = (np.asarray(found)[:, :, None] == truth[:, None, :]).any(1).mean()
+                done |= {item.series} if line["recall"] >= ENOUGH_RECALL else set()
+            yield {**line, "one_query_ms": min(lone_time(one, queries) for one in item.lone())}
 
 
-def run_warpnear(program: str, folder: Path, job: str, threads: int) -> list[Line]:
-    command = [program, "bench", str(folder), job, "--device", "cpu", "--efforts", str(PROBES)]
-    environment = {**os.environ, "RAYON_NUM_THREADS": str(threads)}
-    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return [json.loads(line) for line in output.splitlines()]
+def run(given: argparse.Namespace) -> None:
+    if unknown := set(given.indexes) - set(INDEXES):
+        raise SystemExit(f"there is no index {', '.join(sorted(unknown))}")
+    if len(given.indexes) != 1:
+        options = ["--threads", str(given.threads), "--queries", str(given.queries)]
+        for name in given.indexes or INDEXES:
+            subprocess.run([sys.executable, __file__, "run", str(given.set), name, *options], check=True)
+        return
+    os.environ["RAYON_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(given.threads)
+    about = {"set": given.set.name, "threads": given.threads, "index": given.indexes[0]}
+    for line in measure(given.indexes[0], given.set, given.threads, given.queries):
+        rounded = {key: float(f"{it:.4g}") if isinstance(it, float) else it for key, it in line.items()}
+        print(json.dumps({**about, **rounded}), flush=True)
 
 
-def quickest(runs: list[list[Line]]) -> list[Line]:
-    """Each measurement's least times over several runs."""
-    return [
-        {**lines[0], **{key: min(line[key] for line in lines) for key in TIMES if key in lines[0]}}
-        for lines in zip(*runs, strict=False)
-    ]
+def fronts(lines: list[Line], key: str) -> dict[tuple[str, str], list[tuple[float, float]]]:
+    """For each set and index, the recalls and times of the settings that no other beats in both."""
+    found: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
+    for line in sorted((line for line in lines if "recall" in line), key=lambda line: line[key]):
+        front = found[line["set"], line["index"]]
+        if not front or line["recall"] > front[-1][0]:
+            front.append((line["recall"], line[key]))
+    return found
 
 
-def compare(ours: list[Line], theirs: list[Line]) -> Iterator[str]:
-    """A row for each of their times that we have too."""
+def time_at(front: list[tuple[float, float]], recall: float) -> str:
+    """Between two settings, time is taken to be a power of the share that is missed."""
+    if front[0][0] >= recall:
+        return f"{front[0][1]:.3g}"
+    for (low, quick), (high, slow) in pairwise(front):
+        if high >= recall:
+            way = math.log((1 - low) / (1 - recall)) / math.log((1 - low) / max(1 - high, 1e-5))
+            return f"{quick * (slow / quick) ** way:.3g}"
+    return ""
 
-    def name(line: Line) -> str:
-        return line["job"] + (f", {line['effort']} probes" if "effort" in line else "")
 
-    def cells(line: Line, key: str) -> str:
-        return f"{line[key]:10.2f} {line.get('recall', ''):>7}"
+def read(paths: list[Path]) -> list[Line]:
+    return [json.loads(line) for path in paths for line in path.read_text().splitlines()]
 
-    by_name = {name(line): line for line in ours}
-    for line in theirs:
-        our = by_name.get(name(line), {})
-        for key, suffix in TIMES.items():
-            if key in line and key in our:
-                ratio = line[key] / our[key]
-                yield f"{name(line) + suffix:40}{cells(our, key)}{cells(line, key)}{ratio:7.2f}"
+
+def table(given: argparse.Namespace) -> None:
+    lines = read(given.results)
+    every = [fronts(lines, key) for key in TIMES]
+    builds = {(line["set"], line["index"]): line["build_s"] for line in lines if "build_s" in line}
+    heads = [f"{title}, {recall}" for title in TIMES.values() for recall in given.recalls]
+    print("| Set | Index | Build, s |", " | ".join(heads), "|\n|---|---|" + "--:|" * (1 + len(heads)))
+    for name in sorted(every[0]):
+        times = [time_at(some[name], recall) for some in every for recall in given.recalls]
+        print("|", " | ".join([*name, f"{builds.get(name, math.nan):.3g}", *times]), "|")
+
+
+def draw(given: argparse.Namespace) -> None:
+    import matplotlib.pyplot as plt
+
+    lines = [line for line in read(given.results) if "recall" in line]
+    sets = list(dict.fromkeys(line["set"] for line in lines))
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "cpu"})
+    figure, grid = plt.subplots(len(sets), 2, figsize=(11, 4 * len(sets)), squeeze=False, layout="tight")
+    for name, row in zip(sets, grid, strict=True):
+        for (key, title), axes in zip(TIMES.items(), row, strict=True):
+            every = fronts(lines, key)
+            for number, index in enumerate(INDEXES):
+                if front := [point for point in every.get((name, index), []) if 0.8 <= point[0] <= 0.999]:
+                    style = "-" if index.startswith("warpnear") else "--"
+                    axes.plot(*zip(*front, strict=True), style, color=f"C{number}", label=index)
+            axes.set(title=f"{name}: {title.lower()}", xlabel="recall@10", ylabel="ms")
+            axes.set(xscale="logit", yscale="log")
+            axes.set_xticks(ticks := [0.8, 0.9, 0.95, 0.98, 0.99, 0.998], map(str, ticks))
+            axes.set_xticks([], minor=True)
+        row[0].legend(fontsize="small")
+    figure.savefig(given.out, metadata={"Date": None})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}; the default is all")
-    parser.add_argument("--program", default="target/release/warpnear")
-    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--runs", type=int, default=1, help="take turns this often, and keep the least times")
-    arguments = parser.parse_args()
-    jobs, threads = arguments.jobs or list(JOBS), arguments.threads
-    if unknown := set(jobs) - set(JOBS):
-        parser.error(f"there is no job {', '.join(sorted(unknown))}")
-
-    faiss.omp_set_num_threads(threads)
-    arrays = make_set(arguments.data, jobs)
-    table = [f"{'job':40}{'our ms':>10} {'recall':>7}{'their ms':>10} {'recall':>7}{'ratio':>7}"]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch) / "fashion-mnist"
-        folder.mkdir()
-        for name, array in arrays.items():
-            np.save(folder / f"{name}.npy", array)
-        for job in jobs:
-            turns = [
-                (run_warpnear(arguments.program, folder, job, threads), run_peer(arrays, job, threads))
-                for _ in range(arguments.runs)
-            ]
-            ours, theirs = (quickest(list(side)) for side in zip(*turns, strict=True))
-            print(*map(json.dumps, ours + theirs), sep="\n", flush=True)
-            table += compare(ours, theirs)
-    print(*table, sep="\n", file=sys.stderr)
+    commands = parser.add_subparsers(required=True)
+    runner, lister, drawer = (commands.add_parser(command.__name__) for command in (run, table, draw))
+    for own, command in ((runner, run), (lister, table), (drawer, draw)):
+        own.set_defaults(command=command)
+    runner.add_argument("set", type=Path)
+    runner.add_argument("indexes", nargs="*", help=f"of {', '.join(INDEXES)}; the default is all")
+    runner.add_argument("--threads", type=int, default=os.cpu_count())
+    runner.add_argument("--queries", type=int, default=10_000)
+    for own in (lister, drawer):
+        own.add_argument("results", nargs="+", type=Path, help="files of what `run` printed")
+    lister.add_argument("--recalls", nargs="+", type=float, default=[0.92, 0.96, 0.99])
+    drawer.add_argument("--out", type=Path, default=Path("docs/cpu.svg"))
+    given = parser.parse_args()
+    given.command(given)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 from . import _native
-from ._arrays import Rows, count, device_name, id_capsule, neighbors, unsigned
+from ._arrays import Rows, count, device_name, id_capsule, unsigned
 from ._attributes import EFFORTS
 from ._filter import Filter, native_filter
 from ._index import Index
@@ -23,17 +23,20 @@ class CagraIndex(Index):
         degree: int = 32,
         intermediate_degree: int | None = None,
         originals: Originals = "device",
+        link_codes: bool = True,
         seed: int = 0,
         device: Device = None,
     ) -> "CagraIndex":
         """Gives each row `degree` links, chosen from its `intermediate_degree` nearest rows.
 
         With `originals="host"` a card holds only the codes and the links, and searches are slower.
+        Without `link_codes` a CPU holds less, and its searches are slower.
         It leaves out rows with a NaN or an infinity, and warns with their count.
         """
         options = {
             "metric": metric,
             "originals": originals,
+            "link_codes": bool(link_codes),
             **unsigned(degree=degree, intermediate_degree=intermediate_degree, seed=seed),
         }
         given = Rows(rows, "rows")
@@ -49,6 +52,11 @@ class CagraIndex(Index):
     def originals(self) -> Originals:
         """Where the rows are kept when the index is on a card."""
         return self._native.facts().get("originals", "device")
+
+    @property
+    def link_codes(self) -> bool:
+        """Whether its walks read a short code for each link, as they do on a CPU wherever that is quicker."""
+        return self._native.facts().get("link_codes", False)
 
     @property
     def removed(self) -> int:
@@ -68,7 +76,7 @@ class CagraIndex(Index):
 
         A `width` fixes the effort instead. With neither, the recall is 0.95 and the width at least 64.
         """
-        return neighbors(self._search, queries, k, None, _options(width, filter, recall))
+        return self._neighbors(queries, k, None, _options(width, filter, recall))
 
     def range_search(
         self,

@@ -1,5 +1,5 @@
 from . import _native
-from ._arrays import Rows, device_name, id_capsule, neighbors
+from ._arrays import Rows, device_name, id_capsule
 from ._attributes import EFFORTS
 from ._filter import Filter, native_filter
 from ._index import Index
@@ -31,7 +31,7 @@ class FlatIndex(Index):
         self, queries: Array, k: int, *, recall: float | None = None, filter: Filter | None = None
     ) -> Neighbors:
         """Finds the `k` nearest rows of each query, whatever the `recall`. Ties go to the earlier row."""
-        return neighbors(self._search, queries, k, None, _options(recall, filter))
+        return self._neighbors(queries, k, None, _options(recall, filter))
 
     def range_search(
         self, queries: Array, radius: float, *, recall: float | None = None, filter: Filter | None = None

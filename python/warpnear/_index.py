@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _native
-from ._arrays import Integers, Queries, Rows, count, id_capsule
+from ._arrays import MOST_ROWS, Integers, Queries, Rows, count, id_capsule, neighbors
 from ._attributes import KnownAttributes
 from ._devices import nearest_device
 from ._filter import Filter, native_filter
@@ -14,6 +14,8 @@ from ._results import AddReport, Neighbors, RangeNeighbors, Trial, Tuning
 from ._types import Array, Device, Metric, Path
 
 Self = TypeVar("Self", bound="Index")
+
+FLOAT32, INT64 = np.dtype(np.float32), np.dtype(np.int64)
 
 
 class Index(KnownAttributes, abc.ABC):
@@ -119,6 +121,20 @@ class Index(KnownAttributes, abc.ABC):
         copy = type(self).__new__(type(self))
         vars(copy).update(vars(self), _native=self._native.to_device(str(device)))
         return copy
+
+    def _neighbors(
+        self, queries: Array, k: int, originals: object, options: "_native.SearchOptions"
+    ) -> Neighbors:
+        # A CPU answers one query in tens of microseconds, so the commonest array skips the general checks.
+        is_plain = type(queries) is np.ndarray and queries.dtype is FLOAT32 and queries.ndim == 2
+        if not (is_plain and (flags := queries.flags).c_contiguous and flags.aligned):
+            return neighbors(self._search, queries, k, originals, options)
+        shape = len(queries), k if type(k) is int and 0 <= k <= MOST_ROWS else count(k, "k")
+        ids, distances = found = np.zeros(shape, INT64), np.zeros(shape, FLOAT32)
+        lent = queries.__dlpack__(max_version=(1, 0))
+        if self._native.search(lent, (ids.__dlpack__(), distances.__dlpack__()), originals, options):
+            QUERIES.check(lent)
+        return tuple.__new__(Neighbors, found)
 
     def _search(
         self,

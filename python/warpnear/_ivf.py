@@ -2,7 +2,7 @@ import numbers
 from typing import Any
 
 from . import _native
-from ._arrays import Rows, count, device_name, id_capsule, neighbors, unsigned
+from ._arrays import Rows, count, device_name, id_capsule, unsigned
 from ._attributes import EFFORTS
 from ._filter import Filter, native_filter
 from ._index import Index
@@ -118,9 +118,7 @@ class IvfIndex(Index):
         rank `oversample` times `k` candidates: what the recall needs; 4 for `refine` with `probes`.
         """
         originals = None if refine is None else Rows(refine, "original vectors").capsule
-        return neighbors(
-            self._search, queries, k, originals, self._options(probes, oversample, filter, recall)
-        )
+        return self._neighbors(queries, k, originals, self._options(probes, oversample, filter, recall))
 
     def range_search(
         self,

@@ -1,8 +1,9 @@
 //! The CPU's matrix product only filters, so neither batches, threads nor scale leave a trace in results.
 
+use warpnear::{Filter, flat};
 use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
 use warpnear_search::exact;
-use warpnear_tests::{Device, Found, Metric, Result, Rows};
+use warpnear_tests::{Device, ElementType, Found, Metric, Result, Rows};
 
 fn search(base: &Rows, queries: &Rows, metric: Metric) -> Result<Found> {
     exact::search(&Device::cpu(), base, queries, 7, &exact::SearchParams::new().metric(metric))
@@ -47,9 +48,8 @@ fn sums_for_one_query_find_what_decoding_for_a_batch_does() -> Result<()> {
     for (set, (base, queries)) in awkward_sets(83, 1).iter().zip(awkward_sets(83, 2)).enumerate() {
         let queries = queries.select(0..200);
         for &metric in Metric::NUMERIC {
-            for (codec, residual) in
-                [(Codec::pq(9, 6), true), (Codec::pq(20, 4), false), (Codec::Sq8, false), (Codec::Sq6, true)]
-            {
+            let products = [(Codec::pq(9, 6), true), (Codec::pq(20, 4), false), (Codec::pq(41, 4), true)];
+            for (codec, residual) in products.into_iter().chain([(Codec::Sq8, false), (Codec::Sq6, true)]) {
                 let params = IndexParams::new().lists(2).metric(metric).codec(codec).residual(residual);
                 let index = Index::build(&Device::cpu(), base, &params)?;
                 let search = |queries: &Rows| index.search(queries, 7, &SearchParams::new()).map(Found::from);
@@ -60,6 +60,52 @@ fn sums_for_one_query_find_what_decoding_for_a_batch_does() -> Result<()> {
                         search(&queries.select([query]))?.row(0),
                         "set {set}, {index:?}"
                     );
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A search for all rows can rule none out.
+#[test]
+fn fast_scans_lose_none_of_the_rows_that_decoding_ranks_first() -> Result<()> {
+    let filter = Filter::deny((0..700).step_by(3))?;
+    let codecs = (1..=8).map(Codec::rq).chain([Codec::pq(33, 4)]);
+    for (case, (codec, dim)) in codecs.zip([64, 33, 70, 130, 35, 96, 32, 67, 66]).enumerate() {
+        for (set, (base, queries)) in awkward_sets(dim, 1).iter().zip(awkward_sets(dim, 2)).enumerate() {
+            let metric = [Metric::L2, Metric::InnerProduct, Metric::Cosine][(case + set) % 3];
+            let params =
+                IndexParams::new().lists(2).metric(metric).codec(codec).residual((case + set) % 4 != 0);
+            let (index, queries) = (Index::build(&Device::cpu(), base, &params)?, queries.select(0..23));
+            let both = SearchParams::new().probes(2);
+            for params in [both.clone().filter(&filter), both] {
+                let all = Found::from(index.search(&queries, 700, &params)?);
+                for some in [0..23, 2..3, 6..8, 11..14] {
+                    let found = Found::from(index.search(&queries.select(some.clone()), 5, &params)?);
+                    for (place, (ids, distances)) in some.map(|query| all.row(query)).enumerate() {
+                        assert_eq!(found.row(place), (&ids[..5], &distances[..5]), "set {set}, {index:?}");
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_flat_index_finds_by_its_bytes_what_a_lone_query_does_without_them() -> Result<()> {
+    for (set, (base, queries)) in awkward_sets(41, 1).iter().zip(awkward_sets(41, 2)).enumerate() {
+        for (&metric, element) in
+            Metric::NUMERIC.iter().zip([ElementType::F32, ElementType::Bf16].iter().cycle())
+        {
+            let (base, params) = (base.converted(*element), flat::IndexParams::new().metric(metric));
+            let mut index = flat::Index::build(&Device::cpu(), &base.select(0..600), &params)?;
+            for rows in [600, 700] {
+                index.add(&base.select(600..rows))?;
+                for few in [0..1, 3..4, 5..7, 10..13, 20..29].map(|some| queries.select(some)) {
+                    let found = Found::from(index.search(&few, 7, &flat::SearchParams::new())?);
+                    assert_eq!(found, search(&base.select(0..rows), &few, metric)?, "set {set}, {index:?}");
                 }
             }
         }

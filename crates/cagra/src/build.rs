@@ -88,7 +88,8 @@ fn assemble(
             RowStore::new(device, rows.dim(), rows.element_type())?.staying_on_host(params.host_originals);
         let change = store.stage(rows, ids, Repeats::Kept)?;
         store.apply(&change, |_, _| Ok(()))?;
-        let graph = link(store.rows(), &change, config)?;
+        let mut graph = link(store.rows(), &change, config)?;
+        graph.lay_out(store.rows(), config);
         warn_of_skipped(&change.report);
         let index =
             Index { config, built_rows: store.visible(), store, graph, calibration: Calibration::default() };

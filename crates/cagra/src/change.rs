@@ -23,7 +23,8 @@ const BULK: usize = 128;
 impl Index {
     /// An index of a store without hidden rows.
     pub(crate) fn linked(config: Config, older: &Calibration, store: RowStore) -> Result<Self> {
-        let graph = Graph::build(store.rows(), config, &mut |_| ControlFlow::Continue(()))?;
+        let mut graph = Graph::build(store.rows(), config, &mut |_| ControlFlow::Continue(()))?;
+        graph.lay_out(store.rows(), config);
         let mut calibration = older.clone();
         calibration.expire();
         Ok(Self { config, built_rows: store.visible(), store, graph, calibration })

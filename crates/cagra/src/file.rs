@@ -26,6 +26,10 @@ impl Index {
             out.array("level_origins", origins)?;
             out.array("level_spacing", &[spacing])?;
         }
+        if !self.config.link_codes {
+            out.number("link_codes", 0)?;
+        }
+        self.graph.layout.verdict.map_or(Ok(()), |pays| out.number("link_codes_pay", pays.into()))?;
         self.calibration.write(out, self.affordable_efforts()?)?;
         write_matrix(out, "links", links)?;
         self.store.write(out, true)
@@ -60,7 +64,12 @@ impl Index {
                 grid: grid.as_ref().map(|(centre, step)| (&**centre, *step)),
                 levels: levels.as_ref().map(|(origins, spacing)| (&**origins, *spacing)),
             };
-            Ok(Self { calibration: Calibration::read(fields)?, ..Self::from_parts(store, parts)? })
+            let flag = |name| fields.find(name).map(|_| fields.number(name).map(|set| set != 0)).transpose();
+            let mut index =
+                Self { calibration: Calibration::read(fields)?, ..Self::before_layout(store, parts)? };
+            index.config.link_codes = flag("link_codes")?.unwrap_or(true);
+            index.graph.layout.verdict = flag("link_codes_pay")?;
+            Ok(index.laid_out())
         };
         finished(device, RowStore::read(device, fields).and_then(read))
     }

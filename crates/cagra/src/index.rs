@@ -45,6 +45,11 @@ impl Index {
         self.store.stays_on_host()
     }
 
+    /// Whether its walks read [link codes](IndexParams::link_codes), which only those on a CPU can.
+    pub fn has_link_codes(&self) -> bool {
+        self.graph.layout.codes.is_some()
+    }
+
     /// What the rows are stored as.
     pub fn element_type(&self) -> ElementType {
         self.store.element()
@@ -54,9 +59,15 @@ impl Index {
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         let calibration = warpnear_index::Index::calibration_for(self, device)?;
         let copy = |store: RowStore| {
-            Ok(Self { graph: self.graph.copy_for(store.rows())?, store, calibration, ..*self })
+            Ok(Self { graph: self.graph.copy_for(store.rows())?, store, calibration, ..*self }.laid_out())
         };
         finished(device, self.store.to_device(device).and_then(copy))
+    }
+
+    /// With the link codes that its device and its graph call for.
+    pub(crate) fn laid_out(mut self) -> Self {
+        self.graph.lay_out(self.store.rows(), self.config);
+        self
     }
 }
 
@@ -92,6 +103,7 @@ impl warpnear_index::Index for Index {
             ("removed", Fact::count(self.removed())),
         ];
         facts.extend(self.has_host_originals().then(|| ("originals", Fact::text("host"))));
+        facts.extend(self.has_link_codes().then_some(("link_codes", Fact::Flag(true))));
         facts
     }
 

@@ -17,6 +17,7 @@ mod codes;
 mod file;
 mod graph;
 mod index;
+mod link_codes;
 mod params;
 mod parts;
 mod recall;

@@ -20,6 +20,9 @@ warpnear_core::params! {
         /// Whether a card holds only the codes and the links, and reads the rows themselves from the host's memory. Results
         /// are as exact, but come more slowly. The default is false.
         host_originals: bool = false,
+        /// Whether a CPU keeps a short code for each link, where a trial shows that to make walks quicker. They are then
+        /// two to four times as quick, and the index takes up to twice the memory. The default is true.
+        link_codes: bool = true,
         /// Decides every random choice. The default is 0.
         seed: u64 = 0,
     }
@@ -27,11 +30,11 @@ warpnear_core::params! {
 
 impl IndexParams {
     pub(crate) fn checked(&self) -> Result<Config> {
-        let Self { metric, degree, intermediate_degree, seed, .. } = *self;
+        let Self { metric, degree, intermediate_degree, link_codes, seed, .. } = *self;
         Error::check_range("the degree", degree, 2..=MAX_DEGREE)?;
         let intermediate_degree = intermediate_degree.unwrap_or(2 * degree);
         Error::check_range("the intermediate degree", intermediate_degree, degree..=MAX_INTERMEDIATE_DEGREE)?;
-        Ok(Config { metric, degree, intermediate_degree, seed })
+        Ok(Config { metric, degree, intermediate_degree, link_codes, seed })
     }
 }
 
@@ -41,6 +44,7 @@ pub(crate) struct Config {
     pub metric: Metric,
     pub degree: usize,
     pub intermediate_degree: usize,
+    pub link_codes: bool,
     pub seed: u64,
 }
 

@@ -54,6 +54,10 @@ impl Index {
     /// Checks every part. Work on a card may still be queued.
     #[doc(hidden)]
     pub fn from_parts(store: RowStore, parts: Parts<'_>) -> Result<Self> {
+        Self::before_layout(store, parts).map(Self::laid_out)
+    }
+
+    pub(crate) fn before_layout(store: RowStore, parts: Parts<'_>) -> Result<Self> {
         let (Parts { metric, intermediate_degree, seed, built_rows, links, entries, grid, levels }, rows) =
             (parts, store.rows());
         let params = IndexParams::new().metric(metric).seed(seed);

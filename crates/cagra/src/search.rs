@@ -102,7 +102,7 @@ impl Index {
 
     /// How many rows an exact search of this many queries gets through in the time of their walks.
     fn scanned_meanwhile(&self, width: usize, queries: usize) -> usize {
-        let links = self.degree().saturating_mul(width);
+        let links = self.degree().saturating_mul(width) / self.graph.layout.gain();
         match (self.device().is_cpu(), self.is_screened()) {
             (true, true) => (links.saturating_mul(SCANNED_BY_PRODUCTS) / (queries + PACKING_QUERIES))
                 .saturating_mul(queries)
@@ -137,6 +137,7 @@ impl Index {
             entries: &self.graph.entries,
             codes: self.graph.codes.as_ref(),
             sketch: None,
+            screen: None,
             metric: self.metric(),
             wanted: (filter.is_some() || self.removed() > 0).then(|| self.store.wanted(filter)),
             width: sizes[0],
@@ -175,6 +176,8 @@ impl Index {
         let sketched = Walk { sketch: walk.codes.and_then(|codes| codes.sketch.as_ref()), ..walk };
         let suits_sketch = !is_repeat && width / SKETCHED_WIDTHS >= k && widened <= MOST_SKETCHED_WIDTH;
         let walk = if suits_sketch && sketched.is_possible(0) { sketched } else { walk };
+        let screen = self.graph.layout.screen((k as f64 / share) as usize).filter(|_| !is_repeat);
+        let walk = Walk { screen, ..walk };
         let is_quicker = wanted > scanned || !is_repeat && SPARSE * wanted > rows;
         let is_better = widened < rows && is_quicker && walk.is_possible(0);
         let enough = if wanted < rows { k.max(width / 2) } else { k };
@@ -199,16 +202,21 @@ impl Searcher for Attempt<'_> {
         };
         let Some(Plan { walk, enough }) = self.plan else { return scan(scratch, queries, goal) };
         let (walk, mut out) = (Walk { scratch, ..walk }, goal.out);
-        let ends = match walk.spread(queries.rows()).filter(|_| self.spreads) {
-            Some(spread) => spread.run(queries)?,
-            None => walk.run(queries, Extras::default())?,
+        let inner = walk.inner();
+        let counts = if scratch.device.is_cpu() {
+            let counts = walk.answer_on_cpu(queries, &mut out)?;
+            store.name(&mut out).map(|()| counts)?
+        } else {
+            let ends = match walk.spread(queries.rows()).filter(|_| self.spreads) {
+                Some(spread) => spread.run(queries)?,
+                None => walk.run(queries, Extras::default())?,
+            };
+            let candidates = ends.candidates.view(queries.rows());
+            queue_refine(inner, walk.rows, queries, candidates, walk.metric, out.slice(0..queries.rows()))?;
+            store.name(&mut out)?;
+            // Only now is there a wait for the card.
+            ends.counts.to_vec()?
         };
-        let (inner, candidates) = (walk.inner(), ends.candidates.view(queries.rows()));
-        queue_refine(inner, walk.rows, queries, candidates, walk.metric, out.slice(0..queries.rows()))?;
-        store.name(&mut out)?;
-        // Only now is there a wait for the card.
-        let counts = ends.counts.to_vec()?;
-        drop(ends);
         let short = queries_where(&counts, |count| (count as usize) < enough)?;
         redo(queries, &short, &mut out, |queries, out| scan(inner, queries, Goal::nearest(out)))?;
         redo(queries, &queries_where(&counts, |count| count == IN_DOUBT)?, &mut out, |queries, out| {

@@ -53,6 +53,9 @@ pub struct Build {
     /// How many links each row has [default: 32]
     #[arg(long, value_name = "N", value_parser = count(), help_heading = "CAGRA options")]
     degree: Option<usize>,
+    /// Have a CPU keep no short code for each link, so that it holds less and searches more slowly
+    #[arg(long, help_heading = "CAGRA options")]
+    no_link_codes: bool,
     #[command(flatten)]
     tables: input::Tables,
 }
@@ -68,6 +71,9 @@ impl Build {
     pub fn run(&self, session: &Session) -> Result<()> {
         if self.kind != Kind::Cagra && self.degree.is_some() {
             usage_error("--degree is for a graph; add --kind cagra");
+        }
+        if self.kind != Kind::Cagra && self.no_link_codes {
+            usage_error("--no-link-codes is for a graph; add --kind cagra");
         }
         if self.kind != Kind::Ivf && (self.lists.is_some() || self.codec.is_some() || self.no_residual) {
             usage_error("--lists, --codec and --no-residual are for IVF; leave them out with another --kind");
@@ -116,7 +122,8 @@ impl Build {
     fn cagra(&self, session: &Session, base: Vectors<'_>, ids: Option<&[i64]>) -> Result<cagra::Index> {
         let params = cagra::IndexParams::new().metric(self.measure.metric).seed(session.seed);
         let params = self.degree.into_iter().fold(params, cagra::IndexParams::degree);
-        let params = params.host_originals(self.originals == Some(Originals::Host));
+        let params =
+            params.host_originals(self.originals == Some(Originals::Host)).link_codes(!self.no_link_codes);
         let ids = ids_of(ids, 0..base.rows());
         cagra::Index::build_with_progress(&session.device, base, ids, &params, progress::of_graph())
     }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytemuck::Pod;
 use memmap2::MmapMut;
 
+use crate::host_memory::prefer_huge_pages;
 use crate::{Device, Error, Result};
 
 /// What is left unused.
@@ -34,7 +35,9 @@ pub fn check_host_memory(bytes: usize) -> Result<()> {
 pub fn try_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
     let bytes = len.saturating_mul(size_of::<T>());
     check_host_memory(bytes)?;
-    bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory(bytes))
+    let values = bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory(bytes))?;
+    prefer_huge_pages(&values);
+    Ok(values)
 }
 
 /// Makes room for `more` values, and at least doubles the room if it has to grow.

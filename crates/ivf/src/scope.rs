@@ -162,10 +162,7 @@ impl Scope {
 
     /// The scan that finds each query's lists.
     pub fn probing<'a>(&'a self, Model { centroids, .. }: &'a Model) -> Scan<'a> {
-        Scan {
-            filter: self.lists.as_ref(),
-            ..Scan::new(centroids.matrix().into(), centroids.probe_metric().ranking())
-        }
+        Scan { filter: self.lists.as_ref(), ..centroids.probing() }
     }
 
     /// The `ranking`, unless these queries are only part of its batch.

@@ -41,6 +41,7 @@ pub struct CagraOptions {
     degree: usize,
     intermediate_degree: Option<usize>,
     originals: String,
+    link_codes: bool,
     seed: u64,
 }
 
@@ -49,6 +50,7 @@ impl CagraOptions {
         let params =
             cagra::IndexParams::new().metric(self.metric.parse()?).degree(self.degree).seed(self.seed);
         let params = params.host_originals(self.originals.parse::<ivf::Originals>()? == ivf::Originals::Host);
+        let params = params.link_codes(self.link_codes);
         Ok(self.intermediate_degree.into_iter().fold(params, cagra::IndexParams::intermediate_degree))
     }
 }

@@ -1,5 +1,7 @@
 //! Sums over the columns of decoded rows, found on the CPU straight from their codes.
 
+use crate::pq::nibbles::NibbleTables;
+
 /// What is summed over a vector's values `v` and a decoded row's values `x`.
 #[derive(Clone, Copy, Debug, Default)]
 pub enum Term {
@@ -17,6 +19,9 @@ pub enum Term {
 pub struct Table {
     pub(crate) term: Term,
     pub(crate) values: Vec<f32>,
+    pub(crate) nibbles: NibbleTables,
+    /// How far a sum may be off, besides what `f32` loses in adding its terms.
+    pub error: f64,
 }
 
 /// Rough times in nanoseconds.

@@ -8,6 +8,7 @@ mod few;
 mod filters;
 mod groups;
 mod large;
+mod link_codes;
 mod model;
 mod originals;
 mod searching;

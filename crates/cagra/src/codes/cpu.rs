@@ -5,6 +5,7 @@ use warpnear_kernels::cagra::doubt::Blur;
 use warpnear_kernels::cagra::grid::{REACH, code};
 use warpnear_kernels::cagra::scorer::{query_divisor, square_weight};
 use warpnear_search::internal::cpu::floats;
+use warpnear_search::internal::cpu::isa::Isa;
 use warpnear_search::internal::gpu::kernel_metric;
 use warpnear_search::internal::row_scale;
 use warpnear_tensor::{Metric, Result};
@@ -46,6 +47,7 @@ impl Grid {
         values.iter().zip(&self.centre).map(move |(value, centre)| (value * scale - centre) * inverse_step)
     }
 
+    #[inline(always)]
     fn write_codes(&self, steps: impl Iterator<Item = f32>, words: &mut [u32]) {
         let (codes, unsigned) = (bytemuck::cast_slice_mut::<u32, u8>(words), self.is_unsigned());
         codes.iter_mut().zip(steps).for_each(|(to, steps)| *to = code(steps, unsigned));
@@ -71,51 +73,76 @@ pub(super) fn encode(Codes { grid, table, .. }: &mut Codes, scaled: &Scaled<'_>,
 }
 
 /// A query that ranks codes as the kernels' `Coded` gauge does.
+#[derive(Default)]
 pub(crate) struct CodedQuery {
     words: Vec<u32>,
+    /// The same codes, unless they are unsigned.
+    pub wide: Vec<i16>,
     pub square_weight: f32,
     absolute: bool,
+    steps: Vec<f32>,
 }
 
 impl CodedQuery {
-    /// The values are finite. Codes for `ip` serve `l2` too.
     pub fn new(grid: &Grid, metric: Metric, values: &[f32]) -> Self {
-        let steps = match metric.is_similarity() {
-            true => values.to_vec(),
-            false => grid.steps(values, row_scale(values, metric.normalizes())).collect(),
-        };
-        let (metric, mut words) = (kernel_metric(metric), vec![0; grid.words()]);
-        let divisor = query_divisor(metric, steps.iter().fold(0.0, |most, steps| steps.abs().max(most)));
-        grid.write_codes(steps.into_iter().map(|steps| steps / divisor), &mut words);
-        Self { words, square_weight: square_weight(metric, divisor), absolute: grid.is_unsigned() }
+        let mut query = Self::default();
+        Isa::best(
+            #[inline(always)]
+            |_| query.load(grid, metric, values),
+        );
+        query
+    }
+
+    /// The values are finite. Codes for `ip` serve `l2` too.
+    #[inline(always)]
+    pub fn load(&mut self, grid: &Grid, metric: Metric, values: &[f32]) {
+        let Self { words, wide, steps, .. } = self;
+        steps.resize(values.len(), 0.0);
+        if metric.is_similarity() {
+            steps.copy_from_slice(values);
+        } else {
+            let placed = grid.steps(values, row_scale(values, metric.normalizes()));
+            steps.iter_mut().zip(placed).for_each(|(to, steps)| *to = steps);
+        }
+        // Magnitudes have the order of their bits, whose maximum is vectorised.
+        let largest = steps.iter().fold(0, |most, steps| steps.abs().to_bits().max(most));
+        let metric = kernel_metric(metric);
+        let divisor = query_divisor(metric, f32::from_bits(largest));
+        words.resize(grid.words(), 0);
+        grid.write_codes(steps.iter().map(|steps| steps / divisor), words);
+        widen_codes(bytemuck::cast_slice(words), wide);
+        (self.square_weight, self.absolute) = (square_weight(metric, divisor), grid.is_unsigned());
     }
 
     /// The error of its scores, among rows of this length.
+    #[inline(always)]
     pub fn blur(&self, dim: usize, lossless: bool) -> Blur {
         let Self { square_weight, absolute, .. } = *self;
         // Where x·x has its full weight, a score is the whole distance.
-        let lacking: &[i8] = if square_weight == 1.0 { &[] } else { bytemuck::cast_slice(&self.words) };
+        let lacking: &[i16] = if square_weight == 1.0 { &[] } else { &self.wide };
         let query_squares = lacking.iter().map(|&code| i32::from(code).pow(2)).sum::<i32>() as f32;
         Blur { dim: dim as u32, absolute, square_weight, query_squares, lossless }
     }
 
-    /// The least is the best. It is quick only within [`simd::vectorized`].
+    /// The least is the best.
     #[inline(always)]
-    pub fn score(&self, row: &[u32]) -> f32 {
-        let (query, row): (&[u8], &[u8]) = (bytemuck::cast_slice(&self.words), bytemuck::cast_slice(row));
-        // Even the longest rows' sums fit, and wrapping arithmetic spares them the checks of a debug build.
-        let pairs = query.iter().zip(row);
+    pub fn score(&self, isa: Isa, row: &[u32]) -> f32 {
         if self.absolute {
-            return pairs
-                .fold(0u32, |sum, (&q, &x)| sum.wrapping_add((i32::from(q) - i32::from(x)).unsigned_abs()))
-                as f32;
+            let (query, row): (&[u8], &[u8]) = (bytemuck::cast_slice(&self.words), bytemuck::cast_slice(row));
+            // Even the longest rows' sums fit, and wrapping arithmetic spares them the checks of a debug build.
+            let gaps = query.iter().zip(row).map(|(&q, &x)| (i32::from(q) - i32::from(x)).unsigned_abs());
+            return gaps.fold(0, u32::wrapping_add) as f32;
         }
-        let pairs = pairs.map(|(&q, &x)| (i32::from(q as i8), i32::from(x as i8)));
         if self.square_weight == 1.0 {
-            return pairs.fold(0u32, |sum, (q, x)| sum.wrapping_add(((q - x) * (q - x)) as u32)) as f32;
+            return isa.squared_gaps(&self.wide, bytemuck::cast_slice(row)) as f32;
         }
-        let (qx, xx) =
-            pairs.fold((0i32, 0i32), |(qx, xx), (q, x)| (qx.wrapping_add(q * x), xx.wrapping_add(x * x)));
+        let [qx, xx] = isa.products(&self.wide, bytemuck::cast_slice(row));
         xx as f32 * self.square_weight - 2.0 * qx as f32
     }
+}
+
+#[inline(always)]
+pub(crate) fn widen_codes(codes: &[i8], wide: &mut Vec<i16>) {
+    wide.resize(codes.len(), 0);
+    wide.iter_mut().zip(codes).for_each(|(to, &code)| *to = code.into());
 }

@@ -12,7 +12,7 @@ use warpnear_kernels::cagra::grid::REACH;
 use warpnear_search::internal::{Table, row_scales};
 use warpnear_tensor::{Device, ElementType, Metric, Result, Vectors};
 
-pub(crate) use self::cpu::CodedQuery;
+pub(crate) use self::cpu::{CodedQuery, widen_codes};
 pub(crate) use self::sketch::{Sketch, SketchGrid};
 use crate::params::Config;
 

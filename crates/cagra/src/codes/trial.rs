@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use warpnear_kernels::cagra::beam::beam_key;
 use warpnear_kernels::cagra::sketched::{Errors, divisor_ratio, is_within_reach};
 use warpnear_search::exact;
-use warpnear_search::internal::cpu::simd;
+use warpnear_search::internal::cpu::isa::Isa;
 use warpnear_search::internal::{Picked, row_scale};
 use warpnear_tensor::{MatrixView, Result, Vectors};
 
@@ -122,9 +122,9 @@ fn losses(rough: impl Iterator<Item = f32>, fine: &[f32]) -> Option<usize> {
 }
 
 fn score(query: &CodedQuery, words: &[u32]) -> f32 {
-    simd::vectorized(
+    Isa::best(
         #[inline(always)]
-        || query.score(words),
+        |isa| query.score(isa, words),
     )
 }
 

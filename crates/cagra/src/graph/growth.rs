@@ -30,6 +30,7 @@ impl Graph {
         self.links.reserve(first, new.len())?;
         self.links.pad(new.clone())?;
         self.parents.reserve(first, new.len())?;
+        self.layout.reserve(new.end)?;
 
         // As rows crowd in, they need a finer grid. So it is tried again whenever their number has doubled.
         let is_due = first.ilog2() < new.end.ilog2();
@@ -43,6 +44,7 @@ impl Graph {
             entries: &self.entries,
             codes: refitted.as_ref().unwrap_or(&self.codes).as_ref(),
             sketch: None,
+            screen: self.layout.screen(config.degree).filter(|_| refitted.is_none()),
             metric: config.metric,
             wanted: None,
             width: config.intermediate_degree * 3 / 2,
@@ -53,18 +55,20 @@ impl Graph {
         let near = near::by_walks(walk, first, config)?;
         // New rows can draw walks away from older groups, so all are searched for now and then.
         let review = if stage(first) < stage(rows.rows()) { Review::All } else { Review::New };
-        if !self.join(rows, first, near.view(), config, review)? {
+        let Some(relinked) = self.join(rows, first, near.view(), config, review)? else {
             drop((near, refitted));
             return self.rebuild(rows, config);
-        }
-        if let Some(codes) = refitted {
-            self.codes = codes;
+        };
+        match refitted {
+            Some(codes) => self.lay_out_anew(codes, rows, config),
+            None => self.mend_layout(rows, &relinked, config),
         }
         Ok(())
     }
 
     fn rebuild(&mut self, rows: Vectors<'_>, config: Config) -> Result<()> {
         *self = Self::build(rows, config, &mut |_| ControlFlow::Continue(()))?;
+        self.lay_out(rows, config);
         Ok(())
     }
 }

@@ -29,6 +29,7 @@ use self::probe::Probe;
 use self::repair::{Mending, repair};
 use self::twins::Twins;
 use crate::codes::{Codes, Fit};
+use crate::link_codes::Layout;
 use crate::params::Config;
 use crate::walk::Entries;
 
@@ -43,6 +44,8 @@ pub(crate) struct Graph {
     parents: Table<u32>,
     pub entries: Entries,
     pub codes: Option<Codes>,
+    /// Empty until the graph is [laid out](Self::lay_out).
+    pub layout: Layout,
 }
 
 /// The rows that are joining a graph, and the older ones that are offered links to them.
@@ -79,7 +82,7 @@ impl Graph {
         let (device, count) = (rows.device(), rows.rows());
         let (links, parents) =
             (Table::unwritten(device, count, degree)?, Table::unwritten(device, count, 1)?);
-        Ok(Self { links, parents, entries: Entries::new(rows, [])?, codes: None })
+        Ok(Self { links, parents, entries: Entries::new(rows, [])?, codes: None, layout: Layout::default() })
     }
 
     /// Links finite rows, on their device.
@@ -95,7 +98,7 @@ impl Graph {
     pub fn from_neighbors(rows: Vectors<'_>, near: &Matrix<u32>, config: Config) -> Result<Self> {
         let mut graph = Self::empty(rows, config.degree)?;
         if rows.rows() > 0 {
-            if !graph.join(rows, 0, near.view(), config, Review::All)? {
+            if graph.join(rows, 0, near.view(), config, Review::All)?.is_none() {
                 graph.join(rows, 0, bridges::blend_in(rows, near, config)?.view(), config, Review::New)?;
             }
             graph.codes = Codes::fit(rows, config, Fit::Tight)?;
@@ -127,6 +130,7 @@ impl Graph {
             parents,
             entries: Entries::new(rows, entries.iter().copied())?,
             codes,
+            layout: Layout::default(),
         })
     }
 
@@ -138,20 +142,25 @@ impl Graph {
             parents: Table::from_view(device, self.parents.view(count))?,
             entries: Entries::new(rows, self.entries.rows.iter().copied())?,
             codes: self.codes.as_ref().map(|codes| codes.to_device(device, count)).transpose()?,
+            layout: self.layout.without_codes(),
         })
     }
 
     pub fn bytes(&self) -> usize {
         let codes = self.codes.as_ref().map_or(0, Codes::bytes);
-        self.links.buffer.bytes() + self.parents.buffer.bytes() + self.entries.bytes() + codes
+        self.links.buffer.bytes()
+            + self.parents.buffer.bytes()
+            + self.entries.bytes()
+            + codes
+            + self.layout.bytes()
     }
 
     fn device(&self) -> &Device {
         self.links.device()
     }
 
-    /// Links in the rows from `first` on, for which there is room, given their `near` rows. If it fails, or returns false
-    /// because the `review` turns them away, the older rows' links are as they were.
+    /// Links in the rows from `first` on, for which there is room, given their `near` rows. It returns all other rows whose
+    /// links may have changed. If it fails, or the `review` turns the new rows away, the older rows' links are as they were.
     fn join(
         &mut self,
         rows: Vectors<'_>,
@@ -159,7 +168,7 @@ impl Graph {
         near: MatrixView<'_, u32>,
         config: Config,
         review: Review,
-    ) -> Result<bool> {
+    ) -> Result<Option<[Buffer<u32>; 2]>> {
         let (device, degree, new) = (self.device().clone(), config.degree, first..rows.rows());
         let mut pruned = Table::padded(&device, new.len(), degree)?;
         (Backend::of(&device).prune)(near, &self.links, first, &mut pruned)?;
@@ -174,9 +183,9 @@ impl Graph {
                 if let Some(entries) = entries {
                     self.entries = entries;
                 }
-                Ok(true)
+                Ok(Some([before.rows, mending.links.rows]))
             }
-            Ok(None) => self.links.apply(&before).map(|()| false),
+            Ok(None) => self.links.apply(&before).map(|()| None),
             Err(error) => self.links.apply(&before).and(Err(error)),
         }
     }

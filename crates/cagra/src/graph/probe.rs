@@ -61,6 +61,7 @@ impl Probe<'_> {
             entries,
             codes: None,
             sketch: None,
+            screen: None,
             metric: near::distance(config.metric),
             wanted: None,
             width: WIDTH,

@@ -14,6 +14,7 @@ use warpnear_tensor::{MatrixView, Metric, Result, Vectors};
 
 pub(crate) use self::entries::Entries;
 use crate::codes::{Codes, Sketch};
+use crate::link_codes::Screen;
 
 /// Fetching even the shortest row takes the CPU as long as this many multiplications.
 const FETCH_WORK: usize = 1024;
@@ -28,6 +29,8 @@ pub(crate) struct Walk<'a> {
     pub codes: Option<&'a Codes>,
     /// That of the codes, if a card is to read it first. The scrutiny then has the rank of the last result.
     pub sketch: Option<&'a Sketch>,
+    /// What a CPU chooses the rows to measure by. It needs the codes.
+    pub screen: Option<Screen<'a>>,
     pub metric: Metric,
     /// `None` if every row is.
     pub wanted: Option<Wanted<'a>>,
@@ -75,7 +78,7 @@ impl Walk<'_> {
 
     /// The same walk on the rows themselves.
     pub fn exact(self) -> Self {
-        Self { codes: None, sketch: None, scrutiny: Scrutiny::none(self.kept as u32), ..self }
+        Self { codes: None, sketch: None, screen: None, scrutiny: Scrutiny::none(self.kept as u32), ..self }
     }
 
     /// Whether the device can hold a beam this wide.

@@ -4,6 +4,7 @@ mod cpu;
 mod gpu;
 
 use warpnear_core::internal::Buffer;
+use warpnear_search::internal::Scan;
 use warpnear_tensor::{Matrix, Metric, Result, Vectors};
 
 /// The cluster of a row that is not finite.
@@ -52,6 +53,18 @@ impl Centroids {
     /// Ranks the centroids by another metric, as an index from Faiss may.
     pub fn set_probe_metric(&mut self, metric: Metric) {
         self.probe_metric = metric;
+        if let Prepared::Cpu(prepared) = &mut self.prepared {
+            prepared.1.forget();
+        }
+    }
+
+    /// The scan that ranks the centroids for a query.
+    pub fn probing(&self) -> Scan<'_> {
+        let packed = match &self.prepared {
+            Prepared::Cpu(prepared) => Some(&prepared.1),
+            Prepared::Gpu(_) => None,
+        };
+        Scan { packed, ..Scan::new((&self.matrix).into(), self.probe_metric.ranking()) }
     }
 
     /// The nearest centroid of each of `rows`, which are on this device: by angle under `cosine`, else by L2.

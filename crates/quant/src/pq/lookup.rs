@@ -2,7 +2,7 @@
 
 use warpnear_search::internal::cpu::simd::{squared_norm, vectorized};
 
-use super::Shape;
+use super::{Shape, nibbles};
 use crate::packing::Unpacker;
 use crate::scheme::Family;
 use crate::sums::{Costs, Summer, Table, Term};
@@ -31,18 +31,31 @@ impl CodewordColumns {
 
     fn fill(&self, vector: &[f32], table: &mut Table, term: impl Fn(f32, f32) -> f32) {
         match self.shape.codewords() {
-            64.. => self.fill_by::<64>(vector, table, term),
-            _ => self.fill_by::<16>(vector, table, term),
+            64.. => self.fill_by::<64, ENTRIES>(vector, table, term),
+            32.. => self.fill_by::<16, ENTRIES>(vector, table, term),
+            _ => {
+                self.fill_by::<16, 16>(vector, table, term);
+                vectorized(
+                    #[inline(always)]
+                    || nibbles::round(table),
+                );
+            }
         }
     }
 
-    /// Keeps the sums of `GROUP` codewords in registers.
-    fn fill_by<const GROUP: usize>(&self, vector: &[f32], table: &mut Table, term: impl Fn(f32, f32) -> f32) {
+    /// Keeps the sums of `GROUP` codewords in registers. Each sub-vector has `ROOM` for its sums.
+    fn fill_by<const GROUP: usize, const ROOM: usize>(
+        &self,
+        vector: &[f32],
+        table: &mut Table,
+        term: impl Fn(f32, f32) -> f32,
+    ) {
+        table.values.resize(self.shape.codes * ROOM, 0.0);
         let (groups, columns) = (self.shape.codewords() / GROUP, self.columns.as_chunks::<GROUP>().0);
         vectorized(
             #[inline(always)]
             || {
-                for (part, entries) in table.values.as_chunks_mut::<ENTRIES>().0.iter_mut().enumerate() {
+                for (part, entries) in table.values.as_chunks_mut::<ROOM>().0.iter_mut().enumerate() {
                     for (group, entries) in entries.as_chunks_mut().0[..groups].iter_mut().enumerate() {
                         let mut sums = [0.0; GROUP];
                         for column in self.shape.columns(part) {
@@ -61,8 +74,9 @@ impl CodewordColumns {
 
 impl Summer for CodewordColumns {
     fn costs(&self) -> Costs {
-        let Shape { dim, codes, .. } = self.shape;
-        Costs { table: self.columns.len() / 32, sum: codes / 2 + 4, decoding: dim / 2 + 2 * codes }
+        let Shape { dim, codes, bits, .. } = self.shape;
+        let (rounding, sum) = if bits == 4 { (8 * codes, codes / 16 + 3) } else { (0, codes / 2 + 4) };
+        Costs { table: self.columns.len() / 32 + rounding, sum, decoding: dim / 2 + 2 * codes }
     }
 
     fn reach(&self) -> f64 {
@@ -70,7 +84,6 @@ impl Summer for CodewordColumns {
     }
 
     fn tabulate(&self, term: Term, vector: &[f32], table: &mut Table) {
-        table.values.resize(self.shape.codes * ENTRIES, 0.0);
         match term {
             Term::SquaredGap => self.fill(vector, table, |v, x| (v - x) * (v - x)),
             Term::AbsoluteGap => self.fill(vector, table, |v, x| (v - x).abs()),
@@ -80,6 +93,9 @@ impl Summer for CodewordColumns {
 
     fn look_up(&self, table: &Table, codes: &[u8], sums: &mut Vec<f32>) {
         let Shape { codes: count, bits, .. } = self.shape;
+        if bits == 4 {
+            return table.nibbles.look_up(codes, count.div_ceil(2), sums);
+        }
         let (mut unpacker, (fours, rest)) =
             (Unpacker::new(count, bits), table.values.as_chunks::<ENTRIES>().0.as_chunks::<4>());
         sums.extend(codes.chunks_exact((count * bits as usize).div_ceil(8)).map(|code| {

@@ -7,6 +7,7 @@ mod cpu;
 mod gpu;
 mod lloyd;
 mod lookup;
+pub(crate) mod nibbles;
 mod stretch;
 
 use std::ops::Range;

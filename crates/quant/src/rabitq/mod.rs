@@ -3,8 +3,10 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod cpu;
+mod panel;
 
 pub use cpu::write_code;
+pub use panel::PanelMaker;
 
 use warpnear_core::internal::Launch;
 use warpnear_core::{Device, Error, Result};

@@ -9,7 +9,7 @@ use warpnear_kernels::quant::rabitq::ROTATE;
 use warpnear_kernels::quant::rabitq::hadamard::{
     RADIX, ROUNDS, Rotate, mixed, shared_words, window, window_start,
 };
-use warpnear_search::internal::cpu::simd::vectorized;
+use warpnear_search::internal::cpu::isa::Isa;
 use warpnear_search::internal::cpu::widen;
 use warpnear_search::internal::gpu::kernel_rows;
 use warpnear_tensor::{Matrix, Vectors};
@@ -29,14 +29,28 @@ pub(crate) fn random_signs(dim: usize, seed: u64) -> Vec<f32> {
     (0..sign_count(dim)).map(|_| if random.random() { 1.0 } else { -1.0 }).collect()
 }
 
-pub(super) struct Hadamard {
-    pub signs: Vec<f32>,
+/// A random rotation in a few passes over a row.
+pub struct Hadamard {
+    pub(super) signs: Vec<f32>,
     /// The same as the kernel takes them.
     flips: Buffer<u8>,
 }
 
 impl Hadamard {
-    pub fn new(device: &Device, signs: &[f32]) -> Result<Self> {
+    /// One for rows of this length in host memory.
+    pub fn random(dim: usize, seed: u64) -> Result<Self> {
+        Self::new(&Device::cpu(), &random_signs(dim, seed))
+    }
+
+    /// Rotates a row where it lies, or back.
+    pub fn turn_on_host(&self, row: &mut [f32], inverts: bool) {
+        Isa::best(
+            #[inline(always)]
+            |isa| self.turn_row(isa, row, inverts),
+        );
+    }
+
+    pub(super) fn new(device: &Device, signs: &[f32]) -> Result<Self> {
         let dim = signs.len() / ROUNDS as usize;
         let flips = (0..dim).map(|column| {
             signs.chunks(dim).rfold(0, |bits, round| bits << 1 | u8::from(round[column] < 0.0))
@@ -44,24 +58,17 @@ impl Hadamard {
         Ok(Self { signs: signs.to_vec(), flips: Buffer::from_vec(device, flips.collect())? })
     }
 
-    pub fn turn(&self, rows: Vectors, inverts: bool, product: &mut Matrix<f32>) -> Result<()> {
+    pub(super) fn turn(&self, rows: Vectors, inverts: bool, product: &mut Matrix<f32>) -> Result<()> {
         let (device, dim) = (self.flips.device(), rows.dim());
-        let size = window(dim as u32);
-        let scale = f64::from(size).sqrt().recip() as f32;
         if device.is_cpu() {
             let product = product.buffer_mut().host_mut().par_chunks_mut(dim).enumerate();
-            product.with_min_len(VALUES_PER_TASK.div_ceil(dim)).for_each_init(
-                || vec![0.0; size as usize],
-                |spare, (number, row)| {
-                    widen(rows.element_type(), rows.bytes().host_row(number), row);
-                    vectorized(
-                        #[inline(always)]
-                        || self.turn_row(row, spare, scale, inverts),
-                    );
-                },
-            );
+            product.with_min_len(VALUES_PER_TASK.div_ceil(dim)).for_each(|(number, row)| {
+                widen(rows.element_type(), rows.bytes().host_row(number), row);
+                self.turn_on_host(row, inverts);
+            });
             return Ok(());
         }
+        let (size, scale) = window_and_scale(dim);
         let lanes = (size / RADIX).clamp(8, THREADS);
         let job = Rotate {
             rows: kernel_rows(rows),
@@ -79,8 +86,8 @@ impl Hadamard {
     }
 
     #[inline(always)]
-    fn turn_row(&self, row: &mut [f32], spare: &mut [f32], scale: f32, inverts: bool) {
-        let dim = row.len();
+    fn turn_row(&self, isa: Isa, row: &mut [f32], inverts: bool) {
+        let (dim, (size, scale)) = (row.len(), window_and_scale(row.len()));
         for step in 0..ROUNDS {
             let round = if inverts { ROUNDS - 1 - step } else { step };
             let signs = &self.signs[round as usize * dim..][..dim];
@@ -90,10 +97,17 @@ impl Hadamard {
             } else {
                 flip(row, signs)
             }
-            transform(&mut row[start..][..spare.len()], spare, scale);
+            isa.hadamard(&mut row[start..][..size as usize], scale);
             if inverts { flip(row, signs) } else { mix(row) }
         }
     }
+}
+
+/// How many values each transform takes, and what keeps their length.
+#[inline(always)]
+fn window_and_scale(dim: usize) -> (u32, f32) {
+    let size = window(dim as u32);
+    (size, f64::from(size).sqrt().recip() as f32)
 }
 
 #[inline(always)]
@@ -106,27 +120,5 @@ fn mix(row: &mut [f32]) {
     if !row.len().is_power_of_two() {
         let (first, second) = row.split_at_mut(row.len().div_ceil(2));
         first.iter_mut().zip(second).for_each(|(a, b)| [*a, *b] = mixed(*a, *b));
-    }
-}
-
-/// The Walsh-Hadamard transform of a power of two of values, which are first scaled so that no sum overflows.
-///
-/// Each stage joins neighbours, and puts their sums before their differences. So all stages are one loop that can be
-/// vectorised, and after the last the values are back in their order.
-#[inline(always)]
-fn transform(values: &mut [f32], spare: &mut [f32], scale: f32) {
-    let stages = values.len().ilog2();
-    let (mut from, mut to) = (values, spare);
-    if stages % 2 == 1 {
-        to.copy_from_slice(from);
-        (from, to) = (to, from);
-    }
-    from.iter_mut().for_each(|value| *value *= scale);
-    for _ in 0..stages {
-        let (sums, differences) = to.split_at_mut(from.len() / 2);
-        for (([a, b], sum), difference) in from.as_chunks().0.iter().zip(sums).zip(differences) {
-            (*sum, *difference) = (a + b, a - b);
-        }
-        (from, to) = (to, from);
     }
 }

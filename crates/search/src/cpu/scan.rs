@@ -1,13 +1,11 @@
 //! Offering many rows to many queries.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
-use rayon::prelude::*;
 use warpnear_core::Metric;
 use warpnear_tensor::internal::batches;
 
-use super::screen::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score};
+use super::screen::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score, survivors};
 use super::simd::vectorized;
 use super::{Best, Query, Seeker};
 
@@ -63,12 +61,6 @@ pub fn shares(queries: usize, rows: usize, dim: usize, wanted: usize) -> impl It
     })
 }
 
-/// Gives `work` each share, with its thread's buffers. A pool of one thread is not woken for that.
-pub fn share_out<S: Send, Buffers: Default>(shares: Vec<S>, work: impl Fn(&mut Buffers, S) + Send + Sync) {
-    let least = if rayon::current_num_threads() == 1 { shares.len() } else { 1 };
-    shares.into_par_iter().with_min_len(least).for_each_init(Buffers::default, work);
-}
-
 /// About what a [`Scanner`] holds for this many queries, and the matrix product for itself.
 pub(super) fn buffer_bytes(queries: usize, dim: usize) -> usize {
     let tile = if queries < FEWEST_FOR_PRODUCT { 0 } else { 4 * PRODUCT_TILE };
@@ -82,10 +74,11 @@ pub struct Scanner {
     rows: RowPanel,
     products: Vec<f32>,
     keys: Vec<f64>,
-    /// What each row of a tile adds to its scores, if they are estimates.
-    shifts: Vec<f32>,
+    floats: Vec<f32>,
     /// Whether bytes have proved too coarse for the data.
     needs_floats: bool,
+    /// For how many queries they have been, in the latest tiles.
+    failures: usize,
 }
 
 impl Scanner {
@@ -140,16 +133,16 @@ impl Scanner {
     ///
     /// `read` passes a range of the rows, as `f32`, to its second argument. `centre` is any point near them
     /// (near their unit vectors under `cosine`): it affects only speed. There should be no more seekers than
-    /// [`shares`] gives at once. `kept` is empty, or has room for each panel of rows around that centre.
+    /// [`shares`] gives at once.
     pub fn scan<'s, 'q: 's>(
         &mut self,
         metric: Metric,
-        around: (&[f32], &[OnceLock<RowPanel>]),
+        centre: &[f32],
         seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
         rows: Range<usize>,
         mut read: impl FnMut(Range<usize>, &mut dyn FnMut(&[f32])),
     ) {
-        self.scan_rows::<false>(metric, around, seekers, rows, |rows, visit| {
+        self.scan_rows::<false>(metric, centre, seekers, rows, |rows, visit| {
             read(rows, &mut |tile| visit(tile, &[]))
         });
     }
@@ -158,7 +151,7 @@ impl Scanner {
     pub fn scan_rows<'s, 'q: 's, const ESTIMATES: bool>(
         &mut self,
         metric: Metric,
-        (centre, kept): (&[f32], &[OnceLock<RowPanel>]),
+        centre: &[f32],
         seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
         rows: Range<usize>,
         mut read: impl FnMut(Range<usize>, &mut dyn FnMut(&[f32], &[f32])),
@@ -194,40 +187,77 @@ impl Scanner {
                     }
                     return;
                 }
-                let rows = self.rows.load_or_keep(frame, tile, kept.get(start / tile_rows));
-                self.queries.multiply(frame, rows, &mut self.products);
-                self.shifts.clear();
-                self.shifts.extend(corrections.iter().map(|&correction| frame.shift(correction)));
-                let mut wasted = 0;
-                let products = self.products.chunks_exact_mut(rows.len());
-                for (((query, seeker, tag), bound), products) in
-                    seekers.iter().zip(&self.queries.bounds).zip(products)
-                {
-                    let rescore = |row: usize| {
-                        let tag = tag + (start + row) as u64;
-                        (seeker.key_of(tag, || key(query, row)), tag)
-                    };
-                    bound.score(rows, products);
-                    if ESTIMATES {
-                        vectorized(
-                            #[inline(always)]
-                            || {
-                                products
-                                    .iter_mut()
-                                    .zip(&self.shifts)
-                                    .for_each(|(score, shift)| *score += shift)
-                            },
-                        );
-                    }
-                    wasted += sift(products, |key| bound.limit(key), &mut seeker.best(), rescore);
-                }
-                if frame.is_too_coarse(wasted, self.products.len()) {
+                self.rows.load(frame, tile);
+                self.rows.correct(frame, corrections);
+                let product = (&self.queries, &self.rows, &mut self.products);
+                if !offer_panel(frame, product, &seekers, start, |query, row| key(query, row - start)) {
                     (self.needs_floats, frame.bytes) = (true, None);
                     self.queries.load(frame, seekers.iter().map(|(query, ..)| query.values()));
                 }
             });
         }
     }
+
+    /// Whether this processor can [scan bytes](Self::scan_bytes) under this metric, for rows of this length.
+    pub fn has_bytes(metric: Metric, dim: usize) -> bool {
+        metric.has_product_bound() && Frame::unit(dim).is_some()
+    }
+
+    /// Like [`scan_rows`](Self::scan_rows) for any number of seekers, where rows can be had as bytes without being read.
+    ///
+    /// `panel` returns a kept panel of `tile_rows` rows, or else loads the one that it is given. `key` measures one row, with a
+    /// buffer. This returns the rows that are left for another scan, because bytes do not suit them.
+    pub fn scan_bytes<'s, 'q: 's, 'k, const ESTIMATES: bool>(
+        &mut self,
+        (metric, centre): (Metric, &[f32]),
+        seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
+        (mut rows, tile_rows): (Range<usize>, usize),
+        mut panel: impl FnMut(Frame<'_>, Range<usize>, &mut RowPanel) -> Option<&'k RowPanel>,
+        key: impl Fn(&Query<'_>, usize, &mut Vec<f32>) -> f64,
+    ) -> Range<usize> {
+        let (frame, seekers) =
+            (Frame { estimates: ESTIMATES, ..Frame::new(metric, centre, true) }, finite(seekers));
+        if self.needs_floats || seekers.is_empty() || !Self::has_bytes(metric, centre.len()) {
+            return rows;
+        }
+        self.queries.load(frame, seekers.iter().map(|(query, ..)| query.values()));
+        while !rows.is_empty() && !self.needs_floats {
+            let tile = rows.start..rows.end.min(rows.start + tile_rows);
+            let panel = panel(frame, tile.clone(), &mut self.rows).unwrap_or(&self.rows);
+            let (product, floats) = ((&self.queries, panel, &mut self.products), &mut self.floats);
+            let suits =
+                offer_panel(frame, product, &seekers, tile.start, |query, row| key(query, row, floats));
+            // One tile may well hold most of a lone query's near rows.
+            self.failures = if suits { 0 } else { self.failures + seekers.len() };
+            self.needs_floats = self.failures >= FEWEST_FOR_PRODUCT;
+            rows.start = tile.end;
+        }
+        rows
+    }
+}
+
+/// Multiplies a panel whose rows are numbered from `first`, and offers each seeker those that are not ruled out. Returns false
+/// if it is of bytes, and those are too coarse.
+fn offer_panel(
+    frame: Frame<'_>,
+    (queries, rows, products): (&QueryPanel, &RowPanel, &mut Vec<f32>),
+    seekers: &[(Query<'_>, &Seeker<'_>, u64)],
+    first: usize,
+    mut key: impl FnMut(&Query<'_>, usize) -> f64,
+) -> bool {
+    queries.multiply(frame, rows, products);
+    let mut wasted = 0;
+    for (((query, seeker, tag), bound), products) in
+        seekers.iter().zip(&queries.bounds).zip(products.chunks_exact_mut(rows.len()))
+    {
+        let rescore = |row: usize| {
+            let tag = tag + (first + row) as u64;
+            (seeker.key_of(tag, || key(query, first + row)), tag)
+        };
+        bound.score(rows, products);
+        wasted += seeker.sift(products, |key| bound.limit(key), rescore);
+    }
+    !frame.is_too_coarse(wasted, products.len())
 }
 
 /// The seekers whose queries are finite, each after its query.
@@ -250,10 +280,7 @@ pub(super) fn sift(
         #[inline(always)]
         || {
             let mut limit = limit_of(best.bound());
-            let survivors: u32 = scores.iter().map(|&score| u32::from(!is_out(score, limit))).sum();
-            if survivors == 0 {
-                return;
-            }
+            let survivors = survivors(scores, limit);
             // The likeliest rows go first, so that their keys rule out most of the others.
             let crowded = survivors as usize > 2 * best.k();
             let likely = if crowded { low_score(scores, best.k()) } else { f32::INFINITY };

@@ -13,6 +13,7 @@ use warpnear_core::Metric;
 use warpnear_core::internal::{Form, check_host_memory};
 
 use super::bytes::{ByteQueries, ByteRows, Unit};
+use super::isa::{Isa, LANES, Words};
 use super::simd::{dot, normalize, read_ahead, squared_norm, vectorized, wide_dot};
 
 /// More than underflow can take from any sum.
@@ -20,6 +21,9 @@ pub const UNDERFLOW: f32 = 1e-35;
 
 /// Squared norms up to this keep every product and score finite.
 const LARGEST_NORM: f32 = 1e37;
+
+/// Underflow takes nothing from a value of a row whose step is at least this.
+const LEAST_STEP: f32 = 1e-32;
 
 /// In fewer dimensions than this, the product is a small part of a scan.
 const FEWEST_BYTES: usize = 32;
@@ -34,35 +38,49 @@ pub fn sum_error(dim: usize) -> f32 {
 
 /// The metric and the centre that both sides of a product are prepared for.
 #[derive(Clone, Copy)]
-pub(super) struct Frame<'a> {
-    pub metric: Metric,
-    pub centre: &'a [f32],
+pub struct Frame<'a> {
+    pub(super) metric: Metric,
+    pub(super) centre: &'a [f32],
     /// What multiplies both sides as bytes, unless they stay `f32`.
-    pub bytes: Option<Unit>,
+    pub(super) bytes: Option<Unit>,
     /// Whether keys are [estimates](super::Query::estimate), whose rows are never normalised.
-    pub estimates: bool,
+    pub(super) estimates: bool,
 }
 
 impl<'a> Frame<'a> {
     /// With bytes if they are `wanted`, and the processor and the dimension suit them.
-    pub fn new(metric: Metric, centre: &'a [f32], wanted: bool) -> Self {
-        let bytes = Unit::detect().filter(|_| wanted && centre.len() >= FEWEST_BYTES);
-        Self { metric, centre, bytes, estimates: false }
+    pub(super) fn new(metric: Metric, centre: &'a [f32], wanted: bool) -> Self {
+        Self { metric, centre, bytes: Self::unit(centre.len()).filter(|_| wanted), estimates: false }
     }
 
-    /// What a row's correction adds to its score, with its part in the rounding allowed for.
-    pub fn shift(self, correction: f32) -> f32 {
-        let (size, epsilon) = (correction.abs(), self.epsilon());
-        let least = correction - 2.0 * epsilon * size;
+    pub(super) fn unit(dim: usize) -> Option<Unit> {
+        Unit::detect().filter(|_| dim >= FEWEST_BYTES)
+    }
+
+    /// Replaces rows' squared norms from the centre with what each adds to a score, before the query's weight.
+    #[inline(always)]
+    fn turn_into_offsets(self, norms: &mut [f32]) {
+        let (each, epsilon) = (norms.iter_mut(), self.epsilon());
+        match self.metric.is_similarity() {
+            true => each.for_each(|norm| *norm = -epsilon * (*norm + UNDERFLOW).sqrt()),
+            false => each.for_each(|norm| *norm *= 0.5 * (1.0 - epsilon)),
+        }
+    }
+
+    /// Replaces rows' corrections with what each adds to a score, with its part in the rounding allowed for.
+    #[inline(always)]
+    fn turn_into_shifts(self, corrections: &mut [f32]) {
+        let (each, epsilon) = (corrections.iter_mut(), self.epsilon());
+        let least = |correction: f32| correction - 2.0 * epsilon * correction.abs();
         match self.metric.normalizes() {
-            true => least - 2.0 * epsilon * (2.0 * size).sqrt(),
-            false if self.metric.is_similarity() => least,
-            false => 0.5 * least,
+            true => each.for_each(|own| *own = least(*own) - 2.0 * epsilon * (2.0 * own.abs()).sqrt()),
+            false if self.metric.is_similarity() => each.for_each(|own| *own = least(*own)),
+            false => each.for_each(|own| *own = 0.5 * least(*own)),
         }
     }
 
     /// Whether bytes are too coarse for the data, if `wasted` of so many `pairs` were measured in vain.
-    pub fn is_too_coarse(self, wasted: usize, pairs: usize) -> bool {
+    pub(super) fn is_too_coarse(self, wasted: usize, pairs: usize) -> bool {
         self.bytes.is_some() && wasted * MOST_WASTE > pairs
     }
 
@@ -103,6 +121,13 @@ fn bounded_norm(values: &[f32]) -> f32 {
     Some(dot(values, values)).filter(|&norm| norm <= LARGEST_NORM).unwrap_or(f32::NAN)
 }
 
+/// What each row of a group has besides its bytes.
+#[allow(missing_docs)] // as in `load_whole`
+pub struct GroupFactors {
+    pub steps: [f32; LANES],
+    pub corrections: [f32; LANES],
+}
+
 /// Rows made ready for the product.
 #[derive(Default)]
 pub struct RowPanel {
@@ -110,51 +135,104 @@ pub struct RowPanel {
     bytes: ByteRows,
     /// What each row adds to a score, before the query's weight.
     offsets: Vec<f32>,
+    /// What each adds after that, if its keys are estimates.
+    shifts: Vec<f32>,
     /// Whether `values` holds a dimension after another, not a row after another.
     transposed: bool,
 }
 
 impl RowPanel {
-    /// The panel of these rows: this one, or the one that is `kept` for them. Only bytes are worth keeping.
-    pub(super) fn load_or_keep<'a>(
-        &'a mut self,
+    /// A panel to keep, unless the host lacks the memory. Only bytes are worth keeping.
+    pub(crate) fn kept<'a, 'r>(
+        kept: &'a OnceLock<Self>,
         frame: Frame<'_>,
-        rows: &[f32],
-        kept: Option<&'a OnceLock<Self>>,
-    ) -> &'a Self {
-        let is_affordable =
-            |kept: &&OnceLock<Self>| kept.get().is_some() || check_host_memory(rows.len()).is_ok();
-        let Some(kept) = kept.filter(|_| frame.bytes.is_some()).filter(is_affordable) else {
-            self.load(frame, rows);
-            return self;
-        };
-        kept.get_or_init(|| {
+        count: usize,
+        rows: impl FnOnce() -> &'r [f32],
+    ) -> Option<&'a Self> {
+        let make = || {
             let mut panel = Self::default();
-            panel.load(frame, rows);
+            panel.load(frame, rows());
             panel
-        })
+        };
+        kept.get()
+            .or_else(|| check_host_memory(count * frame.centre.len()).ok().map(|()| kept.get_or_init(make)))
+    }
+
+    fn clear(&mut self) {
+        self.transposed = false;
+        self.bytes.clear();
+        self.offsets.clear();
+        self.shifts.clear();
+    }
+
+    /// Gives the loaded rows a correction each.
+    pub(super) fn correct(&mut self, frame: Frame<'_>, corrections: &[f32]) {
+        self.shifts.extend(corrections);
+        frame.turn_into_shifts(&mut self.shifts);
+    }
+
+    /// Loads `count` rows whose keys are estimates, and which as seen from the centre are already whole numbers of steps.
+    ///
+    /// `fill` gets the number of a group's first row, and writes its bytes. None is −128, and those past the end of a row are zero.
+    /// Each may be off by `slack` steps, besides what `f32` loses in multiplying by the step and adding the centre.
+    #[inline(always)]
+    pub fn load_whole(
+        &mut self,
+        frame: Frame<'_>,
+        (count, slack): (usize, f32),
+        mut fill: impl FnMut(Isa, usize, &mut [Words]) -> GroupFactors,
+    ) {
+        let (unit, dim) = (frame.bytes.expect("only a scan of bytes asks for these"), frame.centre.len());
+        let (slack, centre_length) = (slack * (dim as f32).sqrt(), squared_norm(frame.centre).sqrt() as f32);
+        self.clear();
+        Isa::best(
+            #[inline(always)]
+            |isa| {
+                for first in (0..count).step_by(LANES) {
+                    let words = self.bytes.next_group(dim);
+                    let GroupFactors { steps, corrections } = fill(isa, first, words);
+                    let ([sums, squares], held) = (isa.moments(words), LANES.min(count - first));
+                    let [mut lengths, mut residues] = [[0.0; LANES]; 2];
+                    for lane in 0..LANES {
+                        lengths[lane] = (squares[lane] as f32).sqrt();
+                        residues[lane] = slack
+                            + 4.0 * f32::EPSILON * (lengths[lane] + slack + centre_length / steps[lane]);
+                    }
+                    self.bytes.push_group(unit, held, sums, [steps, lengths, residues]);
+                    // Only a least length weakens a distance's bound, and only a greatest one a product's.
+                    let (side, mut norms) =
+                        (if frame.metric.is_similarity() { 1.0 } else { -1.0 }, [0.0; LANES]);
+                    for lane in 0..LANES {
+                        let length = (lengths[lane] + side * residues[lane]) * steps[lane];
+                        let most = (lengths[lane] + residues[lane]) * steps[lane];
+                        let is_bounded = (steps[lane] >= LEAST_STEP) & (most * most <= LARGEST_NORM);
+                        let norm = if length > 0.0 { length * length } else { 0.0 };
+                        norms[lane] = if is_bounded { norm } else { f32::NAN };
+                    }
+                    self.offsets.extend(norms);
+                    self.shifts.extend(corrections);
+                }
+                self.offsets.truncate(count);
+                frame.turn_into_offsets(&mut self.offsets);
+                frame.turn_into_shifts(&mut self.shifts);
+            },
+        );
     }
 
     pub(crate) fn bytes(&self) -> usize {
         self.bytes.bytes() + size_of::<f32>() * (self.values.capacity() + self.offsets.capacity())
     }
 
-    pub(super) fn load(&mut self, frame: Frame<'_>, rows: &[f32]) {
-        let (dim, epsilon) = (frame.centre.len(), frame.epsilon());
-        self.transposed = false;
-        self.bytes.clear();
-        self.offsets.clear();
-        for (number, row) in rows.chunks_exact(dim).enumerate() {
+    pub(crate) fn load(&mut self, frame: Frame<'_>, rows: &[f32]) {
+        self.clear();
+        for (number, row) in rows.chunks_exact(frame.centre.len()).enumerate() {
             let out = frame.room(&mut self.values, number);
-            let norm = frame.place(row, true, out);
-            self.offsets.push(match frame.metric.is_similarity() {
-                true => -epsilon * (norm + UNDERFLOW).sqrt(),
-                false => 0.5 * (1.0 - epsilon) * norm,
-            });
+            self.offsets.push(frame.place(row, true, out));
             if let Some(unit) = frame.bytes {
                 self.bytes.push(unit, out);
             }
         }
+        frame.turn_into_offsets(&mut self.offsets);
     }
 
     /// Lays `f32` rows out as the product reads them, which pays when they are used many times.
@@ -199,10 +277,13 @@ impl QueryBound {
         vectorized(
             #[inline(always)]
             || {
-                products
-                    .iter_mut()
-                    .zip(&rows.offsets)
-                    .for_each(|(product, offset)| *product = offset * weight - *product)
+                let each = products.iter_mut().zip(&rows.offsets);
+                match rows.shifts.is_empty() {
+                    true => each.for_each(|(product, offset)| *product = offset * weight - *product),
+                    false => each
+                        .zip(&rows.shifts)
+                        .for_each(|((product, offset), shift)| *product = offset * weight - *product + shift),
+                }
             },
         );
     }
@@ -281,6 +362,12 @@ pub(super) fn is_out(score: f32, limit: f32) -> bool {
     score > limit
 }
 
+/// How many scores `limit` does not rule out.
+#[inline(always)]
+pub(super) fn survivors(scores: &[f32], limit: f32) -> u32 {
+    scores.iter().map(|&score| u32::from(!is_out(score, limit))).sum()
+}
+
 /// Calls `visit` with the position and score of each row that `limit` does not rule out.
 #[inline(always)]
 pub(super) fn for_each_survivor(scores: &[f32], limit: f32, mut visit: impl FnMut(usize, f32)) {
@@ -307,15 +394,20 @@ pub(super) fn for_each_survivor(scores: &[f32], limit: f32, mut visit: impl FnMu
 /// It is chosen among the minima of interleaved groups, which is far cheaper than among all the scores.
 #[inline(always)]
 pub(super) fn low_score(scores: &[f32], count: usize) -> f32 {
-    const LANES: usize = 32;
-    let lower = |least: f32, score: f32| if score < least { score } else { least };
-    if count > LANES {
-        return f32::INFINITY;
+    match count {
+        ..=24 => low_among::<32>(scores, count),
+        25..=192 => low_among::<256>(scores, count),
+        _ => f32::INFINITY,
     }
-    let mut minima = [f32::INFINITY; LANES];
-    let (groups, tail) = scores.as_chunks::<LANES>();
+}
+
+#[inline(always)]
+fn low_among<const GROUPS: usize>(scores: &[f32], count: usize) -> f32 {
+    let lower = |least: f32, score: f32| if score < least { score } else { least };
+    let mut minima = [f32::INFINITY; GROUPS];
+    let (groups, tail) = scores.as_chunks::<GROUPS>();
     for group in groups {
-        for lane in 0..LANES {
+        for lane in 0..GROUPS {
             minima[lane] = lower(minima[lane], group[lane]);
         }
     }

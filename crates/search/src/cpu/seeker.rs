@@ -1,5 +1,7 @@
 //! A query on its way through a scan.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rayon::prelude::*;
@@ -8,6 +10,8 @@ use warpnear_core::{Metric, Result};
 
 use super::query::farthest_key;
 use super::scan::{buffer_bytes, sift};
+use super::screen::survivors;
+use super::simd::vectorized;
 use super::{Best, Query, distance_of};
 use crate::goal::Goal;
 use crate::scratch::Scratch;
@@ -17,6 +21,8 @@ pub struct Seeker<'a> {
     query: Option<Query<'a>>,
     pub(super) allowed: Option<&'a (dyn Fn(u64) -> bool + Sync)>,
     best: Mutex<Best>,
+    /// The bits of a bound that it has had, which threads read without the lock.
+    bound: AtomicU64,
 }
 
 impl<'a> Seeker<'a> {
@@ -26,7 +32,12 @@ impl<'a> Seeker<'a> {
             Some(radius) => Best::within(goal.out.k(), farthest_key(metric, radius.distance)),
             None => Best::new(goal.out.k()),
         };
-        Self { query: Query::new(metric, values), allowed: None, best: Mutex::new(best) }
+        Self {
+            query: Query::new(metric, values),
+            allowed: None,
+            bound: best.bound().to_bits().into(),
+            best: Mutex::new(best),
+        }
     }
 
     /// Keeps only rows whose tags pass the test, if there is one.
@@ -49,7 +60,28 @@ impl<'a> Seeker<'a> {
     /// Offers rows whose keys are no lower than their `floors`. `rescore` gives a row's key and tag, and is
     /// called only for rows that might be kept.
     pub fn offer_above(&self, floors: &[f32], rescore: impl FnMut(usize) -> (f64, u64)) {
-        sift(floors, |key| key as f32, &mut self.best(), rescore);
+        self.sift(floors, |key| key as f32, rescore);
+    }
+
+    /// As [`sift`], but most calls find nothing to offer, and take no lock.
+    pub(super) fn sift(
+        &self,
+        scores: &[f32],
+        limit_of: impl Fn(f64) -> f32,
+        rescore: impl FnMut(usize) -> (f64, u64),
+    ) -> usize {
+        let limit = limit_of(f64::from_bits(self.bound.load(Relaxed)));
+        let count = vectorized(
+            #[inline(always)]
+            || survivors(scores, limit),
+        );
+        if count == 0 {
+            return 0;
+        }
+        let mut best = self.best();
+        let wasted = sift(scores, limit_of, &mut best, rescore);
+        self.bound.store(best.bound().to_bits(), Relaxed);
+        wasted
     }
 
     /// Writes what each seeker has found to its row of `goal`. `id_of` takes a seeker's number and a tag.

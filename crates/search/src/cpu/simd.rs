@@ -167,6 +167,12 @@ pub fn absolute_distance(a: &[f32], b: &[f32]) -> f64 {
     }
 }
 
+/// In its low 22 bits, the whole number nearest to a value that fits those. Unlike a cast, it is vectorised.
+#[inline(always)]
+pub fn rounded(value: f32) -> u32 {
+    (value + (3 << 22) as f32).to_bits()
+}
+
 /// Whether no value is NaN or infinite.
 pub fn is_finite(values: &[f32]) -> bool {
     vectorized(
@@ -202,13 +208,20 @@ pub fn read_ahead(row: &[f32]) {
 }
 
 #[inline(always)]
-fn prefetch_at(start: *const u8, bytes: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for offset in (0..bytes).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+pub(super) fn prefetch_at(start: *const u8, bytes: usize) {
+    const LINE: usize = 64;
+    let (mut line, end) = (start.map_addr(|address| address / LINE * LINE), start.wrapping_add(bytes));
+    while line < end {
+        #[cfg(target_arch = "x86_64")]
         // SAFETY: every x86-64 processor has SSE, and a prefetch of any address affects only speed.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset).cast()) };
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch of any address affects only speed.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        line = line.wrapping_add(LINE);
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (start, bytes);
 }

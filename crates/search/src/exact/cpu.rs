@@ -1,5 +1,6 @@
 //! Exact search on the CPU.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use warpnear_core::internal::check_interrupt;
@@ -7,10 +8,16 @@ use warpnear_tensor::internal::{Staging, batches};
 
 use super::scan::Scan;
 use crate::cpu::bits::BitScanner;
-use crate::cpu::{QueryCost, Scanner, Seeker, centre_of, floats, panel_rows, share_out, shares, stint};
+use crate::cpu::{
+    Frame, Query, QueryCost, RowPanel, Scanner, Seeker, centre_of, floats, is_worth_sharing, panel_rows,
+    share_out, shares, stint,
+};
 use crate::goal::Goal;
 use crate::scratch::Scratch;
 use crate::{Result, Vectors};
+
+/// Among fewer rows than this, a lone query would measure too many of them anyway.
+const LEAST_PACKED_ROWS: usize = 256;
 
 pub(super) fn search(
     scratch: Scratch<'_>,
@@ -54,24 +61,44 @@ fn in_rows(units: Range<usize>, unit: usize, rows: usize) -> Range<usize> {
 
 /// `rows` are those of the scan from `first` on.
 fn offer(scan: Scan<'_>, seekers: &[Seeker<'_>], rows: Vectors<'_>, first: usize, unit: usize) {
-    let centre = match scan.packed {
-        _ if !Scanner::multiplies(scan.metric, seekers.len()) => vec![0.0; rows.dim()],
-        Some(packed) => packed.centre.get_or_init(|| centre_of(scan.base, scan.metric)).clone(),
-        None => centre_of(rows, scan.metric),
+    let (metric, dim, multiplies) =
+        (scan.metric, rows.dim(), Scanner::multiplies(scan.metric, seekers.len()));
+    // Few queries gain by the packed rows only where those are the smaller.
+    let is_smaller = rows.element_type().size() > 1 && scan.base.rows() >= LEAST_PACKED_ROWS;
+    let packed = scan.packed.filter(|_| Scanner::has_bytes(metric, dim) && (multiplies || is_smaller));
+    let centre = match packed {
+        Some(packed) => Cow::from(packed.centre.get_or_init(|| centre_of(scan.base, metric))),
+        None if multiplies => centre_of(rows, metric).into(),
+        None => vec![0.0; dim].into(),
     };
-    let panels = scan.packed.map_or(&[][..], |packed| &packed.panels[first / unit..]);
-    let shares: Vec<_> =
-        shares(seekers.len(), rows.rows(), rows.dim(), 8 * rayon::current_num_threads()).collect();
-    share_out(shares, |(scanner, buffer): &mut (Scanner, Vec<f32>), share| {
+    let row_bytes = if packed.is_some() { dim } else { rows.bytes().columns() };
+    let is_shared = is_worth_sharing(seekers.len() * rows.rows() * row_bytes);
+    let wanted = if is_shared { 8 * rayon::current_num_threads() } else { 1 };
+    let shares: Vec<_> = shares(seekers.len(), rows.rows(), dim, wanted).collect();
+    share_out(shares, is_shared, |(scanner, buffer): &mut (Scanner, Vec<f32>), share| {
         let seekers = seekers[share.queries].iter().map(|seeker| (seeker, first as u64));
-        let share =
+        let mut share =
             in_rows(share.rows.start.div_ceil(unit)..share.rows.end.div_ceil(unit), unit, rows.rows());
-        if let Some(rows) = rows.downcast::<f32>().filter(|_| Scanner::streams(seekers.len())) {
-            return scanner.scan_in_place(seekers, share, |row| rows.host_row(row));
+        if let Some(packed) = packed {
+            let panel = |frame: Frame<'_>, tile: Range<usize>, spare: &mut RowPanel| {
+                let kept = &packed.panels[(first + tile.start) / unit];
+                let kept = RowPanel::kept(kept, frame, tile.len(), || floats(rows, tile.clone(), buffer));
+                kept.or_else(|| {
+                    spare.load(frame, floats(rows, tile, buffer));
+                    None
+                })
+            };
+            let key = |query: &Query<'_>, row, buffer: &mut _| query.key(floats(rows, row..row + 1, buffer));
+            share =
+                scanner.scan_bytes::<false>((metric, &centre), seekers.clone(), (share, unit), panel, key);
         }
-        scanner.scan(scan.metric, (&centre, panels), seekers, share, |tile, visit| {
-            visit(floats(rows, tile, buffer))
-        });
+        match rows.downcast::<f32>().filter(|_| Scanner::streams(seekers.len())) {
+            _ if share.is_empty() => {}
+            Some(rows) => scanner.scan_in_place(seekers, share, |row| rows.host_row(row)),
+            None => {
+                scanner.scan(metric, &centre, seekers, share, |tile, visit| visit(floats(rows, tile, buffer)))
+            }
+        }
     });
 }
 
@@ -79,7 +106,8 @@ fn offer(scan: Scan<'_>, seekers: &[Seeker<'_>], rows: Vectors<'_>, first: usize
 fn offer_bits(seekers: &[Seeker<'_>], queries: Vectors<'_>, rows: Vectors<'_>, first: usize) {
     let shares: Vec<_> =
         shares(seekers.len(), rows.rows(), rows.dim(), 8 * rayon::current_num_threads()).collect();
-    share_out(shares, |scanner: &mut BitScanner, share| {
+    let is_shared = is_worth_sharing(seekers.len() * rows.rows() * rows.dim());
+    share_out(shares, is_shared, |scanner: &mut BitScanner, share| {
         let own = queries.bytes().slice_rows(share.queries.clone()).expect("each seeker has a query");
         scanner.scan((&seekers[share.queries], own), (rows.bytes(), share.rows), first);
     });

@@ -19,6 +19,18 @@ pub struct PackedCopy {
 }
 
 impl PackedCopy {
+    /// One for these rows.
+    pub fn of(rows: crate::Vectors<'_>) -> Result<Self> {
+        let mut packed = Self::default();
+        packed.grow(rows.rows(), rows.dim()).map(|()| packed)
+    }
+
+    /// Forgets what a CPU has packed, which was for another metric.
+    pub fn forget(&mut self) {
+        self.centre.take();
+        self.panels.fill_with(OnceLock::new);
+    }
+
     /// Readies it for `rows` rows, of which the first are those that it had.
     pub fn grow(&mut self, rows: usize, dim: usize) -> Result<()> {
         if rows.leading_zeros() < self.rows.leading_zeros() {

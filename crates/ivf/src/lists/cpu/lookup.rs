@@ -38,6 +38,7 @@ pub(super) struct Lookup {
     length_table: Table,
     floors: Vec<f32>,
     lengths: Vec<f32>,
+    codes: Vec<u8>,
 }
 
 impl Lookup {
@@ -63,7 +64,10 @@ impl Lookup {
             for start in rows.clone().step_by(TILE_ROWS) {
                 self.floors.clear();
                 self.lengths.clear();
-                for codes in list.codes(start..rows.end.min(start + TILE_ROWS)) {
+                let tile = start..rows.end.min(start + TILE_ROWS);
+                // A filter leaves runs too short to be summed side by side.
+                let joined = list.places.map(|_| list.joined(tile.clone(), &mut self.codes));
+                for codes in joined.into_iter().chain(list.codes(tile).take_while(|_| joined.is_none())) {
                     summer.look_up(&self.table, codes, &mut self.floors);
                     if metric.normalizes() {
                         summer.look_up(&self.length_table, codes, &mut self.lengths);
@@ -89,7 +93,11 @@ impl Lookup {
         if metric.is_similarity() {
             summer.tabulate(Term::Product, query, &mut self.table);
             let slack = length(query) * (epsilon * summer.reach() + drift) + f64::from(UNDERFLOW);
-            return Floor { epsilon, slack: slack + simd::wide_dot(query, &self.origin) };
+            return Floor {
+                epsilon,
+                slack: slack + simd::wide_dot(query, &self.origin),
+                errors: [self.table.error, 0.0],
+            };
         }
         self.vector.iter_mut().zip(&self.origin).for_each(|(value, origin)| *value -= origin);
         let term = if metric.has_product_bound() { Term::SquaredGap } else { Term::AbsoluteGap };
@@ -102,7 +110,7 @@ impl Lookup {
             Form::Angle => drift + epsilon,
             Form::Squares | Form::Product => drift + f64::from(UNDERFLOW).sqrt(),
         };
-        Floor { epsilon, slack }
+        Floor { epsilon, slack, errors: [self.table.error, self.length_table.error] }
     }
 }
 
@@ -113,6 +121,8 @@ struct Floor {
     epsilon: f64,
     /// How much shorter a distance, or larger an inner product, may be than the sum says.
     slack: f64,
+    /// How far a sum may be off besides, and a squared length.
+    errors: [f64; 2],
 }
 
 impl Floor {
@@ -121,25 +131,32 @@ impl Floor {
         #[inline(always)]
         fn replace(sums: &mut [f32], floor: impl Fn(usize, f64) -> f64) {
             for (row, sum) in sums.iter_mut().enumerate() {
-                *sum = if sum.is_finite() { floor(row, f64::from(*sum)) as f32 } else { f32::NAN };
+                // Zero times what is not finite is NaN, and a branch would not be vectorised.
+                *sum = floor(row, f64::from(*sum)) as f32 + *sum * 0.0;
             }
         }
-        let shrink = 1.0 - self.epsilon;
-        let shortest = |squared: f64| (squared.sqrt() * shrink - self.slack).clamp(0.0, f64::INFINITY);
+        let (shrink, [error, length_error]) = (1.0 - self.epsilon, self.errors);
+        let at_least_zero = |value: f64| if value < 0.0 { 0.0 } else { value };
+        let shortest = |squared: f64| at_least_zero(at_least_zero(squared).sqrt() * shrink - self.slack);
         simd::vectorized(
             #[inline(always)]
             || match metric.form() {
-                Form::Product => replace(sums, |_, sum| -sum - self.slack),
-                Form::Gaps | Form::Bits => replace(sums, |_, sum| (sum * shrink - self.slack) * shrink),
+                Form::Product => replace(sums, |_, sum| -sum - error - self.slack),
+                Form::Gaps | Form::Bits => {
+                    replace(sums, |_, sum| ((sum - error) * shrink - self.slack) * shrink)
+                }
                 // For a row of length b at distance a from the unit query, the unit vectors are
                 // √((a² − (1 − b)²) / b) apart.
                 Form::Angle => replace(sums, |row, sum| {
                     let squared = f64::from(lengths[row]);
-                    let (least, most) = (shortest(squared), squared.sqrt() / shrink + self.slack);
-                    let excess = shortest(sum).powi(2) - f64::max(1.0 - least, most - 1.0).powi(2);
+                    let (least, most) = (
+                        shortest(squared - length_error),
+                        (squared + length_error).sqrt() / shrink + self.slack,
+                    );
+                    let excess = shortest(sum - error).powi(2) - f64::max(1.0 - least, most - 1.0).powi(2);
                     0.5 * shortest(f64::max(excess / most, 0.0)).powi(2)
                 }),
-                Form::Squares => replace(sums, |_, sum| shortest(sum).powi(2)),
+                Form::Squares => replace(sums, |_, sum| shortest(sum - error).powi(2)),
             },
         );
     }

@@ -117,6 +117,19 @@ impl<'a> Eligible<'a> {
         self.places.map_or(row, |places| locate(places[row]).1)
     }
 
+    /// The codes of some rows, one after another: where they lie if that is so, else in `buffer`.
+    pub fn joined<'b>(self, rows: Range<usize>, buffer: &'b mut Vec<u8>) -> &'b [u8]
+    where
+        'a: 'b,
+    {
+        let (bytes, mut runs) = (rows.len() * self.pages.layout.code_bytes, self.codes(rows).peekable());
+        runs.next_if(|run| run.len() == bytes).unwrap_or_else(|| {
+            buffer.clear();
+            runs.for_each(|run| buffer.extend_from_slice(run));
+            buffer
+        })
+    }
+
     /// The codes of some rows, in runs that lie together.
     pub fn codes(self, mut rows: Range<usize>) -> impl Iterator<Item = &'a [u8]> {
         std::iter::from_fn(move || {

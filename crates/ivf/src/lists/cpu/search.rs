@@ -6,8 +6,10 @@
 use std::ops::Range;
 
 use warpnear_core::internal::check_interrupt;
+use warpnear_quant::internal::PanelMaker;
 use warpnear_search::internal::cpu::{
-    Groups, QueryCost, Scanner, Seeker, Share, floats, share_out, shares, simd, stint,
+    Frame, Groups, Query, QueryCost, Scanner, Seeker, Share, floats, is_worth_sharing, share_out, shares,
+    simd, stint,
 };
 use warpnear_search::internal::{Goal, Scratch};
 use warpnear_tensor::{ElementType, MAX_ROWS, Result, Vectors};
@@ -20,7 +22,10 @@ use crate::model::{Encoding, Model};
 use crate::scope::Scope;
 
 /// The scratch memory that one probe of one query takes.
-const PROBE_BYTES: usize = 24;
+const PROBE_BYTES: usize = 32;
+
+/// How many rows of RaBitQ's codes meet few queries at a time, and many. The former stay in the first-level cache.
+const CODE_TILE_ROWS: [usize; 2] = [64, 256];
 
 fn rows(lists: &HostLists) -> usize {
     lists.lengths.iter().map(|&length| length as usize).sum()
@@ -67,13 +72,25 @@ pub(super) fn search(
     }
     let values = floats(queries, 0..queries.rows(), &mut buffer).chunks_exact(model.dim());
     let seekers: Vec<_> = values.map(|query| Seeker::new(metric, query, &goal)).collect();
-    scan(lists, model, &seekers, &Groups::new(&probed, model.lists())?, scope, k)?;
+    let mut later = probed.clone();
+    if multiplies_codes(model) && probes > 1 {
+        // A row costs far more to measure than to rule out, so each query first gets a bound from its nearest list.
+        let mut nearest = vec![u32::MAX; probed.len()];
+        nearest.iter_mut().zip(&mut later).step_by(probes).for_each(|(a, b)| std::mem::swap(a, b));
+        scan(lists, model, &seekers, &Groups::new(&nearest, model.lists())?, scope, k)?;
+    }
+    scan(lists, model, &seekers, &Groups::new(&later, model.lists())?, scope, k)?;
     Seeker::write_all(seekers, metric, goal, |query, tag| {
         let (probe, row) = locate(tag as i64);
         let list = probed[query * probes + probe] as usize;
         lists.name(scope.naming, list, eligible(lists, scope, list).offset(row))
     });
     Ok(())
+}
+
+/// Whether RaBitQ's codes are multiplied as they are.
+fn multiplies_codes(model: &Model) -> bool {
+    model.planes().is_some() && Scanner::has_bytes(model.metric(), model.dim())
 }
 
 fn eligible<'a>(lists: &'a HostLists, scope: &'a Scope, list: usize) -> Eligible<'a> {
@@ -94,21 +111,25 @@ fn scan(
     let (dim, metric, probes) = (model.dim(), model.metric(), scope.probes);
     let length = |list| eligible(lists, scope, list).places.map_or(lists.lengths[list] as usize, <[_]>::len);
     let sides = |list: usize| (visitors.members(list).len(), length(list));
-    let total: usize = (0..model.lists()).map(sides).map(|(queries, rows)| queries * rows).sum();
+    let visited = Vec::from_iter((0..model.lists()).filter(|&list| !visitors.members(list).is_empty()));
+    let total: usize = visited.iter().map(|&list| sides(list)).map(|(queries, rows)| queries * rows).sum();
+    // Even the shortest codes take as long as reading half a byte for each dimension.
+    let is_shared = is_worth_sharing(total * model.code_bytes().max(dim / 2));
     // Each share of a list makes its own tables, so those are worth only so many.
     let costs = lists.summer.as_ref().map(|summer| summer.costs());
     let least_share = costs.map_or(1, |costs| 1 + 16 * costs.table / costs.sum);
     // `l1` has no matrix product to speed it up.
     let (threads, stint) =
         (rayon::current_num_threads(), stint(if !metric.has_product_bound() { 8 * dim } else { dim }));
-    let fair_share = total.div_ceil(4 * threads).min(stint / (16 * threads)).max(least_share);
-    let work = (0..model.lists()).flat_map(|list| {
+    let fair_share =
+        total.div_ceil(if is_shared { 4 * threads } else { 1 }).min(stint / (16 * threads)).max(least_share);
+    let work = visited.into_iter().flat_map(|list| {
         let (queries, rows) = sides(list);
         shares(queries, rows, dim, (queries * rows).div_ceil(fair_share)).map(move |share| (list, share))
     });
-    type Buffers = (Scanner, Lookup, [Vec<f32>; 3]);
-    let offer = |(scanner, tables, [centre, buffer, corrections]): &mut Buffers,
-                 (list, share): (usize, Share)| {
+    type Buffers = (Scanner, Lookup, (PanelMaker, Vec<u8>), [Vec<f32>; 3]);
+    let offer = |(scanner, tables, (maker, joined), [centre, buffer, corrections]): &mut Buffers,
+                 (list, mut share): (usize, Share)| {
         let (rows, centroid) = (eligible(lists, scope, list), model.centroids.matrix().view().host_row(list));
         let seekers = visitors.members(list)[share.queries.clone()].iter().map(|&visitor| {
             (&seekers[visitor as usize / probes], place(visitor as usize % probes, 0) as u64)
@@ -123,15 +144,34 @@ fn scan(
             return scanner.scan_in_place(seekers, share.rows, row);
         }
         centroid.clone_into(centre);
+        if let Some(planes) = model.planes() {
+            centre.iter_mut().filter(|_| !model.is_residual()).for_each(|value| *value = 0.0);
+            let panel = |frame: Frame<'_>, tile, panel: &mut _| {
+                maker.load(planes, frame, rows.joined(tile, joined), panel);
+                None
+            };
+            let key = |query: &Query<'_>, row, buffer: &mut Vec<f32>| {
+                let code = rows.pages.codes(rows.offset(row), 1);
+                buffer.resize(dim, 0.0);
+                model.decode(code, centroid, buffer);
+                query.estimate(buffer, planes.host_factors(code)[1])
+            };
+            let tiles = (share.rows, CODE_TILE_ROWS[usize::from(!Scanner::streams(seekers.len()))]);
+            share.rows = scanner.scan_bytes::<true>((metric, centre), seekers.clone(), tiles, panel, key);
+            if share.rows.is_empty() {
+                return;
+            }
+            centroid.clone_into(centre);
+        }
         if metric.normalizes() {
             simd::normalize(centre);
         }
         let Some(planes) = model.planes() else {
-            return scanner.scan(metric, (centre, &[]), seekers, share.rows, |tile, visit| {
+            return scanner.scan(metric, centre, seekers, share.rows, |tile, visit| {
                 visit(decode(model, rows, centroid, tile, buffer));
             });
         };
-        scanner.scan_rows::<true>(metric, (centre, &[]), seekers, share.rows, |tile, visit| {
+        scanner.scan_rows::<true>(metric, centre, seekers, share.rows, |tile, visit| {
             let values = decode(model, rows, centroid, tile.clone(), buffer);
             let codes = rows.codes(tile).flat_map(|codes| codes.chunks(model.code_bytes()));
             corrections.clear();
@@ -145,12 +185,12 @@ fn scan(
         pairs += share.queries.len() * share.rows.len();
         part.push((list, share));
         if pairs > stint && part.len() >= 16 * threads {
-            share_out(std::mem::take(&mut part), offer);
+            share_out(std::mem::take(&mut part), is_shared, offer);
             pairs = 0;
             check_interrupt()?;
         }
     }
-    share_out(part, offer);
+    share_out(part, is_shared, offer);
     Ok(())
 }
 

@@ -2,12 +2,17 @@
 
 use super::{ByteQueries, ByteRows, Rounding, Side};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Unit {}
 
 impl Unit {
     pub fn detect() -> Option<Self> {
         None
+    }
+
+    #[cfg(test)]
+    pub(super) fn all() -> Vec<Self> {
+        Vec::new()
     }
 
     pub(super) fn query_side(self) -> Side {

@@ -4,7 +4,9 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{ByteQueries, ByteRows, LANES, LEAST_EXTENT, Lanes, ROUNDED_UP, Rounding, Side};
+use super::{
+    ByteQueries, ByteRows, LANES, LEAST_EXTENT, ROUNDED_UP, Rounding, STREAMING_QUERIES, Side, Words,
+};
 
 /// Queries have seven bits, so that the sum of two products fits the 16 bits in which it is first held.
 pub(super) const QUERY_SIDE: Side = Side { largest: 63.0, offset: 64 };
@@ -57,28 +59,41 @@ pub(super) fn round(values: &[f32], side: Side, out: &mut Vec<[u32; 4]>) -> Roun
 
 #[target_feature(enable = "avx2,fma")]
 pub(super) fn multiply_all(queries: &ByteQueries, rows: &ByteRows, dim: usize, bounds: &mut [f32]) {
-    let words = dim.div_ceil(4);
     for (block, bounds) in bounds.chunks_mut(QUERIES * rows.count).enumerate() {
-        let own = std::array::from_fn(|query| queries.words_of(block * QUERIES + query, dim));
-        for (number, group) in rows.groups.iter().enumerate() {
-            let sums = multiply(own, &rows.words[number * words..][..words], cast(group.start.0));
-            let [reach, residue, step]: [[__m256; 2]; 3] =
-                cast([group.reach.0, group.residue.0, group.step.0]);
-            let roundings = &queries.roundings[block * QUERIES..];
-            for ((sums, query), bounds) in sums.into_iter().zip(roundings).zip(bounds.chunks_mut(rows.count))
-            {
-                let mut all = step;
-                for half in 0..2 {
-                    let bound = _mm256_cvtepi32_ps(sums[half]);
-                    let bound = _mm256_fmadd_ps(_mm256_set1_ps(query.residue), reach[half], bound);
-                    let bound = _mm256_fmadd_ps(_mm256_set1_ps(query.length), residue[half], bound);
-                    all[half] = _mm256_mul_ps(_mm256_mul_ps(bound, step[half]), _mm256_set1_ps(query.step));
-                }
-                let (all, to): ([f32; LANES], _) = (cast(all), &mut bounds[number * LANES..]);
-                match to.first_chunk_mut() {
-                    Some(whole) => *whole = all,
-                    None => to.copy_from_slice(&all[..to.len()]),
-                }
+        match bounds.len() / rows.count {
+            1 => multiply_block::<1>((queries, block * QUERIES), rows, dim, bounds),
+            2 => multiply_block::<2>((queries, block * QUERIES), rows, dim, bounds),
+            _ => multiply_block::<QUERIES>((queries, block * QUERIES), rows, dim, bounds),
+        }
+    }
+}
+
+/// The bounds of up to `Q` queries, which have a row of `bounds` each.
+#[target_feature(enable = "avx2,fma")]
+fn multiply_block<const Q: usize>(
+    (queries, first_query): (&ByteQueries, usize),
+    rows: &ByteRows,
+    dim: usize,
+    bounds: &mut [f32],
+) {
+    let (words, own) =
+        (dim.div_ceil(4), std::array::from_fn(|query| queries.words_of(first_query + query, dim)));
+    for (number, group) in rows.groups.iter().enumerate() {
+        let sums = multiply::<Q>(own, &rows.words[number * words..][..words], cast(group.start.0));
+        let [reach, residue, step]: [[__m256; 2]; 3] = cast([group.reach.0, group.residue.0, group.step.0]);
+        let roundings = &queries.roundings[first_query..];
+        for ((sums, query), bounds) in sums.into_iter().zip(roundings).zip(bounds.chunks_mut(rows.count)) {
+            let mut all = step;
+            for half in 0..2 {
+                let bound = _mm256_cvtepi32_ps(sums[half]);
+                let bound = _mm256_fmadd_ps(_mm256_set1_ps(query.residue), reach[half], bound);
+                let bound = _mm256_fmadd_ps(_mm256_set1_ps(query.length), residue[half], bound);
+                all[half] = _mm256_mul_ps(_mm256_mul_ps(bound, step[half]), _mm256_set1_ps(query.step));
+            }
+            let (all, to): ([f32; LANES], _) = (cast(all), &mut bounds[number * LANES..]);
+            match to.first_chunk_mut() {
+                Some(whole) => *whole = all,
+                None => to.copy_from_slice(&all[..to.len()]),
             }
         }
     }
@@ -86,16 +101,18 @@ pub(super) fn multiply_all(queries: &ByteQueries, rows: &ByteRows, dim: usize, b
 
 #[inline]
 #[target_feature(enable = "avx2,fma")]
-fn multiply(
-    queries: [&[u32]; QUERIES],
-    group: &[Lanes<u32>],
-    start: [__m256i; 2],
-) -> [[__m256i; 2]; QUERIES] {
-    let (mut sums, ones, [a, b, c, d]) = ([start; QUERIES], _mm256_set1_epi16(1), queries);
-    for (lanes, ((&a, &b), (&c, &d))) in group.iter().zip(a.iter().zip(b).zip(c.iter().zip(d))) {
-        let (lanes, words): ([__m256i; 2], _) = (cast(lanes.0), [a, b, c, d]);
-        for query in 0..QUERIES {
-            let bytes = _mm256_set1_epi32(words[query] as i32);
+fn multiply<const Q: usize>(queries: [&[u32]; Q], group: &[Words], start: [__m256i; 2]) -> [[__m256i; 2]; Q] {
+    const LEAD_WORDS: usize = 64;
+    assert!(queries.iter().all(|query| query.len() == group.len()));
+    let (mut sums, ones) = ([start; Q], _mm256_set1_epi16(1));
+    for (word, lanes) in group.iter().enumerate() {
+        if Q <= STREAMING_QUERIES {
+            _mm_prefetch::<_MM_HINT_T0>(group.as_ptr().wrapping_add(word + LEAD_WORDS).cast());
+        }
+        let lanes: [__m256i; 2] = cast(lanes.0);
+        for query in 0..Q {
+            // SAFETY: each query has as many words as the group.
+            let bytes = _mm256_set1_epi32(unsafe { *queries[query].as_ptr().add(word) } as i32);
             for half in 0..2 {
                 let fours = _mm256_madd_epi16(_mm256_maddubs_epi16(bytes, lanes[half]), ones);
                 sums[query][half] = _mm256_add_epi32(sums[query][half], fours);

@@ -9,15 +9,15 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg_attr(target_arch = "x86_64", path = "x86.rs")]
-#[cfg_attr(not(target_arch = "x86_64"), path = "absent.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "arm.rs")]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), path = "absent.rs")]
 mod unit;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
 
 pub(super) use unit::Unit;
 
-/// How many rows are multiplied side by side: the values of the widest vector register.
-const LANES: usize = 16;
+use super::isa::{LANES, Words};
 
 /// A vector's largest value counts as at least this, so that its reciprocal is finite.
 const LEAST_EXTENT: f32 = 1e-30;
@@ -67,14 +67,14 @@ struct Group {
 #[derive(Default)]
 pub(super) struct ByteRows {
     count: usize,
-    words: Vec<Lanes<u32>>,
+    words: Vec<Words>,
     groups: Vec<Group>,
     latest: Vec<[u32; 4]>,
 }
 
 impl ByteRows {
     pub fn bytes(&self) -> usize {
-        self.words.capacity() * size_of::<Lanes<u32>>() + self.groups.capacity() * size_of::<Group>()
+        self.words.capacity() * size_of::<Words>() + self.groups.capacity() * size_of::<Group>()
     }
 
     pub fn clear(&mut self) {
@@ -86,7 +86,7 @@ impl ByteRows {
         let (words, group, lane) = (row.len().div_ceil(4), self.count / LANES, self.count % LANES);
         if lane == 0 {
             self.groups.push(Group::default());
-            self.words.resize(self.words.len().max((group + 1) * words), Lanes::default());
+            self.words.resize(self.words.len().max((group + 1) * words), Words::default());
         }
         self.latest.clear();
         let Rounding { step, length, residue, sum } = unit.round(row, ROW_SIDE, &mut self.latest);
@@ -100,9 +100,41 @@ impl ByteRows {
             (residue, sum.wrapping_mul(-i32::from(unit.query_side().offset)));
         self.count += 1;
     }
+
+    /// The room for the words of another group. All rows so far are in whole groups.
+    #[inline(always)]
+    pub fn next_group(&mut self, dim: usize) -> &mut [Words] {
+        let (words, group) = (dim.div_ceil(4), self.groups.len());
+        self.words.resize(self.words.len().max((group + 1) * words), Words::default());
+        &mut self.words[group * words..][..words]
+    }
+
+    /// Appends the first `count` rows of that group, given their steps and, of their bytes, the sums, the lengths and how far
+    /// they may be from the rows.
+    #[inline(always)]
+    pub fn push_group(
+        &mut self,
+        unit: Unit,
+        count: usize,
+        sums: [i32; LANES],
+        [steps, lengths, residues]: [[f32; LANES]; 3],
+    ) {
+        let (mut group, offset) =
+            (Group { step: Lanes(steps), ..Group::default() }, i32::from(unit.query_side().offset));
+        for lane in 0..LANES {
+            (group.reach.0[lane], group.residue.0[lane]) =
+                (ROUNDED_UP * lengths[lane], ROUNDED_UP * residues[lane]);
+            group.start.0[lane] = sums[lane].wrapping_mul(-offset);
+        }
+        self.groups.push(group);
+        self.count += count;
+    }
 }
 
-/// Queries as unsigned bytes, an offset above their values, one after another.
+/// So few queries wait for memory. Their products ask for later groups ahead of time.
+const STREAMING_QUERIES: usize = 3;
+
+/// Queries as bytes, an offset above their values, one after another.
 #[derive(Default)]
 pub(super) struct ByteQueries {
     words: Vec<[u32; 4]>,
@@ -124,5 +156,28 @@ impl ByteQueries {
     fn words_of(&self, query: usize, dim: usize) -> &[u32] {
         &self.words[query.min(self.roundings.len() - 1) * dim.div_ceil(LANES)..].as_flattened()
             [..dim.div_ceil(4)]
+    }
+}
+
+#[test]
+fn each_unit_bounds_the_plain_product_closely() {
+    let vector = |seed: usize, dim| {
+        Vec::from_iter((0..dim).map(|at| ((seed * dim + at) as f32).powi(2).sin() * seed as f32))
+    };
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+    for unit in Unit::all() {
+        for (queries, rows, dim) in [(1, 70, 32), (2, 16, 35), (3, 33, 384), (7, 1, 100), (11, 48, 47)] {
+            let (mut left, mut right) = (ByteQueries::default(), ByteRows::default());
+            (0..queries).for_each(|query| left.push(unit, &vector(query + 1, dim)));
+            (0..rows).for_each(|row| right.push(unit, &vector(row + 2, dim)));
+            let mut bounds = vec![0.0; queries * rows];
+            unit.multiply(&left, &right, dim, &mut bounds);
+            for (at, bound) in bounds.into_iter().enumerate() {
+                let (query, row) = (vector(at / rows + 1, dim), vector(at % rows + 2, dim));
+                let excess =
+                    (f64::from(bound) - dot(&query, &row)) / (dot(&query, &query) * dot(&row, &row)).sqrt();
+                assert!((0.0..0.02).contains(&excess), "{unit:?}, {dim} dimensions, pair {at}: {excess}");
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{ByteQueries, ByteRows, LANES, LEAST_EXTENT, ROUNDED_UP, Rounding, Side};
+use super::{ByteQueries, ByteRows, LANES, LEAST_EXTENT, ROUNDED_UP, Rounding, STREAMING_QUERIES, Side};
 
 /// The sums of this many queries with this many groups of rows fill 24 of the 32 registers.
 const QUERIES: usize = 6;
@@ -47,30 +47,43 @@ pub(super) fn round(values: &[f32], side: Side, out: &mut Vec<[u32; 4]>) -> Roun
 #[target_feature(enable = "avx512vnni")]
 pub(super) fn multiply_all(queries: &ByteQueries, rows: &ByteRows, dim: usize, bounds: &mut [f32]) {
     for (block, bounds) in bounds.chunks_mut(QUERIES * rows.count).enumerate() {
-        for group in (0..rows.groups.len()).step_by(GROUPS) {
-            let (queries, groups) = ((queries, block * QUERIES), (rows, group));
-            match rows.groups.len() - group {
-                1 => multiply::<1>(queries, groups, dim, bounds),
-                2 => multiply::<2>(queries, groups, dim, bounds),
-                3 => multiply::<3>(queries, groups, dim, bounds),
-                _ => multiply::<GROUPS>(queries, groups, dim, bounds),
-            }
+        match bounds.len() / rows.count {
+            1 => multiply_block::<1>((queries, block * QUERIES), rows, dim, bounds),
+            2 | 3 => multiply_block::<3>((queries, block * QUERIES), rows, dim, bounds),
+            _ => multiply_block::<QUERIES>((queries, block * QUERIES), rows, dim, bounds),
         }
     }
 }
 
-/// The bounds of up to `QUERIES` queries, which have a row of `bounds` each, with `N` groups of rows.
 #[target_feature(enable = "avx512vnni")]
-fn multiply<const N: usize>(
+fn multiply_block<const Q: usize>(
+    queries: (&ByteQueries, usize),
+    rows: &ByteRows,
+    dim: usize,
+    bounds: &mut [f32],
+) {
+    for group in (0..rows.groups.len()).step_by(GROUPS) {
+        match rows.groups.len() - group {
+            1 => multiply::<Q, 1>(queries, (rows, group), dim, bounds),
+            2 => multiply::<Q, 2>(queries, (rows, group), dim, bounds),
+            3 => multiply::<Q, 3>(queries, (rows, group), dim, bounds),
+            _ => multiply::<Q, GROUPS>(queries, (rows, group), dim, bounds),
+        }
+    }
+}
+
+/// The bounds of up to `Q` queries, which have a row of `bounds` each, with `N` groups of rows.
+#[target_feature(enable = "avx512vnni")]
+fn multiply<const Q: usize, const N: usize>(
     (queries, first_query): (&ByteQueries, usize),
     (rows, first_group): (&ByteRows, usize),
     dim: usize,
     bounds: &mut [f32],
 ) {
     let (words, groups) = (dim.div_ceil(4), &rows.groups[first_group..][..N]);
-    let (mut own, mut theirs) = ([&[][..]; QUERIES], [&[][..]; N]);
-    let mut sums = [[_mm512_setzero_si512(); N]; QUERIES];
-    for query in 0..QUERIES {
+    let (mut own, mut theirs) = ([&[][..]; Q], [&[][..]; N]);
+    let mut sums = [[_mm512_setzero_si512(); N]; Q];
+    for query in 0..Q {
         own[query] = queries.words_of(first_query + query, dim);
         for group in 0..N {
             theirs[group] = &rows.words[(first_group + group) * words..][..words];
@@ -78,11 +91,14 @@ fn multiply<const N: usize>(
         }
     }
     for word in 0..words {
-        for query in 0..QUERIES {
+        for group in theirs.iter().filter(|_| Q <= STREAMING_QUERIES) {
+            _mm_prefetch::<_MM_HINT_T1>(group.as_ptr().wrapping_add(N * words + word).cast());
+        }
+        for query in 0..Q {
             // SAFETY: each of the slices has `words` words.
             let bytes = _mm512_set1_epi32(unsafe { *own[query].as_ptr().add(word) } as i32);
             for group in 0..N {
-                // SAFETY: as above, and `Lanes` is aligned as a register is.
+                // SAFETY: as above, and `Words` is aligned as a register is.
                 let lanes = unsafe { theirs[group].as_ptr().add(word).cast::<__m512i>().read() };
                 sums[query][group] = _mm512_dpbusd_epi32(sums[query][group], bytes, lanes);
             }

@@ -3,7 +3,7 @@
 use super::{ByteQueries, ByteRows, Rounding, Side, avx2, vnni};
 
 /// Proof that the processor has a set of instructions.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Unit {
     /// AVX-512 VNNI; otherwise AVX2 with FMA.
     is_wide: bool,
@@ -13,6 +13,11 @@ impl Unit {
     pub fn detect() -> Option<Self> {
         let is_wide = is_x86_feature_detected!("avx512vnni");
         (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self { is_wide })
+    }
+
+    #[cfg(test)]
+    pub(super) fn all() -> Vec<Self> {
+        Self::detect().into_iter().flat_map(|best| [Self { is_wide: false }, best]).collect()
     }
 
     /// How queries are rounded.

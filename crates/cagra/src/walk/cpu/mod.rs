@@ -1,0 +1,54 @@
+//! Walks on the CPU: a thread for each query.
+
+mod beam;
+mod screened;
+mod trial;
+mod walker;
+
+use rayon::prelude::*;
+use warpnear_core::internal::try_vec;
+use warpnear_search::internal::Scan;
+use warpnear_search::{Neighbors, NeighborsMut};
+use warpnear_tensor::{Result, Vectors};
+
+use self::walker::{Job, Walker};
+use super::{Ends, Extras, Walk};
+
+/// Waking other threads takes about as long as walks whose widths add up to this.
+const LEAST_SHARED_WIDTH: usize = 64;
+
+impl Walk<'_> {
+    /// Each query's nearest entries, unless its walk finds them by their link codes.
+    fn nearest_entries(&self, queries: Vectors<'_>) -> Result<Option<Neighbors>> {
+        let entries = Scan::new(self.entries.vectors(), self.metric.ranking());
+        self.screen.is_none().then(|| entries.nearest(self.inner(), queries, self.starts())).transpose()
+    }
+
+    /// The fewest of this many walks that a thread takes.
+    fn least_share(&self, walks: usize) -> usize {
+        if walks * self.width <= LEAST_SHARED_WIDTH || rayon::current_num_threads() == 1 { walks } else { 1 }
+    }
+
+    /// Writes each query's nearest rows with their exact distances, and returns the [counts](Ends::counts).
+    pub fn answer_on_cpu(&self, queries: Vectors<'_>, out: &mut NeighborsMut<'_>) -> Result<Vec<u32>> {
+        let (nearest, mut counts) = (self.nearest_entries(queries)?, try_vec(queries.rows())?);
+        let job = Job { walk: self, queries, extras: Extras::default(), nearest: nearest.as_ref() };
+        let (k, (ids, distances)) = (out.k(), out.host());
+        let each = ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).zip(&mut counts).enumerate();
+        each.with_min_len(self.least_share(queries.rows())).try_for_each(|(number, (result, count))| {
+            Walker::with(|walker| walker.answer(job, number, result)).map(|own| *count = own)
+        })?;
+        Ok(counts)
+    }
+}
+
+pub(super) fn run(walk: &Walk<'_>, queries: Vectors<'_>, extras: Extras<'_>, ends: &mut Ends) -> Result<()> {
+    let nearest = walk.nearest_entries(queries)?;
+    let job = Job { walk, queries, extras, nearest: nearest.as_ref() };
+    let each = ends.candidates.buffer.host_mut().par_chunks_exact_mut(walk.kept).zip(ends.counts.host_mut());
+    each.enumerate().with_min_len(walk.least_share(queries.rows())).try_for_each(
+        |(number, (candidates, count))| {
+            Walker::with(|walker| walker.list(job, number, candidates)).map(|own| *count = own)
+        },
+    )
+}

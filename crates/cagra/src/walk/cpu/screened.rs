@@ -1,0 +1,194 @@
+//! The walk that measures only the neighbours whose link codes promise well.
+//!
+//! Following a row gives each neighbour a *floor*: its estimate less a margin for the error. Those whose floors are within the
+//! beam's limit wait in a queue. Each turn measures only the best few, so most are ruled out by a later limit and never read.
+
+use std::cmp::Reverse;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
+
+use bytemuck::cast_slice;
+use warpnear_core::internal::{reserved, try_reserve};
+use warpnear_kernels::cagra::beam::{beam_key, row_of, score_of};
+use warpnear_kernels::cagra::doubt::Blur;
+use warpnear_kernels::search::key::NO_KEY;
+use warpnear_search::internal::cpu::isa::{BLOCK_ROWS, Isa};
+use warpnear_search::internal::cpu::simd::prefetch;
+use warpnear_tensor::Result;
+
+use super::beam::Beam;
+use crate::codes::{CodedQuery, Codes};
+use crate::link_codes::{Estimator, Screen};
+use crate::walk::Walk;
+
+/// Margins, in standard deviations: for a row that may join the beam, for one that may be a result, and for an entry.
+const BEAM_MARGIN: f32 = 0.4;
+const RESULT_MARGIN: f32 = 1.5;
+const ENTRY_MARGIN: f32 = 2.0;
+
+/// How many rows are measured for each that is followed.
+const MEASURED_EACH_TURN: usize = 4;
+
+/// How many entries ahead of the one being measured are on their way from memory.
+const ENTRY_LEAD: usize = 4;
+
+/// One thread's buffers.
+#[derive(Default)]
+pub(super) struct Screener {
+    estimator: Estimator,
+    /// The keys of floors. A row may be there more than once.
+    queue: BinaryHeap<Reverse<u64>>,
+    entry_floors: Vec<[f32; BLOCK_ROWS]>,
+    /// The keys of the floors of the entries that are to be measured, and those of the best so far.
+    hopefuls: Vec<u64>,
+    nearest_entries: Vec<u64>,
+}
+
+/// What a walk reads.
+#[derive(Clone, Copy)]
+pub(super) struct Reading<'a> {
+    pub isa: Isa,
+    pub query: &'a CodedQuery,
+    pub codes: &'a Codes,
+    pub screen: Screen<'a>,
+}
+
+impl Reading<'_> {
+    #[inline(always)]
+    fn key(self, row: u32) -> u64 {
+        beam_key(self.query.score(self.isa, self.codes.table.host_row(row)), row)
+    }
+
+    #[inline(always)]
+    fn prefetch(self, row: u32) {
+        prefetch(cast_slice(self.codes.table.host_row(row)));
+    }
+}
+
+/// The score below which a key is less than this one.
+#[inline(always)]
+fn score_limit(key: u64) -> f32 {
+    if key == NO_KEY { f32::INFINITY } else { score_of(key) }
+}
+
+#[inline(always)]
+fn lanes(mut bits: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (bits != 0).then(|| bits.trailing_zeros() as usize % BLOCK_ROWS)?;
+        bits &= bits - 1;
+        Some(lane)
+    })
+}
+
+impl Screener {
+    pub fn bytes(&self) -> usize {
+        8 * (self.queue.capacity() + self.hopefuls.capacity()) + 4 * BLOCK_ROWS * self.entry_floors.capacity()
+    }
+
+    /// Readies it for a query, and proposes the nearest entries.
+    #[inline(always)]
+    pub fn start(&mut self, walk: &Walk<'_>, reading: Reading<'_>, blur: Blur, beam: &mut Beam) {
+        let Self { estimator, entry_floors, hopefuls, nearest_entries: nearest, .. } = self;
+        let Reading { isa, query, screen, .. } = reading;
+        estimator.load(screen.codes, query, blur);
+        let (score, mut minima) = (query.score(isa, screen.codes.hub().0), [f32::INFINITY; BLOCK_ROWS]);
+        entry_floors.clear();
+        for block in screen.codes.hub().1 {
+            let floors = estimator.floors(isa, block, score, |deviation| ENTRY_MARGIN * deviation);
+            for lane in 0..BLOCK_ROWS {
+                minima[lane] = if floors[lane] < minima[lane] { floors[lane] } else { minima[lane] };
+            }
+            entry_floors.push(floors);
+        }
+        nearest.clear();
+        nearest.resize(walk.starts(), NO_KEY);
+        // The likeliest go first, so that their scores rule out most of the others.
+        let last = nearest.len() - 1;
+        let likely =
+            *minima.select_nth_unstable_by((2 * nearest.len()).min(BLOCK_ROWS - 1), f32::total_cmp).1;
+        for is_first in [true, false] {
+            let [from, to] =
+                if is_first { [f32::NEG_INFINITY, likely] } else { [likely, score_limit(nearest[last])] };
+            hopefuls.clear();
+            for (block, floors) in screen.codes.hub().1.zip(&*entry_floors) {
+                let passed = isa.below(floors, to) & !isa.below(floors, from);
+                hopefuls.extend(lanes(passed).map(|lane| beam_key(floors[lane], block.head().links[lane])));
+            }
+            hopefuls.iter().take(ENTRY_LEAD).for_each(|&floor| reading.prefetch(row_of(floor)));
+            for (place, &floor) in hopefuls.iter().enumerate() {
+                if let Some(&later) = hopefuls.get(place + ENTRY_LEAD) {
+                    reading.prefetch(row_of(later));
+                }
+                let key = if floor < nearest[last] { reading.key(row_of(floor)) } else { NO_KEY };
+                if key < nearest[last] {
+                    nearest.pop();
+                    nearest.insert(nearest.partition_point(|&other| other < key), key);
+                }
+            }
+        }
+        nearest.iter().for_each(|&key| _ = beam.propose(row_of(key)));
+    }
+
+    /// Walks on from the proposed rows. Each step asks for memory that is read only after the next, so few waits are idle.
+    #[inline(always)]
+    pub fn settle(&mut self, reading: Reading<'_>, beam: &mut Beam) -> Result<()> {
+        self.queue.clear();
+        let mut followed = None;
+        loop {
+            self.propose_best(reading, beam, MEASURED_EACH_TURN * if followed.is_some() { 1 } else { 2 })?;
+            match followed {
+                Some(key) => self.screen(reading, beam, key)?,
+                None if beam.measured == beam.seen.len() => return Ok(()),
+                None => {}
+            }
+            for place in beam.measured..beam.seen.len() {
+                beam.offer(reading.key(beam.seen[place]));
+            }
+            beam.measured = beam.seen.len();
+            followed = beam.follow();
+            if let Some(key) = followed {
+                reading.screen.codes.blocks_of(row_of(key)).for_each(|block| prefetch(block.0));
+            }
+        }
+    }
+
+    /// Takes up to `most` new rows from the queue, while their floors are within the limit.
+    #[inline(always)]
+    fn propose_best(&mut self, reading: Reading<'_>, beam: &mut Beam, most: usize) -> Result<()> {
+        try_reserve(&mut beam.seen, most)?;
+        let (limit, end) = (beam.limit(), beam.seen.len() + most);
+        while beam.seen.len() < end
+            && let Some(best) = self.queue.peek_mut().filter(|best| best.0 < limit)
+        {
+            let row = row_of(PeekMut::pop(best).0);
+            if beam.propose(row) {
+                reading.prefetch(row);
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues the neighbours of the row with this key, unless they are ruled out.
+    #[inline(always)]
+    fn screen(&mut self, Reading { isa, screen, .. }: Reading<'_>, beam: &Beam, key: u64) -> Result<()> {
+        let score_at = |rank: usize| score_of(beam.keys[rank.min(beam.keys.len()) - 1]);
+        // The rest of the beam is itself a margin for the results.
+        let (limit, room) = (score_limit(beam.limit()), score_at(usize::MAX) - score_at(screen.results));
+        let margin = |deviation: f32| {
+            let (usual, careful) = (BEAM_MARGIN * deviation, RESULT_MARGIN * deviation - room);
+            if careful > usual { careful } else { usual }
+        };
+        for block in screen.codes.blocks_of(row_of(key)) {
+            reserved::<u64>(self.queue.try_reserve(BLOCK_ROWS), self.queue.len())?;
+            let floors = self.estimator.floors(isa, block, score_of(key), margin);
+            // Whether a row was seen is too hard to predict for a branch.
+            let (mut fresh, mut count) = ([0; BLOCK_ROWS], 0);
+            for lane in lanes(isa.below(&floors, limit)) {
+                let link = block.head().links[lane];
+                fresh[count % BLOCK_ROWS] = beam_key(floors[lane], link);
+                count += usize::from(!beam.has_seen(link));
+            }
+            fresh[..count].iter().for_each(|&floor| self.queue.push(Reverse(floor)));
+        }
+        Ok(())
+    }
+}
