@@ -1,6 +1,5 @@
-"""The indexes that cpu.py measures. Each builds itself, and yields facts and then its settings, quickest first."""
+"""The indexes that cpu.py measures. Each yields the facts of its build, and then its settings."""
 
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -108,6 +107,7 @@ def svs_settings(index: Any, series: str, threads: int) -> Items:
 
 
 def svs_graph(base: Rows, threads: int) -> Items:
+    import archspec.cpu
     import svs
 
     parameters = svs.VamanaBuildParameters(graph_max_degree=32, window_size=100)
@@ -116,15 +116,14 @@ def svs_graph(base: Rows, threads: int) -> Items:
     )
     yield facts
     yield from svs_settings(index, "f16", threads)
+    # Its LVQ codes end the process on any other processor.
+    if archspec.cpu.host().vendor != "GenuineIntel":
+        return
     with tempfile.TemporaryDirectory() as folder:
         config, graph, data = (f"{folder}/{name}" for name in ("config", "graph", "data"))
         index.save(config, graph, data)
-        try:
-            rows = svs.LVQLoader(svs.VectorDataLoader(data, svs.float16), primary=4, residual=8, padding=64)
-            index = svs.Vamana(config, svs.GraphLoader(graph), rows, svs.L2, num_threads=threads)
-        except Exception as error:
-            print(f"SVS has no LVQ here; it needs an Intel processor: {error}", file=sys.stderr)
-            return
+        rows = svs.LVQLoader(svs.VectorDataLoader(data, svs.float16), primary=4, residual=8, padding=64)
+        index = svs.Vamana(config, svs.GraphLoader(graph), rows, svs.L2, num_threads=threads)
     yield from svs_settings(index, "lvq4x8", threads)
 
 

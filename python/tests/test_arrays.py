@@ -33,6 +33,17 @@ def test_every_layout_gives_the_same_results(layout):
     assert_same(warpnear.search(arrange(WHOLE.astype("f4")), arrange(WHOLE[:9].astype("f4")), 4), EXPECTED)
 
 
+@pytest.mark.parametrize("layout", [None, *LAYOUTS])
+def test_an_index_takes_queries_of_every_layout(layout):
+    queries = LAYOUTS.get(layout, np.array)(WHOLE[:9].astype("f4"))
+    if layout is None:
+        queries.flags.writeable = False
+    index = warpnear.FlatIndex.build(WHOLE)
+    found = index.search(queries, np.int8(4))
+    assert_same(found, EXPECTED)
+    assert type(found) is warpnear.Neighbors and index.search(queries[:0], 4).ids.shape == (0, 4)
+
+
 def test_a_repeated_row_needs_no_memory_of_its_own():
     found = warpnear.search(WHOLE, np.broadcast_to(WHOLE[0].astype("f4"), (3, 8)), 4)
     assert (found.ids == EXPECTED[0][0]).all()

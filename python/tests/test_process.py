@@ -90,6 +90,20 @@ def in_a_child(call):
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_may_fork_again_and_change_its_threads(data):
+    expected = warpnear.search(*data, 5, device="cpu")
+
+    def search_and_fork(depth):
+        for threads in (3, 2):
+            warpnear.set_threads(threads)
+            assert_same(warpnear.search(*data, 5, device="cpu"), expected)
+            if depth:
+                in_a_child(lambda: search_and_fork(depth - 1))
+
+    in_a_child(lambda: search_and_fork(2))
+
+
 @contextlib.contextmanager
 def again_and_again(*calls):
     """Each call is repeated on a thread of its own."""

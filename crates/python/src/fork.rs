@@ -22,11 +22,17 @@ static GENERATION: AtomicUsize = AtomicUsize::new(0);
 thread_local! {
     static IS_WORKING: Cell<bool> = const { Cell::new(false) };
     static IS_FORKING: Cell<bool> = const { Cell::new(false) };
+    static HAS_FORKED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// How many forks lie between the import of this module and this process.
 pub fn generation() -> usize {
     GENERATION.load(SeqCst)
+}
+
+/// Whether this is a child's first thread.
+pub fn has_forked_this_process() -> bool {
+    HAS_FORKED.get()
 }
 
 /// Does `work` at a time when no thread forks. The GIL must not be held.
@@ -102,6 +108,7 @@ fn after_fork_in_parent() {
 #[pyfunction]
 fn after_fork_in_child() {
     IS_FORKING.set(false);
+    HAS_FORKED.set(true);
     FORKING.store(0, SeqCst);
     WORKING.store(0, SeqCst);
     GENERATION.fetch_add(1, SeqCst);

@@ -1,8 +1,10 @@
 //! The threads that a call works on.
 //!
 //! Rayon's global pool serves if it can, since a call then stays on its caller's thread. It cannot in a forked child,
-//! which lacks those threads, nor once another number of them is wanted.
+//! which lacks those threads, nor once another number of them is wanted. Handing a call to another pool takes longer than a
+//! short search does, and servers fork their workers. So a child's first thread joins a pool of its own.
 
+use std::cell::OnceCell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -17,6 +19,11 @@ use crate::fork;
 /// Zero stands for rayon's default.
 static WANTED: AtomicUsize = AtomicUsize::new(0);
 static IDLE: Mutex<Vec<Pool>> = Mutex::new(Vec::new());
+
+thread_local! {
+    /// The generation of the pool that this thread has joined, and the number of threads that was wanted then.
+    static JOINED: OnceCell<Option<(usize, usize)>> = const { OnceCell::new() };
+}
 
 /// The address space that a thread's stack takes.
 const STACK_BYTES: usize = 2 << 20;
@@ -35,7 +42,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// `None` where the global pool serves. Use it only while [`fork::working`].
+    /// `None` where the call can stay on this thread. Use it only while [`fork::working`].
     pub fn take() -> Result<Option<Self>> {
         static GLOBAL: OnceLock<Option<usize>> = OnceLock::new();
         let (wanted, generation) = (WANTED.load(Relaxed), fork::generation());
@@ -43,6 +50,11 @@ impl Pool {
         if generation == 0
             && *GLOBAL.get_or_init(|| builder().build_global().ok().map(|()| wanted)) == Some(wanted)
         {
+            return Ok(None);
+        }
+        // A thread can never leave a pool, so that is kept for good.
+        let join = || builder().use_current_thread().build().ok().map(std::mem::forget).map(|()| (generation, wanted));
+        if fork::has_forked_this_process() && JOINED.with(|own| *own.get_or_init(join)) == Some((generation, wanted)) {
             return Ok(None);
         }
         while let Some(pool) = idle().pop() {
