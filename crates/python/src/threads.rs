@@ -53,8 +53,12 @@ impl Pool {
             return Ok(None);
         }
         // A thread can never leave a pool, so that is kept for good.
-        let join = || builder().use_current_thread().build().ok().map(std::mem::forget).map(|()| (generation, wanted));
-        if fork::has_forked_this_process() && JOINED.with(|own| *own.get_or_init(join)) == Some((generation, wanted)) {
+        let join = || {
+            builder().use_current_thread().build().ok().map(std::mem::forget).map(|()| (generation, wanted))
+        };
+        if fork::has_forked_this_process()
+            && JOINED.with(|own| *own.get_or_init(join)) == Some((generation, wanted))
+        {
             return Ok(None);
         }
         while let Some(pool) = idle().pop() {

@@ -3,68 +3,13 @@
 use bytemuck::cast_slice;
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_search::internal::cpu::isa::{BLOCK_ROWS, Isa};
-use warpnear_search::internal::cpu::simd::{prefetch, rounded};
 
-use super::Rotation;
 use super::blocks::Run;
-use crate::codes::{Codes, widen_codes};
-
-/// Rotated values are whole numbers of this part of a step, so that a link's code is the same however it comes to be made.
-const FRACTIONS: f32 = 8.0;
-
-/// No rotated value is larger, so that differences fit 16 bits. A random rotation leaves them far smaller.
-const LARGEST: f32 = 8191.0;
+use super::rotation::{FRACTIONS, Rotated};
+use crate::codes::widen_codes;
 
 /// How many links ahead of the one being encoded are on their way from memory.
 const LEAD: usize = 3;
-
-#[inline(always)]
-pub(super) fn rotate(rotation: &Rotation, codes: &[u32], buffer: &mut Vec<f32>, out: &mut [i16]) {
-    let values = rotation.turn(cast_slice::<u32, i8>(codes).iter().map(|&code| code.into()), buffer);
-    out.iter_mut()
-        .zip(values)
-        .for_each(|(to, value)| *to = rounded((value * FRACTIONS).clamp(-LARGEST, LARGEST)) as i16);
-}
-
-/// Where rows' rotated values come from.
-#[derive(Clone, Copy)]
-pub(super) struct Rotated<'a> {
-    pub rotation: &'a Rotation,
-    pub codes: &'a Codes,
-    /// Those of every row. Without them, each is rotated when it is needed.
-    pub all: Option<&'a [i16]>,
-}
-
-impl<'a> Rotated<'a> {
-    #[inline(always)]
-    fn known(self, row: u32) -> Option<&'a [i16]> {
-        self.all.map(|all| &all[row as usize * self.rotation.bits..][..self.rotation.bits])
-    }
-
-    #[inline(always)]
-    fn of<'b>(
-        self,
-        (codes, row): (&[u32], Option<u32>),
-        buffer: &mut Vec<f32>,
-        room: &'b mut Vec<i16>,
-    ) -> &'b [i16]
-    where
-        'a: 'b,
-    {
-        if let Some(known) = row.and_then(|row| self.known(row)) {
-            return known;
-        }
-        room.resize(self.rotation.bits, 0);
-        rotate(self.rotation, codes, buffer, room);
-        room
-    }
-
-    #[inline(always)]
-    fn prefetch(self, row: u32) {
-        prefetch(cast_slice(self.codes.table.host_row(row)));
-        prefetch(cast_slice(self.known(row).unwrap_or_default()));
-    }
-}
 
 /// One thread's buffers.
 #[derive(Default)]
@@ -89,13 +34,16 @@ impl Encoder {
     ) {
         let Self { missing, wide, bits, floats, rotated: [own_room, other_room] } = self;
         missing.clear();
-        missing.extend(links.iter().filter(|&&link| link != NOWHERE));
-        for slot in (0..run.slots()).step_by(BLOCK_ROWS) {
-            for held in run.around(slot).0.links.iter_mut().filter(|held| **held != NOWHERE) {
-                match missing.iter().position(|link| link == held) {
-                    Some(place) => _ = missing.swap_remove(place),
-                    None => *held = NOWHERE,
-                }
+        // These tests have no branch, so they are vectorised.
+        let has = |all: &[u32], link: u32| all.iter().fold(false, |found, &other| found | (other == link));
+        let blocks = (0..run.slots()).step_by(BLOCK_ROWS);
+        for slot in blocks.clone() {
+            let held = run.around(slot).0.links.iter_mut();
+            held.filter(|held| **held != NOWHERE && !has(links, **held)).for_each(|held| *held = NOWHERE);
+        }
+        for &link in links {
+            if link != NOWHERE && !blocks.clone().any(|slot| has(&run.around(slot).0.links, link)) {
+                missing.push(link);
             }
         }
         if missing.is_empty() {

@@ -43,7 +43,7 @@ pub(crate) struct Estimator {
 impl Estimator {
     #[inline(always)]
     pub fn load(&mut self, LinkCodes { rotation, .. }: &LinkCodes, query: &CodedQuery, blur: Blur) {
-        let nibbles = rotation.turn(query.wide.iter().copied(), &mut self.floats).as_chunks::<4>().0;
+        let nibbles = rotation.turn(&query.wide, &mut self.floats).as_chunks::<4>().0;
         // Magnitudes have the order of their bits, whose maximum is vectorised.
         let reaches =
             nibbles.iter().map(|[a, b, c, d]| ((a.abs() + b.abs()) + (c.abs() + d.abs())).to_bits());

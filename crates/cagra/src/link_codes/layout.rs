@@ -5,7 +5,7 @@ use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_search::internal::Scratch;
 use warpnear_tensor::{Result, Vectors};
 
-use super::{LinkCodes, Screen, Source, UNIT_BITS};
+use super::{LinkCodes, Screen, Source};
 use crate::codes::Codes;
 use crate::graph::Graph;
 use crate::params::Config;
@@ -15,7 +15,7 @@ use crate::walk::Walk;
 const LEAST_ROWS: usize = 2048;
 
 /// The 8-bit codes of a shorter row are one cache line, or two.
-const LEAST_DIM: usize = UNIT_BITS + UNIT_BITS / 2;
+const LEAST_DIM: usize = 96;
 
 /// Link codes take care of at least this many results, and are tried with that many, in a beam of this width.
 const LEAST_RESULTS: usize = 10;

@@ -11,35 +11,23 @@ mod blocks;
 mod encode;
 mod estimate;
 mod layout;
+mod rotation;
 
 use rayon::prelude::*;
-use warpnear_core::internal::try_vec;
-use warpnear_quant::internal::Hadamard;
 use warpnear_search::internal::Table;
 use warpnear_search::internal::cpu::isa::{BLOCK_ROWS, Isa};
 use warpnear_tensor::Result;
 
 pub(crate) use self::blocks::Block;
 use self::blocks::Blocks;
-use self::encode::{Encoder, Rotated};
+use self::encode::Encoder;
 pub(crate) use self::estimate::Estimator;
 pub(crate) use self::layout::Layout;
+use self::rotation::{Rotated, Rotation, Turned};
 use crate::codes::Codes;
-
-/// Codes have a whole number of these bits.
-const UNIT_BITS: usize = 64;
-
-/// Half the dimension and one unit more is the quickest: fewer bits leave more rows to measure, and more take longer to
-/// read. The sums of the longest must fit 16 bits.
-fn bits_for(dim: usize) -> usize {
-    (dim / 2 + UNIT_BITS).min(dim).min(2048) / UNIT_BITS * UNIT_BITS
-}
 
 /// The fewest rows that are worth a thread.
 const LEAST_SHARE: usize = 64;
-
-/// Mending is quicker with a rotated copy of all rows, once one in this many is new.
-const ROWS_PER_NEW: usize = 48;
 
 pub(crate) struct LinkCodes {
     rotation: Rotation,
@@ -48,13 +36,6 @@ pub(crate) struct LinkCodes {
     blocks_per_row: usize,
     rows: usize,
     hub: Hub,
-}
-
-/// The random rotation, of which only the first `bits` values are kept.
-struct Rotation {
-    hadamard: Hadamard,
-    dim: usize,
-    bits: usize,
 }
 
 /// A point amid the entries, with a link to each.
@@ -83,8 +64,7 @@ pub(crate) struct Screen<'a> {
 
 impl LinkCodes {
     fn new(source: Source<'_>, seed: u64) -> Result<Self> {
-        let dim = source.codes.grid.centre.len();
-        let rotation = Rotation { hadamard: Hadamard::random(dim, seed)?, dim, bits: bits_for(dim) };
+        let rotation = Rotation::new(source.codes.grid.centre.len(), seed)?;
         let (blocks, hub) =
             (Blocks::new(source.links.device(), rotation.bits, 0)?, Hub::new(&rotation, source)?);
         let blocks_per_row = source.links.columns.div_ceil(BLOCK_ROWS);
@@ -105,9 +85,9 @@ impl LinkCodes {
             self.hub = Hub::new(&self.rotation, source)?;
         }
         let (first, rotation) = (self.rows, &self.rotation);
-        let is_bulk = (source.rows - first) * ROWS_PER_NEW >= source.rows;
-        let all = is_bulk.then(|| rotation.of_all(source).ok()).flatten();
-        let rotated = Rotated { rotation, codes: source.codes, all: all.as_deref() };
+        // Without the memory for this, each row is rotated whenever a link needs it.
+        let known = Turned::around(rotation, source, first).unwrap_or_default();
+        let rotated = Rotated { rotation, codes: source.codes, known: &known };
         let mend_row = |encoder: &mut Encoder, (row, mut blocks): (u32, blocks::Run<'_>)| {
             if row as usize >= first {
                 blocks.clear();
@@ -147,29 +127,6 @@ impl LinkCodes {
     }
 }
 
-impl Rotation {
-    /// Returns the values that are kept.
-    #[inline(always)]
-    fn turn<'a>(&self, codes: impl Iterator<Item = i16>, values: &'a mut Vec<f32>) -> &'a [f32] {
-        values.resize(self.dim, 0.0);
-        values.iter_mut().zip(codes).for_each(|(value, code)| *value = code.into());
-        self.hadamard.turn_on_host(values, false);
-        &values[..self.bits]
-    }
-
-    fn of_all(&self, Source { rows, codes, .. }: Source<'_>) -> Result<Vec<i16>> {
-        let mut all = try_vec(rows * self.bits)?;
-        let each = all.par_chunks_exact_mut(self.bits).enumerate().with_min_len(LEAST_SHARE);
-        each.for_each_init(Default::default, |buffer, (row, to)| {
-            Isa::best(
-                #[inline(always)]
-                |_| encode::rotate(self, codes.table.host_row(row as u32), buffer, to),
-            );
-        });
-        Ok(all)
-    }
-}
-
 impl Hub {
     fn new(rotation: &Rotation, Source { codes, entries, .. }: Source<'_>) -> Result<Self> {
         let mut sums = vec![0i64; 4 * codes.table.columns];
@@ -181,7 +138,7 @@ impl Hub {
         let (mean, count) = (bytemuck::pod_collect_to_vec(&mean), entries.len().div_ceil(BLOCK_ROWS));
         let (mut blocks, rotated) = (
             Blocks::new(codes.table.device(), rotation.bits, count)?,
-            Rotated { rotation, codes, all: None },
+            Rotated { rotation, codes, known: &Turned::default() },
         );
         let each = blocks.runs(1, &[], 0..count)?.1.zip(entries.par_chunks(BLOCK_ROWS));
         each.for_each_init(Encoder::default, |encoder, ((_, mut block), links)| {
