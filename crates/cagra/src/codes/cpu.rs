@@ -20,24 +20,38 @@ fn scale_of(scaled: &Scaled<'_>, row: usize) -> f32 {
 }
 
 pub(super) fn ranges(scaled: &Scaled<'_>) -> Vec<[f32; 2]> {
-    let empty = || vec![[f32::INFINITY, f32::NEG_INFINITY]; scaled.rows.dim()];
-    let widen =
-        |range: &mut [f32; 2], [low, high]: [f32; 2]| *range = [range[0].min(low), range[1].max(high)];
+    let empty = || [f32::INFINITY, f32::NEG_INFINITY].map(|end| vec![end; scaled.rows.dim()]);
     let rows = (0..scaled.rows.rows()).into_par_iter().with_min_len(LEAST_SHARE);
-    rows.filter(|&row| scale_of(scaled, row) != 0.0)
+    let [lows, highs] = rows
+        .filter(|&row| scale_of(scaled, row) != 0.0)
         .fold(
             || (empty(), Vec::new()),
             |(mut ranges, mut buffer), row| {
-                let (values, scale) = (floats(scaled.rows, row..row + 1, &mut buffer), scale_of(scaled, row));
-                ranges.iter_mut().zip(values).for_each(|(range, value)| widen(range, [value * scale; 2]));
+                widen(
+                    &mut ranges,
+                    [floats(scaled.rows, row..row + 1, &mut buffer); 2],
+                    scale_of(scaled, row),
+                );
                 (ranges, buffer)
             },
         )
         .map(|(ranges, _)| ranges)
-        .reduce(empty, |mut ranges, others| {
-            ranges.iter_mut().zip(others).for_each(|(range, other)| widen(range, other));
+        .reduce(empty, |mut ranges, [lows, highs]| {
+            widen(&mut ranges, [&lows, &highs], 1.0);
             ranges
-        })
+        });
+    lows.into_iter().zip(highs).map(<[f32; 2]>::from).collect()
+}
+
+/// Has the least and the greatest value of each column take in others, once multiplied by `scale`.
+fn widen([lows, highs]: &mut [Vec<f32>; 2], [other_lows, other_highs]: [&[f32]; 2], scale: f32) {
+    Isa::best(
+        #[inline(always)]
+        |_| {
+            lows.iter_mut().zip(other_lows).for_each(|(low, other)| *low = low.min(other * scale));
+            highs.iter_mut().zip(other_highs).for_each(|(high, other)| *high = high.max(other * scale));
+        },
+    );
 }
 
 impl Grid {
@@ -56,10 +70,13 @@ impl Grid {
 
     /// A row whose scale is zero has no direction, and goes to a corner of the grid.
     pub(super) fn encode_row(&self, values: &[f32], scale: f32, words: &mut [u32]) {
-        match scale {
-            0.0 => self.write_codes(std::iter::repeat(REACH), words),
-            _ => self.write_codes(self.steps(values, scale), words),
-        }
+        Isa::best(
+            #[inline(always)]
+            |_| match scale {
+                0.0 => self.write_codes(std::iter::repeat(REACH), words),
+                _ => self.write_codes(self.steps(values, scale), words),
+            },
+        );
     }
 }
 

@@ -44,7 +44,7 @@ impl Graph {
             entries: &self.entries,
             codes: refitted.as_ref().unwrap_or(&self.codes).as_ref(),
             sketch: None,
-            screen: self.layout.screen(config.degree).filter(|_| refitted.is_none()),
+            screen: self.layout.screen(config.degree / 2).filter(|_| refitted.is_none()),
             metric: config.metric,
             wanted: None,
             width: config.intermediate_degree * 3 / 2,

@@ -98,6 +98,11 @@ impl Blocks {
         blocks.map(move |block| Block(&all[block * self.block_bytes..][..self.block_bytes]))
     }
 
+    #[inline(always)]
+    pub fn bytes_of(&self, blocks: Range<usize>) -> &[u8] {
+        &self.buffer.host()[self.start..][blocks.start * self.block_bytes..blocks.end * self.block_bytes]
+    }
+
     /// The runs of `each` blocks of some `picked` rows, which are ascending, and those of a `range` of later rows.
     #[allow(clippy::type_complexity)] // each run comes with its row
     pub fn runs<'a>(

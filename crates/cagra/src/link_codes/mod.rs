@@ -13,6 +13,8 @@ mod estimate;
 mod layout;
 mod rotation;
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 use warpnear_search::internal::Table;
 use warpnear_search::internal::cpu::isa::{BLOCK_ROWS, Isa};
@@ -43,6 +45,8 @@ struct Hub {
     codes: Vec<u32>,
     blocks: Blocks,
     entries: Vec<u32>,
+    /// Every walk reads some of these, so they lie together.
+    entry_codes: Table<u32>,
 }
 
 /// The parts of a graph in host memory that link codes follow from.
@@ -107,8 +111,25 @@ impl LinkCodes {
     /// None for a row that is still joining the graph.
     #[inline(always)]
     pub fn blocks_of(&self, row: u32) -> impl Iterator<Item = Block<'_>> {
+        self.blocks.get(self.range_of(row))
+    }
+
+    /// The same blocks as they lie in memory.
+    #[inline(always)]
+    pub fn bytes_of(&self, row: u32) -> &[u8] {
+        self.blocks.bytes_of(self.range_of(row))
+    }
+
+    #[inline(always)]
+    fn range_of(&self, row: u32) -> Range<usize> {
         let count = if (row as usize) < self.rows { self.blocks_per_row } else { 0 };
-        self.blocks.get(row as usize * count..(row as usize + 1) * count)
+        row as usize * count..(row as usize + 1) * count
+    }
+
+    /// The 8-bit codes of the entry at this place, which is also the place of the hub's link to it.
+    #[inline(always)]
+    pub fn entry(&self, place: u32) -> &[u32] {
+        self.hub.entry_codes.host_row(place)
     }
 
     /// The 8-bit codes of a point that links to every entry, and its blocks.
@@ -123,7 +144,7 @@ impl LinkCodes {
     }
 
     fn bytes(&self) -> usize {
-        self.blocks.bytes() + self.hub.blocks.bytes()
+        self.blocks.bytes() + self.hub.blocks.bytes() + self.hub.entry_codes.buffer.bytes()
     }
 }
 
@@ -148,6 +169,8 @@ impl Hub {
                 |isa| encoder.follow(isa, rotated, (&mean, None), links, &mut block),
             );
         });
-        Ok(Self { codes: mean, blocks, entries: entries.to_vec() })
+        let entry_codes =
+            Table { buffer: codes.table.copy_of(entries)?.values, columns: codes.table.columns };
+        Ok(Self { codes: mean, blocks, entries: entries.to_vec(), entry_codes })
     }
 }

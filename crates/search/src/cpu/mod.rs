@@ -18,6 +18,7 @@ mod screen;
 mod seeker;
 mod sharing;
 pub mod simd;
+mod waste;
 
 pub use best::Best;
 pub use groups::Groups;
@@ -25,6 +26,7 @@ pub use nearest::{NO_TARGET, Targets};
 pub use query::{Query, distance_of};
 pub use row_query::RowQuery;
 pub use rows::{centre_of, floats, widen};
+pub(crate) use scan::packed_shares;
 pub use scan::{Scanner, Share, panel_rows, shares, stint};
 pub use screen::{Frame, GroupFactors, RowPanel, UNDERFLOW, sum_error};
 pub use seeker::{QueryCost, Seeker};

@@ -7,6 +7,7 @@ use warpnear_tensor::internal::batches;
 
 use super::screen::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score, survivors};
 use super::simd::vectorized;
+use super::waste::Waste;
 use super::{Best, Query, Seeker};
 
 /// With fewer queries than this, preparing rows for a product costs more than the product saves.
@@ -21,6 +22,10 @@ const DIRECT_TILE: usize = 6 << 10;
 /// The most rows in a tile, and the most queries that meet it at once.
 const MOST_TILE_ROWS: usize = 512;
 const MOST_QUERIES: usize = 1024;
+
+/// Products take a multiple of this many queries without waste, and packed rows of this many bytes stay in a cache.
+const QUERY_BLOCK: usize = 12;
+const CACHED_BYTES: usize = 4 << 20;
 
 /// The most values in the queries that meet a tile at once.
 const QUERY_PANEL: usize = 1 << 20;
@@ -52,7 +57,33 @@ pub struct Share {
 
 /// Divides a scan of `rows` by `queries` into about `wanted` shares, or more where caches call for it.
 pub fn shares(queries: usize, rows: usize, dim: usize, wanted: usize) -> impl Iterator<Item = Share> {
-    let blocks = batches(queries, (QUERY_PANEL / dim).min(MOST_QUERIES));
+    shares_of_at_most(MOST_QUERIES, [queries, rows, dim], wanted)
+}
+
+/// The same for rows that are packed already. While those fit a cache, each query stays with one thread, which then has its
+/// best rows to itself.
+pub(crate) fn packed_shares(
+    queries: usize,
+    rows: usize,
+    dim: usize,
+    wanted: usize,
+) -> impl Iterator<Item = Share> {
+    match rows * dim <= CACHED_BYTES && queries > QUERY_BLOCK {
+        true => shares_of_at_most(
+            queries.div_ceil(wanted).next_multiple_of(QUERY_BLOCK),
+            [queries, rows, dim],
+            wanted / 8,
+        ),
+        false => shares_of_at_most(MOST_QUERIES, [queries, rows, dim], wanted),
+    }
+}
+
+fn shares_of_at_most(
+    most: usize,
+    [queries, rows, dim]: [usize; 3],
+    wanted: usize,
+) -> impl Iterator<Item = Share> {
+    let blocks = batches(queries, (QUERY_PANEL / dim).min(MOST_QUERIES).min(most));
     let pieces = wanted.div_ceil(blocks.clone().count().max(1)).max(1);
     let piece_rows = rows.div_ceil(pieces).max(LEAST_SHARE / (dim * queries.max(1))).next_multiple_of(64);
     blocks.flat_map(move |queries| {
@@ -75,10 +106,7 @@ pub struct Scanner {
     products: Vec<f32>,
     keys: Vec<f64>,
     floats: Vec<f32>,
-    /// Whether bytes have proved too coarse for the data.
-    needs_floats: bool,
-    /// For how many queries they have been, in the latest tiles.
-    failures: usize,
+    waste: Waste,
 }
 
 impl Scanner {
@@ -160,7 +188,7 @@ impl Scanner {
         if seekers.is_empty() {
             return;
         }
-        let (mut frame, dim) = (Frame::new(metric, centre, !self.needs_floats), centre.len());
+        let (mut frame, dim) = (Frame::new(metric, centre, !self.waste.needs_floats()), centre.len());
         frame.estimates = ESTIMATES;
         let direct = !Self::multiplies(metric, seekers.len());
         let tile_rows = match direct {
@@ -190,8 +218,13 @@ impl Scanner {
                 self.rows.load(frame, tile);
                 self.rows.correct(frame, corrections);
                 let product = (&self.queries, &self.rows, &mut self.products);
-                if !offer_panel(frame, product, &seekers, start, |query, row| key(query, row - start)) {
-                    (self.needs_floats, frame.bytes) = (true, None);
+                let wasted =
+                    offer_panel(frame, product, &seekers, start, |query, row| key(query, row - start));
+                match frame.bytes {
+                    Some(_) => self.waste.note_bytes(wasted, self.products.len()),
+                    None => self.waste.note_floats(self.products.len()),
+                }
+                if frame.bytes.take_if(|_| self.waste.needs_floats()).is_some() {
                     self.queries.load(frame, seekers.iter().map(|(query, ..)| query.values()));
                 }
             });
@@ -217,34 +250,32 @@ impl Scanner {
     ) -> Range<usize> {
         let (frame, seekers) =
             (Frame { estimates: ESTIMATES, ..Frame::new(metric, centre, true) }, finite(seekers));
-        if self.needs_floats || seekers.is_empty() || !Self::has_bytes(metric, centre.len()) {
+        if self.waste.needs_floats() || seekers.is_empty() || !Self::has_bytes(metric, centre.len()) {
             return rows;
         }
         self.queries.load(frame, seekers.iter().map(|(query, ..)| query.values()));
-        while !rows.is_empty() && !self.needs_floats {
+        while !rows.is_empty() && !self.waste.needs_floats() {
             let tile = rows.start..rows.end.min(rows.start + tile_rows);
             let panel = panel(frame, tile.clone(), &mut self.rows).unwrap_or(&self.rows);
             let (product, floats) = ((&self.queries, panel, &mut self.products), &mut self.floats);
-            let suits =
+            let wasted =
                 offer_panel(frame, product, &seekers, tile.start, |query, row| key(query, row, floats));
-            // One tile may well hold most of a lone query's near rows.
-            self.failures = if suits { 0 } else { self.failures + seekers.len() };
-            self.needs_floats = self.failures >= FEWEST_FOR_PRODUCT;
+            self.waste.note_bytes(wasted, self.products.len());
             rows.start = tile.end;
         }
         rows
     }
 }
 
-/// Multiplies a panel whose rows are numbered from `first`, and offers each seeker those that are not ruled out. Returns false
-/// if it is of bytes, and those are too coarse.
+/// Multiplies a panel whose rows are numbered from `first`, and offers each seeker those that are not ruled out. Returns how
+/// many of those were too far.
 fn offer_panel(
     frame: Frame<'_>,
     (queries, rows, products): (&QueryPanel, &RowPanel, &mut Vec<f32>),
     seekers: &[(Query<'_>, &Seeker<'_>, u64)],
     first: usize,
     mut key: impl FnMut(&Query<'_>, usize) -> f64,
-) -> bool {
+) -> usize {
     queries.multiply(frame, rows, products);
     let mut wasted = 0;
     for (((query, seeker, tag), bound), products) in
@@ -257,7 +288,7 @@ fn offer_panel(
         bound.score(rows, products);
         wasted += seeker.sift(products, |key| bound.limit(key), rescore);
     }
-    !frame.is_too_coarse(wasted, products.len())
+    wasted
 }
 
 /// The seekers whose queries are finite, each after its query.

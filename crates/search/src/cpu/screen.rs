@@ -14,7 +14,7 @@ use warpnear_core::internal::{Form, check_host_memory};
 
 use super::bytes::{ByteQueries, ByteRows, Unit};
 use super::isa::{Isa, LANES, Words};
-use super::simd::{dot, normalize, read_ahead, squared_norm, vectorized, wide_dot};
+use super::simd::{dot, normalize, prefetch, read_ahead, squared_norm, vectorized, wide_dot};
 
 /// More than underflow can take from any sum.
 pub const UNDERFLOW: f32 = 1e-35;
@@ -27,9 +27,6 @@ const LEAST_STEP: f32 = 1e-32;
 
 /// In fewer dimensions than this, the product is a small part of a scan.
 const FEWEST_BYTES: usize = 32;
-
-/// Bytes are given up where more than one pair in this many passes them only to fail when it is measured.
-const MOST_WASTE: usize = 6;
 
 /// ε: twice the relative error of an `f32` sum of `dim` rounded terms, with a few more roundings around it.
 pub fn sum_error(dim: usize) -> f32 {
@@ -79,11 +76,6 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// Whether bytes are too coarse for the data, if `wasted` of so many `pairs` were measured in vain.
-    pub(super) fn is_too_coarse(self, wasted: usize, pairs: usize) -> bool {
-        self.bytes.is_some() && wasted * MOST_WASTE > pairs
-    }
-
     /// Where in `values` a panel's vector is prepared. As bytes it is needed only until the next one is.
     fn room(self, values: &mut Vec<f32>, number: usize) -> &mut [f32] {
         let start = if self.bytes.is_some() { 0 } else { number * self.centre.len() };
@@ -97,7 +89,9 @@ impl<'a> Frame<'a> {
 
     /// Writes `vector` as seen from the centre, and returns its squared norm.
     fn place(self, vector: &[f32], is_row: bool, out: &mut [f32]) -> f32 {
-        read_ahead(vector);
+        if is_row {
+            read_ahead(vector);
+        }
         if self.metric.normalizes() && !(is_row && self.estimates) {
             out.copy_from_slice(vector);
             if !normalize(out) {
@@ -298,13 +292,16 @@ pub(super) struct QueryPanel {
 }
 
 impl QueryPanel {
-    pub fn load<'a>(&mut self, frame: Frame<'_>, queries: impl Iterator<Item = &'a [f32]>) {
+    pub fn load<'a>(&mut self, frame: Frame<'_>, queries: impl Iterator<Item = &'a [f32]> + Clone) {
         let (Frame { metric, centre, .. }, epsilon) = (frame, f64::from(frame.epsilon()));
         // What the `f64` sums in q·c and in a key can be off by, for each unit of ‖q‖.
         let wide_error = 4.0 * centre.len() as f64 * f64::EPSILON * squared_norm(centre).sqrt();
         self.bytes.clear();
         self.bounds.clear();
+        // Those that visit one list lie far apart.
+        let mut later = queries.clone().skip(2);
         for (number, query) in queries.enumerate() {
+            prefetch(bytemuck::cast_slice(later.next().unwrap_or_default()));
             let out = frame.room(&mut self.values, number);
             let (weight, bias) = if metric.is_similarity() {
                 out.copy_from_slice(query);

@@ -79,7 +79,8 @@ impl<'a> Seeker<'a> {
             return 0;
         }
         let mut best = self.best();
-        let wasted = sift(scores, limit_of, &mut best, rescore);
+        // Without a bound, many rows are measured in vain however fine the scores are.
+        let wasted = usize::from(best.bound().is_finite()) * sift(scores, limit_of, &mut best, rescore);
         self.bound.store(best.bound().to_bits(), Relaxed);
         wasted
     }

@@ -207,39 +207,20 @@ pub fn read_ahead(row: &[f32]) {
     prefetch_at(row.as_ptr().cast::<u8>().wrapping_add(LEAD_BYTES), size_of_val(row));
 }
 
-/// Like [`prefetch`], but only into the second-level cache, which can wait for more lines at once.
-#[inline]
-pub fn prefetch_far(bytes: &[u8]) {
-    prefetch_lines::<true>(bytes.as_ptr(), bytes.len());
-}
-
 #[inline(always)]
 pub(super) fn prefetch_at(start: *const u8, bytes: usize) {
-    prefetch_lines::<false>(start, bytes);
-}
-
-#[inline(always)]
-fn prefetch_lines<const FAR: bool>(start: *const u8, bytes: usize) {
     const LINE: usize = 64;
     let (mut line, end) = (start.map_addr(|address| address / LINE * LINE), start.wrapping_add(bytes));
     while line < end {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: every x86-64 processor has SSE, and a prefetch of any address affects only speed.
         unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-            if FAR {
-                _mm_prefetch::<_MM_HINT_T1>(line.cast())
-            } else {
-                _mm_prefetch::<_MM_HINT_T0>(line.cast())
-            }
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
         }
         #[cfg(target_arch = "aarch64")]
         // SAFETY: a prefetch of any address affects only speed.
         unsafe {
-            match FAR {
-                true => std::arch::asm!("prfm pldl2keep, [{}]", in(reg) line, options(nostack, readonly)),
-                false => std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly)),
-            }
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
         }
         line = line.wrapping_add(LINE);
     }

@@ -9,8 +9,8 @@ use warpnear_tensor::internal::{Staging, batches};
 use super::scan::Scan;
 use crate::cpu::bits::BitScanner;
 use crate::cpu::{
-    Frame, Query, QueryCost, RowPanel, Scanner, Seeker, centre_of, floats, is_worth_sharing, panel_rows,
-    share_out, shares, stint,
+    Frame, Query, QueryCost, RowPanel, Scanner, Seeker, centre_of, floats, is_worth_sharing, packed_shares,
+    panel_rows, share_out, shares, stint,
 };
 use crate::goal::Goal;
 use crate::scratch::Scratch;
@@ -74,7 +74,10 @@ fn offer(scan: Scan<'_>, seekers: &[Seeker<'_>], rows: Vectors<'_>, first: usize
     let row_bytes = if packed.is_some() { dim } else { rows.bytes().columns() };
     let is_shared = is_worth_sharing(seekers.len() * rows.rows() * row_bytes);
     let wanted = if is_shared { 8 * rayon::current_num_threads() } else { 1 };
-    let shares: Vec<_> = shares(seekers.len(), rows.rows(), dim, wanted).collect();
+    let shares: Vec<_> = match packed {
+        Some(_) => packed_shares(seekers.len(), rows.rows(), dim, wanted).collect(),
+        None => shares(seekers.len(), rows.rows(), dim, wanted).collect(),
+    };
     share_out(shares, is_shared, |(scanner, buffer): &mut (Scanner, Vec<f32>), share| {
         let seekers = seekers[share.queries].iter().map(|seeker| (seeker, first as u64));
         let mut share =

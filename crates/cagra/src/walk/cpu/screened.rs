@@ -29,7 +29,7 @@ const ENTRY_MARGIN: f32 = 2.0;
 const MEASURED_EACH_TURN: usize = 4;
 
 /// How many entries ahead of the one being measured are on their way from memory.
-const ENTRY_LEAD: usize = 4;
+const ENTRY_LEAD: usize = 2;
 
 /// One thread's buffers.
 #[derive(Default)]
@@ -109,23 +109,28 @@ impl Screener {
             let [from, to] =
                 if is_first { [f32::NEG_INFINITY, likely] } else { [likely, score_limit(nearest[last])] };
             hopefuls.clear();
-            for (block, floors) in screen.codes.hub().1.zip(&*entry_floors) {
+            for (floors, first) in entry_floors.iter().zip((0..).step_by(BLOCK_ROWS)) {
                 let passed = isa.below(floors, to) & !isa.below(floors, from);
-                hopefuls.extend(lanes(passed).map(|lane| beam_key(floors[lane], block.head().links[lane])));
+                hopefuls.extend(lanes(passed).map(|lane| beam_key(floors[lane], first + lane as u32)));
             }
-            hopefuls.iter().take(ENTRY_LEAD).for_each(|&floor| reading.prefetch(row_of(floor)));
-            for (place, &floor) in hopefuls.iter().enumerate() {
-                if let Some(&later) = hopefuls.get(place + ENTRY_LEAD) {
-                    reading.prefetch(row_of(later));
+            let codes_of = |key: u64| screen.codes.entry(row_of(key));
+            hopefuls.iter().take(ENTRY_LEAD).for_each(|&floor| prefetch(cast_slice(codes_of(floor))));
+            for (turn, &floor) in hopefuls.iter().enumerate() {
+                if let Some(&later) = hopefuls.get(turn + ENTRY_LEAD) {
+                    prefetch(cast_slice(codes_of(later)));
                 }
-                let key = if floor < nearest[last] { reading.key(row_of(floor)) } else { NO_KEY };
+                let key = beam_key(query.score(isa, codes_of(floor)), row_of(floor));
                 if key < nearest[last] {
                     nearest.pop();
                     nearest.insert(nearest.partition_point(|&other| other < key), key);
                 }
             }
         }
-        nearest.iter().for_each(|&key| _ = beam.propose(row_of(key)));
+        for &key in nearest.iter().filter(|&&key| key != NO_KEY) {
+            let row = walk.entries.rows[row_of(key) as usize];
+            beam.propose(row);
+            reading.prefetch(row);
+        }
     }
 
     /// Walks on from the proposed rows. Each step asks for memory that is read only after the next, so few waits are idle.

@@ -79,11 +79,21 @@ pub(super) fn hadamard(values: &mut [f32], scale: f32) {
 /// The stages of a Walsh-Hadamard transform that join values which are at least `gap` apart, the nearest first.
 #[inline(always)]
 pub(super) fn later_stages(values: &mut [f32], mut gap: usize) {
-    while gap < values.len() {
-        for run in values.chunks_exact_mut(2 * gap) {
-            let (first, second) = run.split_at_mut(gap);
-            first.iter_mut().zip(second).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
+    let join = |a: f32, b: f32| (a + b, a - b);
+    // Two stages at a time read and write the values half as often.
+    while 4 * gap <= values.len() {
+        for run in values.chunks_exact_mut(4 * gap) {
+            let (first, second) = run.split_at_mut(2 * gap);
+            let ((a, b), (c, d)) = (first.split_at_mut(gap), second.split_at_mut(gap));
+            for ((a, b), (c, d)) in a.iter_mut().zip(b).zip(c.iter_mut().zip(d)) {
+                let (early, late) = (join(*a, *b), join(*c, *d));
+                ((*a, *c), (*b, *d)) = (join(early.0, late.0), join(early.1, late.1));
+            }
         }
-        gap *= 2;
+        gap *= 4;
+    }
+    if gap < values.len() {
+        let (first, second) = values.split_at_mut(gap);
+        first.iter_mut().zip(second).for_each(|(a, b)| (*a, *b) = join(*a, *b));
     }
 }

@@ -1,0 +1,36 @@
+//! Whether bytes are too coarse for the data, by how many rows pass them only to fail when they are measured.
+
+/// Bytes pay while at most one pair in this many does.
+const MOST_WASTE: usize = 6;
+
+/// They are given up once this many more have. A few short lists, or one near a query, say nothing.
+const LEAST_EVIDENCE: usize = 2048;
+
+/// They are tried again after this many times as many pairs as their waste was worth.
+const PATIENCE: usize = 16;
+
+/// One thread's account.
+#[derive(Default)]
+pub(super) struct Waste {
+    /// In pairs.
+    debt: usize,
+    needs_floats: bool,
+}
+
+impl Waste {
+    pub fn needs_floats(&self) -> bool {
+        self.needs_floats
+    }
+
+    /// Notes that `wasted` of so many `pairs` were measured in vain, after a product of bytes.
+    pub fn note_bytes(&mut self, wasted: usize, pairs: usize) {
+        self.debt = (self.debt + wasted * MOST_WASTE).saturating_sub(pairs);
+        self.needs_floats = self.debt > LEAST_EVIDENCE * MOST_WASTE;
+    }
+
+    /// Notes pairs that were compared without bytes.
+    pub fn note_floats(&mut self, pairs: usize) {
+        self.debt = self.debt.saturating_sub(pairs.div_ceil(PATIENCE));
+        self.needs_floats &= self.debt > 0;
+    }
+}
