@@ -220,10 +220,7 @@ impl Scanner {
                 let product = (&self.queries, &self.rows, &mut self.products);
                 let wasted =
                     offer_panel(frame, product, &seekers, start, |query, row| key(query, row - start));
-                match frame.bytes {
-                    Some(_) => self.waste.note_bytes(wasted, self.products.len()),
-                    None => self.waste.note_floats(self.products.len()),
-                }
+                self.waste.note(frame, wasted, self.products.len());
                 if frame.bytes.take_if(|_| self.waste.needs_floats()).is_some() {
                     self.queries.load(frame, seekers.iter().map(|(query, ..)| query.values()));
                 }
@@ -260,7 +257,7 @@ impl Scanner {
             let (product, floats) = ((&self.queries, panel, &mut self.products), &mut self.floats);
             let wasted =
                 offer_panel(frame, product, &seekers, tile.start, |query, row| key(query, row, floats));
-            self.waste.note_bytes(wasted, self.products.len());
+            self.waste.note(frame, wasted, self.products.len());
             rows.start = tile.end;
         }
         rows

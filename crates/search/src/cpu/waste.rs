@@ -1,5 +1,7 @@
 //! Whether bytes are too coarse for the data, by how many rows pass them only to fail when they are measured.
 
+use super::Frame;
+
 /// Bytes pay while at most one pair in this many does.
 const MOST_WASTE: usize = 6;
 
@@ -22,15 +24,14 @@ impl Waste {
         self.needs_floats
     }
 
-    /// Notes that `wasted` of so many `pairs` were measured in vain, after a product of bytes.
-    pub fn note_bytes(&mut self, wasted: usize, pairs: usize) {
-        self.debt = (self.debt + wasted * MOST_WASTE).saturating_sub(pairs);
-        self.needs_floats = self.debt > LEAST_EVIDENCE * MOST_WASTE;
-    }
-
-    /// Notes pairs that were compared without bytes.
-    pub fn note_floats(&mut self, pairs: usize) {
-        self.debt = self.debt.saturating_sub(pairs.div_ceil(PATIENCE));
-        self.needs_floats &= self.debt > 0;
+    /// Notes that `wasted` of so many `pairs` were measured in vain, after a product in this frame.
+    pub fn note(&mut self, frame: Frame<'_>, wasted: usize, pairs: usize) {
+        if frame.bytes.is_some() {
+            self.debt = (self.debt + wasted * MOST_WASTE).saturating_sub(pairs);
+            self.needs_floats = self.debt > LEAST_EVIDENCE * MOST_WASTE;
+        } else {
+            self.debt = self.debt.saturating_sub(pairs.div_ceil(PATIENCE));
+            self.needs_floats &= self.debt > 0;
+        }
     }
 }
