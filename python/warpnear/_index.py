@@ -127,15 +127,19 @@ class Index(KnownAttributes, abc.ABC):
         self, queries: Array, k: int, originals: object, options: "_native.SearchOptions"
     ) -> Neighbors:
         # A CPU answers one query in tens of microseconds, so the commonest array skips the general checks.
-        is_plain = type(queries) is np.ndarray and queries.dtype is FLOAT32 and queries.ndim == 2
+        is_plain = type(queries) is np.ndarray and queries.dtype is FLOAT32 and queries.ndim in (1, 2)
         if not (is_plain and (flags := queries.flags).c_contiguous and flags.aligned):
             return neighbors(self._search, queries, k, originals, options)
-        shape = len(queries), k if type(k) is int and 0 <= k <= MOST_ROWS else count(k, "k")
-        ids, distances = found = np.zeros(shape, INT64), np.zeros(shape, FLOAT32)
-        lent = queries.__dlpack__(max_version=(1, 0))
+        is_single = queries.ndim == 1
+        shape = (
+            1 if is_single else len(queries),
+            k if type(k) is int and 0 <= k <= MOST_ROWS else count(k, "k"),
+        )
+        ids, distances = np.zeros(shape, INT64), np.zeros(shape, FLOAT32)
+        lent = (queries[None] if is_single else queries).__dlpack__(max_version=(1, 0))
         if self._native.search(lent, (ids.__dlpack__(), distances.__dlpack__()), originals, options):
             QUERIES.check(lent)
-        return tuple.__new__(Neighbors, found)
+        return tuple.__new__(Neighbors, (ids[0], distances[0]) if is_single else (ids, distances))
 
     def _search(
         self,

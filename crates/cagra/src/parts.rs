@@ -124,7 +124,8 @@ impl Index {
         let (config, device) = (params.checked()?, store.device().clone());
         store.element().check_metric("rows", config.metric)?;
         let build = |store: RowStore| {
-            let graph = Graph::build(store.rows(), config, &mut progress)?;
+            let mut graph = Graph::build(store.rows(), config, &mut progress)?;
+            graph.lay_out(store.rows(), config);
             let index = Self {
                 config,
                 built_rows: store.visible(),
@@ -149,7 +150,8 @@ impl Index {
     ) -> Result<Self> {
         let config = IndexParams::new().metric(metric).degree(links.columns()).checked()?;
         let config = Config { least_width: Some(least_width), ..config };
-        let graph = Graph::adopt(store.rows(), links, entries, config)?;
+        let mut graph = Graph::adopt(store.rows(), links, entries, config)?;
+        graph.lay_out(store.rows(), config);
         Ok(Self { config, built_rows: store.visible(), store, graph, calibration: Calibration::default() })
     }
 }

@@ -41,6 +41,7 @@ impl Graph {
             return Self::build(rows, config, &mut |_| ControlFlow::Continue(()));
         };
         Ok(Self {
+            layout: Default::default(),
             links,
             parents: Table { buffer: Buffer::from_vec(device, parents)?, columns: 1 },
             entries: covering.unwrap_or(entries),

@@ -36,6 +36,10 @@ impl<'a> Block<'a> {
     }
 }
 
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(super) struct Line([u8; 64]);
+
 /// The blocks of one row.
 pub(super) struct Run<'a> {
     bytes: &'a mut [u8],
@@ -43,7 +47,7 @@ pub(super) struct Run<'a> {
 }
 
 impl Run<'_> {
-    pub fn slots(&self) -> usize {
+    fn slots(&self) -> usize {
         self.bytes.len() / self.block_bytes * BLOCK_ROWS
     }
 
@@ -53,6 +57,34 @@ impl Run<'_> {
         let block = &mut self.bytes[slot / BLOCK_ROWS * self.block_bytes..][..self.block_bytes];
         let (head, signs) = block.split_at_mut(size_of::<Head>());
         (from_bytes_mut(head), cast_slice_mut(signs))
+    }
+
+    #[inline(always)]
+    fn block(&self, slot: usize) -> Block<'_> {
+        Block(&self.bytes[slot / BLOCK_ROWS * self.block_bytes..][..self.block_bytes])
+    }
+
+    #[inline(always)]
+    pub fn copy_into<'a>(&self, spare: &'a mut Vec<Line>) -> Run<'a> {
+        cast_slice(self.bytes).clone_into(spare);
+        Run { bytes: cast_slice_mut(spare), block_bytes: self.block_bytes }
+    }
+
+    /// Where it has a link, which is `likely` at that slot or the one before. Free slots come last.
+    #[inline(always)]
+    pub fn slot_of(&self, link: u32, likely: usize) -> Option<usize> {
+        let held = |slot: usize| self.block(slot).head().links[slot % BLOCK_ROWS];
+        let all = 0..if held(0) == NOWHERE { 0 } else { self.slots() };
+        [likely, likely.saturating_sub(1)].into_iter().chain(all).find(|&slot| held(slot) == link)
+    }
+
+    #[inline(always)]
+    pub fn copy_slot(&mut self, slot: usize, source: &Run<'_>, source_slot: usize) {
+        let ((head, signs), block) = (self.around(slot), source.block(source_slot));
+        let (to, from, theirs) = (slot % BLOCK_ROWS, source_slot % BLOCK_ROWS, block.head());
+        (head.links[to], head.offsets[to], head.scales[to]) =
+            (theirs.links[from], theirs.offsets[from], theirs.scales[from]);
+        signs.iter_mut().zip(block.signs()).for_each(|(slice, other)| slice.put(to, other.get(from)));
     }
 
     pub fn clear(&mut self) {

@@ -4,7 +4,7 @@ use bytemuck::cast_slice;
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_search::internal::cpu::isa::{BLOCK_ROWS, Isa};
 
-use super::blocks::Run;
+use super::blocks::{Line, Run};
 use super::rotation::{FRACTIONS, Rotated};
 use crate::codes::widen_codes;
 
@@ -14,7 +14,8 @@ const LEAD: usize = 3;
 /// One thread's buffers.
 #[derive(Default)]
 pub(super) struct Encoder {
-    missing: Vec<u32>,
+    missing: Vec<(usize, u32)>,
+    spare: Vec<Line>,
     wide: Vec<i16>,
     bits: Vec<u32>,
     floats: Vec<f32>,
@@ -32,33 +33,28 @@ impl Encoder {
         links: &[u32],
         run: &mut Run<'_>,
     ) {
-        let Self { missing, wide, bits, floats, rotated: [own_room, other_room] } = self;
+        let Self { missing, spare, wide, bits, floats, rotated: [own_room, other_room] } = self;
         missing.clear();
-        // These tests have no branch, so they are vectorised.
-        let has = |all: &[u32], link: u32| all.iter().fold(false, |found, &other| found | (other == link));
-        let blocks = (0..run.slots()).step_by(BLOCK_ROWS);
-        for slot in blocks.clone() {
-            let held = run.around(slot).0.links.iter_mut();
-            held.filter(|held| **held != NOWHERE && !has(links, **held)).for_each(|held| *held = NOWHERE);
-        }
-        for &link in links {
-            if link != NOWHERE && !blocks.clone().any(|slot| has(&run.around(slot).0.links, link)) {
-                missing.push(link);
+        // A walk's order depends on that of the slots, so that is always the order of the links.
+        let before = run.copy_into(spare);
+        for (slot, &link) in links.iter().enumerate() {
+            match before.slot_of(link, slot) {
+                Some(held) if held == slot => {}
+                Some(held) => run.copy_slot(slot, &before, held),
+                None if link == NOWHERE => run.around(slot).0.links[slot % BLOCK_ROWS] = NOWHERE,
+                None => missing.push((slot, link)),
             }
         }
         if missing.is_empty() {
             return;
         }
-        missing.iter().take(LEAD).for_each(|&link| rotated.prefetch(link));
+        missing.iter().take(LEAD).for_each(|&(_, link)| rotated.prefetch(link));
         bits.resize(rotated.rotation.bits / 32, 0);
         widen_codes(cast_slice(origin.0), wide);
-        let (own, mut slot) = (rotated.of(origin, floats, own_room), 0);
-        for (turn, &link) in missing.iter().enumerate() {
-            if let Some(&later) = missing.get(turn + LEAD) {
+        let own = rotated.of(origin, floats, own_room);
+        for (turn, &(slot, link)) in missing.iter().enumerate() {
+            if let Some(&(_, later)) = missing.get(turn + LEAD) {
                 rotated.prefetch(later);
-            }
-            while run.around(slot).0.links[slot % BLOCK_ROWS] != NOWHERE {
-                slot += 1;
             }
             let ((head, signs), lane) = (run.around(slot), slot % BLOCK_ROWS);
             let codes = rotated.codes.table.host_row(link);

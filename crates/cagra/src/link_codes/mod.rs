@@ -33,7 +33,7 @@ const LEAST_SHARE: usize = 64;
 
 pub(crate) struct LinkCodes {
     rotation: Rotation,
-    /// The blocks of each row in turn. A link keeps its slot there for as long as it lasts.
+    /// The blocks of each row in turn.
     blocks: Blocks,
     blocks_per_row: usize,
     rows: usize,

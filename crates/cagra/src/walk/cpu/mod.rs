@@ -1,6 +1,7 @@
 //! Walks on the CPU: a thread for each query.
 
 mod beam;
+mod queue;
 mod screened;
 mod trial;
 mod walker;

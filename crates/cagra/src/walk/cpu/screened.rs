@@ -3,11 +3,8 @@
 //! Following a row gives each neighbour a *floor*: its estimate less a margin for the error. Those whose floors are within the
 //! beam's limit wait in a queue. Each turn measures only the best few, so most are ruled out by a later limit and never read.
 
-use std::cmp::Reverse;
-use std::collections::binary_heap::{BinaryHeap, PeekMut};
-
 use bytemuck::cast_slice;
-use warpnear_core::internal::{reserved, try_reserve};
+use warpnear_core::internal::try_reserve;
 use warpnear_kernels::cagra::beam::{beam_key, row_of, score_of};
 use warpnear_kernels::cagra::doubt::Blur;
 use warpnear_kernels::search::key::NO_KEY;
@@ -16,27 +13,31 @@ use warpnear_search::internal::cpu::simd::prefetch;
 use warpnear_tensor::Result;
 
 use super::beam::Beam;
+use super::queue::Queue;
 use crate::codes::{CodedQuery, Codes};
 use crate::link_codes::{Estimator, Screen};
 use crate::walk::Walk;
 
 /// Margins, in standard deviations: for a row that may join the beam, for one that may be a result, and for an entry.
-const BEAM_MARGIN: f32 = 0.4;
+const BEAM_MARGIN: f32 = 0.3;
 const RESULT_MARGIN: f32 = 1.5;
 const ENTRY_MARGIN: f32 = 2.0;
 
 /// How many rows are measured for each that is followed.
 const MEASURED_EACH_TURN: usize = 4;
 
-/// How many entries ahead of the one being measured are on their way from memory.
+/// How many rows, and how many entries, are on their way from memory ahead of the one being measured.
+const LEAD: usize = 3;
 const ENTRY_LEAD: usize = 2;
+
+const CACHE_LINE: usize = 64;
 
 /// One thread's buffers.
 #[derive(Default)]
 pub(super) struct Screener {
     estimator: Estimator,
-    /// The keys of floors. A row may be there more than once.
-    queue: BinaryHeap<Reverse<u64>>,
+    /// A row may be there more than once.
+    queue: Queue,
     entry_floors: Vec<[f32; BLOCK_ROWS]>,
     /// The keys of the floors of the entries that are to be measured, and those of the best so far.
     hopefuls: Vec<u64>,
@@ -53,9 +54,16 @@ pub(super) struct Reading<'a> {
 }
 
 impl Reading<'_> {
+    /// Measures the earliest proposed row, and returns true, if more than `lead` are waiting.
     #[inline(always)]
-    fn key(self, row: u32) -> u64 {
-        beam_key(self.query.score(self.isa, self.codes.table.host_row(row)), row)
+    fn measure_next(self, beam: &mut Beam, lead: usize) -> bool {
+        let is_due = beam.seen.len() - beam.measured > lead;
+        if is_due {
+            let row = beam.seen[beam.measured];
+            beam.offer(beam_key(self.query.score(self.isa, self.codes.table.host_row(row)), row));
+            beam.measured += 1;
+        }
+        is_due
     }
 
     #[inline(always)]
@@ -81,7 +89,7 @@ fn lanes(mut bits: u32) -> impl Iterator<Item = usize> {
 
 impl Screener {
     pub fn bytes(&self) -> usize {
-        8 * (self.queue.capacity() + self.hopefuls.capacity()) + 4 * BLOCK_ROWS * self.entry_floors.capacity()
+        self.queue.bytes() + 8 * self.hopefuls.capacity() + 4 * BLOCK_ROWS * self.entry_floors.capacity()
     }
 
     /// Readies it for a query, and proposes the nearest entries.
@@ -133,43 +141,37 @@ impl Screener {
         }
     }
 
-    /// Walks on from the proposed rows. Each step asks for memory that is read only after the next, so few waits are idle.
+    /// Walks on from the proposed rows.
+    ///
+    /// A core can wait for only so many cache lines, and then stops. So it asks for a few at a time, between other work.
     #[inline(always)]
     pub fn settle(&mut self, reading: Reading<'_>, beam: &mut Beam) -> Result<()> {
-        self.queue.clear();
-        let mut followed = None;
+        while reading.measure_next(beam, 0) {}
+        self.queue.clear(beam.keys.first().map_or(0.0, |&key| score_of(key)));
+        let piece_bytes =
+            reading.screen.codes.row_bytes().div_ceil(MEASURED_EACH_TURN + 1).next_multiple_of(CACHE_LINE);
         loop {
-            self.propose_best(reading, beam, MEASURED_EACH_TURN * if followed.is_some() { 1 } else { 2 })?;
+            let followed = beam.follow();
+            let mut unasked = followed.map_or(&[][..], |key| reading.screen.codes.bytes_of(row_of(key)));
+            let mut ask_for_piece =
+                || prefetch(unasked.split_off(..piece_bytes.min(unasked.len())).unwrap_or_default());
+            let mut has_measured = false;
+            ask_for_piece();
+            try_reserve(&mut beam.seen, MEASURED_EACH_TURN)?;
+            for _ in 0..MEASURED_EACH_TURN {
+                let taken = self.queue.take(score_limit(beam.limit()), |row| beam.propose(row));
+                if let Some(row) = taken {
+                    reading.prefetch(row);
+                }
+                ask_for_piece();
+                has_measured |= reading.measure_next(beam, if taken.is_some() { LEAD } else { 0 });
+            }
             match followed {
                 Some(key) => self.screen(reading, beam, key)?,
-                None if beam.measured == beam.seen.len() => return Ok(()),
-                None => {}
-            }
-            for place in beam.measured..beam.seen.len() {
-                beam.offer(reading.key(beam.seen[place]));
-            }
-            beam.measured = beam.seen.len();
-            followed = beam.follow();
-            if let Some(key) = followed {
-                reading.screen.codes.blocks_of(row_of(key)).for_each(|block| prefetch(block.0));
+                None if has_measured || beam.measured < beam.seen.len() => {}
+                None => return Ok(()),
             }
         }
-    }
-
-    /// Takes up to `most` new rows from the queue, while their floors are within the limit.
-    #[inline(always)]
-    fn propose_best(&mut self, reading: Reading<'_>, beam: &mut Beam, most: usize) -> Result<()> {
-        try_reserve(&mut beam.seen, most)?;
-        let (limit, end) = (beam.limit(), beam.seen.len() + most);
-        while beam.seen.len() < end
-            && let Some(best) = self.queue.peek_mut().filter(|best| best.0 < limit)
-        {
-            let row = row_of(PeekMut::pop(best).0);
-            if beam.propose(row) {
-                reading.prefetch(row);
-            }
-        }
-        Ok(())
     }
 
     /// Queues the neighbours of the row with this key, unless they are ruled out.
@@ -183,16 +185,13 @@ impl Screener {
             if careful > usual { careful } else { usual }
         };
         for block in screen.codes.blocks_of(row_of(key)) {
-            reserved::<u64>(self.queue.try_reserve(BLOCK_ROWS), self.queue.len())?;
-            let floors = self.estimator.floors(isa, block, score_of(key), margin);
-            // Whether a row was seen is too hard to predict for a branch.
-            let (mut fresh, mut count) = ([0; BLOCK_ROWS], 0);
-            for lane in lanes(isa.below(&floors, limit)) {
-                let link = block.head().links[lane];
-                fresh[count % BLOCK_ROWS] = beam_key(floors[lane], link);
-                count += usize::from(!beam.has_seen(link));
-            }
-            fresh[..count].iter().for_each(|&floor| self.queue.push(Reverse(floor)));
+            let (floors, links) =
+                (self.estimator.floors(isa, block, score_of(key), margin), &block.head().links);
+            let passed = lanes(isa.below(&floors, limit));
+            self.queue.extend(
+                BLOCK_ROWS,
+                passed.map(|lane| (links[lane], floors[lane], !beam.has_seen(links[lane]))),
+            )?;
         }
         Ok(())
     }

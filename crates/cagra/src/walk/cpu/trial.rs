@@ -14,7 +14,7 @@ const ROWS_PER_QUERY: usize = 128;
 const QUERIES: [usize; 2] = [32, 128];
 
 /// Keeping a row in the queue, and measuring it, take as long as reading this many more bytes.
-const QUEUE_BYTES: usize = 128;
+const QUEUE_BYTES: usize = 64;
 const MEASURE_BYTES: usize = 64;
 
 /// They must make walks this many times as quick to be worth their memory.

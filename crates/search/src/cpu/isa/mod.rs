@@ -40,6 +40,13 @@ impl Slice {
         [row / 16, row % 8 * 2 + row / 8 % 2]
     }
 
+    /// A row's bytes.
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> [u8; 4] {
+        let [half, lane] = Self::place(row);
+        std::array::from_fn(|place| self.0[half][place][lane])
+    }
+
     /// Sets a row's bytes.
     #[inline(always)]
     pub fn put(&mut self, row: usize, bytes: [u8; 4]) {
