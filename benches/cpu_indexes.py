@@ -185,7 +185,7 @@ def faiss_fast_scan(base: Rows, threads: int) -> Items:
         return search(queries)[1]
 
     ways = partial(faiss_ways, search, threads)
-    for factor in (2, 4, 8):
+    for factor in (2, 4):
         yield from (Setting(f"{factor}k", it, batch, ways, partial(choose, it, factor)) for it in PROBES)
 
 

@@ -56,7 +56,7 @@ class CagraIndex(Index):
     @property
     def link_codes(self) -> bool:
         """Whether its walks read a short code for each link, as they do on a CPU wherever that is quicker."""
-        return self._native.facts().get("link_codes", False)
+        return "link_codes" in self._native.facts()
 
     @property
     def removed(self) -> int:

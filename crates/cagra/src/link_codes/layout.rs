@@ -1,6 +1,6 @@
 //! Whether a graph has link codes, and keeping them up with it.
 
-use warpnear_core::internal::{Buffer, try_collect, warn};
+use warpnear_core::internal::{Buffer, interruptible, try_collect, warn};
 use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_search::internal::Scratch;
 use warpnear_tensor::{Result, Vectors};
@@ -67,7 +67,7 @@ impl Graph {
 
     /// Makes link codes if they pay. A graph is whole without them, so a lack of memory is only a warning.
     pub fn lay_out(&mut self, rows: Vectors<'_>, config: Config) {
-        self.layout.codes = without_failing(self.paying_codes(rows, config)).flatten();
+        self.layout.codes = without_failing(|| self.paying_codes(rows, config)).flatten();
     }
 
     fn paying_codes(&self, rows: Vectors<'_>, config: Config) -> Result<Option<LinkCodes>> {
@@ -110,13 +110,14 @@ impl Graph {
             older.dedup();
             codes.mend(source, &older).map(|()| codes)
         };
-        let codes = held.map(mend).and_then(without_failing);
+        let codes = held.and_then(|codes| without_failing(|| mend(codes)));
         self.layout = Layout { verdict: Some(codes.is_some()), codes };
     }
 }
 
-fn without_failing<T>(outcome: Result<T>) -> Option<T> {
-    outcome
+/// The graph has already changed, so the call can no longer fail or be cancelled.
+fn without_failing<T>(work: impl FnOnce() -> Result<T>) -> Option<T> {
+    interruptible(|| false, work)
         .inspect_err(|error| warn(&format!("the graph has no link codes, so its walks are slower: {error}")))
         .ok()
 }
