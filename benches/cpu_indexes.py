@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -59,6 +60,20 @@ def warpnear_graph(base: Rows, threads: int, *, replaced: bool = False, **option
             index.upsert(base[ids], ids)
     yield {**facts, "row_bytes": index.memory_bytes // len(base)}
     yield from (ours(index, "graph", width, width=width) for width in WIDTHS)
+    yield from (side_by_side(index, base, callers) for callers in sorted({1, min(4, threads), threads}))
+
+
+def side_by_side(index: Any, base: Rows, callers: int) -> dict[str, Any]:
+    """How many wide searches for one query this many of Python's threads make in a second."""
+    shares = np.split(base[: 500 * callers], callers)
+    with ThreadPoolExecutor(callers) as pool:
+        start = time.perf_counter()
+        list(pool.map(lambda rows: [index.search(row, K, width=WIDTHS[-2]) for row in rows], shares))
+    return {
+        "callers": callers,
+        "effort": WIDTHS[-2],
+        "per_second": 500 * callers / (time.perf_counter() - start),
+    }
 
 
 def warpnear_ivf(base: Rows, threads: int) -> Items:

@@ -1,6 +1,8 @@
 """Times searches on torch tensors beside the same calls from Rust.
 
 python_overhead.py PATH_OF_WARPNEAR SET_DIR
+
+Without arguments, it times what a call adds to a search of a graph on the CPU, for one query in NumPy.
 """
 
 import json
@@ -13,7 +15,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 import warpnear
 
 K, PROBES = 10, 32
@@ -37,7 +38,27 @@ def report(job: str, python: float, rust: float) -> None:
     )
 
 
+def on_cpu() -> None:
+    """On one thread, a batch does the same work for each query as a call for that alone."""
+    warpnear.set_threads(1)
+    normal = partial(np.random.default_rng(1).standard_normal, dtype=np.float32)
+    base, queries = np.split(normal((6_000, 16)) @ normal((16, 128)), [4_000])
+    search, each = (
+        partial(warpnear.CagraIndex.build(base, device="cpu").search, k=K, width=K),
+        list(queries[:, None]),
+    )
+
+    def one_by_one() -> None:
+        for query in each:
+            search(query)
+
+    added = milliseconds(one_by_one, 11) - milliseconds(partial(search, queries), 11)
+    print(json.dumps({"job": "cagra search, one query", "added_us": round(1e3 * added / len(queries), 2)}))
+
+
 def main(program: str, folder: str) -> None:
+    import torch
+
     command = [program, "bench", folder, "exact", "ivf-flat", "--efforts", str(PROBES)]
     rust = {line["job"]: line for line in map(json.loads, subprocess.check_output(command).splitlines())}
     device = warpnear.default_device()
@@ -61,4 +82,4 @@ def main(program: str, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:]) if sys.argv[1:] else on_cpu()
