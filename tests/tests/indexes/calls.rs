@@ -48,7 +48,7 @@ fn every_kind_is_searched_refined_and_saved(device: &Device) -> Result<()> {
         }
         faiss::export(&*index, &path, &faiss::ExportParams::new())?;
         let copy = warpnear::load(device, &path)?;
-        assert_eq!(copy.kind(), if index.kind() == "ivf" { "ivf" } else { "flat" });
+        assert_eq!(copy.kind(), index.kind());
         reference.assert_exact(copy.search(queries, 5, &thorough(&*copy))?);
     }
     Ok(())

@@ -7,16 +7,21 @@ use warpnear_tensor::{MatrixView, Result, Vectors};
 
 use super::cluster_metric;
 
-pub(super) struct Prepared(Targets, pub PackedCopy);
+pub(super) struct Prepared {
+    targets: Targets,
+    /// For ranking the centroids.
+    pub packed: Box<PackedCopy>,
+}
 
 impl Prepared {
     pub fn new(centroids: MatrixView<'_, f32>, by_angle: bool) -> Result<Self> {
-        Ok(Self(Targets::new(centroids, cluster_metric(by_angle))?, PackedCopy::of(centroids.into())?))
+        let targets = Targets::new(centroids, cluster_metric(by_angle))?;
+        Ok(Self { targets, packed: PackedCopy::of(centroids.into())?.into() })
     }
 
     pub fn assign(&self, centroids: MatrixView<'_, f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
         let mut clusters = Buffer::unwritten(centroids.device(), rows.rows())?;
-        self.0.assign(centroids, rows, clusters.host_mut(), &mut try_vec(rows.rows())?)?;
+        self.targets.assign(centroids, rows, clusters.host_mut(), &mut try_vec(rows.rows())?)?;
         Ok(clusters)
     }
 }

@@ -78,14 +78,14 @@ impl Centroids {
     pub fn set_probe_metric(&mut self, metric: Metric) {
         self.probe_metric = metric;
         if let Prepared::Cpu(prepared) = &mut self.prepared {
-            prepared.1.forget();
+            prepared.packed.forget();
         }
     }
 
     /// The scan that ranks the centroids for a query.
     pub fn probing(&self) -> Scan<'_> {
         let packed = match &self.prepared {
-            Prepared::Cpu(prepared) => Some(&prepared.1),
+            Prepared::Cpu(prepared) => Some(&*prepared.packed),
             Prepared::Gpu(_) => None,
         };
         Scan { packed, ..Scan::new((&self.matrix).into(), self.probe_metric.ranking()) }

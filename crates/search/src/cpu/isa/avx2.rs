@@ -108,6 +108,7 @@ pub(super) fn signs(from: &[[i16; 32]], to: &[[i16; 32]], bits: &mut [u32]) -> [
 
 #[inline]
 #[target_feature(enable = "avx2")]
+#[allow(clippy::needless_range_loop)] // `half` is the second index
 pub(super) fn transposed(row: impl Fn(usize) -> [u8; 16]) -> [Words; 4] {
     let mut words = [[_mm256_setzero_si256(); 2]; 4];
     for half in 0..2 {

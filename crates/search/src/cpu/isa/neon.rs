@@ -102,6 +102,7 @@ pub(super) fn signs(from: &[[i16; 32]], to: &[[i16; 32]], bits: &mut [u32]) -> [
 
 #[inline]
 #[target_feature(enable = "neon")]
+#[allow(clippy::needless_range_loop)] // `part` is the second index
 pub(super) fn transposed(row: impl Fn(usize) -> [u8; 16]) -> [Words; 4] {
     let mut words = [[vdupq_n_u32(0); 4]; 4];
     for part in 0..4 {
