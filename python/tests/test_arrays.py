@@ -41,7 +41,8 @@ def test_an_index_takes_queries_of_every_layout(layout):
     index = warpnear.FlatIndex.build(WHOLE)
     found = index.search(queries, np.int8(4))
     assert_same(found, EXPECTED)
-    assert type(found) is warpnear.Neighbors and index.search(queries[:0], 4).ids.shape == (0, 4)
+    assert type(found) is warpnear.Neighbors
+    assert_same(index.search(queries[2], 4), [array[2] for array in EXPECTED])
 
 
 def test_a_repeated_row_needs_no_memory_of_its_own():
