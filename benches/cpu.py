@@ -12,7 +12,6 @@ import math
 import os
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -20,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cpu_indexes import INDEXES, K, Rows, Setting
+from cpu_indexes import INDEXES, K, Rows, Setting, now
 
 LONE_QUERIES, LONE_SECONDS, BATCH_SECONDS, BATCH_RUNS = 1_000, 0.15, 0.3, 3
 ENOUGH_RECALL = 0.996
@@ -42,22 +41,22 @@ def batch_time(search: Callable[[Rows], Any], queries: Rows) -> tuple[float, Any
     """The least milliseconds of a few runs, and the ids."""
     times: list[float] = []
     while len(times) < BATCH_RUNS and (len(times) < 2 or sum(times) < BATCH_SECONDS):
-        start = time.perf_counter()
+        start = now()
         found = search(queries)
-        times.append(time.perf_counter() - start)
+        times.append(now() - start)
     return 1e3 * min(times), found
 
 
 def lone_time(search: Callable[[Rows], Any], queries: Rows) -> float:
     """The mean milliseconds of a call with one query, which is new each time."""
     search(queries[-1:])
-    start, count = time.perf_counter(), 0
+    start, count = now(), 0
     for query in queries[:LONE_QUERIES, None]:
         search(query)
         count += 1
-        if count % 20 == 0 and time.perf_counter() - start > LONE_SECONDS:
+        if count % 20 == 0 and now() - start > LONE_SECONDS:
             break
-    return 1e3 * (time.perf_counter() - start) / count
+    return 1e3 * (now() - start) / count
 
 
 def measure(name: str, folder: Path, threads: int, count: int) -> Iterator[Line]:

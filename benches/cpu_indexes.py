@@ -1,5 +1,6 @@
 """The indexes that cpu.py measures. Each yields the facts of its build, and then its settings."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -36,9 +37,14 @@ class Setting:
 Items = Iterator[Setting | dict[str, Any]]
 
 
+def now() -> float:
+    """Seconds. On one thread they are the process's own, in which other programs' turns do not count."""
+    return time.process_time() if os.environ["OMP_NUM_THREADS"] == "1" else time.perf_counter()
+
+
 def built(build: Callable[[], Any]) -> tuple[Any, dict[str, Any]]:
-    start = time.perf_counter()
-    return build(), {"build_s": time.perf_counter() - start}
+    start = now()
+    return build(), {"build_s": now() - start}
 
 
 def lists_for(base: Rows) -> int:
