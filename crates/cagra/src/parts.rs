@@ -62,6 +62,10 @@ impl Index {
     /// Checks every part. Work on a card may still be queued.
     #[doc(hidden)]
     pub fn from_parts(store: RowStore, parts: Parts<'_>) -> Result<Self> {
+        Self::before_layout(store, parts).map(Self::laid_out)
+    }
+
+    pub(crate) fn before_layout(store: RowStore, parts: Parts<'_>) -> Result<Self> {
         let (
             Parts {
                 metric,
@@ -120,7 +124,8 @@ impl Index {
         let (config, device) = (params.checked()?, store.device().clone());
         store.element().check_metric("rows", config.metric)?;
         let build = |store: RowStore| {
-            let graph = Graph::build(store.rows(), config, &mut progress)?;
+            let mut graph = Graph::build(store.rows(), config, &mut progress)?;
+            graph.lay_out(store.rows(), config);
             let index = Self {
                 config,
                 built_rows: store.visible(),
@@ -146,7 +151,8 @@ impl Index {
         let config = IndexParams::new().metric(metric).degree(links.columns()).checked()?;
         let config =
             Config { least_width: Some(least_width), host_originals: store.stays_on_host(), ..config };
-        let graph = Graph::adopt(store.rows(), links, entries, config)?;
+        let mut graph = Graph::adopt(store.rows(), links, entries, config)?;
+        graph.lay_out(store.rows(), config);
         Ok(Self { config, built_rows: store.visible(), store, graph, calibration: Calibration::default() })
     }
 }

@@ -59,6 +59,9 @@ pub struct Build {
     /// How many links each row has [default: 32]
     #[arg(long, value_name = "N", value_parser = count(), help_heading = "CAGRA options")]
     degree: Option<usize>,
+    /// Have a CPU keep no short code for each link, so that it holds less and searches more slowly
+    #[arg(long, help_heading = "CAGRA options")]
+    no_link_codes: bool,
     #[command(flatten)]
     tables: input::Tables,
 }
@@ -74,6 +77,9 @@ impl Build {
     pub fn run(&self, session: &Session) -> Result<()> {
         if self.kind != Kind::Cagra && self.degree.is_some() {
             usage_error("--degree is for a graph; add --kind cagra");
+        }
+        if self.kind != Kind::Cagra && self.no_link_codes {
+            usage_error("--no-link-codes is for a graph; add --kind cagra");
         }
         if self.kind != Kind::Ivf && (self.lists.is_some() || self.codec.is_some() || self.no_residual) {
             usage_error("--lists, --codec and --no-residual are for IVF; leave them out with another --kind");
@@ -124,7 +130,8 @@ impl Build {
     fn cagra(&self, Session { device, seed }: &Session, files: &[PathBuf]) -> Result<cagra::Index> {
         let params = cagra::IndexParams::new().metric(self.measure.metric).seed(*seed);
         let params = self.degree.into_iter().fold(params, cagra::IndexParams::degree);
-        let params = params.host_originals(self.originals == Some(Originals::Host));
+        let params =
+            params.host_originals(self.originals == Some(Originals::Host)).link_codes(!self.no_link_codes);
         let base = DataSet::survey(files, &self.naming, &self.tables, |_| Ok(()))?;
         let (store, mut bar) = (RowStore::new(device, base.dim, base.element)?, None);
         let report = |done: &_| bar.get_or_insert_with(progress::of_graph)(done);

@@ -9,6 +9,7 @@ mod filters;
 mod groups;
 mod in_parts;
 mod large;
+mod link_codes;
 mod model;
 mod originals;
 mod searching;

@@ -40,6 +40,7 @@ impl Graph {
         self.links.reserve(first, new.len())?;
         self.links.pad(new.clone())?;
         self.parents.reserve(first, new.len())?;
+        self.layout.reserve(new.end)?;
 
         // As rows crowd in, they need a finer grid. So it is tried again whenever their number has doubled.
         let is_due = first.ilog2() < new.end.ilog2();
@@ -53,6 +54,7 @@ impl Graph {
             entries: &self.entries,
             codes: refitted.as_ref().unwrap_or(&self.codes).as_ref(),
             sketch: None,
+            screen: self.layout.screen(config.degree / 2).filter(|_| refitted.is_none()),
             metric: config.metric,
             wanted: None,
             width: config.intermediate_degree * 3 / 2,
@@ -70,18 +72,20 @@ impl Graph {
             true => Review::Older,
             false => Review::New,
         };
-        if !self.join(rows, first, near.view(), config, review)? {
+        let Some(relinked) = self.join(rows, first, near.view(), config, review)? else {
             drop((near, refitted));
             return self.rebuild(rows, config);
-        }
-        if let Some(codes) = refitted {
-            self.codes = codes;
+        };
+        match refitted {
+            Some(codes) => self.lay_out_anew(codes, rows, config),
+            None => self.mend_layout(rows, &relinked, config),
         }
         Ok(false)
     }
 
     fn rebuild(&mut self, rows: Vectors<'_>, config: Config) -> Result<bool> {
         *self = Self::build(rows, config, &mut |_| ControlFlow::Continue(()))?;
+        self.lay_out(rows, config);
         Ok(true)
     }
 }

@@ -7,7 +7,7 @@ mod gpu;
 use std::sync::OnceLock;
 
 use warpnear_core::internal::{Buffer, cached};
-use warpnear_search::internal::Scratch;
+use warpnear_search::internal::{Scan, Scratch};
 use warpnear_tensor::{Matrix, MatrixView, Metric, Result, Vectors};
 
 pub(crate) use self::districts::Districts;
@@ -77,6 +77,18 @@ impl Centroids {
     /// Ranks the centroids by another metric, as an index from Faiss may.
     pub fn set_probe_metric(&mut self, metric: Metric) {
         self.probe_metric = metric;
+        if let Prepared::Cpu(prepared) = &mut self.prepared {
+            prepared.packed.forget();
+        }
+    }
+
+    /// The scan that ranks the centroids for a query.
+    pub fn probing(&self) -> Scan<'_> {
+        let packed = match &self.prepared {
+            Prepared::Cpu(prepared) => Some(&*prepared.packed),
+            Prepared::Gpu(_) => None,
+        };
+        Scan { packed, ..Scan::new((&self.matrix).into(), self.probe_metric.ranking()) }
     }
 
     /// The nearest centroid of each of `rows`, which are on this device: by angle under `cosine`, else by L2.

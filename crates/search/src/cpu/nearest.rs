@@ -7,6 +7,7 @@ use warpnear_tensor::internal::batches;
 
 use super::screen::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score};
 use super::simd::vectorized;
+use super::waste::Waste;
 use super::{Query, centre_of, floats, stint};
 use crate::{MatrixView, Vectors};
 
@@ -85,9 +86,9 @@ impl Targets {
         let (dim, block) = (self.centre.len(), self.block_rows(targets));
         let blocks = nearest.par_chunks_mut(block).zip(keys.par_chunks_mut(block)).enumerate();
         blocks.for_each_init(
-            <(Vec<f32>, QueryPanel, Vec<f32>, bool)>::default,
-            |(buffer, panel, products, needs_floats), (index, (nearest, keys))| {
-                let (frame, mut wasted) = (Frame::new(self.metric, &self.centre, !*needs_floats), 0);
+            <(Vec<f32>, QueryPanel, Vec<f32>, Waste)>::default,
+            |(buffer, panel, products, waste), (index, (nearest, keys))| {
+                let (frame, mut wasted) = (Frame::new(self.metric, &self.centre, !waste.needs_floats()), 0);
                 let prepared = &self.panels[usize::from(frame.bytes.is_some())];
                 let values = floats(rows, index * block..index * block + nearest.len(), buffer);
                 panel.load(frame, values.chunks_exact(dim));
@@ -117,7 +118,7 @@ impl Targets {
                     );
                     (keys[row], nearest[row]) = best;
                 }
-                *needs_floats |= frame.is_too_coarse(wasted, products.len());
+                waste.note(frame, wasted, products.len());
             },
         );
     }
