@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use warpnear_refine::internal::refine_within;
+use warpnear_refine::internal::{Refinement, overlaps, refine_within};
 use warpnear_search::internal::{Goal, RangeSearch, Scratch};
+use warpnear_tensor::MatrixView;
+use warpnear_tensor::internal::finished;
 
 use crate::recall::{self, DEFAULT_RECALL, check_recall};
 use crate::{Error, Filter, Index, Neighbors, NeighborsMut, RangeNeighbors, Request, Result, Vectors};
@@ -87,22 +89,9 @@ pub fn find_in_batches(
     queries: Vectors<'_>,
     mut goal: Goal<'_>,
 ) -> Result<()> {
-    in_batches(searcher, scratch, queries, [goal.out.k(), 0], |scratch, batch, queries| {
-        searcher.find(scratch, queries, goal.slice(batch))
-    })
-}
-
-/// The one place where an index's queries are cut. `answer` holds `bytes` for each, and has the searcher find `k` rows.
-fn in_batches(
-    searcher: &dyn Searcher,
-    scratch: Scratch<'_>,
-    queries: Vectors<'_>,
-    [k, bytes]: [usize; 2],
-    mut answer: impl FnMut(Scratch<'_>, Range<usize>, Vectors<'_>) -> Result<()>,
-) -> Result<()> {
-    let held = queries.staged_row_bytes(scratch.device) + bytes;
-    scratch.for_each_batch(queries, searcher.most_queries(scratch, k, held), |batch, queries| {
-        answer(scratch.less(batch.len() * held), batch, queries)
+    let held = queries.staged_row_bytes(scratch.device);
+    scratch.for_each_batch(queries, searcher.most_queries(scratch, goal.out.k(), held), |batch, queries| {
+        searcher.find(scratch.less(batch.len() * held), queries, goal.slice(batch))
     })
 }
 
@@ -160,29 +149,30 @@ pub(crate) fn nearest(
     };
     let k = candidates.clamp(1, index.len().max(1));
     let searcher = recall::searcher(index, Task { k, ..task })?;
-    out.fill_on(device, queries.rows(), |mut out| {
-        in_batches(
-            &*searcher,
-            Scratch::of(device),
-            queries,
-            [k, k * Neighbors::RESULT_BYTES],
-            |scratch, batch, queries| {
-                let find = |out: NeighborsMut<'_>| searcher.find(scratch, queries, Goal::nearest(out));
-                let (found, first) = (Neighbors::filled_by(device, [batch.len(), k], find)?, batch.start);
-                let mut refined = refine_within(
-                    scratch,
-                    originals,
-                    queries,
-                    (&found.ids).into(),
-                    index.metric(),
-                    out.slice(batch),
-                );
-                if let Err(Error::NoSuchCandidate { query, .. }) = &mut refined {
-                    *query += first;
-                }
-                refined
-            },
-        )
+    let (scratch, holder, metric) = (Scratch::of(device), originals.device(), index.metric());
+    let is_overlapped = overlaps(device, holder);
+    let held =
+        queries.staged_row_bytes(device) + (1 + usize::from(is_overlapped)) * k * Neighbors::RESULT_BYTES;
+    let choose = |batch: Range<usize>, queries: Vectors<'_>| {
+        let scratch = scratch.less(batch.len() * held);
+        let find = |out: NeighborsMut<'_>| searcher.find(scratch, queries, Goal::nearest(out));
+        Neighbors::filled_by(device, [batch.len(), k], find).map(|found| (found, ()))
+    };
+    let rank =
+        |batch: Range<usize>, queries: Vectors<'_>, found: MatrixView<'_, i64>, out: NeighborsMut<'_>| {
+            let scratch = scratch.less(batch.len() * held);
+            let mut refined = refine_within(scratch, originals, queries, found.into(), metric, out);
+            if let Err(Error::NoSuchCandidate { query, .. }) = &mut refined {
+                *query += batch.start;
+            }
+            refined
+        };
+    // What the host ranks goes straight to the caller.
+    let target = if is_overlapped { out.device() } else { device };
+    out.fill_on(target, queries.rows(), |out| {
+        let refinement =
+            Refinement { scratch, holder, queries, most: searcher.most_queries(scratch, k, held) };
+        finished(device, refinement.run(out, choose, rank, |_, _, _| Ok(())))
     })
 }
 

@@ -1,15 +1,12 @@
 //! Refinement on the CPU.
 
-use rayon::prelude::*;
 use warpnear_search::NeighborsMut;
 use warpnear_search::internal::Scratch;
-use warpnear_search::internal::cpu::{Best, RowQuery, distance_of, simd};
+use warpnear_search::internal::cpu::RowQuery;
 use warpnear_tensor::{Error, MatrixView, Metric, Result, Value, Vectors};
 
 use crate::candidates::{CandidateRows, Candidates};
-
-/// About this many bytes of rows are asked for ahead of their turn.
-const PREFETCH_BYTES: usize = 2048;
+use crate::ranking::{Scattered, Tagged, plain_key, rank_scattered};
 
 pub(crate) fn refine(
     scratch: Scratch<'_>,
@@ -41,56 +38,66 @@ impl Job<'_> {
         mut out: NeighborsMut<'_>,
     ) -> Result<()> {
         let Self { scratch, base, queries, metric } = *self;
-        let (device, k) = (scratch.device, out.k());
+        let device = scratch.device;
         let staged_bytes = queries.staged_row_bytes(device) + candidates.columns() * size_of::<T>();
-        scratch.for_each_batch(
-            queries,
-            scratch.short(scratch.bytes / staged_bytes.max(1)),
-            |batch, queries| {
-                let mut copy = None;
-                let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;
-                let named = |query| {
-                    let row = if candidates.columns() == 0 { &[] } else { candidates.host_row(query) };
-                    row.iter().filter(move |&&candidate| candidate != none).map(|&candidate| candidate.into())
-                };
-                for query in 0..batch.len() {
-                    if let Some(candidate) = named(query).find(|&row: &i64| row as u64 >= base.rows() as u64)
-                    {
-                        return Err(Error::no_such_candidate(batch.start + query, candidate, base.rows()));
-                    }
+        let most = scratch.short(scratch.bytes / staged_bytes.max(1));
+        scratch.for_each_batch(queries, most, |batch, queries| {
+            let mut copy = None;
+            let candidates = candidates.slice_rows(batch.clone())?.on(device, &mut copy)?;
+            let numbered = Numbered { base, candidates, none };
+            for query in 0..batch.len() {
+                if let Some(candidate) = numbered.of(query).find(|&row| row as u64 >= base.rows() as u64) {
+                    return Err(Error::no_such_candidate(batch.start + query, candidate, base.rows()));
                 }
-                Best::check_memory(candidates.columns())?;
-                let mut out = out.slice(batch);
-                let (ids, distances) = out.host();
-                ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).enumerate().for_each_init(
-                    <(Vec<u32>, Vec<f32>, Vec<f32>)>::default,
-                    |(rows, query_buffer, row_buffer), (query, result)| {
-                        rows.clear();
-                        rows.extend(named(query).map(|row| row as u32));
-                        rows.sort_unstable();
-                        rows.dedup();
-                        let mut best = Best::new(k);
-                        if let Some(query) = RowQuery::new(metric, queries, query, query_buffer) {
-                            offer_rows(base, rows, query, row_buffer, &mut best);
-                        }
-                        best.write(result, |row| row as i64, |key| distance_of(metric, key));
-                    },
-                );
-                Ok(())
-            },
-        )
+            }
+            rank_scattered(&numbered, metric, queries, candidates.columns(), out.slice(batch))
+        })
     }
 }
 
-fn offer_rows(base: Vectors<'_>, rows: &[u32], query: RowQuery<'_>, buffer: &mut Vec<f32>, best: &mut Best) {
-    let bytes = base.bytes();
-    let mut upcoming = rows.iter().map(|&row| bytes.host_row(row as usize));
-    let mut prefetch = |count| {
-        upcoming.by_ref().take(count).for_each(|row| simd::prefetch(&row[..row.len().min(PREFETCH_BYTES)]));
-    };
-    prefetch(PREFETCH_BYTES.div_ceil(bytes.columns()));
-    for &row in rows {
-        prefetch(1);
-        best.offer(query.key(base, row as usize, buffer), row.into());
+/// Candidates that are row numbers, which are their tags too.
+struct Numbered<'a, T> {
+    base: Vectors<'a>,
+    candidates: MatrixView<'a, T>,
+    none: T,
+}
+
+impl<T: Value + Into<i64>> Numbered<'_, T> {
+    fn of(&self, query: usize) -> impl Iterator<Item = i64> {
+        let row = if self.candidates.columns() == 0 { &[] } else { self.candidates.host_row(query) };
+        row.iter().filter(|&&candidate| candidate != self.none).map(|&candidate| candidate.into())
     }
+}
+
+impl<T: Value + Into<i64>> Scattered for Numbered<'_, T> {
+    fn gather<'a>(&'a self, query: usize, rows: &mut Vec<Tagged<'a>>) {
+        let (bytes, start) = (self.base.bytes(), rows.len());
+        rows.extend(self.of(query).map(|row| (row as u64, bytes.host_row(row as usize))));
+        if may_repeat(&rows[start..]) {
+            let mut own = rows.split_off(start);
+            own.sort_unstable_by_key(|&(row, _)| row);
+            own.dedup_by_key(|&mut (row, _)| row);
+            rows.append(&mut own);
+        }
+    }
+
+    #[inline]
+    fn key(&self, query: &RowQuery<'_>, (_, row): Tagged<'_>, wide: &mut [f32]) -> f64 {
+        plain_key(query, self.base.element_type(), row, wide)
+    }
+
+    fn name(&self, _: usize, tag: u64) -> i64 {
+        tag as i64
+    }
+}
+
+/// False only if the tags all differ. An index's candidates do, and hashing shows that sooner than sorting.
+fn may_repeat(rows: &[Tagged<'_>]) -> bool {
+    let mut seen = [0u64; 256];
+    rows.iter().any(|&(row, _)| {
+        let slot = (row.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 50) as usize;
+        let was_seen = seen[slot / 64] >> (slot % 64) & 1 != 0;
+        seen[slot / 64] |= 1 << (slot % 64);
+        was_seen
+    })
 }

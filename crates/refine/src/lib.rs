@@ -14,6 +14,8 @@
 mod candidates;
 mod cpu;
 mod gpu;
+mod overlap;
+mod ranking;
 
 pub use candidates::Candidates;
 use warpnear_search::internal::Scratch;
@@ -27,6 +29,8 @@ pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Result, Vec
 pub mod internal {
     use warpnear_search::internal::Scratch;
 
+    pub use crate::overlap::{Refinement, overlaps};
+    pub use crate::ranking::{Scattered, Tagged, plain_key, rank_scattered};
     use crate::{Candidates, MatrixView, Metric, NeighborsMut, Result, Vectors, cpu, gpu};
 
     /// [`refine_into`](crate::refine_into) for checked input, within a part of the budget.

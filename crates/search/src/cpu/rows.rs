@@ -26,6 +26,9 @@ pub fn widen(element: ElementType, bytes: &[u8], out: &mut [f32]) {
     assert_eq!(bytes.len(), out.len() * element.size());
     match element.for_kernels() {
         Element::F32 => out.copy_from_slice(cast_slice(bytes)),
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the processor has the instructions.
+        Element::F16 if is_x86_feature_detected!("f16c") => unsafe { widen_halves(cast_slice(bytes), out) },
         Element::F16 => cast_slice::<u8, f16>(bytes).convert_to_f32_slice(out),
         Element::Bf16 => {
             convert(cast_slice(bytes), out, |value: bf16| f32::from_bits(u32::from(value.to_bits()) << 16));
@@ -33,6 +36,17 @@ pub fn widen(element: ElementType, bytes: &[u8], out: &mut [f32]) {
         Element::U8 => convert(bytes, out, f32::from),
         Element::I8 => convert(cast_slice::<u8, i8>(bytes), out, f32::from),
     }
+}
+
+/// `half` makes a call for every eight values, which takes longer than measuring the row.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "f16c")]
+fn widen_halves(halves: &[f16], out: &mut [f32]) {
+    let ((halves, rest), (out, last)) = (halves.as_chunks::<8>(), out.as_chunks_mut::<8>());
+    for (halves, out) in halves.iter().zip(out) {
+        *out = bytemuck::cast(std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(*halves)));
+    }
+    last.iter_mut().zip(rest).for_each(|(out, half)| *out = half.to_f32());
 }
 
 /// Some host rows as contiguous `f32` values: themselves if they are that already, else a copy in `buffer`.
