@@ -13,9 +13,17 @@ AnyKind: TypeAlias = FlatIndex | IvfIndex | CagraIndex
 _KINDS: dict[str, type[AnyKind]] = {"flat": FlatIndex, "ivf": IvfIndex, "cagra": CagraIndex}
 
 
-def load(path: Path, *, device: Device = None) -> AnyKind:
-    """Reads a file that `save` or `faiss.write_index` wrote. It warns of what it leaves out of the latter."""
-    native, notes = _native.Index.load("auto" if device is None else str(device), path)
+def load(path: Path, *, device: Device = None, mapped: bool = False) -> AnyKind:
+    """Reads a file that `save` or `faiss.write_index` wrote. It warns of what it leaves out of the latter.
+
+    With `mapped` the rows stay in the file, and the CPU searches them there. Changes are kept in memory, and
+    never written to it. If you name a card, it takes an IVF index's codes, and only host originals stay.
+    """
+    name = "auto" if device is None else str(device)
+    if mapped:
+        native, notes = _native.Index.load_mapped("cpu" if name == "auto" else name, path), list[str]()
+    else:
+        native, notes = _native.Index.load(name, path)
     for note in notes:
         warnings.warn(f"{os.fspath(path)}: {note}", stacklevel=2)
     return _KINDS[native.facts()["kind"]](native)

@@ -59,6 +59,11 @@ class Index(KnownAttributes, abc.ABC):
         return self._native.facts()["next_id"]
 
     @property
+    def mapped(self) -> bool:
+        """Whether it reads any of its rows from a mapped file."""
+        return self._native.facts().get("mapped", False)
+
+    @property
     def memory_bytes(self) -> int:
         """What the index takes on its device."""
         return self._native.facts()["memory_bytes"]
@@ -106,11 +111,11 @@ class Index(KnownAttributes, abc.ABC):
         self._native.save(path)
 
     @classmethod
-    def load(cls: type[Self], path: Path, *, device: Device = None) -> Self:
+    def load(cls: type[Self], path: Path, *, device: Device = None, mapped: bool = False) -> Self:
         """Like `warpnear.load`, for a file that must hold an index of this kind."""
         from ._files import load  # which imports every kind
 
-        if not isinstance(index := load(path, device=device), cls):
+        if not isinstance(index := load(path, device=device, mapped=mapped), cls):
             raise ValueError(f"{path} holds {index!r}; read it with {type(index).__name__}.load")
         return index
 

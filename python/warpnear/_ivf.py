@@ -28,6 +28,7 @@ class IvfIndex(Index):
         residual: bool | None = None,
         id_storage: IdStorage = "device64",
         originals: Originals | None = None,
+        originals_codec: str = "flat",
         seed: int = 0,
         device: Device = None,
     ) -> "IvfIndex":
@@ -39,8 +40,9 @@ class IvfIndex(Index):
 
         `originals` keeps the rows beside their codes, on the `host` or the `device`, and refines every
         search. With those or `flat`, and default `lists`, it can start empty, and trains again as it grows.
+        `originals_codec` keeps them smaller: rounded to `f16` or `bf16`, or on the host as 8-bit `rq8`.
         """
-        options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed)
+        options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed, originals_codec)
         given = Rows(rows, "rows")
         index = cls(_native.Index.train_ivf(device_name(device), given.capsule, options))
         TRAINING.check(given.capsule)
@@ -58,13 +60,16 @@ class IvfIndex(Index):
         residual: bool | None = None,
         id_storage: IdStorage = "device64",
         originals: Originals | None = None,
+        originals_codec: str = "flat",
         seed: int = 0,
         device: Device = None,
     ) -> "IvfIndex":
         """`train` and then `add`, on the same rows. It warns with the count of any that `add` skips."""
-        options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed)
+        options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed, originals_codec)
         given, names = Rows(rows, "rows"), id_capsule(ids)
-        index = cls(_native.Index.train_ivf(device_name(device), given.capsule, options))
+        index = cls(
+            _native.Index.train_ivf(device_name(device), given.capsule, options | {"takes_rows": True})
+        )
         _, _, skipped = index._native.add(given.capsule, names)
         STORED.warn(len(skipped), given.shape[0])
         # It measures itself now, so that its first search need not.
@@ -99,6 +104,12 @@ class IvfIndex(Index):
     def originals(self) -> Originals | None:
         """Where it keeps the rows beside their codes, if it does."""
         return self._native.facts().get("originals")
+
+    @property
+    def originals_codec(self) -> str | None:
+        """How it keeps them."""
+        facts = self._native.facts()
+        return facts.get("originals_codec", "flat") if "originals" in facts else None
 
     def search(
         self,
@@ -200,6 +211,7 @@ def ivf_options(
     id_storage: IdStorage,
     originals: Originals | None,
     seed: int,
+    originals_codec: str = "flat",
 ) -> dict[str, Any]:
     """The options of training, as the native module takes them."""
     named = {
@@ -208,5 +220,6 @@ def ivf_options(
         "residual": residual,
         "id_storage": id_storage,
         "originals": originals,
+        "originals_codec": originals_codec,
     }
-    return {**named, **unsigned(lists=lists, seed=seed), "copies_rows": False}
+    return {**named, **unsigned(lists=lists, seed=seed), "copies_rows": False, "takes_rows": False}

@@ -14,7 +14,7 @@ _Trial: TypeAlias = tuple[int, float | None, float, float]
 # The probes, the width, the oversampling, the filter and the recall.
 SearchOptions: TypeAlias = tuple[int | None, int | None, float | None, Filter | None, float | None]
 
-# The last seven are there only in some kinds of index.
+# The last nine are there only in some kinds of index.
 class _Facts(TypedDict):
     kind: str
     rows: int
@@ -28,8 +28,10 @@ class _Facts(TypedDict):
     codec: str
     id_storage: IdStorage
     originals: Originals
+    originals_codec: str
     degree: int
     removed: int
+    mapped: bool
 
 @final
 class Filter:
@@ -46,6 +48,8 @@ class Index:
     def flat(device: str | None, rows: _Capsule, metric: str) -> Index: ...
     @staticmethod
     def load(device: str, path: Path) -> tuple[Index, list[str]]: ...
+    @staticmethod
+    def load_mapped(device: str, path: Path) -> Index: ...
     @staticmethod
     def from_bytes(device: str, bytes: bytes) -> Index: ...
     def save(self, path: Path) -> None: ...

@@ -4,13 +4,14 @@ use std::ops::ControlFlow;
 
 use rayon::prelude::*;
 use warpnear_core::internal::{try_collect, try_vec};
-use warpnear_index::internal::{Calibration, Change, Repeats, RowStore, warn_of_skipped};
+use warpnear_index::internal::{Calibration, Change, Repeats, RowShape, RowStore, warn_of_skipped};
 use warpnear_index::{Ids, Index as _};
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_nndescent::Progress;
 use warpnear_tensor::internal::{batches, finished};
 use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
 
+use crate::fit::Shape;
 use crate::graph::Graph;
 use crate::params::Config;
 use crate::{Index, IndexParams};
@@ -83,6 +84,9 @@ fn assemble(
     rows.check_limits()?;
     let config = params.checked()?;
     rows.element_type().check_metric("rows", config.metric)?;
+    let shape =
+        RowShape { dim: rows.dim(), element: rows.element_type(), stays_on_host: params.host_originals };
+    Shape::new(shape, config).check_fit(device, rows.rows())?;
     let mut make = || {
         let mut store =
             RowStore::new(device, rows.dim(), rows.element_type())?.staying_on_host(params.host_originals);

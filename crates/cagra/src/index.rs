@@ -1,7 +1,9 @@
 //! The index, and what it tells about itself.
 
 use warpnear_index::Fact;
-use warpnear_index::internal::{Calibration, Curves, Knob, RowStore, Searcher, Task, Writer};
+use warpnear_index::internal::{
+    Calibration, Curves, Knob, Mapping, RowStore, Searcher, Task, Writer, unless_changed,
+};
 use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Metric, Result, Vectors};
 
@@ -52,11 +54,17 @@ impl Index {
 
     /// A copy of the index on `device`, with the same links.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
+        self.shape().check_fit(device, self.store.rows().rows())?;
         let calibration = warpnear_index::Index::calibration_for(self, device)?;
         let copy = |store: RowStore| {
-            Ok(Self { graph: self.graph.copy_for(store.rows())?, store, calibration, ..*self })
+            let graph = match self.graph.is_mapped() {
+                true => self.graph.loaded(store.rows(), self.config)?,
+                false => self.graph.copy_for(store.rows())?,
+            };
+            Ok(Self { graph, store, calibration, ..*self })
         };
-        finished(device, self.store.to_device(device).and_then(copy))
+        let mapping = warpnear_index::Index::mapping(self);
+        unless_changed(mapping, || finished(device, self.store.to_device(device).and_then(copy)))
     }
 }
 
@@ -83,6 +91,10 @@ impl warpnear_index::Index for Index {
 
     fn memory_bytes(&self) -> usize {
         self.store.bytes() + self.graph.bytes()
+    }
+
+    fn mapping(&self) -> Option<&Mapping> {
+        self.graph.links.buffer.mapping().or(self.store.mapping())
     }
 
     fn own_facts(&self) -> Vec<(&'static str, Fact)> {

@@ -15,6 +15,7 @@ mod build;
 mod change;
 mod codes;
 mod file;
+mod fit;
 mod graph;
 mod index;
 mod params;

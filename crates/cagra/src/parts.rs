@@ -1,6 +1,7 @@
 //! A graph as plain data, for files.
 
 use rayon::prelude::*;
+use warpnear_core::internal::pieces;
 use warpnear_index::internal::{Calibration, RowStore};
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Metric, Result};
@@ -31,7 +32,7 @@ impl Index {
     /// Copies nothing.
     #[doc(hidden)]
     pub fn parts(&self) -> Parts<'_> {
-        let grid = self.graph.codes.as_ref().map(|codes| &codes.grid);
+        let grid = self.graph.codes.as_ref().map(|codes| &codes.grid).or(self.graph.spare_grid.as_ref());
         Parts {
             metric: self.metric(),
             intermediate_degree: self.config.intermediate_degree,
@@ -77,8 +78,12 @@ impl Index {
             grid.iter().all(|grid| grid.levels.iter().all(|levels| levels.suit(grid))),
             "levels that are 1 to 17 steps apart, with a finite origin for each column",
         )?;
-        let codes = grid.map_or(Ok(None), |grid| Codes::on(grid, store.rows(), config))?;
-        let graph = Graph::restore(store.rows(), links, entries, codes)?;
+        let graph = if store.mapping().is_some() {
+            Graph::mapped(rows, links, entries, grid)?
+        } else {
+            let codes = grid.map_or(Ok(None), |grid| Codes::on(grid, rows, config))?;
+            Graph::restore(rows, links, entries, codes)?
+        };
         Ok(Self {
             config,
             store,
@@ -105,11 +110,14 @@ fn check_links(links: MatrixView<'_, u32>) -> Result<()> {
             && (0..used.len()).all(is_new)
             && padding.iter().all(|&link| link == NOWHERE)
     };
-    match (0..links.rows()).into_par_iter().find_first(|&row| !is_sound(row)) {
-        None => Ok(()),
-        Some(row) => Err(Error::InvalidInput(format!(
-            "the links of row {row} are not distinct others among the graph's {} rows",
-            links.rows()
-        ))),
-    }
+    pieces(links.rows(), links.bytes().columns()).try_for_each(|piece| {
+        let piece = piece?;
+        match piece.clone().into_par_iter().find_first(|&row| !is_sound(row)) {
+            None => links.slice_rows(piece).map(|piece| piece.let_go()),
+            Some(row) => Err(Error::InvalidInput(format!(
+                "the links of row {row} are not distinct others among the graph's {} rows",
+                links.rows()
+            ))),
+        }
+    })
 }

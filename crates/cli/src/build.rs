@@ -50,6 +50,9 @@ pub struct Build {
     /// A CAGRA index always keeps its rows, and without this option on its device.
     #[arg(long, value_name = "PLACE", num_args = 0..=1, default_missing_value = "host", help_heading = "IVF and CAGRA options")]
     originals: Option<Originals>,
+    /// Keep an IVF index's originals smaller: rounded to f16 or bf16, or on the host as rq8, a byte a value
+    #[arg(long, value_name = "C", requires = "originals", help_heading = "IVF options")]
+    originals_codec: Option<Codec>,
     /// How many links each row has [default: 32]
     #[arg(long, value_name = "N", value_parser = count(), help_heading = "CAGRA options")]
     degree: Option<usize>,
@@ -71,6 +74,9 @@ impl Build {
         }
         if self.kind != Kind::Ivf && (self.lists.is_some() || self.codec.is_some() || self.no_residual) {
             usage_error("--lists, --codec and --no-residual are for IVF; leave them out with another --kind");
+        }
+        if self.kind != Kind::Ivf && self.originals_codec.is_some() {
+            usage_error("--originals-codec is for IVF; leave it out with another --kind");
         }
         if self.kind == Kind::Flat && self.originals.is_some() {
             usage_error("--originals is for IVF and CAGRA; leave it out with --kind flat");
@@ -110,6 +116,8 @@ impl Build {
             .fold(params.codec(self.codec.unwrap_or_default()), ivf::IndexParams::lists);
         let params = if self.no_residual { params.residual(false) } else { params };
         let params = self.originals.into_iter().fold(params, ivf::IndexParams::originals);
+        let params = params.originals_codec(self.originals_codec.unwrap_or_default());
+        params.check_fit(&session.device, base, base.rows())?;
         progress::spin("training", || ivf::Index::train(&session.device, base, &params))
     }
 

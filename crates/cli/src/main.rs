@@ -86,6 +86,8 @@ fn usage_error(message: &str) -> ! {
 }
 
 fn run(Arguments { command, device, seed }: Arguments) -> Result<()> {
+    let is_mapped = matches!(&command, Command::Search(search) if search.mapped);
+    let device = if is_mapped && device == "auto" { "cpu" } else { &device };
     // A command that needs no device starts no driver.
     let session = || match device.parse() {
         Err(Error::InvalidInput(misspelling)) => usage_error(&misspelling),

@@ -44,6 +44,11 @@ pub struct Search {
     /// How many candidates are refined for each result [default: what the recall needs; 4 for --refine without --recall]
     #[arg(long, value_name = "F", value_parser = number(1.0, f64::INFINITY))]
     oversample: Option<f64>,
+    /// Search the index where it lies, on the CPU, without loading it into memory
+    ///
+    /// With --device cuda, the card takes an IVF index's codes, and its host originals stay in the file.
+    #[arg(long)]
+    pub mapped: bool,
     #[command(flatten)]
     destination: Destination,
     #[command(flatten)]
@@ -74,7 +79,10 @@ pub fn number(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + C
 
 impl Search {
     pub fn run(&self, Session { device, .. }: &Session) -> Result<()> {
-        let (index, _) = index_file::open(device, &self.index)?;
+        let index = match self.mapped {
+            true => progress::spin("checking", || warpnear::load_mapped(device, &self.index))?,
+            false => index_file::open(device, &self.index)?.0,
+        };
         let queries =
             input::open_queries(&self.queries, &self.tables, Origin::Zero, &self.index, index.dim())?;
         let queries = queries.vectors();

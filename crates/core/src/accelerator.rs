@@ -49,6 +49,8 @@ pub trait Accelerator: Send + Sync {
         // SAFETY: the caller owns the allocation, which `allocate` made.
         unsafe { self.free(address, bytes) }
     }
+    /// How many more bytes can be allocated, or any number from `wanted` up if that many can.
+    fn free_bytes(&self, wanted: usize) -> Result<usize>;
     /// Whether an address that another library has allocated is in this device's memory.
     fn holds(&self, _address: u64) -> bool {
         false

@@ -1,12 +1,14 @@
-//! Owned memory on a device.
+//! Memory on a device: owned, pinned or mapped.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use warpnear_kernels::simt::Global;
 
 use crate::accelerator::Accelerator;
 use crate::fallible::try_vec;
+use crate::mapping::{Mapping, let_go, pieces};
 use crate::{Device, Error, Result};
 
 fn out_of_memory<T>(device: &Device, len: usize) -> Error {
@@ -19,10 +21,12 @@ pub struct Buffer<T> {
     len: usize,
     /// The values, on the CPU.
     host: Vec<T>,
-    /// Where the values are on an accelerator; zero when there are none.
+    /// Where the values are on an accelerator or in a mapping; zero when there are none.
     address: u64,
     /// Whether that address is of the host's memory.
     is_pinned: bool,
+    /// The file that has the values, until one is written.
+    mapping: Option<Arc<Mapping>>,
 }
 
 impl<T: Pod> Buffer<T> {
@@ -48,7 +52,7 @@ impl<T: Pod> Buffer<T> {
             Some(card) if is_pinned => (Vec::new(), card.allocate_on_host(bytes)?.ok_or_else(lack)?),
             Some(card) => (Vec::new(), card.allocate(bytes, device.scratch_budget())?.ok_or_else(lack)?),
         };
-        let buffer = Self { device: device.clone(), len, host, address, is_pinned };
+        let buffer = Self { device: device.clone(), len, host, address, is_pinned, mapping: None };
         device.ledger().credit(buffer.device_bytes());
         Ok(buffer)
     }
@@ -73,7 +77,45 @@ impl<T: Pod> Buffer<T> {
             return Self::from_slice(device, &values);
         }
         device.ledger().credit(size_of_val(values.as_slice()));
-        Ok(Self { device: device.clone(), len: values.len(), host: values, address: 0, is_pinned: false })
+        let (device, len) = (device.clone(), values.len());
+        Ok(Self { device, len, host: values, address: 0, is_pinned: false, mapping: None })
+    }
+
+    /// `values` where they lie in a [`Mapping`], on the CPU. They are copied before any is written.
+    pub fn mapped(device: &Device, values: &[T]) -> Self {
+        let mapping = Mapping::holding(values);
+        assert!(device.is_cpu() && mapping.is_some(), "only the CPU reads a mapped file");
+        let address = values.as_ptr().expose_provenance() as u64;
+        Self {
+            device: device.clone(),
+            len: values.len(),
+            host: Vec::new(),
+            address,
+            is_pinned: false,
+            mapping,
+        }
+    }
+
+    /// Copies mapped values into memory. Afterwards a write cannot run out of that.
+    pub fn own(&mut self) -> Result<()> {
+        if self.mapping.is_some() {
+            let mut copy = Self::unwritten(&self.device, self.len)?;
+            copy.copy_from(0, self, 0..self.len)?;
+            *self = copy;
+        }
+        Ok(())
+    }
+
+    /// The elements of a buffer on the CPU.
+    pub fn host_mut(&mut self) -> &mut [T] {
+        assert!(self.device.is_cpu(), "a device buffer is not host memory");
+        self.own().expect("a mapped buffer is owned before it is written");
+        &mut self.host
+    }
+
+    /// The address of the first value, to write through.
+    pub fn as_mut_ptr(&mut self) -> *mut T {
+        if self.device().is_cpu() { self.host_mut().as_mut_ptr() } else { self.global().address() as _ }
     }
 
     /// Sets every byte.
@@ -87,7 +129,8 @@ impl<T: Pod> Buffer<T> {
         match self.card() {
             // SAFETY: `address_of` has checked the range.
             Some(card) => unsafe { card.fill(to, byte, range.len() * size_of::<T>())? },
-            None => bytemuck::cast_slice_mut(&mut self.host[range]).fill(byte),
+            None if range.is_empty() => {}
+            None => bytemuck::cast_slice_mut(&mut self.host_mut()[range]).fill(byte),
         }
         Ok(())
     }
@@ -98,7 +141,8 @@ impl<T: Pod> Buffer<T> {
         match self.card() {
             // SAFETY: `address_of` has checked the range.
             Some(card) => unsafe { card.upload(bytemuck::cast_slice(values), to)? },
-            None => self.host[start..][..values.len()].copy_from_slice(values),
+            None if values.is_empty() => {}
+            None => self.host_mut()[start..][..values.len()].copy_from_slice(values),
         }
         Ok(())
     }
@@ -111,7 +155,15 @@ impl<T: Pod> Buffer<T> {
             _ if range.is_empty() => {}
             // SAFETY: `address_of` has checked both ranges, and they are in different buffers.
             Some(card) => unsafe { card.copy(from, to, range.len() * size_of::<T>())? },
-            None => self.host[start..][..range.len()].copy_from_slice(&source.host[range]),
+            None if source.mapping.is_some() => {
+                let (from, to) = (&source.host()[range], &mut self.host_mut()[start..]);
+                for piece in pieces(from.len(), size_of::<T>()) {
+                    let piece = piece?;
+                    to[piece.clone()].copy_from_slice(&from[piece.clone()]);
+                    let_go(&from[piece]);
+                }
+            }
+            None => self.host_mut()[start..][..range.len()].copy_from_slice(&source.host[range]),
         }
         Ok(())
     }
@@ -123,7 +175,8 @@ impl<T: Pod> Buffer<T> {
         match self.card() {
             // SAFETY: `address_of` has checked the range.
             Some(card) => unsafe { card.download(from, bytemuck::cast_slice_mut(&mut values))? },
-            None => values.copy_from_slice(&self.host[range]),
+            None if range.is_empty() => {}
+            None => values.copy_from_slice(&self.host()[range]),
         }
         Ok(values)
     }
@@ -162,7 +215,12 @@ impl<T> Buffer<T> {
 
     /// What it takes of its device's own memory.
     pub fn device_bytes(&self) -> usize {
-        if self.is_pinned { 0 } else { self.bytes() }
+        if self.is_pinned || self.mapping.is_some() { 0 } else { self.bytes() }
+    }
+
+    /// The file that has its values, if one does.
+    pub fn mapping(&self) -> Option<&Mapping> {
+        self.mapping.as_deref()
     }
 
     /// The address for a kernel's job.
@@ -172,25 +230,21 @@ impl<T> Buffer<T> {
     }
 
     /// The elements of a buffer on the CPU.
+    #[inline]
     pub fn host(&self) -> &[T] {
         assert!(self.device.is_cpu(), "a device buffer is not host memory");
-        &self.host
+        match self.mapping {
+            None => &self.host,
+            // SAFETY: these were a slice within the mapping, which is kept.
+            Some(_) => unsafe {
+                std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address as usize), self.len)
+            },
+        }
     }
 
     /// The address of the first value, on the buffer's device.
     pub fn as_ptr(&self) -> *const T {
         if self.device().is_cpu() { self.host().as_ptr() } else { self.global().address() as _ }
-    }
-
-    /// The same, to write through.
-    pub fn as_mut_ptr(&mut self) -> *mut T {
-        if self.device().is_cpu() { self.host_mut().as_mut_ptr() } else { self.global().address() as _ }
-    }
-
-    /// The elements of a buffer on the CPU.
-    pub fn host_mut(&mut self) -> &mut [T] {
-        assert!(self.device.is_cpu(), "a device buffer is not host memory");
-        &mut self.host
     }
 
     /// The accelerator that holds this buffer's memory, if it has any there.

@@ -157,6 +157,11 @@ impl Accelerator for Card {
         }
     }
 
+    fn free_bytes(&self, wanted: usize) -> Result<usize> {
+        let _current = self.context.enter()?;
+        self.memory.free_bytes(wanted)
+    }
+
     fn holds(&self, address: u64) -> bool {
         let (mut device, attribute): (Ordinal, _) = (-1, api::POINTER_ATTRIBUTE_DEVICE_ORDINAL);
         let asked = self.context.enter().and_then(|_current| {

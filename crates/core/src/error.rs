@@ -32,17 +32,16 @@ pub enum Error {
         reason: String,
     },
 
-    /// An allocation failed.
-    #[error(
-        "out of memory on {device}: cannot allocate {bytes} bytes; free some, \
-         lower the scratch budget or work in smaller batches"
-    )]
+    /// An allocation failed, or an index would not fit.
+    #[error("out of memory on {device}: {}", account.clone().unwrap_or_else(|| failed_allocation(*bytes)))]
     #[non_exhaustive]
     OutOfMemory {
         /// The device's name, such as `cuda:0`.
         device: String,
-        /// The size of the allocation.
+        /// The size of the allocation, or what the index needs beyond what it has.
         bytes: usize,
+        /// For an index: what it needs, what is free, and what would fit.
+        account: Option<String>,
     },
 
     /// Vectors of different lengths met.
@@ -130,6 +129,10 @@ pub enum Error {
     },
 }
 
+fn failed_allocation(bytes: usize) -> String {
+    format!("cannot allocate {bytes} bytes; free some, lower the scratch budget or work in smaller batches")
+}
+
 /// How warpnear's other crates make the variants, which may gain fields.
 #[doc(hidden)]
 impl Error {
@@ -138,7 +141,7 @@ impl Error {
     }
 
     pub fn out_of_memory(device: &Device, bytes: usize) -> Self {
-        Self::OutOfMemory { device: device.to_string(), bytes }
+        Self::OutOfMemory { device: device.to_string(), bytes, account: None }
     }
 
     pub fn too_few_vectors(rows: usize, centroids: usize, what: &'static str) -> Self {

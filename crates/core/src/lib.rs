@@ -9,10 +9,13 @@ mod device;
 mod devices;
 mod error;
 mod fallible;
+mod fit;
+mod free_memory;
 mod host_memory;
 mod interrupt;
 mod launch;
 mod ledger;
+mod mapping;
 mod metric;
 mod params;
 mod warning;
@@ -30,10 +33,12 @@ pub mod internal {
     pub use crate::buffer::Buffer;
     pub use crate::cached::cached;
     pub use crate::fallible::{check_host_memory, reserved, try_collect, try_extend, try_reserve, try_vec};
+    pub use crate::fit::{Demand, Remedies, Size};
     pub use crate::host_memory::note_freed;
     pub use crate::interrupt::{check_interrupt, interruptible};
     pub use crate::launch::Launch;
     pub use crate::ledger::{KernelTime, Ledger};
+    pub use crate::mapping::{Mapping, let_go, piece_rows, pieces};
     pub use crate::metric::Form;
     pub use crate::warning::{divert_warnings, warn};
 }

@@ -1,7 +1,9 @@
 //! The index.
 
 use warpnear_index::Fact;
-use warpnear_index::internal::{Change, Fields, Knob, RowStore, Searcher, Task, Writer, warn_of_skipped};
+use warpnear_index::internal::{
+    Change, Fields, Knob, Mapping, RowStore, Searcher, Task, Writer, warn_of_skipped,
+};
 use warpnear_search::internal::{Goal, PackedCopy, Scratch};
 use warpnear_tensor::MAX_DIM;
 use warpnear_tensor::internal::finished;
@@ -59,6 +61,7 @@ impl Index {
 
     /// A copy of the index on `device`.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
+        self.check_copy_fits(device)?;
         finished(device, self.store.to_device(device).and_then(|store| Self::of(self.metric, store)))
     }
 
@@ -113,6 +116,10 @@ impl warpnear_index::Index for Index {
 
     fn memory_bytes(&self) -> usize {
         self.store.bytes() + self.packed.bytes()
+    }
+
+    fn mapping(&self) -> Option<&Mapping> {
+        self.store.mapping()
     }
 
     fn own_facts(&self) -> Vec<(&'static str, Fact)> {

@@ -11,6 +11,7 @@
 //! # Ok::<(), warpnear_flat::Error>(())
 //! ```
 
+mod fit;
 mod index;
 mod params;
 

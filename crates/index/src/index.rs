@@ -5,10 +5,12 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use warpnear_core::internal::Mapping;
 use warpnear_store::internal::Writer;
 use warpnear_tensor::internal::finished;
 
 use crate::change::Repeats;
+use crate::files::unless_changed;
 use crate::numbering::Numbering;
 use crate::recall::{Calibration, Curves, EXHAUSTIVE, Efforts, check_recall};
 use crate::search::{self, Knob, Searcher, Task};
@@ -43,8 +45,13 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     /// How nearness is measured.
     fn metric(&self) -> Metric;
 
-    /// The bytes that the index takes on its device, spare room included.
+    /// The bytes that the index takes on its device, spare room included. What stays in a mapped file does not count.
     fn memory_bytes(&self) -> usize;
+
+    /// Whether it reads any of its rows from a mapped file.
+    fn is_mapped(&self) -> bool {
+        self.mapping().is_some()
+    }
 
     /// The id that [`add`](Self::add) gives next: past all rows that were ever offered, and all ids ever held.
     fn next_id(&self) -> i64 {
@@ -61,7 +68,8 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
             ("next_id", Fact::Number(self.next_id())),
             ("memory_bytes", Fact::count(self.memory_bytes())),
         ];
-        common.into_iter().chain(self.own_facts()).collect()
+        let mapped = self.is_mapped().then_some(("mapped", Fact::Flag(true)));
+        common.into_iter().chain(self.own_facts()).chain(mapped).collect()
     }
 
     /// The id of each row, in no promised order.
@@ -77,6 +85,7 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
 
     /// Like [`add`](Self::add), with an id for each row. It does not look for rows that have the same id.
     fn add_with_ids(&mut self, rows: Vectors<'_>, ids: Ids<'_>) -> Result<AddReport> {
+        self.check_file()?;
         let outcome = self.insert(rows, ids, Repeats::Kept);
         finished(self.device(), outcome)
     }
@@ -85,12 +94,14 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     ///
     /// Of new rows that share an id, the last stays. A row that is skipped replaces nothing.
     fn upsert(&mut self, rows: Vectors<'_>, ids: Column<'_, i64>) -> Result<AddReport> {
+        self.check_file()?;
         let outcome = self.insert(rows, ids.into(), Repeats::Replaced);
         finished(self.device(), outcome)
     }
 
     /// Removes every row that has one of these ids, and returns how many there were. Other ids are ignored.
     fn remove(&mut self, ids: Column<'_, i64>) -> Result<usize> {
+        self.check_file()?;
         let outcome = self.delete(&ids.view("ids")?.to_vec()?);
         finished(self.device(), outcome)
     }
@@ -102,7 +113,8 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
 
     /// The stored vector of each id, on the index's device. Of rows that share an id, it gives one.
     fn reconstruct(&self, ids: Column<'_, i64>) -> Result<Matrix<f32>> {
-        finished(self.device(), self.vectors_of(&ids.view("ids")?.to_vec()?))
+        let ids = ids.view("ids")?.to_vec()?;
+        unless_changed(self.mapping(), || finished(self.device(), self.vectors_of(&ids)))
     }
 
     /// Finds about the `k` nearest rows of each query. Distances are those to the rows as they are stored, or to their
@@ -115,7 +127,7 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
 
     /// Like [`search`](Self::search), into the caller's memory on any device. The shape of `out` gives `k`.
     fn search_into(&self, queries: Vectors<'_>, request: &Request<'_>, out: NeighborsMut<'_>) -> Result<()> {
-        search::nearest(self.as_dyn(), queries, request, out)
+        unless_changed(self.mapping(), || search::nearest(self.as_dyn(), queries, request, out))
     }
 
     /// Finds the rows whose distance from a query is at most `radius`, or under `ip` at least that. It misses rows as a
@@ -128,7 +140,7 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
         radius: f32,
         request: &Request<'_>,
     ) -> Result<RangeNeighbors> {
-        search::within(self.as_dyn(), queries, radius, request)
+        unless_changed(self.mapping(), || search::within(self.as_dyn(), queries, radius, request))
     }
 
     /// The probes or the width that find this share of the `k` nearest rows, or `None` if that takes an exact search.
@@ -151,19 +163,19 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
         queries: Vectors<'_>,
         params: &TuneParams,
     ) -> Result<Tuning<Request<'a>>> {
-        tune::tune(self.as_dyn(), originals, queries, params)
+        unless_changed(self.mapping(), || tune::tune(self.as_dyn(), originals, queries, params))
     }
 
     /// Writes the index to a file that any device can load.
     ///
     /// The file is replaced in one step, so after a failure or a crash it is the old one or the new one.
     fn save(&self, path: &Path) -> Result<()> {
-        Writer::save(path, self.kind(), |out| self.write(out))
+        Writer::save(path, self.kind(), |out| unless_changed(self.mapping(), || self.write(out)))
     }
 
     /// The bytes that [`save`](Self::save) writes.
     fn to_bytes(&self) -> Result<Vec<u8>> {
-        Writer::to_bytes(self.kind(), |out| self.write(out))
+        Writer::to_bytes(self.kind(), |out| unless_changed(self.mapping(), || self.write(out)))
     }
 
     /// A copy of the index on `device`, which gives the same results.
@@ -173,6 +185,16 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
 
     #[doc(hidden)]
     fn as_dyn(&self) -> &dyn Index;
+
+    /// The file that it reads, if it is mapped.
+    #[doc(hidden)]
+    fn mapping(&self) -> Option<&Mapping>;
+
+    /// Fails if that was changed.
+    #[doc(hidden)]
+    fn check_file(&self) -> Result<()> {
+        self.mapping().map_or(Ok(()), Mapping::check)
+    }
 
     #[doc(hidden)]
     fn numbering(&self) -> Numbering;
@@ -217,7 +239,8 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     #[doc(hidden)]
     fn efforts(&self) -> Result<Efforts> {
         match self.calibration() {
-            Some(calibration) => calibration.efforts(|| finished(self.device(), self.measure(None))),
+            Some(calibration) => calibration
+                .efforts(|| unless_changed(self.mapping(), || finished(self.device(), self.measure(None)))),
             None => Ok(Arc::<Curves>::default().into()),
         }
     }

@@ -2,6 +2,7 @@
 
 mod change;
 mod facts;
+mod files;
 mod given_ids;
 mod id_map;
 mod index;
@@ -26,9 +27,11 @@ pub use warpnear_tensor::{Column, Device, Error, Matrix, Metric, Result, Vectors
 /// Shared with warpnear's other crates. Not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
-    pub use warpnear_store::internal::{Fields, Writer, read_file};
+    pub use warpnear_core::internal::Mapping;
+    pub use warpnear_store::internal::{Access, Fields, Writer, read_file};
 
     pub use crate::change::{Repeats, check_element, no_such_id, refuse_none, warn_of_skipped};
+    pub use crate::files::{mapping_remedy, refuse_mapping, unless_changed};
     pub use crate::given_ids::GivenIds;
     pub use crate::id_map::IdMap;
     pub use crate::numbering::{Merging, Numbering};
@@ -37,6 +40,6 @@ pub mod internal {
         Calibration, Curve, Curves, EXHAUSTIVE, Efforts, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS,
         group_around,
     };
-    pub use crate::rows::{Change, RowStore, Wanted, write_matrix};
+    pub use crate::rows::{Change, RowShape, RowStore, Wanted, write_matrix};
     pub use crate::search::{Effort, Knob, Searcher, Task, find_in_batches};
 }

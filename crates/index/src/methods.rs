@@ -1,8 +1,8 @@
 //! The trait's methods on each kind itself, where they need no import and take whatever converts to their arguments.
 
-/// For a kind's `Index`, with its `Debug`. It needs `KIND`, `SearchParams::request`, `build_with_ids`, `to_device` and
-/// `from_fields`. Within the kind's `impl` of the trait, `of_any_kind` supplies what follows from those, and
-/// `of_row_store` what follows from a `store` and a `commit` of its changes.
+/// For a kind's `Index`, with its `Debug`. It needs `KIND`, `SearchParams::request`, `build_with_ids`, `to_device`,
+/// `check_file_fits` and `from_fields`. Within the kind's `impl` of the trait, `of_any_kind` supplies what follows from those, and
+/// `of_row_store` what follows from a `store`, a `check_fit` and a `commit` of its changes.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! index_methods {
@@ -51,6 +51,8 @@ macro_rules! index_methods {
             ids: $crate::Ids<'_>,
             repeats: $crate::internal::Repeats,
         ) -> $crate::Result<$crate::AddReport> {
+            rows.check_dim("rows", self.store.dim())?;
+            self.check_fit(rows.rows())?;
             let change = self.store.stage(rows, ids, repeats)?;
             self.commit(&change).map(|()| change.report)
         }
@@ -80,6 +82,7 @@ macro_rules! index_methods {
                 fn dim(&) -> usize;
                 fn metric(&) -> $crate::Metric;
                 fn memory_bytes(&) -> usize;
+                fn is_mapped(&) -> bool;
                 fn next_id(&) -> i64;
                 fn ids(&) -> $crate::Result<Vec<i64>>;
                 fn contains(&, id: i64 = id) -> $crate::Result<bool>;
@@ -128,9 +131,23 @@ macro_rules! index_methods {
                 $crate::internal::read_file(path.as_ref(), |bytes| Self::from_bytes(device, bytes))
             }
 
+            /// Like [`load`](Self::load), but the rows stay in the file, and searches on the CPU read them there.
+            ///
+            /// The file is read once for its checksum. Changes are kept in memory, and never written to it. If another
+            /// program writes into it, calls fail; one may replace it, as [`save`](Self::save) does. On a card, only the
+            /// host originals of an IVF index can stay in their file.
+            pub fn load_mapped(device: &$crate::Device, path: impl AsRef<std::path::Path>) -> $crate::Result<Self> {
+                $crate::internal::read_file(path.as_ref(), |bytes| Self::read(device, bytes, $crate::internal::Access::Mapped))
+            }
+
             /// Like [`load`](Self::load), from a file's bytes.
             pub fn from_bytes(device: &$crate::Device, bytes: &[u8]) -> $crate::Result<Self> {
-                Self::from_fields(device, &$crate::internal::Fields::read_kind(bytes, Self::KIND)?)
+                Self::read(device, bytes, $crate::internal::Access::Copied)
+            }
+
+            fn read(device: &$crate::Device, bytes: &[u8], access: $crate::internal::Access) -> $crate::Result<Self> {
+                let fits = |fields: &$crate::internal::Fields<'_>| Self::check_file_fits(device, fields);
+                Self::from_fields(device, &$crate::internal::Fields::read_kind_for(bytes, (Self::KIND, access), fits)?)
             }
         }
 

@@ -13,7 +13,7 @@ use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, MatrixView, Result, 
 use crate::ids::NewIds;
 use crate::index::Former;
 use crate::lists::{Payload, Shortfall};
-use crate::{AddReport, Column, IdStorage, Ids, Index};
+use crate::{AddReport, Codec, Column, IdStorage, Ids, Index};
 
 /// The scratch memory that a row's list, rank and id take while it is appended.
 const BOOKKEEPING_BYTES: usize = 32;
@@ -131,6 +131,9 @@ impl Index {
 
     pub(crate) fn check_rows(&self, rows: Vectors<'_>) -> Result<()> {
         rows.check_dim("rows", self.dim())?;
+        if self.originals_codec().is_some_and(|codec| codec != Codec::Flat) {
+            return Ok(());
+        }
         self.true_rows()
             .unwrap_or(self)
             .element_type()
@@ -166,6 +169,7 @@ impl Index {
             Some(highest) => self.history.numbering.after_given(count, highest),
             None => self.history.numbering.after_made_up(count)?,
         };
+        self.check_fit(count)?;
         Ok(Offer { rows, encoded: false, originals: None, lists, ids, numbering })
     }
 
@@ -203,10 +207,10 @@ impl Index {
         let row_bytes = offer.rows.staged_row_bytes(device)
             + self.model.rotated_row_bytes()
             + code_bytes
-            + self
-                .originals
-                .as_ref()
-                .map_or(0, |kept| offer.originals.unwrap_or(offer.rows).staged_row_bytes(kept.rows.device()))
+            + self.originals.as_ref().map_or(0, |kept| {
+                let narrowed = if kept.codec == Codec::Flat { 0 } else { kept.rows.code_bytes() };
+                narrowed + offer.originals.unwrap_or(offer.rows).staged_row_bytes(kept.rows.device())
+            })
             + BOOKKEEPING_BYTES;
         let mut appended = Appended { lists: wants_lists.then(Vec::new), ..Appended::default() };
         // Assignment takes the other half of the budget.
@@ -241,8 +245,10 @@ impl Index {
         };
         let Shortfall { skipped, lost } = self.store(payload, &lists, offer.ids.slice(batch.clone())?)?;
         if let Some(kept) = &mut self.originals {
-            let rows = originals.unwrap_or(if given.device() == kept.rows.device() { given } else { staged });
-            kept.store(rows, &lists, offer.ids.slice(batch.clone())?)?;
+            match (originals, offer.ids.slice(batch.clone())?) {
+                (Some(stored), ids) => kept.store(stored, &lists, ids)?,
+                (None, ids) => kept.store_new([given, staged], batch.start, &lists, ids)?,
+            }
         }
         let lists = if skipped > 0 || appended.lists.is_some() { lists.to_vec()? } else { Vec::new() };
         let skipped = batch.zip(&lists).filter(|&(_, &list)| list == NO_CLUSTER);

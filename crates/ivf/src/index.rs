@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rayon::prelude::*;
 use warpnear_core::internal::try_collect;
 use warpnear_index::internal::{
-    Calibration, Curves, Effort, IdMap, Knob, Numbering, Repeats, Searcher, Task, Writer,
+    Calibration, Curves, Effort, IdMap, Knob, Mapping, Numbering, Repeats, Searcher, Task, Writer,
 };
 use warpnear_index::{AddReport, Fact, Ids};
 use warpnear_quant::internal::{Coder, Rotator};
@@ -103,11 +103,14 @@ impl Index {
         })
     }
 
-    /// An index without rows that has this model, and all else of this one.
+    /// An index without rows that has this model, and all else of this one. It is to take this one's rows, so those must fit.
     pub(crate) fn emptied(&self, model: Model) -> Result<Self> {
+        self.shape_on(&model.device).check_fit(self.len)?;
         let (probes, oversample, history) = (self.probes, self.oversample, self.history.clone());
         let mut empty = Self { probes, oversample, history, ..Self::new(model)? };
-        self.originals.as_ref().map_or(Ok(()), |kept| empty.keep_originals(kept.place, kept.element()))?;
+        self.originals
+            .as_ref()
+            .map_or(Ok(()), |kept| empty.keep_originals_as(kept.place, kept.codec, kept.element()))?;
         Ok(empty)
     }
 
@@ -116,6 +119,7 @@ impl Index {
         &mut self,
         change: impl FnOnce(&mut Self, &mut Former) -> Result<T>,
     ) -> Result<T> {
+        warpnear_index::Index::check_file(self)?;
         let (device, lengths) = (self.device().clone(), try_collect(self.lists.lengths().iter().copied())?);
         let (history, mut former) = (self.history.clone(), None);
         self.cache = Cache::default();
@@ -256,6 +260,10 @@ impl warpnear_index::Index for Index {
             + beside.map(|kept| kept.rows.memory_bytes()).sum::<usize>()
     }
 
+    fn mapping(&self) -> Option<&Mapping> {
+        self.lists.mapping().or_else(|| self.originals.as_ref()?.rows.lists.mapping())
+    }
+
     fn numbering(&self) -> Numbering {
         self.history.numbering
     }
@@ -273,6 +281,8 @@ impl warpnear_index::Index for Index {
         ];
         facts.extend(self.probes.map(|probes| (PROBES, Fact::count(probes))));
         facts.extend(self.originals().map(|place| ("originals", Fact::text(place))));
+        let narrowed = self.originals_codec().filter(|&codec| codec != Codec::Flat);
+        facts.extend(narrowed.map(|codec| ("originals_codec", Fact::text(codec))));
         facts.extend(
             self.true_rows().and_then(Self::element_type).map(|element| ("element", Fact::text(element))),
         );

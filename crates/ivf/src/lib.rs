@@ -13,6 +13,7 @@
 
 mod add;
 mod file;
+mod fit;
 mod growth;
 mod ids;
 mod index;

@@ -27,6 +27,7 @@ impl Index {
             )));
         }
         Error::check_range("the number of rows in the index", self.len + other.len, 0..=MAX_ROWS)?;
+        self.check_fit(other.len)?;
         let (numbering, merging) = self.history.numbering.merged(other.history.numbering);
         let shift = match merging {
             Merging::Keep => 0,
@@ -54,6 +55,7 @@ impl Index {
 
     /// A copy of the index on `device`, with the same codes and ids in the same places.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
+        self.shape_on(device).check_fit(self.len)?;
         let calibration = warpnear_index::Index::calibration_for(self, device)?;
         let mut copy = self.model.to_device(device).and_then(|model| self.emptied(model));
         copy.iter_mut().for_each(|copy| copy.history.calibration = calibration.clone());
@@ -91,6 +93,7 @@ impl Index {
                 ("number of lists", if reassigns { self } else { index }.lists().to_string()),
                 ("codec", index.codec().to_string()),
                 ("keeping originals", index.originals.is_some().to_string()),
+                ("the originals' codec", index.originals_codec().unwrap_or_default().to_string()),
                 ("element type", index.true_rows().unwrap_or(index).model.code_element().to_string()),
                 ("storing residuals", index.is_residual().to_string()),
                 ("keeping ids", (index.id_storage() != IdStorage::None).to_string()),

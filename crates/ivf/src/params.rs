@@ -5,6 +5,7 @@ use warpnear_quant::Codec;
 use warpnear_search::Filter;
 use warpnear_tensor::{ElementType, Error, Metric, Result};
 
+use crate::originals::check_codec;
 use crate::{IdStorage, Originals};
 
 warpnear_core::params! {
@@ -32,6 +33,9 @@ warpnear_core::params! {
         training_rows_per_list: usize = 256,
         /// Keeps the rows themselves beside their codes. Every search is then refined, and gives exact distances.
         originals: Originals,
+        /// How those are kept. The default, [`Codec::Flat`], keeps their type. `f16` and `bf16` round rows of any type, and
+        /// distances are then exact for the rounded rows. `rq8`, on the host, takes a byte a value and gives close estimates.
+        originals_codec: Codec = Codec::Flat,
         /// What a flat index stores its rows as, and another its originals. The default is the type of the training rows, or `f32` if there
         /// are none. An index of `f32` takes rows of every type; any other takes only its own.
         element_type: ElementType,
@@ -48,6 +52,7 @@ impl IndexParams {
     /// Checks that the parameters suit each other, and vectors of `dim` dimensions.
     pub(crate) fn check(&self, dim: usize) -> Result<()> {
         self.codec.check(dim, self.metric)?;
+        check_codec(self.originals, self.originals_codec, self.metric)?;
         if self.is_residual() && !self.codec.suits_residuals() {
             return Err(Error::InvalidInput(format!(
                 "{} cannot store residuals; leave `residual` unset, or use a codec such as sq8",

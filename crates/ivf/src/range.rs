@@ -217,11 +217,10 @@ impl Index {
         // Some of those may have been clamped, which no longer shows.
         (copy.history.recent, copy.history.checkpoint) = (RecentRows::default(), Checkpoint::default());
         copy.append_runs_of(self, &[], self.model.copied_row_bytes(), 0, |copy, run| {
-            if let Some(originals) = &run.originals {
-                let lists = run.lists.to_vec()?;
-                return copy
-                    .append_batches(copy.offer_of(run, originals.vectors(), Some(&lists)), false)
-                    .map(drop);
+            if let Some((kept, originals)) = self.originals.as_ref().zip(run.originals.as_ref()) {
+                let (lists, decoded) = (run.lists.to_vec()?, kept.decode(&run.places, originals)?);
+                let rows = decoded.as_ref().map_or(originals.vectors(), Into::into);
+                return copy.append_batches(copy.offer_of(run, rows, Some(&lists)), false).map(drop);
             }
             let (Some(old), Some(new)) = (self.model.coder(), copy.model.coder()) else {
                 unreachable!("both are coded")

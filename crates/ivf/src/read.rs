@@ -8,6 +8,7 @@ use warpnear_tensor::internal::Staging;
 use warpnear_tensor::{Device, Error, Matrix, Result};
 
 use crate::ids::{locate, place, places_of};
+use crate::lists::Copies;
 use crate::transform::Transform;
 use crate::{IdStorage, Index};
 
@@ -41,7 +42,10 @@ impl Index {
     /// Of rows that share an id, it gives the first in the lowest list.
     pub(crate) fn decoded(&self, ids: &[i64]) -> Result<Matrix<f32>> {
         if let Some(kept) = &self.originals {
-            let values = kept.rows.codes_at(&self.find_places(ids)?)?.to_floats()?;
+            let values = match kept.copies(&self.find_places(ids)?)? {
+                Copies::Flat(rows) => rows.to_floats()?,
+                Copies::Decoded(rows) => rows.to_vec()?,
+            };
             return Matrix::from_vec(self.device(), values, [ids.len(), self.dim()]);
         }
         if self.transforms().iter().any(|transform| *transform != Transform::Normalize) {
@@ -100,6 +104,7 @@ impl Index {
         mut places: impl Iterator<Item = i64>,
         mut visit: impl FnMut(&[i64]) -> Result<()>,
     ) -> Result<()> {
+        warpnear_index::Index::check_file(self)?;
         let most = (self.device().scratch_budget() / (self.code_bytes() + 2 * size_of::<i64>())).max(1);
         loop {
             match try_collect(places.by_ref().take(most))? {

@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use warpnear_core::internal::{Buffer, check_interrupt, try_collect};
+use warpnear_index::Index as _;
+use warpnear_index::internal::unless_changed;
 use warpnear_search::internal::Picked;
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Device, MatrixView, Result, Vectors};
@@ -33,11 +35,11 @@ pub(crate) struct Run {
 impl Run {
     fn new(index: &Index, rows: Range<usize>, gone: &[i64], shift: i64) -> Result<Self> {
         let (places, lists) = index.run_without(rows, 1, gone)?;
-        let originals =
-            index.originals.as_ref().map(|Kept { rows, .. }| match rows.device() == index.device() {
-                true => rows.lists.codes(&rows.model, &places),
-                false => rows.codes_at(&places.to_vec()?),
-            });
+        let originals = index.originals.as_ref().map(|Kept { rows, .. }| {
+            let moved =
+                (rows.device() != index.device()).then(|| Buffer::from_vec(rows.device(), places.to_vec()?));
+            rows.passed_codes(moved.transpose()?.as_ref().unwrap_or(&places))
+        });
         let originals = originals.transpose()?;
         let ids = match index.id_storage() {
             IdStorage::None => None,
@@ -48,7 +50,7 @@ impl Run {
             }
             _ => Some(index.lists.ids(&index.model, &places)?),
         };
-        Ok(Self { codes: index.lists.codes(&index.model, &places)?, originals, places, lists, ids })
+        Ok(Self { codes: index.passed_codes(&places)?, originals, places, lists, ids })
     }
 
     pub fn ids(&self) -> NewIds<'_> {
@@ -59,6 +61,11 @@ impl Run {
 }
 
 impl Index {
+    /// The codes at ascending places, for a pass over all. None of a mapped file stays resident.
+    pub(crate) fn passed_codes(&self, places: &Buffer<i64>) -> Result<Picked> {
+        self.lists.codes(&self.model, places).inspect(|_| self.lists.let_go(places))
+    }
+
     /// As [`Lists::run`](crate::lists::Lists::run), without the rows at the ascending places that are `gone`.
     pub(crate) fn run_without(
         &self,
@@ -96,10 +103,11 @@ impl Index {
             if decodes { other.model.copied_row_bytes() } else { 0 },
             shift,
             |index, run| {
-                let decoded = decodes
-                    .then(|| other.lists.decode(&other.model, &run.places, &run.codes))
-                    .transpose()?
-                    .flatten();
+                let decoded = match other.originals.as_ref().zip(run.originals.as_ref()) {
+                    Some((kept, originals)) => kept.decode(&run.places, originals)?,
+                    None if decodes => other.lists.decode(&other.model, &run.places, &run.codes)?,
+                    None => None,
+                };
                 let rows = decoded
                     .as_ref()
                     .map_or(run.originals.as_ref().unwrap_or(&run.codes).vectors(), Vectors::from);
@@ -143,7 +151,7 @@ impl Index {
         batches(other.len, budget / (self.code_bytes() + original_bytes + spare_bytes + BOOKKEEPING_BYTES))
             .try_for_each(|rows| {
                 check_interrupt()?;
-                let run = Run::new(other, rows, gone, shift)?;
+                let run = unless_changed(other.mapping(), || Run::new(other, rows, gone, shift))?;
                 if run.places.is_empty() {
                     return Ok(());
                 }

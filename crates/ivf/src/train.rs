@@ -10,6 +10,7 @@ use warpnear_tensor::internal::{Staging, finished};
 use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, Matrix, Result, Vectors};
 
 use crate::model::{Encoding, Model, batch};
+use crate::originals::BYTES;
 use crate::range::RangeFit;
 use crate::training::{Growth, Training};
 use crate::{IdStorage, Ids, Index, IndexParams};
@@ -26,7 +27,8 @@ impl Index {
     /// One that [trains again](IndexParams::lists) needs none, and is exact until it has enough.
     pub fn train<'a>(device: &Device, rows: impl Into<Vectors<'a>>, params: &IndexParams) -> Result<Self> {
         let rows = rows.into();
-        let has_true_rows = params.codec == Codec::Flat || params.originals.is_some();
+        let has_true_rows =
+            params.codec == Codec::Flat || params.originals.is_some() && params.originals_codec != BYTES;
         let grows = params.lists.is_none() && has_true_rows && params.id_storage != IdStorage::None;
         let train = || {
             let (model, is_trained) = match train_model(device, rows, params) {
@@ -55,6 +57,7 @@ impl Index {
         params: &IndexParams,
     ) -> Result<Self> {
         let rows = rows.into();
+        params.check_fit(device, rows, rows.rows())?;
         let mut index = Self::train(device, rows, params)?;
         warn_of_skipped(&index.add_with_ids(rows, ids)?);
         warpnear_index::Index::efforts(&index)?;
@@ -101,7 +104,10 @@ impl Index {
     /// Any originals are of this type, unless the parameters name one.
     fn of(model: Model, params: &IndexParams, element: ElementType) -> Result<Self> {
         let (mut index, element) = (Self::new(model)?, params.element_type.unwrap_or(element));
-        params.originals.map_or(Ok(()), |place| index.keep_originals(place, element)).map(|()| index)
+        params
+            .originals
+            .map_or(Ok(()), |place| index.keep_originals_as(place, params.originals_codec, element))
+            .map(|()| index)
     }
 }
 

@@ -65,6 +65,7 @@ impl Index {
         released(py, || {
             let (device, params) = (device_for(device, &[&rows])?, options.params()?);
             let (rows, mut copy) = (rows.vectors()?, Staging::default());
+            params.check_fit(&device, rows, if options.takes_rows { rows.rows() } else { 0 })?;
             let rows = if options.copies_rows { rows.on(&device, &mut copy)? } else { rows };
             ivf::Index::train(&device, rows, &params).map(Self::of)
         })
@@ -105,6 +106,11 @@ impl Index {
             device_named(device).and_then(|device| read_file(&path, |bytes| read(device, bytes)))
         })?;
         Ok((Self(Locked::new(index)), notes))
+    }
+
+    #[staticmethod]
+    fn load_mapped(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<Self> {
+        released(py, || warpnear::load_mapped(&device_named(device)?, &path).map(Locked::new).map(Self))
     }
 
     #[staticmethod]

@@ -15,9 +15,12 @@ pub struct IvfOptions {
     residual: Option<bool>,
     id_storage: String,
     originals: Option<String>,
+    originals_codec: String,
     seed: u64,
     /// Whether rows from elsewhere go to the device in one piece, though they exceed its scratch budget.
     pub copies_rows: bool,
+    /// Whether the rows are added next, and so must fit.
+    pub takes_rows: bool,
 }
 
 impl IvfOptions {
@@ -30,6 +33,7 @@ impl IvfOptions {
         let params = self.lists.into_iter().fold(params.seed(self.seed), ivf::IndexParams::lists);
         let originals = self.originals.as_deref().map(str::parse).transpose()?;
         let params = originals.into_iter().fold(params, ivf::IndexParams::originals);
+        let params = params.originals_codec(self.originals_codec.parse()?);
         Ok(self.residual.into_iter().fold(params.id_storage(storage), ivf::IndexParams::residual))
     }
 }

@@ -1,7 +1,7 @@
 //! Copies of chosen rows, so that a search reads no others.
 
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, Launch, try_collect, try_vec};
+use warpnear_core::internal::{Buffer, Launch, Mapping, piece_rows, try_collect, try_vec};
 use warpnear_kernels::search::pick::{RENAME, Rename};
 use warpnear_tensor::internal::Staging;
 
@@ -31,6 +31,23 @@ impl Picked {
             try_collect(numbers.iter().map(|&number| number.into().try_into().unwrap_or(u32::MAX)))?;
         // SAFETY: `picks` checks the numbers.
         unsafe { Self::at(rows, column(&picks(rows.device(), &numbers, rows.rows())?)) }
+    }
+
+    /// The same for ascending numbers. Of a mapped index, whose pages around each row become resident too, no more than
+    /// a piece is at a time.
+    pub fn in_order(rows: Vectors<'_>, numbers: &[u32]) -> Result<Self> {
+        let bytes = rows.bytes();
+        if !rows.device().is_cpu() || Mapping::holding(bytes.host_span()).is_none() {
+            return Self::new(rows, numbers);
+        }
+        let (width, piece) = (bytes.columns(), piece_rows(rows.rows(), bytes.columns()));
+        let mut picked = Self::unwritten(rows.device(), [numbers.len(), width], rows.element_type())?;
+        let mut room = bytemuck::cast_slice_mut::<u32, u8>(picked.words.host_mut()).chunks_mut(width);
+        for own in numbers.chunk_by(|&a, &b| a as usize / piece == b as usize / piece) {
+            own.iter().zip(&mut room).for_each(|(&row, to)| to.copy_from_slice(bytes.host_row(row as usize)));
+            bytes.slice_rows(own[0] as usize..own[own.len() - 1] as usize + 1)?.let_go();
+        }
+        Ok(picked)
     }
 
     /// # Safety

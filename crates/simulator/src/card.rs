@@ -49,6 +49,10 @@ impl Accelerator for Card {
         self.state().memory.free(address);
     }
 
+    fn free_bytes(&self, _: usize) -> Result<usize> {
+        Ok(self.state().memory.room)
+    }
+
     unsafe fn upload(&self, from: &[u8], to: u64) -> Result<()> {
         let mut state = self.state();
         state.memory.overwrite(to, from.len()).map_err(failure_to("upload"))?.copy_from_slice(from);

@@ -21,7 +21,7 @@ pub struct GlobalMemory {
     /// By window. The first holds the null address, and stays empty.
     allocations: Vec<Option<Box<Allocation>>>,
     marked_windows: Vec<usize>,
-    room: usize,
+    pub room: usize,
 }
 
 fn window(address: u64) -> usize {

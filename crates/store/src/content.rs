@@ -8,7 +8,7 @@ use std::path::Path;
 
 use bytemuck::Pod;
 use memmap2::Mmap;
-use warpnear_core::internal::try_vec;
+use warpnear_core::internal::{Mapping, let_go, try_vec};
 use warpnear_core::{Device, Error, Result};
 
 /// A whole file.
@@ -23,12 +23,7 @@ pub enum Content {
 impl Content {
     /// Maps or reads a file.
     pub fn open(path: &Path) -> Result<Self> {
-        File::open(path).and_then(Self::of).map_err(|error| match error.kind() {
-            io::ErrorKind::OutOfMemory => {
-                Error::out_of_memory(&Device::cpu(), path.metadata().map_or(0, |file| file.len() as usize))
-            }
-            _ => Error::io(path, error),
-        })
+        File::open(path).and_then(Self::of).map_err(opening_error(path))
     }
 
     fn of(mut file: File) -> io::Result<Self> {
@@ -40,6 +35,15 @@ impl Content {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         Ok(Self::Read(bytes))
+    }
+}
+
+fn opening_error(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| match error.kind() {
+        io::ErrorKind::OutOfMemory => {
+            Error::out_of_memory(&Device::cpu(), path.metadata().map_or(0, |file| file.len() as usize))
+        }
+        _ => Error::io(path, error),
     }
 }
 
@@ -60,9 +64,20 @@ impl AsRef<[u8]> for Content {
     }
 }
 
-/// What `parse` makes of a file's bytes. Its complaints about them get the file's name.
+/// What `parse` makes of an index file's bytes, which are a [`Mapping`] if it is a regular file. Its complaints about
+/// them get the file's name.
 pub fn read_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-    parse(&Content::open(path)?).map_err(|error| match error {
+    let file = File::open(path).map_err(io_error(path))?;
+    let outcome = if file.metadata().map_err(io_error(path))?.is_file() {
+        let mapping = Mapping::new(file, path).map_err(opening_error(path))?;
+        let outcome = parse(&mapping);
+        let_go(&mapping);
+        // A write after the checksum was compared would otherwise go unnoticed.
+        mapping.check().and(outcome)
+    } else {
+        parse(&Content::of(file).map_err(opening_error(path))?)
+    };
+    outcome.map_err(|error| match error {
         Error::InvalidInput(_) | Error::OutOfRange { .. } | Error::DimensionMismatch { .. } => {
             Error::invalid_file(path, error.to_string())
         }

@@ -3,11 +3,15 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::thread::{self, JoinHandle};
 
 use tempfile::TempPath;
 use warpnear_core::Result;
 
 use crate::content::io_error;
+
+/// The disk is set to work once this much waits for it. Otherwise it would start only at the end.
+const UNSYNCED_BYTES: usize = 32 << 20;
 
 /// A file under a temporary name, beside the one that it will replace. Dropping it deletes it.
 ///
@@ -19,6 +23,9 @@ pub struct Draft {
     /// As the caller spelt it, and with symbolic links followed.
     path: PathBuf,
     target: PathBuf,
+    /// What was written since the last sync began, and that sync.
+    unsynced: usize,
+    syncing: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl Draft {
@@ -39,17 +46,35 @@ impl Draft {
         let made = tempfile::Builder::new().prefix(&prefix).suffix(".tmp").make_in(folder, create_locked)?;
         let (file, temporary) = made.into_parts();
         permissions.map(|permissions| file.set_permissions(permissions)).transpose()?;
-        Ok(Self { file: BufWriter::with_capacity(1 << 16, file), temporary, path: path.into(), target })
+        let file = BufWriter::with_capacity(1 << 16, file);
+        Ok(Self { file, temporary, path: path.into(), target, unsynced: 0, syncing: None })
     }
 
     /// Appends bytes.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).map_err(io_error(&self.path))
+        self.unsynced += bytes.len();
+        self.file.write_all(bytes).and_then(|()| self.keep_disk_busy()).map_err(io_error(&self.path))
+    }
+
+    fn keep_disk_busy(&mut self) -> io::Result<()> {
+        if self.unsynced >= UNSYNCED_BYTES && self.syncing.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.finish_syncing()?;
+            let file = self.file.get_ref().try_clone()?;
+            (self.unsynced, self.syncing) =
+                (0, Some(thread::Builder::new().spawn(move || file.sync_data())?));
+        }
+        Ok(())
+    }
+
+    /// The system reports a failed write only once, so no sync's outcome may be lost.
+    fn finish_syncing(&mut self) -> io::Result<()> {
+        self.syncing.take().map_or(Ok(()), |thread| thread.join().expect("a sync does not panic"))
     }
 
     /// Waits until the disk has all that was written.
     pub fn sync(&mut self) -> Result<()> {
-        self.file.flush().and_then(|()| self.file.get_ref().sync_all()).map_err(io_error(&self.path))
+        let synced = self.file.flush().and_then(|()| self.file.get_ref().sync_all());
+        self.finish_syncing().and(synced).map_err(io_error(&self.path))
     }
 
     /// Puts the draft in the file's place.

@@ -4,6 +4,9 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use bytemuck::Pod;
+use crc32fast::Hasher;
+use rayon::prelude::*;
+use warpnear_core::internal::{Mapping, let_go, pieces};
 use warpnear_core::{Error, Result};
 
 use crate::content::values_of;
@@ -17,8 +20,23 @@ pub(crate) const ALIGNMENT: usize = 8;
 /// The last field: the CRC-32 of every byte before its value.
 pub(crate) const CHECKSUM: &str = "checksum";
 
+/// A thread takes the checksum of this many bytes at a time.
+const SHARE_BYTES: usize = 1 << 20;
+
+/// What becomes of a file's large fields.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// They are copied into memory.
+    Copied,
+    /// Those that would be in the host's memory stay where they lie.
+    Mapped,
+}
+
 /// The fields of a file whose version and checksum are right.
-pub struct Fields<'a>(Vec<(&'a [u8], &'a [u8])>);
+pub struct Fields<'a> {
+    named: Vec<(&'a [u8], &'a [u8])>,
+    access: Access,
+}
 
 /// The error for a file that no save can have written.
 pub fn damaged(sign: impl Display) -> Error {
@@ -28,6 +46,16 @@ pub fn damaged(sign: impl Display) -> Error {
 impl<'a> Fields<'a> {
     /// Checks a whole file.
     pub fn read(file: &'a [u8]) -> Result<Self> {
+        Self::read_for(file, Access::Copied, |_| Ok(()))
+    }
+
+    /// The same, unless `check_fit` finds too little memory. It is asked before the long pass for the checksum, so it
+    /// must go by the sizes of fields, and any other complaint of its own is ignored.
+    pub fn read_for(
+        file: &'a [u8],
+        access: Access,
+        check_fit: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Self> {
         if !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
             return Err(Error::InvalidInput(
                 "it is not a warpnear index, or its first bytes were changed; name a saved index".into(),
@@ -42,39 +70,61 @@ impl<'a> Fields<'a> {
                  this one reads up to version {VERSION}, so upgrade it"
             )));
         }
-        let mut fields = Vec::new();
+        if access == Access::Mapped && Mapping::holding(file).is_none() {
+            return Err(Error::InvalidInput("only a regular file can be mapped; save it as one".into()));
+        }
+        let mut fields = Self { named: Vec::new(), access };
         loop {
             let (name, value, after) = split_field(rest).ok_or_else(cut)?;
             if name == CHECKSUM.as_bytes() {
+                if let Err(error @ Error::OutOfMemory { .. }) = check_fit(&fields) {
+                    return Err(error);
+                }
                 let covered = &file[..file.len() - rest.len() + NAME_BYTES + size_of::<u64>()];
-                return match (value == u64::from(crc32fast::hash(covered)).to_le_bytes(), after.len()) {
+                return match (value == u64::from(checksum(covered)?).to_le_bytes(), after.len()) {
                     (false, _) => Err(damaged("its checksum does not match, so it was changed")),
-                    (true, 0) => Ok(Self(fields)),
+                    (true, 0) => Ok(fields),
                     (true, extra) => Err(damaged(format!("it was changed: {extra} bytes follow its end"))),
                 };
             }
             if name.is_empty() {
                 return Err(damaged("it was changed: a field has no name"));
             }
-            fields.push((name, value));
+            fields.named.push((name, value));
             rest = after;
         }
     }
 
     /// Like [`read`](Self::read), for a file that must hold this kind of index.
     pub fn read_kind(file: &'a [u8], kind: &str) -> Result<Self> {
-        let fields = Self::read(file)?;
-        match fields.text("kind")? {
-            found if found == kind => Ok(fields),
+        Self::read_kind_for(file, (kind, Access::Copied), |_| Ok(()))
+    }
+
+    /// Like [`read_for`](Self::read_for), for a file that must hold this kind of index.
+    pub fn read_kind_for(
+        file: &'a [u8],
+        (kind, access): (&str, Access),
+        check_fit: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Self> {
+        let is_that_kind = |fields: &Self| match fields.text("kind")? {
+            found if found == kind => Ok(()),
             found => Err(Error::InvalidInput(format!(
                 "the index is of the kind {found:?}, not {kind:?}; load it as that kind"
             ))),
-        }
+        };
+        let fields =
+            Self::read_for(file, access, |fields| is_that_kind(fields).and_then(|()| check_fit(fields)))?;
+        is_that_kind(&fields).map(|()| fields)
+    }
+
+    /// Whether the large fields are to stay in the file, which is then a [`Mapping`].
+    pub fn is_mapped(&self) -> bool {
+        self.access == Access::Mapped
     }
 
     /// A field that may be absent.
     pub fn find(&self, name: &str) -> Option<&'a [u8]> {
-        self.0.iter().find(|(found, _)| *found == name.as_bytes()).map(|&(_, value)| value)
+        self.named.iter().find(|(found, _)| *found == name.as_bytes()).map(|&(_, value)| value)
     }
 
     fn bytes(&self, name: &str) -> Result<&'a [u8]> {
@@ -118,6 +168,22 @@ impl<'a> Fields<'a> {
         }
         values_of(bytes)
     }
+}
+
+/// No more than a piece of a mapped file is resident at a time.
+fn checksum(bytes: &[u8]) -> Result<u32> {
+    let of_share = |share: &[u8]| Hasher::new_with_initial_len(crc32fast::hash(share), share.len() as u64);
+    let joined = |mut first: Hasher, second: Hasher| {
+        first.combine(&second);
+        first
+    };
+    let mut whole = Hasher::new();
+    for piece in pieces(bytes.len(), 1) {
+        let piece = &bytes[piece?];
+        whole.combine(&piece.par_chunks(SHARE_BYTES).map(of_share).reduce(Hasher::new, joined));
+        let_go(piece);
+    }
+    Ok(whole.finalize())
 }
 
 fn split_number(bytes: &[u8]) -> Option<(u64, &[u8])> {

@@ -17,7 +17,7 @@ pub use warpnear_core::{Error, Result};
 pub mod internal {
     pub use crate::content::{Content, io_error, read_file, values_of};
     pub use crate::draft::Draft;
-    pub use crate::fields::{Fields, MAGIC, damaged};
+    pub use crate::fields::{Access, Fields, MAGIC, damaged};
     pub use crate::writer::Writer;
 }
 

@@ -2,16 +2,20 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::{panic, thread};
 
 use bytemuck::Pod;
 use crc32fast::Hasher;
-use warpnear_core::Result;
-use warpnear_core::internal::try_reserve;
+use warpnear_core::internal::{check_interrupt, try_reserve};
+use warpnear_core::{Device, Error, Result};
 
 use crate::draft::Draft;
 use crate::fields::{ALIGNMENT, CHECKSUM, MAGIC, NAME_BYTES, VERSION};
 
-type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+type Sink<'a> = &'a mut (dyn FnMut(&[u8]) -> Result<()> + Send);
+
+/// Small enough that the allocator hands out the same memory again, and that a cache holds much of it.
+const PIECE_BYTES: usize = 8 << 20;
 
 /// Takes an index's fields, one after another.
 pub struct Writer<'a> {
@@ -54,7 +58,12 @@ impl Writer<'_> {
         self.pad()
     }
 
-    /// A field of `count` values, which need not be in memory all at once.
+    /// How many rows of this size a piece should have, if it is made on `device`.
+    pub fn piece_rows(device: &Device, row_bytes: usize) -> usize {
+        (PIECE_BYTES.min(device.scratch_budget()) / row_bytes).max(1)
+    }
+
+    /// A field of `count` values, which need not be in memory all at once. Each piece is written while the next is made.
     pub fn pieces<T: Pod>(
         &mut self,
         name: &str,
@@ -63,7 +72,22 @@ impl Writer<'_> {
     ) -> Result<()> {
         self.start(name, count * size_of::<T>())?;
         let end = self.written + count * size_of::<T>();
-        pieces.into_iter().try_for_each(|piece| self.put(bytemuck::cast_slice(&piece?)))?;
+        let (mut pieces, Self { sink, checksum, written }) = (pieces.into_iter(), &mut *self);
+        let mut make = || {
+            let piece = pieces.next().transpose()?;
+            piece.iter().for_each(|piece| checksum.update(bytemuck::cast_slice(piece)));
+            Ok(piece)
+        };
+        let mut next = make()?;
+        while let Some(piece) = next {
+            check_interrupt()?;
+            let bytes: &[u8] = bytemuck::cast_slice(&piece);
+            *written += bytes.len();
+            next = match *written < end {
+                true => side_by_side(|| sink(bytes), &mut make)?,
+                false => sink(bytes).and_then(|()| make())?,
+            };
+        }
         assert_eq!(self.written, end, "the pieces of `{name}` add up to its length");
         self.pad()
     }
@@ -84,6 +108,17 @@ impl Writer<'_> {
         self.written += bytes.len();
         (self.sink)(bytes)
     }
+}
+
+/// `make` stays on this thread, whose stream it may use. Writing waits for the disk, which no thread of a pool should.
+fn side_by_side<T>(write: impl FnOnce() -> Result<()> + Send, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    const STACK_BYTES: usize = 256 << 10;
+    thread::scope(|scope| {
+        let writer = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, write);
+        let writer = writer.map_err(|_| Error::out_of_memory(&Device::cpu(), STACK_BYTES))?;
+        let made = make();
+        writer.join().unwrap_or_else(|panic| panic::resume_unwind(panic)).and(made)
+    })
 }
 
 fn write_file(sink: Sink<'_>, kind: &str, fill: impl FnOnce(&mut Writer<'_>) -> Result<()>) -> Result<()> {

@@ -81,7 +81,10 @@ impl<'a> Region<'a> {
             }
         };
         let Some(card) = self.device.accelerator() else {
-            close_gaps(self.host_span(), bytes);
+            match self.is_contiguous() {
+                true => bytes.copy_from_slice(self.host_span()),
+                false => close_gaps(self.host_span(), bytes),
+            }
             return Ok(());
         };
         if self.is_contiguous() {

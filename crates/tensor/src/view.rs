@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, let_go};
 use warpnear_core::{Device, Error, Result};
 use warpnear_kernels::simt::Global;
 
@@ -159,6 +159,14 @@ impl<'a, T: Value> MatrixView<'a, T> {
     #[inline]
     pub fn host_span(&self) -> &'a [T] {
         bytemuck::cast_slice(self.region.host_span())
+    }
+
+    /// Says that a pass is done with these rows. If they are a mapped index file's, they stop being resident.
+    #[doc(hidden)]
+    pub fn let_go(&self) {
+        if self.device().is_cpu() {
+            let_go(self.region.host_span());
+        }
     }
 
     /// One row of a view of host memory.

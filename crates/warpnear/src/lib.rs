@@ -42,7 +42,7 @@
 
 mod load;
 
-pub use load::{from_bytes, load};
+pub use load::{from_bytes, load, load_mapped};
 #[cfg(feature = "cagra")]
 #[doc(inline)]
 pub use warpnear_cagra as cagra;

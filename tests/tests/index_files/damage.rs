@@ -30,7 +30,7 @@ fn is_read(content: &[u8], load: impl FnOnce(&Device, &[u8]) -> Result<Index>) -
 }
 
 /// With the checksum that suits it, as a faulty writer would leave it.
-fn sealed(mut content: Vec<u8>) -> Vec<u8> {
+pub fn sealed(mut content: Vec<u8>) -> Vec<u8> {
     if let Some((covered, checksum)) = content.split_last_chunk_mut() {
         *checksum = u64::from(crc32fast::hash(covered)).to_le_bytes();
     }

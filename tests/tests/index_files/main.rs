@@ -5,6 +5,7 @@ mod damage;
 mod faiss;
 mod fixtures;
 mod ivf;
+mod mapped;
 mod saving;
 
 use std::path::Path;

@@ -2,6 +2,7 @@
 
 mod bytes;
 mod calls;
+mod fit;
 mod flat;
 mod ids;
 mod params;

@@ -6,6 +6,7 @@ mod limits;
 mod model;
 mod numbering;
 mod originals;
+mod refining;
 mod searches;
 
 use warpnear_ivf::{Codec, IdStorage, Index, IndexParams, ListContents, Rotation, SearchParams};

@@ -27,6 +27,9 @@ impl Graph {
         if first <= new.len().max(config.intermediate_degree) {
             return self.rebuild(rows, config);
         }
+        if self.is_mapped() {
+            *self = self.loaded(rows.slice_rows(0..first)?, config)?;
+        }
         self.links.reserve(first, new.len())?;
         self.links.pad(new.clone())?;
         self.parents.reserve(first, new.len())?;

@@ -6,6 +6,7 @@ mod bridges;
 mod cpu;
 mod crowds;
 mod entries;
+mod filed;
 mod gpu;
 mod growth;
 mod near;
@@ -17,10 +18,10 @@ use std::ops::{ControlFlow, Range};
 
 use warpnear_core::internal::{Buffer, try_collect};
 use warpnear_kernels::cagra::link::head;
-use warpnear_kernels::search::key::{NOWHERE, position};
+use warpnear_kernels::search::key::position;
 use warpnear_nndescent::Progress;
 use warpnear_search::internal::{Patch, Picked, Table, set_bits};
-use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
+use warpnear_tensor::{Device, Matrix, MatrixView, Result, Vectors};
 
 use self::backend::Backend;
 use self::blind_spots::Cover;
@@ -28,7 +29,7 @@ use self::crowds::Neighborhoods;
 use self::probe::Probe;
 use self::repair::{Mending, repair};
 use self::twins::Twins;
-use crate::codes::{Codes, Fit};
+use crate::codes::{Codes, Fit, Grid};
 use crate::params::Config;
 use crate::walk::Entries;
 
@@ -43,6 +44,8 @@ pub(crate) struct Graph {
     parents: Table<u32>,
     pub entries: Entries,
     pub codes: Option<Codes>,
+    /// That of the codes which a [mapped](Self::mapped) graph goes without.
+    pub spare_grid: Option<Grid>,
 }
 
 /// The rows that are joining a graph, and the older ones that are offered links to them.
@@ -79,7 +82,7 @@ impl Graph {
         let (device, count) = (rows.device(), rows.rows());
         let (links, parents) =
             (Table::unwritten(device, count, degree)?, Table::unwritten(device, count, 1)?);
-        Ok(Self { links, parents, entries: Entries::new(rows, [])?, codes: None })
+        Ok(Self { links, parents, entries: Entries::new(rows, [])?, codes: None, spare_grid: None })
     }
 
     /// Links finite rows, on their device.
@@ -111,22 +114,14 @@ impl Graph {
         codes: Option<Codes>,
     ) -> Result<Self> {
         let device = rows.device();
-        let mut parents = try_collect(std::iter::repeat_n(NOWHERE, rows.rows()))?;
-        entries.iter().for_each(|&entry| parents[entry as usize] = entry);
-        cpu::spread(0, &mut parents, try_collect(entries.iter().copied())?, |row| {
-            links.host_row(row as usize)
-        })?;
-        if let Some(row) = parents.iter().position(|&parent| parent == NOWHERE) {
-            return Err(Error::InvalidInput(format!(
-                "row {row} of the graph cannot be reached from its entries"
-            )));
-        }
-        let parents = Table { buffer: Buffer::from_vec(device, parents)?, columns: 1 };
+        let parents =
+            Table { buffer: Buffer::from_vec(device, filed::parents(links, entries)?)?, columns: 1 };
         Ok(Self {
-            links: Table::from_view(device, links)?,
+            links: filed::copy_links(device, links)?,
             parents,
             entries: Entries::new(rows, entries.iter().copied())?,
             codes,
+            spare_grid: None,
         })
     }
 
@@ -138,12 +133,13 @@ impl Graph {
             parents: Table::from_view(device, self.parents.view(count))?,
             entries: Entries::new(rows, self.entries.rows.iter().copied())?,
             codes: self.codes.as_ref().map(|codes| codes.to_device(device, count)).transpose()?,
+            spare_grid: None,
         })
     }
 
     pub fn bytes(&self) -> usize {
         let codes = self.codes.as_ref().map_or(0, Codes::bytes);
-        self.links.buffer.bytes() + self.parents.buffer.bytes() + self.entries.bytes() + codes
+        self.links.buffer.device_bytes() + self.parents.buffer.bytes() + self.entries.bytes() + codes
     }
 
     fn device(&self) -> &Device {

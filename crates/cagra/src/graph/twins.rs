@@ -88,6 +88,7 @@ impl Twins {
                 .codes
                 .map(|codes| codes.grid)
                 .map_or(Ok(None), |grid| Codes::on(grid, rows, config))?,
+            spare_grid: None,
         })
     }
 }

@@ -18,7 +18,7 @@ impl Entries {
         let mut numbers = try_collect(numbers)?;
         numbers.sort_unstable();
         numbers.dedup();
-        let picked = Picked::new(rows, &numbers)?;
+        let picked = Picked::in_order(rows, &numbers)?;
         Ok(Self { on_device: Buffer::from_slice(rows.device(), &numbers)?, rows: numbers, picked })
     }
 

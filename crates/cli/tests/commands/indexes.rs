@@ -30,6 +30,7 @@ fn each_kind_is_built_changed_and_searched() {
         );
         assert_eq!(folder.ids("search a.index queries.csv -k 4")[..4], [11, 12, 10, -1]);
         assert_eq!(folder.ids("search a.index queries.csv -k 2 --allow two.txt"), [11, -1, 11, -1]);
+        assert_eq!(folder.ids("search a.index queries.csv -k 4 --mapped")[..4], [11, 12, 10, -1]);
 
         assert!(folder.run("add a.index queries.csv", 0, &[]).contains("numbered from 14"));
         assert_eq!(folder.ids("search a.index queries.csv -k 1"), [14, 15]);
@@ -42,6 +43,15 @@ fn each_kind_is_built_changed_and_searched() {
         assert_eq!(folder.ids("search a.index queries.csv --radius 1"), [11, 99, 10, 12]);
         assert_eq!(folder.info("a.index")["rows"], 4);
     }
+}
+
+#[test]
+fn originals_are_kept_smaller() {
+    let folder = Folder::new();
+    folder.run("build base.csv -o a.index --codec sq8 --originals --originals-codec f16", 0, &[]);
+    assert_eq!(folder.info("a.index")["originals_codec"], "f16");
+    assert_eq!(folder.ids("search a.index queries.csv -k 3 --mapped")[..3], [1, 2, 0]);
+    folder.run("build base.csv -o a.index --kind cagra --originals --originals-codec f16", 2, &["for IVF"]);
 }
 
 #[test]

@@ -114,6 +114,7 @@ functions! {
     cuStreamSynchronize(stream: Stream);
     cuThreadExchangeStreamCaptureMode(mode: *mut u32);
 
+    cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     cuMemHostAlloc(block: *mut *mut c_void, bytes: usize, flags: u32);
     cuMemFreeHost(block: *mut c_void);
     cuMemAlloc_v2(address: *mut u64, bytes: usize);

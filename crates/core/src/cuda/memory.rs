@@ -125,6 +125,21 @@ impl Memory {
         Ok(())
     }
 
+    /// What the driver has and what lies idle here. If that is less than `wanted`, the idle memory goes back first,
+    /// which makes the count exact.
+    pub fn free_bytes(&self, wanted: usize) -> Result<usize> {
+        let count = || {
+            let (mut free, mut total) = (0, 0);
+            call!("count its memory", cuMemGetInfo_v2(&mut free, &mut total))?;
+            let account = self.account();
+            Ok(free + account.held.saturating_sub(account.used))
+        };
+        match count()? {
+            free if free >= wanted => Ok(free),
+            _ => self.release().and_then(|()| count()),
+        }
+    }
+
     /// Gives the driver back all that is idle, but for the small buffers that other running threads keep.
     pub fn release(&self) -> Result<()> {
         for (address, bytes, stream) in lane::take_kept(self.context) {

@@ -157,6 +157,10 @@ export! {
     cuStreamSynchronize(stream: usize) { wait(stream) }
     cuThreadExchangeStreamCaptureMode(_: usize) { 0 }
 
+    cuMemGetInfo_v2(free: &mut usize, total: &mut usize) {
+        *free = card_bytes() - within(0).held();
+        set(total, card_bytes())
+    }
     cuMemHostAlloc(block: &mut usize, bytes: usize, _: u32) {
         drop(within(0));
         set(block, host_block(bytes))

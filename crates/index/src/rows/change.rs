@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use warpnear_core::internal::{Buffer, check_interrupt, reserved, try_collect, try_reserve, warn};
+use warpnear_core::internal::{
+    Buffer, Demand, Mapping, Size, check_interrupt, pieces, reserved, try_collect, try_reserve, warn,
+};
 use warpnear_kernels::search::wanted::REMOVED;
 use warpnear_search::internal::cpu::floats;
 use warpnear_search::internal::{Picked, Revision, Scratch, Table, row_scales};
@@ -11,6 +13,7 @@ use warpnear_tensor::{MAX_ROWS, MatrixView};
 
 use super::RowStore;
 use crate::change::{Repeats, check_element, refuse_none};
+use crate::files::unless_changed;
 use crate::numbering::Numbering;
 use crate::{AddReport, Device, Error, Ids, Result, Vectors};
 
@@ -84,6 +87,9 @@ impl RowStore {
         follow: impl FnOnce(Vectors<'_>, usize) -> Result<()>,
     ) -> Result<()> {
         let Change { ids, gone, numbering, .. } = change;
+        if !gone.is_empty() {
+            self.ids.buffer.own()?;
+        }
         let removal = self.ids.patch(gone, try_collect(gone.iter().map(|_| REMOVED))?)?;
         let mut map = self.id_map.take(ids.len() + gone.len());
         if let Some(map) = &mut map {
@@ -95,7 +101,9 @@ impl RowStore {
             map.extend(ids.iter().copied().zip(self.count as i64..));
         }
         follow(self.rows_and(ids.len()), self.count)?;
-        self.ids.apply(&removal)?;
+        if !gone.is_empty() {
+            self.ids.apply(&removal)?;
+        }
         map.into_iter().for_each(|map| self.id_map.keep(map));
         (self.count, self.hidden) = (self.count + ids.len(), self.hidden + gone.len());
         (self.numbering, self.revision) = (*numbering, Revision::default());
@@ -104,6 +112,10 @@ impl RowStore {
 
     /// A new store with the latest staged change made, and without hidden rows.
     pub fn compacted(&self, change: &Change) -> Result<Self> {
+        self.mapping().map_or(Ok(()), Mapping::check)?;
+        let (device, rows) = (self.device(), self.visible() + change.ids.len() - change.gone.len());
+        Demand { device, rows, held: Size::default(), size: &|rows| self.shape().size(rows) }
+            .check(Vec::new)?;
         let (mut gone, count) = (change.gone.iter().peekable(), self.count as u32);
         let older = self.select(None)?.rows_below(self.count)?.into_iter().map(|row| row as u32);
         let older = older.filter(|row| gone.next_if_eq(&row).is_none());
@@ -123,9 +135,17 @@ impl RowStore {
         Ok(Table { buffer: Buffer::pinned(self.device(), rows.saturating_mul(columns))?, columns })
     }
 
-    /// A copy of these rows. Those that stay on the host pass through a card in batches.
+    /// A copy of these ascending rows. Those that stay on the host pass through a card in batches.
     fn words_of(&self, rows: &[u32]) -> Result<Table<u32>> {
         let columns = self.words.columns;
+        if self.filed.is_some() {
+            let (mut words, all) = (Table::unwritten(self.device(), rows.len(), columns)?, self.rows());
+            for piece in pieces(rows.len(), 4 * columns) {
+                let piece = piece?;
+                words.write_bytes(piece.start, Picked::in_order(all, &rows[piece])?.bytes())?;
+            }
+            return Ok(words);
+        }
         if !self.stays_on_host {
             return Ok(Table { buffer: self.words.copy_of(rows)?.values, columns });
         }
@@ -139,12 +159,29 @@ impl RowStore {
 
     /// Makes room for `more` rows, and a quarter to spare if there are few.
     fn reserve_words(&mut self, more: usize) -> Result<()> {
+        if self.filed.is_some() {
+            return if more == 0 { Ok(()) } else { self.leave_file(more) };
+        }
         if self.stays_on_host && self.count + more > self.words.capacity() {
             let mut larger = self.pinned_words(self.count + more.max(self.count / 4))?;
             larger.buffer.copy_from(0, &self.words.buffer, 0..self.count * self.words.columns)?;
             self.words = larger;
         }
         self.words.reserve(self.count, more)
+    }
+
+    /// Copies mapped rows into memory, with room for `more`.
+    fn leave_file(&mut self, more: usize) -> Result<()> {
+        let mut words =
+            Table::unwritten(self.device(), self.count + more.max(self.count / 4), self.words.columns)?;
+        for piece in pieces(self.count, 4 * words.columns) {
+            let piece = piece?;
+            let rows = self.rows().bytes().slice_rows(piece.clone())?;
+            words.write_bytes(piece.start, rows)?;
+            rows.let_go();
+        }
+        (self.words, self.filed) = (words, None);
+        Ok(())
     }
 
     /// What `rebuild` makes of the [`compacted`](Self::compacted) store, if the change would hide too many rows.
@@ -188,25 +225,39 @@ impl RowStore {
         ids: MatrixView<'_, i64>,
         numbering: Numbering,
     ) -> Result<Self> {
-        let (mut store, held) = (self, ids.to_vec()?);
-        store.write_rows(rows)?;
-        if [ids.rows(), ids.columns()] != [rows.rows(), 1] || store.finite(rows.rows())?.contains(&false) {
-            return Err(Error::InvalidInput("an index must have finite rows, and an id for each".into()));
+        let refuse = || Err(Error::InvalidInput("an index must have finite rows, and an id for each".into()));
+        if [ids.rows(), ids.columns()] != [rows.rows(), 1] {
+            return refuse();
         }
-        store.write_ids(ids)?;
-        let hidden = held.iter().filter(|&&id| id == REMOVED).count();
-        Ok(Self {
-            count: rows.rows(),
-            hidden,
-            numbering: held.into_iter().fold(numbering, Numbering::past),
-            ..store
-        })
+        let mut store = Self { numbering, ..self };
+        store.reserve_words(rows.rows())?;
+        store.ids.reserve(0, rows.rows())?;
+        for piece in pieces(rows.rows(), rows.bytes().columns() + size_of::<i64>()) {
+            let piece = piece?;
+            let (rows, ids) = (rows.slice_rows(piece.clone())?, ids.slice_rows(piece)?);
+            store.write_rows(rows)?;
+            if store.finite(rows.rows())?.contains(&false) {
+                return refuse();
+            }
+            store.write_ids(ids)?;
+            store.count_in(&ids.to_vec()?);
+            rows.bytes().let_go();
+            ids.let_go();
+        }
+        Ok(store)
+    }
+
+    /// Counts the rows with these ids, which lie behind the others.
+    pub(super) fn count_in(&mut self, ids: &[i64]) {
+        self.count += ids.len();
+        self.hidden += ids.iter().filter(|&&id| id == REMOVED).count();
+        self.numbering = ids.iter().copied().fold(self.numbering, Numbering::past);
     }
 
     /// A copy with the same rows hidden.
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         let empty = Self::new(device, self.dim, self.element)?.staying_on_host(self.stays_on_host);
-        empty.holding(self.rows(), self.row_ids(), self.numbering)
+        unless_changed(self.mapping(), || empty.holding(self.rows(), self.row_ids(), self.numbering))
     }
 
     /// Says that the rows so far are from a file that knows nothing of how they were numbered.

@@ -2,11 +2,12 @@
 
 mod change;
 mod file;
+mod fit;
 mod selection;
 
 use std::collections::HashMap;
 
-use warpnear_core::internal::{reserved, try_collect, try_reserve};
+use warpnear_core::internal::{Buffer, Mapping, reserved, try_collect, try_reserve};
 use warpnear_kernels::search::wanted::REMOVED;
 use warpnear_search::internal::cpu::simd;
 use warpnear_search::internal::{Goal, PackedCopy, Picked, Revision, Scan, Scratch, Table, rename};
@@ -14,8 +15,10 @@ use warpnear_tensor::{ElementType, MatrixView};
 
 pub use self::change::Change;
 pub use self::file::write_matrix;
+pub use self::fit::RowShape;
 pub use self::selection::Wanted;
 use crate::change::no_such_id;
+use crate::files::unless_changed;
 use crate::id_map::IdMap;
 use crate::numbering::Numbering;
 use crate::originals::Comparison;
@@ -30,7 +33,9 @@ const RECENT_ROWS: usize = 32;
 pub struct RowStore {
     /// Words, so that rows are aligned for every element type.
     words: Table<u32>,
-    /// Whether a card keeps those in the host's memory. A store on the CPU remembers it for its copies.
+    /// The rows in a mapped file, without padding. Until one is added, there are then no words.
+    filed: Option<Buffer<u8>>,
+    /// Whether a card keeps the words in the host's memory. A store on the CPU remembers it for its copies.
     stays_on_host: bool,
     /// `REMOVED` for a hidden row.
     ids: Table<i64>,
@@ -53,6 +58,7 @@ impl RowStore {
     pub fn new(device: &Device, dim: usize, element: ElementType) -> Result<Self> {
         Ok(Self {
             words: Table::unwritten(device, 0, (dim * element.size()).div_ceil(4))?,
+            filed: None,
             stays_on_host: false,
             ids: Table::unwritten(device, 0, 1)?,
             dim,
@@ -104,7 +110,12 @@ impl RowStore {
     }
 
     pub fn bytes(&self) -> usize {
-        self.words.buffer.device_bytes() + self.ids.buffer.bytes()
+        self.words.buffer.device_bytes() + self.ids.buffer.device_bytes()
+    }
+
+    /// The file that it reads, if it is mapped.
+    pub fn mapping(&self) -> Option<&Mapping> {
+        self.filed.as_ref().and_then(Buffer::mapping).or(self.ids.buffer.mapping())
     }
 
     /// The hidden ones too.
@@ -114,9 +125,12 @@ impl RowStore {
 
     /// The same, and `more` that were written behind them.
     fn rows_and(&self, more: usize) -> Vectors<'_> {
-        let bytes =
-            self.words.view(self.count + more).bytes().slice_columns(0..self.dim * self.element.size());
-        Vectors::from_bytes(bytes.expect("the words hold a row"), self.element)
+        let (rows, row_bytes) = (self.count + more, self.dim * self.element.size());
+        let bytes = match &self.filed {
+            Some(filed) => MatrixView::of_buffer(filed, [rows, row_bytes]),
+            None => self.words.view(rows).bytes().slice_columns(0..row_bytes).expect("the words hold a row"),
+        };
+        Vectors::from_bytes(bytes, self.element)
     }
 
     /// A column with the id of each of [`rows`](Self::rows).
@@ -125,13 +139,13 @@ impl RowStore {
     }
 
     pub fn ids(&self) -> Result<Vec<i64>> {
-        let mut ids = self.row_ids().to_vec()?;
+        let mut ids = unless_changed(self.mapping(), || self.row_ids().to_vec())?;
         ids.retain(|&id| id != REMOVED);
         Ok(ids)
     }
 
     pub fn contains(&self, id: i64) -> Result<bool> {
-        self.id_map.contains(id, || self.entries())
+        self.id_map.contains(id, || unless_changed(self.mapping(), || self.entries()))
     }
 
     fn entries(&self) -> Result<Vec<(i64, i64)>> {
@@ -188,7 +202,7 @@ impl RowStore {
             base: self.rows(),
             metric,
             filter: rows.as_deref(),
-            packed: packed.filter(|_| filter.is_none()),
+            packed: packed.filter(|_| filter.is_none() && self.filed.is_none()),
         };
         scan.run(scratch, queries, goal)
     }

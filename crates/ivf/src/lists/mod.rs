@@ -5,7 +5,7 @@ mod gpu;
 
 use std::ops::Range;
 
-use warpnear_core::internal::Buffer;
+use warpnear_core::internal::{Buffer, Mapping};
 use warpnear_kernels::ivf::change::Move;
 use warpnear_kernels::ivf::doubt::Bound;
 use warpnear_quant::internal::Planes;
@@ -13,6 +13,7 @@ use warpnear_search::internal::{Goal, Picked, Scratch};
 use warpnear_search::{Filter, Neighbors, NeighborsMut};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
+pub(crate) use self::cpu::Filed;
 use crate::ids::NewIds;
 use crate::marks::Marks;
 use crate::model::Model;
@@ -141,7 +142,7 @@ pub(crate) trait Lists: Send + Sync {
         goal: Goal<'_>,
     ) -> Result<()>;
 
-    /// Writes the nearest of each query's contiguous `places` in flat lists, which may be −1. Ties go to the earlier one.
+    /// Writes the nearest of each query's contiguous `places` in lists of originals, which may be −1. Ties go to the earlier one.
     fn rank(
         &self,
         model: &Model,
@@ -156,9 +157,27 @@ pub(crate) trait Lists: Send + Sync {
 
     /// The memory held on the device.
     fn bytes(&self) -> usize;
+
+    /// The file that rows are read from, if there is one.
+    fn mapping(&self) -> Option<&Mapping> {
+        None
+    }
+
+    /// Says that a pass is done with these ascending places, so that such a file's pages stop being resident.
+    fn let_go(&self, _places: &Buffer<i64>) {}
 }
 
 /// Empty lists on the model's device.
 pub(crate) fn new(model: &Model) -> Result<Box<dyn Lists>> {
     if model.device.is_cpu() { Ok(Box::new(cpu::HostLists::new(model)?)) } else { gpu::new(model) }
+}
+
+/// Lists of these lengths on the CPU, whose rows stay in a file.
+pub(crate) fn mapped(model: &Model, lengths: &[u32], file: Filed) -> Result<Box<dyn Lists>> {
+    Ok(Box::new(cpu::HostLists::mapped(model, lengths, file)?))
+}
+
+/// How many rows a page has.
+pub(crate) fn page_rows(is_on_host: bool, code_bytes: usize, id_bytes: usize) -> usize {
+    if is_on_host { cpu::page_rows(code_bytes) } else { gpu::page_rows(code_bytes + id_bytes) }
 }

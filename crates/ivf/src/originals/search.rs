@@ -1,13 +1,15 @@
 //! Searching an index that keeps its originals.
 
+use std::ops::Range;
 use std::rc::Rc;
 
-use warpnear_core::internal::try_collect;
+use warpnear_core::internal::try_extend;
 use warpnear_index::internal::{Searcher, Task, find_in_batches};
 use warpnear_kernels::ivf::doubt::Bound;
+use warpnear_refine::internal::{Refinement, overlaps};
 use warpnear_search::internal::{Goal, Scratch, redo};
 use warpnear_search::{Neighbors, NeighborsMut};
-use warpnear_tensor::{MatrixView, Result, Vectors};
+use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use super::Kept;
 use super::bound::{WIDENING, with_margin};
@@ -75,30 +77,65 @@ struct Refining<'a> {
 }
 
 impl Refining<'_> {
+    /// Whether the host ranks one batch while a card searches for the next.
+    fn overlaps(&self) -> bool {
+        overlaps(self.codes.index.device(), self.kept.rows.device())
+    }
+
+    /// What is held for each query of a batch.
+    fn candidate_bytes(&self) -> usize {
+        let waiting = self.candidates * Neighbors::RESULT_BYTES + self.codes.index.model.rotated_row_bytes();
+        self.candidates * Neighbors::RESULT_BYTES + if self.overlaps() { waiting } else { 0 }
+    }
+
     /// Writes the results, and returns the queries that the error bound leaves in doubt.
-    fn rank(
-        &self,
-        scratch: Scratch<'_>,
-        queries: Vectors<'_>,
-        mut out: NeighborsMut<'_>,
-    ) -> Result<Vec<u32>> {
-        let (Index { model, lists, .. }, count, mut copy) = (self.codes.index, queries.rows(), None);
-        let inner =
-            scratch.less(count * (self.candidates * Neighbors::RESULT_BYTES + model.rotated_row_bytes()));
-        let rotated = model.rotate(queries, &mut copy)?;
-        let find = |out: NeighborsMut<'_>| self.codes.find_rotated(inner, rotated, Goal::nearest(out));
-        let found = Neighbors::filled_by(scratch.device, [count, self.candidates], find)?;
-        self.kept.rank(inner, (queries, found.ids.view()), Naming::Ids, out.slice(0..count))?;
-        let Some((planes, bound)) = model.planes().zip(self.bound) else { return Ok(Vec::new()) };
-        let doubts =
-            lists.doubts(model, Candidates { queries: rotated, found: &found, planes, bound }, out)?;
-        try_collect((0..).zip(doubts).filter(|&(_, doubt)| doubt != 0).map(|(query, _)| query))
+    fn rank(&self, scratch: Scratch<'_>, queries: Vectors<'_>, out: NeighborsMut<'_>) -> Result<Vec<u32>> {
+        let (Index { model, lists, .. }, kept, held) = (self.codes.index, self.kept, self.candidate_bytes());
+        let inner = |batch: Range<usize>| scratch.less(batch.len() * (held + model.rotated_row_bytes()));
+        let choose = |batch: Range<usize>, queries: Vectors<'_>| {
+            let (shape, mut copy) = ([batch.len(), self.candidates], None);
+            let rotated = model.rotate(queries, &mut copy)?;
+            let find =
+                |out: NeighborsMut<'_>| self.codes.find_rotated(inner(batch), rotated, Goal::nearest(out));
+            Ok((Neighbors::filled_by(scratch.device, shape, find)?, copy))
+        };
+        let rank = |batch, queries: Vectors<'_>, places: MatrixView<'_, i64>, out: NeighborsMut<'_>| {
+            kept.rank(inner(batch), (queries, places), Naming::Ids, out)
+        };
+        let mut doubted = Vec::new();
+        let review = |batch: Range<usize>,
+                      (found, rotated): (Neighbors, Option<Matrix<f32>>),
+                      out: NeighborsMut<'_>| {
+            let Some(((planes, bound), rotated)) = model.planes().zip(self.bound).zip(rotated) else {
+                return Ok(());
+            };
+            let doubts = lists.doubts(
+                model,
+                Candidates { queries: (&rotated).into(), found: &found, planes, bound },
+                out,
+            )?;
+            try_extend(
+                &mut doubted,
+                batch.zip(doubts).filter(|&(_, doubt)| doubt != 0).map(|(query, _)| query as u32),
+            )
+        };
+        // Otherwise the caller has cut the batch.
+        let most = if self.overlaps() {
+            self.codes.most_queries(scratch, self.candidates, held)
+        } else {
+            usize::MAX
+        };
+        Refinement { scratch, holder: kept.rows.device(), queries, most }.run(out, choose, rank, review)?;
+        Ok(doubted)
     }
 }
 
 impl Searcher for Refining<'_> {
-    fn most_queries(&self, scratch: Scratch<'_>, _: usize, held: usize) -> usize {
-        self.codes.most_queries(scratch, self.candidates, held + self.candidates * Neighbors::RESULT_BYTES)
+    fn most_queries(&self, scratch: Scratch<'_>, k: usize, held: usize) -> usize {
+        let most = self.codes.most_queries(scratch, self.candidates, held + self.candidate_bytes());
+        // It takes several batches at once, to have them overlap.
+        let several = scratch.bytes / 8 / (held + k * Neighbors::RESULT_BYTES).max(1) / most.max(1);
+        most.saturating_mul(if self.overlaps() { several.max(1) } else { 1 })
     }
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {

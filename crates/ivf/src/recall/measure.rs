@@ -20,7 +20,7 @@ use super::sample::sample_places;
 use super::seen::Seen;
 use crate::Index;
 use crate::ids::locate;
-use crate::lists::Naming;
+use crate::lists::{Copies, Naming};
 use crate::scope::Scope;
 
 /// A search for a recall reads all of this many lists.
@@ -94,11 +94,11 @@ impl Index {
                     .filter(|&(id, _)| (id as u64) < originals.rows() as u64);
                 let ids: Vec<i64>;
                 (ids, own) = named.unzip();
-                Some(Picked::new(originals, &ids)?)
+                Some(Copies::Flat(Picked::new(originals, &ids)?))
             }
-            (None, kept) => kept.as_ref().map(|kept| kept.rows.codes_at(&own)).transpose()?,
+            (None, kept) => kept.as_ref().map(|kept| kept.copies(&own)).transpose()?,
         };
-        let given = queries.or(picked.as_ref().map(Picked::vectors));
+        let given = queries.or(picked.as_ref().map(Copies::vectors));
         let (stand_ins, mut staging, mut rotated) =
             (given.is_none().then(|| self.stand_ins(&own)), Staging::default(), None);
         let stand_ins = stand_ins.transpose()?;

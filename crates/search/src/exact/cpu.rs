@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::check_interrupt;
+use warpnear_core::internal::{Mapping, check_interrupt, piece_rows};
 use warpnear_tensor::internal::{Staging, batches};
 
 use super::scan::Scan;
@@ -25,6 +25,11 @@ pub(super) fn search(
     let cost = QueryCost::new(dim, goal.out.k().min(base.rows()), queries.staged_row_bytes(device));
     // Half of the budget is for queries, and half for rows that are fetched from a card.
     let most_rows = (scratch.bytes / 2).checked_div(base.staged_row_bytes(device)).unwrap_or(usize::MAX);
+    // A mapped index is read a piece at a time, and none of it stays resident.
+    let piece = piece_rows(base.rows(), base.bytes().columns());
+    let is_mapped =
+        piece < base.rows() && base.device().is_cpu() && Mapping::holding(base.bytes().host_span()).is_some();
+    let most_rows = if is_mapped { piece } else { most_rows };
     scratch.for_each_batch(queries, scratch.short(cost.most_queries(scratch) / 2), |batch, queries| {
         cost.check(batch.len())?;
         let values = floats(queries, 0..batch.len(), &mut buffer);
@@ -40,6 +45,9 @@ pub(super) fn search(
             match metric.reads_bits() {
                 true => offer_bits(&seekers, queries, rows, part.start),
                 false => offer(scan, &seekers, rows, part.start, unit),
+            }
+            if is_mapped {
+                rows.bytes().let_go();
             }
             check_interrupt()?;
         }

@@ -7,9 +7,10 @@ mod rank;
 mod search;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, note_freed, try_collect, try_vec};
+use warpnear_core::internal::{Buffer, Mapping, note_freed, try_collect, try_vec};
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::{Coder, Summer};
 use warpnear_search::internal::cpu::{Groups, widen};
@@ -17,6 +18,8 @@ use warpnear_search::internal::{Goal, Picked, Scratch};
 use warpnear_search::{Filter, NeighborsMut};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
+pub(crate) use self::pages::Filed;
+pub(super) use self::pages::page_rows;
 use self::pages::{Layout, Pages};
 use super::{Candidates, Naming, Payload, Shift, Shortfall};
 use crate::ids::{NewIds, locate, place, places_of};
@@ -34,6 +37,17 @@ impl HostLists {
     pub fn new(model: &Model) -> Result<Self> {
         let lists = try_collect((0..model.lists()).map(|_| Pages::new(Layout::new(model))))?;
         Ok(Self { lists, lengths: try_vec(model.lists())?, summer: model.coder().and_then(Coder::summer) })
+    }
+
+    /// Lists of these lengths, whose rows stay in a file.
+    pub fn mapped(model: &Model, lengths: &[u32], file: Filed) -> Result<Self> {
+        let (mut all, file, mut start) = (Self::new(model)?, Arc::new(file), 0);
+        all.lengths.copy_from_slice(lengths);
+        for (pages, &length) in all.lists.iter_mut().zip(lengths) {
+            *pages = Pages::mapped(Layout::new(model), file.clone(), start..start + length as usize);
+            start += length as usize;
+        }
+        Ok(all)
     }
 
     #[inline]
@@ -56,7 +70,7 @@ impl HostLists {
     ) -> Result<()> {
         let lists = self.lists.par_iter_mut().zip(&mut self.lengths).enumerate();
         lists.try_for_each(|(list, (pages, length))| {
-            pages.reserve(&model.device, *length as usize + groups.members(list).len())?;
+            pages.own(&model.device, *length as usize..*length as usize + groups.members(list).len())?;
             for &row in groups.members(list) {
                 store(row as usize, pages.write(*length as usize, ids.host_id(row as usize)));
                 *length += 1;
@@ -109,7 +123,10 @@ impl super::Lists for HostLists {
         Marks::new(&self.lengths, |list, offset| filter.allows(self.id(list, offset)))
     }
 
-    fn prepare_shift<'a>(&'a mut self, _model: &'a Model, moves: &'a [Move]) -> Result<Shift<'a>> {
+    fn prepare_shift<'a>(&'a mut self, model: &'a Model, moves: &'a [Move]) -> Result<Shift<'a>> {
+        for &Move { list, to, .. } in moves {
+            self.lists[list as usize].own(&model.device, to as usize..to as usize + 1)?;
+        }
         Ok(Box::new(move || {
             let mut code = Vec::new();
             for &Move { list, from, to, .. } in moves {
@@ -197,5 +214,16 @@ impl super::Lists for HostLists {
 
     fn bytes(&self) -> usize {
         self.lists.iter().map(Pages::bytes).sum()
+    }
+
+    fn mapping(&self) -> Option<&Mapping> {
+        self.lists[0].filed()?.codes.mapping()
+    }
+
+    fn let_go(&self, places: &Buffer<i64>) {
+        if let Some((&first, &last)) = places.host().first().zip(places.host().last()) {
+            let ((first_list, first), (last_list, last)) = (locate(first), locate(last));
+            self.lists[first_list].let_go(first, (&self.lists[last_list], last));
+        }
     }
 }

@@ -1,9 +1,11 @@
-//! A list as a chain of pages, so that nothing moves when it grows.
+//! A list as a chain of pages, so that nothing moves when it grows. In a mapped index, a page stays in the file until
+//! it is written.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use warpnear_core::internal::{Buffer, try_extend};
+use warpnear_core::internal::{Buffer, let_go, try_extend};
 use warpnear_tensor::{Device, Result};
 
 use crate::ids::locate;
@@ -12,6 +14,10 @@ use crate::model::Model;
 /// A page has at most this many rows and, unless one row is larger, this many bytes of codes.
 const MOST_ROWS: usize = 256;
 const MOST_BYTES: usize = 64 << 10;
+
+pub(in crate::lists) fn page_rows(code_bytes: usize) -> usize {
+    1 << (MOST_BYTES / code_bytes).clamp(1, MOST_ROWS).ilog2()
+}
 
 /// A page holds its rows' ids, and then their codes.
 #[derive(Clone, Copy)]
@@ -25,8 +31,7 @@ pub(super) struct Layout {
 impl Layout {
     pub fn new(model: &Model) -> Self {
         let code_bytes = model.code_bytes();
-        let rows = 1 << (MOST_BYTES / code_bytes).clamp(1, MOST_ROWS).ilog2();
-        Self { rows, id_bytes: model.id_storage.list_bytes(), code_bytes }
+        Self { rows: page_rows(code_bytes), id_bytes: model.id_storage.list_bytes(), code_bytes }
     }
 
     fn page_of(self, row: usize) -> usize {
@@ -47,24 +52,55 @@ impl Layout {
         let start = self.rows * self.id_bytes + self.slot_of(row) * self.code_bytes;
         start..start + count * self.code_bytes
     }
+
+    /// Stores a row's id in its page, and returns the room for its code.
+    fn write(self, page: &mut [u8], row: usize, id: i64) -> &mut [u8] {
+        page[self.id_range(row)].copy_from_slice(&id.to_le_bytes()[..self.id_bytes]);
+        &mut page[self.code_range(row, 1)]
+    }
+}
+
+/// The rows of all lists in a mapped file, list after list.
+pub(crate) struct Filed {
+    pub codes: Buffer<u8>,
+    /// Empty if lists hold none.
+    pub ids: Buffer<i64>,
 }
 
 pub(super) struct Pages {
     layout: Layout,
-    /// Words, so that the codes are aligned for every element type.
-    pages: Vec<Buffer<u32>>,
+    /// Words, so that the codes are aligned for every element type. Those that are absent or left off are in the file.
+    pages: Vec<Option<Buffer<u32>>>,
+    /// Which of a file's rows the list had.
+    filed: Option<(Arc<Filed>, Range<usize>)>,
 }
 
 impl Pages {
     pub fn new(layout: Layout) -> Self {
-        Self { layout, pages: Vec::new() }
+        Self { layout, pages: Vec::new(), filed: None }
     }
 
-    /// Makes room for `rows` rows in all.
-    pub fn reserve(&mut self, device: &Device, rows: usize) -> Result<()> {
-        let words = self.layout.code_range(0, self.layout.rows).end.div_ceil(size_of::<u32>());
-        while self.pages.len() * self.layout.rows < rows {
-            try_extend(&mut self.pages, [Buffer::unwritten(device, words)?])?;
+    pub fn mapped(layout: Layout, file: Arc<Filed>, rows: Range<usize>) -> Self {
+        Self { filed: Some((file, rows)), ..Self::new(layout) }
+    }
+
+    /// Makes these rows ready to be written.
+    pub fn own(&mut self, device: &Device, rows: Range<usize>) -> Result<()> {
+        let (layout, Some(last)) = (self.layout, rows.clone().last()) else { return Ok(()) };
+        let words = layout.code_range(0, layout.rows).end.div_ceil(size_of::<u32>());
+        let lacking = self.pages.len()..=layout.page_of(last);
+        try_extend(&mut self.pages, lacking.map(|_| None))?;
+        for number in layout.page_of(rows.start)..=layout.page_of(last) {
+            if self.pages[number].is_some() {
+                continue;
+            }
+            let (mut page, first) = (Buffer::unwritten(device, words)?, number * layout.rows);
+            let filed = first..self.filed.as_ref().map_or(0, |(_, rows)| rows.len()).min(first + layout.rows);
+            for row in filed {
+                let id = self.id(row).unwrap_or_default();
+                layout.write(cast_slice_mut(page.host_mut()), row, id).copy_from_slice(self.codes(row, 1));
+            }
+            self.pages[number] = Some(page);
         }
         Ok(())
     }
@@ -74,32 +110,61 @@ impl Pages {
         self.pages.truncate(rows.div_ceil(self.layout.rows));
     }
 
-    /// Stores a row's id, and returns the room for its code.
+    /// Stores the id of a row that is [owned](Self::own), and returns the room for its code.
     pub fn write(&mut self, row: usize, id: i64) -> &mut [u8] {
-        let page: &mut [u8] = cast_slice_mut(self.pages[self.layout.page_of(row)].host_mut());
-        page[self.layout.id_range(row)].copy_from_slice(&id.to_le_bytes()[..self.layout.id_bytes]);
-        &mut page[self.layout.code_range(row, 1)]
+        let page = self.pages[self.layout.page_of(row)].as_mut().expect("the row is owned");
+        self.layout.write(cast_slice_mut(page.host_mut()), row, id)
     }
 
     /// A row's id, if ids are held.
     #[inline]
     pub fn id(&self, row: usize) -> Option<i64> {
-        let bytes = &self.page(row)[self.layout.id_range(row)];
+        let Some(page) = self.page(row) else {
+            let (file, first) = self.file();
+            return (self.layout.id_bytes > 0).then(|| file.ids.host()[first + row]);
+        };
+        let bytes = &page[self.layout.id_range(row)];
         let narrow = || bytes.try_into().ok().map(|bytes| u32::from_le_bytes(bytes).into());
         bytes.try_into().ok().map(i64::from_le_bytes).or_else(narrow)
     }
 
     /// The codes of `count` rows of one page, from `row` on.
+    #[inline]
     pub fn codes(&self, row: usize, count: usize) -> &[u8] {
-        &self.page(row)[self.layout.code_range(row, count)]
+        let Some(page) = self.page(row) else {
+            let ((file, first), bytes) = (self.file(), self.layout.code_bytes);
+            return &file.codes.host()[(first + row) * bytes..][..count * bytes];
+        };
+        &page[self.layout.code_range(row, count)]
     }
 
     pub fn bytes(&self) -> usize {
-        self.pages.iter().map(Buffer::bytes).sum()
+        self.pages.iter().flatten().map(Buffer::bytes).sum()
     }
 
-    fn page(&self, row: usize) -> &[u8] {
-        cast_slice(self.pages[self.layout.page_of(row)].host())
+    pub fn filed(&self) -> Option<&Filed> {
+        self.filed.as_ref().map(|(file, _)| &**file)
+    }
+
+    /// Says that a pass is done with the rows from this list's `first` to the `last` of a later or the same one.
+    pub fn let_go(&self, first: usize, (later, last): (&Self, usize)) {
+        let Some(((file, own), (_, theirs))) = self.filed.as_ref().zip(later.filed.as_ref()) else { return };
+        let rows = own.end.min(own.start + first)..theirs.end.min(theirs.start + last + 1);
+        let_go(&file.codes.host()[rows.start * self.layout.code_bytes..rows.end * self.layout.code_bytes]);
+        let_go(file.ids.host().get(rows).unwrap_or_default());
+    }
+
+    #[inline]
+    fn page(&self, row: usize) -> Option<&[u8]> {
+        self.pages.get(self.layout.page_of(row))?.as_ref().map(|page| cast_slice(page.host()))
+    }
+
+    /// The file, and the list's first row in it.
+    fn file(&self) -> (&Filed, usize) {
+        self.filed
+            .as_ref()
+            .map(|(file, rows)| (&**file, rows.start))
+            .expect("a row is in a page or in the file")
     }
 }
 

@@ -1,18 +1,14 @@
-//! Ranking candidates in flat lists on the CPU.
+//! Ranking candidates by their originals on the CPU.
 
-use rayon::prelude::*;
+use warpnear_refine::internal::{Scattered, Tagged, plain_key, rank_scattered};
 use warpnear_search::NeighborsMut;
-use warpnear_search::internal::cpu::{Best, Query, distance_of, floats, simd, widen};
-use warpnear_tensor::{ElementType, MatrixView, Result, Vectors};
+use warpnear_search::internal::cpu::RowQuery;
+use warpnear_tensor::{MatrixView, Result, Vectors};
 
 use super::HostLists;
 use crate::ids::locate;
 use crate::lists::Naming;
 use crate::model::Model;
-
-/// The start of a row is asked for this many turns ahead.
-const LEAD: usize = 2;
-const PREFETCH_BYTES: usize = 2048;
 
 pub(super) fn rank(
     lists: &HostLists,
@@ -20,40 +16,39 @@ pub(super) fn rank(
     queries: Vectors<'_>,
     places: MatrixView<'_, i64>,
     naming: Naming,
-    mut out: NeighborsMut<'_>,
+    out: NeighborsMut<'_>,
 ) -> Result<()> {
-    let (k, metric, element) = (out.k(), model.metric(), model.code_element());
-    Best::check_memory(places.columns())?;
-    let row = |place: i64| {
-        (place != -1).then(|| locate(place)).map(|(list, offset)| lists.lists[list].codes(offset, 1))
-    };
-    let (ids, distances) = out.host();
-    ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).enumerate().for_each_init(
-        || (Vec::new(), vec![0.0; model.dim()]),
-        |(query_buffer, wide), (number, result)| {
-            let (places, mut best) = (places.host_row(number), Best::new(k));
-            if let Some(query) = Query::new(metric, floats(queries, number..number + 1, query_buffer)) {
-                for (turn, bytes) in
-                    places.iter().enumerate().filter_map(|(turn, &place)| Some((turn, row(place)?)))
-                {
-                    if let Some(later) = places.get(turn + LEAD).copied().and_then(row) {
-                        simd::prefetch(&later[..later.len().min(PREFETCH_BYTES)]);
-                    }
-                    let key = if element == ElementType::F32 {
-                        query.key(bytemuck::cast_slice(bytes))
-                    } else {
-                        widen(element, bytes, wide);
-                        query.key(wide)
-                    };
-                    best.offer(key, turn as u64);
-                }
-            }
-            let name = |turn: u64| {
-                let (list, offset) = locate(places[turn as usize]);
-                lists.name(naming, list, offset)
-            };
-            best.write(result, name, |key| distance_of(metric, key));
-        },
-    );
-    Ok(())
+    rank_scattered(&Placed { lists, model, places, naming }, model.metric(), queries, places.columns(), out)
+}
+
+/// A tag has a candidate's turn in its upper half, and its list in the lower.
+struct Placed<'a> {
+    lists: &'a HostLists,
+    model: &'a Model,
+    places: MatrixView<'a, i64>,
+    naming: Naming,
+}
+
+impl Scattered for Placed<'_> {
+    fn gather<'a>(&'a self, query: usize, rows: &mut Vec<Tagged<'a>>) {
+        let places = (0u64..).zip(self.places.host_row(query)).filter(|&(_, &place)| place != -1);
+        rows.extend(places.map(|(turn, &place)| {
+            let (list, offset) = locate(place);
+            (turn << 32 | list as u64, self.lists.lists[list].codes(offset, 1))
+        }));
+    }
+
+    #[inline]
+    fn key(&self, query: &RowQuery<'_>, (tag, code): Tagged<'_>, wide: &mut [f32]) -> f64 {
+        let (RowQuery::Numbers(numbers), Some(planes)) = (query, self.model.planes()) else {
+            return plain_key(query, self.model.code_element(), code, wide);
+        };
+        self.model.decode(code, self.model.centroids.matrix().view().host_row(tag as u32 as usize), wide);
+        numbers.estimate(wide, planes.host_factors(code)[1])
+    }
+
+    fn name(&self, query: usize, tag: u64) -> i64 {
+        let (list, offset) = locate(self.places.host_row(query)[(tag >> 32) as usize]);
+        self.lists.name(self.naming, list, offset)
+    }
 }

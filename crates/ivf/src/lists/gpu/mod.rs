@@ -103,10 +103,14 @@ struct CardLists {
     centroids: PackedRows,
 }
 
+pub(super) fn page_rows(row_bytes: usize) -> usize {
+    1 << (PAGE_BYTES / row_bytes).clamp(1, TILE_ROWS as usize).ilog2()
+}
+
 pub(super) fn new(model: &Model) -> Result<Box<dyn super::Lists>> {
     let row_bytes = model.coder().map_or(model.code_bytes(), Coder::padded_bytes);
     let id_bytes = model.id_storage.list_bytes();
-    let row_shift = (PAGE_BYTES / (row_bytes + id_bytes)).clamp(1, TILE_ROWS as usize).ilog2();
+    let row_shift = page_rows(row_bytes + id_bytes).ilog2();
     let ids_offset = (row_bytes << row_shift).next_multiple_of(16);
     let layout = Layout {
         row_shift,
