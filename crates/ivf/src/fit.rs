@@ -79,17 +79,16 @@ impl Shape<'_> {
         let product = [8, 16, 32].map(|values| Codec::pq(self.dim.div_ceil(values), 8));
         let codecs =
             scalar.into_iter().chain([Codec::rq(1)]).chain(product).filter(|&codec| self.suits(codec));
-        // Where a codec is not enough, the originals have to give way too.
-        let others = kept.iter().map(|(words, shape)| (format!(" and {words}"), *shape));
-        let coded = [(String::new(), self)].into_iter().chain(others).flat_map(|(words, shape)| {
-            codecs.clone().map(move |codec| (format!("the codec {codec}{words}"), Self { codec, ..shape }))
+        let codecs = codecs.filter(|&codec| self.code_bytes(codec) < self.code_bytes(self.codec));
+        let coded = codecs.map(|codec| (format!("the codec {codec}"), Self { codec, ..self }));
+        // Where neither is enough by itself, the codes and the originals both give way.
+        let both = kept.iter().flat_map(|(words, Self { originals, .. })| {
+            coded.clone().map(move |(own, shape)| {
+                (format!("{own} and {words}"), Self { originals: *originals, ..shape })
+            })
         });
-        let coded = coded.filter(|(_, shape)| shape.code_bytes(shape.codec) < self.code_bytes(self.codec));
-        vec![
-            coded.map(remedy).collect(),
-            ids.map(remedy).collect(),
-            kept.iter().cloned().map(remedy).collect(),
-        ]
+        let kept = kept.iter().cloned().chain(both).map(remedy).collect();
+        vec![coded.map(remedy).collect(), ids.map(remedy).collect(), kept]
     }
 
     fn suits(self, codec: Codec) -> bool {

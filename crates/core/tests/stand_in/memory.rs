@@ -98,6 +98,18 @@ fn idle_memory_makes_way_before_an_allocation_fails() {
 }
 
 #[test]
+fn idle_memory_counts_as_free() {
+    on_both_cards(|device| {
+        let _stays = take(device, 50);
+        drop(take(device, 100));
+        let free =
+            |wanted_mib: usize| device.accelerator().unwrap().free_bytes(wanted_mib << 20).unwrap() >> 20;
+        assert_eq!((free(200), count("held_kib") >> 10), (206, 150));
+        assert_eq!((free(210), count("held_kib") >> 10), (206, 50));
+    });
+}
+
+#[test]
 fn a_card_knows_its_own_addresses() {
     with_driver("cards=2", &[], || {
         let cards = [0, 1].map(|ordinal| Device::cuda(ordinal).unwrap());
