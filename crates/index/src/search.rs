@@ -78,6 +78,12 @@ pub trait Searcher {
         (scratch.bytes / 8).checked_div(held).unwrap_or(usize::MAX)
     }
 
+    /// A batch of more queries than this may be cut at little cost, so that the host refines one part while a card
+    /// searches for the next.
+    fn ample_queries(&self) -> usize {
+        usize::MAX
+    }
+
     /// Reaches the goal of at least one query. Both are on the device, and a card may only queue the work.
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()>;
 }
@@ -170,8 +176,9 @@ pub(crate) fn nearest(
     // What the host ranks goes straight to the caller.
     let target = if is_overlapped { out.device() } else { device };
     out.fill_on(target, queries.rows(), |out| {
+        let ample = if is_overlapped { searcher.ample_queries() } else { usize::MAX };
         let refinement =
-            Refinement { scratch, holder, queries, most: searcher.most_queries(scratch, k, held) };
+            Refinement { scratch, holder, queries, most: searcher.most_queries(scratch, k, held).min(ample) };
         finished(device, refinement.run(out, choose, rank, |_, _, _| Ok(())))
     })
 }

@@ -12,6 +12,11 @@ use crate::scope::Scope;
 use crate::selection::Selection;
 use crate::{IdStorage, Index, SearchParams};
 
+/// With half this many visits to each list, and half this many queries, a card takes no longer for each query than in a
+/// larger batch.
+const AMPLE_VISITS: usize = 80;
+const AMPLE_QUERIES: usize = 16_384;
+
 impl Index {
     /// Searches for [more](SearchParams::oversample) than `k` candidates, and returns the `k` whose original
     /// vectors are nearest, as [`Request::refine`](warpnear_index::Request::refine) describes.
@@ -73,6 +78,10 @@ impl Searcher for ListSearch<'_> {
             None => lists.most_queries(model, scope, scratch, [k, held]),
         };
         scope.far.as_deref().map_or(usize::MAX, most).min(most(scope))
+    }
+
+    fn ample_queries(&self) -> usize {
+        (AMPLE_VISITS * self.index.lists() / self.scope.typical_probes.max(1)).max(AMPLE_QUERIES)
     }
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()> {

@@ -6,7 +6,7 @@ use warpnear_search::internal::cpu::RowQuery;
 use warpnear_tensor::{Error, MatrixView, Metric, Result, Value, Vectors};
 
 use crate::candidates::{CandidateRows, Candidates};
-use crate::ranking::{Scattered, Tagged, plain_key, rank_scattered};
+use crate::ranking::{Scattered, Tagged, plain_keys, rank_scattered};
 
 pub(crate) fn refine(
     scratch: Scratch<'_>,
@@ -82,8 +82,13 @@ impl<T: Value + Into<i64>> Scattered for Numbered<'_, T> {
     }
 
     #[inline]
-    fn key(&self, query: &RowQuery<'_>, (_, row): Tagged<'_>, wide: &mut [f32]) -> f64 {
-        plain_key(query, self.base.element_type(), row, wide)
+    fn keys<const N: usize>(
+        &self,
+        query: &RowQuery<'_>,
+        rows: [Tagged<'_>; N],
+        wide: &mut [f32],
+    ) -> [f64; N] {
+        plain_keys(query, self.base.element_type(), rows, wide)
     }
 
     fn name(&self, _: usize, tag: u64) -> i64 {

@@ -30,7 +30,7 @@ pub mod internal {
     use warpnear_search::internal::Scratch;
 
     pub use crate::overlap::{Refinement, overlaps};
-    pub use crate::ranking::{Scattered, Tagged, plain_key, rank_scattered};
+    pub use crate::ranking::{Scattered, Tagged, plain_keys, rank_scattered};
     use crate::{Candidates, MatrixView, Metric, NeighborsMut, Result, Vectors, cpu, gpu};
 
     /// [`refine_into`](crate::refine_into) for checked input, within a part of the budget.

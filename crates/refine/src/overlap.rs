@@ -1,14 +1,12 @@
 //! Choosing candidates and ranking them, batch after batch.
 //!
-//! Where a card chooses and the host ranks, each works on a batch of its own. No batch is cut for that: a smaller one
-//! shares each list among fewer queries, which costs the card more than the overlap saves.
+//! Where a card chooses and the host ranks, each works on a batch of its own.
 
 use std::ops::Range;
 
-use warpnear_core::internal::{check_interrupt, interruptible};
+use warpnear_core::internal::interruptible;
 use warpnear_search::internal::Scratch;
 use warpnear_search::{Neighbors, NeighborsMut};
-use warpnear_tensor::internal::Staging;
 use warpnear_tensor::{Device, MatrixView, Result, Vectors};
 
 /// The queries of a refined search.
@@ -39,7 +37,7 @@ impl Refinement<'_> {
         rank: impl Fn(Range<usize>, Vectors<'_>, MatrixView<'_, i64>, NeighborsMut<'_>) -> Result<()> + Sync,
         mut review: impl FnMut(Range<usize>, (Neighbors, Extra), NeighborsMut<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (Self { scratch, holder, queries, most }, k) = (self, out.k());
+        let Self { scratch, holder, queries, most } = self;
         if !overlaps(scratch.device, holder) {
             return scratch.for_each_batch(queries, most, |batch, queries| {
                 let chosen = choose(batch.clone(), queries)?;
@@ -47,40 +45,34 @@ impl Refinement<'_> {
                 review(batch.clone(), chosen, out.slice(batch))
             });
         }
-        let mut finish = |(batch, chosen): (Range<usize>, (Neighbors, Extra)),
-                          meanwhile: Option<&mut dyn FnMut()>| {
-            let (mut staging, mut copy, mut ranked) = (Staging::default(), None, None);
-            let queries = queries.slice_rows(batch.clone())?.on(holder, &mut staging)?;
-            let candidates = chosen.0.ids.view().on(holder, &mut copy)?;
-            let mut work = || {
-                let fill = |out: NeighborsMut<'_>| rank(batch.clone(), queries, candidates, out);
-                ranked = Some(Neighbors::filled_by(holder, [batch.len(), k], fill));
-            };
-            match meanwhile {
-                None => work(),
-                // Whoever interrupts may also fork, and must not find other threads at work.
-                Some(meanwhile) => rayon::in_place_scope(|scope| {
-                    scope.spawn(|_| work());
-                    interruptible(|| false, meanwhile);
-                }),
-            }
-            let (ranked, mut out) = (ranked.expect("the work was done")?, out.slice(batch.clone()));
-            out.write_ids(ranked.ids.buffer().host())?;
-            out.write_distances(ranked.distances.buffer().host())?;
-            review(batch, chosen, out)
+        let rank_earlier = |batch: &Range<usize>, found: &Neighbors, out: &mut NeighborsMut<'_>| {
+            rank(
+                batch.clone(),
+                queries.slice_rows(batch.clone())?,
+                found.ids.view(),
+                out.slice(batch.clone()),
+            )
         };
-        let mut waiting = None;
+        let mut waiting: Option<(Range<usize>, (Neighbors, Extra))> = None;
         scratch.for_each_batch(queries, most, |batch, queries| {
-            let mut chosen = None;
-            let mut work = || chosen = Some(choose(batch.clone(), queries));
-            match waiting.take() {
-                None => work(),
-                Some(earlier) => finish(earlier, Some(&mut work))?,
-            }
-            waiting = Some((batch, chosen.expect("the work was done")?));
-            Ok(())
+            let Some((earlier, older)) = waiting.take() else {
+                waiting = Some((batch.clone(), choose(batch, queries)?));
+                return Ok(());
+            };
+            // Another thread copies the candidates and the results, on its own stream.
+            let (mut ranked, found) = (scratch.device.synchronize(), &older.0);
+            let chosen = rayon::in_place_scope(|scope| {
+                if ranked.is_ok() {
+                    scope.spawn(|_| ranked = rank_earlier(&earlier, found, &mut out));
+                }
+                // Whoever interrupts may also fork, and must not find other threads at work.
+                interruptible(|| false, || choose(batch.clone(), queries))
+            });
+            waiting = Some((batch, ranked.and(chosen)?));
+            review(earlier.clone(), older, out.slice(earlier))
         })?;
-        check_interrupt()?;
-        waiting.map_or(Ok(()), |last| finish(last, None))
+        let Some((last, chosen)) = waiting else { return Ok(()) };
+        rank_earlier(&last, &chosen.0, &mut out)?;
+        review(last.clone(), chosen, out.slice(last))
     }
 }

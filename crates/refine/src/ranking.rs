@@ -15,6 +15,12 @@ const GROUP_ROWS: usize = 1024;
 /// About this many bytes of rows are asked for ahead of their turn, and no more of one row.
 const LEAD_BYTES: usize = 2048;
 
+/// This many rows are measured at once, so that no sum waits for its own last step.
+const SIDE_BY_SIDE: usize = 4;
+
+/// Up to this many results are sorted by insertion.
+const FEW_RESULTS: usize = 32;
+
 /// A candidate's tag, of which the lower wins a tie, and its bytes.
 pub type Tagged<'a> = (u64, &'a [u8]);
 
@@ -23,25 +29,42 @@ pub trait Scattered: Sync {
     /// Appends a query's candidates, each once.
     fn gather<'a>(&'a self, query: usize, rows: &mut Vec<Tagged<'a>>);
 
-    /// What ranks one, as in [`plain_key`]. `wide` has room for a row.
-    fn key(&self, query: &RowQuery<'_>, row: Tagged<'_>, wide: &mut [f32]) -> f64;
+    /// What ranks each of these, as in [`plain_keys`]. `wide` has room for them all.
+    fn keys<const N: usize>(&self, query: &RowQuery<'_>, rows: [Tagged<'_>; N], wide: &mut [f32])
+    -> [f64; N];
 
     /// What the results call one.
     fn name(&self, query: usize, tag: u64) -> i64;
 }
 
-/// The key of a row that is stored as its elements.
+/// The keys of rows that are stored as their elements.
 #[inline]
-pub fn plain_key(query: &RowQuery<'_>, element: ElementType, row: &[u8], wide: &mut [f32]) -> f64 {
+pub fn plain_keys<const N: usize>(
+    query: &RowQuery<'_>,
+    element: ElementType,
+    rows: [Tagged<'_>; N],
+    wide: &mut [f32],
+) -> [f64; N] {
     match query {
-        RowQuery::Numbers(query) if element == ElementType::F32 => query.key(bytemuck::cast_slice(row)),
+        RowQuery::Numbers(query) if element == ElementType::F32 => {
+            query.keys(rows.map(|(_, row)| bytemuck::cast_slice(row)))
+        }
         RowQuery::Numbers(query) => {
-            widen(element, row, wide);
-            query.key(wide)
+            let dim = query.values().len();
+            rows.iter()
+                .zip(wide.chunks_exact_mut(dim))
+                .for_each(|((_, row), wide)| widen(element, row, wide));
+            query.keys(std::array::from_fn(|at| &wide[at * dim..][..dim]))
         }
         RowQuery::Bits(query) => bits::counting(
             #[inline(always)]
-            || bits::distance(query, row).into(),
+            || {
+                let mut keys = [0.0; N];
+                for (key, (_, row)) in keys.iter_mut().zip(rows) {
+                    *key = bits::distance(query, row).into();
+                }
+                keys
+            },
         ),
     }
 }
@@ -75,21 +98,27 @@ pub fn rank_scattered(
         let (Buffers { rows, ends, keys, query, wide }, first) = (buffers, number * group);
         rows.clear();
         ends.clear();
-        wide.resize(queries.dim(), 0.0);
+        wide.resize(SIDE_BY_SIDE * queries.dim(), 0.0);
         for query in first..first + ids.len() / k {
             source.gather(query, rows);
             ends.push(rows.len());
         }
-        let lead = rows.first().map_or(0, |(_, row)| LEAD_BYTES.div_ceil(row.len().max(128)));
+        let lead =
+            rows.first().map_or(0, |(_, row)| LEAD_BYTES.div_ceil(row.len().max(128)).max(SIDE_BY_SIDE));
         rows.iter().take(lead).for_each(ask_for);
         let mut start = 0;
         for (own, (ids, distances)) in ids.chunks_mut(k).zip(distances.chunks_mut(k)).enumerate() {
             keys.clear();
             if let Some(query) = RowQuery::new(metric, queries, first + own, query) {
-                for turn in start..ends[own] {
-                    rows.get(turn + lead).into_iter().for_each(ask_for);
-                    let key = source.key(&query, rows[turn], wide);
-                    keys.extend((!key.is_nan()).then_some((key, rows[turn].0)));
+                let (groups, rest) = rows[start..ends[own]].as_chunks::<SIDE_BY_SIDE>();
+                let mut upcoming = rows.iter().skip(start + lead);
+                for &group in groups {
+                    upcoming.by_ref().take(SIDE_BY_SIDE).for_each(ask_for);
+                    keys.extend(source.keys(&query, group, wide).into_iter().zip(group).filter_map(ranked));
+                }
+                for &row in rest {
+                    upcoming.next().into_iter().for_each(ask_for);
+                    keys.extend(ranked((source.keys(&query, [row], wide)[0], row)));
                 }
             }
             start = ends[own];
@@ -104,6 +133,12 @@ pub fn rank_scattered(
     Ok(())
 }
 
+/// A row that is not finite has no rank.
+#[inline]
+fn ranked((key, (tag, _)): (f64, Tagged<'_>)) -> Option<(f64, u64)> {
+    (!key.is_nan()).then_some((key, tag))
+}
+
 #[inline]
 fn ask_for(&(_, row): &Tagged<'_>) {
     let row = &row[..row.len().min(LEAD_BYTES)];
@@ -114,14 +149,22 @@ fn ask_for(&(_, row): &Tagged<'_>) {
 
 /// Leaves the least `k`, in order.
 fn keep_least(keys: &mut Vec<(f64, u64)>, k: usize) {
-    // One integer compares without a branch. Adding zero makes the two zeros equal.
-    let order = |&(key, tag): &(f64, u64)| {
-        let bits = (key + 0.0).to_bits();
-        u128::from(bits ^ (((bits as i64 >> 63) as u64) | 1 << 63)) << 64 | u128::from(tag)
-    };
+    // An index's candidates are nearly in order already, so few have to move.
+    if k <= FEW_RESULTS {
+        for turn in 1..keys.len() {
+            let (key, mut place) = (keys[turn], turn.min(k));
+            while place > 0 && key < keys[place - 1] {
+                keys[place] = keys[place - 1];
+                place -= 1;
+            }
+            keys[place] = key;
+        }
+        return keys.truncate(k);
+    }
+    let order = |a: &(f64, u64), b: &(f64, u64)| a.partial_cmp(b).expect("no key is NaN");
     if keys.len() > k {
-        keys.select_nth_unstable_by_key(k, order);
+        keys.select_nth_unstable_by(k, order);
         keys.truncate(k);
     }
-    keys.sort_unstable_by_key(order);
+    keys.sort_unstable_by(order);
 }

@@ -121,7 +121,7 @@ impl Refining<'_> {
         };
         // Otherwise the caller has cut the batch.
         let most = if self.overlaps() {
-            self.codes.most_queries(scratch, self.candidates, held)
+            self.codes.most_queries(scratch, self.candidates, held).min(self.codes.ample_queries())
         } else {
             usize::MAX
         };

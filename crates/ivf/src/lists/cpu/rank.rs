@@ -1,6 +1,6 @@
 //! Ranking candidates by their originals on the CPU.
 
-use warpnear_refine::internal::{Scattered, Tagged, plain_key, rank_scattered};
+use warpnear_refine::internal::{Scattered, Tagged, plain_keys, rank_scattered};
 use warpnear_search::NeighborsMut;
 use warpnear_search::internal::cpu::RowQuery;
 use warpnear_tensor::{MatrixView, Result, Vectors};
@@ -39,12 +39,20 @@ impl Scattered for Placed<'_> {
     }
 
     #[inline]
-    fn key(&self, query: &RowQuery<'_>, (tag, code): Tagged<'_>, wide: &mut [f32]) -> f64 {
+    fn keys<const N: usize>(
+        &self,
+        query: &RowQuery<'_>,
+        rows: [Tagged<'_>; N],
+        wide: &mut [f32],
+    ) -> [f64; N] {
         let (RowQuery::Numbers(numbers), Some(planes)) = (query, self.model.planes()) else {
-            return plain_key(query, self.model.code_element(), code, wide);
+            return plain_keys(query, self.model.code_element(), rows, wide);
         };
-        self.model.decode(code, self.model.centroids.matrix().view().host_row(tag as u32 as usize), wide);
-        numbers.estimate(wide, planes.host_factors(code)[1])
+        let (centroids, wide) = (self.model.centroids.matrix().view(), &mut wide[..self.model.dim()]);
+        rows.map(|(tag, code)| {
+            self.model.decode(code, centroids.host_row(tag as u32 as usize), wide);
+            numbers.estimate(wide, planes.host_factors(code)[1])
+        })
     }
 
     fn name(&self, query: usize, tag: u64) -> i64 {
