@@ -4,8 +4,8 @@ use warpnear_core::internal::{Demand, Remedies, Size};
 use warpnear_index::internal::{Fields, RowShape, mapping_remedy};
 use warpnear_tensor::{Device, ElementType, Metric, Result};
 
-use crate::Index;
 use crate::params::Config;
+use crate::{Index, IndexParams};
 
 /// What decides an index's size.
 #[derive(Clone, Copy)]
@@ -48,6 +48,15 @@ impl Shape {
     pub fn check_fit(self, device: &Device, rows: usize) -> Result<()> {
         let demand = Demand { device, rows, held: Size::default(), size: &|rows| self.size(device, rows) };
         demand.check(|| self.remedies(device, rows))
+    }
+}
+
+impl IndexParams {
+    /// Fails unless `device` has memory for the finished index of this many such rows.
+    #[doc(hidden)]
+    pub fn check_fit(&self, device: &Device, dim: usize, element: ElementType, rows: usize) -> Result<()> {
+        let shape = RowShape { dim, element, stays_on_host: self.host_originals };
+        Shape::new(shape, self.checked()?).check_fit(device, rows)
     }
 }
 

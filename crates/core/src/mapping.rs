@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock, Weak};
 use std::time::SystemTime;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 
 use crate::interrupt::check_interrupt;
 use crate::{Error, Result};
@@ -39,9 +39,11 @@ impl Mapping {
     /// Maps a regular file.
     pub fn new(file: File, path: &Path) -> io::Result<Arc<Self>> {
         let stamp = stamp(&file)?;
+        // Some FUSE mounts refuse a shared mapping.
         // SAFETY: the docs ask that a file be left unchanged while it is open, and warpnear only replaces files by
         // renaming.
-        let mapping = Arc::new(Self { map: unsafe { Mmap::map(&file)? }, file, path: path.into(), stamp });
+        let map = unsafe { MmapOptions::new().map_copy_read_only(&file)? };
+        let mapping = Arc::new(Self { map, file, path: path.into(), stamp });
         let mut all = MAPPINGS.write().unwrap_or_else(PoisonError::into_inner);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&mapping));
@@ -76,7 +78,7 @@ impl Mapping {
         // A fault maps the pages around it too, up to this far.
         const REACH: usize = 2 << 20;
         let (start, end) = (range.start.saturating_sub(REACH), (range.end + REACH).min(self.len()));
-        // SAFETY: the mapping is shared and cannot be written, so the same bytes come back when they are next read.
+        // SAFETY: the mapping cannot be written, so the same bytes come back when they are next read.
         // A refusal only leaves them resident.
         _ = unsafe {
             self.map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start)

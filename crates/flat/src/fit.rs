@@ -13,7 +13,8 @@ fn remedies(shape: RowShape, rows: usize, metric: Metric) -> Vec<Remedies> {
 
 impl Index {
     /// Fails unless there is memory for this many more rows.
-    pub(crate) fn check_fit(&self, more: usize) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check_fit(&self, more: usize) -> Result<()> {
         let (store, device) = (self.store(), self.device());
         let rows = store.rows().rows().saturating_add(more);
         let demand = Demand { device, rows, held: store.held(), size: &|rows| store.peak_size(rows) };
