@@ -83,6 +83,7 @@ fn assemble(
     rows.check_limits()?;
     let config = params.checked()?;
     rows.element_type().check_metric("rows", config.metric)?;
+    params.check_fit(device, rows.dim(), rows.element_type(), rows.rows())?;
     let mut make = || {
         let mut store =
             RowStore::new(device, rows.dim(), rows.element_type())?.staying_on_host(params.host_originals);

@@ -56,6 +56,9 @@ pub struct Build {
     /// A CAGRA index always keeps its rows, and without this option on its device.
     #[arg(long, value_name = "PLACE", num_args = 0..=1, default_missing_value = "host", help_heading = "IVF and CAGRA options")]
     originals: Option<Originals>,
+    /// Keep an IVF index's originals smaller: rounded to f16 or bf16, or on the host as rq8, a byte a value
+    #[arg(long, value_name = "C", requires = "originals", help_heading = "IVF options")]
+    originals_codec: Option<Codec>,
     /// How many links each row has [default: 32]
     #[arg(long, value_name = "N", value_parser = count(), help_heading = "CAGRA options")]
     degree: Option<usize>,
@@ -84,6 +87,9 @@ impl Build {
         if self.kind != Kind::Ivf && (self.lists.is_some() || self.codec.is_some() || self.no_residual) {
             usage_error("--lists, --codec and --no-residual are for IVF; leave them out with another --kind");
         }
+        if self.kind != Kind::Ivf && self.originals_codec.is_some() {
+            usage_error("--originals-codec is for IVF; leave it out with another --kind");
+        }
         if self.kind == Kind::Flat && self.originals.is_some() {
             usage_error("--originals is for IVF and CAGRA; leave it out with --kind flat");
         }
@@ -105,7 +111,8 @@ impl Build {
 
     fn flat(&self, Session { device, .. }: &Session, files: &[PathBuf]) -> Result<flat::Index> {
         let base = DataSet::survey(files, &self.naming, &self.tables, |_| Ok(()))?;
-        base.element.check_metric("rows", self.measure.metric)?;
+        flat::Index::of(self.measure.metric, RowStore::new(device, base.dim, base.element)?)?
+            .check_fit(base.rows)?;
         let store = filled(RowStore::new(device, base.dim, base.element)?, &base);
         finished(device, store.and_then(|store| flat::Index::of(self.measure.metric, store)))
     }
@@ -118,10 +125,12 @@ impl Build {
             .fold(params.codec(self.codec.unwrap_or_default()), ivf::IndexParams::lists);
         let params = if self.no_residual { params.residual(false) } else { params };
         let params = self.originals.into_iter().fold(params, ivf::IndexParams::originals);
+        let params = params.originals_codec(self.originals_codec.unwrap_or_default());
         let mut sample = Sample::new(session.seed, |rows| params.training_rows(rows));
         let base = DataSet::survey(files, &self.naming, &self.tables, |rows| sample.offer(rows))?;
         let rows = base.whole().map_or_else(|| sample.rows(base.dim), Ok)?;
         let params = params.clone().element_type(base.element).for_sample_of(base.rows);
+        params.check_fit(&session.device, rows, base.rows)?;
         let mut index = progress::spin("training", || ivf::Index::train(&session.device, rows, &params))?;
         drop(sample);
         append(&mut index, &base).map(|_| index)
@@ -133,6 +142,7 @@ impl Build {
         let params =
             params.host_originals(self.originals == Some(Originals::Host)).link_codes(!self.no_link_codes);
         let base = DataSet::survey(files, &self.naming, &self.tables, |_| Ok(()))?;
+        params.check_fit(device, base.dim, base.element, base.rows)?;
         let (store, mut bar) = (RowStore::new(device, base.dim, base.element)?, None);
         let report = |done: &_| bar.get_or_insert_with(progress::of_graph)(done);
         cagra::Index::build_in(store, &params, |store| filled(store, &base), report)

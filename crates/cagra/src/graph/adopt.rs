@@ -46,6 +46,7 @@ impl Graph {
             parents: Table { buffer: Buffer::from_vec(device, parents)?, columns: 1 },
             entries: covering.unwrap_or(entries),
             codes: Codes::fit(rows, config, Fit::Tight)?,
+            spare_grid: None,
         })
     }
 }

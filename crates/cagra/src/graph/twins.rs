@@ -112,6 +112,7 @@ impl Twins {
                 .map(|codes| codes.grid)
                 .map_or(Ok(None), |grid| Codes::on(grid, rows, config))?,
             layout: Default::default(),
+            spare_grid: None,
         })
     }
 }
