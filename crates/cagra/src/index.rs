@@ -103,6 +103,10 @@ impl warpnear_index::Index for Index {
         Some(&self.calibration)
     }
 
+    fn calibration_mut(&mut self) -> Option<&mut Calibration> {
+        Some(&mut self.calibration)
+    }
+
     fn measure(&self, queries: Option<Vectors<'_>>) -> Result<Curves> {
         self.measure_walks(queries)
     }

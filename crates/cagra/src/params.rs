@@ -1,7 +1,7 @@
 //! What users may choose.
 
 use warpnear_index::Request;
-use warpnear_search::Filter;
+use warpnear_search::{Filter, Filters};
 use warpnear_tensor::{Error, Metric, Result};
 
 const MAX_DEGREE: usize = 512;
@@ -57,12 +57,14 @@ warpnear_core::params! {
         width: usize,
         /// Returns only rows whose ids the filter allows, and `k` of them whenever the index has that many.
         filter: Filter as &Filter,
+        /// A filter for each query, in place of one for all.
+        filters: Filters as &Filters,
     }
 }
 
 impl SearchParams {
     pub(crate) fn request(&self) -> Request<'static> {
-        Request::new().effort(WIDTH, self.width).reaching(self.recall).among(self.filter.as_ref())
+        Request::new().effort(WIDTH, self.width).reaching(self.recall).among(self.filter.as_ref()).each_among(self.filters.as_ref())
     }
 }
 

@@ -71,7 +71,7 @@ impl Index {
         params: &TuneParams,
     ) -> Result<Tuning<SearchParams>> {
         let tuning = self.as_dyn().tune(None, queries.into(), params)?;
-        Ok(tuning.with(|width, _, filter| SearchParams { width: Some(width), filter, recall: None }))
+        Ok(tuning.with(|width, _, filter| SearchParams { width: Some(width), filter, ..SearchParams::new() }))
     }
 
     pub(crate) fn first_attempt<'a>(&'a self, task: Task<'a>) -> Result<Attempt<'a>> {

@@ -19,7 +19,7 @@ pub use params::{IndexParams, SearchParams};
 #[doc(no_inline)]
 pub use warpnear_index::{AddReport, Ids};
 #[doc(no_inline)]
-pub use warpnear_search::{Filter, Neighbors, NeighborsMut, RangeNeighbors};
+pub use warpnear_search::{Filter, Filters, Neighbors, NeighborsMut, RangeNeighbors};
 #[doc(no_inline)]
 pub use warpnear_tensor::{
     Column, Device, ElementType, Error, Matrix, MatrixView, Metric, Result, Vectors, bf16, f16,

@@ -2,7 +2,7 @@
 
 use warpnear_index::Request;
 
-use crate::{ElementType, Filter, Metric};
+use crate::{ElementType, Filter, Filters, Metric};
 
 warpnear_core::params! {
     /// How to make an index.
@@ -20,6 +20,8 @@ warpnear_core::params! {
     pub struct SearchParams {
         /// Returns only rows whose ids the filter allows.
         filter: Filter as &Filter,
+        /// A filter for each query, in place of one for all.
+        filters: Filters as &Filters,
         /// For code that searches any kind. An exact search reaches every recall.
         recall: f64,
     }
@@ -27,6 +29,6 @@ warpnear_core::params! {
 
 impl SearchParams {
     pub(crate) fn request(&self) -> Request<'static> {
-        Request::new().reaching(self.recall).among(self.filter.as_ref())
+        Request::new().reaching(self.recall).among(self.filter.as_ref()).each_among(self.filters.as_ref())
     }
 }

@@ -9,6 +9,7 @@ use warpnear_store::internal::Writer;
 use warpnear_tensor::internal::finished;
 
 use crate::change::Repeats;
+use crate::locator::Locator;
 use crate::numbering::Numbering;
 use crate::recall::{Calibration, Curves, EXHAUSTIVE, Efforts, check_recall};
 use crate::search::{self, Knob, Searcher, Task};
@@ -189,6 +190,9 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     #[doc(hidden)]
     fn vectors_of(&self, ids: &[i64]) -> Result<Matrix<f32>>;
 
+    #[doc(hidden)]
+    fn locator(&self) -> &dyn Locator;
+
     /// What trades time for recall, unless every search is exact.
     #[doc(hidden)]
     fn knob(&self) -> Option<Knob>;
@@ -205,6 +209,12 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     /// Unless every search is exact.
     #[doc(hidden)]
     fn calibration(&self) -> Option<&Calibration> {
+        None
+    }
+
+    /// The same, if its curves may be put back after a change that has ended them.
+    #[doc(hidden)]
+    fn calibration_mut(&mut self) -> Option<&mut Calibration> {
         None
     }
 

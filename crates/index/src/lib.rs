@@ -1,10 +1,12 @@
 //! The [`Index`] trait, and what all of warpnear's indexes do alike: batches, ids, refinement, tuning and files.
 
 mod change;
+mod each;
 mod facts;
 mod given_ids;
 mod id_map;
 mod index;
+mod locator;
 mod methods;
 mod numbering;
 mod originals;
@@ -19,7 +21,7 @@ pub use facts::Fact;
 pub use index::Index;
 pub use request::Request;
 #[doc(no_inline)]
-pub use warpnear_search::{Filter, Neighbors, NeighborsMut, RangeNeighbors};
+pub use warpnear_search::{Filter, Filters, Neighbors, NeighborsMut, RangeNeighbors};
 #[doc(no_inline)]
 pub use warpnear_tensor::{Column, Device, Error, Matrix, Metric, Result, Vectors};
 
@@ -31,6 +33,7 @@ pub mod internal {
     pub use crate::change::{Repeats, check_element, no_such_id, refuse_none, warn_of_skipped};
     pub use crate::given_ids::GivenIds;
     pub use crate::id_map::IdMap;
+    pub use crate::locator::{Group, Locator, Members};
     pub use crate::numbering::{Merging, Numbering};
     pub use crate::originals::Comparison;
     pub use crate::recall::{

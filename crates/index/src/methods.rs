@@ -41,6 +41,10 @@ macro_rules! index_methods {
             fn vectors_of(ids: &[i64]) -> $crate::Result<$crate::Matrix<f32>> = vectors_of;
         }
 
+        fn locator(&self) -> &dyn $crate::internal::Locator {
+            &self.store
+        }
+
         fn check_originals(&self, originals: $crate::Vectors<'_>) -> $crate::Result<()> {
             self.store.check_originals(self.metric(), originals)
         }

@@ -1,6 +1,6 @@
 //! How to search an index of any kind.
 
-use crate::{Filter, Vectors};
+use crate::{Filter, Filters, Vectors};
 
 /// How hard an [`Index`](crate::Index) of any kind looks, among which ids, and what it refines with.
 #[derive(Clone, Debug, Default)]
@@ -9,6 +9,7 @@ pub struct Request<'a> {
     pub(crate) effort: Option<(&'static str, usize)>,
     pub(crate) recall: Option<f64>,
     pub(crate) filter: Option<Filter>,
+    pub(crate) filters: Option<Filters>,
     pub(crate) originals: Option<Vectors<'a>>,
     pub(crate) oversample: Option<f64>,
     /// The same, but no error where nothing refines.
@@ -43,6 +44,12 @@ impl<'a> Request<'a> {
     #[must_use]
     pub fn filter(self, filter: &Filter) -> Self {
         self.among(Some(filter))
+    }
+
+    /// The same with a filter for each query, in place of one for all.
+    #[must_use]
+    pub fn filters(self, filters: &Filters) -> Self {
+        self.each_among(Some(filters))
     }
 
     /// Takes [more](Self::oversample) than `k` candidates, and returns the `k` whose original vectors are nearest, with
@@ -84,5 +91,11 @@ impl<'a> Request<'a> {
     #[must_use]
     pub fn among(self, filter: Option<&Filter>) -> Self {
         Self { filter: filter.cloned(), ..self }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn each_among(self, filters: Option<&Filters>) -> Self {
+        Self { filters: filters.cloned(), ..self }
     }
 }

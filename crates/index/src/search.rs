@@ -5,6 +5,7 @@ use std::ops::Range;
 use warpnear_refine::internal::refine_within;
 use warpnear_search::internal::{Goal, RangeSearch, Scratch};
 
+use crate::each;
 use crate::recall::{self, DEFAULT_RECALL, check_recall};
 use crate::{Error, Filter, Index, Neighbors, NeighborsMut, RangeNeighbors, Request, Result, Vectors};
 
@@ -78,6 +79,11 @@ pub trait Searcher {
 
     /// Reaches the goal of at least one query. Both are on the device, and a card may only queue the work.
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()>;
+
+    /// The same, for a searcher that has to know which of the task's queries these are.
+    fn find_batch(&self, scratch: Scratch<'_>, _: Range<usize>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()> {
+        self.find(scratch, queries, goal)
+    }
 }
 
 /// Has a searcher reach the goal of queries on any device.
@@ -88,7 +94,7 @@ pub fn find_in_batches(
     mut goal: Goal<'_>,
 ) -> Result<()> {
     in_batches(searcher, scratch, queries, [goal.out.k(), 0], |scratch, batch, queries| {
-        searcher.find(scratch, queries, goal.slice(batch))
+        searcher.find_batch(scratch, batch.clone(), queries, goal.slice(batch))
     })
 }
 
@@ -121,6 +127,16 @@ fn task<'a>(index: &dyn Index, queries: Vectors<'a>, k: usize, request: &'a Requ
         (_, Some(recall), _) => Effort::Recall(check_recall(recall)?),
         _ => Effort::Default,
     };
+    match &request.filters {
+        Some(_) if request.filter.is_some() => {
+            return refuse("both a filter and a filter for each query are set; combine them with `and`".into());
+        }
+        Some(filters) if filters.queries() != queries.rows() => {
+            let (filters, queries) = (filters.queries(), queries.rows());
+            return refuse(format!("there are {filters} filters for {queries} queries; supply one for each"));
+        }
+        _ => {}
+    }
     let refines = request.originals.is_some() || index.keeps_originals();
     let candidates = match request.oversample.or(request.spare_oversample.filter(|_| refines)) {
         None => None,
@@ -131,6 +147,13 @@ fn task<'a>(index: &dyn Index, queries: Vectors<'a>, k: usize, request: &'a Requ
         Some(factor) => return refuse(format!("oversample is {factor}; make it at least 1")),
     };
     Ok(Task { queries, k, ranks: k, effort, candidates, originals: None, filter: request.filter.as_ref() })
+}
+
+fn searcher<'a>(index: &'a dyn Index, task: Task<'a>, request: &'a Request<'_>) -> Result<Box<dyn Searcher + 'a>> {
+    match &request.filters {
+        Some(filters) => each::searcher(index, task, filters),
+        None => recall::searcher(index, task),
+    }
 }
 
 pub(crate) fn check_originals(index: &dyn Index, originals: Vectors<'_>) -> Result<()> {
@@ -148,7 +171,7 @@ pub(crate) fn nearest(
     let (device, task) = (index.device(), task(index, queries, out.k(), request)?);
     request.originals.map_or(Ok(()), |originals| check_originals(index, originals))?;
     let Some(originals) = request.originals.filter(|_| !index.keeps_originals()) else {
-        let searcher = recall::searcher(index, task)?;
+        let searcher = searcher(index, task, request)?;
         return out.fill_on(device, queries.rows(), |out| {
             find_in_batches(&*searcher, Scratch::of(device), queries, Goal::nearest(out))
         });
@@ -159,7 +182,7 @@ pub(crate) fn nearest(
         None => index.candidates(task)?.max(OVERSAMPLE * task.k),
     };
     let k = candidates.clamp(1, index.len().max(1));
-    let searcher = recall::searcher(index, Task { k, ..task })?;
+    let searcher = searcher(index, Task { k, ..task }, request)?;
     out.fill_on(device, queries.rows(), |mut out| {
         in_batches(
             &*searcher,
@@ -167,7 +190,7 @@ pub(crate) fn nearest(
             queries,
             [k, k * Neighbors::RESULT_BYTES],
             |scratch, batch, queries| {
-                let find = |out: NeighborsMut<'_>| searcher.find(scratch, queries, Goal::nearest(out));
+                let find = |out: NeighborsMut<'_>| searcher.find_batch(scratch, batch.clone(), queries, Goal::nearest(out));
                 let (found, first) = (Neighbors::filled_by(device, [batch.len(), k], find)?, batch.start);
                 let mut refined = refine_within(
                     scratch,
@@ -198,6 +221,9 @@ pub(crate) fn within(
         ));
     }
     let task = task(index, queries, 1, request)?;
+    if let Some(filters) = request.filters.as_ref().filter(|_| queries.rows() > 0) {
+        return each::within(index, queries, radius, (request, filters));
+    }
     let search = RangeSearch { scratch: Scratch::of(index.device()), metric: index.metric(), radius };
     let fixed = match task.effort {
         Effort::Default => index.own_setting(),

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rayon::prelude::*;
 use warpnear_core::internal::try_collect;
 use warpnear_index::internal::{
-    Calibration, Curves, Effort, IdMap, Knob, Numbering, Repeats, Searcher, Task, Writer,
+    Calibration, Curves, Effort, IdMap, Knob, Locator, Numbering, Repeats, Searcher, Task, Writer,
 };
 use warpnear_index::{AddReport, Fact, Ids};
 use warpnear_quant::internal::{Coder, Rotator};
 use warpnear_quant::{Codec, Quantizer};
-use warpnear_search::internal::Revision;
+use warpnear_search::internal::Journal;
 use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result, Vectors};
 
@@ -53,6 +53,7 @@ pub struct Index {
     pub(crate) oversample: Option<f64>,
     pub(crate) history: History,
     pub(crate) id_map: IdMap,
+    pub(crate) journal: Journal,
     pub(crate) cache: Cache,
 }
 
@@ -71,7 +72,6 @@ pub(crate) struct History {
 /// What searches have worked out from the rows, until those change.
 #[derive(Default)]
 pub(crate) struct Cache {
-    pub revision: Revision,
     pub occupancy: OnceLock<Occupancy>,
     pub witnesses: OnceLock<Witnesses>,
     pub centroid_length: OnceLock<f32>,
@@ -99,6 +99,7 @@ impl Index {
             oversample: None,
             history: History::default(),
             id_map: IdMap::default(),
+            journal: Journal::default(),
             cache: Cache::default(),
         })
     }
@@ -119,7 +120,7 @@ impl Index {
         let (device, lengths) = (self.device().clone(), try_collect(self.lists.lengths().iter().copied())?);
         let (history, mut former) = (self.history.clone(), None);
         self.cache = Cache::default();
-        finished(&device, change(self, &mut former)).or_else(|error| {
+        finished(&device, change(self, &mut former)).inspect(|_| self.note_resizing(&lengths)).or_else(|error| {
             if let Some(former) = former {
                 *self = *former;
             }
@@ -314,6 +315,10 @@ impl warpnear_index::Index for Index {
 
     fn delete(&mut self, ids: &[i64]) -> Result<usize> {
         self.remove_ids(ids)
+    }
+
+    fn locator(&self) -> &dyn Locator {
+        self
     }
 
     fn knob(&self) -> Option<Knob> {

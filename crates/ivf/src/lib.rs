@@ -17,6 +17,7 @@ mod growth;
 mod ids;
 mod index;
 mod lists;
+mod locator;
 mod lookup;
 mod marks;
 mod merge;
@@ -47,7 +48,7 @@ pub use warpnear_index::tune::{Trial, TuneParams, Tuning};
 pub use warpnear_index::{AddReport, Ids};
 pub use warpnear_quant::{Codec, Quantizer, QuantizerParams, Rotation};
 #[doc(no_inline)]
-pub use warpnear_search::{Filter, Neighbors, NeighborsMut, RangeNeighbors};
+pub use warpnear_search::{Filter, Filters, Neighbors, NeighborsMut, RangeNeighbors};
 #[doc(no_inline)]
 pub use warpnear_tensor::{
     Column, Device, ElementType, Error, Matrix, MatrixView, Metric, Result, Vectors, bf16, f16,

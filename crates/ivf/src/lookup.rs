@@ -29,7 +29,7 @@ impl Index {
         }
     }
 
-    fn has_place(&self, place: i64) -> bool {
+    pub(crate) fn has_place(&self, place: i64) -> bool {
         let (list, offset) = locate(place);
         self.lists.lengths().get(list).is_some_and(|&rows| offset < rows as usize)
     }

@@ -3,10 +3,10 @@
 use rayon::prelude::*;
 use warpnear_core::internal::try_vec;
 use warpnear_search::Filter;
-use warpnear_search::internal::set_bits;
+use warpnear_search::internal::{Amendment, set_bits};
 use warpnear_tensor::Result;
 
-use crate::ids::place;
+use crate::ids::{locate, place};
 use crate::{IdStorage, Index};
 
 /// Laid out as kernels read it: the word at which each list starts and the last one ends, and then the bits.
@@ -32,6 +32,24 @@ impl Marks {
                 bits[offset / 32] |= u32::from(test(list, offset)) << (offset % 32);
             }
         });
+        Ok(Self(words))
+    }
+
+    /// The marks of lists that now have these lengths, given every place that has changed.
+    pub fn amended(&self, lengths: &[u32], changes: &[Amendment]) -> Result<Self> {
+        let starts = Self::starts(lengths);
+        let mut words = try_vec(starts[lengths.len()] as usize)?;
+        words[..starts.len()].copy_from_slice(&starts);
+        for list in 0..lengths.len() {
+            let bits = &mut words[starts[list] as usize..starts[list + 1] as usize];
+            bits.iter_mut().zip(self.bits(list)).for_each(|(new, &old)| *new = old);
+        }
+        for &(place, is_marked) in changes {
+            let (list, offset) = locate(place);
+            if let Some(word) = words[starts[list] as usize..starts[list + 1] as usize].get_mut(offset / 32) {
+                *word = *word & !(1 << (offset % 32)) | u32::from(is_marked) << (offset % 32);
+            }
+        }
         Ok(Self(words))
     }
 

@@ -2,7 +2,7 @@
 
 use warpnear_index::Request;
 use warpnear_quant::Codec;
-use warpnear_search::Filter;
+use warpnear_search::{Filter, Filters};
 use warpnear_tensor::{ElementType, Error, Metric, Result};
 
 use crate::{IdStorage, Originals};
@@ -76,6 +76,8 @@ warpnear_core::params! {
         /// The search probes more lists, the fewer rows are allowed. Where they are very few, it compares each query
         /// with them all.
         filter: Filter as &Filter,
+        /// A filter for each query, in place of one for all.
+        filters: Filters as &Filters,
     }
 }
 
@@ -84,7 +86,7 @@ impl SearchParams {
         Request::new()
             .effort(PROBES, self.probes)
             .reaching(self.recall)
-            .among(self.filter.as_ref())
+            .among(self.filter.as_ref()).each_among(self.filters.as_ref())
             .oversample_if_refined(self.oversample)
     }
 }

@@ -75,8 +75,7 @@ impl Scope {
             let plain = Self::plain(usual, naming);
             return if for_ranks.is_none() { Ok(plain) } else { plain.filled(index, task.least(), gaps) };
         };
-        let selection =
-            filter.prepared(&index.cache.revision, || Selection::new(index, index.mark(filter)?))?;
+        let selection = index.selection(filter)?;
         let (rows, allowed) = (index.len(), selection.occupancy.rows().max(1));
         // A query in a forbidden clump has that and others to pass.
         let ranks = ((task.ranks.min(rows) + 2 * (selection.clump - 1)) * rows).div_ceil(allowed);

@@ -1,6 +1,9 @@
 //! The rows that a filter allows, and how rows are spread over the lists.
 
+use std::sync::Arc;
+
 use warpnear_core::internal::{Buffer, try_collect};
+use warpnear_index::internal::Locator;
 use warpnear_search::Filter;
 use warpnear_tensor::Result;
 
@@ -45,7 +48,7 @@ impl Occupancy {
     }
 }
 
-/// The rows of one revision of an index that a filter allows.
+/// The rows that a filter allows, until the index changes.
 pub(crate) struct Selection {
     /// How many there are before each list, and then in all.
     pub firsts: Vec<usize>,
@@ -83,6 +86,23 @@ impl Selection {
             .round()
             .max(1.0) as usize;
         Ok(Self { firsts, places, marks, occupancy: Occupancy::new(&counts)?, barren, barren_rows, clump })
+    }
+}
+
+impl Index {
+    /// Only a filter's first search passes over the ids. Later ones amend its marks.
+    pub(crate) fn selection(&self, filter: &Filter) -> Result<Arc<Selection>> {
+        let select = |marks: Marks| {
+            let selection = Selection::new(self, Marks(try_collect(marks.0.iter().copied())?))?;
+            Ok((marks, Arc::new(selection)))
+        };
+        let marked = self.journal.follow(
+            (filter, usize::MAX),
+            |places| self.ids_or_none_at(places),
+            || select(self.mark(filter)?),
+            |(marks, _), changes| select(marks.amended(self.lists.lengths(), changes)?).map(Some),
+        )?;
+        Ok(marked.1.clone())
     }
 }
 

@@ -15,10 +15,11 @@ mod range;
 mod rust_cuda;
 mod scales;
 mod scratch;
+mod subsets;
 mod table;
 pub mod top_k;
 
-pub use filter::Filter;
+pub use filter::{Filter, Filters};
 pub use neighbors::{Neighbors, NeighborsMut};
 pub use range::RangeNeighbors;
 #[doc(no_inline)]
@@ -31,12 +32,13 @@ pub use warpnear_tensor::{
 pub mod internal {
     pub use crate::exact::packed::PackedCopy;
     pub use crate::exact::scan::Scan;
-    pub use crate::filter::{Revision, set_bits};
+    pub use crate::filter::{Amendment, Journal, set_bits};
     pub use crate::goal::Goal;
     pub use crate::picked::{Picked, redo, rename};
     pub use crate::range::RangeSearch;
     pub use crate::scales::{row_scale, row_scales};
     pub use crate::scratch::{Scratch, short_batches};
+    pub use crate::subsets::{Subset, SubsetRows, SubsetScan};
     pub use crate::table::{Patch, Table, copy_rows};
 
     /// What the CPU back ends are built from.

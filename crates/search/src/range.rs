@@ -44,6 +44,20 @@ impl RangeNeighbors {
         (&self.ids[range.clone()], &self.distances[range])
     }
 
+    /// The results of all queries, from those of groups that have each query's number once.
+    #[doc(hidden)]
+    pub fn of_groups(queries: usize, groups: &[(&[u32], Self)]) -> Result<Self> {
+        let mut lists = try_collect((0..queries).map(|_| Vec::new()))?;
+        for (numbers, found) in groups {
+            for (query, &number) in numbers.iter().enumerate() {
+                let (ids, distances) = found.of(query);
+                lists[number as usize] =
+                    try_collect(ids.iter().zip(distances).map(|(&id, &distance)| Hit { distance, id }))?;
+            }
+        }
+        Self::of_lists(lists)
+    }
+
     fn of_lists(lists: Vec<Vec<Hit>>) -> Result<Self> {
         let total = lists.iter().map(Vec::len).sum();
         let (mut offsets, mut ids, mut distances) = (vec![0], Vec::new(), Vec::new());

@@ -70,7 +70,7 @@ pub use warpnear_quant as quant;
 #[doc(inline)]
 pub use warpnear_refine as refine;
 #[doc(inline)]
-pub use warpnear_search::{Filter, Neighbors, NeighborsMut, RangeNeighbors, exact, top_k};
+pub use warpnear_search::{Filter, Filters, Neighbors, NeighborsMut, RangeNeighbors, exact, top_k};
 pub use warpnear_store::FileLock;
 #[doc(inline)]
 pub use warpnear_tensor::{

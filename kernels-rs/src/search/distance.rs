@@ -43,12 +43,12 @@ pub(super) fn sum(query: &Quads, row: &Quads, add: impl Fn(f32, f32, f32) -> f32
     sums[0] + sums[1]
 }
 
-fn squared_gaps(query: &Quads, row: &Quads) -> f32 {
+pub(super) fn squared_gaps(query: &Quads, row: &Quads) -> f32 {
     sum(query, row, |q, x, sum| mul_add(x - q, x - q, sum))
 }
 
 /// One minus the cosine, from the sums of q·x, q·q, x·x, d·d and q·d, where d = x − q.
-fn cosine([qx, qq, xx, dd, qd]: [f32; 5]) -> f32 {
+pub(super) fn cosine([qx, qq, xx, dd, qd]: [f32; 5]) -> f32 {
     if !(qq + xx).is_finite() {
         return f32::NAN;
     }

@@ -15,6 +15,7 @@ pub mod scales;
 pub mod scan;
 pub mod screen;
 pub mod source;
+pub mod subsets;
 pub mod top_k;
 pub mod transfer;
 pub mod wanted;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use warpnear_core::internal::{Buffer, check_interrupt, reserved, try_collect, try_reserve, warn};
 use warpnear_kernels::search::wanted::REMOVED;
 use warpnear_search::internal::cpu::floats;
-use warpnear_search::internal::{Picked, Revision, Scratch, Table, row_scales};
+use warpnear_search::internal::{Picked, Scratch, Table, row_scales};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{MAX_ROWS, MatrixView};
 
@@ -97,8 +97,10 @@ impl RowStore {
         follow(self.rows_and(ids.len()), self.count)?;
         self.ids.apply(&removal)?;
         map.into_iter().for_each(|map| self.id_map.keep(map));
+        let touched = gone.iter().map(|&row| row.into()).chain((self.count as i64..).take(ids.len()));
+        self.journal.note(touched, self.count);
         (self.count, self.hidden) = (self.count + ids.len(), self.hidden + gone.len());
-        (self.numbering, self.revision) = (*numbering, Revision::default());
+        self.numbering = *numbering;
         Ok(())
     }
 
@@ -135,6 +137,11 @@ impl RowStore {
             words.buffer.copy_from(batch.start * columns, &copy, 0..copy.len())?;
         }
         Ok(words)
+    }
+
+    /// Makes room for `more` rows that will come in several changes.
+    pub fn reserve(&mut self, more: usize) -> Result<()> {
+        self.reserve_words(more).and_then(|()| self.ids.reserve(self.count, more))
     }
 
     /// Makes room for `more` rows, and a quarter to spare if there are few.

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use warpnear_core::internal::{reserved, try_collect, try_reserve};
 use warpnear_kernels::search::wanted::REMOVED;
 use warpnear_search::internal::cpu::simd;
-use warpnear_search::internal::{Goal, PackedCopy, Picked, Revision, Scan, Scratch, Table, rename};
+use warpnear_search::internal::{Goal, Journal, PackedCopy, Picked, Scan, Scratch, Table, rename};
 use warpnear_tensor::{ElementType, MatrixView};
 
 pub use self::change::Change;
@@ -43,7 +43,7 @@ pub struct RowStore {
     hidden_when_short: usize,
     numbering: Numbering,
     id_map: IdMap,
-    revision: Revision,
+    journal: Journal,
     /// Allows every id. It keeps what searches without a filter prepare.
     no_filter: Filter,
 }
@@ -62,8 +62,8 @@ impl RowStore {
             hidden_when_short: 0,
             numbering: Numbering::default(),
             id_map: IdMap::default(),
-            revision: Revision::default(),
-            no_filter: Filter::deny([0i64; 0])?,
+            journal: Journal::default(),
+            no_filter: Filter::all(),
         })
     }
 

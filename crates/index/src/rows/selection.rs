@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::internal::{Buffer, Launch, cached, try_collect, try_reserve};
 use warpnear_kernels::search::id_set::IdSet;
 use warpnear_kernels::search::pick::CHOOSE;
 use warpnear_kernels::search::wanted::{self, Choose, REMOVED};
+use warpnear_search::internal::{Journal, Picked, Scratch, Subset, SubsetRows, SubsetScan};
+use warpnear_tensor::internal::finished;
 
 use super::RowStore;
-use crate::{Filter, Result};
+use crate::locator::{Group, Locator};
+use crate::{Filter, Metric, NeighborsMut, Result, Vectors};
 
 /// The rows that a search may return: those that are not hidden, and whose ids the filter allows.
 #[derive(Clone, Copy)]
@@ -61,8 +64,56 @@ impl RowStore {
         Ok(Filter::of_bits(bits.to_vec()?, rows))
     }
 
-    /// Like [`select`](Self::select), but once for each filter and state of the store.
+    /// Like [`select`](Self::select), but with only one pass for each filter.
     pub(super) fn selected(&self, filter: Option<&Filter>) -> Result<Arc<Filter>> {
-        filter.unwrap_or(&self.no_filter).prepared(&self.revision, || self.select(filter))
+        self.journal.follow(
+            (filter.unwrap_or(&self.no_filter), usize::MAX),
+            |rows| self.ids_or_none_at(rows),
+            || self.select(filter),
+            |rows: &Filter, changes| {
+                let differs = changes.iter().any(|&(row, is_allowed)| rows.allows(row) != is_allowed);
+                differs.then(|| rows.amended(changes)).transpose()
+            },
+        )
     }
+}
+
+/// A place is a row's number.
+impl Locator for RowStore {
+    fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    fn places_of_ids(&self, ids: &[i64]) -> Result<Vec<i64>> {
+        try_collect(self.rows_with(ids)?.into_iter().map(i64::from))
+    }
+
+    fn ids_or_none_at(&self, places: &[i64]) -> Result<Vec<i64>> {
+        self.ids.read(&as_numbers(places)?)
+    }
+
+    fn rows_at(&self, places: &[i64]) -> Result<Picked> {
+        Picked::new(self.rows(), places)
+    }
+
+    fn search_members(
+        &self,
+        (scratch, metric): (Scratch<'_>, Metric),
+        groups: &[Group<'_>],
+        queries: Vectors<'_>,
+        out: &mut NeighborsMut<'_>,
+    ) -> Result<()> {
+        let mut subsets = Vec::new();
+        try_reserve(&mut subsets, groups.len())?;
+        for Group { members, queries } in groups {
+            // Other threads' streams will read them.
+            let upload = || finished(self.device(), Buffer::from_vec(self.device(), as_numbers(&members.places)?));
+            subsets.push(Subset { rows: SubsetRows::Listed(cached(&members.numbers, upload)?), queries });
+        }
+        SubsetScan { base: self.rows(), ids: &self.ids.buffer, metric }.run(scratch, &subsets, queries, out)
+    }
+}
+
+fn as_numbers(places: &[i64]) -> Result<Vec<u32>> {
+    try_collect(places.iter().map(|&row| row as u32))
 }

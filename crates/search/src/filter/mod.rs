@@ -1,23 +1,27 @@
 //! Sets of ids that restrict a search.
 
+mod each;
+mod journal;
 mod set;
 
-use std::any::Any;
 use std::borrow::Borrow;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Result};
 use warpnear_kernels::search::id_set::IdSet;
 
+pub use self::each::Filters;
+use self::journal::Prepared;
+pub use self::journal::{Amendment, Journal};
 use self::set::Set;
 pub use self::set::set_bits;
 
 /// The ids that a search may return. Make it once and give it to the parameters of any number of searches.
 ///
 /// It works with every index on every device, and clones are cheap. It keeps what its first search of an index
-/// prepares, so later searches start at once.
+/// prepares, and follows the index's changes, so later searches start at once.
 ///
 /// ```
 /// use warpnear_search::{Device, Filter, MatrixView, exact};
@@ -43,13 +47,6 @@ struct Shared {
     prepared: Mutex<Vec<Prepared>>,
 }
 
-/// What an index has worked out from a filter, and the [`Revision`] that it holds for.
-type Prepared = (Weak<()>, Arc<dyn Any + Send + Sync>);
-
-/// Stands for one state of an index, which replaces it whenever its rows change.
-#[derive(Default)]
-pub struct Revision(Arc<()>);
-
 impl Filter {
     /// Allows only these ids. Repeats, and ids that no row has, do no harm.
     pub fn allow(ids: impl IntoIterator<Item: Borrow<i64>>) -> Result<Self> {
@@ -59,6 +56,54 @@ impl Filter {
     /// Allows all ids but these.
     pub fn deny(ids: impl IntoIterator<Item: Borrow<i64>>) -> Result<Self> {
         Self::new(ids, true)
+    }
+
+    /// Allows every id.
+    pub fn all() -> Self {
+        Self::of(Set::of_bits(vec![0], 0, 0, true))
+    }
+
+    /// Allows the ids that both allow.
+    pub fn and(&self, other: &Self) -> Result<Self> {
+        self.meet(other, false)
+    }
+
+    /// Allows the ids that either allows.
+    pub fn or(&self, other: &Self) -> Result<Self> {
+        self.meet(other, true)
+    }
+
+    /// Allows the ids that this one does not.
+    pub fn not(&self) -> Result<Self> {
+        Self::new(self.0.set.ids(), !self.denies())
+    }
+
+    /// The ids that both allow or, if `denies`, all but those that both deny.
+    fn meet(&self, other: &Self, denies: bool) -> Result<Self> {
+        let listing = [self, other].into_iter().filter(|filter| filter.denies() == denies);
+        match listing.min_by_key(|filter| filter.named()) {
+            Some(shorter) => {
+                let is_shared = |&id: &i64| self.allows(id) != denies && other.allows(id) != denies;
+                Self::new(shorter.0.set.ids().filter(is_shared), denies)
+            }
+            None => Self::new(self.0.set.ids().chain(other.0.set.ids()), !denies),
+        }
+    }
+
+    /// A filter that names these ids or does not, as each says, and otherwise those of this one.
+    #[doc(hidden)]
+    pub fn amended(&self, changes: &[Amendment]) -> Result<Self> {
+        self.0.set.amended(changes).map(Self::of)
+    }
+
+    /// Takes over what `older` has prepared. The two may differ only in ids whose rows have changed since `older` was
+    /// last searched with, in every index that it has met.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn succeeding(self, older: &Self) -> Self {
+        let inherited = older.prepared().clone();
+        *self.prepared() = inherited;
+        self
     }
 
     fn new(ids: impl IntoIterator<Item: Borrow<i64>>, denies: bool) -> Result<Self> {
@@ -85,6 +130,23 @@ impl Filter {
     #[doc(hidden)]
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether the ids that it names are the forbidden ones.
+    #[doc(hidden)]
+    pub fn denies(&self) -> bool {
+        self.0.set.shape.denies
+    }
+
+    #[doc(hidden)]
+    pub fn allows_all(&self) -> bool {
+        self.denies() && self.named() == 0
+    }
+
+    /// The ids that were named, in no particular order.
+    #[doc(hidden)]
+    pub fn named_ids(&self) -> Result<Vec<i64>> {
+        set::collect(self.0.set.ids())
     }
 
     /// How many distinct ids were named.
@@ -127,32 +189,8 @@ impl Filter {
         Ok(IdSet { words, shape: set.shape })
     }
 
-    /// What `prepare` made for this revision, which is kept for as long as both last. `prepare` must wait for
-    /// its work on a card, and the caller for its own before it lets go of the filter.
-    #[doc(hidden)]
-    pub fn prepared<T: Any + Send + Sync>(
-        &self,
-        revision: &Revision,
-        prepare: impl FnOnce() -> Result<T>,
-    ) -> Result<Arc<T>> {
-        let (key, lock) =
-            (Arc::downgrade(&revision.0), || self.0.prepared.lock().unwrap_or_else(PoisonError::into_inner));
-        let find = |all: &[Prepared]| {
-            all.iter()
-                .filter(|(held, _)| held.ptr_eq(&key))
-                .find_map(|(_, made)| made.clone().downcast().ok())
-        };
-        if let Some(made) = find(&lock()) {
-            return Ok(made);
-        }
-        // Without the lock: a thread that waits for rayon may be handed another search with this filter.
-        let made = Arc::new(prepare()?);
-        let mut all = lock();
-        all.retain(|(held, _)| held.strong_count() > 0);
-        Ok(find(&all).unwrap_or_else(|| {
-            all.push((key.clone(), made.clone()));
-            made
-        }))
+    fn prepared(&self) -> MutexGuard<'_, Vec<Prepared>> {
+        self.0.prepared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

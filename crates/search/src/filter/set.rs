@@ -1,8 +1,12 @@
 //! A set of ids as words that a kernel can read too: a bitmap where they are dense, else a hash table.
 
+use std::collections::HashSet;
+
 use warpnear_core::Result;
-use warpnear_core::internal::{try_collect, try_vec};
+use warpnear_core::internal::{reserved, try_collect, try_vec};
 use warpnear_kernels::search::id_set::{Shape, VACANT};
+
+use super::Amendment;
 
 /// A bitmap is quicker, so it may take this many bits for each id, twice as many as a table at its emptiest.
 const MOST_BITS_PER_ID: u64 = 512;
@@ -51,6 +55,26 @@ impl Set {
         assert!(last / 64 < words.len() as u64);
         let len = words.iter().map(|word| word.count_ones() as usize).sum();
         Self { shape: Shape { first, last, hashed: false, denies }, words, len }
+    }
+
+    /// A copy that has each of these ids or not. No id is −1, or is both to come and to go.
+    pub fn amended(&self, changes: &[Amendment]) -> Result<Self> {
+        let Shape { first, last, hashed, denies } = self.shape;
+        let new = || changes.iter().filter(|&&(_, comes)| comes).map(|&(id, _)| id);
+        let last = new().map(|id| id.wrapping_sub(first) as u64).fold(last, u64::max);
+        if hashed || new().any(|id| id < first) || last / MOST_BITS_PER_ID > (self.len + changes.len()) as u64 {
+            let mut changed = HashSet::new();
+            reserved::<i64>(changed.try_reserve(changes.len()), changes.len())?;
+            changed.extend(changes.iter().map(|&(id, _)| id));
+            return Self::new(&try_collect(self.ids().filter(|id| !changed.contains(id)).chain(new()))?, denies);
+        }
+        let mut words = try_vec::<u64>((last as usize / 64 + 1).max(self.words.len()))?;
+        words[..self.words.len()].copy_from_slice(&self.words);
+        for &(id, comes) in changes.iter().filter(|&&(id, _)| id.wrapping_sub(first) as u64 <= last) {
+            let bit = id.wrapping_sub(first) as usize;
+            words[bit / 64] = words[bit / 64] & !(1 << (bit % 64)) | u64::from(comes) << (bit % 64);
+        }
+        Ok(Self::of_bits(words, first, last, denies))
     }
 
     pub fn len(&self) -> usize {
