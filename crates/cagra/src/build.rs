@@ -45,6 +45,12 @@ impl Index {
         })
     }
 
+    /// An index of a store without hidden rows.
+    #[doc(hidden)]
+    pub fn of(store: RowStore, params: &IndexParams) -> Result<Self> {
+        Self::linked(params.checked()?, &Calibration::default(), store)
+    }
+
     /// Like [`build_with_ids`](Self::build_with_ids), from the caller's nearest neighbours of each row.
     ///
     /// `graph` may be on any device. It has row numbers, the nearest first, with −1 for none. A row itself and repeats

@@ -64,7 +64,11 @@ warpnear_core::params! {
 
 impl SearchParams {
     pub(crate) fn request(&self) -> Request<'static> {
-        Request::new().effort(WIDTH, self.width).reaching(self.recall).among(self.filter.as_ref()).each_among(self.filters.as_ref())
+        Request::new()
+            .effort(WIDTH, self.width)
+            .reaching(self.recall)
+            .among(self.filter.as_ref())
+            .each_among(self.filters.as_ref())
     }
 }
 

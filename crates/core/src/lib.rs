@@ -1,6 +1,7 @@
 //! What every warpnear crate stands on: the [`Device`] that work runs on, the [`Metric`] and the [`Error`].
 
 mod accelerator;
+mod brief;
 mod buffer;
 mod cached;
 #[cfg_attr(not(feature = "cuda"), path = "no_cuda.rs")]
@@ -27,6 +28,7 @@ pub use metric::Metric;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::accelerator::{Accelerator, Properties};
+    pub use crate::brief::{briefly, check_brevity};
     pub use crate::buffer::Buffer;
     pub use crate::cached::cached;
     pub use crate::fallible::{check_host_memory, reserved, try_collect, try_extend, try_reserve, try_vec};

@@ -16,7 +16,9 @@ use warpnear_tensor::internal::finished;
 
 use crate::locator::{Group, Members};
 use crate::search::{self, Effort, Searcher, Task, find_in_batches};
-use crate::{Filter, Filters, Index, Neighbors, NeighborsMut, RangeNeighbors, Request, Result, Vectors, recall};
+use crate::{
+    Filter, Filters, Index, Neighbors, NeighborsMut, RangeNeighbors, Request, Result, Vectors, recall,
+};
 
 /// A filter is narrow if it allows at most one row in this many, and at most `ROOT_MEMBERS` times the root of their
 /// number, beyond which a walk gets past the forbidden rows sooner.
@@ -72,7 +74,13 @@ impl Searcher for EachSearch<'_> {
         self.find_batch(scratch, 0..queries.rows(), queries, goal)
     }
 
-    fn find_batch(&self, scratch: Scratch<'_>, batch: Range<usize>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()> {
+    fn find_batch(
+        &self,
+        scratch: Scratch<'_>,
+        batch: Range<usize>,
+        queries: Vectors<'_>,
+        goal: Goal<'_>,
+    ) -> Result<()> {
         let (groups, mut out) = (self.filters.groups(batch)?, goal.out);
         let scratch = scratch.less(queries.rows() * self.copied_bytes(out.k()));
         let Plan { narrow, sifted, alone } = self.plan(scratch, groups.to_vec()?)?;
@@ -110,7 +118,8 @@ impl EachSearch<'_> {
             Some(most) if !filter.denies() && filter.named() <= most && device.is_cpu() => 0.0,
             Some(most) if !filter.denies() && filter.named() <= most => {
                 let turns = queries.len() + QUERIES_PER_READ * queries.len().div_ceil(BUNDLE);
-                (filter.named() * dim) as f64 * turns as f64 / (multiprocessors(device) * VALUES_PER_SEARCH) as f64
+                (filter.named() * dim) as f64 * turns as f64
+                    / (multiprocessors(device) * VALUES_PER_SEARCH) as f64
             }
             _ => f64::INFINITY,
         };
@@ -118,7 +127,10 @@ impl EachSearch<'_> {
         let expected = (k + 3 * k.isqrt() + 3) as f64;
         let mut plan = Plan::default();
         let unsifted = |plan: &mut Plan<'a>, group| {
-            try_extend(if cost_from_members(group) <= 1.0 { &mut plan.narrow } else { &mut plan.alone }, [group])
+            try_extend(
+                if cost_from_members(group) <= 1.0 { &mut plan.narrow } else { &mut plan.alone },
+                [group],
+            )
         };
         for group @ (filter, queries) in groups {
             let allowed = if filter.denies() { rows.saturating_sub(filter.named()) } else { filter.named() };
@@ -160,7 +172,10 @@ impl EachSearch<'_> {
             groups.push(Group { members: Members::of(locator, filter)?, queries });
         }
         // Another thread may be the last to hold the members.
-        finished(scratch.device, locator.search_members((scratch, self.index.metric()), &groups, queries, out))
+        finished(
+            scratch.device,
+            locator.search_members((scratch, self.index.metric()), &groups, queries, out),
+        )
     }
 
     fn search_alone(
@@ -193,7 +208,8 @@ impl EachSearch<'_> {
         queries: Vectors<'_>,
         out: &mut NeighborsMut<'_>,
     ) -> Result<Vec<(&'a Filter, Vec<u32>)>> {
-        let each = groups.iter().flat_map(|&(filter, queries)| queries.iter().map(move |&query| (filter, query)));
+        let each =
+            groups.iter().flat_map(|&(filter, queries)| queries.iter().map(move |&query| (filter, query)));
         let (all, k, mut short) = (try_collect(each)?, out.k(), Vec::<(&Filter, Vec<u32>)>::new());
         for some in all.chunks((scratch.bytes / 4 / (depth * Neighbors::RESULT_BYTES)).max(1)) {
             let (mut ids, mut distances) = (try_vec(some.len() * k)?, try_vec(some.len() * k)?);
@@ -207,7 +223,8 @@ impl EachSearch<'_> {
                     let own = all_ids.iter().zip(&all_distances).skip(query * depth).take(depth);
                     let mut allowed = own.filter(|&(&id, _)| id != -1 && filter.allows(id));
                     for (id, distance) in ids.iter_mut().zip(distances) {
-                        (*id, *distance) = allowed.next().map_or((-1, 0.0), |(&id, &distance)| (id, distance));
+                        (*id, *distance) =
+                            allowed.next().map_or((-1, 0.0), |(&id, &distance)| (id, distance));
                     }
                 });
                 out.write_ids(&ids).and_then(|()| out.write_distances(&distances))
@@ -230,7 +247,14 @@ impl EachSearch<'_> {
             (Effort::Fixed(setting), _) | (Effort::Default, Some(setting)) => Effort::Fixed(deepen(setting)),
             _ => effort,
         };
-        Task { queries, k: depth, ranks: deepen(ranks), effort, candidates: candidates.map(deepen), ..self.task }
+        Task {
+            queries,
+            k: depth,
+            ranks: deepen(ranks),
+            effort,
+            candidates: candidates.map(deepen),
+            ..self.task
+        }
     }
 }
 

@@ -10,6 +10,8 @@ use crate::Index;
 pub enum Fact {
     /// A count or an id.
     Number(i64),
+    /// A share, such as a recall.
+    Real(f64),
     /// Yes or no.
     Flag(bool),
     /// A name.
@@ -41,6 +43,7 @@ impl fmt::Display for Fact {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Number(number) => number.fmt(formatter),
+            Self::Real(number) => number.fmt(formatter),
             Self::Flag(flag) => flag.fmt(formatter),
             Self::Text(text) => text.fmt(formatter),
             Self::List(facts) => formatter.pad(&Vec::from_iter(facts.iter().map(Self::to_string)).join(", ")),

@@ -73,7 +73,8 @@ impl Members {
     }
 
     fn amended(&self, changes: &[Amendment]) -> Result<Option<Self>> {
-        let differs = |&&(place, is_member): &&Amendment| self.places.binary_search(&place).is_ok() != is_member;
+        let differs =
+            |&&(place, is_member): &&Amendment| self.places.binary_search(&place).is_ok() != is_member;
         let mut flipped = try_collect(changes.iter().filter(differs).map(|&(place, _)| place))?;
         if flipped.is_empty() {
             return Ok(None);

@@ -81,7 +81,13 @@ pub trait Searcher {
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()>;
 
     /// The same, for a searcher that has to know which of the task's queries these are.
-    fn find_batch(&self, scratch: Scratch<'_>, _: Range<usize>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()> {
+    fn find_batch(
+        &self,
+        scratch: Scratch<'_>,
+        _: Range<usize>,
+        queries: Vectors<'_>,
+        goal: Goal<'_>,
+    ) -> Result<()> {
         self.find(scratch, queries, goal)
     }
 }
@@ -129,7 +135,9 @@ fn task<'a>(index: &dyn Index, queries: Vectors<'a>, k: usize, request: &'a Requ
     };
     match &request.filters {
         Some(_) if request.filter.is_some() => {
-            return refuse("both a filter and a filter for each query are set; combine them with `and`".into());
+            return refuse(
+                "both a filter and a filter for each query are set; combine them with `and`".into(),
+            );
         }
         Some(filters) if filters.queries() != queries.rows() => {
             let (filters, queries) = (filters.queries(), queries.rows());
@@ -149,7 +157,11 @@ fn task<'a>(index: &dyn Index, queries: Vectors<'a>, k: usize, request: &'a Requ
     Ok(Task { queries, k, ranks: k, effort, candidates, originals: None, filter: request.filter.as_ref() })
 }
 
-fn searcher<'a>(index: &'a dyn Index, task: Task<'a>, request: &'a Request<'_>) -> Result<Box<dyn Searcher + 'a>> {
+fn searcher<'a>(
+    index: &'a dyn Index,
+    task: Task<'a>,
+    request: &'a Request<'_>,
+) -> Result<Box<dyn Searcher + 'a>> {
     match &request.filters {
         Some(filters) => each::searcher(index, task, filters),
         None => recall::searcher(index, task),
@@ -190,7 +202,9 @@ pub(crate) fn nearest(
             queries,
             [k, k * Neighbors::RESULT_BYTES],
             |scratch, batch, queries| {
-                let find = |out: NeighborsMut<'_>| searcher.find_batch(scratch, batch.clone(), queries, Goal::nearest(out));
+                let find = |out: NeighborsMut<'_>| {
+                    searcher.find_batch(scratch, batch.clone(), queries, Goal::nearest(out))
+                };
                 let (found, first) = (Neighbors::filled_by(device, [batch.len(), k], find)?, batch.start);
                 let mut refined = refine_within(
                     scratch,

@@ -120,14 +120,16 @@ impl Index {
         let (device, lengths) = (self.device().clone(), try_collect(self.lists.lengths().iter().copied())?);
         let (history, mut former) = (self.history.clone(), None);
         self.cache = Cache::default();
-        finished(&device, change(self, &mut former)).inspect(|_| self.note_resizing(&lengths)).or_else(|error| {
-            if let Some(former) = former {
-                *self = *former;
-            }
-            self.truncate(&lengths);
-            (self.history, self.id_map) = (history, IdMap::default());
-            finished(&device, Err(error))
-        })
+        finished(&device, change(self, &mut former)).inspect(|_| self.note_resizing(&lengths)).or_else(
+            |error| {
+                if let Some(former) = former {
+                    *self = *former;
+                }
+                self.truncate(&lengths);
+                (self.history, self.id_map) = (history, IdMap::default());
+                finished(&device, Err(error))
+            },
+        )
     }
 
     /// Part of a change, which puts back the first index that it replaced if it fails.

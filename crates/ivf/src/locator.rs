@@ -25,7 +25,8 @@ impl Index {
     pub(crate) fn note_resizing(&mut self, before: &[u32]) {
         let both = before.iter().zip(self.lists.lengths()).enumerate();
         let resized = Vec::from_iter(
-            both.filter(|(_, (old, new))| old != new).map(|(list, (&old, &new))| (list, old.min(new)..old.max(new))),
+            both.filter(|(_, (old, new))| old != new)
+                .map(|(list, (&old, &new))| (list, old.min(new)..old.max(new))),
         );
         self.note_places(
             resized.iter().flat_map(|(list, rows)| rows.clone().map(|offset| place(*list, offset as usize))),
@@ -50,23 +51,27 @@ impl Index {
         queries: Vectors<'_>,
         mut out: NeighborsMut<'_>,
     ) -> Result<()> {
-        let (numbers, mut places, mut subsets) = (try_collect(0..queries.rows() as u32)?, Vec::new(), Vec::new());
+        let (numbers, mut places, mut subsets) =
+            (try_collect(0..queries.rows() as u32)?, Vec::new(), Vec::new());
         try_reserve(&mut places, groups.iter().map(|group| group.members.places.len()).sum())?;
         try_reserve(&mut subsets, groups.len())?;
         let mut rest = &numbers[..];
         for Group { members, queries } in groups {
             let rows = SubsetRows::Run(places.len()..places.len() + members.places.len());
-            subsets.push(Subset { rows, queries: rest.split_off(..queries.len()).expect("all are numbered") });
+            subsets
+                .push(Subset { rows, queries: rest.split_off(..queries.len()).expect("all are numbered") });
             places.extend_from_slice(&members.places);
         }
         let (device, mut staging, mut rotated) = (self.device(), Staging::default(), None);
         let host_ids = (self.id_storage() == IdStorage::Host).then(|| self.ids_at(&places)).transpose()?;
         let places = Buffer::from_vec(device, places)?;
-        let ids = host_ids.map_or_else(|| self.lists.ids(&self.model, &places), |ids| Buffer::from_vec(device, ids))?;
+        let ids = host_ids
+            .map_or_else(|| self.lists.ids(&self.model, &places), |ids| Buffer::from_vec(device, ids))?;
         let queries = self.model.rotate(queries.on(device, &mut staging)?, &mut rotated)?;
         let scratch = Scratch { device, ..scratch }.less(places.len() * self.member_bytes());
         let copies = self.copies(&places)?;
-        SubsetScan { base: copies.vectors(), ids: &ids, metric: self.metric() }.run(scratch, &subsets, queries, &mut out)
+        SubsetScan { base: copies.vectors(), ids: &ids, metric: self.metric() }
+            .run(scratch, &subsets, queries, &mut out)
     }
 }
 
@@ -82,7 +87,11 @@ impl Locator for Index {
     fn ids_or_none_at(&self, places: &[i64]) -> Result<Vec<i64>> {
         let held = try_collect(places.iter().copied().filter(|&place| self.has_place(place)))?;
         let mut ids = self.ids_at(&held)?.into_iter();
-        try_collect(places.iter().map(|&place| self.has_place(place).then(|| ids.next()).flatten().unwrap_or(REMOVED)))
+        try_collect(
+            places
+                .iter()
+                .map(|&place| self.has_place(place).then(|| ids.next()).flatten().unwrap_or(REMOVED)),
+        )
     }
 
     fn rows_at(&self, places: &[i64]) -> Result<Picked> {
@@ -111,9 +120,16 @@ impl Locator for Index {
             });
             let some;
             (some, groups) = groups.split_at(totals.take_while(|&total| total <= bytes).count().max(1));
-            redo(queries, &try_collect(some.iter().flat_map(|group| group.queries).copied())?, out, |queries, out| {
-                out.fill_on(holder.device(), queries.rows(), |out| holder.search_copies(scratch, some, queries, out))
-            })?;
+            redo(
+                queries,
+                &try_collect(some.iter().flat_map(|group| group.queries).copied())?,
+                out,
+                |queries, out| {
+                    out.fill_on(holder.device(), queries.rows(), |out| {
+                        holder.search_copies(scratch, some, queries, out)
+                    })
+                },
+            )?;
         }
         Ok(())
     }

@@ -86,7 +86,8 @@ impl SearchParams {
         Request::new()
             .effort(PROBES, self.probes)
             .reaching(self.recall)
-            .among(self.filter.as_ref()).each_among(self.filters.as_ref())
+            .among(self.filter.as_ref())
+            .each_among(self.filters.as_ref())
             .oversample_if_refined(self.oversample)
     }
 }

@@ -4,13 +4,16 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::internal::{Buffer, Launch, check_brevity};
 use warpnear_kernels::search::pick::{COPY, CopyRows, Side};
 use warpnear_kernels::search::transfer::Transfer;
 use warpnear_kernels::simt::Global;
 
 use crate::scratch::Scratch;
 use crate::{Device, ElementType, Matrix, MatrixView, Result, Value, Vectors};
+
+/// A CPU copies this many bytes in moments.
+const BRIEF_COPY: usize = 32 << 20;
 
 /// Its owner knows how many of the rows are in use. Work on a card may still be queued when a method returns.
 #[allow(missing_docs)] // the rows, and the length of each
@@ -49,6 +52,9 @@ impl<T: Pod + Send + Sync> Table<T> {
     /// Makes room for `more` rows behind those that are `used`.
     pub fn reserve(&mut self, used: usize, more: usize) -> Result<()> {
         if used + more > self.capacity() {
+            if self.device().is_cpu() && self.buffer.bytes() > BRIEF_COPY {
+                check_brevity()?;
+            }
             let mut larger =
                 Self::unwritten(self.device(), (used + more).max(used + used / 4), self.columns)?;
             larger.buffer.copy_from(0, &self.buffer, 0..used * self.columns)?;

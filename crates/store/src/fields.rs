@@ -72,6 +72,12 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// Whether a file starts as one of this kind does. Nothing else is checked.
+    pub fn claims_kind(file: &[u8], kind: &str) -> bool {
+        let first = file.strip_prefix(MAGIC).and_then(split_number).and_then(|(_, rest)| split_field(rest));
+        first.is_some_and(|(name, value, _)| name == b"kind" && value == kind.as_bytes())
+    }
+
     /// A field that may be absent.
     pub fn find(&self, name: &str) -> Option<&'a [u8]> {
         self.0.iter().find(|(found, _)| *found == name.as_bytes()).map(|&(_, value)| value)

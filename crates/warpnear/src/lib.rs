@@ -21,6 +21,7 @@
 //!
 //! | Module | For |
 //! |---|---|
+//! | `collection` | Rows with keys and attributes, in an index that is chosen for you |
 //! | `flat` | An index for exact search |
 //! | `ivf` | Inverted-file indexes, flat or compressed: quick to build and to change |
 //! | `cagra` | Graph indexes: the quickest search at high recall |
@@ -46,6 +47,9 @@ pub use load::{from_bytes, load};
 #[cfg(feature = "cagra")]
 #[doc(inline)]
 pub use warpnear_cagra as cagra;
+#[cfg(feature = "collection")]
+#[doc(inline)]
+pub use warpnear_collection as collection;
 #[cfg(feature = "faiss")]
 #[doc(inline)]
 pub use warpnear_faiss as faiss;

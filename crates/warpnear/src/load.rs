@@ -41,6 +41,9 @@ pub fn from_bytes(device: &Device, bytes: &[u8]) -> Result<Box<dyn Index>> {
     let kind = fields.text("kind")?;
     match KINDS.iter().find(|(known, _)| *known == kind) {
         Some((_, read)) => read(device, &fields),
+        None if kind == "collection" => Err(Error::InvalidInput(
+            "it holds a collection, not a bare index; load it as a `Collection`, in Rust or Python".into(),
+        )),
         None => Err(Error::InvalidInput(format!(
             "the index is of the kind {kind:?}, which this build lacks; upgrade warpnear, or turn on that feature"
         ))),

@@ -169,7 +169,13 @@ fn score<const SUM: u32>(job: &Subsets) {
             let (is_last, half) = (first + STEP >= format.dim, member / 4 == 0);
             let later = match is_last {
                 true => job.base.row(if half { upcoming[0] } else { upcoming[1] }),
-                false => if half { rows[0] } else { rows[1] },
+                false => {
+                    if half {
+                        rows[0]
+                    } else {
+                        rows[1]
+                    }
+                }
             };
             let column = if is_last { 0 } else { first + STEP } + member % 4 * 4 * TEAM;
             if column < format.dim && job.tile_rows % 2 == 0 {
@@ -182,7 +188,8 @@ fn score<const SUM: u32>(job: &Subsets) {
             }
             let mut meet = |query: usize| {
                 if (query as u32) < bundle.queries {
-                    let quads: Quads = [0, 1, 2, 3].map(|turn| queries.read((4 * query as u32 + turn) * TEAM));
+                    let quads: Quads =
+                        [0, 1, 2, 3].map(|turn| queries.read((4 * query as u32 + turn) * TEAM));
                     for row in 0..2 {
                         sums[row][query] += match SUM {
                             OF_SQUARES => squared_gaps(&quads, &values[row]),

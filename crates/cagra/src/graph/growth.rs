@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use warpnear_core::internal::check_brevity;
 use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_search::internal::Scratch;
 use warpnear_tensor::{Result, Vectors};
@@ -34,6 +35,9 @@ impl Graph {
         // As rows crowd in, they need a finer grid. So it is tried again whenever their number has doubled.
         let is_due = first.ilog2() < new.end.ilog2();
         let is_stale = is_due || !self.codes.as_mut().map_or(Ok(true), |codes| codes.extend(rows, new))?;
+        if is_stale || stage(first) < stage(rows.rows()) {
+            check_brevity()?;
+        }
         let fit = if is_due { Fit::Tight } else { Fit::Roomy };
         let refitted = is_stale.then(|| Codes::fit(rows, config, fit)).transpose()?;
         let walk = Walk {

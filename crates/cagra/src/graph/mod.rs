@@ -15,7 +15,7 @@ mod twins;
 
 use std::ops::{ControlFlow, Range};
 
-use warpnear_core::internal::{Buffer, try_collect};
+use warpnear_core::internal::{Buffer, check_brevity, try_collect};
 use warpnear_kernels::cagra::link::head;
 use warpnear_kernels::search::key::{NOWHERE, position};
 use warpnear_nndescent::Progress;
@@ -84,6 +84,7 @@ impl Graph {
 
     /// Links finite rows, on their device.
     pub fn build(rows: Vectors<'_>, config: Config, listener: Listener<'_>) -> Result<Self> {
+        check_brevity()?;
         let mut build =
             |rows: Vectors<'_>| Self::from_neighbors(rows, &near::among(rows, config, listener)?, config);
         let Some(twins) = Twins::find(rows, config.degree)? else { return build(rows) };

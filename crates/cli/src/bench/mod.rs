@@ -11,6 +11,7 @@ mod live;
 mod recall;
 mod refine;
 mod set;
+mod tenants;
 mod timing;
 
 use std::path::PathBuf;
@@ -53,6 +54,9 @@ const JOBS: &[(&str, Job)] = &[
     ("ivf-growth", |bench| recall::growth(bench, Kind::IvfFlat)),
     ("ivf-pq-growth", |bench| recall::growth(bench, Kind::IvfPq)),
     ("cagra-growth", |bench| recall::growth(bench, Kind::Cagra)),
+    ("cagra-tenants", tenants::cagra),
+    ("ivf-tenants", tenants::ivf),
+    ("collection-tenants", tenants::collection),
 ];
 
 /// Time each job on a benchmark set, and print a JSON line for each measurement

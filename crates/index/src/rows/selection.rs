@@ -107,7 +107,8 @@ impl Locator for RowStore {
         try_reserve(&mut subsets, groups.len())?;
         for Group { members, queries } in groups {
             // Other threads' streams will read them.
-            let upload = || finished(self.device(), Buffer::from_vec(self.device(), as_numbers(&members.places)?));
+            let upload =
+                || finished(self.device(), Buffer::from_vec(self.device(), as_numbers(&members.places)?));
             subsets.push(Subset { rows: SubsetRows::Listed(cached(&members.numbers, upload)?), queries });
         }
         SubsetScan { base: self.rows(), ids: &self.ids.buffer, metric }.run(scratch, &subsets, queries, out)

@@ -76,14 +76,19 @@ impl Journal {
             Some((seen, made)) if seen == self.places.len() => return Ok(made),
             Some((seen, made)) if self.places.len() - seen <= most_behind => {
                 let (places, ids) = (&self.places[seen..], self.ids_since(seen, ids_at)?);
-                let allowed = ids[ids.len() - places.len()..].iter().map(|&id| id != REMOVED && filter.allows(id));
+                let allowed =
+                    ids[ids.len() - places.len()..].iter().map(|&id| id != REMOVED && filter.allows(id));
                 amend(&made, &try_collect(places.iter().copied().zip(allowed))?)?.map_or(made, Arc::new)
             }
             _ => Arc::new(make()?),
         };
         let mut all = filter.prepared();
         all.retain(|prepared| prepared.journal.strong_count() > 0 && !self.is_of::<T>(prepared));
-        all.push(Prepared { journal: Arc::downgrade(&self.identity), seen: self.places.len(), made: made.clone() });
+        all.push(Prepared {
+            journal: Arc::downgrade(&self.identity),
+            seen: self.places.len(),
+            made: made.clone(),
+        });
         Ok(made)
     }
 
@@ -92,13 +97,18 @@ impl Journal {
     }
 
     /// The ids at the places from `first` on, perhaps behind those of earlier ones.
-    fn ids_since(&self, first: usize, ids_at: impl FnOnce(&[i64]) -> Result<Vec<i64>>) -> Result<Arc<Vec<i64>>> {
+    fn ids_since(
+        &self,
+        first: usize,
+        ids_at: impl FnOnce(&[i64]) -> Result<Vec<i64>>,
+    ) -> Result<Arc<Vec<i64>>> {
         let known = self.known_ids().clone();
         if known.len() >= self.places.len() - first {
             return Ok(known);
         }
         // Filters that are ever further behind then share a few reads.
-        let ids = Arc::new(ids_at(&self.places[first.min(self.places.len().saturating_sub(2 * known.len()))..])?);
+        let ids =
+            Arc::new(ids_at(&self.places[first.min(self.places.len().saturating_sub(2 * known.len()))..])?);
         *self.known_ids() = ids.clone();
         Ok(ids)
     }

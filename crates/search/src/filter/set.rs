@@ -62,11 +62,15 @@ impl Set {
         let Shape { first, last, hashed, denies } = self.shape;
         let new = || changes.iter().filter(|&&(_, comes)| comes).map(|&(id, _)| id);
         let last = new().map(|id| id.wrapping_sub(first) as u64).fold(last, u64::max);
-        if hashed || new().any(|id| id < first) || last / MOST_BITS_PER_ID > (self.len + changes.len()) as u64 {
+        if hashed || new().any(|id| id < first) || last / MOST_BITS_PER_ID > (self.len + changes.len()) as u64
+        {
             let mut changed = HashSet::new();
             reserved::<i64>(changed.try_reserve(changes.len()), changes.len())?;
             changed.extend(changes.iter().map(|&(id, _)| id));
-            return Self::new(&try_collect(self.ids().filter(|id| !changed.contains(id)).chain(new()))?, denies);
+            return Self::new(
+                &try_collect(self.ids().filter(|id| !changed.contains(id)).chain(new()))?,
+                denies,
+            );
         }
         let mut words = try_vec::<u64>((last as usize / 64 + 1).max(self.words.len()))?;
         words[..self.words.len()].copy_from_slice(&self.words);

@@ -88,7 +88,8 @@ fn shares_of(subsets: &[Subset<'_>], dim: usize) -> Result<Vec<Share>> {
     let (mut all, mut first) = (Vec::new(), 0);
     for subset in subsets {
         let own = shares(subset.queries.len(), subset.rows.len(), dim, pairs(subset).div_ceil(each));
-        let renumber = |Share { queries, rows }| Share { queries: first + queries.start..first + queries.end, rows };
+        let renumber =
+            |Share { queries, rows }| Share { queries: first + queries.start..first + queries.end, rows };
         try_extend(&mut all, own.map(renumber))?;
         first += subset.queries.len();
     }
@@ -135,7 +136,8 @@ impl Buffers {
         for start in positions.clone().step_by(BITS_TILE) {
             let tile = start..positions.end.min(start + BITS_TILE);
             self.bytes.clear();
-            tile.clone().for_each(|at| self.bytes.extend_from_slice(base.bytes().host_row(rows.host_row(at))));
+            tile.clone()
+                .for_each(|at| self.bytes.extend_from_slice(base.bytes().host_row(rows.host_row(at))));
             let gathered = MatrixView::from_slice(&self.bytes, [tile.len(), base.dim()]);
             self.bit_scanner.scan(seekers, (gathered.expect("they are whole rows"), 0..tile.len()), start);
         }

@@ -1,11 +1,12 @@
 //! A search of subsets on a card: three launches for as many as the scratch budget holds scores of.
 
 use warpnear_core::internal::{Buffer, Form, Launch, check_interrupt, try_extend};
+use warpnear_kernels::search::distance::TEAM;
 use warpnear_kernels::search::output::Output;
 use warpnear_kernels::search::subsets::{
-    BUNDLE, Bundle, GAPS, PRODUCTS, RANK, RANK_BITS, SCORING_THREADS, SQUARES, STEP, Subsets, TURN_ROWS, WIDEN,
+    BUNDLE, Bundle, GAPS, PRODUCTS, RANK, RANK_BITS, SCORING_THREADS, SQUARES, STEP, Subsets, TURN_ROWS,
+    WIDEN,
 };
-use warpnear_kernels::search::distance::TEAM;
 
 use super::{Subset, SubsetRows, SubsetScan};
 use crate::gpu::{Heaps, kernel_metric, kernel_output, kernel_rows, multiprocessors, ranking_threads};
@@ -103,14 +104,17 @@ impl Round {
             Form::Bits => None,
         };
         let (tile_rows, tiles) = scoring.map_or(Ok(Default::default()), |_| self.tiles(device))?;
-        let (count, longest) = (self.slots.len(), self.bundles.iter().fold(0, |most, own| own.rows.max(most)));
+        let (count, longest) =
+            (self.slots.len(), self.bundles.iter().fold(0, |most, own| own.rows.max(most)));
         let threads = ranking_threads(device, count, longest as usize, kept);
         let threads = std::env::var("THREADS").map_or(threads, |threads| threads.parse().unwrap());
         let heaps = Heaps::new(device, kept, count, threads)?;
         let padded_dim = scoring.map_or(0, |_| queries.dim().next_multiple_of(STEP as usize));
-        let (bundles, slots) = (Buffer::from_vec(device, self.bundles)?, Buffer::from_vec(device, self.slots)?);
+        let (bundles, slots) =
+            (Buffer::from_vec(device, self.bundles)?, Buffer::from_vec(device, self.slots)?);
         let (tiles, scores) = (Buffer::from_vec(device, tiles)?, Buffer::unwritten(device, self.scores)?);
-        let (widened, squares) = (Buffer::unwritten(device, count * padded_dim)?, Buffer::unwritten(device, count)?);
+        let (widened, squares) =
+            (Buffer::unwritten(device, count * padded_dim)?, Buffer::unwritten(device, count)?);
         let job = Subsets {
             base: kernel_rows(scan.base),
             ids: scan.ids.global(),

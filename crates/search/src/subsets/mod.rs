@@ -61,7 +61,9 @@ impl SubsetScan<'_> {
         let devices = [self.base.device(), self.ids.device(), queries.device(), out.device()];
         assert!(devices.iter().all(|&device| device == scratch.device) && queries.dim() == self.base.dim());
         assert!(self.ids.len() >= self.base.rows() && out.queries() == queries.rows());
-        assert!(subsets.iter().flat_map(|subset| subset.queries).all(|&query| (query as usize) < queries.rows()));
+        assert!(
+            subsets.iter().flat_map(|subset| subset.queries).all(|&query| (query as usize) < queries.rows())
+        );
         let run = if scratch.device.is_cpu() { cpu::run } else { gpu::run };
         run(scratch, self, subsets, queries, out)
     }

@@ -1,0 +1,156 @@
+//! A collection, which has its own locks.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList};
+use warpnear::Result;
+use warpnear::collection::{self, CollectionParams, Where};
+use warpnear_store::internal::read_file;
+
+use crate::call::{byte_array, released};
+use crate::conditions::{condition, conditions};
+use crate::devices::device_named;
+use crate::index::{as_object, counts};
+use crate::records::{each, key, key_object, records, row_object};
+use crate::tensor::Tensor;
+
+type Object<'py> = Bound<'py, PyAny>;
+
+#[pyclass(frozen, module = "warpnear._native")]
+pub struct Collection(collection::Collection);
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct CollectionOptions {
+    metric: String,
+    recall: f64,
+    memory_limit: Option<usize>,
+    seed: u64,
+}
+
+impl Collection {
+    /// Does `search` without the GIL, with one condition or a list of them.
+    fn among<T: Send>(&self, given: &Object<'_>, search: impl FnOnce(Where<'_>) -> Result<T> + Send) -> PyResult<T> {
+        match given.cast::<PyList>() {
+            Ok(list) => conditions(&self.0, list).and_then(|each| released(given.py(), || search((&each).into()))),
+            Err(_) => condition(&self.0, given).and_then(|one| released(given.py(), || search((&one).into()))),
+        }
+    }
+}
+
+#[pymethods]
+impl Collection {
+    #[new]
+    fn new(py: Python<'_>, device: &str, dim: usize, options: CollectionOptions) -> PyResult<Self> {
+        released(py, || {
+            let params = CollectionParams::new().metric(options.metric.parse()?).recall(options.recall);
+            let params = options.memory_limit.into_iter().fold(params.seed(options.seed), CollectionParams::memory_limit);
+            collection::Collection::new(&device_named(device)?, dim, &params).map(Self)
+        })
+    }
+
+    /// Whether a file claims to hold one. A pipe can be read only once, and so is not looked at.
+    #[staticmethod]
+    fn is_in(py: Python<'_>, path: PathBuf) -> PyResult<bool> {
+        released(py, || Ok(path.is_file() && read_file(&path, |bytes| Ok(collection::Collection::is_in(bytes)))?))
+    }
+
+    #[staticmethod]
+    fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<Self> {
+        released(py, || collection::Collection::load(&device_named(device)?, &path).map(Self))
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, device: &str, bytes: &[u8]) -> PyResult<Self> {
+        released(py, || collection::Collection::from_bytes(&device_named(device)?, bytes).map(Self))
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        released(py, || self.0.save(&path))
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let file = released(py, || self.0.to_bytes())?;
+        PyBytes::new_with(py, file.len(), |room| {
+            room.copy_from_slice(&file);
+            Ok(())
+        })
+    }
+
+    /// The dimension, the metric, the recall and the device.
+    fn settings(&self) -> (usize, String, f64, String) {
+        (self.0.dim(), self.0.metric().to_string(), self.0.recall(), self.0.device().to_string())
+    }
+
+    fn facts<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (facts, all) = (released(py, || self.0.facts())?, PyDict::new(py));
+        facts.into_iter().try_for_each(|(name, fact)| all.set_item(name, as_object(py, fact)?)).map(|()| all)
+    }
+
+    fn rows(&self, py: Python<'_>) -> PyResult<usize> {
+        released(py, || self.0.len())
+    }
+
+    fn memory_bytes(&self, py: Python<'_>) -> PyResult<usize> {
+        released(py, || self.0.memory_bytes())
+    }
+
+    /// What can be no key is not one of its own.
+    fn contains(&self, py: Python<'_>, object: Object<'_>) -> PyResult<bool> {
+        key(object).map_or(Ok(false), |key| released(py, || self.0.contains(key)))
+    }
+
+    fn keys<'py>(&self, py: Python<'py>, given: &Object<'py>) -> PyResult<Vec<Object<'py>>> {
+        let condition = condition(&self.0, given)?;
+        released(py, || self.0.keys(&condition))?.iter().map(|key| key_object(py, Some(key))).collect()
+    }
+
+    fn upsert(
+        &self,
+        keys: &Bound<'_, PyList>,
+        rows: Tensor,
+        attributes: Vec<(String, Bound<'_, PyList>)>,
+        payloads: Option<Vec<Option<Bound<'_, PyBytes>>>>,
+    ) -> PyResult<(usize, usize, Vec<usize>)> {
+        let records = records(keys, attributes, payloads)?;
+        released(keys.py(), || self.0.upsert(records, rows.vectors()?).map(counts))
+    }
+
+    fn remove(&self, py: Python<'_>, keys: &Bound<'_, PyList>) -> PyResult<usize> {
+        let keys = each(keys, key)?;
+        released(py, || self.0.remove(keys))
+    }
+
+    fn compact(&self, py: Python<'_>) -> PyResult<()> {
+        released(py, || self.0.compact())
+    }
+
+    fn get<'py>(&self, py: Python<'py>, keys: &Bound<'_, PyList>) -> PyResult<Vec<Option<Object<'py>>>> {
+        let keys = each(keys, key)?;
+        let rows = released(py, || self.0.get(keys))?;
+        rows.iter().map(|row| row.as_ref().map(|row| row_object(py, row)).transpose()).collect()
+    }
+
+    /// A list of keys for each query, and the bytes of the distances.
+    fn search<'py>(
+        &self,
+        queries: Tensor,
+        k: usize,
+        given: &Object<'py>,
+    ) -> PyResult<(Vec<Vec<Object<'py>>>, Bound<'py, PyByteArray>)> {
+        let (py, search) = (given.py(), |conditions: Where<'_>| {
+            let queries = queries.vectors()?;
+            self.0.search_where(queries, k, conditions).map(|found| (queries.rows(), found))
+        });
+        let (count, found) = self.among(given, search)?;
+        let own = |query: usize| found.keys[query * k..][..k].iter().map(|key| key_object(py, key.as_ref())).collect();
+        Ok(((0..count).map(own).collect::<PyResult<_>>()?, byte_array(py, &found.distances)?))
+    }
+
+    fn retrieve<'py>(&self, queries: Tensor, k: usize, given: &Object<'py>) -> PyResult<Vec<Vec<(Object<'py>, f32)>>> {
+        let found = self.among(given, |conditions| self.0.retrieve(queries.vectors()?, k, conditions))?;
+        let pair = |(row, distance): &(_, f32)| Ok((row_object(given.py(), row)?, *distance));
+        found.iter().map(|own| own.iter().map(pair).collect()).collect()
+    }
+}
