@@ -59,7 +59,9 @@ def test_a_condition_passes_these_rows(small, where, keys):
 
 def test_rows_come_back_as_they_were_given(small, tmp_path):
     key = "名\0\U0001f600 "
-    assert small.upsert([key, "u", "v"], [[9], [8], [np.nan]], {key: [key, None, 1]}) == warpnear.AddReport(2, 1, [2])
+    assert small.upsert([key, "u", "v"], [[9], [8], [np.nan]], {key: [key, None, 1]}) == warpnear.AddReport(
+        2, 1, [2]
+    )
     small.save(tmp_path / "saved")
     for copy in [small, warpnear.load(tmp_path / "saved"), pickle.loads(pickle.dumps(small))]:
         assert (len(copy), key in copy, "名" in copy, 1.5 in copy) == (7, True, False, False)
@@ -101,7 +103,11 @@ ROW = [[1.0]]
         (lambda c: c.upsert("a", ROW), TypeError, "single str"),
         (lambda c: c.upsert({"a"}, ROW), TypeError, "order of the rows"),
         (lambda c: c.upsert(["a", "b"], ROW), ValueError, "2 keys for 1 rows"),
-        (lambda c: c.upsert(["u"], ROW, {"year": [1, 2]}), ValueError, "2 values of the attribute 'year' for 1"),
+        (
+            lambda c: c.upsert(["u"], ROW, {"year": [1, 2]}),
+            ValueError,
+            "2 values of the attribute 'year' for 1",
+        ),
         (lambda c: c.upsert(["u"], ROW, {"tenant": "a"}), TypeError, "single str"),
         (lambda c: c.upsert(["u"], ROW, [{"tenant": "a"}]), TypeError, "map each name"),
         (lambda c: c.upsert(["u"], ROW, {1: [1]}), TypeError, "use a string"),
@@ -193,7 +199,9 @@ def test_an_index_takes_a_filter_for_each_query(kind, data):
     ] * 8
     index = kind.build(base)
     ids, _ = index.search(queries, 5, recall=1.0, filter=[filter for filter, _ in cases])
-    assert ids.tolist() == [nearest(base, query, own, 5) for query, (_, own) in zip(queries, cases, strict=True)]
+    assert ids.tolist() == [
+        nearest(base, query, own, 5) for query, (_, own) in zip(queries, cases, strict=True)
+    ]
     with pytest.raises(ValueError, match="1 filters for 40 queries"):
         index.search(queries, 5, filter=[few])
     with pytest.raises(TypeError, match="a filter is a int"):

@@ -7,6 +7,7 @@ Vectors are the rows of a NumPy, PyTorch, CuPy or JAX array, and results come ba
 """
 
 from ._cagra import CagraIndex
+from ._collection import Collection, Matches, StoredRow
 from ._devices import DeviceInfo, default_device, devices, release_memory, set_scratch_budget, set_threads
 from ._files import load
 from ._filter import Filter
@@ -23,17 +24,20 @@ __all__ = [
     "AddReport",
     "CagraIndex",
     "Clusters",
+    "Collection",
     "DeviceInfo",
     "Filter",
     "FlatIndex",
     "IdStorage",
     "Index",
     "IvfIndex",
+    "Matches",
     "Metric",
     "Neighbors",
     "Originals",
     "Quantizer",
     "RangeNeighbors",
+    "StoredRow",
     "Trial",
     "Tuning",
     "__version__",

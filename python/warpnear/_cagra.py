@@ -1,7 +1,7 @@
 from . import _native
 from ._arrays import Rows, count, device_name, id_capsule, neighbors, unsigned
 from ._attributes import EFFORTS
-from ._filter import Filter, native_filter
+from ._filter import Filter, Filters, native_filters
 from ._index import Index
 from ._non_finite import STORED
 from ._results import Neighbors, RangeNeighbors, Tuning
@@ -62,7 +62,7 @@ class CagraIndex(Index):
         *,
         recall: float | None = None,
         width: int | None = None,
-        filter: Filter | None = None,
+        filter: Filters = None,
     ) -> Neighbors:
         """Finds the `k` nearest rows of each query: on average, the share `recall` of them.
 
@@ -77,7 +77,7 @@ class CagraIndex(Index):
         *,
         recall: float | None = None,
         width: int | None = None,
-        filter: Filter | None = None,
+        filter: Filters = None,
     ) -> RangeNeighbors:
         """Finds the rows within `radius`. A query's walk starts at this `width`, and widens to hold them."""
         return self._range_search(queries, radius, _options(width, filter, recall))
@@ -95,7 +95,5 @@ class CagraIndex(Index):
         self._native.export(path, _options(width, None))
 
 
-def _options(
-    width: int | None, filter: Filter | None, recall: float | None = None
-) -> "_native.SearchOptions":
-    return None, None if width is None else count(width, "width"), None, native_filter(filter), recall
+def _options(width: int | None, filter: Filters, recall: float | None = None) -> "_native.SearchOptions":
+    return None, None if width is None else count(width, "width"), None, native_filters(filter), recall

@@ -1,4 +1,7 @@
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from . import _native
 from ._arrays import Integers
@@ -7,7 +10,10 @@ from ._types import Array
 
 
 class Filter(KnownAttributes):
-    """The ids that a search may return. Make it once: it keeps what its first search of an index prepares."""
+    """The ids that a search may return. Make it once: it keeps what its first search of an index prepares.
+
+    Filters combine with `&`, `|` and `~`. An index's search also takes a list with one for each query.
+    """
 
     _ids: Any
     _denies: bool
@@ -35,6 +41,19 @@ class Filter(KnownAttributes):
     def __contains__(self, id: int) -> bool:
         return self._native.allows(id)
 
+    def __and__(self, other: "Filter") -> "Filter":
+        return self._joined(other, is_both=True) if isinstance(other, Filter) else NotImplemented
+
+    def __or__(self, other: "Filter") -> "Filter":
+        return self._joined(other, is_both=False) if isinstance(other, Filter) else NotImplemented
+
+    def __invert__(self) -> "Filter":
+        return self._of(self._ids, not self._denies)
+
+    def _joined(self, other: "Filter", is_both: bool) -> "Filter":
+        ids, denies = self._native.joined(other._native, is_both)
+        return self._of(np.frombuffer(ids, np.int64), denies)
+
     def __repr__(self) -> str:
         return f"<Filter that {'denies' if self._denies else 'allows'} {len(self._ids)} ids>"
 
@@ -50,3 +69,11 @@ def native_filter(filter: Filter | None) -> _native.Filter | None:
     if filter is not None and not isinstance(filter, Filter):
         raise TypeError(f"the filter is a {type(filter).__name__}; make one with Filter.allow or Filter.deny")
     return None if filter is None else filter._native
+
+
+Filters: TypeAlias = Filter | Sequence[Filter | None] | None
+"""One filter for all queries, or one for each. None allows every id."""
+
+
+def native_filters(filter: Filters) -> _native.Filter | _native.Filters | None:
+    return _native.Filters(list(filter)) if isinstance(filter, Sequence) else native_filter(filter)

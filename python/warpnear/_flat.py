@@ -1,7 +1,7 @@
 from . import _native
 from ._arrays import Rows, device_name, id_capsule, neighbors
 from ._attributes import EFFORTS
-from ._filter import Filter, native_filter
+from ._filter import Filters, native_filters
 from ._index import Index
 from ._non_finite import STORED
 from ._results import Neighbors, RangeNeighbors
@@ -28,13 +28,13 @@ class FlatIndex(Index):
         return index
 
     def search(
-        self, queries: Array, k: int, *, recall: float | None = None, filter: Filter | None = None
+        self, queries: Array, k: int, *, recall: float | None = None, filter: Filters = None
     ) -> Neighbors:
         """Finds the `k` nearest rows of each query, whatever the `recall`. Ties go to the earlier row."""
         return neighbors(self._search, queries, k, None, _options(recall, filter))
 
     def range_search(
-        self, queries: Array, radius: float, *, recall: float | None = None, filter: Filter | None = None
+        self, queries: Array, radius: float, *, recall: float | None = None, filter: Filters = None
     ) -> RangeNeighbors:
         """Finds every row within `radius`, as `warpnear.range_search` does."""
         return self._range_search(queries, radius, _options(recall, filter))
@@ -44,5 +44,5 @@ class FlatIndex(Index):
         self._native.export(path, _options(None, None))
 
 
-def _options(recall: float | None, filter: Filter | None) -> "_native.SearchOptions":
-    return None, None, None, native_filter(filter), recall
+def _options(recall: float | None, filter: Filters) -> "_native.SearchOptions":
+    return None, None, None, native_filters(filter), recall

@@ -8,7 +8,7 @@ from . import _native
 from ._arrays import Integers, Queries, Rows, count, id_capsule
 from ._attributes import KnownAttributes
 from ._devices import nearest_device
-from ._filter import Filter, native_filter
+from ._filter import Filter, Filters, native_filter
 from ._non_finite import BASE, QUERIES
 from ._results import AddReport, Neighbors, RangeNeighbors, Trial, Tuning
 from ._types import Array, Device, Metric, Path
@@ -65,13 +65,13 @@ class Index(KnownAttributes, abc.ABC):
 
     @abc.abstractmethod
     def search(
-        self, queries: Array, k: int, *, recall: float | None = None, filter: Filter | None = None
+        self, queries: Array, k: int, *, recall: float | None = None, filter: Filters = None
     ) -> Neighbors:
         """Finds the `k` nearest rows of each query: on average, the share `recall` (0.95) of them."""
 
     @abc.abstractmethod
     def range_search(
-        self, queries: Array, radius: float, *, recall: float | None = None, filter: Filter | None = None
+        self, queries: Array, radius: float, *, recall: float | None = None, filter: Filters = None
     ) -> RangeNeighbors:
         """Finds the rows within `radius` of each query. It misses rows as `search` does."""
 

@@ -4,7 +4,7 @@ from typing import Any
 from . import _native
 from ._arrays import Rows, count, device_name, id_capsule, neighbors, unsigned
 from ._attributes import EFFORTS
-from ._filter import Filter, native_filter
+from ._filter import Filter, Filters, native_filters
 from ._index import Index
 from ._non_finite import STORED, TRAINING
 from ._results import Neighbors, RangeNeighbors, Tuning
@@ -107,7 +107,7 @@ class IvfIndex(Index):
         *,
         recall: float | None = None,
         probes: int | None = None,
-        filter: Filter | None = None,
+        filter: Filters = None,
         refine: Array | None = None,
         oversample: float | None = None,
     ) -> Neighbors:
@@ -129,7 +129,7 @@ class IvfIndex(Index):
         *,
         recall: float | None = None,
         probes: int | None = None,
-        filter: Filter | None = None,
+        filter: Filters = None,
     ) -> RangeNeighbors:
         """Finds the rows within `radius` in each query's lists, as `warpnear.range_search` does in all."""
         return self._range_search(queries, radius, self._options(probes, None, filter, recall))
@@ -175,13 +175,13 @@ class IvfIndex(Index):
         self._native.export(path, self._options(probes, None, None))
 
     def _options(
-        self, probes: int | None, oversample: float | None, filter: Filter | None, recall: float | None = None
+        self, probes: int | None, oversample: float | None, filter: Filters, recall: float | None = None
     ) -> "_native.SearchOptions":
         return (
             None if probes is None else count(probes, "probes"),
             None,
             oversample,
-            native_filter(filter),
+            native_filters(filter),
             recall,
         )
 

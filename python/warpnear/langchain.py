@@ -87,7 +87,10 @@ class WarpnearVectorStore(VectorStore):
             raise ValueError(f"there are {counts}; supply one for each")
         if not texts:
             return []
-        payloads = [json.dumps({"text": text, "metadata": own}).encode() for text, own in zip(texts, metadatas, strict=True)]
+        payloads = [
+            json.dumps({"text": text, "metadata": own}).encode()
+            for text, own in zip(texts, metadatas, strict=True)
+        ]
         names = dict.fromkeys(name for own in metadatas for name in own if isinstance(name, str))
         attributes = {name: [_attribute(own.get(name)) for own in metadatas] for name in names}
         rows = np.asarray(self._embedding.embed_documents(texts), np.float32)
@@ -120,7 +123,9 @@ class WarpnearVectorStore(VectorStore):
     ) -> list[tuple[Document, float]]:
         return self.similarity_search_with_score_by_vector(self._embedding.embed_query(query), k, **kwargs)
 
-    def similarity_search_by_vector(self, embedding: list[float], k: int = 4, **kwargs: Any) -> list[Document]:
+    def similarity_search_by_vector(
+        self, embedding: list[float], k: int = 4, **kwargs: Any
+    ) -> list[Document]:
         return [_document(row) for row, _ in self._nearest(embedding, k, **kwargs)]
 
     def similarity_search_with_score_by_vector(

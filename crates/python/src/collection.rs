@@ -31,10 +31,18 @@ pub struct CollectionOptions {
 
 impl Collection {
     /// Does `search` without the GIL, with one condition or a list of them.
-    fn among<T: Send>(&self, given: &Object<'_>, search: impl FnOnce(Where<'_>) -> Result<T> + Send) -> PyResult<T> {
+    fn among<T: Send>(
+        &self,
+        given: &Object<'_>,
+        search: impl FnOnce(Where<'_>) -> Result<T> + Send,
+    ) -> PyResult<T> {
         match given.cast::<PyList>() {
-            Ok(list) => conditions(&self.0, list).and_then(|each| released(given.py(), || search((&each).into()))),
-            Err(_) => condition(&self.0, given).and_then(|one| released(given.py(), || search((&one).into()))),
+            Ok(list) => {
+                conditions(&self.0, list).and_then(|each| released(given.py(), || search((&each).into())))
+            }
+            Err(_) => {
+                condition(&self.0, given).and_then(|one| released(given.py(), || search((&one).into())))
+            }
         }
     }
 }
@@ -45,7 +53,10 @@ impl Collection {
     fn new(py: Python<'_>, device: &str, dim: usize, options: CollectionOptions) -> PyResult<Self> {
         released(py, || {
             let params = CollectionParams::new().metric(options.metric.parse()?).recall(options.recall);
-            let params = options.memory_limit.into_iter().fold(params.seed(options.seed), CollectionParams::memory_limit);
+            let params = options
+                .memory_limit
+                .into_iter()
+                .fold(params.seed(options.seed), CollectionParams::memory_limit);
             collection::Collection::new(&device_named(device)?, dim, &params).map(Self)
         })
     }
@@ -53,7 +64,9 @@ impl Collection {
     /// Whether a file claims to hold one. A pipe can be read only once, and so is not looked at.
     #[staticmethod]
     fn is_in(py: Python<'_>, path: PathBuf) -> PyResult<bool> {
-        released(py, || Ok(path.is_file() && read_file(&path, |bytes| Ok(collection::Collection::is_in(bytes)))?))
+        released(py, || {
+            Ok(path.is_file() && read_file(&path, |bytes| Ok(collection::Collection::is_in(bytes)))?)
+        })
     }
 
     #[staticmethod]
@@ -144,11 +157,18 @@ impl Collection {
             self.0.search_where(queries, k, conditions).map(|found| (queries.rows(), found))
         });
         let (count, found) = self.among(given, search)?;
-        let own = |query: usize| found.keys[query * k..][..k].iter().map(|key| key_object(py, key.as_ref())).collect();
+        let own = |query: usize| {
+            found.keys[query * k..][..k].iter().map(|key| key_object(py, key.as_ref())).collect()
+        };
         Ok(((0..count).map(own).collect::<PyResult<_>>()?, byte_array(py, &found.distances)?))
     }
 
-    fn retrieve<'py>(&self, queries: Tensor, k: usize, given: &Object<'py>) -> PyResult<Vec<Vec<(Object<'py>, f32)>>> {
+    fn retrieve<'py>(
+        &self,
+        queries: Tensor,
+        k: usize,
+        given: &Object<'py>,
+    ) -> PyResult<Vec<Vec<(Object<'py>, f32)>>> {
         let found = self.among(given, |conditions| self.0.retrieve(queries.vectors()?, k, conditions))?;
         let pair = |(row, distance): &(_, f32)| Ok((row_object(given.py(), row)?, *distance));
         found.iter().map(|own| own.iter().map(pair).collect()).collect()

@@ -43,7 +43,8 @@ impl Parser<'_> {
             return Err(PyValueError::new_err(Condition::too_deep()));
         }
         let Ok(mapping) = object.cast::<PyMapping>() else {
-            let problem = format!("a condition is a {}; write one like {{\"year\": 2020}}", type_name(object));
+            let problem =
+                format!("a condition is a {}; write one like {{\"year\": 2020}}", type_name(object));
             return Err(PyTypeError::new_err(problem));
         };
         let parts = entries(mapping, |name, operand| self.part(name, operand, depth))?;
@@ -52,7 +53,10 @@ impl Parser<'_> {
 
     fn part(&mut self, name: &str, operand: &Object<'_>, depth: usize) -> PyResult<Condition> {
         if let ("$and" | "$or", true) = (name, is_list(operand)) {
-            let inner = operand.try_iter()?.map(|inner| self.all_of(&inner?, depth + 1)).collect::<PyResult<Vec<_>>>()?;
+            let inner = operand
+                .try_iter()?
+                .map(|inner| self.all_of(&inner?, depth + 1))
+                .collect::<PyResult<Vec<_>>>()?;
             self.count(usize::from(inner.is_empty()))?;
             return Ok(if name == "$and" { Condition::all(inner) } else { Condition::any(inner) });
         }
@@ -73,13 +77,19 @@ impl Parser<'_> {
     fn comparison(&mut self, name: &str, operator: &str, operand: &Object<'_>) -> PyResult<Condition> {
         self.count(1)?;
         let refuse = |object: &Object<'_>, remedy: &str| {
-            PyTypeError::new_err(format!("{operator} compares {name:?} with a {}; {remedy}", type_name(object)))
+            PyTypeError::new_err(format!(
+                "{operator} compares {name:?} with a {}; {remedy}",
+                type_name(object)
+            ))
         };
         let single = |object: &Object<'_>| {
-            value(object)?.ok_or_else(|| refuse(object, "give text, a number or a boolean, or several to $in"))
+            value(object)?
+                .ok_or_else(|| refuse(object, "give text, a number or a boolean, or several to $in"))
         };
         let several = || match plain(operand)? {
-            list if is_list(&list) => list.try_iter()?.map(|item| single(&item?)).collect::<PyResult<Vec<Attribute>>>(),
+            list if is_list(&list) => {
+                list.try_iter()?.map(|item| single(&item?)).collect::<PyResult<Vec<Attribute>>>()
+            }
             _ => Err(refuse(operand, "give it a list")),
         };
         Ok(match operator {
@@ -93,13 +103,21 @@ impl Parser<'_> {
             "$lte" => Condition::at_most(name, single(operand)?),
             "$in" => Condition::one_of(name, several()?),
             "$nin" => !Condition::one_of(name, several()?),
-            _ => return Err(PyValueError::new_err(format!("unknown operator {operator:?} on {name:?}; use {OPERATORS}"))),
+            _ => {
+                return Err(PyValueError::new_err(format!(
+                    "unknown operator {operator:?} on {name:?}; use {OPERATORS}"
+                )));
+            }
         })
     }
 
     fn count(&mut self, parts: usize) -> PyResult<()> {
         self.parts += parts;
-        if self.parts > Condition::MOST_PARTS { Err(PyValueError::new_err(Condition::too_large())) } else { Ok(()) }
+        if self.parts > Condition::MOST_PARTS {
+            Err(PyValueError::new_err(Condition::too_large()))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -110,7 +128,10 @@ fn entries(
     let entry = |name: PyResult<Object<'_>>| {
         let name = name?;
         let Ok(text) = name.cast::<PyString>() else {
-            return Err(PyTypeError::new_err(format!("a condition names a {}; use strings", type_name(&name))));
+            return Err(PyTypeError::new_err(format!(
+                "a condition names a {}; use strings",
+                type_name(&name)
+            )));
         };
         read(text.to_str()?, &mapping.get_item(&name)?)
     };

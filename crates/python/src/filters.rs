@@ -33,9 +33,13 @@ impl Filters {
 }
 
 fn native(filter: &Bound<'_, PyAny>) -> PyResult<warpnear::Filter> {
-    let own = filter.getattr_opt(intern!(filter.py(), "_native"))?.and_then(|own| own.cast_into::<Filter>().ok());
+    let own =
+        filter.getattr_opt(intern!(filter.py(), "_native"))?.and_then(|own| own.cast_into::<Filter>().ok());
     own.map(|own| own.get().0.clone()).ok_or_else(|| {
-        PyTypeError::new_err(format!("a filter is a {}; make one with Filter.allow or Filter.deny", type_name(filter)))
+        PyTypeError::new_err(format!(
+            "a filter is a {}; make one with Filter.allow or Filter.deny",
+            type_name(filter)
+        ))
     })
 }
 

@@ -27,7 +27,7 @@ pub struct Index(Locked);
 /// The effort, the oversampling, the recall and the queries a second.
 type Trial = (usize, Option<f64>, f64, f64);
 
-fn counts(AddReport { added, replaced, skipped, .. }: AddReport) -> (usize, usize, Vec<usize>) {
+pub fn counts(AddReport { added, replaced, skipped, .. }: AddReport) -> (usize, usize, Vec<usize>) {
     (added, replaced, skipped)
 }
 
@@ -35,9 +35,10 @@ fn ids_of(ids: Option<&Tensor>) -> Result<Ids<'_>> {
     ids.map_or(Ok(Ids::NEXT), |ids| ids.view::<i64>().map(Ids::from))
 }
 
-fn as_object(py: Python<'_>, fact: Fact) -> PyResult<Bound<'_, PyAny>> {
+pub fn as_object(py: Python<'_>, fact: Fact) -> PyResult<Bound<'_, PyAny>> {
     match fact {
         Fact::Number(number) => number.into_bound_py_any(py),
+        Fact::Real(number) => number.into_bound_py_any(py),
         Fact::Flag(flag) => flag.into_bound_py_any(py),
         Fact::List(facts) => facts
             .into_iter()

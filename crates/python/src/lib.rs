@@ -2,8 +2,11 @@
 //! with the caller's own array library, and lends both to this module through DLPack.
 
 mod call;
+mod collection;
+mod conditions;
 mod devices;
 mod dlpack;
+mod filters;
 mod fork;
 mod index;
 mod lock;
@@ -11,6 +14,7 @@ mod narrow;
 mod non_finite;
 mod options;
 mod quant;
+mod records;
 mod search;
 mod tensor;
 mod threads;
@@ -21,7 +25,11 @@ mod _native {
     use pyo3::types::PyType;
 
     #[pymodule_export]
+    use crate::collection::Collection;
+    #[pymodule_export]
     use crate::devices::{devices, release_memory, resolve_device, set_scratch_budget};
+    #[pymodule_export]
+    use crate::filters::Filters;
     #[pymodule_export]
     use crate::index::Index;
     #[pymodule_export]

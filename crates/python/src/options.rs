@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use warpnear::ivf::IdStorage;
 use warpnear::{Error, Request, Result, cagra, ivf};
 
-use crate::search::Filter;
+use crate::filters::Among;
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -55,16 +55,17 @@ impl CagraOptions {
 
 /// The probes, the width, the oversampling, the filter and the recall of a search.
 #[derive(FromPyObject)]
-pub struct SearchOptions(pub Option<usize>, pub Option<usize>, Option<f64>, Option<Py<Filter>>, Option<f64>);
+pub struct SearchOptions(pub Option<usize>, pub Option<usize>, Option<f64>, Option<Among>, Option<f64>);
 
 impl SearchOptions {
     pub fn request(&self) -> Request<'static> {
         let Self(probes, width, oversample, filter, recall) = self;
         let request = Request::new().effort("probes", *probes).effort("width", *width).reaching(*recall);
-        oversample
-            .iter()
-            .copied()
-            .fold(request, Request::oversample)
-            .among(filter.as_ref().map(|filter| &filter.get().0))
+        let request = oversample.iter().copied().fold(request, Request::oversample);
+        match filter {
+            Some(Among::One(filter)) => request.filter(&filter.get().0),
+            Some(Among::Each(filters)) => request.filters(&filters.get().0),
+            None => request,
+        }
     }
 }

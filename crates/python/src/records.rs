@@ -21,9 +21,14 @@ pub fn type_name(object: &Object<'_>) -> String {
 }
 
 /// What `convert` makes of each item.
-pub fn each<'py, T>(items: &Bound<'py, PyList>, mut convert: impl FnMut(Object<'py>) -> PyResult<T>) -> PyResult<Vec<T>> {
+pub fn each<'py, T>(
+    items: &Bound<'py, PyList>,
+    mut convert: impl FnMut(Object<'py>) -> PyResult<T>,
+) -> PyResult<Vec<T>> {
     let mut all = Vec::new();
-    try_reserve(&mut all, items.len()).and(check_host_memory(items.len() * VALUE_BYTES)).map_err(exception)?;
+    try_reserve(&mut all, items.len())
+        .and(check_host_memory(items.len() * VALUE_BYTES))
+        .map_err(exception)?;
     items.iter().try_for_each(|item| convert(item).map(|item| all.push(item))).map(|()| all)
 }
 
@@ -34,7 +39,8 @@ fn scalar(object: &Object<'_>) -> PyResult<Option<Attribute>> {
     } else if let Ok(flag) = object.cast::<PyBool>() {
         flag.is_true().into()
     } else if object.is_instance_of::<PyInt>() {
-        let too_wide = |_| PyValueError::new_err("an integer does not fit 64 bits with a sign; give it as text");
+        let too_wide =
+            |_| PyValueError::new_err("an integer does not fit 64 bits with a sign; give it as text");
         object.extract::<i64>().map_err(too_wide)?.into()
     } else if let Ok(number) = object.cast::<PyFloat>() {
         number.value().into()
@@ -72,7 +78,8 @@ fn attribute(name: &str, object: &Object<'_>) -> PyResult<Attribute> {
     }
     match plain(object)? {
         list if is_list(&list) => {
-            let values = list.try_iter()?.map(|item| item.and_then(|item| value(&item)?.ok_or_else(|| refuse(&item))));
+            let values =
+                list.try_iter()?.map(|item| item.and_then(|item| value(&item)?.ok_or_else(|| refuse(&item))));
             values.collect::<PyResult<_>>().map(Attribute::List)
         }
         other => scalar(&other)?.ok_or_else(|| refuse(object)),
@@ -93,7 +100,8 @@ pub fn records(
     attributes: Vec<(String, Bound<'_, PyList>)>,
     payloads: Option<Vec<Option<Bound<'_, PyBytes>>>>,
 ) -> PyResult<Vec<Record>> {
-    let attributes = Vec::from_iter(attributes.into_iter().map(|(name, values)| (Arc::<str>::from(name), values)));
+    let attributes =
+        Vec::from_iter(attributes.into_iter().map(|(name, values)| (Arc::<str>::from(name), values)));
     let mut row = 0;
     each(keys, |object| {
         let mut record = Record::new(key(object)?);
@@ -102,8 +110,10 @@ pub fn records(
                 record = record.with(name.clone(), attribute(name, &value)?);
             }
         }
-        let payload = payloads.as_ref().and_then(|payloads| payloads.get(row)?.as_ref()).map(|bytes| bytes.as_bytes());
-        check_host_memory(payload.map_or(0, <[u8]>::len) + attributes.len() * VALUE_BYTES).map_err(exception)?;
+        let payload =
+            payloads.as_ref().and_then(|payloads| payloads.get(row)?.as_ref()).map(|bytes| bytes.as_bytes());
+        check_host_memory(payload.map_or(0, <[u8]>::len) + attributes.len() * VALUE_BYTES)
+            .map_err(exception)?;
         row += 1;
         Ok(payload.into_iter().fold(record, Record::with_payload))
     })
@@ -122,17 +132,24 @@ fn attribute_object<'py>(py: Python<'py>, value: &Attribute) -> PyResult<Object<
         Attribute::Integer(number) => number.into_bound_py_any(py),
         Attribute::Float(number) => number.into_bound_py_any(py),
         Attribute::Text(text) => (&**text).into_bound_py_any(py),
-        Attribute::List(values) => {
-            values.iter().map(|value| attribute_object(py, value)).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
-        }
+        Attribute::List(values) => values
+            .iter()
+            .map(|value| attribute_object(py, value))
+            .collect::<PyResult<Vec<_>>>()?
+            .into_bound_py_any(py),
         other => Err(PyTypeError::new_err(format!("Python has no form of {other:?}"))),
     }
 }
 
 /// The key, the bytes of the vector, the attributes and the payload.
-pub fn row_object<'py>(py: Python<'py>, StoredRow { record, vector, .. }: &StoredRow) -> PyResult<Object<'py>> {
+pub fn row_object<'py>(
+    py: Python<'py>,
+    StoredRow { record, vector, .. }: &StoredRow,
+) -> PyResult<Object<'py>> {
     let attributes = PyDict::new(py);
-    record.attributes().try_for_each(|(name, value)| attributes.set_item(name, attribute_object(py, value)?))?;
+    record
+        .attributes()
+        .try_for_each(|(name, value)| attributes.set_item(name, attribute_object(py, value)?))?;
     let payload = record.payload().map(|payload| PyBytes::new(py, payload));
     (key_object(py, Some(record.key()))?, byte_array(py, vector)?, attributes, payload).into_bound_py_any(py)
 }

@@ -25,6 +25,19 @@ impl Filter {
     fn allows(&self, id: i64) -> bool {
         self.0.allows(id)
     }
+
+    /// The bytes of the ids of a filter that allows what both or else either allow, and whether it denies those.
+    fn joined<'py>(
+        &self,
+        py: Python<'py>,
+        other: &Self,
+        is_both: bool,
+    ) -> PyResult<(Bound<'py, PyByteArray>, bool)> {
+        let join = if is_both { warpnear::Filter::and } else { warpnear::Filter::or };
+        let (ids, denies) =
+            released(py, || join(&self.0, &other.0).and_then(|new| Ok((new.named_ids()?, new.denies()))))?;
+        Ok((byte_array(py, &ids)?, denies))
+    }
 }
 
 fn exact_params(metric: &str, filter: Option<&Filter>) -> Result<exact::SearchParams> {

@@ -32,7 +32,7 @@ pub use warpnear_tensor::{
 pub mod internal {
     pub use crate::exact::packed::PackedCopy;
     pub use crate::exact::scan::Scan;
-    pub use crate::filter::{Amendment, Journal, set_bits};
+    pub use crate::filter::{AddressMap, Amendment, Journal, set_bits};
     pub use crate::goal::Goal;
     pub use crate::picked::{Picked, redo, rename};
     pub use crate::range::RangeSearch;

@@ -25,20 +25,23 @@ async fn ingest(collection: Arc<Collection>) -> Result<()> {
         let (collection, batch) = (collection.clone(), first..first + 500);
         let record = |number: usize| Record::new(format!("doc-{number}")).with("tenant", TENANTS[number % 3]);
         let values = Vec::from_iter(batch.clone().flat_map(embed));
-        blocking(move || collection.upsert(batch.map(record), MatrixView::from_slice(&values, [500, DIM])?)).await?;
+        blocking(move || collection.upsert(batch.map(record), MatrixView::from_slice(&values, [500, DIM])?))
+            .await?;
     }
     Ok(())
 }
 
 async fn answer(collection: Arc<Collection>, tenant: &'static str) -> Result<()> {
     let (query, own) = (embed(7), Condition::equals("tenant", tenant));
-    let found = blocking(move || collection.search_where(MatrixView::from_slice(&query, [1, DIM])?, 3, &own)).await?;
+    let found =
+        blocking(move || collection.search_where(MatrixView::from_slice(&query, [1, DIM])?, 3, &own)).await?;
     println!("{tenant}: {:?}", Vec::from_iter(found.of(0).map(|(key, _)| key.to_string())));
     Ok(())
 }
 
 fn main() -> Result<()> {
-    let collection = Arc::new(Collection::new(&Device::auto(), DIM, &CollectionParams::new().metric(Metric::Cosine))?);
+    let collection =
+        Arc::new(Collection::new(&Device::auto(), DIM, &CollectionParams::new().metric(Metric::Cosine))?);
     tokio::runtime::Builder::new_current_thread().build().expect("a runtime starts").block_on(async {
         let mut tasks = JoinSet::new();
         tasks.spawn(ingest(collection.clone()));

@@ -47,7 +47,7 @@ fn nothing_is_no_error(device: &Device) -> Result<()> {
     for _ in 0..2 {
         let found = collection.search_where(&rows, 2, &[always.clone(), Condition::has("x")])?;
         assert_eq!((found.keys, found.distances), (vec![None; 4], vec![f32::NEG_INFINITY; 4]));
-        assert_eq!(collection.retrieve(&rows, 3, always)?, [[]; 2].map(Vec::from));
+        assert_eq!(collection.retrieve(&rows, 3, always)?, [vec![], vec![]]);
         assert_eq!((collection.get([-1])?, collection.remove([-1])?), (vec![None], 0));
         assert_eq!(collection.upsert(0..0, &rows.select([]))?.added, 0);
         assert_eq!(collection.upsert(["a"], &rows.select([0]).spoiled([0]))?.skipped, [0]);

@@ -31,7 +31,7 @@ fn searches_use_the_old_index_during_a_long_change() -> Result<()> {
     for (name, change) in changes {
         let (before, searches) =
             ((collection.len()?, collection.search(&queries, 5)?), Rc::new(Cell::new(0)));
-        let (theirs, queries, counter) = (collection.clone(), queries.clone(), searches.clone());
+        let (theirs, queries, counter) = (collection.clone(), queries.select(0..3), searches.clone());
         let search_meanwhile = move || {
             let search = || (theirs.len().unwrap(), theirs.search(&queries, 5).unwrap());
             let now = std::thread::scope(|scope| scope.spawn(search).join().unwrap());

@@ -1,7 +1,6 @@
 //! A filter for each query of a batch.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +8,7 @@ use std::sync::Arc;
 use warpnear_core::internal::{reserved, try_collect, try_extend, try_vec};
 use warpnear_core::{Error, Result};
 
-use super::Filter;
+use super::{AddressMap, Filter};
 
 /// A [`Filter`] for each query of a batch. Clones are cheap.
 ///
@@ -41,7 +40,7 @@ pub struct FilterGroups<'a> {
 impl Filters {
     /// The filters of the first query, the second and so on. [`Filter::all`] leaves a query free.
     pub fn new(filters: impl IntoIterator<Item: Borrow<Filter>>) -> Result<Self> {
-        let (mut places, mut distinct, mut choices) = (HashMap::new(), Vec::new(), Vec::new());
+        let (mut places, mut distinct, mut choices) = (AddressMap::default(), Vec::new(), Vec::new());
         for filter in filters {
             let filter = filter.borrow();
             reserved::<(usize, u32)>(places.try_reserve(1), places.len())?;

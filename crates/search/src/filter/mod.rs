@@ -1,5 +1,6 @@
 //! Sets of ids that restrict a search.
 
+mod addresses;
 mod each;
 mod journal;
 mod set;
@@ -12,6 +13,7 @@ use warpnear_core::internal::Buffer;
 use warpnear_core::{Device, Result};
 use warpnear_kernels::search::id_set::IdSet;
 
+pub use self::addresses::AddressMap;
 pub use self::each::Filters;
 use self::journal::Prepared;
 pub use self::journal::{Amendment, Journal};
