@@ -18,6 +18,7 @@ const LINK_BYTES: usize = 32 * 4 + 12;
 
 /// The rows that a list's last page, or a packed copy's last tile, may leave empty.
 const SPARE_ROWS: usize = 256;
+const PAGE_ROWS_ON_CARD: usize = 128;
 
 /// What an index takes whatever its size.
 const FIXED_BYTES: usize = 16 << 10;
@@ -111,7 +112,8 @@ impl Demand<'_> {
                     let code = if codec == Codec::Flat { row } else { codec.code_bytes(dim) }
                         .next_multiple_of(16)
                         + 8;
-                    let page_rows = ((64 << 10) / code).clamp(1, SPARE_ROWS);
+                    let page_rows = if device.is_cpu() { SPARE_ROWS } else { PAGE_ROWS_ON_CARD };
+                    let page_rows = page_rows.min(((64 << 10) / (code - 8)).max(1));
                     (rows + rows / 4 + roots * page_rows) * code + roots * 8 * padded
                 }
             }

@@ -196,13 +196,10 @@ fn play(
 
 fn agrees_with_a_dictionary_across_each_change_of_index(device: &Device) -> Result<()> {
     let params = CollectionParams::new().most_flat_rows(sized(device, [40, 400, 400]));
-    let sizes = sized(device, [[16, 160, 130_000], [256, 5_000, 11_500_000], [64, 6_000, 1_500_000]]);
-    let mut seen = BTreeSet::new();
-    for (seed, metric) in [(1, Metric::L2), (2, Metric::Cosine)].into_iter().take(sized(device, [1, 2, 2])) {
-        let (indexes, _) = play(device, &params.clone().metric(metric), sizes, seed)?;
-        assert_eq!([&indexes[0], &indexes[indexes.len() - 1]], ["flat"; 2], "{indexes:?}");
-        seen.extend(indexes.into_iter().map(|index| index.replace(char::is_numeric, "")));
-    }
+    let sizes = sized(device, [[16, 700, 220_000], [256, 5_000, 11_500_000], [64, 6_000, 1_500_000]]);
+    let (indexes, _) = play(device, &params, sizes, 1)?;
+    assert_eq!([&indexes[0], &indexes[indexes.len() - 1]], ["flat"; 2], "{indexes:?}");
+    let seen = BTreeSet::from_iter(indexes.into_iter().map(|index| index.replace(char::is_numeric, "")));
     let expected: &[&str] = if device.is_cpu() {
         &["cagra", "flat", "ivf-flat"]
     } else {
@@ -214,7 +211,7 @@ fn agrees_with_a_dictionary_across_each_change_of_index(device: &Device) -> Resu
 on_devices!(agrees_with_a_dictionary_across_each_change_of_index: cpu, simulator, cuda);
 
 fn the_same_calls_give_the_same_file(device: &Device) -> Result<()> {
-    let params = CollectionParams::new().most_flat_rows(100).recall(0.9);
+    let params = CollectionParams::new().most_flat_rows(100).metric(Metric::Cosine).recall(0.9);
     let [first, second] = [0; 2].map(|_| play(device, &params, [8, 900, usize::MAX], 3));
     assert!(first? == second?);
     Ok(())

@@ -1,5 +1,6 @@
 //! The program as scripts see it: its output, its files and its exit status.
 
+mod collections;
 mod hamming;
 mod indexes;
 mod outputs;
