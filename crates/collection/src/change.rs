@@ -64,7 +64,11 @@ impl Collection {
         })
     }
 
-    fn change<T: Send>(&self, change: impl FnOnce(&mut Writing<'_, State>) -> Result<T> + Send) -> Result<T> {
+    /// Does `change` in its turn, on threads of its own.
+    pub(crate) fn change<T: Send>(
+        &self,
+        change: impl FnOnce(&mut Writing<'_, State>) -> Result<T> + Send,
+    ) -> Result<T> {
         let mut state = self.state.write()?;
         apart(|| change(&mut state))
     }

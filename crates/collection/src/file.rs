@@ -24,14 +24,13 @@ impl Collection {
     ///
     /// The file is replaced in one step, so after a failure or a crash it is the old one or the new one.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let state = self.state.write()?;
-        Writer::save(path.as_ref(), Self::KIND, |out| self.write(&state, out))
+        let path = path.as_ref();
+        self.change(|state| Writer::save(path, Self::KIND, |out| self.write(state, out)))
     }
 
     /// The bytes that [`save`](Self::save) writes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let state = self.state.write()?;
-        Writer::to_bytes(Self::KIND, |out| self.write(&state, out))
+        self.change(|state| Writer::to_bytes(Self::KIND, |out| self.write(state, out)))
     }
 
     /// Reads a saved collection onto `device`. A file that was cut short or changed is an error.

@@ -16,9 +16,12 @@ const FLAT_ROWS_ON_CARD: usize = 100_000;
 /// A graph's links, and a row's parent and id.
 const LINK_BYTES: usize = 32 * 4 + 12;
 
-/// The rows that a list's last page, or a packed copy's last tile, may leave empty.
+/// The rows that a packed copy's last tile may leave empty.
 const SPARE_ROWS: usize = 256;
-const PAGE_ROWS_ON_CARD: usize = 128;
+
+/// The most rows and bytes in a page. Each list's last may be nearly empty.
+const PAGE_ON_CPU: [usize; 2] = [256, 64 << 10];
+const PAGE_ON_CARD: [usize; 2] = [128, 128 << 10];
 
 /// What an index takes whatever its size.
 const FIXED_BYTES: usize = 16 << 10;
@@ -112,8 +115,8 @@ impl Demand<'_> {
                     let code = if codec == Codec::Flat { row } else { codec.code_bytes(dim) }
                         .next_multiple_of(16)
                         + 8;
-                    let page_rows = if device.is_cpu() { SPARE_ROWS } else { PAGE_ROWS_ON_CARD };
-                    let page_rows = page_rows.min(((64 << 10) / (code - 8)).max(1));
+                    let [page_rows, page_bytes] = if device.is_cpu() { PAGE_ON_CPU } else { PAGE_ON_CARD };
+                    let page_rows = (page_bytes / (code - 8)).clamp(1, page_rows);
                     (rows + rows / 4 + roots * page_rows) * code + roots * 8 * padded
                 }
             }

@@ -89,7 +89,11 @@ impl Record {
         let (name, value) = (name.into(), value.into());
         match self.place_of(&name) {
             Ok(place) => self.attributes[place].1 = value,
-            Err(place) => self.attributes.insert(place, (name, value)),
+            Err(place) => {
+                // A collection keeps this very list for each of its rows.
+                self.attributes.reserve_exact(1);
+                self.attributes.insert(place, (name, value));
+            }
         }
         self
     }

@@ -97,6 +97,8 @@ mod pages {
     struct Codecs;
     #[doc = include_str!("../../../docs/indexes.md")]
     struct Indexes;
+    #[doc = include_str!("../../../docs/collections.md")]
+    struct Collections;
     #[doc = include_str!("../../../docs/filters.md")]
     struct Filters;
     #[doc = include_str!("../../../docs/tuning.md")]
