@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use warpnear::collection::Collection;
 use warpnear::faiss::internal::is_faiss;
 use warpnear_core::{Error, Result};
 use warpnear_io::internal::{check_results_folder, replaced_by_results};
@@ -23,6 +24,7 @@ pub enum Kind {
 impl Kind {
     fn starts_with(self, start: &[u8]) -> bool {
         match self {
+            Self::Index if Collection::is_in(start) => false,
             // A table may start with a word such as `Item`, but has no zero bytes.
             Self::Index => start.starts_with(MAGIC) || (is_faiss(start) && start.contains(&0)),
             Self::Plot => start.windows(4).any(|tag| tag == b"<svg"),

@@ -20,6 +20,7 @@ fn info_describes_a_collection_and_other_commands_refuse_it() -> warpnear::Resul
     assert_eq!(json!(shown), json!(["collection", 1, 2, 0.9, "text", [name, "year"], 4, "flat"]));
     assert!(folder.run("info docs", 0, &[]).contains("attributes     a\\u{1b}[2J, year\n"));
     folder.run("add docs queries.csv", 1, &["holds a collection"]);
+    folder.run("build queries.csv -o docs", 1, &["this is not an index, and would be lost"]);
     Ok(())
 }
 
