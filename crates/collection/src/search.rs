@@ -1,11 +1,15 @@
 //! Searching a collection.
 
-use warpnear_core::internal::{try_collect, try_vec};
+use rayon::prelude::*;
+use warpnear_core::internal::{try_collect, try_reserve, try_vec};
 use warpnear_index::{NeighborsMut, Request};
 use warpnear_tensor::MAX_ROWS;
 
 use crate::collection::State;
 use crate::{Collection, Condition, Error, Key, Result, StoredRow, Vectors, Where};
+
+/// Each key is a cache miss or two, which is most of a large batch's time on a card.
+const KEYS_FOR_A_THREAD: usize = 2048;
 
 /// The `k` nearest rows of each query, nearest first, in host memory.
 ///
@@ -44,8 +48,11 @@ impl Collection {
     ) -> Result<Matches> {
         let state = self.state.read()?;
         let (slots, distances) = self.nearest(&state, queries.into(), k, conditions.into())?;
-        let keys = slots.into_iter().map(|slot| state.catalog.record(slot).map(|record| record.key.clone()));
-        Ok(Matches { k, keys: try_collect(keys)?, distances })
+        let (catalog, mut keys) = (&state.catalog, Vec::new());
+        try_reserve(&mut keys, slots.len())?;
+        let key_at = |&slot: &i64| catalog.record(slot).map(|record| record.key.clone());
+        slots.par_iter().with_min_len(KEYS_FOR_A_THREAD).map(key_at).collect_into_vec(&mut keys);
+        Ok(Matches { k, keys, distances })
     }
 
     /// Like [`search_where`](Self::search_where), with the rows themselves and their distances, and no padding.

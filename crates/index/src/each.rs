@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rayon::prelude::*;
-use warpnear_core::internal::{try_collect, try_extend, try_reserve, try_vec};
+use warpnear_core::internal::{check_interrupt, try_collect, try_extend, try_reserve, try_vec};
 use warpnear_kernels::search::subsets::BUNDLE;
 use warpnear_search::internal::gpu::multiprocessors;
 use warpnear_search::internal::{Goal, Picked, Scratch, redo};
@@ -41,7 +41,7 @@ const MOST_DEPTH: usize = 1024;
 /// Fewer filters than this gain nothing by sharing a search.
 const FEWEST_SIFTED: usize = 3;
 
-/// From this many new narrow filters on, a map of the ids is made sooner than a pass for each.
+/// From this many new narrow filters on, all threads look up their members in a map of the ids.
 const MAPPED_FILTERS: usize = 64;
 
 /// A filter, and the numbers of its queries.
@@ -162,13 +162,18 @@ impl EachSearch<'_> {
         if narrow.is_empty() {
             return Ok(());
         }
-        let (locator, mut groups, mut new) = (self.index.locator(), Vec::new(), 0);
+        let (locator, mut groups) = (self.index.locator(), Vec::new());
+        let new =
+            try_collect(narrow.iter().filter(|(filter, _)| !locator.journal().knows::<Members>(filter)))?;
+        if new.len() >= MAPPED_FILTERS {
+            self.index.contains(0)?;
+            for some in new.chunks(MAPPED_FILTERS * rayon::current_num_threads()) {
+                check_interrupt()?;
+                some.par_iter().try_for_each(|(filter, _)| Members::of(locator, filter).map(drop))?;
+            }
+        }
         try_reserve(&mut groups, narrow.len())?;
         for &(filter, queries) in narrow {
-            if new < MAPPED_FILTERS && !locator.journal().knows::<Members>(filter) {
-                new += 1;
-                (new == MAPPED_FILTERS).then(|| self.index.contains(0)).transpose()?;
-            }
             groups.push(Group { members: Members::of(locator, filter)?, queries });
         }
         // Another thread may be the last to hold the members.

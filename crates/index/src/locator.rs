@@ -12,7 +12,7 @@ const ENTRIES_PER_LOOKUP: usize = 8;
 const FEW_ENTRIES: usize = 256;
 
 /// Where an index has its rows. A place is a number that is a row's own until the journal names it.
-pub trait Locator {
+pub trait Locator: Sync {
     /// The places that have changed.
     fn journal(&self) -> &Journal;
 

@@ -125,9 +125,13 @@ impl Locator for Index {
                 &try_collect(some.iter().flat_map(|group| group.queries).copied())?,
                 out,
                 |queries, out| {
-                    out.fill_on(holder.device(), queries.rows(), |out| {
-                        holder.search_copies(scratch, some, queries, out)
-                    })
+                    let search = |out: NeighborsMut<'_>| holder.search_copies(scratch, some, queries, out);
+                    // Without a wait, the host lists the next members while a card searches these.
+                    if holder.device() == scratch.device {
+                        search(out)
+                    } else {
+                        out.fill_on(holder.device(), queries.rows(), search)
+                    }
                 },
             )?;
         }

@@ -165,22 +165,6 @@ fn score<const SUM: u32>(job: &Subsets) {
         let mut queries = bundle.widened(job).cast::<Quad>().offset(member);
         for first in stepping(0, format.dim, STEP) {
             let values = rows.map(|row| format.quads(row, first + 4 * member, 4 * TEAM));
-            // While these are multiplied, each lane asks for a line of the team's next loads.
-            let (is_last, half) = (first + STEP >= format.dim, member / 4 == 0);
-            let later = match is_last {
-                true => job.base.row(if half { upcoming[0] } else { upcoming[1] }),
-                false => {
-                    if half {
-                        rows[0]
-                    } else {
-                        rows[1]
-                    }
-                }
-            };
-            let column = if is_last { 0 } else { first + STEP } + member % 4 * 4 * TEAM;
-            if column < format.dim && job.tile_rows % 2 == 0 {
-                later.offset(column * format.element.size()).prefetch();
-            }
             for row in 0..2 {
                 if SUM == OF_PRODUCTS {
                     squares[row] += sum(&values[row], &values[row], mul_add);

@@ -64,6 +64,19 @@ fn narrow_filters_are_exact_at_any_scale_and_offset(device: &Device) -> Result<(
 }
 on_devices!(narrow_filters_are_exact_at_any_scale_and_offset: cpu, simulator, cuda);
 
+fn many_queries_have_many_tenants(device: &Device) -> Result<()> {
+    let [count, tenants, queries] = sized(device, [[900, 6, 70], [7_000, 100, 600], [8_000, 70, 2_500]]);
+    let (base, queries) = (Rows::gaussian([count, 8], 1), Rows::gaussian([queries, 8], 2));
+    let filters = (0..tenants).map(|tenant| one_in(tenants, tenant, count)).collect::<Result<Vec<_>>>()?;
+    let each = Vec::from_iter(filters.iter().cycle().take(queries.rows()));
+    for index in every_kind(device, &base, Metric::L2)?.into_iter().take(3) {
+        let found = search(&*index, &queries, 10, Request::new(), &each)?;
+        assert_exact(&Reference::new(&base, &queries, Metric::L2), count, &each, &found);
+    }
+    Ok(())
+}
+on_devices!(many_queries_have_many_tenants: cpu, simulator, cuda);
+
 fn any_mix_of_filters_is_exact_at_full_recall(device: &Device) -> Result<()> {
     let count = sized(device, [300, 3_000, 20_000]);
     let base = Rows::clustered([count, 16], 6, 1);

@@ -7,6 +7,7 @@ use warpnear_kernels::search::subsets::{
     BUNDLE, Bundle, GAPS, PRODUCTS, RANK, RANK_BITS, SCORING_THREADS, SQUARES, STEP, Subsets, TURN_ROWS,
     WIDEN,
 };
+use warpnear_kernels::simt::warp::LANES;
 
 use super::{Subset, SubsetRows, SubsetScan};
 use crate::gpu::{Heaps, kernel_metric, kernel_output, kernel_rows, multiprocessors, ranking_threads};
@@ -16,6 +17,9 @@ use crate::{Device, NeighborsMut, Result, Vectors};
 /// A block takes at most this many turns, and fewer unless that leaves each multiprocessor `BLOCKS` blocks.
 const MOST_TURNS: usize = 8;
 const BLOCKS: usize = 16;
+
+/// With this many queries for each multiprocessor, a warp for each ranks a few results twice as quickly as a block.
+const MANY_QUERIES: usize = 16;
 
 /// The bundles of one round of launches.
 #[derive(Default)]
@@ -71,9 +75,7 @@ impl Round {
     /// The rows of a tile, and the tiles. Those of a subset's bundles take turns, so that they meet in the cache.
     fn tiles(&self, device: &Device) -> Result<(u32, Vec<[u32; 2]>)> {
         let turns: usize = self.bundles.iter().map(|bundle| bundle.rows.div_ceil(TURN_ROWS) as usize).sum();
-        let most_turns = std::env::var("TURNS").map_or(MOST_TURNS, |turns| turns.parse().unwrap());
-        let tile_rows = TURN_ROWS * (turns / (BLOCKS * multiprocessors(device))).clamp(1, most_turns) as u32;
-        let tile_rows = tile_rows - u32::from(std::env::var("NO_PREFETCH").is_ok());
+        let tile_rows = TURN_ROWS * (turns / (BLOCKS * multiprocessors(device))).clamp(1, MOST_TURNS) as u32;
         let rows_of = |bundle: &Bundle| (bundle.numbers, bundle.first_row, bundle.rows);
         let (mut tiles, mut first) = (Vec::new(), 0);
         for alike in self.bundles.chunk_by(|a, b| rows_of(a) == rows_of(b)) {
@@ -106,8 +108,10 @@ impl Round {
         let (tile_rows, tiles) = scoring.map_or(Ok(Default::default()), |_| self.tiles(device))?;
         let (count, longest) =
             (self.slots.len(), self.bundles.iter().fold(0, |most, own| own.rows.max(most)));
-        let threads = ranking_threads(device, count, longest as usize, kept);
-        let threads = std::env::var("THREADS").map_or(threads, |threads| threads.parse().unwrap());
+        let threads = match count >= MANY_QUERIES * multiprocessors(device) && kept <= LANES as usize {
+            true => LANES,
+            false => ranking_threads(device, count, longest as usize, kept),
+        };
         let heaps = Heaps::new(device, kept, count, threads)?;
         let padded_dim = scoring.map_or(0, |_| queries.dim().next_multiple_of(STEP as usize));
         let (bundles, slots) =
