@@ -139,12 +139,14 @@ def test_bad_input_is_a_clear_error_that_changes_nothing(small, call, kind, mess
     assert pickle.dumps(small) == before
 
 
-def test_the_deepest_condition_works_and_a_bad_query_warns(small):
+def test_unusual_searches(small):
     assert small.search(ROW, 2, where=nested(32)).keys == [["u", "x"]]
     with pytest.warns(RuntimeWarning, match="1 of 2 queries"):
         assert small.search([[np.nan], [0]], 1).keys == [[None], ["u"]]
     assert small.search(np.empty((0, 1)), 3).distances.shape == (0, 3)
     assert small.search(ROW, 0).keys == [[]]
+    keys, distances = small.search([0.0], 2)
+    assert (keys, distances.tolist()) == (["u", "v"], [0, 1])
 
 
 def test_each_query_has_its_own_tenant_in_a_graph():

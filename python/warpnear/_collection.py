@@ -20,7 +20,7 @@ Where: TypeAlias = Condition | Sequence[Condition | None] | None
 class Matches(NamedTuple):
     """A list of `k` keys and a row of float32 distances for each query, nearest first. None pads a list."""
 
-    keys: list[list[Any]]
+    keys: list[Any]
     distances: Array
 
 
@@ -131,16 +131,17 @@ class Collection(KnownAttributes):
     def search(self, queries: Array, k: int, *, where: Where = None) -> Matches:
         """Finds the `k` nearest rows of each query, and that many whenever that many pass.
 
-        `where` is one condition, or a list with one for each query.
+        `where` is one condition, or a list with one for each query. A single vector gets its results alone.
         """
         asked = Queries(queries)
         keys, distances = self._native.search(asked.capsule, count(k, "k"), _conditions(where))
         if k and any(own[0] is None for own in keys):
             QUERIES.check(asked.capsule)
-        return Matches(keys, asked.deliver(np.frombuffer(distances, np.float32).reshape(len(keys), k)))
+        rows = asked.deliver_rows(np.frombuffer(distances, np.float32).reshape(len(keys), k))
+        return Matches(keys[0] if asked.is_single else keys, rows)
 
-    def retrieve(self, queries: Array, k: int, *, where: Where = None) -> list[list[tuple[StoredRow, float]]]:
-        """Like `search`, with each query's rows themselves and their distances, and no padding.
+    def retrieve(self, queries: Array, k: int, *, where: Where = None) -> list[Any]:
+        """Like `search`, with a list of `(StoredRow, distance)` for each query, and no padding.
 
         Between a `search` and a `get`, another thread could replace a row with one that does not pass.
         """
@@ -148,7 +149,8 @@ class Collection(KnownAttributes):
         found = self._native.retrieve(asked.capsule, count(k, "k"), _conditions(where))
         if not all(found):
             QUERIES.check(asked.capsule)
-        return [[(_stored(row), distance) for row, distance in own] for own in found]
+        pairs = [[(_stored(row), distance) for row, distance in own] for own in found]
+        return pairs[0] if asked.is_single else pairs
 
     def compact(self) -> None:
         """Builds the index again now, without the room of removed rows. Changes do so when it is due."""

@@ -168,7 +168,7 @@ class WarpnearVectorStore(VectorStore):
     ) -> list[tuple[StoredRow, float]]:
         _refuse(unknown)
         collection = self._empty(len(embedding)) if self._collection is None else self._collection
-        return collection.retrieve(np.asarray([embedding], np.float32), k, where=[filter])[0]
+        return collection.retrieve(np.asarray(embedding, np.float32), k, where=[filter])
 
     def _empty(self, dim: int) -> Collection:
         return Collection(dim, metric=self._metric, **self._options)

@@ -6,6 +6,7 @@ mod collection;
 mod conditions;
 mod devices;
 mod dlpack;
+mod faiss;
 mod filters;
 mod fork;
 mod index;
@@ -28,6 +29,8 @@ mod _native {
     use crate::collection::Collection;
     #[pymodule_export]
     use crate::devices::{devices, release_memory, resolve_device, set_scratch_budget};
+    #[pymodule_export]
+    use crate::faiss::{add_to_lists, import_faiss, publish, read_list, refine_among};
     #[pymodule_export]
     use crate::filters::Filters;
     #[pymodule_export]

@@ -15,6 +15,7 @@ mod range;
 mod rust_cuda;
 mod scales;
 mod scratch;
+mod sorted;
 mod subsets;
 mod table;
 pub mod top_k;
@@ -38,6 +39,7 @@ pub mod internal {
     pub use crate::range::RangeSearch;
     pub use crate::scales::{row_scale, row_scales};
     pub use crate::scratch::{Scratch, short_batches};
+    pub use crate::sorted::Sorted;
     pub use crate::subsets::{Subset, SubsetRows, SubsetScan};
     pub use crate::table::{Patch, Table, copy_rows};
 

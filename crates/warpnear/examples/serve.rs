@@ -2,6 +2,7 @@
 //!
 //! Calls block, so they go to `spawn_blocking`.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tokio::task::{JoinSet, spawn_blocking};
@@ -20,8 +21,8 @@ async fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send + '
     spawn_blocking(call).await.expect("a call does not panic")
 }
 
-async fn ingest(collection: Arc<Collection>) -> Result<()> {
-    for first in (0..12_000).step_by(500) {
+async fn ingest(collection: Arc<Collection>, documents: Range<usize>) -> Result<()> {
+    for first in documents.step_by(500) {
         let (collection, batch) = (collection.clone(), first..first + 500);
         let record = |number: usize| Record::new(format!("doc-{number}")).with("tenant", TENANTS[number % 3]);
         let values = Vec::from_iter(batch.clone().flat_map(embed));
@@ -43,8 +44,9 @@ fn main() -> Result<()> {
     let collection =
         Arc::new(Collection::new(&Device::auto(), DIM, &CollectionParams::new().metric(Metric::Cosine))?);
     tokio::runtime::Builder::new_current_thread().build().expect("a runtime starts").block_on(async {
+        ingest(collection.clone(), 0..500).await?;
         let mut tasks = JoinSet::new();
-        tasks.spawn(ingest(collection.clone()));
+        tasks.spawn(ingest(collection.clone(), 500..12_000));
         TENANTS.into_iter().for_each(|tenant| _ = tasks.spawn(answer(collection.clone(), tenant)));
         tasks.join_all().await.into_iter().collect::<Result<()>>()?;
         println!("{collection:?}");

@@ -1,6 +1,7 @@
 //! The program as scripts see it: its output, its files and its exit status.
 
 mod collections;
+mod data_sets;
 mod hamming;
 mod indexes;
 mod outputs;
