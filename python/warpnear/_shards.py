@@ -10,6 +10,7 @@ import numpy as np
 from . import _native
 from ._arrays import Integers, Rows, neighbors
 from ._cagra import CagraIndex
+from ._collection import Collection
 from ._files import AnyKind, load, of_its_kind
 from ._filter import Filter, native_filter
 from ._flat import FlatIndex
@@ -190,7 +191,7 @@ def read(files: list[tuple[str, int]], device: str) -> Shard:
     shard = []
     for path, rows in files:
         index = load(path, device=device)
-        if len(index) != rows:
+        if isinstance(index, Collection) or len(index) != rows:
             raise ValueError(
                 f"{path}: this is not the shard of {rows} rows that was saved; restore it from a copy"
             )
