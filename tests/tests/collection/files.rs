@@ -29,8 +29,11 @@ fn rows() -> Rows {
 }
 
 #[test]
-#[ignore = "writes the fixture, which is done once for each version of the format"]
+#[ignore = "fills an empty fixture, which is done once for each version of the format"]
 fn write_the_fixture() -> Result<()> {
+    if !FIXTURE.is_empty() {
+        return Ok(());
+    }
     let params = CollectionParams::new().metric(Metric::L1).recall(0.9).memory_limit(1 << 30);
     let collection = Collection::new(&Device::cpu(), 2, &params)?;
     collection.upsert(records(), &rows())?;
