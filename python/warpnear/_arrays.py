@@ -28,8 +28,8 @@ class Input:
         self._given = array
         self._library = library_of(array.__class__)
         self._array = self._library.adopt(array)
-        self._is_single = self._array.ndim == single_axes
-        if self._is_single:
+        self.is_single = self._array.ndim == single_axes
+        if self.is_single:
             self._array = self._array[None, ...]
         self._type = self._library.type_name(self._array)
         self.shape: tuple[int, ...] = tuple(self._array.shape)
@@ -43,7 +43,7 @@ class Input:
 
     def deliver_rows(self, result: Array) -> Array:
         """Like `deliver`, for a row for each of the argument's. A single one gets its row alone."""
-        return self.deliver(result[0] if self._is_single else result)
+        return self.deliver(result[0] if self.is_single else result)
 
     def ranges(self, found: tuple[bytearray, bytearray, bytearray]) -> RangeNeighbors:
         arrays = (np.frombuffer(values, name) for values, name in zip(found, ("i8", "i8", "f4"), strict=True))

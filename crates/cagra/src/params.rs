@@ -1,7 +1,7 @@
 //! What users may choose.
 
 use warpnear_index::Request;
-use warpnear_search::Filter;
+use warpnear_search::{Filter, Filters};
 use warpnear_tensor::{Error, Metric, Result};
 
 /// How many links a row may have room for.
@@ -35,7 +35,15 @@ impl IndexParams {
         Error::check_range("the degree", degree, DEGREES)?;
         let intermediate_degree = intermediate_degree.unwrap_or(2 * degree);
         Error::check_range("the intermediate degree", intermediate_degree, degree..=MAX_INTERMEDIATE_DEGREE)?;
-        Ok(Config { metric, degree, intermediate_degree, host_originals, link_codes, seed, least_width: None })
+        Ok(Config {
+            metric,
+            degree,
+            intermediate_degree,
+            host_originals,
+            link_codes,
+            seed,
+            least_width: None,
+        })
     }
 }
 
@@ -65,12 +73,18 @@ warpnear_core::params! {
         width: usize,
         /// Returns only rows whose ids the filter allows, and `k` of them whenever the index has that many.
         filter: Filter as &Filter,
+        /// A filter for each query, in place of one for all.
+        filters: Filters as &Filters,
     }
 }
 
 impl SearchParams {
     pub(crate) fn request(&self) -> Request<'static> {
-        Request::new().effort(WIDTH, self.width).reaching(self.recall).among(self.filter.as_ref())
+        Request::new()
+            .effort(WIDTH, self.width)
+            .reaching(self.recall)
+            .among(self.filter.as_ref())
+            .each_among(self.filters.as_ref())
     }
 }
 

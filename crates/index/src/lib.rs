@@ -1,11 +1,13 @@
 //! The [`Index`] trait, and what all of warpnear's indexes do alike: batches, ids, refinement, tuning and files.
 
 mod change;
+mod each;
 mod facts;
 mod files;
 mod given_ids;
 mod id_map;
 mod index;
+mod locator;
 mod methods;
 mod numbering;
 mod originals;
@@ -20,7 +22,7 @@ pub use facts::Fact;
 pub use index::Index;
 pub use request::Request;
 #[doc(no_inline)]
-pub use warpnear_search::{Filter, Neighbors, NeighborsMut, RangeNeighbors};
+pub use warpnear_search::{Filter, Filters, Neighbors, NeighborsMut, RangeNeighbors};
 #[doc(no_inline)]
 pub use warpnear_tensor::{Column, Device, Error, Matrix, Metric, Result, Vectors};
 
@@ -34,6 +36,7 @@ pub mod internal {
     pub use crate::files::{mapping_remedy, refuse_mapping, unless_changed};
     pub use crate::given_ids::GivenIds;
     pub use crate::id_map::IdMap;
+    pub use crate::locator::{Group, Locator, Members};
     pub use crate::numbering::{Merging, Numbering};
     pub use crate::originals::Comparison;
     pub use crate::recall::{

@@ -2,9 +2,12 @@
 //! with the caller's own array library, and lends both to this module through DLPack.
 
 mod call;
+mod collection;
+mod conditions;
 mod devices;
 mod dlpack;
 mod faiss;
+mod filters;
 mod fork;
 mod index;
 mod lock;
@@ -12,6 +15,7 @@ mod narrow;
 mod non_finite;
 mod options;
 mod quant;
+mod records;
 mod search;
 mod tensor;
 mod threads;
@@ -22,9 +26,13 @@ mod _native {
     use pyo3::types::PyType;
 
     #[pymodule_export]
+    use crate::collection::Collection;
+    #[pymodule_export]
     use crate::devices::{devices, release_memory, resolve_device, set_scratch_budget};
     #[pymodule_export]
     use crate::faiss::{add_to_lists, import_faiss, publish, read_list, refine_among};
+    #[pymodule_export]
+    use crate::filters::Filters;
     #[pymodule_export]
     use crate::index::Index;
     #[pymodule_export]

@@ -21,6 +21,7 @@
 //!
 //! | Module | For |
 //! |---|---|
+//! | `collection` | Rows with keys and attributes, in an index that is chosen for you |
 //! | `flat` | An index for exact search |
 //! | `ivf` | Inverted-file indexes, flat or compressed: quick to build and to change |
 //! | `cagra` | Graph indexes: the quickest search at high recall |
@@ -46,6 +47,9 @@ pub use load::{from_bytes, load, load_mapped};
 #[cfg(feature = "cagra")]
 #[doc(inline)]
 pub use warpnear_cagra as cagra;
+#[cfg(feature = "collection")]
+#[doc(inline)]
+pub use warpnear_collection as collection;
 #[cfg(feature = "faiss")]
 #[doc(inline)]
 pub use warpnear_faiss as faiss;
@@ -70,7 +74,7 @@ pub use warpnear_quant as quant;
 #[doc(inline)]
 pub use warpnear_refine as refine;
 #[doc(inline)]
-pub use warpnear_search::{Filter, Neighbors, NeighborsMut, RangeNeighbors, exact, top_k};
+pub use warpnear_search::{Filter, Filters, Neighbors, NeighborsMut, RangeNeighbors, exact, top_k};
 pub use warpnear_store::FileLock;
 #[doc(inline)]
 pub use warpnear_tensor::{
@@ -93,6 +97,8 @@ mod pages {
     struct Codecs;
     #[doc = include_str!("../../../docs/indexes.md")]
     struct Indexes;
+    #[doc = include_str!("../../../docs/collections.md")]
+    struct Collections;
     #[doc = include_str!("../../../docs/filters.md")]
     struct Filters;
     #[doc = include_str!("../../../docs/tuning.md")]

@@ -77,6 +77,10 @@ fn read(device: &Device, bytes: &[u8], access: Access) -> Result<Box<dyn Index>>
     let kind = fields.text("kind")?;
     match named(kind) {
         Some(Kind { read, .. }) => read(device, &fields),
+        None if kind == "collection" => Err(Error::InvalidInput(
+            "it holds a collection, not a bare index; load it whole as a `Collection`, in Rust or Python"
+                .into(),
+        )),
         None => Err(Error::InvalidInput(format!(
             "the index is of the kind {kind:?}, which this build lacks; upgrade warpnear, or turn on that feature"
         ))),

@@ -143,6 +143,8 @@ impl<'a> Plan<'a> {
         };
         self.twins.iter().try_for_each(|twins| twins.chain(&mut links, &mut parents))?;
         Ok(Graph {
+            layout: Default::default(),
+            spare_grid: None,
             links,
             parents: Table { buffer: Buffer::from_vec(device, parents)?, columns: 1 },
             entries,

@@ -20,7 +20,7 @@ mod twins;
 use std::ops::{ControlFlow, Range};
 
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, try_collect, try_vec};
+use warpnear_core::internal::{Buffer, check_brevity, try_collect, try_vec};
 use warpnear_kernels::cagra::link::head;
 use warpnear_kernels::search::key::position;
 use warpnear_nndescent::Progress;
@@ -96,11 +96,19 @@ impl Graph {
         let (device, count) = (rows.device(), rows.rows());
         let (links, parents) =
             (Table::unwritten(device, count, degree)?, Table::unwritten(device, count, 1)?);
-        Ok(Self { links, parents, entries: Entries::new(rows, [])?, codes: None, spare_grid: None, layout: Layout::default() })
+        Ok(Self {
+            links,
+            parents,
+            entries: Entries::new(rows, [])?,
+            codes: None,
+            spare_grid: None,
+            layout: Layout::default(),
+        })
     }
 
     /// Links finite rows, on their device.
     pub fn build(rows: Vectors<'_>, config: Config, listener: Listener<'_>) -> Result<Self> {
+        check_brevity()?;
         if !room(rows, config).holds_all() {
             return in_parts::build(rows, config, listener);
         }

@@ -103,6 +103,10 @@ impl Searcher for Mixed<'_> {
         self.members.most_queries(scratch, k, held + redone)
     }
 
+    fn ample_queries(&self) -> usize {
+        self.members.ample_queries()
+    }
+
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
         let (&Self { index, task, family, .. }, all) = (self, Vec::from_iter(0..queries.rows() as u32));
         self.members.find(scratch, queries, goal.reborrow())?;

@@ -7,7 +7,7 @@ use warpnear_core::internal::{
 };
 use warpnear_kernels::search::wanted::REMOVED;
 use warpnear_search::internal::cpu::floats;
-use warpnear_search::internal::{Picked, Revision, Scratch, Table, row_scales};
+use warpnear_search::internal::{Picked, Scratch, Table, row_scales};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{MAX_ROWS, MatrixView};
 
@@ -105,8 +105,10 @@ impl RowStore {
             self.ids.apply(&removal)?;
         }
         map.into_iter().for_each(|map| self.id_map.keep(map));
+        let touched = gone.iter().map(|&row| row.into()).chain((self.count as i64..).take(ids.len()));
+        self.journal.note(touched, self.count);
         (self.count, self.hidden) = (self.count + ids.len(), self.hidden + gone.len());
-        (self.numbering, self.revision) = (*numbering, Revision::default());
+        self.numbering = *numbering;
         Ok(())
     }
 
