@@ -16,6 +16,10 @@ use crate::{Error, Result};
 /// waited, so that the writer's turn comes in the end.
 const PATIENCE: Duration = Duration::from_millis(10);
 
+/// A rayon job that waits to write may be holding up the very readers that it waits for. It gives up once those have
+/// stayed this long.
+const STALEMATE: Duration = Duration::from_secs(10);
+
 pub(crate) struct Lock<T> {
     value: UnsafeCell<T>,
     holders: Mutex<Holders>,
@@ -51,16 +55,17 @@ impl<T> Lock<T> {
             };
             !holders.is_changing && holders.waiting_since.is_none_or(has_yielded)
         };
-        let mut holders = self.wait_until(may_read)?;
+        let mut holders = self.wait_until(false, may_read)?;
         holders.readers += 1;
         Ok(Reading { lock: self, process: holders.process })
     }
 
     /// Waits until nobody else may change the value. Readers go on.
     pub fn write(&self) -> Result<Writing<'_, T>> {
-        let mut holders = self.wait_until(|holders| !holders.has_writer)?;
+        let is_job = rayon::current_thread_index().is_some();
+        let mut holders = self.wait_until(is_job, |holders| !holders.has_writer)?;
         holders.has_writer = true;
-        Ok(Writing { lock: self, process: holders.process })
+        Ok(Writing { lock: self, process: holders.process, is_job })
     }
 
     fn holders(&self) -> MutexGuard<'_, Holders> {
@@ -76,7 +81,11 @@ impl<T> Lock<T> {
         holders
     }
 
-    fn wait_until(&self, mut is_free: impl FnMut(&Holders) -> bool) -> Result<MutexGuard<'_, Holders>> {
+    fn wait_until(
+        &self,
+        is_job: bool,
+        mut is_free: impl FnMut(&Holders) -> bool,
+    ) -> Result<MutexGuard<'_, Holders>> {
         loop {
             let holders = self.holders();
             if holders.is_broken {
@@ -88,6 +97,13 @@ impl<T> Lock<T> {
             }
             if is_free(&holders) {
                 return Ok(holders);
+            }
+            if is_job && holders.waiting_since.is_some_and(|since| since.elapsed() > STALEMATE) {
+                return Err(Error::InvalidInput(
+                    "this call came from a rayon job, and searches that may need its thread have not ended; \
+                     change or save the collection from a thread outside the pool"
+                        .into(),
+                ));
             }
             drop(self.released.wait_timeout(holders, PATIENCE));
             check_interrupt()?;
@@ -129,15 +145,18 @@ impl<T> Drop for Reading<'_, T> {
 pub(crate) struct Writing<'a, T> {
     lock: &'a Lock<T>,
     process: u32,
+    /// Whether a rayon job waits for it.
+    is_job: bool,
 }
 
 impl<T> Writing<'_, T> {
     /// Waits for the readers to leave, and keeps them out during `change`.
     pub fn alone<R>(&mut self, change: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
-        let Self { lock, process } = *self;
+        let Self { lock, process, is_job } = *self;
         lock.holders().waiting_since = Some(Instant::now());
-        let outcome =
-            lock.wait_until(|holders| holders.readers == 0).map(|mut holders| holders.is_changing = true);
+        let outcome = lock
+            .wait_until(is_job, |holders| holders.readers == 0)
+            .map(|mut holders| holders.is_changing = true);
         // SAFETY: there are no readers, none may come, and the only writer is borrowed exclusively.
         let outcome = outcome.and_then(|()| change(unsafe { &mut *lock.value.get() }));
         lock.release(process, |holders| {
@@ -165,4 +184,16 @@ impl<T> Drop for Writing<'_, T> {
             true
         });
     }
+}
+
+#[test]
+fn a_job_that_would_wait_for_its_own_thread_gives_up() {
+    let lock = Lock::new(1);
+    let stolen_by_a_reader = || {
+        let (_reading, mut writing) = (lock.read().unwrap(), lock.write().unwrap());
+        writing.alone(|value| Ok(std::mem::replace(value, 2)))
+    };
+    let outcome = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(stolen_by_a_reader);
+    assert!(outcome.is_err_and(|error| error.to_string().contains("outside the pool")));
+    assert_eq!(lock.write().unwrap().alone(|value| Ok(*value)).unwrap(), 1);
 }

@@ -78,7 +78,7 @@ fn read(device: &Device, bytes: &[u8], access: Access) -> Result<Box<dyn Index>>
     match named(kind) {
         Some(Kind { read, .. }) => read(device, &fields),
         None if kind == "collection" => Err(Error::InvalidInput(
-            "it holds a collection, not a bare index; load it whole as a `Collection`, in Rust or Python"
+            "it holds a collection, not a bare index; load it as a `Collection`, in Rust or Python, and not mapped"
                 .into(),
         )),
         None => Err(Error::InvalidInput(format!(
