@@ -22,7 +22,7 @@ warpnear_core::params! {
         /// are as exact, but come more slowly. The default is false.
         host_originals: bool = false,
         /// Whether a CPU keeps a short code for each link, where a trial shows that to make walks quicker. They are then
-        /// two to four times as quick, and the index takes up to twice the memory. The default is true.
+        /// about twice as quick, and an index of f32 rows takes up to twice the memory. The default is true.
         link_codes: bool = true,
         /// Decides every random choice. The default is 0.
         seed: u64 = 0,

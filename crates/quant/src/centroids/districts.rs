@@ -17,12 +17,12 @@ use crate::kmeans::KMeansParams;
 use crate::kmeans::train::train_centroids;
 
 /// How many centroids make a district, and in how many each is listed. A row meets about their product.
-const DISTRICT_CENTROIDS: usize = 1024;
-const LISTINGS: usize = 12;
+const DISTRICT_CENTROIDS: usize = 512;
+const LISTINGS: usize = 16;
 const ITERATIONS: usize = 6;
 
 /// Fewer centroids than this are met about as soon all together.
-const MANY_CENTROIDS: usize = 32 * DISTRICT_CENTROIDS;
+const MANY_CENTROIDS: usize = 4 * DISTRICT_CENTROIDS * LISTINGS;
 
 /// What each district's centroids take to ready, counted in rows that meet all centroids: on a CPU, and on a card.
 const READYING_ROWS: [usize; 2] = [16, 256];
