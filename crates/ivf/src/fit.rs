@@ -157,7 +157,10 @@ impl Index {
     pub(crate) fn check_fit(&self, more: usize) -> Result<()> {
         let (device, shape) = (self.device(), self.shape_on(self.device()));
         // Counting what it holds takes a walk over its pages.
-        if shape.rows_size(more).is_slight(device) {
+        let [now, then] = [self.len, self.len + more].map(|rows| shape.rows_size(rows));
+        let gain =
+            Size { device: then.device.saturating_sub(now.device), host: then.host.saturating_sub(now.host) };
+        if gain.is_slight(device) {
             return Ok(());
         }
         let own = |index: &Self| Size::placed(index.lists.bytes(), index.device().is_cpu());

@@ -23,6 +23,10 @@ impl Index {
 
     /// Ends a change, before which the lists had these lengths.
     pub(crate) fn note_resizing(&mut self, before: &[u32]) {
+        // Comparing every list would add a tenth to a small append on a card.
+        if !self.journal.is_followed() && self.originals.iter().all(|kept| !kept.rows.journal.is_followed()) {
+            return self.note_places([].into_iter());
+        }
         let both = before.iter().zip(self.lists.lengths()).enumerate();
         let resized = Vec::from_iter(
             both.filter(|(_, (old, new))| old != new)

@@ -38,8 +38,7 @@ pub type Amendment = (i64, bool);
 impl Journal {
     /// Notes a change to these places of an index with this many `rows`. It is harmless to name too many.
     pub fn note(&mut self, places: impl IntoIterator<Item = i64>, rows: usize) {
-        let (is_followed, most) =
-            (Arc::weak_count(&self.identity) > 0, (rows / ROWS_PER_ENTRY).max(FEWEST_ENTRIES));
+        let (is_followed, most) = (self.is_followed(), (rows / ROWS_PER_ENTRY).max(FEWEST_ENTRIES));
         if is_followed {
             let is_noted = try_extend(&mut self.places, places.into_iter().take(most + 1)).is_ok();
             if is_noted && self.places.len() <= most {
@@ -50,6 +49,11 @@ impl Journal {
         if is_followed || !self.places.is_empty() {
             *self = Self::default();
         }
+    }
+
+    /// Whether any filter follows it. Otherwise changes need no note.
+    pub fn is_followed(&self) -> bool {
+        Arc::weak_count(&self.identity) > 0
     }
 
     /// Whether the filter has a `T` that follows this journal.

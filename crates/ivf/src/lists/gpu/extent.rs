@@ -34,7 +34,7 @@ const SPLIT_VISITS: usize = 192;
 /// Between these dimensions, the visits that bytes are quicker for rise in step with the dimension.
 const COSTED_DIMS: [usize; 2] = [64, 384];
 
-/// Fewer queries than this are scanned directly at about twice the rate.
+/// Fewer queries than this are scanned directly at about twice the rate, and a lone one at four times.
 const FEW_QUERIES: usize = 4;
 
 /// A card measures the rows of this many queries at once.
@@ -123,7 +123,12 @@ impl<'a> Extent<'a> {
         // Bytes need no pass over the rows to pack them, so they pay for a single query that reads enough.
         let pays = |grid: &&ByteGrid| {
             let slowness = if matches!(grid.codes, ByteCodes::Codewords(_)) { 3 } else { 2 };
-            let scanned = queries * positions * slowness / if queries < FEW_QUERIES { 4 } else { 2 };
+            let speed = match queries {
+                1 => 8,
+                ..FEW_QUERIES => 4,
+                _ => 2,
+            };
+            let scanned = queries * positions * slowness / speed;
             worth_screening(device, queries.max(FEW_QUERIES), scanned / queries.max(FEW_QUERIES), row_bytes)
         };
         if let Some(grid) = self.byte_grid(queries).filter(pays) {
