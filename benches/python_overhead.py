@@ -42,7 +42,7 @@ def on_cpu() -> None:
     """On one thread, a batch does the same work for each query as a call for that alone."""
     warpnear.set_threads(1)
     normal = partial(np.random.default_rng(1).standard_normal, dtype=np.float32)
-    base, queries = np.split(normal((6_000, 16)) @ normal((16, 128)), [4_000])
+    base, queries = np.split(np.matmul(normal((6_000, 16)), normal((16, 128))), [4_000])
     search, each = (
         partial(warpnear.CagraIndex.build(base, device="cpu").search, k=K, width=K),
         list(queries[:, None]),
