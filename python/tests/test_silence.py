@@ -35,6 +35,9 @@ def test_no_public_class_takes_an_unknown_attribute(data):
     objects = [index, CagraIndex.build(rows), Filter.allow([1]), Quantizer.train(rows, "sq8")]
     objects += [index.search(rows, 1), index.range_search(rows, 1), warpnear.kmeans(rows, 2), index.add(rows)]
     objects += [tuning, tuning.best, warpnear.FlatIndex.build(rows), warpnear.devices()[0]]
+    collection = warpnear.Collection(rows.shape[1])
+    collection.upsert(["a"], rows[:1])
+    objects += [collection, collection.search(rows, 1), *collection.get(["a"])]
     classes = {value for name in warpnear.__all__ if isinstance(value := getattr(warpnear, name), type)}
     assert set(map(type, objects)) == classes - {warpnear.Index}
     for value in objects:
