@@ -76,12 +76,6 @@ pub(crate) fn apply(
 }
 
 impl Index {
-    /// The metric between transformed queries and stored rows.
-    #[doc(hidden)]
-    pub fn stored_metric(&self) -> Metric {
-        self.model.metric()
-    }
-
     /// The metric that chooses a query's lists.
     #[doc(hidden)]
     pub fn probe_metric(&self) -> Metric {

@@ -44,13 +44,8 @@ pub fn damaged(sign: impl Display) -> Error {
 }
 
 impl<'a> Fields<'a> {
-    /// Checks a whole file.
-    pub fn read(file: &'a [u8]) -> Result<Self> {
-        Self::read_for(file, Access::Copied, |_| Ok(()))
-    }
-
-    /// The same, unless `check_fit` finds too little memory. It is asked before the long pass for the checksum, so it
-    /// must go by the sizes of fields, and any other complaint of its own is ignored.
+    /// Checks a whole file, unless `check_fit` finds too little memory. That is asked before the long pass for the
+    /// checksum, so it must go by the sizes of fields, and any other complaint of its own is ignored.
     pub fn read_for(
         file: &'a [u8],
         access: Access,
@@ -95,7 +90,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// Like [`read`](Self::read), for a file that must hold this kind of index.
+    /// Checks a whole file that must hold this kind of index, and is to be copied.
     pub fn read_kind(file: &'a [u8], kind: &str) -> Result<Self> {
         Self::read_kind_for(file, (kind, Access::Copied), |_| Ok(()))
     }

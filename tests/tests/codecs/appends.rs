@@ -2,7 +2,7 @@
 
 use warpnear_core::internal::Buffer;
 use warpnear_kernels::simt::Global;
-use warpnear_quant::internal::{Batch, Coder};
+use warpnear_quant::internal::{Batch, Coder, NO_CLUSTER};
 use warpnear_tests::{
     Device, Matrix, Placed, Result, Rows, assert_error, on_devices, on_every_device, sized,
 };
@@ -97,7 +97,7 @@ fn training_sees_the_residuals(device: &Device) -> Result<()> {
 
 fn skipped_and_spoiled_rows_are_neither_trained_on_nor_refused(device: &Device) -> Result<()> {
     let rows = Rows::from_values(vec![1.0, 2.0, 1e6, 1e6, 1e6, f32::NAN, 7e4, 5.0], 2).on(device)?;
-    let lists = Matrix::from_vec(device, vec![0, Batch::SKIPPED, 0, 1], [4, 1])?;
+    let lists = Matrix::from_vec(device, vec![0, NO_CLUSTER, 0, 1], [4, 1])?;
     let centroids = Matrix::from_vec(device, vec![0.0, 0.0, 7e4, 1.0], [2, 2])?;
     let batch = Batch::new(&rows).minus(centroids.view(), lists.view());
     assert_eq!(Coder::train(device, codec("sq8"), batch, None, 0)?.parameters(), [0.0, 2.0, 1.0, 2.0]);

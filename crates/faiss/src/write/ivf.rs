@@ -28,7 +28,7 @@ pub fn export_ivf(index: &Index, path: impl AsRef<Path>, params: &ExportParams) 
         );
     }
     let (quantizer, probes) = (index.quantizer()?, index.probes_for(params.probes)?);
-    let stored = Shape { dim: index.centroids().columns(), rows: index.len(), metric: index.stored_metric() };
+    let stored = Shape { dim: index.centroids().columns(), rows: index.len(), metric: index.metric() };
     let outer = Shape { dim: index.dim(), ..stored };
     let mut transforms = index.transforms().to_vec();
     if stored.metric.normalizes() && transforms.last() != Some(&Transform::Normalize) {
@@ -130,7 +130,7 @@ pub fn write_lists(out: &mut Output, index: &Index, mut rename: impl FnMut(&mut 
 
 pub fn write_codes(out: &mut Output, index: &Index, codes: &[u8]) -> Result<()> {
     let Some(element) = index.element_type() else { return out.values(codes) };
-    as_vectors(codes, index.centroids().columns(), element, |rows| out.vectors(rows, index.stored_metric()))
+    as_vectors(codes, index.centroids().columns(), element, |rows| out.vectors(rows, index.metric()))
 }
 
 /// Lends `write` the rows of a flat list.

@@ -15,7 +15,7 @@ use warpnear_tensor::{Matrix, MatrixView, Vectors};
 
 /// Rows on their way into a codec. Everything that it borrows is on one device.
 ///
-/// A row is *usable* unless it has a NaN or an infinity, or its list is [`Batch::SKIPPED`].
+/// A row is *usable* unless it has a NaN or an infinity, or its list names no centroid.
 #[derive(Clone, Copy, Debug)]
 pub struct Batch<'a> {
     rows: Vectors<'a>,
@@ -70,9 +70,6 @@ struct Backend {
 }
 
 impl<'a> Batch<'a> {
-    /// The list of a row that is to be left out. So is any other number that names no centroid.
-    pub const SKIPPED: u32 = u32::MAX;
-
     /// The rows as they are.
     pub fn new(rows: impl Into<Vectors<'a>>) -> Self {
         Self { rows: rows.into(), normalized: false, for_products: false, residuals: None }
