@@ -20,7 +20,7 @@ const SPACE_SAMPLE: usize = 64;
 /// The descent has settled once a round changes no more than one entry in this many.
 const FEW_CHANGES: u64 = 500;
 
-/// The same where a estimator shows that it is short of its target, and stirring does more than further rounds.
+/// The same where an estimator shows that it is short of its target, and stirring does more than further rounds.
 const FEW_CHANGES_TO_STIR: u64 = 150;
 
 /// How many cells a row visits at the start, its own included.

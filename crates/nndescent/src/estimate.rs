@@ -55,7 +55,7 @@ pub(crate) struct Estimator<'a> {
     queries: Picked,
     /// The row that each query is.
     pub picks: Buffer<u32>,
-    /// For each query, how many neighbours it truly has, and the distance of the last under [`ranking`].
+    /// For each query, how many neighbours it truly has, and the distance of the last under [`Metric::ranking`].
     pub truth: Vec<(usize, f32)>,
 }
 

@@ -74,7 +74,7 @@ impl Space {
         Some(Self { metric, centre: vec![middle; dim], scale: 1.0, precision: Precision::Bytes })
     }
 
-    /// `truth` is a estimator's, if there is one. The graph may lack `allowed_misses` of the true neighbours.
+    /// `truth` is an estimator's, if there is one. The graph may lack `allowed_misses` of the true neighbours.
     pub fn new(
         mut picked: HostSample,
         metric: Metric,

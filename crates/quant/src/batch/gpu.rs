@@ -36,7 +36,7 @@ impl Batch<'_> {
     }
 }
 
-/// Queues a inspect of `count` rows, with the outputs that `outputs` sets.
+/// Queues an inspection of `count` rows, with the outputs that `outputs` sets.
 ///
 /// # Safety
 ///

@@ -18,7 +18,7 @@ use super::{Frame, Heaps, PackedRows, Pass, kernel_metric, matrix_searchers, mul
 /// Packed queries that blocks read again and again should stay within this much of the L2 cache.
 const CACHED_QUERY_BYTES: usize = 16 << 20;
 
-/// Which kernel compares tiles. docs/architecture.md has the same as a table.
+/// Which kernel compares tiles.
 fn tile_kernel(device: &Device, metric: Metric, operand: Operand) -> &'static Kernel<Tiles> {
     match (operand, device.properties().is_some_and(|card| card.is_hopper())) {
         _ if metric.form() == Form::Gaps => &l1::TILES,
