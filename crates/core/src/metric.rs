@@ -93,6 +93,11 @@ impl Metric {
         }
     }
 
+    /// What distances are multiplied by, for the nearest to be the least.
+    pub fn sign(self) -> f32 {
+        self.padding().signum()
+    }
+
     /// Whether vectors count at unit length.
     #[inline]
     pub fn normalizes(self) -> bool {

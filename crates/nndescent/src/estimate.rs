@@ -104,7 +104,7 @@ impl<'a> Estimator<'a> {
         let params = RefineParams::new().metric(self.metric);
         let found =
             refine(candidates.device(), self.rows, self.queries.vectors(), candidates, self.k, &params)?;
-        let (distances, sign) = (found.distances.to_vec()?, self.metric.padding().signum());
+        let (distances, sign) = (found.distances.to_vec()?, self.metric.sign());
         let shares = distances.chunks_exact(self.k).zip(&self.truth).map(|(distances, &(wanted, last))| {
             let hits = distances.iter().filter(|&&distance| sign * distance <= sign * last).count();
             if hits >= wanted { 1.0 } else { hits as f64 / wanted as f64 }

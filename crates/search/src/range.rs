@@ -160,7 +160,7 @@ impl RangeSearch<'_> {
     }
 
     fn holds(&self, distance: f32) -> bool {
-        let sign = self.metric.padding().signum();
+        let sign = self.metric.sign();
         sign * distance <= sign * self.radius
     }
 
@@ -234,7 +234,7 @@ impl RangeSearch<'_> {
 
     /// Nearest first, and then by id.
     fn sorted(&self, ids: &[i64], distances: &[f32]) -> Result<Vec<Hit>> {
-        let (mut hits, sign) = (Vec::new(), self.metric.padding().signum());
+        let (mut hits, sign) = (Vec::new(), self.metric.sign());
         try_reserve(&mut hits, ids.len())?;
         let inside = ids.iter().zip(distances).filter(|&(&id, &distance)| id != -1 && self.holds(distance));
         hits.extend(inside.map(|(&id, &distance)| Hit { distance, id }));

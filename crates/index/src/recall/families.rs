@@ -30,15 +30,11 @@ pub struct Family {
     rim: f32,
 }
 
-fn sign(metric: Metric) -> f32 {
-    metric.padding().signum()
-}
-
 impl Family {
     /// That of a stored row with these distances to its `nearest` rows, and to its nearest among one row in `stride`.
     pub fn around(metric: Metric, nearest: &[f32], (thinned, stride): (&[f32], usize)) -> Option<Self> {
         let (&first, &last) = nearest.first().zip(nearest.last())?;
-        let beyond = thinned.iter().skip_while(|&&distance| sign(metric) * (distance - last) <= 0.0);
+        let beyond = thinned.iter().skip_while(|&&distance| metric.sign() * (distance - last) <= 0.0);
         let mut inside = *nearest.get(LEFT_OUT)?;
         for (step, &next) in nearest[LEFT_OUT + 1..].iter().chain(beyond).enumerate() {
             if next.is_finite() && is_jump(metric, first, [inside, next]) {
@@ -59,7 +55,7 @@ impl Family {
         }
         let at = found.len() / UNUSUAL;
         let size = found.select_nth_unstable_by(at, |a, b| b.size.cmp(&a.size)).1.size;
-        let nearer = |a: &Self, b: &Self| (sign(metric) * a.rim).total_cmp(&(sign(metric) * b.rim));
+        let nearer = |a: &Self, b: &Self| (metric.sign() * a.rim).total_cmp(&(metric.sign() * b.rim));
         Some(Self { size, rim: found.select_nth_unstable_by(at, nearer).1.rim })
     }
 
@@ -115,7 +111,7 @@ impl Searcher for Mixed<'_> {
             true => firsts.to_vec()?,
             false => Picked::new(firsts.into(), &all)?.to_floats()?,
         };
-        let is_stranger = |&query: &u32| sign(index.metric()) * (nearest[query as usize] - family.rim) > 0.0;
+        let is_stranger = |&query: &u32| index.metric().sign() * (nearest[query as usize] - family.rim) > 0.0;
         let strangers = Vec::from_iter(all.into_iter().filter(is_stranger));
         redo(queries, &strangers, &mut goal.out, |queries, out| {
             // The ranks of a stored row's own family are never missed.

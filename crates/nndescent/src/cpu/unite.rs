@@ -17,8 +17,7 @@ pub(crate) fn unite(
     found: &Neighbors,
     params: &GraphParams<'_>,
 ) -> Result<()> {
-    let (k, selves, sign) =
-        (union.ids.columns, usize::from(params.include_self), params.metric.padding().signum());
+    let (k, selves, sign) = (union.ids.columns, usize::from(params.include_self), params.metric.sign());
     let (found_ids, found_distances) = (found.ids.view(), found.distances.view());
     let stretches = union.ids.buffer.host_mut().par_chunks_mut(STRETCH * k);
     let stretches = stretches.zip(union.distances.host_mut().par_chunks_mut(STRETCH * k)).enumerate();
