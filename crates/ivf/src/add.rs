@@ -6,9 +6,9 @@ use warpnear_core::internal::{Buffer, check_interrupt, try_collect, try_extend};
 use warpnear_index::internal::{Numbering, check_element};
 use warpnear_kernels::quant::codecs::scalar::LOST_ROW;
 use warpnear_quant::internal::{Coder, NO_CLUSTER};
-use warpnear_search::internal::row_scales;
+use warpnear_search::internal::non_finite_rows;
 use warpnear_tensor::internal::{Staging, batches};
-use warpnear_tensor::{Device, ElementType, Error, MAX_ROWS, MatrixView, Result, Vectors};
+use warpnear_tensor::{Device, Error, MAX_ROWS, MatrixView, Result, Vectors};
 
 use crate::ids::NewIds;
 use crate::index::Former;
@@ -288,11 +288,7 @@ impl Index {
 
 /// The caller's lists on the device, with none for a row that is not finite.
 pub(crate) fn chosen_lists(device: &Device, rows: Vectors<'_>, chosen: &[u32]) -> Result<Buffer<u32>> {
-    if matches!(rows.element_type(), ElementType::U8 | ElementType::I8) {
-        return Buffer::from_slice(device, chosen);
-    }
-    let scales = row_scales(rows, false)?.to_vec()?;
-    let lists =
-        scales.iter().zip(chosen).map(|(scale, &list)| if scale.is_nan() { NO_CLUSTER } else { list });
-    Buffer::from_vec(device, try_collect(lists)?)
+    let mut lists = try_collect(chosen.iter().copied())?;
+    non_finite_rows(rows)?.into_iter().for_each(|row| lists[row] = NO_CLUSTER);
+    Buffer::from_vec(device, lists)
 }

@@ -6,7 +6,7 @@ use warpnear_core::internal::Buffer;
 use warpnear_quant::internal::{Centroids, Sample, train_centroids};
 use warpnear_quant::kmeans::KMeansParams;
 use warpnear_search::exact;
-use warpnear_search::internal::{Scan, Scratch, row_scales};
+use warpnear_search::internal::{Scan, Scratch};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Device, Error, Matrix, Metric, Result, Vectors};
 
@@ -28,14 +28,6 @@ const LEAST_SCRATCH: usize = 32 << 20;
 pub(crate) enum Cells {
     Means(Box<Centroids>),
     Bits(Matrix<u8>),
-}
-
-/// How many of the rows, which are on their device, have neither a NaN nor an infinity.
-pub(crate) fn count_finite(rows: Vectors<'_>) -> Result<usize> {
-    if rows.rows() == 0 || rows.element_type().size() == 1 {
-        return Ok(rows.rows());
-    }
-    Ok(row_scales(rows, false)?.to_vec()?.into_iter().filter(|scale| scale.is_finite()).count())
 }
 
 /// How many [favorites](Cells::favorites) a cell has in a search for `k` neighbours.

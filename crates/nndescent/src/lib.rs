@@ -28,6 +28,7 @@ mod space;
 use std::ops::ControlFlow;
 
 use warpnear_core::internal::Buffer;
+use warpnear_search::internal::non_finite_rows;
 use warpnear_tensor::internal::Staging;
 
 pub use params::{GraphParams, Start};
@@ -152,7 +153,10 @@ fn in_one_piece(
     let neighbors = Neighbors::filled_by(device, [rows.rows(), k], |out| {
         out.fill_on(device, rows.rows(), |out| finish(rows, &draft, params, out))
     })?;
-    let finite = draft.finite.map_or_else(|| cells::count_finite(rows), Ok)?;
+    let finite = match draft.finite {
+        Some(finite) => finite,
+        None => rows.rows() - non_finite_rows(rows)?.len(),
+    };
     Ok(Built { graph: Graph { neighbors, recall: draft.recall, rounds: draft.rounds }, finite })
 }
 

@@ -1,7 +1,7 @@
 //! Which rows are finite, and what gives them unit length.
 
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, Launch};
+use warpnear_core::internal::{Buffer, Launch, try_collect};
 use warpnear_kernels::search::pick::SCALES;
 use warpnear_kernels::search::scales::Scales;
 use warpnear_kernels::simt::warp;
@@ -35,4 +35,13 @@ pub fn row_scales(rows: Vectors<'_>, unit: bool) -> Result<Buffer<f32>> {
     // SAFETY: there is a scale for each row.
     unsafe { rows.device().launch(&SCALES, Launch::covering(rows.rows() * warp::LANES as usize), &job)? };
     Ok(scales)
+}
+
+/// The numbers of the rows that have a NaN or an infinity, ascending.
+pub fn non_finite_rows(rows: Vectors<'_>) -> Result<Vec<usize>> {
+    if rows.element_type().size() == 1 || rows.rows() == 0 {
+        return Ok(Vec::new());
+    }
+    let scales = row_scales(rows, false)?.to_vec()?;
+    try_collect((0..scales.len()).filter(|&row| scales[row].is_nan()))
 }

@@ -7,7 +7,7 @@ use warpnear_core::internal::{
 };
 use warpnear_kernels::search::wanted::REMOVED;
 use warpnear_search::internal::cpu::floats;
-use warpnear_search::internal::{Picked, Scratch, Table, row_scales};
+use warpnear_search::internal::{Picked, Scratch, Table, non_finite_rows};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{MAX_ROWS, MatrixView};
 
@@ -54,10 +54,10 @@ impl RowStore {
             |place: u32| given.as_ref().map_or_else(|| next + i64::from(place), |ids| ids[place as usize]);
         self.write_rows(rows)?;
         check_interrupt()?;
-        let finite = self.finite(count)?;
-        let mut places = try_collect((0..count as u32).filter(|&place| finite[place as usize]))?;
-        let mut report =
-            AddReport::new(places.len(), try_collect((0..count).filter(|&place| !finite[place]))?);
+        let skipped = non_finite_rows(self.new_rows(count)?)?;
+        let is_finite = |&place: &u32| skipped.binary_search(&(place as usize)).is_err();
+        let mut places = try_collect((0..count as u32).filter(is_finite))?;
+        let mut report = AddReport::new(places.len(), skipped);
         if repeats == Repeats::Replaced {
             let mut later = HashSet::new();
             reserved::<i64>(later.try_reserve(places.len()), places.len())?;
@@ -244,7 +244,7 @@ impl RowStore {
             let piece = piece?;
             let (rows, ids) = (rows.slice_rows(piece.clone())?, ids.slice_rows(piece)?);
             store.write_rows(rows)?;
-            if store.finite(rows.rows())?.contains(&false) {
+            if !non_finite_rows(store.new_rows(rows.rows())?)?.is_empty() {
                 return refuse();
             }
             store.write_ids(ids)?;
@@ -299,14 +299,6 @@ impl RowStore {
 
     fn new_rows(&self, written: usize) -> Result<Vectors<'_>> {
         self.rows_and(written).slice_rows(self.count..self.count + written)
-    }
-
-    /// Whether each of the `written` new rows has only finite values.
-    fn finite(&self, written: usize) -> Result<Vec<bool>> {
-        if self.element.size() == 1 {
-            return try_collect(std::iter::repeat_n(true, written));
-        }
-        try_collect(row_scales(self.new_rows(written)?, false)?.to_vec()?.into_iter().map(f32::is_finite))
     }
 
     /// Keeps only some of the `written` new rows, which are given by their ascending places among those.
