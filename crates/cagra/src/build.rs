@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use rayon::prelude::*;
 use warpnear_core::internal::{try_collect, try_vec};
-use warpnear_index::internal::{Calibration, Change, Repeats, RowStore, warn_of_skipped};
+use warpnear_index::internal::{Calibration, Change, RowStore, warn_of_skipped};
 use warpnear_index::{Ids, Index as _};
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_nndescent::Progress;
@@ -93,8 +93,7 @@ fn assemble(
     let mut make = || {
         let mut store =
             RowStore::new(device, rows.dim(), rows.element_type())?.staying_on_host(params.host_originals);
-        let change = store.stage(rows, ids, Repeats::Kept)?;
-        store.apply(&change, |_, _| Ok(()))?;
+        let change = store.append(rows, ids)?;
         let mut graph = link(store.rows(), &change, config)?;
         graph.lay_out(store.rows(), config);
         warn_of_skipped(&change.report);

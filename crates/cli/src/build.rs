@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use warpnear::ivf::{Codec, Originals};
 use warpnear::{Index, cagra, flat, ivf};
 use warpnear_core::Result;
-use warpnear_index::internal::{Repeats, RowStore};
+use warpnear_index::internal::RowStore;
 use warpnear_tensor::internal::finished;
 
 use crate::append::{IdsOption, append, batch_rows};
@@ -153,8 +153,8 @@ impl Build {
 fn filled(mut store: RowStore, base: &DataSet) -> Result<RowStore> {
     store.reserve(base.rows)?;
     base.feed(batch_rows(store.device()), |rows, ids| {
-        let change = store.stage(rows, ids, Repeats::Kept)?;
-        finished(&store.device().clone(), store.apply(&change, |_, _| Ok(()))).map(|()| change.report)
+        let change = store.append(rows, ids);
+        finished(store.device(), change).map(|change| change.report)
     })?;
     Ok(store)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use warpnear_core::internal::{try_collect, try_reserve};
-use warpnear_index::internal::{Repeats, RowStore};
+use warpnear_index::internal::RowStore;
 use warpnear_ivf::internal::Transform;
 use warpnear_ivf::{Codec, Index, IndexParams, Originals, SearchParams};
 use warpnear_quant::Quantizer;
@@ -140,8 +140,7 @@ fn assemble<I>(
 fn stored(device: &Device, rows: &Rows<'_>, values: &[f32]) -> Result<(RowStore, Vec<u32>)> {
     let mut store = RowStore::new(device, rows.dim, ElementType::F32)?;
     let vectors = MatrixView::from_slice(values, [rows.ids.len(), rows.dim])?;
-    let change = store.stage(vectors.into(), (&rows.ids).into(), Repeats::Kept)?;
-    store.apply(&change, |_, _| Ok(()))?;
+    let change = store.append(vectors.into(), (&rows.ids).into())?;
     store.forget_numbering(rows.ids.len())?;
     Ok((store, change.places))
 }

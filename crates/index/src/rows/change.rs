@@ -74,6 +74,12 @@ impl RowStore {
         Ok(Change { places, ids, gone, numbering, report })
     }
 
+    /// Stages and applies an `add`, for a store that nothing has to follow yet.
+    pub fn append(&mut self, rows: Vectors<'_>, ids: Ids<'_>) -> Result<Change> {
+        let change = self.stage(rows, ids, Repeats::Kept)?;
+        self.apply(&change, |_, _| Ok(())).map(|()| change)
+    }
+
     /// The change that removes the rows with these ids.
     pub fn stage_removal(&self, ids: &[i64]) -> Result<Change> {
         let (gone, numbering) = (self.rows_with(ids)?, self.numbering);
