@@ -1,6 +1,8 @@
 //! What all kinds do alike when they come from a file, or stay in it.
 
 use warpnear_core::internal::{Mapping, Remedies, Size};
+use warpnear_store::internal::Fields;
+use warpnear_tensor::ElementType;
 
 use crate::{Device, Error, Result};
 
@@ -18,6 +20,11 @@ pub fn refuse_mapping(device: &Device) -> Error {
         "this index cannot stay in its file on {device}, where only an IVF index's host originals can; \
          map it on the device cpu, or load it without mapping"
     ))
+}
+
+/// The type of a file's rows.
+pub fn read_element(fields: &Fields<'_>) -> Result<ElementType> {
+    fields.choice("element", ElementType::ALL.iter().map(|&element| (element, element)))
 }
 
 /// What fits any file.

@@ -33,7 +33,7 @@ pub mod internal {
     pub use warpnear_store::internal::{Access, Fields, Writer, read_file};
 
     pub use crate::change::{Repeats, check_element, no_such_id, refuse_none, warn_of_skipped};
-    pub use crate::files::{mapping_remedy, refuse_mapping, unless_changed};
+    pub use crate::files::{mapping_remedy, read_element, refuse_mapping, unless_changed};
     pub use crate::given_ids::GivenIds;
     pub use crate::id_map::IdMap;
     pub use crate::locator::{Group, Locator, Members};

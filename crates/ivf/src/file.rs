@@ -1,7 +1,7 @@
 //! Saving and loading. `docs/index-files.md` lists the fields.
 
 use warpnear_core::internal::{Buffer, let_go, pieces, try_collect, try_extend};
-use warpnear_index::internal::{Calibration, Numbering, refuse_mapping};
+use warpnear_index::internal::{Calibration, Numbering, read_element, refuse_mapping};
 use warpnear_quant::internal::{Coder, Rotator};
 use warpnear_quant::{Codec, Quantizer};
 use warpnear_store::internal::{Fields, Writer, damaged};
@@ -246,10 +246,6 @@ fn read_model(device: &Device, fields: &Fields<'_>, lists: usize) -> Result<Inde
     let rotation = (!rotation.is_empty()).then_some(&*rotation);
     let quantizer = Quantizer::from_parameters(&Device::cpu(), codec, dim, &parameters, rotation)?;
     Index::from_trained(device, centroids, &quantizer, &params)
-}
-
-fn read_element(fields: &Fields<'_>) -> Result<ElementType> {
-    fields.choice("element", ElementType::ALL.iter().map(|&element| (element, element)))
 }
 
 fn write_transforms(out: &mut Writer<'_>, transforms: &[Transform]) -> Result<()> {

@@ -4,17 +4,17 @@ use warpnear_core::internal::{Buffer, let_go, pieces};
 use warpnear_search::internal::{Picked, Table};
 use warpnear_store::internal::{Fields, Writer};
 use warpnear_tensor::internal::batches;
-use warpnear_tensor::{ElementType, MAX_DIM, MAX_ROWS, MatrixView, Value};
+use warpnear_tensor::{MAX_DIM, MAX_ROWS, MatrixView, Value};
 
 use super::{RowShape, RowStore};
-use crate::files::refuse_mapping;
+use crate::files::{read_element, refuse_mapping};
 use crate::numbering::Numbering;
 use crate::{Device, Error, Result, Vectors};
 
 impl RowShape {
     /// That of a file's rows, and how many it has.
     pub fn read(fields: &Fields<'_>) -> Result<(Self, usize)> {
-        let element = fields.choice("element", ElementType::ALL.iter().map(|&element| (element, element)))?;
+        let element = read_element(fields)?;
         let (dim, rows) = (fields.number("dim")?, fields.array::<u8>("ids")?.len() / size_of::<i64>());
         Error::check_range("the dimension", dim, 1..=MAX_DIM)?;
         Error::check_range("the number of rows", rows, 0..=MAX_ROWS)?;
