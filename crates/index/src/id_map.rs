@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use rayon::prelude::*;
-use warpnear_core::internal::{check_host_memory, try_collect};
+use warpnear_core::internal::{cached, check_host_memory, try_collect};
 
 use crate::{Device, Result};
 
@@ -58,15 +58,12 @@ impl IdMap {
         map.range((id, i64::MIN)..=(id, i64::MAX)).map(|&(_, place)| place)
     }
 
-    /// Threads may each make it, so that none waits for one that rayon has given other work.
     fn map(&self, entries: impl FnOnce() -> Result<Vec<Entry>>) -> Result<&BTreeSet<Entry>> {
-        if let Some(map) = self.0.get() {
-            return Ok(map);
-        }
-        let mut entries = entries()?;
-        entries.par_sort_unstable();
-        check_host_memory(entries.len() * ENTRY_BYTES)?;
-        let map = BTreeSet::from_iter(entries);
-        Ok(self.0.get_or_init(|| map))
+        cached(&self.0, || {
+            let mut entries = entries()?;
+            entries.par_sort_unstable();
+            check_host_memory(entries.len() * ENTRY_BYTES)?;
+            Ok(BTreeSet::from_iter(entries))
+        })
     }
 }

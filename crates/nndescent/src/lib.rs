@@ -29,7 +29,7 @@ use std::ops::ControlFlow;
 
 use warpnear_core::internal::Buffer;
 use warpnear_search::internal::non_finite_rows;
-use warpnear_tensor::internal::Staging;
+use warpnear_tensor::internal::{Staging, finished};
 
 pub use params::{GraphParams, Start};
 use partition::Room;
@@ -128,9 +128,7 @@ fn checked<T>(
     rows.element_type().check_metric("rows", params.metric)?;
     Error::check_range("k", k, 0..=warpnear_tensor::MAX_ROWS)?;
     params.check(rows.rows())?;
-    let outcome = work();
-    // Also after a failure: the caller may free its rows as soon as this returns.
-    device.synchronize().and(outcome)
+    finished(device, work())
 }
 
 /// How many other rows a list of `k` can have.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use warpnear_core::{Device, Error, Result};
 use warpnear_kernels::simt::Global;
-use warpnear_tensor::internal::{HOST, check_length};
+use warpnear_tensor::internal::{HOST, check_length, finished};
 
 use crate::table::RowsMut;
 use crate::{MAX_ROWS, Matrix, MatrixView, Value};
@@ -198,9 +198,7 @@ impl<'a> NeighborsMut<'a> {
             return Ok(());
         }
         if self.device == device {
-            let outcome = fill(self);
-            // Also after a failure: the caller may free its inputs as soon as this returns.
-            return outcome.and(device.synchronize());
+            return finished(device, fill(self));
         }
         let found = Neighbors::filled_by(device, self.shape, |out| out.fill_on(device, queries, fill))?;
         self.overwrite(self.ids, &found.ids.to_vec()?)?;

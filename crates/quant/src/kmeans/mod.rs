@@ -22,7 +22,7 @@ use std::fmt;
 use warpnear_core::internal::check_interrupt;
 use warpnear_search::exact;
 use warpnear_search::internal::cpu::simd;
-use warpnear_tensor::internal::{Staging, batches};
+use warpnear_tensor::internal::{Staging, batches, finished};
 use warpnear_tensor::{Device, Error, Matrix, Result, Vectors};
 
 use self::train::Course;
@@ -95,8 +95,7 @@ impl KMeans {
         let centroids =
             train::train_along(device, rows, params, "clusters", &mut Course { start, objectives })
                 .and_then(|matrix| Centroids::new(matrix, cluster_metric(params.spherical)));
-        device.synchronize()?;
-        Ok(Self { centroids: centroids? })
+        Ok(Self { centroids: finished(device, centroids)? })
     }
 
     /// A row for each cluster.
@@ -115,7 +114,7 @@ impl KMeans {
                 self.centroids.assign(rows.slice_rows(batch.clone())?.on(device, &mut staging)?)?;
             clusters.buffer_mut().copy_from(batch.start, &assigned, 0..batch.len())
         });
-        outcome.and(device.synchronize()).map(|()| clusters)
+        finished(device, outcome).map(|()| clusters)
     }
 
     /// The sum, over the finite rows, of the distance to the nearest centroid: `l2`, or `cosine` if spherical.

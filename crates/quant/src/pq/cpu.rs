@@ -4,6 +4,7 @@ use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 use warpnear_core::Result;
 use warpnear_core::internal::{try_collect, try_vec};
+use warpnear_search::internal::cpu::simd::vectorized;
 
 use super::Shape;
 use super::lloyd::Lloyd;
@@ -101,7 +102,7 @@ pub(super) fn encode(shape: Shape, codebooks: &[f32], rows: &[f32], codes: &mut 
 pub(super) fn decode(shape: Shape, codebooks: &[f32], codes: &[u8], stride: usize, rows: &mut [f32]) {
     let mut unpacker = Unpacker::new(shape.codes, shape.bits);
     let even_width = shape.dim.is_multiple_of(shape.codes).then_some(shape.dim / shape.codes);
-    Arch::new().dispatch(
+    vectorized(
         #[inline(always)]
         || {
             for (index, row) in rows.chunks_mut(shape.dim).enumerate() {

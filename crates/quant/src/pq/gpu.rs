@@ -8,6 +8,7 @@ use warpnear_kernels::quant::codecs::pq::train::{
 use warpnear_kernels::quant::codecs::pq::{self as kernels, Codebooks, Encode, narrow, number_bytes, wide};
 use warpnear_kernels::quant::codecs::{Decoder, Destination, Layout};
 use warpnear_kernels::simt::Global;
+use warpnear_search::internal::gpu::multiprocessors;
 use warpnear_tensor::Matrix;
 
 use super::Shape;
@@ -99,7 +100,7 @@ impl Tables {
 /// writable for a padded code.
 unsafe fn encode(batch: &Batch, codebooks: Codebooks, bits: u32, to: Destination) -> Result<()> {
     let (device, split) = (batch.device(), codebooks.split);
-    let multiprocessors = device.properties().map_or(1, |card| card.multiprocessors as usize);
+    let multiprocessors = multiprocessors(device);
     // A span's numbers fill whole words. A longer one makes better stores, and a shorter one more blocks.
     let narrow_tiles = batch.rows().div_ceil(narrow::TILE_ROWS as usize);
     let sparse = narrow_tiles * (split.parts as usize).div_ceil(8) < 3 * multiprocessors;
