@@ -78,9 +78,7 @@ impl Picked {
 
     /// The rows as bytes.
     pub fn bytes(&self) -> MatrixView<'_, u8> {
-        let start = self.words.as_ptr().cast::<u8>();
-        // SAFETY: the buffer holds these rows, and is borrowed.
-        unsafe { MatrixView::from_raw_parts(self.words.device(), start, self.shape, self.shape[1]) }
+        MatrixView::of_bytes_in(&self.words, self.shape)
     }
 
     /// The rows.

@@ -157,9 +157,7 @@ pub fn copy_rows(from: MatrixView<'_, u8>, to: &mut Matrix<u8>, first: usize) ->
 }
 
 fn bytes_of<T: Pod>(buffer: &Buffer<T>, columns: usize) -> MatrixView<'_, u8> {
-    let shape = [buffer.len() / columns, columns * size_of::<T>()];
-    // SAFETY: this is the buffer's memory, which is borrowed.
-    unsafe { MatrixView::from_raw_parts(buffer.device(), buffer.as_ptr().cast(), shape, shape[1]) }
+    MatrixView::of_bytes_in(buffer, [buffer.len() / columns, columns * size_of::<T>()])
 }
 
 /// Numbers of some of `rows` rows, on a device.

@@ -183,6 +183,16 @@ impl<'a, T: Value> MatrixView<'a, T> {
     }
 }
 
+impl<'a> MatrixView<'a, u8> {
+    /// Views the start of a buffer of any type as rows, whose lengths are in bytes.
+    #[doc(hidden)]
+    pub fn of_bytes_in<U: bytemuck::Pod>(buffer: &'a Buffer<U>, shape: [usize; 2]) -> Self {
+        assert!(shape[0] * shape[1] <= buffer.bytes());
+        // SAFETY: the rows are within the buffer, which is borrowed for `'a`, and has no padding.
+        unsafe { Self::from_raw_parts(buffer.device(), buffer.as_ptr().cast(), shape, shape[1]) }
+    }
+}
+
 impl<'a, T: Value> From<&'a Matrix<T>> for MatrixView<'a, T> {
     fn from(matrix: &'a Matrix<T>) -> Self {
         matrix.view()

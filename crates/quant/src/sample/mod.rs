@@ -63,9 +63,6 @@ impl Sample {
         } else {
             gpu::gather(self, rows, words)?;
         }
-        let start = MatrixView::of_buffer(words, [1, words.len()]).as_ptr().cast::<u8>();
-        // SAFETY: the buffer holds these rows, and is borrowed for `'a`.
-        let picked = unsafe { MatrixView::from_raw_parts(source, start, shape, shape[1]) };
-        Vectors::from_bytes(picked, rows.element_type()).on(device, staging)
+        Vectors::from_bytes(MatrixView::of_bytes_in(words, shape), rows.element_type()).on(device, staging)
     }
 }
