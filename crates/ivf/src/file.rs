@@ -9,7 +9,7 @@ use warpnear_tensor::internal::{batches, finished};
 use warpnear_tensor::{Device, ElementType, Error, MAX_DIM, MAX_ROWS, MatrixView, Result, Vectors};
 
 use crate::fit::Shape;
-use crate::ids::NewIds;
+use crate::ids::{NewIds, total};
 use crate::index::History;
 use crate::lists::{self, Filed};
 use crate::originals::{Kept, RecentRows};
@@ -212,10 +212,6 @@ impl Index {
         }
         Ok(())
     }
-}
-
-fn total(lengths: &[u32]) -> usize {
-    lengths.iter().map(|&rows| rows as usize).sum()
 }
 
 /// The dimension, and the codec.

@@ -100,6 +100,11 @@ impl NewIds<'_> {
     }
 }
 
+/// The rows in lists of these lengths.
+pub(crate) fn total(lengths: &[u32]) -> usize {
+    lengths.iter().map(|&length| length as usize).sum()
+}
+
 /// A row's place as one number.
 pub(crate) fn place(list: usize, offset: usize) -> i64 {
     (list as i64) << 32 | offset as i64

@@ -15,6 +15,7 @@ use warpnear_search::internal::Journal;
 use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result, Vectors};
 
+use crate::ids::total;
 use crate::lists::{self, Lists, Naming};
 use crate::model::{Encoding, Model};
 use crate::originals::{Kept, RecentRows, Witnesses};
@@ -148,7 +149,7 @@ impl Index {
         self.cache = Cache::default();
         self.originals.iter_mut().for_each(|kept| kept.rows.truncate(lengths));
         self.host_ids.iter_mut().zip(lengths).for_each(|(ids, &length)| ids.truncate(length as usize));
-        self.len = lengths.iter().map(|&length| length as usize).sum();
+        self.len = total(lengths);
     }
 
     /// The number of lists.

@@ -11,6 +11,7 @@ use warpnear_store::internal::{Fields, Writer, damaged};
 use warpnear_tensor::Result;
 
 use crate::Index;
+use crate::ids::total;
 use crate::index::History;
 
 /// Curves expire once one row in this many has come or gone,
@@ -31,10 +32,6 @@ pub(crate) struct Checkpoint {
     weight: f64,
     pub added_weight: f64,
     removed_weight: f64,
-}
-
-fn total(lengths: &[u32]) -> usize {
-    lengths.iter().map(|&length| length as usize).sum()
 }
 
 impl Checkpoint {

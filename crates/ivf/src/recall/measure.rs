@@ -19,7 +19,7 @@ use super::ranks::{Of, ranks_in};
 use super::sample::sample_places;
 use super::seen::Seen;
 use crate::Index;
-use crate::ids::locate;
+use crate::ids::{locate, total};
 use crate::lists::{Copies, Naming};
 use crate::scope::Scope;
 
@@ -78,7 +78,7 @@ impl Index {
     ) -> Result<Curves> {
         let is_own = queries.is_none() && originals.is_none();
         let lengths = if is_own { self.checkpoint_lengths() } else { self.lists.lengths() };
-        let rows: usize = lengths.iter().map(|&length| length as usize).sum();
+        let rows = total(lengths);
         let refines = self.originals.is_some() || originals.is_some();
         if rows <= FEW_ROWS || self.lists() <= FEW_LISTS && !refines {
             return Ok(Curves::default());

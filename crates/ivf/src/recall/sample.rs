@@ -6,7 +6,7 @@ use warpnear_search::internal::Picked;
 use warpnear_tensor::{Matrix, Result};
 
 use crate::Index;
-use crate::ids::{locate, places_of};
+use crate::ids::{locate, places_of, total};
 use crate::lists::Copies;
 
 /// Each bit a dimension halves what a code loses of a row's squared length about this often. An ideal code's does twice.
@@ -18,7 +18,7 @@ const MOST_STRETCH: f64 = 3.0;
 
 /// The places of `count` rows from all over lists of these lengths, or of all if there are no more.
 pub(super) fn sample_places(lengths: &[u32], count: usize, seed: u64) -> Vec<i64> {
-    let rows = lengths.iter().map(|&length| length as usize).sum();
+    let rows = total(lengths);
     let pick = |pick| if count < rows { Sample { count, seed }.row(pick, rows) } else { pick };
     places_of(lengths, (0..count.min(rows)).map(pick)).collect()
 }
