@@ -96,6 +96,14 @@ impl<T: Pod> Buffer<T> {
         }
     }
 
+    /// This buffer if it is on `device`, else a copy that `copy` keeps.
+    pub fn on<'a>(&'a self, device: &Device, copy: &'a mut Option<Self>) -> Result<&'a Self> {
+        if self.device == *device {
+            return Ok(self);
+        }
+        Ok(copy.insert(Self::from_vec(device, self.to_vec()?)?))
+    }
+
     /// Copies mapped values into memory. Afterwards a write cannot run out of that.
     pub fn own(&mut self) -> Result<()> {
         if self.mapping.is_some() {

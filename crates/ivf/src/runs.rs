@@ -35,12 +35,8 @@ pub(crate) struct Run {
 impl Run {
     fn new(index: &Index, rows: Range<usize>, gone: &[i64], shift: i64) -> Result<Self> {
         let (places, lists) = index.run_without(rows, 1, gone)?;
-        let originals = index.originals.as_ref().map(|Kept { rows, .. }| {
-            let moved =
-                (rows.device() != index.device()).then(|| Buffer::from_vec(rows.device(), places.to_vec()?));
-            rows.passed_codes(moved.transpose()?.as_ref().unwrap_or(&places))
-        });
-        let originals = originals.transpose()?;
+        let beside = |Kept { rows, .. }: &Kept| rows.passed_codes(places.on(rows.device(), &mut None)?);
+        let originals = index.originals.as_ref().map(beside).transpose()?;
         let ids = match index.id_storage() {
             IdStorage::None => None,
             storage if storage == IdStorage::Host || shift != 0 => {
@@ -165,11 +161,11 @@ impl Index {
     /// Appends a run's rows with these codes. Between indexes on one card, nothing passes through the host.
     pub(crate) fn store_codes(&mut self, codes: Vectors<'_>, run: &Run) -> Result<()> {
         let (device, mut staging) = (self.device().clone(), Staging::default());
-        let moved = (run.lists.device() != &device).then(|| Buffer::from_vec(&device, run.lists.to_vec()?));
-        let (moved, codes) = (moved.transpose()?, codes.on(&device, &mut staging)?);
+        let mut moved = None;
+        let (lists, codes) = (run.lists.on(&device, &mut moved)?, codes.on(&device, &mut staging)?);
         let payload =
             if self.model.coder().is_some() { Payload::Codes(codes.bytes()) } else { Payload::Rows(codes) };
-        self.store(payload, moved.as_ref().unwrap_or(&run.lists), run.ids())?;
+        self.store(payload, lists, run.ids())?;
         self.len += run.lists.len();
         let both = self.originals.as_mut().zip(run.originals.as_ref());
         both.map_or(Ok(()), |(kept, originals)| kept.store(originals.vectors(), &run.lists, run.ids()))
