@@ -264,7 +264,7 @@ impl Index {
         lists: &Buffer<u32>,
         ids: NewIds<'_>,
     ) -> Result<Shortfall> {
-        self.mapping_append(lists.len(), |Self { model, lists: stored, host_ids, .. }| {
+        self.follow_append(lists.len(), |Self { model, lists: stored, host_ids, .. }| {
             let (on_host, cpu, mut id_copy) = (model.id_storage == IdStorage::Host, Device::cpu(), None);
             let ids = match ids {
                 NewIds::Given(ids) => {

@@ -39,7 +39,7 @@ impl Index {
     }
 
     /// Has the map follow an `append` of up to `rows` rows.
-    pub(crate) fn mapping_append<T>(
+    pub(crate) fn follow_append<T>(
         &mut self,
         rows: usize,
         append: impl FnOnce(&mut Self) -> Result<T>,
@@ -58,7 +58,7 @@ impl Index {
     }
 
     /// Has the map follow a removal that is about to take out the rows at these places, and make these moves.
-    pub(crate) fn map_removal(&mut self, gone: &[i64], moves: &[Move]) -> Result<()> {
+    pub(crate) fn follow_removal(&mut self, gone: &[i64], moves: &[Move]) -> Result<()> {
         let Some(mut map) = self.id_map.take(gone.len() + moves.len()) else { return Ok(()) };
         let left = moves.iter().map(|step| place(step.list as usize, step.from as usize));
         let left = try_collect(left.chain(gone.iter().copied()))?;

@@ -114,6 +114,11 @@ impl Index {
         }
     }
 
+    /// The rows at these places, which are on the device.
+    pub(crate) fn copies(&self, places: &Buffer<i64>) -> Result<Copies> {
+        self.lists.copies(&self.model, places)
+    }
+
     /// The codes of the rows at these places, on the device. A card may only queue the work.
     pub(crate) fn codes_at(&self, places: &[i64]) -> Result<Picked> {
         self.lists.codes(&self.model, &Buffer::from_slice(self.device(), places)?)

@@ -63,7 +63,7 @@ impl Index {
         }
         let (moves, lengths) = fill_holes(gone, self.lists.lengths())?;
         self.note_removal(added, gone, &lengths)?;
-        self.map_removal(gone, &moves)?;
+        self.follow_removal(gone, &moves)?;
         self.note_places(gone.iter().copied());
         let Self { model, lists, originals, .. } = self;
         let twin = originals.as_mut().map(|kept| &mut *kept.rows);

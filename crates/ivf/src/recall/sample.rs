@@ -24,11 +24,6 @@ pub(super) fn sample_places(lengths: &[u32], count: usize, seed: u64) -> Vec<i64
 }
 
 impl Index {
-    /// The rows at these places, which are on the device.
-    pub(crate) fn copies(&self, places: &Buffer<i64>) -> Result<Copies> {
-        self.lists.copies(&self.model, places)
-    }
-
     pub(super) fn bits_per_dimension(&self) -> f64 {
         // RaBitQ's padding and factors say nothing of how fine it is.
         let stored = 8.0 * self.code_bytes() as f64 / self.model.dim() as f64;
