@@ -39,7 +39,7 @@ impl Index {
 
     /// The lists whose rows a search of members reads.
     fn nearest_rows(&self) -> &Self {
-        self.true_rows().unwrap_or(self)
+        self.originals.as_ref().map_or(self, |kept| &kept.rows)
     }
 
     /// What a member takes while it is copied out, with its place.

@@ -1,6 +1,6 @@
 //! Each way that a batch of filters is answered.
 
-use warpnear::ivf::Codec;
+use warpnear::ivf::{Codec, Originals};
 use warpnear::{Filter, Filters, Index, Request, cagra, flat, ivf};
 use warpnear_tests::{
     Device, ELEMENT_TYPES, ElementType, Found, Metric, Reference, Result, Rows, assert_error,
@@ -166,6 +166,22 @@ fn codes_are_searched_and_refined_as_with_one_filter(device: &Device) -> Result<
     Ok(())
 }
 on_devices!(codes_are_searched_and_refined_as_with_one_filter: cpu, simulator, cuda);
+
+fn narrow_filters_are_ranked_by_originals_of_every_codec(device: &Device) -> Result<()> {
+    let (base, queries) = (Rows::gaussian([240, 16], 1), Rows::gaussian([6, 16], 2));
+    let filters = [one_in(6, 0, 240)?, one_in(6, 1, 240)?];
+    let each = Vec::from_iter(filters.iter().cycle().take(6));
+    let truth = search(&flat_of(device, &base, Metric::L2)?, &queries, 4, Request::new(), &each)?;
+    for kept in [Codec::Flat, Codec::F16, Codec::rq(8)] {
+        let params = ivf::IndexParams::new().lists(3).iterations(2).codec("pq2x4".parse::<Codec>()?);
+        let params = params.originals(Originals::Host).originals_codec(kept);
+        let index = ivf::Index::build(&Device::cpu(), &base, &params)?.to_device(device)?;
+        let recall = recall(&search(&index, &queries, 4, Request::new().recall(1.0), &each)?, &truth);
+        assert!(recall >= 0.95, "{recall} with originals of {kept}");
+    }
+    Ok(())
+}
+on_devices!(narrow_filters_are_ranked_by_originals_of_every_codec: cpu, simulator, cuda);
 
 fn a_large_k_and_a_radius_take_a_filter_for_each(device: &Device) -> Result<()> {
     let count = sized(device, [200, 12_000, 12_000]);
