@@ -1,19 +1,18 @@
 """Indexes of codes without lists. Each engine is an IVF index with a single one."""
 
 import abc
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ._clustering import sample
 from ._codecs import TRAINING_ROWS, ProductQuantizer, RaBitQuantizer, ScalarQuantizer, check_metric
-from ._leaf import Leaf, lists_of, transfer_codes
+from ._leaf import Leaf, ListLeaf, lists_of
 from ._settings import METRIC_L2, Fixed
 from ._wire import Header, Pieces, Reader, counted, pack
 
 
-class Coded(Leaf):
+class Coded(ListLeaf):
     _codec: Any
     _centre: Any = None
 
@@ -46,12 +45,6 @@ class Coded(Leaf):
     def _model(self) -> bytes:
         header = Header(self._d, 0, self._is_trained(), self._metric).pack(self._tag())
         return b"".join([header, self._codec._pack(), pack("Q", 0), self._ending()])
-
-    def _empty(self) -> Any:
-        return self._import(np.frombuffer(self._model(), np.uint8))
-
-    def _transfer(self, source: Any, target: Any, rename: Callable[[Any], Any]) -> None:
-        transfer_codes(source, target, rename)
 
     def _write(self) -> Pieces:
         self._check_whole()

@@ -8,7 +8,7 @@ import numpy as np
 from .._results import Neighbors, RangeNeighbors
 from ._index import Index, inner
 from ._parameters import Request
-from ._selectors import IDSelector, IDSelectorBatch
+from ._selectors import IDSelectorBatch
 from ._settings import Vector
 from ._wire import Pieces, Reader, counted, damaged
 
@@ -108,12 +108,6 @@ class IndexIDMap(Index):
         if not is_known.all():
             raise RuntimeError(f"key {ids[~is_known][0]} not found")
         return self._index._reconstruct(self._order[ends - 1])
-
-    def _remove(self, sel: IDSelector) -> int:
-        goes = sel._mask(self._ids())
-        if goes.any():
-            self._keep(~goes)
-        return int(goes.sum())
 
     def _keep(self, stays: Any) -> None:
         ids = self._ids()[stays]

@@ -215,8 +215,12 @@ class Index(KnownAttributes, abc.ABC):
             "put it in an IndexIDMap"
         )
 
+    def _ids(self) -> Any:
+        """The id of each row, where rows have numbers."""
+        return np.arange(self.ntotal)
+
     def _remove(self, sel: IDSelector) -> int:
-        goes = sel._mask(np.arange(self.ntotal))
+        goes = sel._mask(self._ids())
         if goes.any():
             self._keep(~goes)
         return int(goes.sum())

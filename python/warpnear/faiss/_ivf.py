@@ -1,7 +1,6 @@
 """Indexes with inverted lists."""
 
 import abc
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from ._coded import refuse_training_again
 from ._flat import IndexFlat, flat_opening
 from ._hnsw import IndexHNSWFlat
 from ._index import Index
-from ._leaf import Leaf, add_to_lists, lists_of, transfer_codes
+from ._leaf import Leaf, ListLeaf, add_to_lists, lists_of
 from ._parameters import Request, SearchParametersIVF
 from ._selectors import IDSelector
 from ._settings import METRIC_INNER_PRODUCT, METRIC_L2, Fixed, positive, unsupported
@@ -26,7 +25,7 @@ class DirectMap:
     NoMap, Array, Hashtable = range(3)
 
 
-class IndexIVF(Leaf):
+class IndexIVF(ListLeaf):
     """The `quantizer` holds the centroids, and its metric chooses lists. `train` fills one that is empty."""
 
     _settings = ("nprobe", "cp", "verbose", "own_fields")
@@ -141,12 +140,11 @@ class IndexIVF(Leaf):
             self._check_trained()
             engine = self._empty()
             if self._held is not None:
-                transfer_codes(self._held, engine, lambda ids: ids)
+                self._transfer(self._held, engine, lambda ids: ids)
             self._held, self._quantizer_version = engine, self._quantizer._version
         return self._held
 
     def _model(self) -> bytes:
-        """The file of an index without rows."""
         quantizer, nlist = self._quantizer, self._nlist
         return b"".join(
             [
@@ -157,9 +155,6 @@ class IndexIVF(Leaf):
                 b"ilar" + pack("QQ4sQ", nlist, self.code_size, b"sprs", 0),
             ]
         )
-
-    def _empty(self) -> Any:
-        return self._import(np.frombuffer(self._model(), np.uint8))
 
     def _effort(self, request: Request) -> dict[str, int]:
         own = request.own(SearchParametersIVF, self)
@@ -192,9 +187,6 @@ class IndexIVF(Leaf):
 
     def _merge(self, other: Leaf, add_id: int | None) -> None:
         self._take_in(other, self._ntotal if add_id is None else add_id)
-
-    def _transfer(self, source: Any, target: Any, rename: Callable[[Any], Any]) -> None:
-        transfer_codes(source, target, rename)
 
     def _write(self) -> Pieces:
         ids = [ids for _, ids in lists_of(self._engine())] if self._ntotal else []

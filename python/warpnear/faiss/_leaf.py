@@ -159,6 +159,25 @@ class Leaf(Index):
         return of_its_kind(native)
 
 
+class ListLeaf(Leaf):
+    """Its engine is an IVF index, whose training comes from a file."""
+
+    @abc.abstractmethod
+    def _model(self) -> bytes:
+        """The file of an index without rows."""
+
+    def _empty(self) -> Any:
+        return self._import(np.frombuffer(self._model(), np.uint8))
+
+    def _transfer(self, source: Any, target: Any, rename: Callable[[Any], Any]) -> None:
+        """Each code stays as it is, and in its list."""
+        codes, ids = zip(*lists_of(source), strict=True)
+        lists = np.repeat(np.arange(len(ids)), [len(some) for some in ids])
+        names = rename(np.concatenate(ids))
+        stays = names != -1
+        add_to_lists(target, np.concatenate(codes)[stays], lists[stays], names[stays], are_codes=True)
+
+
 def lists_of(engine: Any) -> Iterator[tuple[Any, Any]]:
     """The codes and the ids in each of an IVF engine's lists."""
     facts = engine._native.facts()
@@ -173,12 +192,3 @@ def add_to_lists(engine: Any, rows: Any, lists: Any, ids: Any, *, are_codes: boo
     return _native.add_to_lists(
         engine._native, lent, Integers(lists).capsule, Integers(ids).capsule, are_codes
     )
-
-
-def transfer_codes(source: Any, target: Any, rename: Callable[[Any], Any]) -> None:
-    """`Leaf._transfer` between IVF engines, which keeps each code and its list."""
-    codes, ids = zip(*lists_of(source), strict=True)
-    lists = np.repeat(np.arange(len(ids)), [len(some) for some in ids])
-    names = rename(np.concatenate(ids))
-    stays = names != -1
-    add_to_lists(target, np.concatenate(codes)[stays], lists[stays], names[stays], are_codes=True)
