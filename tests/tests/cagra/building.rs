@@ -4,7 +4,6 @@ use std::ops::ControlFlow;
 
 use warpnear_cagra::internal::Parts;
 use warpnear_cagra::{Ids, Index, IndexParams};
-use warpnear_index::internal::RowStore;
 use warpnear_tests::{
     Device, ElementType, Error, Found, Layout, MatrixView, Metric, Reference, Result, Rows, assert_error,
     fail_each_allocation, on_real_devices, sized, warnings_of,
@@ -220,9 +219,6 @@ fn parts_are_checked_and_give_the_same_index(device: &Device) -> Result<()> {
         crate::with_parts(device, &index, Parts { grid: Some((&[0.0; 21], 0.0)), ..parts }),
         &["grid"],
     );
-    let (rows, ids, numbering) = (index.store().rows(), index.store().row_ids(), index.store().numbering());
-    assert_error(RowStore::restore(device, rows, ids.slice_rows(0..9)?, numbering), &["an id"]);
-    assert_error(RowStore::restore(device, base.spoiled([3]).vectors(), ids, numbering), &["finite"]);
     Ok(())
 }
 

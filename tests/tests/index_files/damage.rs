@@ -1,5 +1,6 @@
 //! Cut, flipped and inflated files give an error or a valid index, and no allocation out of proportion.
 
+use warpnear::flat;
 use warpnear_faiss::internal::import_any;
 use warpnear_ivf::Index;
 use warpnear_tests::damage::{Watched, damaged, largest_allocation};
@@ -55,6 +56,16 @@ fn nonsense_under_a_right_checksum_does_no_harm() {
             damaged(original).map(sealed).filter(|content| is_read(content, Index::from_bytes)).count();
         assert!((1..2 * original.len()).contains(&read), "{read}");
     }
+}
+
+#[test]
+fn a_row_that_is_not_finite_is_refused_under_a_right_checksum() -> Result<()> {
+    let (cpu, rows) = (Device::cpu(), Rows::gaussian([3, 4], 1));
+    let mut content = flat::Index::build(&cpu, &rows, &flat::IndexParams::new())?.to_bytes()?;
+    let at = content.windows(4).position(|bytes| bytes == rows.row(1)[2].to_le_bytes()).unwrap();
+    content[at..at + 4].copy_from_slice(&f32::NAN.to_le_bytes());
+    assert_error(flat::Index::from_bytes(&cpu, &sealed(content)), &["finite"]);
+    Ok(())
 }
 
 #[test]

@@ -221,28 +221,14 @@ impl RowStore {
         }
     }
 
-    /// A store of rows and ids from any device, as [`rows`](Self::rows) and [`row_ids`](Self::row_ids) give them.
-    pub fn restore(
-        device: &Device,
-        rows: Vectors<'_>,
-        ids: MatrixView<'_, i64>,
-        numbering: Numbering,
-    ) -> Result<Self> {
-        rows.check_limits()?;
-        Self::new(device, rows.dim(), rows.element_type())?.holding(rows, ids, numbering)
-    }
-
-    /// The same, given an empty store for such rows.
+    /// Fills an empty store with rows and ids from any device, as [`rows`](Self::rows) and [`row_ids`](Self::row_ids)
+    /// give them.
     pub(super) fn holding(
         self,
         rows: Vectors<'_>,
         ids: MatrixView<'_, i64>,
         numbering: Numbering,
     ) -> Result<Self> {
-        let refuse = || Err(Error::InvalidInput("an index must have finite rows, and an id for each".into()));
-        if [ids.rows(), ids.columns()] != [rows.rows(), 1] {
-            return refuse();
-        }
         let mut store = Self { numbering, ..self };
         store.reserve_words(rows.rows())?;
         store.ids.reserve(0, rows.rows())?;
@@ -251,7 +237,7 @@ impl RowStore {
             let (rows, ids) = (rows.slice_rows(piece.clone())?, ids.slice_rows(piece)?);
             store.write_rows(rows)?;
             if !non_finite_rows(store.new_rows(rows.rows())?)?.is_empty() {
-                return refuse();
+                return Err(Error::InvalidInput("an index must have finite rows".into()));
             }
             store.write_ids(ids)?;
             store.count_in(&ids.to_vec()?);
