@@ -15,7 +15,7 @@ const MOST_CHANGES: usize = 4096;
 /// The postings of new attributes take at most this many times the attributes' own bytes.
 const POSTING_FACTOR: usize = 4;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Catalog {
     /// The last is never vacant.
     records: Vec<Option<Record>>,
@@ -35,6 +35,12 @@ fn key_at(records: &[Option<Record>], slot: u32) -> &Key {
 impl Catalog {
     pub fn len(&self) -> usize {
         self.slots.len()
+    }
+
+    pub fn duplicate(&self) -> Result<Self> {
+        let attributes: usize = self.records.iter().flatten().map(Record::attribute_bytes).sum();
+        check_host_memory(2 * size_of_val(&self.records[..]) + POSTING_FACTOR * attributes)
+            .map(|()| self.clone())
     }
 
     /// By slot.

@@ -114,7 +114,7 @@ impl Collection {
         };
         let mut successor = state.kept.successor(&self.params, edit)?;
         if successor.is_none() {
-            let is_done = state.alone(|State { catalog, kept }| {
+            let is_done = state.alone(|State { catalog, kept, .. }| {
                 reserve(catalog, &entries)?;
                 let is_done = kept.apply_briefly(edit)?;
                 is_done.then(|| enter(catalog, &mut entries));
@@ -125,7 +125,7 @@ impl Collection {
             }
             successor = state.kept.changed_copy(edit)?;
         }
-        let former = state.alone(|State { catalog, kept }| {
+        let former = state.alone(|State { catalog, kept, .. }| {
             reserve(catalog, &entries)?;
             let former = match successor {
                 Some(successor) => Some(std::mem::replace(kept, successor)),

@@ -1,13 +1,14 @@
 //! The collection, and what it tells about itself.
 
 use std::fmt;
+use std::time::Duration;
 
 use warpnear_core::internal::{check_host_memory, try_collect};
 use warpnear_tensor::MAX_DIM;
 
 use crate::catalog::Catalog;
 use crate::filters::FilterCache;
-use crate::lock::Lock;
+use crate::lock::{Duplicate, Lock};
 use crate::upkeep::KeptIndex;
 use crate::{CollectionParams, Condition, Device, Error, Fact, Key, Metric, Result, StoredRow};
 
@@ -21,16 +22,30 @@ pub struct Collection {
     pub(crate) dim: usize,
     pub(crate) params: CollectionParams,
     pub(crate) state: Lock<State>,
-    pub(crate) filters: FilterCache,
 }
 
 /// The index has a row for each record, whose id is its slot.
 pub(crate) struct State {
     pub catalog: Catalog,
     pub kept: KeptIndex,
+    pub filters: FilterCache,
+}
+
+impl Duplicate for State {
+    fn duplicate(&self) -> Result<Self> {
+        Ok(Self::new(self.catalog.duplicate()?, self.kept.duplicate()?))
+    }
+
+    fn duplicating_time(&self) -> Duration {
+        Duration::from_micros(self.catalog.len() as u64)
+    }
 }
 
 impl State {
+    pub fn new(catalog: Catalog, kept: KeptIndex) -> Self {
+        Self { catalog, kept, filters: FilterCache::default() }
+    }
+
     /// The row in each of these slots, which have records.
     pub fn rows_in(&self, slots: &[i64]) -> Result<impl Iterator<Item = StoredRow>> {
         let index = &self.kept.index;
@@ -48,15 +63,12 @@ impl Collection {
     pub fn new(device: &Device, dim: usize, params: &CollectionParams) -> Result<Self> {
         Error::check_range("the dimension", dim, 1..=MAX_DIM)?;
         params.check()?;
-        Ok(Self::of(
-            params.clone(),
-            State { catalog: Catalog::default(), kept: KeptIndex::empty(device, dim, params)? },
-        ))
+        Ok(Self::of(params.clone(), State::new(Catalog::default(), KeptIndex::empty(device, dim, params)?)))
     }
 
     pub(crate) fn of(params: CollectionParams, state: State) -> Self {
         let (device, dim) = (state.kept.index.device().clone(), state.kept.index.dim());
-        Self { device, dim, params, state: Lock::new(state), filters: FilterCache::default() }
+        Self { device, dim, params, state: Lock::new(state) }
     }
 
     /// Where its index lives. Keys, attributes and payloads are in host memory.
@@ -127,7 +139,7 @@ impl Collection {
 
     /// What it holds and which index it has chosen, by name, as `warpnear info` prints it.
     pub fn facts(&self) -> Result<Vec<(&'static str, Fact)>> {
-        let State { catalog, kept } = &*self.state.read()?;
+        let State { catalog, kept, .. } = &*self.state.read()?;
         let payloads = catalog.records().iter().flatten().filter_map(|record| record.payload());
         let mut facts = vec![
             ("kind", Fact::text(Self::KIND)),

@@ -65,7 +65,7 @@ impl Collection {
         }
         let kept = KeptIndex { index, layout, element, wear: Wear { built, added, removed } };
         kept.ready()?;
-        Ok(Self::of(params, State { catalog, kept }))
+        Ok(Self::of(params, State::new(catalog, kept)))
     }
 
     /// Whether a file's bytes claim to hold a collection.
@@ -74,7 +74,7 @@ impl Collection {
         Fields::claims_kind(bytes, Self::KIND)
     }
 
-    fn write(&self, State { catalog, kept }: &State, out: &mut Writer<'_>) -> Result<()> {
+    fn write(&self, State { catalog, kept, .. }: &State, out: &mut Writer<'_>) -> Result<()> {
         let (CollectionParams { recall, memory_limit, seed, most_flat_rows, .. }, wear) =
             (self.params.clone(), kept.wear);
         out.text("collection.index", kept.layout)?;

@@ -12,16 +12,17 @@ use crate::condition::{Clause, Test};
 use crate::{Attribute, Condition, Record};
 
 /// By name. An attribute that no row has is absent.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Postings(BTreeMap<Arc<str>, Field>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Field {
     present: RoaringBitmap,
     terms: BTreeMap<Term, Slots>,
 }
 
 /// Values such as times are mostly a single row's.
+#[derive(Clone)]
 enum Slots {
     One(u32),
     Many(Box<RoaringBitmap>),

@@ -86,7 +86,7 @@ impl Collection {
         conditions: Where<'_>,
     ) -> Result<(Vec<i64>, Vec<f32>)> {
         Error::check_range("k", k, 0..=MAX_ROWS)?;
-        let filters = self.filters.filters(&state.catalog, conditions, queries.rows())?;
+        let filters = state.filters.filters(&state.catalog, conditions, queries.rows())?;
         let results = queries.rows().saturating_mul(k);
         let (mut slots, mut distances) = (try_vec(results)?, try_vec(results)?);
         let out = NeighborsMut::from_slices(&mut slots, &mut distances, [queries.rows(), k])?;

@@ -137,6 +137,10 @@ impl KeptIndex {
         Self { index: finished(device, build())?, layout, element, wear }.readied()
     }
 
+    pub fn duplicate(&self) -> Result<Self> {
+        Self { index: self.index.to_device(self.index.device())?, ..*self }.readied()
+    }
+
     /// A copy with the edit made, unless there is no memory for one.
     pub fn changed_copy(&self, edit: Edit<'_>) -> Result<Option<Self>> {
         unless_out_of_memory(self.index.to_device(self.index.device()).and_then(|index| {
