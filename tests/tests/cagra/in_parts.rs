@@ -45,8 +45,7 @@ fn a_build_takes_a_quarter_more_than_its_index(device: &Device) -> Result<()> {
     let frugal = frugal(device, &base);
     for host_originals in [false, true].into_iter().take(if device.is_cpu() { 1 } else { 2 }) {
         device.ledger().take_peak();
-        // Link codes are made whole for their trial, which is not yet within this bound.
-        let params = params(Metric::L2).host_originals(host_originals).link_codes(false);
+        let params = params(Metric::L2).host_originals(host_originals);
         let index = Index::build(&frugal, &base, &params)?;
         let (peak, size) = (device.ledger().take_peak(), index.memory_bytes());
         assert!(peak <= size + size / 4 + frugal.scratch_budget(), "{peak} bytes for an index of {size}");

@@ -155,6 +155,14 @@ impl Blocks {
         Ok((picked, later.map(move |(bytes, row)| (row as u32, Run { bytes, block_bytes }))))
     }
 
+    /// A run of `each` blocks without links, which lies in `lines`.
+    pub fn empty_run<'a>(&self, each: usize, lines: &'a mut Vec<Line>) -> Run<'a> {
+        lines.resize(each * self.block_bytes / size_of::<Line>(), Line::zeroed());
+        let mut run = Run { bytes: cast_slice_mut(lines), block_bytes: self.block_bytes };
+        run.clear();
+        run
+    }
+
     pub fn block_bytes(&self) -> usize {
         self.block_bytes
     }

@@ -5,7 +5,7 @@ use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_search::internal::Scratch;
 use warpnear_tensor::{Result, Vectors};
 
-use super::{LinkCodes, Screen, Source};
+use super::{LinkCodes, Screen, Source, Turned};
 use crate::codes::Codes;
 use crate::graph::Graph;
 use crate::params::Config;
@@ -21,6 +21,9 @@ const LEAST_DIM: usize = 96;
 const LEAST_RESULTS: usize = 10;
 const TRIAL_WIDTH: usize = 32;
 
+/// A trial's walks follow about this many links.
+const MOST_TURNED_FOR_TRIAL: usize = 200_000;
+
 /// About how many times as quick they make a walk.
 const USUAL_GAIN: usize = 3;
 
@@ -35,7 +38,7 @@ pub(crate) struct Layout {
 impl Layout {
     /// For a walk of which this many rows are results.
     pub fn screen(&self, results: usize) -> Option<Screen<'_>> {
-        self.codes.as_ref().map(|codes| Screen { codes, results: results.max(LEAST_RESULTS) })
+        self.codes.as_ref().map(|codes| Screen { codes, results: results.max(LEAST_RESULTS), trial: None })
     }
 
     /// How many times as quick it makes a walk.
@@ -74,7 +77,7 @@ impl Graph {
         let Some(source) = self.source(rows, config).filter(|_| self.layout.verdict != Some(false)) else {
             return Ok(None);
         };
-        let codes = LinkCodes::new(source, config.seed)?;
+        let mut codes = LinkCodes::new(source, config.seed)?;
         let walk = Walk {
             scratch: Scratch::of(rows.device()),
             rows,
@@ -82,15 +85,24 @@ impl Graph {
             entries: &self.entries,
             codes: Some(source.codes),
             sketch: None,
-            screen: Some(Screen { codes: &codes, results: LEAST_RESULTS }),
+            screen: None,
             metric: config.metric,
             wanted: None,
             width: TRIAL_WIDTH,
             kept: LEAST_RESULTS,
             scrutiny: Scrutiny::none(LEAST_RESULTS as u32),
         };
-        let pays = self.layout.verdict == Some(true) || walk.screen_pays(config.seed)?;
-        Ok(pays.then_some(codes))
+        // Rotating all rows is part of making the codes, and a large graph's trial needs only a few.
+        let early = (source.rows <= MOST_TURNED_FOR_TRIAL).then(|| codes.turned(source));
+        let pays = |screen: Screen<'_>| Walk { screen: Some(screen), ..walk }.screen_pays(config.seed);
+        if self.layout.verdict.is_none()
+            && !codes.try_out(source, early.as_ref().unwrap_or(&Turned::default()), LEAST_RESULTS, pays)?
+        {
+            return Ok(None);
+        }
+        codes.reserve(source.rows)?;
+        let known = early.unwrap_or_else(|| codes.turned(source));
+        codes.mend(source, &[], &known).map(|()| Some(codes))
     }
 
     /// Takes other 8-bit codes, on which the link codes depend.
@@ -108,7 +120,7 @@ impl Graph {
             let mut older = try_collect(older.copied())?;
             older.sort_unstable();
             older.dedup();
-            codes.mend(source, &older).map(|()| codes)
+            codes.mend(source, &older, &codes.turned(source)).map(|()| codes)
         };
         let codes = held.and_then(|codes| without_failing(|| mend(codes)));
         self.layout = Layout { verdict: Some(codes.is_some()), codes };

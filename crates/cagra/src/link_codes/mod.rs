@@ -13,15 +13,13 @@ mod estimate;
 mod layout;
 mod rotation;
 
-use std::ops::Range;
-
 use rayon::prelude::*;
 use warpnear_search::internal::Table;
 use warpnear_search::internal::cpu::isa::{BLOCK_ROWS, Isa};
 use warpnear_tensor::Result;
 
 pub(crate) use self::blocks::Block;
-use self::blocks::Blocks;
+use self::blocks::{Blocks, Line, Run};
 use self::encode::Encoder;
 pub(crate) use self::estimate::Estimator;
 pub(crate) use self::layout::Layout;
@@ -64,17 +62,77 @@ pub(crate) struct Screen<'a> {
     pub codes: &'a LinkCodes,
     /// How many of the beam's first rows are results. The others only lead to those, so less care is taken to find them.
     pub results: usize,
+    /// On trial no row has its blocks yet, and a walk makes those of each row that it follows.
+    trial: Option<&'a Maker<'a>>,
+}
+
+/// What makes any row's blocks.
+struct Maker<'a> {
+    links: &'a Table<u32>,
+    rotated: Rotated<'a>,
+}
+
+/// One thread's room for the blocks of a row on trial.
+#[derive(Default)]
+pub(crate) struct Draft {
+    encoder: Encoder,
+    lines: Vec<Line>,
+}
+
+impl<'a> Screen<'a> {
+    /// None for a row that is still joining the graph.
+    #[inline(always)]
+    pub fn blocks_of(self, row: u32, draft: &'a mut Draft) -> impl Iterator<Item = Block<'a>> {
+        let block_bytes = self.codes.blocks.block_bytes();
+        let mut bytes = match self.trial {
+            None => self.codes.bytes_of(row),
+            Some(maker) => maker.draft(self.codes, row, draft),
+        };
+        std::iter::from_fn(move || bytes.split_off(..block_bytes).map(Block))
+    }
+}
+
+impl Maker<'_> {
+    fn mend(&self, encoder: &mut Encoder, row: u32, blocks: &mut Run<'_>) {
+        let (own, links) = (self.rotated.codes.table.host_row(row), self.links.host_row(row));
+        Isa::best(
+            #[inline(always)]
+            |isa| encoder.follow(isa, self.rotated, (own, Some(row)), links, blocks),
+        );
+    }
+
+    #[cold]
+    fn draft<'a>(&self, codes: &LinkCodes, row: u32, Draft { encoder, lines }: &'a mut Draft) -> &'a [u8] {
+        self.mend(encoder, row, &mut codes.blocks.empty_run(codes.blocks_per_row, lines));
+        bytemuck::cast_slice(lines)
+    }
 }
 
 impl LinkCodes {
+    /// Those of the hub alone.
     fn new(source: Source<'_>, seed: u64) -> Result<Self> {
         let rotation = Rotation::new(source.codes.grid.centre.len(), seed)?;
         let (blocks, hub) =
             (Blocks::new(source.links.device(), rotation.bits, 0)?, Hub::new(&rotation, source)?);
         let blocks_per_row = source.links.columns.div_ceil(BLOCK_ROWS);
-        let mut codes = Self { rotation, blocks, blocks_per_row, rows: 0, hub };
-        codes.reserve(source.rows)?;
-        codes.mend(source, &[]).map(|()| codes)
+        Ok(Self { rotation, blocks, blocks_per_row, rows: 0, hub })
+    }
+
+    /// The rotated values that the rows without blocks need. Without the memory for those, a row is rotated for each link to it.
+    fn turned(&self, source: Source<'_>) -> Turned {
+        Turned::around(&self.rotation, source, self.rows).unwrap_or_default()
+    }
+
+    /// Lends `judge` a screen that needs no memory for the rows' blocks.
+    fn try_out<T>(
+        &self,
+        source: Source<'_>,
+        known: &Turned,
+        results: usize,
+        judge: impl FnOnce(Screen<'_>) -> T,
+    ) -> T {
+        let rotated = Rotated { rotation: &self.rotation, codes: source.codes, known };
+        judge(Screen { codes: self, results, trial: Some(&Maker { links: source.links, rotated }) })
     }
 
     /// Makes room for this many rows in all.
@@ -84,23 +142,17 @@ impl LinkCodes {
 
     /// Follows a graph that has gained rows, for which there is room, and in which the `relinked` older ones may have other
     /// links. Those are ascending. Only new links are encoded.
-    fn mend(&mut self, source: Source<'_>, relinked: &[u32]) -> Result<()> {
+    fn mend(&mut self, source: Source<'_>, relinked: &[u32], known: &Turned) -> Result<()> {
         if source.entries != self.hub.entries {
             self.hub = Hub::new(&self.rotation, source)?;
         }
-        let (first, rotation) = (self.rows, &self.rotation);
-        // Without the memory for this, each row is rotated whenever a link needs it.
-        let known = Turned::around(rotation, source, first).unwrap_or_default();
-        let rotated = Rotated { rotation, codes: source.codes, known: &known };
-        let mend_row = |encoder: &mut Encoder, (row, mut blocks): (u32, blocks::Run<'_>)| {
+        let rotated = Rotated { rotation: &self.rotation, codes: source.codes, known };
+        let (first, maker) = (self.rows, Maker { links: source.links, rotated });
+        let mend_row = |encoder: &mut Encoder, (row, mut blocks): (u32, Run<'_>)| {
             if row as usize >= first {
                 blocks.clear();
             }
-            let (own, links) = (source.codes.table.host_row(row), source.links.host_row(row));
-            Isa::best(
-                #[inline(always)]
-                |isa| encoder.follow(isa, rotated, (own, Some(row)), links, &mut blocks),
-            );
+            maker.mend(encoder, row, &mut blocks);
         };
         let (older, new) = self.blocks.runs(self.blocks_per_row, relinked, first..source.rows)?;
         older.into_par_iter().chain(new).with_min_len(LEAST_SHARE).for_each_init(Encoder::default, mend_row);
@@ -108,22 +160,11 @@ impl LinkCodes {
         Ok(())
     }
 
-    /// None for a row that is still joining the graph.
-    #[inline(always)]
-    pub fn blocks_of(&self, row: u32) -> impl Iterator<Item = Block<'_>> {
-        self.blocks.get(self.range_of(row))
-    }
-
-    /// The same blocks as they lie in memory.
+    /// The blocks that it has for a row, as they lie in memory.
     #[inline(always)]
     pub fn bytes_of(&self, row: u32) -> &[u8] {
-        self.blocks.bytes_of(self.range_of(row))
-    }
-
-    #[inline(always)]
-    fn range_of(&self, row: u32) -> Range<usize> {
         let count = if (row as usize) < self.rows { self.blocks_per_row } else { 0 };
-        row as usize * count..(row as usize + 1) * count
+        self.blocks.bytes_of(row as usize * count..(row as usize + 1) * count)
     }
 
     /// The 8-bit codes of the entry at this place, which is also the place of the hub's link to it.

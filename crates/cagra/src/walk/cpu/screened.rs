@@ -15,7 +15,7 @@ use warpnear_tensor::Result;
 use super::beam::Beam;
 use super::queue::Queue;
 use crate::codes::{CodedQuery, Codes};
-use crate::link_codes::{Estimator, Screen};
+use crate::link_codes::{Draft, Estimator, Screen};
 use crate::walk::Walk;
 
 /// Margins, in standard deviations: for a row that may join the beam, for one that may be a result, and for an entry.
@@ -36,6 +36,7 @@ const CACHE_LINE: usize = 64;
 #[derive(Default)]
 pub(super) struct Screener {
     estimator: Estimator,
+    draft: Draft,
     /// A row may be there more than once.
     queue: Queue,
     entry_floors: Vec<[f32; BLOCK_ROWS]>,
@@ -184,7 +185,7 @@ impl Screener {
             let (usual, careful) = (BEAM_MARGIN * deviation, RESULT_MARGIN * deviation - room);
             if careful > usual { careful } else { usual }
         };
-        for block in screen.codes.blocks_of(row_of(key)) {
+        for block in screen.blocks_of(row_of(key), &mut self.draft) {
             let (floors, links) =
                 (self.estimator.floors(isa, block, score_of(key), margin), &block.head().links);
             let passed = lanes(isa.below(&floors, limit));
