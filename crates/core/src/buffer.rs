@@ -99,9 +99,7 @@ impl<T: Pod> Buffer<T> {
     /// Copies mapped values into memory. Afterwards a write cannot run out of that.
     pub fn own(&mut self) -> Result<()> {
         if self.mapping.is_some() {
-            let mut copy = Self::unwritten(&self.device, self.len)?;
-            copy.copy_from(0, self, 0..self.len)?;
-            *self = copy;
+            *self = self.copy_of(0..self.len)?;
         }
         Ok(())
     }
@@ -166,6 +164,12 @@ impl<T: Pod> Buffer<T> {
             None => self.host_mut()[start..][..range.len()].copy_from_slice(&source.host[range]),
         }
         Ok(())
+    }
+
+    /// A range of the elements, on the same device.
+    pub fn copy_of(&self, range: Range<usize>) -> Result<Self> {
+        let mut copy = Self::unwritten(&self.device, range.len())?;
+        copy.copy_from(0, self, range).map(|()| copy)
     }
 
     /// A range of the elements, once this thread's work on the device is done.

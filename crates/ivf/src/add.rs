@@ -214,15 +214,40 @@ impl Index {
             + BOOKKEEPING_BYTES;
         let mut appended = Appended { lists: wants_lists.then(Vec::new), ..Appended::default() };
         // Assignment takes the other half of the budget.
-        for batch in batches(count, (device.scratch_budget() / 2 / row_bytes).min(MOST_BATCH_ROWS)) {
-            check_interrupt()?;
-            self.append_batch(offer, batch, &mut appended)?;
+        let most = (device.scratch_budget() / 2 / row_bytes).min(MOST_BATCH_ROWS);
+        // Rotated rows soon fill the budget, and routing has a cost for each call. So it takes several batches at once.
+        let routes_ahead =
+            offer.lists.is_none() && self.model.changes_input() && offer.rows.device() == device;
+        for stretch in
+            batches(count, if routes_ahead { self.model.centroids.routed_at_once().max(most) } else { count })
+        {
+            let (model, rows) = (&self.model, offer.rows.slice_rows(stretch.clone())?);
+            let routed = match routes_ahead && stretch.len() > most {
+                true => model.centroids.route_together(rows, &|rows| model.changed(rows))?,
+                false => None,
+            };
+            for own in batches(stretch.len(), most) {
+                check_interrupt()?;
+                let lists = routed.as_ref().map(|all| all.copy_of(own.clone())).transpose()?;
+                self.append_batch(
+                    offer,
+                    stretch.start + own.start..stretch.start + own.end,
+                    lists,
+                    &mut appended,
+                )?;
+            }
         }
         self.len += count - appended.skipped.len();
         Ok(appended)
     }
 
-    fn append_batch(&mut self, offer: Offer<'_>, batch: Range<usize>, appended: &mut Appended) -> Result<()> {
+    fn append_batch(
+        &mut self,
+        offer: Offer<'_>,
+        batch: Range<usize>,
+        routed: Option<Buffer<u32>>,
+        appended: &mut Appended,
+    ) -> Result<()> {
         let (model, mut staging) = (&self.model, Staging::default());
         let given = offer.rows.slice_rows(batch.clone())?;
         let (staged, mut rotated) = (given.on(&model.device, &mut staging)?, None);
@@ -234,7 +259,7 @@ impl Index {
                 let usable = originals.map(|rows| chosen_lists(&Device::cpu(), rows, lists)).transpose()?;
                 chosen_lists(&model.device, rows, usable.as_ref().map_or(lists, Buffer::host))?
             }
-            None => model.centroids.route(rows)?,
+            None => routed.map_or_else(|| model.centroids.route(rows), Ok)?,
         };
         let payload = match model.coder() {
             Some(_) if offer.encoded => Payload::Codes(rows.bytes()),

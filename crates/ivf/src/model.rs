@@ -97,16 +97,17 @@ impl Model {
 
     /// `rows` in the space of the centroids: themselves, or a rotated copy on the device that `copy` keeps.
     pub fn rotate<'a>(&self, rows: Vectors<'a>, copy: &'a mut Option<Matrix<f32>>) -> Result<Vectors<'a>> {
-        if !self.changes_input() {
-            return Ok(rows);
-        }
+        if self.changes_input() { Ok(copy.insert(self.changed(rows)?).view().into()) } else { Ok(rows) }
+    }
+
+    /// The same, for a model that [changes its input](Self::changes_input).
+    pub fn changed(&self, rows: Vectors<'_>) -> Result<Matrix<f32>> {
         let transformed = || transform::apply(&self.transforms, &self.device, rows, self.dim());
-        let changed = match &self.rotator {
-            Some(rotator) if self.transforms.is_empty() => rotator.apply(rows)?,
-            Some(rotator) => rotator.apply(&transformed()?)?,
-            None => transformed()?,
-        };
-        Ok(copy.insert(changed).view().into())
+        match &self.rotator {
+            Some(rotator) if self.transforms.is_empty() => rotator.apply(rows),
+            Some(rotator) => rotator.apply(&transformed()?),
+            None => transformed(),
+        }
     }
 
     /// The memory that [`rotate`](Self::rotate) takes for each row.

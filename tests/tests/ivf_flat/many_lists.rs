@@ -1,6 +1,6 @@
 //! With tens of thousands of lists, a row meets only some of the centroids.
 
-use warpnear_ivf::{Index, IndexParams, SearchParams};
+use warpnear_ivf::{Codec, Index, IndexParams, SearchParams};
 use warpnear_tests::{Device, Found, Metric, Reference, Result, Rows, on_real_devices, sized};
 
 const LISTS: usize = 32_768;
@@ -34,6 +34,21 @@ fn nearly_every_row_gets_its_nearest_centroid(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Under the small budget, many batches of rotated rows are routed together.
+fn rotated_rows_get_the_same_lists_under_any_budget(device: &Device) -> Result<()> {
+    let rows = Rows::gaussian([sized(device, [0, 20_000, 400_000]), 64], 1).spoiled([2, 19_000]);
+    let (centroids, params) = (Rows::gaussian([LISTS, 64], 2), IndexParams::new().codec(Codec::rq(2)));
+    let (trained, placed) = (Index::from_centroids(device, &centroids, &params)?, rows.on(device)?);
+    let [whole, batched] =
+        [device.clone(), device.clone().with_scratch_budget(100 * rows.rows())].map(|device| {
+            let mut index = trained.to_device(&device)?;
+            assert_eq!(index.add(&placed)?.skipped, [2, 19_000]);
+            (0..LISTS).step_by(7).map(|list| Ok(index.read_list(list)?.ids)).collect::<Result<Vec<_>>>()
+        });
+    assert!(whole? == batched?);
+    Ok(())
+}
+
 fn training_leaves_no_list_empty(device: &Device) -> Result<()> {
     let rows = Rows::gaussian([sized(device, [0, 2, 16]) * LISTS, DIM], 1);
     // Under the small budget, a card is sent the rows anew for each iteration.
@@ -48,4 +63,8 @@ fn training_leaves_no_list_empty(device: &Device) -> Result<()> {
     Ok(())
 }
 
-on_real_devices!(nearly_every_row_gets_its_nearest_centroid, training_leaves_no_list_empty);
+on_real_devices!(
+    nearly_every_row_gets_its_nearest_centroid,
+    rotated_rows_get_the_same_lists_under_any_budget,
+    training_leaves_no_list_empty
+);

@@ -10,7 +10,7 @@ use warpnear_core::internal::{Buffer, check_interrupt, try_collect};
 use warpnear_search::internal::cpu::Groups;
 use warpnear_search::internal::{Picked, Scan, Scratch, Sorted};
 use warpnear_tensor::internal::{batches, finished};
-use warpnear_tensor::{Matrix, Result, Vectors};
+use warpnear_tensor::{Device, Matrix, MatrixView, Result, Vectors};
 
 use super::{Prepared, cluster_metric};
 use crate::kmeans::KMeansParams;
@@ -32,6 +32,9 @@ const STREAMS: usize = 6;
 
 /// What a row takes in scratch memory while it is sorted.
 const SORTING_BYTES: usize = 16;
+
+/// What takes rows on a device into the space of the centroids.
+pub type Transform<'a> = &'a (dyn Fn(Vectors<'_>) -> Result<Matrix<f32>> + Sync);
 
 pub(crate) struct Districts {
     centres: Matrix<f32>,
@@ -70,38 +73,63 @@ impl Districts {
         Ok(Self { prepared: Prepared::new(centres.view(), by_angle)?, centres, listed, by_angle })
     }
 
-    /// For each of `rows`, which are on the device, the nearest of the `centroids` in its district.
-    pub fn assign(&self, centroids: &Matrix<f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
-        let (mut all, budget) =
-            (Buffer::unwritten(rows.device(), rows.rows())?, Scratch::of(rows.device()).bytes);
-        for batch in batches(rows.rows(), budget / 8 / SORTING_BYTES) {
-            check_interrupt()?;
-            let nearest = self.assign_batch(centroids, rows.slice_rows(batch.clone())?)?;
-            all.copy_from(batch.start, &nearest, 0..batch.len())?;
-        }
-        Ok(all)
+    /// How many rows are sorted at once. Each district is readied again for every such batch.
+    pub fn batch_rows(device: &Device) -> usize {
+        Scratch::of(device).bytes / 8 / SORTING_BYTES
     }
 
-    fn assign_batch(&self, centroids: &Matrix<f32>, rows: Vectors<'_>) -> Result<Buffer<u32>> {
+    /// For each of `rows`, which are on the device, the nearest of the `centroids` in its district.
+    pub fn assign(
+        &self,
+        centroids: &Matrix<f32>,
+        rows: Vectors<'_>,
+        transform: Option<Transform<'_>>,
+    ) -> Result<Buffer<u32>> {
+        in_batches(rows, Self::batch_rows(rows.device()), |rows| {
+            self.assign_batch(centroids, rows, transform)
+        })
+    }
+
+    fn assign_batch(
+        &self,
+        centroids: &Matrix<f32>,
+        rows: Vectors<'_>,
+        transform: Option<Transform<'_>>,
+    ) -> Result<Buffer<u32>> {
+        let transformed_bytes = transform.map_or(0, |_| centroids.columns() * size_of::<f32>());
+        let assign =
+            |prepared: &Prepared, scratch: Scratch<'_>, targets: MatrixView<'_, f32>, rows: Vectors<'_>| {
+                let transformed = transform.map(|transform| transform(rows)).transpose()?;
+                prepared.assign(scratch, targets, transformed.as_ref().map_or(rows, Into::into))
+            };
+        let scratch = Scratch::of(rows.device());
         // A row that is not finite has no district, and that also stands for no centroid.
-        let nearest = self.prepared.assign(Scratch::of(rows.device()), self.centres.view(), rows)?;
+        let nearest = in_batches(
+            rows,
+            (scratch.bytes / 4).checked_div(transformed_bytes).unwrap_or(usize::MAX),
+            |rows| assign(&self.prepared, scratch, self.centres.view(), rows),
+        )?;
         // SAFETY: each row has one of the centres, or none.
         let sorted = unsafe { Sorted::by_labels(&nearest, self.centres.rows())? };
         let nearest = Mutex::new(nearest);
         // Each stream has its share of the budget.
-        let scratch = Scratch { bytes: Scratch::of(rows.device()).bytes / STREAMS, device: rows.device() };
+        let scratch = Scratch { bytes: scratch.bytes / STREAMS, ..scratch };
         let serve = |district: usize| {
             let (places, among) = (sorted.places(district), self.listed.places(district));
             let listed = self.listed.pick(centroids.into(), among.clone())?;
             let listed = listed.vectors().downcast().expect("centroids are f32");
             let prepared = Prepared::new(listed, self.by_angle)?;
-            batches(places.len(), scratch.bytes / 8 / rows.bytes().columns()).try_for_each(|part| {
-                let part = places.start + part.start..places.start + part.end;
-                let chosen = prepared.assign(scratch, listed, sorted.pick(rows, part.clone())?.vectors())?;
-                let mut nearest = nearest.lock().unwrap_or_else(PoisonError::into_inner);
-                // SAFETY: these rows are finite, so each has one of the listed centroids.
-                unsafe { sorted.write_choices(part, (&self.listed, among.clone()), &chosen, &mut nearest) }
-            })
+            batches(places.len(), scratch.bytes / 4 / (rows.bytes().columns() + transformed_bytes))
+                .try_for_each(|part| {
+                    let part = places.start + part.start..places.start + part.end;
+                    let chosen =
+                        assign(&prepared, scratch, listed, sorted.pick(rows, part.clone())?.vectors())?;
+                    let mut nearest = nearest.lock().unwrap_or_else(PoisonError::into_inner);
+                    // SAFETY: these rows are finite, so each has one of the listed centroids.
+                    unsafe {
+                        sorted.write_choices(part, (&self.listed, among.clone()), &chosen, &mut nearest)
+                    }
+                })
         };
         let streams = if rows.device().is_cpu() { 1 } else { STREAMS };
         let work = |stream: usize| {
@@ -115,4 +143,18 @@ impl Districts {
         (0..streams).into_par_iter().try_for_each(work)?;
         Ok(nearest.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
+}
+
+/// What `label` gives each row, for up to `most` at a time.
+fn in_batches(
+    rows: Vectors<'_>,
+    most: usize,
+    label: impl Fn(Vectors<'_>) -> Result<Buffer<u32>>,
+) -> Result<Buffer<u32>> {
+    let mut all = Buffer::unwritten(rows.device(), rows.rows())?;
+    for batch in batches(rows.rows(), most) {
+        check_interrupt()?;
+        all.copy_from(batch.start, &label(rows.slice_rows(batch.clone())?)?, 0..batch.len())?;
+    }
+    Ok(all)
 }

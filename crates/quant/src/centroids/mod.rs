@@ -11,6 +11,7 @@ use warpnear_search::internal::{Scan, Scratch};
 use warpnear_tensor::{Matrix, MatrixView, Metric, Result, Vectors};
 
 pub(crate) use self::districts::Districts;
+use self::districts::Transform;
 
 /// The cluster of a row that is not finite.
 pub const NO_CLUSTER: u32 = warpnear_search::internal::cpu::NO_TARGET;
@@ -101,11 +102,23 @@ impl Centroids {
 
     /// The same, but where very many rows meet very many centroids, a few get one that is only nearly the nearest.
     pub fn route(&self, rows: Vectors<'_>) -> Result<Buffer<u32>> {
-        if !Districts::pay(&self.matrix, rows.rows()) {
-            return self.assign(rows);
-        }
-        cached(&self.districts, || Districts::new(&self.matrix, self.metric.normalizes()))?
-            .assign(&self.matrix, rows)
+        self.districts_for(rows)?
+            .map_or_else(|| self.assign(rows), |own| own.assign(&self.matrix, rows, None))
+    }
+
+    /// How many rows are best routed in one call.
+    pub fn routed_at_once(&self) -> usize {
+        Districts::batch_rows(self.matrix.device())
+    }
+
+    /// The same for rows that are too many to be held once transformed, unless they do as well a few at a time.
+    pub fn route_together(&self, rows: Vectors<'_>, transform: Transform<'_>) -> Result<Option<Buffer<u32>>> {
+        self.districts_for(rows)?.map(|own| own.assign(&self.matrix, rows, Some(transform))).transpose()
+    }
+
+    fn districts_for(&self, rows: Vectors<'_>) -> Result<Option<&Districts>> {
+        let make = || cached(&self.districts, || Districts::new(&self.matrix, self.metric.normalizes()));
+        Districts::pay(&self.matrix, rows.rows()).then(make).transpose()
     }
 }
 

@@ -60,7 +60,7 @@ impl<'a> State<'a> {
             device.scratch_budget() / 2 / (rows.staged_row_bytes(device) + size_of::<u32>()),
         ) {
             let staged = rows.slice_rows(batch.clone())?.on(device, &mut staging)?;
-            self.clusters[batch].copy_from_slice(&districts.assign(&centroids, staged)?.to_vec()?);
+            self.clusters[batch].copy_from_slice(&districts.assign(&centroids, staged, None)?.to_vec()?);
         }
         let (centroids, each) =
             (self.centroids.view(), self.keys.par_iter_mut().zip(&self.clusters).enumerate());

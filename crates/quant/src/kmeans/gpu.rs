@@ -66,8 +66,11 @@ impl<'a> State<'a> {
 
     fn regroup(&mut self, moves: bool) -> Result<Vec<u32>> {
         self.clusters = match self.cuts_cells && Districts::pay(&self.centroids, self.rows.rows()) {
-            true => Districts::new(&self.centroids, !self.scales.is_empty())?
-                .assign(&self.centroids, self.rows)?,
+            true => Districts::new(&self.centroids, !self.scales.is_empty())?.assign(
+                &self.centroids,
+                self.rows,
+                None,
+            )?,
             false => self.nearest((&self.centroids).into())?,
         };
         // SAFETY: each row has one of the centroids, or none.
