@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use warpnear_core::internal::{Buffer, try_collect};
+use warpnear_core::internal::{Buffer, cached, try_collect};
 use warpnear_search::internal::{Amendment, Journal, Picked, Scratch};
+use warpnear_tensor::internal::finished;
 
-use crate::{Filter, Metric, NeighborsMut, Result, Vectors};
+use crate::{Device, Filter, Metric, NeighborsMut, Result, Vectors};
 
 /// Looking up an id costs about as much as going through this many entries of a journal.
 const ENTRIES_PER_LOOKUP: usize = 8;
@@ -47,6 +48,8 @@ pub struct Members {
     pub places: Vec<i64>,
     /// The same on the device, for an index whose places are row numbers.
     pub(crate) numbers: OnceLock<Buffer<u32>>,
+    /// And for any other.
+    uploaded: OnceLock<Buffer<i64>>,
 }
 
 /// The queries that share a narrow filter.
@@ -69,7 +72,12 @@ impl Members {
     }
 
     fn at(places: Vec<i64>) -> Self {
-        Self { places, numbers: OnceLock::new() }
+        Self { places, numbers: OnceLock::new(), uploaded: OnceLock::new() }
+    }
+
+    /// The places on the index's card, where they stay for later searches from any thread.
+    pub fn places_on(&self, card: &Device) -> Result<&Buffer<i64>> {
+        cached(&self.uploaded, || finished(card, Buffer::from_slice(card, &self.places)))
     }
 
     fn amended(&self, changes: &[Amendment]) -> Result<Option<Self>> {

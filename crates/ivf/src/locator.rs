@@ -55,22 +55,21 @@ impl Index {
         queries: Vectors<'_>,
         mut out: NeighborsMut<'_>,
     ) -> Result<()> {
-        let (numbers, mut places, mut subsets) =
-            (try_collect(0..queries.rows() as u32)?, Vec::new(), Vec::new());
-        try_reserve(&mut places, groups.iter().map(|group| group.members.places.len()).sum())?;
+        let (numbers, mut subsets, mut first) = (try_collect(0..queries.rows() as u32)?, Vec::new(), 0);
         try_reserve(&mut subsets, groups.len())?;
         let mut rest = &numbers[..];
         for Group { members, queries } in groups {
-            let rows = SubsetRows::Run(places.len()..places.len() + members.places.len());
+            let rows = SubsetRows::Run(first..first + members.places.len());
             subsets
                 .push(Subset { rows, queries: rest.split_off(..queries.len()).expect("all are numbered") });
-            places.extend_from_slice(&members.places);
+            first += members.places.len();
         }
         let (device, mut staging, mut rotated) = (self.device(), Staging::default(), None);
-        let host_ids = (self.id_storage() == IdStorage::Host).then(|| self.ids_at(&places)).transpose()?;
-        let places = Buffer::from_vec(device, places)?;
-        let ids = host_ids
-            .map_or_else(|| self.lists.ids(&self.model, &places), |ids| Buffer::from_vec(device, ids))?;
+        let places = self.lists.places_of(&self.model, groups)?;
+        let ids = match self.id_storage() {
+            IdStorage::Host => Buffer::from_vec(device, self.ids_at(&places.to_vec()?)?)?,
+            _ => self.lists.ids(&self.model, &places)?,
+        };
         let queries = self.model.rotate(queries.on(device, &mut staging)?, &mut rotated)?;
         let scratch = Scratch { device, ..scratch }.less(places.len() * self.member_bytes());
         let copies = self.copies(&places)?;

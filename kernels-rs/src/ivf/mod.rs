@@ -23,6 +23,7 @@ crate::kernels! {
     READ_CODES: ivf_read_codes(read::Read) = read::codes, threads 256, blocks 4;
     READ_IDS: ivf_read_ids(read::Read) = read::ids, threads 256, blocks 4;
     ENUMERATE: ivf_enumerate(read::Enumerate) = read::enumerate, threads 256, blocks 4;
+    JOIN: ivf_join(read::Join) = read::join, threads 256, blocks 4;
     ADD_ORIGINS: ivf_add_origins(read::AddOrigins) = read::add_origins, threads 256, blocks 4;
     MARK: ivf_mark(change::Mark) = change::mark, threads 256, blocks 4;
     SHIFT: ivf_shift(change::Shift) = change::shift, threads 256, blocks 4;

@@ -82,6 +82,28 @@ pub fn enumerate(job: &Enumerate) {
     }
 }
 
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Join {
+    /// How many places there are before each source's.
+    pub starts: Global<u32>,
+    /// The address of each source.
+    pub sources: Global<u64>,
+    pub places: Global<i64>,
+    pub source_count: u32,
+    pub count: u32,
+}
+
+/// A thread for each place of several arrays, which are written one after another.
+pub fn join(job: &Join) {
+    let index = thread::index();
+    if index < job.count.into() {
+        let source = list_at(job.starts, job.source_count, index as u32);
+        let own = Global::<i64>::at(job.sources.read(source));
+        job.places.store(index, own.read(index as u32 - job.starts.read(source)));
+    }
+}
+
 /// The last of `lists` whose start is at most `at`.
 pub(super) fn list_at(starts: Global<u32>, lists: u32, at: u32) -> u32 {
     let (mut list, mut left) = (0, lists);

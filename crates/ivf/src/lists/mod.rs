@@ -6,6 +6,7 @@ mod gpu;
 use std::ops::Range;
 
 use warpnear_core::internal::{Buffer, Mapping};
+use warpnear_index::internal::Group;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_kernels::ivf::doubt::Bound;
 use warpnear_quant::internal::Planes;
@@ -102,6 +103,9 @@ pub(crate) trait Lists: Send + Sync {
 
     /// The place and the list of every `step`-th of these rows, which are counted list after list.
     fn run(&self, model: &Model, rows: Range<usize>, step: usize) -> Result<(Buffer<i64>, Buffer<u32>)>;
+
+    /// The places of these groups' members, group after group. They are fewer than 2³².
+    fn places_of(&self, model: &Model, groups: &[Group<'_>]) -> Result<Buffer<i64>>;
 
     /// The code at each place, without padding.
     fn codes(&self, model: &Model, places: &Buffer<i64>) -> Result<Picked>;

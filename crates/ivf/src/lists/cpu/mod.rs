@@ -10,7 +10,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use warpnear_core::internal::{Buffer, Mapping, note_freed, try_collect, try_vec};
+use warpnear_core::internal::{Buffer, Mapping, note_freed, try_collect, try_reserve, try_vec};
+use warpnear_index::internal::Group;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_quant::internal::{Coder, Summer};
 use warpnear_search::internal::cpu::{Groups, widen};
@@ -150,6 +151,13 @@ impl super::Lists for HostLists {
         let run = try_collect(places_of(&self.lengths, rows.step_by(step)))?;
         let lists = try_collect(run.iter().map(|&place| locate(place).0 as u32))?;
         Ok((Buffer::from_vec(&model.device, run)?, Buffer::from_vec(&model.device, lists)?))
+    }
+
+    fn places_of(&self, model: &Model, groups: &[Group<'_>]) -> Result<Buffer<i64>> {
+        let mut places = Vec::new();
+        try_reserve(&mut places, groups.iter().map(|group| group.members.places.len()).sum())?;
+        groups.iter().for_each(|group| places.extend_from_slice(&group.members.places));
+        Buffer::from_vec(&model.device, places)
     }
 
     fn codes(&self, model: &Model, places: &Buffer<i64>) -> Result<Picked> {

@@ -18,6 +18,7 @@ mod visits;
 use std::ops::Range;
 
 use warpnear_core::internal::Buffer;
+use warpnear_index::internal::Group;
 use warpnear_kernels::ivf::change::Move;
 use warpnear_kernels::ivf::pages::{Layout, Pages};
 use warpnear_kernels::ivf::{coded, flat, rabitq};
@@ -185,6 +186,10 @@ impl super::Lists for CardLists {
 
     fn run(&self, model: &Model, rows: Range<usize>, step: usize) -> Result<(Buffer<i64>, Buffer<u32>)> {
         read::run(self, model, rows, step)
+    }
+
+    fn places_of(&self, model: &Model, groups: &[Group<'_>]) -> Result<Buffer<i64>> {
+        read::places_of(model, groups)
     }
 
     fn codes(&self, model: &Model, places: &Buffer<i64>) -> Result<Picked> {

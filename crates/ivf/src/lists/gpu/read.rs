@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::ivf::read::{AddOrigins, Enumerate, Read};
-use warpnear_kernels::ivf::{ADD_ORIGINS, ENUMERATE, READ_CODES, READ_IDS};
+use warpnear_core::internal::{Buffer, Launch, try_extend};
+use warpnear_index::internal::Group;
+use warpnear_kernels::ivf::read::{AddOrigins, Enumerate, Join, Read};
+use warpnear_kernels::ivf::{ADD_ORIGINS, ENUMERATE, JOIN, READ_CODES, READ_IDS};
 use warpnear_kernels::search::transfer::Transfer;
 use warpnear_kernels::simt::Global;
 use warpnear_search::internal::Picked;
@@ -41,6 +42,27 @@ pub(super) fn run(
     // SAFETY: there is a start for each list, and both outputs have room for the rows.
     unsafe { device.launch(&ENUMERATE, Launch::covering(count), &job)? };
     Ok((places, homes))
+}
+
+pub(super) fn places_of(model: &Model, groups: &[Group<'_>]) -> Result<Buffer<i64>> {
+    let (device, mut starts, mut sources, mut count) = (&model.device, Vec::new(), Vec::new(), 0);
+    for Group { members, .. } in groups {
+        try_extend(&mut starts, [count as u32])?;
+        try_extend(&mut sources, [members.places_on(device)?.global().address()])?;
+        count += members.places.len();
+    }
+    let (starts, sources) = (Buffer::from_vec(device, starts)?, Buffer::from_vec(device, sources)?);
+    let places = Buffer::unwritten(device, count)?;
+    let job = Join {
+        starts: starts.global(),
+        sources: sources.global(),
+        places: places.global(),
+        source_count: sources.len() as u32,
+        count: count as u32,
+    };
+    // SAFETY: each source has the places from its start to the next, and there is room for all.
+    unsafe { device.launch(&JOIN, Launch::covering(count), &job)? };
+    Ok(places)
 }
 
 pub(super) fn codes(lists: &CardLists, model: &Model, places: &Buffer<i64>) -> Result<Picked> {
