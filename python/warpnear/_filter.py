@@ -76,4 +76,7 @@ Filters: TypeAlias = Filter | Sequence[Filter | None] | None
 
 
 def native_filters(filter: Filters) -> _native.Filter | _native.Filters | None:
+    # Asking an abstract class takes a tenth of the shortest search.
+    if filter is None:
+        return None
     return _native.Filters(list(filter)) if isinstance(filter, Sequence) else native_filter(filter)
