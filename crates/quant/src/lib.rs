@@ -35,7 +35,7 @@ pub mod internal {
     pub use crate::centroids::{Centroids, NO_CLUSTER};
     pub use crate::coder::Coder;
     pub use crate::kmeans::train::train_centroids;
-    pub use crate::rabitq::{PanelMaker, write_code};
+    pub use crate::rabitq::{LevelSummer, PanelMaker, write_code};
     pub use crate::refit::{Candidate, Population, Refit};
     pub use crate::rotation::Rotator;
     pub use crate::rotation::hadamard::Hadamard;

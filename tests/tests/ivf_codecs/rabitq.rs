@@ -165,6 +165,30 @@ fn scale_and_offset_change_no_estimate(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// A CPU sums a lone query's products row by row, in runs of 32 dimensions.
+#[test]
+fn a_lone_query_gets_the_estimates_at_any_scale_or_offset() -> Result<()> {
+    let ways = [(1.0, 0.0), (1e5, 0.0), (1e-6, 0.0), (1.0, 30.0)];
+    for (bits, dim) in (1..).zip([128, 33, 300, 161, 256, 32, 95]) {
+        for (&metric, (scale, offset)) in METRICS.iter().cycle().skip(bits as usize).zip(ways) {
+            let shifted =
+                |count, seed| Rows::clustered([count, dim], 6, seed).map(|value| value * scale + offset);
+            let (rows, filter) = (shifted(1_500, 1), Filter::deny((0..1_500).step_by(7))?);
+            let index = built(&Device::cpu(), &rows, &params(Codec::rq(bits)).metric(metric))?;
+            for query in [shifted(1, 2), rows.select([8])] {
+                let estimates = Estimates::new(&index, &rows, &query)?;
+                estimates.assert_nearest(index.search(&query, 20, &every_list())?);
+                estimates.among(&filter).assert_nearest(index.search(
+                    &query,
+                    3,
+                    &every_list().filter(&filter),
+                )?);
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Their corrections, which are squares, are beyond f32.
 fn euclidean_distances_survive_extreme_scales(device: &Device) -> Result<()> {
     for scale in [1e-25, 1e25] {

@@ -4,9 +4,11 @@
 mod avx2;
 mod cpu;
 mod panel;
+mod sums;
 
 pub use cpu::write_code;
 pub use panel::PanelMaker;
+pub use sums::LevelSummer;
 
 use warpnear_core::internal::Launch;
 use warpnear_core::{Device, Error, Result};

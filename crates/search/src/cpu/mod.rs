@@ -28,6 +28,6 @@ pub use row_query::RowQuery;
 pub use rows::{centre_of, floats, widen};
 pub(crate) use scan::packed_shares;
 pub use scan::{Scanner, Share, panel_rows, shares, stint};
-pub use screen::{Frame, GroupFactors, RowPanel, UNDERFLOW, sum_error};
+pub use screen::{Frame, GroupFactors, RowPanel, RowSums, UNDERFLOW, sum_error};
 pub use seeker::{QueryCost, Seeker};
 pub use sharing::{is_worth_sharing, share_out};

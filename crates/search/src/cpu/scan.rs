@@ -5,8 +5,9 @@ use std::ops::Range;
 use warpnear_core::Metric;
 use warpnear_tensor::internal::batches;
 
-use super::screen::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score, survivors};
-use super::simd::vectorized;
+use super::bytes::SignedQuery;
+use super::screen::{Frame, QueryPanel, RowPanel, RowSums, for_each_survivor, is_out, low_score, survivors};
+use super::simd::{squared_norm, vectorized};
 use super::waste::Waste;
 use super::{Best, Query, Seeker};
 
@@ -103,6 +104,8 @@ pub(super) fn buffer_bytes(queries: usize, dim: usize) -> usize {
 pub struct Scanner {
     queries: QueryPanel,
     rows: RowPanel,
+    signed: SignedQuery,
+    sums: RowSums,
     products: Vec<f32>,
     keys: Vec<f64>,
     floats: Vec<f32>,
@@ -258,6 +261,41 @@ impl Scanner {
             let wasted =
                 offer_panel(frame, product, &seekers, tile.start, |query, row| key(query, row, floats));
             self.waste.note(frame, wasted, self.products.len());
+            rows.start = tile.end;
+        }
+        rows
+    }
+
+    /// Like [`scan_bytes`](Self::scan_bytes) of estimates for one seeker, for which laying the rows out would not pay.
+    ///
+    /// `sum` gets some rows and the query's bytes, and fills in each row's sums.
+    pub fn scan_sums(
+        &mut self,
+        (metric, centre): (Metric, &[f32]),
+        (seeker, tag): (&Seeker<'_>, u64),
+        mut rows: Range<usize>,
+        mut sum: impl FnMut(Range<usize>, &[[i8; 32]], &mut RowSums),
+        key: impl Fn(&Query<'_>, usize, &mut Vec<f32>) -> f64,
+    ) -> Range<usize> {
+        let frame = Frame { estimates: true, ..Frame::new(metric, centre, true) };
+        let Some(query) = seeker.query().filter(|_| Self::has_bytes(metric, centre.len())) else {
+            return rows;
+        };
+        let (bound, centre_length) = (
+            self.queries.load_signed(frame, query.values(), &mut self.signed),
+            squared_norm(centre).sqrt() as f32,
+        );
+        while !rows.is_empty() && !self.waste.needs_floats() {
+            let tile = rows.start..rows.end.min(rows.start + MOST_TILE_ROWS);
+            self.sums.resize(tile.len());
+            sum(tile.clone(), self.signed.bytes(), &mut self.sums);
+            self.sums.score(frame, centre_length, &self.signed, bound.weight);
+            let rescore = |row: usize| {
+                let tag = tag + (tile.start + row) as u64;
+                (seeker.key_of(tag, || key(&query, tile.start + row, &mut self.floats)), tag)
+            };
+            let wasted = seeker.sift(&self.sums.products, |key| bound.limit(key), rescore);
+            self.waste.note(frame, wasted, tile.len());
             rows.start = tile.end;
         }
         rows

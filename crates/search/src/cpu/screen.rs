@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use warpnear_core::Metric;
 use warpnear_core::internal::{Form, check_host_memory};
 
-use super::bytes::{ByteQueries, ByteRows, Unit};
+use super::bytes::{ByteQueries, ByteRows, SignedQuery, Unit};
 use super::isa::{Isa, LANES, Words};
 use super::simd::{dot, normalize, prefetch, read_ahead, squared_norm, vectorized, wide_dot};
 
@@ -76,6 +76,18 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// For a row that is whole numbers of `step`s, of this `length` in steps and off by at most `slack` of them: how far it
+    /// may be from the true row in all, and a squared norm that weakens no bound.
+    #[inline(always)]
+    fn residue_and_norm(self, [step, length, slack]: [f32; 3], centre_length: f32) -> [f32; 2] {
+        let residue = slack + 4.0 * f32::EPSILON * (length + slack + centre_length / step);
+        // Only a least length weakens a distance's bound, and only a greatest one a product's.
+        let side = if self.metric.is_similarity() { 1.0 } else { -1.0 };
+        let (weakest, most) = ((length + side * residue) * step, (length + residue) * step);
+        let norm = if weakest > 0.0 { weakest * weakest } else { 0.0 };
+        [residue, if (step >= LEAST_STEP) & (most * most <= LARGEST_NORM) { norm } else { f32::NAN }]
+    }
+
     /// Where in `values` a panel's vector is prepared. As bytes it is needed only until the next one is.
     fn room(self, values: &mut Vec<f32>, number: usize) -> &mut [f32] {
         let start = if self.bytes.is_some() { 0 } else { number * self.centre.len() };
@@ -120,6 +132,47 @@ fn bounded_norm(values: &[f32]) -> f32 {
 pub struct GroupFactors {
     pub steps: [f32; LANES],
     pub corrections: [f32; LANES],
+}
+
+/// What a codec works out from the codes of some rows, where each is `step` times a vector `y` that it has exactly.
+#[derive(Default)]
+pub struct RowSums {
+    /// Of `y` with a query's bytes.
+    pub products: Vec<f32>,
+    /// Of `y` with itself.
+    pub squares: Vec<f32>,
+    /// Each row's step.
+    pub steps: Vec<f32>,
+    /// Each row's correction.
+    pub corrections: Vec<f32>,
+}
+
+impl RowSums {
+    /// Makes room for just this many rows.
+    pub(super) fn resize(&mut self, rows: usize) {
+        let Self { products, squares, steps, corrections } = self;
+        [products, squares, steps, corrections].into_iter().for_each(|own| own.resize(rows, 0.0));
+    }
+
+    /// Turns the products into scores, and uses up the rest.
+    pub(super) fn score(&mut self, frame: Frame<'_>, centre_length: f32, query: &SignedQuery, weight: f32) {
+        let Self { products, squares, steps, corrections } = self;
+        vectorized(
+            #[inline(always)]
+            || {
+                for ((product, square), &step) in products.iter_mut().zip(&mut *squares).zip(&*steps) {
+                    let length = square.sqrt();
+                    let [residue, norm] = frame.residue_and_norm([step, length, 0.0], centre_length);
+                    (*product, *square) = (query.bound(*product, [step, length, residue]), norm);
+                }
+                frame.turn_into_offsets(squares);
+                frame.turn_into_shifts(corrections);
+                for ((product, offset), shift) in products.iter_mut().zip(&*squares).zip(&*corrections) {
+                    *product = offset * weight - *product + shift;
+                }
+            },
+        );
+    }
 }
 
 /// Rows made ready for the product.
@@ -186,23 +239,13 @@ impl RowPanel {
                     let words = self.bytes.next_group(dim);
                     let GroupFactors { steps, corrections } = fill(isa, first, words);
                     let ([sums, squares], held) = (isa.moments(words), LANES.min(count - first));
-                    let [mut lengths, mut residues] = [[0.0; LANES]; 2];
+                    let [mut lengths, mut residues, mut norms] = [[0.0; LANES]; 3];
                     for lane in 0..LANES {
                         lengths[lane] = (squares[lane] as f32).sqrt();
-                        residues[lane] = slack
-                            + 4.0 * f32::EPSILON * (lengths[lane] + slack + centre_length / steps[lane]);
+                        [residues[lane], norms[lane]] =
+                            frame.residue_and_norm([steps[lane], lengths[lane], slack], centre_length);
                     }
                     self.bytes.push_group(unit, held, sums, [steps, lengths, residues]);
-                    // Only a least length weakens a distance's bound, and only a greatest one a product's.
-                    let (side, mut norms) =
-                        (if frame.metric.is_similarity() { 1.0 } else { -1.0 }, [0.0; LANES]);
-                    for lane in 0..LANES {
-                        let length = (lengths[lane] + side * residues[lane]) * steps[lane];
-                        let most = (lengths[lane] + residues[lane]) * steps[lane];
-                        let is_bounded = (steps[lane] >= LEAST_STEP) & (most * most <= LARGEST_NORM);
-                        let norm = if length > 0.0 { length * length } else { 0.0 };
-                        norms[lane] = if is_bounded { norm } else { f32::NAN };
-                    }
                     self.offsets.extend(norms);
                     self.shifts.extend(corrections);
                 }
@@ -246,7 +289,7 @@ impl RowPanel {
 pub(super) struct QueryBound {
     metric: Metric,
     epsilon: f64,
-    weight: f32,
+    pub weight: f32,
     bias: f64,
 }
 
@@ -315,6 +358,13 @@ impl QueryPanel {
                 self.bytes.push(unit, out);
             }
         }
+    }
+
+    /// Loads one query, and writes it as signed bytes.
+    pub fn load_signed(&mut self, frame: Frame<'_>, query: &[f32], bytes: &mut SignedQuery) -> QueryBound {
+        self.load(Frame { bytes: None, ..frame }, std::iter::once(query));
+        bytes.load(frame.bytes.expect("only a scan of bytes asks for these"), &self.values[..query.len()]);
+        self.bounds[0]
     }
 
     /// Fills `products` with a row for each query and a column for each of `rows`, which share their frame.

@@ -202,7 +202,7 @@ pub fn prefetch(bytes: &[u8]) {
 
 /// Asks for as much memory as `row` takes, a little further on, where the next rows of a matrix are.
 #[inline]
-pub fn read_ahead(row: &[f32]) {
+pub fn read_ahead<T>(row: &[T]) {
     const LEAD_BYTES: usize = 4096;
     prefetch_at(row.as_ptr().cast::<u8>().wrapping_add(LEAD_BYTES), size_of_val(row));
 }

@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::check_interrupt;
-use warpnear_quant::internal::PanelMaker;
+use warpnear_core::internal::{check_interrupt, try_collect};
+use warpnear_quant::internal::{LevelSummer, PanelMaker};
 use warpnear_search::internal::cpu::{
     Frame, Groups, Query, QueryCost, Scanner, Seeker, Share, floats, is_worth_sharing, share_out, shares,
     simd, stint,
@@ -72,14 +72,37 @@ pub(super) fn search(
     }
     let values = floats(queries, 0..queries.rows(), &mut buffer).chunks_exact(model.dim());
     let seekers: Vec<_> = values.map(|query| Seeker::new(metric, query, &goal)).collect();
-    let mut later = probed.clone();
-    if multiplies_codes(model) && probes > 1 {
-        // A row costs far more to measure than to rule out, so each query first gets a bound from its nearest list.
-        let mut nearest = vec![u32::MAX; probed.len()];
+    let scan_groups = |probed: &[u32]| {
+        let groups = Groups::new(probed, model.lists())?;
+        let visits = (0..model.lists()).map(|list| (list, groups.members(list)));
+        scan(
+            lists,
+            model,
+            &seekers,
+            try_collect(visits.filter(|(_, visitors)| !visitors.is_empty()))?,
+            scope,
+            k,
+        )
+    };
+    // A row costs far more to measure than to rule out, so each query first gets a bound from its nearest list.
+    if seekers.len() == 1 {
+        let visitors = Vec::from_iter(0..probes as u32);
+        let visits = probed.iter().map(|&list| list as usize).zip(visitors.chunks(1));
+        scan(
+            lists,
+            model,
+            &seekers,
+            try_collect(visits.filter(|&(list, _)| list < model.lists()))?,
+            scope,
+            k,
+        )?;
+    } else if multiplies_codes(model) && probes > 1 {
+        let (mut nearest, mut later) = (vec![u32::MAX; probed.len()], probed.clone());
         nearest.iter_mut().zip(&mut later).step_by(probes).for_each(|(a, b)| std::mem::swap(a, b));
-        scan(lists, model, &seekers, &Groups::new(&nearest, model.lists())?, scope, k)?;
+        scan_groups(&nearest).and_then(|()| scan_groups(&later))?;
+    } else {
+        scan_groups(&probed)?;
     }
-    scan(lists, model, &seekers, &Groups::new(&later, model.lists())?, scope, k)?;
     Seeker::write_all(seekers, metric, goal, |query, tag| {
         let (probe, row) = locate(tag as i64);
         let list = probed[query * probes + probe] as usize;
@@ -99,20 +122,18 @@ fn eligible<'a>(lists: &'a HostLists, scope: &'a Scope, list: usize) -> Eligible
     Eligible { pages: &lists.lists[list], places }
 }
 
-/// Offers each list to its visitors, which are numbered `query × probes + probe`. A tag is a probe and a row.
+/// Offers each list in turn to its visitors, which are numbered `query × probes + probe`. A tag is a probe and a row.
 fn scan(
     lists: &HostLists,
     model: &Model,
     seekers: &[Seeker<'_>],
-    visitors: &Groups,
+    visits: Vec<(usize, &[u32])>,
     scope: &Scope,
     k: usize,
 ) -> Result<()> {
     let (dim, metric, probes) = (model.dim(), model.metric(), scope.probes);
     let length = |list| eligible(lists, scope, list).places.map_or(lists.lengths[list] as usize, <[_]>::len);
-    let sides = |list: usize| (visitors.members(list).len(), length(list));
-    let visited = Vec::from_iter((0..model.lists()).filter(|&list| !visitors.members(list).is_empty()));
-    let total: usize = visited.iter().map(|&list| sides(list)).map(|(queries, rows)| queries * rows).sum();
+    let total: usize = visits.iter().map(|&(list, visitors)| visitors.len() * length(list)).sum();
     // Even the shortest codes take as long as reading half a byte for each dimension.
     let is_shared = is_worth_sharing(total * model.code_bytes().max(dim / 2));
     // Each share of a list makes its own tables, so those are worth only so many.
@@ -123,15 +144,16 @@ fn scan(
         (rayon::current_num_threads(), stint(if !metric.has_product_bound() { 8 * dim } else { dim }));
     let fair_share =
         total.div_ceil(if is_shared { 4 * threads } else { 1 }).min(stint / (16 * threads)).max(least_share);
-    let work = visited.into_iter().flat_map(|list| {
-        let (queries, rows) = sides(list);
-        shares(queries, rows, dim, (queries * rows).div_ceil(fair_share)).map(move |share| (list, share))
+    let work = visits.into_iter().flat_map(|visit @ (list, visitors)| {
+        let (queries, rows) = (visitors.len(), length(list));
+        shares(queries, rows, dim, (queries * rows).div_ceil(fair_share)).map(move |share| (visit, share))
     });
+    let summer = model.planes().and_then(LevelSummer::new);
     type Buffers = (Scanner, Lookup, (PanelMaker, Vec<u8>), [Vec<f32>; 3]);
     let offer = |(scanner, tables, (maker, joined), [centre, buffer, corrections]): &mut Buffers,
-                 (list, mut share): (usize, Share)| {
+                 ((list, visitors), mut share): ((usize, &[u32]), Share)| {
         let (rows, centroid) = (eligible(lists, scope, list), model.centroids.matrix().view().host_row(list));
-        let seekers = visitors.members(list)[share.queries.clone()].iter().map(|&visitor| {
+        let seekers = visitors[share.queries.clone()].iter().map(|&visitor| {
             (&seekers[visitor as usize / probes], place(visitor as usize % probes, 0) as u64)
         });
         if let Some(summer) = lists.summer.as_deref()
@@ -156,8 +178,16 @@ fn scan(
                 model.decode(code, centroid, buffer);
                 query.estimate(buffer, planes.host_factors(code)[1])
             };
-            let tiles = (share.rows, CODE_TILE_ROWS[usize::from(!Scanner::streams(seekers.len()))]);
-            share.rows = scanner.scan_bytes::<true>((metric, centre), seekers.clone(), tiles, panel, key);
+            share.rows = match seekers.clone().next().zip(summer).filter(|_| seekers.len() == 1) {
+                Some((seeker, summer)) => {
+                    let sum = |tile, query: &[_], sums: &mut _| summer.sum(rows.codes(tile), query, sums);
+                    scanner.scan_sums((metric, centre), seeker, share.rows, sum, key)
+                }
+                None => {
+                    let tiles = (share.rows, CODE_TILE_ROWS[usize::from(!Scanner::streams(seekers.len()))]);
+                    scanner.scan_bytes::<true>((metric, centre), seekers.clone(), tiles, panel, key)
+                }
+            };
             if share.rows.is_empty() {
                 return;
             }
@@ -181,9 +211,9 @@ fn scan(
     };
     // With long lists, even a few queries are the work of many stints.
     let (mut part, mut pairs) = (Vec::new(), 0);
-    for (list, share) in work {
+    for (visit, share) in work {
         pairs += share.queries.len() * share.rows.len();
-        part.push((list, share));
+        part.push((visit, share));
         if pairs > stint && part.len() >= 16 * threads {
             share_out(std::mem::take(&mut part), is_shared, offer);
             pairs = 0;

@@ -131,6 +131,36 @@ impl ByteRows {
     }
 }
 
+/// One query as signed bytes, for rows whose codec sums their products itself.
+#[derive(Default)]
+pub(super) struct SignedQuery {
+    words: Vec<[u32; 4]>,
+    /// As in [`Rounding`].
+    step: f32,
+    length: f32,
+    residue: f32,
+}
+
+impl SignedQuery {
+    pub fn load(&mut self, unit: Unit, query: &[f32]) {
+        self.words.clear();
+        Rounding { step: self.step, length: self.length, residue: self.residue, .. } =
+            unit.round(query, ROW_SIDE, &mut self.words);
+        self.words.resize(self.words.len().next_multiple_of(2), [0; 4]);
+    }
+
+    /// Padded with zeros.
+    pub fn bytes(&self) -> &[[i8; 32]] {
+        bytemuck::cast_slice(&self.words)
+    }
+
+    /// The most that a·b can be, given p·q and the row's step, ‖q‖ and ‖e‖.
+    #[inline(always)]
+    pub fn bound(&self, product: f32, [step, length, residue]: [f32; 3]) -> f32 {
+        (product + ROUNDED_UP * (self.residue * length + self.length * residue)) * step * self.step
+    }
+}
+
 /// So few queries wait for memory. Their products ask for later groups ahead of time.
 const STREAMING_QUERIES: usize = 3;
 
