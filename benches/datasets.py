@@ -1,24 +1,27 @@
 #!/usr/bin/env python3
 """Make the benchmark sets and their exact answers on a GPU machine.
 
-Each set is a folder of .npy files: base, queries, truth (the 100 nearest rows of each query under
-squared L2), candidates (100 random rows for each query, to refine), and graph-truth-l2 and
-graph-truth-l1 (the 32 nearest other rows of each of the first 1,000 rows).
+Each set is a folder of .npy files:
+  base, queries
+  truth, truth-ip                  the 100 nearest rows of each query under squared L2, and by inner product
+  allowed, truth-allowed           a mask of a tenth of the rows, and the 100 nearest of those
+  candidates                       100 random rows for each query, to refine
+  graph-truth-l2, graph-truth-l1   the 32 nearest other rows of each of the first 1,000 rows
 """
 
 import argparse
-import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import tokens
 import torch
 
 QUERIES, GRAPH_SAMPLE, GRAPH_DEGREE = 10_000, 1_000, 32
 
 
-def sift(rows: int, folder: Path) -> torch.Tensor:
+def sift(rows: int, folder: Path, device: str) -> torch.Tensor:
     """Real SIFT descriptors of the photographs in a folder."""
     import cv2
 
@@ -30,55 +33,37 @@ def sift(rows: int, folder: Path) -> torch.Tensor:
     if not photographs:
         raise SystemExit(f"{folder} has no photographs; see --help")
     with ThreadPoolExecutor() as pool:
-        found = torch.from_numpy(np.vstack(list(pool.map(describe, photographs)))).cuda()
+        found = torch.from_numpy(np.vstack(list(pool.map(describe, photographs)))).to(device)
     distinct = found.unique(dim=0)
     if len(distinct) < rows:
         raise SystemExit(f"the photographs in {folder} give {len(distinct)} descriptors, not {rows}")
-    return distinct[torch.randperm(len(distinct), device="cuda")[:rows]]
+    return distinct[torch.randperm(len(distinct), device=device)[:rows]]
 
 
-def embeddings(rows: int, dim: int) -> torch.Tensor:
+def embeddings(rows: int, dim: int, device: str) -> torch.Tensor:
     """Synthetic unit vectors: overlapping topics of unequal size on a curved 32-d surface."""
 
     def normal(*shape: int) -> torch.Tensor:
-        return torch.randn(*shape, device="cuda")
+        return torch.randn(*shape, device=device)
 
-    topics, spread = normal(1000, 32), torch.arange(1, 33, device="cuda") ** -0.5
-    topic = (torch.rand(rows, device="cuda") ** 2 * 1000).long().clamp(max=999)
+    topics, spread = normal(1000, 32), torch.arange(1, 33, device=device) ** -0.5
+    topic = (torch.rand(rows, device=device) ** 2 * 1000).long().clamp(max=999)
     latent = (topics[topic] + normal(rows, 32)) * spread
     vectors = torch.tanh(latent @ normal(32, 128) / 2) @ normal(128, dim) / 128**0.5
     return torch.nn.functional.normalize(vectors + 0.05 * normal(rows, dim))
 
 
-@torch.inference_mode()
-def text_embeddings(path: Path, model: str) -> torch.Tensor:
-    """The model's mean-pooled unit embeddings of the lines of a file, shuffled."""
-    from transformers import AutoModel, AutoTokenizer
-
-    tokenizer, encoder = AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model).half().cuda()
-    plain = {"return_attention_mask": False, "return_token_type_ids": False}
-    encoded = tokenizer(path.read_text().splitlines(), truncation=True, **plain)["input_ids"]
-    parts = []
-    # Lines of one length need no padding.
-    for _, lines in itertools.groupby(sorted(encoded, key=len), key=len):
-        for ids in torch.from_numpy(np.array(list(lines))).cuda().split(8192):
-            states = encoder(input_ids=ids).last_hidden_state
-            parts.append(torch.nn.functional.normalize(states.float().sum(1)))
-    return torch.cat(parts)[torch.randperm(len(encoded), device="cuda")]
-
-
 # Row counts are not round: round ones hide tail bugs, and upset cuVS's NN-Descent (cuvs#2273).
 SETS: dict[str, Callable[[argparse.Namespace], torch.Tensor]] = {
-    "sift-1m": lambda given: sift(1_000_003 + QUERIES, given.photographs),
-    "text-1m": lambda given: text_embeddings(given.text, given.model),
-    "embed-1m": lambda _: embeddings(1_000_003 + QUERIES, 768),
-    "embed-10m": lambda _: embeddings(10_000_019 + QUERIES, 96),
+    "sift-1m": lambda given: sift(1_000_003 + QUERIES, given.photographs, given.device),
+    "text-1m": lambda given: tokens.line_rows(*tokens.read_text(given.text, given.model, given.device)),
+    "embed-10m": lambda given: embeddings(10_000_019 + QUERIES, 96, given.device),
 }
 
 
-def nearest_l2(base: torch.Tensor, queries: torch.Tensor, k: int) -> torch.Tensor:
+def nearest(base: torch.Tensor, queries: torch.Tensor, k: int, by_product: bool = False) -> torch.Tensor:
     base = base.double()
-    norms = base.square().sum(1)
+    norms = base.new_zeros(len(base)) if by_product else base.square().sum(1)
     return torch.cat(
         [
             torch.addmm(norms, chunk.double(), base.T, alpha=-2).topk(k, largest=False).indices
@@ -99,12 +84,16 @@ def make(given: argparse.Namespace) -> None:
         vectors = SETS[name](given)
         queries, base = vectors[:QUERIES], vectors[QUERIES:]
         sample = base[:GRAPH_SAMPLE]  # rows are distinct, so each is its own first neighbour
+        allowed = torch.arange(len(base), device=base.device) % 10 == 0
         arrays = {
             "base": base,
             "queries": queries,
-            "truth": nearest_l2(base, queries, 100),
-            "candidates": torch.randint(len(base), (QUERIES, 100), device="cuda"),
-            "graph-truth-l2": nearest_l2(base, sample, GRAPH_DEGREE + 1)[:, 1:],
+            "truth": nearest(base, queries, 100),
+            "truth-ip": nearest(base, queries, 100, by_product=True),
+            "allowed": allowed,
+            "truth-allowed": allowed.nonzero()[:, 0][nearest(base[allowed], queries, 100)],
+            "candidates": torch.randint(len(base), (QUERIES, 100)),
+            "graph-truth-l2": nearest(base, sample, GRAPH_DEGREE + 1)[:, 1:],
             "graph-truth-l1": nearest_l1(base, sample, GRAPH_DEGREE + 1)[:, 1:],
         }
         (given.out / name).mkdir(parents=True, exist_ok=True)
@@ -114,7 +103,9 @@ def make(given: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("out", type=Path, help="the folder that gets a folder for each set")
     parser.add_argument("names", nargs="+", choices=SETS)
     parser.add_argument(
@@ -123,8 +114,9 @@ def main() -> None:
         default=Path(__file__).with_name("photographs"),
         help="for sift-1m: usr/share/backgrounds of Debian's package lomiri-wallpapers-16.04",
     )
-    parser.add_argument("--text", type=Path, default=Path("lines.txt"), help="for text-1m: from text.py")
-    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="for text-1m")
+    parser.add_argument("--text", type=Path, default=Path("tokens.npz"), help="for text-1m: from text.py")
+    parser.add_argument("--model", default=tokens.MODEL, help="for text-1m")
+    parser.add_argument("--device", default="cuda")
     make(parser.parse_args())
 
 

@@ -1,321 +1,238 @@
 #!/usr/bin/env python3
-"""Time one library on one benchmark set; print a JSON line for each measurement.
+"""Time warpnear and its peers on one benchmark set; print a JSON line for each measurement.
 
-Inputs and outputs are on the GPU. A time is the host's clock around the call and a device
-synchronisation: the median of several runs after one warm-up. Recall counts ids.
+Each library runs in a process of its own. A job that fails, crashes or runs out of time gets a line that says
+so, and the next starts in a new process. docs/performance.md has the method.
 """
 
 import argparse
-import json
+import itertools
+import multiprocessing
+import signal
 import statistics
 import sys
 import time
-import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from gpu_indexes import GRAPH_DEGREE, JOBS, Graph, Index, Refiner, Settings
+from timing import Search, emit, recall, time_search, timed
 
-K, GRAPH_DEGREE = 10, 32
-PROBES = (4, 8, 16, 32, 48, 64, 96, 128, 192, 256)
-WIDTHS = (32, 64, 96, 128, 192, 256, 384)
-STREAM_BATCH, STREAM_BATCHES = 1_000, 100
-Search = Callable[[torch.Tensor, int, int], torch.Tensor]  # (queries, k, effort) -> ids
-Jobs = dict[str, Callable[[], object]]
-
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("peer", choices=("cuvs", "faiss", "flashlib", "warpnear"))
-parser.add_argument("set_dir", type=Path, help="a folder that datasets.py has made")
-parser.add_argument("jobs", nargs="*", help="as for `warpnear bench`; the default is all that the peer has")
-parser.add_argument("--degrees", type=int, nargs="+", default=(32, 64), help="of CAGRA")
-arguments = parser.parse_args()
-peer, folder, wanted = arguments.peer, arguments.set_dir, arguments.jobs
-base, queries, truth, candidates = (
-    torch.from_numpy(np.load(folder / f"{name}.npy")).cuda()
-    for name in ("base", "queries", "truth", "candidates")
-)
-rows, dim = base.shape
-ids = torch.arange(rows, device="cuda")
-lists = 1024 if rows < 2_000_000 else 4096
-pq_bytes = {96: 48, 128: 32, 384: 96, 768: 96}[dim]
-training = base[: 256 * lists]
+JOB_SECONDS = 75
+# A sweep ends at its recall, once that has stopped rising, or after a batch that took this long.
+LEAST_GAIN, SLOW_MS = 0.0005, 400
+HIGH_RECALL, USUAL_RECALL, LOW_RECALL = 0.99, 0.95, 0.92
+BUILDS, ENOUGH_BUILD_MS, WARMING_ROWS = 5, 500, 50_003
+SMALL_APPENDS, SMALL_APPEND_ROWS = 100, 1_000
+COPIED_BYTES = 2 << 30
 
 
-def timed(call: Callable[[], Any], runs: int = 7, warm: bool = True) -> tuple[float, Any]:
-    result, times = call() if warm else None, []
-    for _ in range(runs):
-        result = None  # free the last index before building the next
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        result = call()
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) * 1e3)
-    return statistics.median(times), result
+@dataclass(frozen=True)
+class Case:
+    queries: int = 10_000
+    k: int = 10
+    metric: str = "l2"
+    filtered: bool = False
+
+    def differences(self) -> Settings:
+        return {name: value for name, value in vars(self).items() if value != getattr(Case, name)}
 
 
-def recall(found: Any, exact: torch.Tensor) -> float:
-    found = torch.as_tensor(found, device="cuda").long()
-    return round((found[:, :, None] == exact[:, None, :]).any(1).float().mean().item(), 4)
+OTHER_CASES = (Case(queries=1_000), Case(queries=32), Case(queries=1), Case(k=100), Case(filtered=True))
 
 
-def report(job: str, ms: float, **detail: Any) -> None:
-    print(json.dumps({"peer": peer, "set": folder.name, "job": job, "ms": round(ms, 4), **detail}))
+def median_time(build: Callable[[torch.Tensor], Any], rows: torch.Tensor, slow: bool) -> tuple[float, Any]:
+    """Of a few builds after a warm-up, which for a slow one has few rows; and the last one's result."""
+    build(rows[:WARMING_ROWS] if slow else rows)
+    times: list[float] = []
+    while len(times) < BUILDS and sum(times) < ENOUGH_BUILD_MS:
+        built = None  # one is freed before the next is made
+        ms, built = timed(build, rows)
+        times.append(ms)
+    return statistics.median(times), built
 
 
-def sweep(job: str, search: Search, efforts: tuple[int, ...] = PROBES, **detail: Any) -> None:
-    """Time the whole query batch, and one query alone, at rising effort until recall is 0.99."""
-    for effort in efforts:
-        ms, found = timed(partial(search, queries, K, effort), runs=5)
-        quality = recall(found, truth[:, :K])
-        alone, _ = timed(partial(search, queries[:1], K, effort), runs=21)
-        report(job, ms, effort=effort, recall=quality, one_query_ms=round(alone, 4), **detail)
-        if quality >= 0.99:
-            break
+class Bench:
+    """A set on the device, and the jobs of one library."""
 
+    def __init__(self, library: str, given: argparse.Namespace) -> None:
+        self.library, self.given = library, given
+        self.base, self.queries = self.load("base"), self.load("queries")
+        self.ids = torch.arange(len(self.base), device=given.device)
 
-def appends(
-    kind: str, train: Callable[[], Any], add: Callable[[Any, torch.Tensor, torch.Tensor], Any]
-) -> Any:
-    """Time training, one bulk append, and small appends to a nearly full index; return it full."""
-    ms, index = timed(train, runs=1)
-    report(f"{kind} train", ms)
-    head = rows - STREAM_BATCH * STREAM_BATCHES
-    add(index, base[:head], ids[:head])
-    chunks = iter(zip(base[head:].split(STREAM_BATCH), ids[head:].split(STREAM_BATCH), strict=True))
-    ms, _ = timed(lambda: [add(index, *chunk) for chunk in chunks], runs=1, warm=False)
-    report(f"{kind} append {STREAM_BATCH} rows", ms / STREAM_BATCHES)
-    index = train()
-    report(f"{kind} append all", timed(lambda: add(index, base, ids), runs=1, warm=False)[0])
-    return index
+    def load(self, name: str) -> torch.Tensor:
+        return torch.from_numpy(np.load(self.given.set_dir / f"{name}.npy")).to(self.given.device)
 
+    def report(self, job: str, ms: float, **detail: Any) -> None:
+        emit(peer=self.library, set=self.given.set_dir.name, job=job, ms=ms, **detail)
 
-def cuvs_jobs() -> Jobs:
-    import rmm
-    from cuvs.common import Resources
-    from cuvs.neighbors import brute_force, cagra, ivf_flat, ivf_pq, ivf_sq, nn_descent, refine
+    def run(self, job: str) -> None:
+        match JOBS[job]("l2"):
+            case Graph() as graph:
+                self.graph(graph)
+            case Refiner() as refiner:
+                self.refine(refiner)
+            case Index() as index:
+                self.index(index, partial(JOBS[job], "ip"))
 
-    rmm.reinitialize(pool_allocator=True, initial_pool_size=32 << 30)
-    on = {"resources": Resources()}
+    def index(self, index: Index, under_ip: Callable[[], Any]) -> None:
+        built = self.time_build(index)
+        recalls = self.sweep(index, built, Case(), index.efforts)
+        if max(recalls.values()) >= USUAL_RECALL and not self.given.one_case:
+            start = max((effort for effort in recalls if recalls[effort] < LOW_RECALL), default=0)
+            efforts = tuple(effort for effort in index.efforts if effort >= start)
+            for case in OTHER_CASES:
+                # Where an index takes no filter, a user would search a copy of the allowed rows.
+                if not case.filtered or index.make_filter or index.kind == "exact":
+                    self.sweep(index, built, case, efforts)
+            if index.takes_ip:
+                self.sweep_new(under_ip(), Case(metric="ip"), efforts)
+        if index.add:
+            self.small_appends(index.kind, partial(index.add, built))
 
-    def into(
-        call: Callable[..., Any],
-        count: int,
-        k: int,
-        name: str = "neighbors",
-        dtype: torch.dtype = torch.int64,
-    ) -> torch.Tensor:
-        found = torch.empty((count, k), dtype=dtype, device="cuda")
-        call(**{name: found}, distances=torch.empty((count, k), device="cuda"), **on)
-        return found
+    def sweep_new(self, index: Index, case: Case, efforts: tuple[int, ...]) -> None:
+        built = index.build(self.base)
+        if index.add:
+            index.add(built, self.base, self.ids)
+        self.sweep(index, built, case, efforts)
 
-    def rerank(batch: torch.Tensor, rough: torch.Tensor, k: int) -> torch.Tensor:
-        return into(lambda **out: refine(base, batch, rough, k, **out), len(batch), k, "indices")
+    def time_build(self, index: Index) -> Any:
+        if index.kind == "exact":
+            return index.build(self.base)
+        appends = []
 
-    def ivf(kind: str, module: Any, build: dict[str, Any], tuning: dict[str, Any]) -> Search:
-        params = module.IndexParams(n_lists=lists, add_data_on_build=False, **build)
-        index = appends(
-            kind,
-            lambda: module.build(params, training, **on),
-            lambda index, vectors, keys: module.extend(index, vectors, keys, **on),
-        )
+        def build(rows: torch.Tensor) -> Any:
+            built = index.build(rows)
+            if index.add:
+                appends.append(timed(index.add, built, rows, self.ids[: len(rows)])[0])
+            return built
 
-        def search(batch: torch.Tensor, k: int, probes: int) -> torch.Tensor:
-            options = module.SearchParams(n_probes=probes, **tuning)
-            return into(lambda **out: module.search(options, index, batch, k, **out), len(batch), k)
+        ms, built = median_time(build, self.base, index.builds_slowly)
+        step = "build" if index.kind == "cagra" else "train + append all"
+        self.report(f"{index.kind} {step}", ms, **index.detail)
+        if appends:
+            self.report(f"{index.kind} append all", statistics.median(appends[1:]))
+        return built
 
-        sweep(f"{kind} search", search)
-        return search
+    def small_appends(self, kind: str, add: Callable[[torch.Tensor, torch.Tensor], object]) -> None:
+        """To the full index. The mean counts the appends that have to make room."""
+        count = SMALL_APPENDS * SMALL_APPEND_ROWS
+        rows, ids = self.base[:count], self.ids[:count] + len(self.base)
+        pieces = zip(rows.split(SMALL_APPEND_ROWS), ids.split(SMALL_APPEND_ROWS), strict=True)
+        times = [timed(add, *piece)[0] for piece in pieces]
+        self.report(f"{kind} append {SMALL_APPEND_ROWS} rows", statistics.fmean(times[1:]))
 
-    def pq() -> None:
-        search = ivf(
-            "ivf-pq", ivf_pq, {"pq_dim": pq_bytes, "kmeans_trainset_fraction": 1.0}, {"lut_dtype": np.float16}
-        )
-        sweep(
-            "ivf-pq search + refine 4x",
-            lambda batch, k, probes: rerank(batch, search(batch, 4 * k, probes), k),
-        )
+    def searcher(self, index: Index, built: Any, case: Case) -> Callable[..., Search]:
+        if not case.filtered:
+            return partial(index.searcher, built, case.k)
+        allowed = self.load("allowed")
+        if index.make_filter:
+            return partial(index.searcher, built, case.k, filter=index.make_filter(allowed))
+        self.allowed_rows, ids = self.base[allowed], self.ids[allowed]  # cuVS only borrows them
+        search = index.searcher(index.build(self.allowed_rows), case.k, 0)
+        return lambda _: lambda queries: ids[search(queries)]
 
-    def exact() -> None:
-        index = brute_force.build(base, **on)
-        ms, found = timed(
-            lambda: into(lambda **out: brute_force.search(index, queries, K, **out), len(queries), K), 3
-        )
-        report("exact search", ms, recall=recall(found, truth[:, :K]))
+    def sweep(self, index: Index, built: Any, case: Case, efforts: tuple[int, ...]) -> dict[int, float]:
+        """Times each variant at rising effort, and gives each effort's highest recall."""
+        answers = "truth-allowed" if case.filtered else {"l2": "truth", "ip": "truth-ip"}[case.metric]
+        truth, searcher = self.load(answers)[:, : case.k], self.searcher(index, built, case)
+        enough = HIGH_RECALL if case == Case() else USUAL_RECALL
+        recalls: dict[int, float] = {}
+        for variant in index.variants:
+            last = 0.0
+            for effort in (effort for effort in efforts if index.kind != "cagra" or effort >= case.k):
+                ms, found = time_search(searcher(effort, **variant), self.queries, truth, case.queries)
+                setting = {**index.detail, **variant, **case.differences()}
+                self.report(f"{index.kind} search", ms, effort=effort, recall=found, **setting)
+                recalls[effort] = max(found, recalls.get(effort, 0))
+                # A graph's recall may stand still for one width, and rise again.
+                if found >= enough or ms > SLOW_MS or (index.kind != "cagra" and found < last + LEAST_GAIN):
+                    break
+                last = found
+        return recalls
 
-    def graph(metric: str, label: str) -> None:
-        exact_rows = torch.from_numpy(np.load(folder / f"graph-truth-{label}.npy")).cuda()
-        nn_descent.build(nn_descent.IndexParams(metric=metric), base[:5001], **on)
-        for degree, iterations in ((32, 10), (32, 20), (64, 10), (64, 20)):
-            params = nn_descent.IndexParams(
-                metric=metric,
-                graph_degree=degree,
-                intermediate_graph_degree=2 * degree,
-                max_iterations=iterations,
-            )
-            ms, index = timed(partial(nn_descent.build, params, base, **on), runs=1, warm=False)
-            quality = recall(index.graph[: len(exact_rows), :GRAPH_DEGREE].astype(np.int64), exact_rows)
-            report(f"knn graph {label}", ms, degree=degree, iterations=iterations, recall=quality)
-            if quality >= 0.99:
+    def graph(self, graph: Graph) -> None:
+        truth = self.load("graph-truth-l2")
+        for attempt in graph.attempts:
+            ms, built = median_time(partial(graph.build, **attempt), self.base, graph.builds_slowly)
+            first_rows = graph.ids(built)[: len(truth), :GRAPH_DEGREE]
+            found = recall(torch.as_tensor(first_rows, device=truth.device), truth)
+            self.report("knn graph l2", ms, recall=found, **attempt)
+            if found >= HIGH_RECALL:
                 break
 
-    def walk(index: Any, batch: torch.Tensor, k: int, width: int) -> torch.Tensor:
-        search = partial(cagra.search, cagra.SearchParams(itopk_size=width), index, batch, k)
-        return into(search, len(batch), k, dtype=torch.uint32)
-
-    def graph_index() -> None:
-        for degree in arguments.degrees:
-            for algorithm in ("ivf_pq", "nn_descent"):
-                shape = {"graph_degree": degree, "intermediate_graph_degree": 2 * degree}
-                params = cagra.IndexParams(**shape, build_algo=algorithm)
-                cagra.build(params, base[:50_001], **on)
-                ms, index = timed(partial(cagra.build, params, base, **on), runs=1, warm=False)
-                report("cagra build", ms, algorithm=algorithm, degree=degree)
-                sweep("cagra search", partial(walk, index), WIDTHS, algorithm=algorithm, degree=degree)
-
-    return {
-        "refine": lambda: report("refine 100 to 10", timed(lambda: rerank(queries, candidates, K))[0]),
-        "exact": exact,
-        "ivf-flat": lambda: ivf("ivf-flat", ivf_flat, {"kmeans_trainset_fraction": 1.0}, {}),
-        "ivf-sq8": lambda: ivf("ivf-sq8", ivf_sq, {}, {}),
-        "ivf-pq": pq,
-        "graph-l2": lambda: graph("sqeuclidean", "l2"),
-        "graph-l1": lambda: graph("l1", "l1"),
-        "cagra": graph_index,
-    }
+    def refine(self, refiner: Refiner) -> None:
+        """Beside a plain copy, which shows how fast the memory is."""
+        candidates, source = self.load("candidates"), self.base.new_zeros(COPIED_BYTES // 4)
+        refine = partial(refiner.refine, self.base, self.queries, candidates, Case.k)
+        read_bytes = candidates.numel() * self.base[0].nbytes
+        for job, call, moved in (
+            (f"refine {candidates.shape[1]} to {Case.k}", refine, read_bytes),
+            ("copy", partial(torch.empty_like(source).copy_, source), 2 * COPIED_BYTES),
+        ):
+            ms = statistics.median([timed(call)[0] for _ in range(12)][1:])
+            self.report(job, ms, gb_a_second=moved / ms / 1e6)
 
 
-def faiss_jobs() -> Jobs:
-    import faiss
-    import faiss.contrib.torch_utils  # lets the indexes take GPU tensors
-
-    resources = faiss.StandardGpuResources()
-    training_on_host = training.cpu().numpy()  # Faiss trains from host memory
-
-    def ivf(kind: str, make: Callable[[], Any]) -> None:
-        def train() -> Any:
-            index = make()
-            index.train(training_on_host)
-            return index
-
-        index = appends(kind, train, lambda index, vectors, keys: index.add_with_ids(vectors, keys))
-
-        def search(batch: torch.Tensor, k: int, probes: int) -> torch.Tensor:
-            index.nprobe = probes
-            return index.search(batch, k)[1]
-
-        sweep(f"{kind} search", search)
-
-    def exact() -> None:
-        index = faiss.GpuIndexFlatL2(resources, dim)
-        index.add(base)
-        ms, found = timed(lambda: index.search(queries, K)[1], runs=3)
-        report("exact search", ms, recall=recall(found, truth[:, :K]))
-
-    half_tables = faiss.GpuIndexIVFPQConfig()
-    half_tables.useFloat16LookupTables = True
-    return {
-        "exact": exact,
-        "ivf-flat": lambda: ivf(
-            "ivf-flat", lambda: faiss.GpuIndexIVFFlat(resources, dim, lists, faiss.METRIC_L2)
-        ),
-        "ivf-sq8": lambda: ivf(
-            "ivf-sq8",
-            lambda: faiss.GpuIndexIVFScalarQuantizer(
-                resources, dim, lists, faiss.ScalarQuantizer.QT_8bit, faiss.METRIC_L2
-            ),
-        ),
-        "ivf-pq": lambda: ivf(
-            "ivf-pq",
-            lambda: faiss.GpuIndexIVFPQ(resources, dim, lists, pq_bytes, 8, faiss.METRIC_L2, half_tables),
-        ),
-    }
+def work(library: str, jobs: list[str], given: argparse.Namespace, deadline: float, done: Any) -> None:
+    bench = Bench(library, given)
+    for job in jobs:
+        # With no handler, the alarm ends the process even inside a library's own code.
+        signal.alarm(max(1, min(JOB_SECONDS, int(deadline - time.monotonic()))))
+        start = time.monotonic()
+        bench.run(job)
+        torch.cuda.empty_cache()
+        done.value += 1
+        print(f"{job} took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
 
 
-def flashlib_jobs() -> Jobs:
-    import flashlib
-
-    def flat() -> None:
-        ms, index = timed(lambda: flashlib.flash_ivf_flat_build(base, lists), runs=1)
-        report("ivf-flat train + append all", ms)
-        sweep(
-            "ivf-flat search",
-            lambda batch, k, probes: flashlib.flash_ivf_flat_search(index, batch, k, nprobe=probes)[1],
-        )
-
-    def pq() -> None:
-        ms, index = timed(lambda: flashlib.flash_ivf_pq_build(base, lists, m=pq_bytes), runs=1)
-        report("ivf-pq train + append all", ms)
-        sweep(
-            "ivf-pq search",
-            lambda batch, k, probes: flashlib.flash_ivf_pq_search(index, batch, k, nprobe=probes)[1],
-        )
-
-    def exact() -> None:
-        ms, found = timed(lambda: flashlib.flash_knn(queries, base, K)[1], runs=3)
-        report("exact search", ms, recall=recall(found, truth[:, :K]))
-
-    def walk(index: Any, batch: torch.Tensor, k: int, width: int) -> torch.Tensor:
-        parents = 1 if width < 128 else 2  # as its docs advise
-        return flashlib.flash_cagra_search(index, batch, k, itopk_size=width, search_width=parents)[1]
-
-    def graph_index() -> None:
-        for degree in arguments.degrees:
-            build = partial(flashlib.flash_cagra_build, graph_degree=degree)
-            build(base[:50_001])
-            ms, index = timed(partial(build, base), runs=1, warm=False)
-            report("cagra build", ms, degree=degree)
-            sweep("cagra search", partial(walk, index), WIDTHS, degree=degree)
-
-    return {"ivf-flat": flat, "exact": exact, "ivf-pq": pq, "cagra": graph_index}
+def run_library(library: str, jobs: list[str], given: argparse.Namespace, deadline: float) -> bool:
+    """Whether all of its jobs ended well."""
+    # This process never starts CUDA, so it can fork.
+    context, all_ended = multiprocessing.get_context("fork"), True
+    while jobs:
+        done, cause = context.Value("i", 0, lock=False), "ran out of time"
+        if time.monotonic() < deadline:
+            process = context.Process(target=work, args=(library, jobs, given, deadline, done))
+            process.start()
+            process.join()
+            cause = cause if process.exitcode == -signal.SIGALRM else "failed"
+        if done.value < len(jobs):
+            emit(
+                peer=library, set=given.set_dir.name, job=jobs[done.value].partition(":")[2], unfinished=cause
+            )
+            all_ended = False
+        jobs = jobs[done.value + 1 :]
+    return all_ended
 
 
-def warpnear_jobs() -> Jobs:
-    import warpnear
-
-    def ivf(kind: str, codec: str) -> None:
-        ms, index = timed(lambda: warpnear.IvfIndex.build(base, lists=lists, codec=codec), runs=1)
-        report(f"{kind} train + append all", ms)
-        sweep(f"{kind} search", lambda batch, k, probes: index.search(batch, k, probes=probes).ids)
-
-    def exact() -> None:
-        index = warpnear.FlatIndex.build(base)
-        ms, found = timed(lambda: index.search(queries, K).ids, runs=3)
-        report("exact search", ms, recall=recall(found, truth[:, :K]))
-
-    def walk(index: Any, batch: torch.Tensor, k: int, width: int) -> torch.Tensor:
-        return index.search(batch, k, width=width).ids
-
-    def graph_index() -> None:
-        for degree in arguments.degrees:
-            ms, index = timed(partial(warpnear.CagraIndex.build, base, degree=degree), runs=1)
-            report("cagra build", ms, degree=degree)
-            sweep("cagra search", partial(walk, index), WIDTHS, degree=degree)
-
-    def small() -> None:
-        """Under 230 bytes a row of text. The effort is the recall asked of the codes, in thousandths."""
-        index = warpnear.IvfIndex.build(base, lists=3 * lists // 2, codec="rq4", id_storage="device32")
-        sweep(
-            "ivf-small search",
-            lambda batch, k, asked: index.search(batch, k, recall=asked / 1000).ids,
-            tuple(range(904, 925, 3)),
-            bytes_a_row=round(index.memory_bytes / rows),
-        )
-
-    codecs = {"ivf-flat": "flat", "ivf-sq8": "sq8", "ivf-pq": f"pq{pq_bytes}", "ivf-rq4": "rq4"}
-    lists_jobs = {kind: partial(ivf, kind, codec) for kind, codec in codecs.items()}
-    return {"exact": exact, **lists_jobs, "ivf-small": small, "cagra": graph_index}
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"The jobs are {', '.join(JOBS)}.")
+    parser.add_argument("set_dir", type=Path, help="a folder that datasets.py has made")
+    parser.add_argument("jobs", nargs="*", default=["*"], help="patterns such as 'cuvs:*'; by default all")
+    parser.add_argument("--skip", nargs="+", default=[], help="patterns of jobs to leave out")
+    parser.add_argument("--one-case", action="store_true", help="only 10,000 queries for k = 10 under l2")
+    parser.add_argument("--seconds", type=int, default=3600, help="the time for all jobs together")
+    parser.add_argument("--device", default="cuda")
+    given = parser.parse_args()
+    chosen = [
+        job
+        for job in JOBS
+        if any(fnmatch(job, pattern) for pattern in given.jobs)
+        and not any(fnmatch(job, pattern) for pattern in given.skip)
+    ]
+    if not chosen:
+        parser.error("no job matches")
+    deadline = time.monotonic() + given.seconds
+    libraries = itertools.groupby(chosen, lambda job: job.partition(":")[0])
+    sys.exit(not all([run_library(library, list(jobs), given, deadline) for library, jobs in libraries]))
 
 
-LIBRARIES = {"cuvs": cuvs_jobs, "faiss": faiss_jobs, "flashlib": flashlib_jobs, "warpnear": warpnear_jobs}
-failed = False
-for name, job in LIBRARIES[peer]().items():
-    if not wanted or name in wanted:
-        try:
-            job()
-        except Exception:  # one peer's failure must not cost the other measurements
-            failed = True
-            print(f"{peer} {name} failed: {traceback.format_exc(limit=-2)[-600:]}", file=sys.stderr)
-sys.exit(failed)
+if __name__ == "__main__":
+    main()

@@ -1,66 +1,91 @@
 #!/usr/bin/env python3
-"""Rewrite the table and the plot of docs/performance.md from a file of measurements. It needs matplotlib."""
+"""Rewrite the README's and the docs' tables and plot from benches/results. It needs matplotlib."""
 
 import argparse
 import itertools
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
-from matplotlib.ticker import LogLocator
 
 ROOT = Path(__file__).parent.parent
-PAGE = ROOT / "docs/performance.md"
-START, END = "<!-- benches/report.py writes from here -->", "<!-- to here -->"
-NAMES = {"warpnear": "warpnear", "cuvs": "cuVS", "faiss": "Faiss", "flashlib": "FlashLib"}
-SEARCHES = {
-    "ivf-flat search": "IVF-Flat",
-    "ivf-sq8 search": "IVF-SQ8",
-    "ivf-pq search": "IVF-PQ",
-    "ivf-pq search + refine 4x": "IVF-PQ + refine",
-    "cagra search": "CAGRA",
-}
-TEXT_START, TEXT_RECALLS = "<!-- and the table of text from here -->", (0.95, 0.99)
+NAMES = {"warpnear": "warpnear", "cuvs": "cuVS", "faiss": "Faiss", "flashlib": "FlashLib", "torch": "torch"}
+REAL_SETS = {"text-1m": "text embeddings, 1M × 384", "sift-1m": "SIFT descriptors of wallpapers, 1M × 128"}
+SETS = {**REAL_SETS, "embed-10m": "synthetic, 10M × 96"}
+CASE_KEYS, RESULT_KEYS = ("queries", "k", "metric", "filtered"), ("ms", "effort", "recall", "one_query_ms")
 Line = dict[str, Any]
 
 
-@dataclass
-class Figure:
-    ms: float
-    recall: float | None
+def read(path: Path) -> list[Line]:
+    return [json.loads(text) for text in path.read_text().splitlines()]
 
-    def __str__(self) -> str:
-        time = f"{self.ms:,.0f}" if self.ms >= 100 else f"{self.ms:#.3g}"
-        return time if self.recall is None else f"{time} ({self.recall:.3f})"
+
+def having(lines: list[Line], **values: Any) -> list[Line]:
+    return [line for line in lines if all(line.get(key) == value for key, value in values.items())]
+
+
+def searches(lines: list[Line], case: Line) -> list[Line]:
+    alike = having(lines, **{key: case.get(key) for key in CASE_KEYS})
+    return [line for line in alike if " search" in line["job"] and "ms" in line]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def table(head: list[str], rows: Iterable[list[str]], text_columns: int = 1) -> str:
+    rule = "|" + "---|" * text_columns + "--:|" * (len(head) - text_columns)
+    first, *rest = (f"| {' | '.join(cells)} |" for cells in (head, *rows))
+    return "\n".join([first, rule, *rest])
+
+
+def time_at(lines: list[Line], recall: float) -> float | None:
+    """Of the quickest setting. Between two efforts, time is taken to grow by a steady factor."""
+    times = [line["ms"] for line in lines if line["recall"] >= recall]
+    curves = defaultdict(list)
+    for line in (line for line in lines if "effort" in line):
+        curves[str([item for item in line.items() if item[0] not in RESULT_KEYS])].append(line)
+    for low, high in (pair for curve in curves.values() for pair in itertools.pairwise(curve)):
+        if low["recall"] < recall <= high["recall"]:
+            way = (recall - low["recall"]) / (high["recall"] - low["recall"])
+            times.append(low["ms"] * (high["ms"] / low["ms"]) ** way)
+    return min(times, default=None)
 
 
 @dataclass
 class Row:
-    """A row of the table, and which measurement of a job it shows."""
+    """A row of a set's table. Without a job, it is of each library's quickest search."""
 
     title: str
-    job: str
+    job: str | None = None
+    recall: float | None = None
+    case: Line = field(default_factory=dict)
     effort: int | None = None
-    least_recall: float = 0.0
-    time: str = "ms"
 
-    def figure(self, lines: list[Line]) -> Figure | None:
-        """The fastest setting that reaches the recall; failing that, the one that comes nearest."""
-        tried = [line for line in lines if line["job"] == self.job]
-        tried = [line for line in tried if self.effort in (None, line.get("effort"))]
-        if not tried:
+    def figure(self, lines: list[Line]) -> tuple[float, str] | None:
+        """One library's time, and its cell."""
+        is_search = self.job is None or self.job.endswith("search")
+        tried = searches(lines, self.case) if is_search else [line for line in lines if "ms" in line]
+        tried = [line for line in tried if self.job in (None, line["job"])]
+        if self.recall:
+            ms = time_at(tried, self.recall)
+            return None if ms is None else (ms, number(ms))
+        if not (tried := [line for line in tried if self.effort in (None, line.get("effort"))]):
             return self.sum_of_parts(lines)
-        best = min(tried, key=lambda line: (-min(line.get("recall", 1), self.least_recall), line["ms"]))
-        return Figure(best[self.time], best.get("recall") if self.time == "ms" else None)
+        enough = max(line.get("recall", 1) for line in tried) - 0.01
+        best = min((line for line in tried if line.get("recall", 1) >= enough), key=lambda line: line["ms"])
+        recall = f" ({best['recall']:.3f})" if best.get("recall", 1) < 0.9995 else ""
+        return best["ms"], number(best["ms"]) + recall
 
-    def sum_of_parts(self, lines: list[Line]) -> Figure | None:
-        """cuVS and Faiss train and append in two calls."""
-        kind, _, rest = self.job.partition(" train + ")
+    def sum_of_parts(self, lines: list[Line]) -> tuple[float, str] | None:
+        kind, _, rest = (self.job or "").partition(" train + ")
         parts = [line["ms"] for line in lines if line["job"] in (f"{kind} train", f"{kind} {rest}")]
-        return Figure(sum(parts), None) if len(parts) == 2 else None
+        return (sum(parts), number(sum(parts))) if len(parts) == 2 else None
 
 
 def ivf_rows(title: str, kind: str) -> list[Row]:
@@ -68,117 +93,167 @@ def ivf_rows(title: str, kind: str) -> list[Row]:
         Row(f"{title}: train and append all", f"{kind} train + append all"),
         Row(f"{title}: append all", f"{kind} append all"),
         Row(f"{title}: append 1,000 rows", f"{kind} append 1000 rows"),
-        Row(f"{title}: search, 32 probes", f"{kind} search", effort=32),
-        Row(f"{title}: one query", f"{kind} search", effort=32, time="one_query_ms"),
     ]
 
 
+USUAL = Row("Search at recall 0.95", recall=0.95)
+LONE = Row("The same, one query", recall=0.95, case={"queries": 1})
+EXACT, CAGRA_BUILD = Row("Exact search", "exact search"), Row("CAGRA: build", "cagra build")
+README_ROWS = [USUAL, LONE, EXACT, CAGRA_BUILD]
 ROWS = [
-    Row("Refine 100 candidates to 10", "refine 100 to 10"),
-    Row("Exact search", "exact search"),
+    USUAL,
+    Row("The same, 1,000 queries", recall=0.95, case={"queries": 1000}),
+    Row("The same, 32 queries", recall=0.95, case={"queries": 32}),
+    LONE,
+    Row("The same, `k` = 100", recall=0.95, case={"k": 100}),
+    Row("The same, under `ip`", recall=0.95, case={"metric": "ip"}),
+    Row("The same, among a tenth of the rows", recall=0.95, case={"filtered": True}),
+    Row("Search at recall 0.99", recall=0.99),
+    EXACT,
+    Row("Exact search, 32 queries", "exact search", case={"queries": 32}),
+    Row("Exact search, one query", "exact search", case={"queries": 1}),
+    CAGRA_BUILD,
+    Row("CAGRA: search at recall 0.95", "cagra search", 0.95),
     *ivf_rows("IVF-Flat", "ivf-flat"),
+    Row("IVF-Flat: search at recall 0.95", "ivf-flat search", 0.95),
     *ivf_rows("IVF-SQ8", "ivf-sq8"),
+    Row("IVF-SQ8: search at recall 0.95", "ivf-sq8 search", 0.95),
     *ivf_rows("IVF-PQ", "ivf-pq"),
-    Row("IVF-PQ: search and refine 4×", "ivf-pq search + refine 4x", effort=32),
-    Row("Graph of 32 neighbours, L2", "knn graph l2", least_recall=0.99),
-    Row("Graph of 32 neighbours, L1", "knn graph l1", least_recall=0.99),
-    Row("CAGRA: build", "cagra build"),
-    Row("CAGRA: search at recall 0.97", "cagra search", least_recall=0.97),
-    Row("CAGRA: one query", "cagra search", least_recall=0.97, time="one_query_ms"),
+    Row("IVF-PQ: search, 32 probes", "ivf-pq search", effort=32),
+    Row("IVF `rq4`, 1,536 lists: search at recall 0.9", "ivf-small search", 0.9),
+    Row("Graph of 32 neighbours at recall 0.99", "knn graph l2", 0.99),
 ]
 
 
-def time_at(lines: list[Line], recall: float) -> float:
-    """Of the quickest index. Between two efforts, time is taken to grow by a steady factor."""
-    times = [line["ms"] for line in lines if line.get("recall", 0) >= recall]
-    for low, high in itertools.pairwise(line for line in lines if "effort" in line):
-        if low["effort"] < high["effort"] and low["recall"] < recall <= high["recall"]:
-            way = (recall - low["recall"]) / (high["recall"] - low["recall"])
-            times.append(low["ms"] * (high["ms"] / low["ms"]) ** way)
-    return min(times)
+def comparison(lines: list[Line], rows: list[Row]) -> str:
+    """Each library's time, and how many times as long as ours the quickest peer's is."""
+    libraries = [library for library in NAMES if having(lines, peer=library)]
+    body = []
+    for row in rows:
+        ours, *peers = figures = [row.figure(having(lines, peer=library)) for library in libraries]
+        best = min((figure[0] for figure in peers if figure), default=None)
+        if ours:
+            cells = [figure[1] if figure else "" for figure in figures]
+            body.append([row.title, *cells, f"{best / ours[0]:.1f}×" if best else ""])
+    return table(["Job", *(NAMES[library] for library in libraries), "Lead"], body)
 
 
-def replace_part(page: str, start: str, part: str) -> str:
-    first = page.index(start) + len(start)
-    return f"{page[:first]}\n\n{part}\n{page[page.index(END, first) :]}"
-
-
-class Results:
-    def __init__(self, path: Path) -> None:
-        self.lines: list[Line] = [json.loads(text) for text in path.read_text().splitlines()]
-        self.sets = list(dict.fromkeys(line["set"] for line in self.lines))
-        self.libraries = [name for name in NAMES if any(line["peer"] == name for line in self.lines)]
-
-    def of(self, library: str, set_name: str) -> list[Line]:
-        return [line for line in self.lines if (line["peer"], line["set"]) == (library, set_name)]
-
-    def table(self) -> str:
-        def table_row(cells: Iterable[str]) -> str:
-            return f"| {' | '.join(cells)} |\n"
-
-        text = (
-            table_row(["Job", *(f"`{name}`" for name in self.sets)])
-            + "|---|"
-            + "--:|" * len(self.sets)
-            + "\n"
+def notes(lines: list[Line]) -> list[str]:
+    """Refinement beside the memory's speed, and the jobs that gave no figure or not all of theirs."""
+    found, copies = [], having(lines, job="copy")
+    refined = {line["peer"]: line for line in having(lines, job="refine 100 to 10")}
+    if copies and refined.keys() >= {"warpnear", "torch"}:
+        limit = max(line["gb_a_second"] for line in copies)
+        ours, theirs = (
+            f"{number(line['ms'])} ms, at {line['gb_a_second'] / limit:.0%}"
+            for line in (refined["warpnear"], refined["torch"])
         )
-        for row in ROWS:
-            cells = [self.cell(row, name) for name in self.sets]
-            text += table_row([row.title, *cells]) if any(cells) else ""
-        return text
+        found.append(
+            f"Refining 100 candidates to 10 takes {ours} of the {limit:,.0f} GB/s that a copy reaches. "
+            f"A gather under `torch.compile` takes {theirs}."
+        )
+    if lost := [f"{NAMES[line['peer']]}'s `{line['job']}`" for line in lines if "unfinished" in line]:
+        found.append(f"These jobs failed or ran out of time, so figures are missing: {', '.join(lost)}.")
+    return found
 
-    def cell(self, row: Row, set_name: str) -> str:
-        """Our figure, and its lead over the fastest peer with that one's recall."""
-        figures = {library: row.figure(self.of(library, set_name)) for library in self.libraries}
-        ours = figures.pop("warpnear", None)
-        peers = [(NAMES[library], figure) for library, figure in figures.items() if figure]
-        if not (ours and peers):
-            return str(ours or "")
-        peer, theirs = min(peers, key=lambda named: named[1].ms)
-        recall = "" if theirs.recall is None else f" ({theirs.recall:.3f})"
-        if theirs.ms < ours.ms:
-            return f"{ours}<br>**{ours.ms / theirs.ms:.1f}× slower than {peer}**{recall}"
-        return f"{ours}<br>{theirs.ms / ours.ms:.1f}× {peer}{recall}"
 
-    def table_at_equal_recall(self) -> str:
-        text = f"| Recall | {' | '.join(NAMES[library] for library in self.libraries)} |\n"
-        text += "|--:" * (1 + len(self.libraries)) + "|\n"
-        for recall in TEXT_RECALLS:
-            ours, *peers = (time_at(self.of(library, self.sets[0]), recall) for library in self.libraries)
-            cells = [f"{ours:#.3g}", *(f"{ms:#.3g} ({ms / ours:.1f}×)" for ms in peers)]
-            text += f"| {recall} | {' | '.join(cells)} |\n"
-        return text
+def batch_table(lines: list[Line]) -> str:
+    """From batches.py."""
+    counts, body = (1, 32, 1_000, 10_000), []
+    for line in lines:
+        times, effort = {tuple(work): ms for work, ms in line["ms"]}, 0 if line["index"] == "exact" else 32
+        cells = [number(times[count, effort, 10]) for count in counts]
+        body.append([f"`{line['index']}`", *cells, f"{line['worst'][0][0]:.2f}×"])
+    return (
+        "## Batch sizes\n\nwarpnear's flat index (`exact`) and IVF with 32 of 1,024 lists, on `text-1m`. "
+        "The last column is the most that less work took\nover more, among 1 to 100,000 queries, "
+        "4 to 128 probes and `k` of 10 and 100.\n\n"
+    ) + table(["Index or codec", "1 query", "32", "1,000", "10,000", "Less over more"], body)
 
-    def plot(self, path: Path) -> None:
-        figure, panels = plt.subplots(1, len(self.sets), figsize=(12, 4), squeeze=False, layout="constrained")
-        for panel, set_name in zip(panels[0], self.sets, strict=True):
-            for library, dashes in zip(self.libraries, ("-", "--", ":", "-."), strict=False):
-                for colour, (job, title) in enumerate(SEARCHES.items()):
-                    points = [line for line in self.of(library, set_name) if line["job"] == job]
-                    if points:
-                        recalls, times = ([line[key] for line in points] for key in ("recall", "ms"))
-                        panel.plot(recalls, times, f"C{colour}.{dashes}", label=f"{NAMES[library]} {title}")
-            panel.set(title=set_name, xlabel="recall@10", ylabel="ms for 10,000 queries", yscale="log")
-            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            panel.yaxis.set_major_formatter("{x:g}")
-            panel.yaxis.set_minor_formatter("")
-            panel.grid(alpha=0.3, which="both")
-        figure.legend(*panels[0][0].get_legend_handles_labels(), loc="outside right center", handlelength=4)
-        # With these the same measurements give the same bytes.
-        with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "warpnear"}):
-            figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+def scale_table(lines: list[Line]) -> str:
+    """Each index at the least effort that reaches its recall, or that comes within 0.005 of its highest."""
+    body = []
+    for name, rows, job in sorted({(line["set"], line["rows"], line["job"]) for line in lines}, reverse=True):
+        steps, (kind, *settings) = having(lines, set=name, rows=rows, job=job), job.split(":")
+        if not (swept := [line for line in steps if "effort" in line]):
+            continue
+        wanted, highest = 0.95 if kind == "cagra" else 0.9, max(line["recall"] for line in swept)
+        enough = wanted if highest >= wanted else highest - 0.005
+        best = min((line for line in swept if line["recall"] >= enough), key=lambda line: line["ms"])
+        if kind == "cagra":
+            index = f"CAGRA, from host memory, width {best['effort']}"
+        else:
+            codec = f"cuVS `pq{settings[0]}`" if kind == "cuvs" else f"`{settings[0]}`"
+            index = f"{codec}, {best['effort']} of {int(settings[1]):,} lists"
+        size = "".join(f"{line['bytes_a_row']:.0f}" for line in steps if "bytes_a_row" in line)
+        build = sum(line["ms"] for line in steps if line.get("step") in ("train", "append", "build"))
+        times = [number(build / 1e3), f"{number(best['ms'])} ({best['recall']:.3f})"]
+        body.append([f"`{name}`", index, f"{rows:,}", size, *times, number(best["one_query_ms"])])
+    return table(["Set", "Index", "Rows", "Bytes a row", "Build, s", "Search, ms", "One query, ms"], body, 2)
+
+
+def codec_table(lines: list[Line]) -> str:
+    """From `warpnear bench SET ivf-codecs`."""
+    body = (
+        [f"`{line['job'].split()[-1]}`", f"{line['code_bytes']:,}"]
+        + [f"{line[key]:.3f}" for key in ("recall", "refined_recall")]
+        for line in lines
+    )
+    return table(["Codec", "Bytes a row", "Recall", "Refined"], body)
+
+
+def frontier(lines: list[Line]) -> list[Line]:
+    """The settings that no other beats in both recall and time."""
+    kept: list[Line] = []
+    for line in sorted(lines, key=lambda line: (-line["recall"], line["ms"])):
+        if not kept or line["ms"] < kept[-1]["ms"]:
+            kept.append(line)
+    return kept
+
+
+def plot(lines: list[Line], path: Path) -> None:
+    figure, panels = plt.subplots(1, len(REAL_SETS), figsize=(9, 3.3), layout="constrained", sharey=True)
+    for panel, (name, title) in zip(panels, REAL_SETS.items(), strict=True):
+        for colour, (library, marker) in enumerate(zip(NAMES, "osD^v", strict=True)):
+            if best := frontier(searches(having(lines, set=name, peer=library), {})):
+                recalls, speeds = zip(*((line["recall"], 1e7 / line["ms"]) for line in best), strict=True)
+                panel.plot(recalls, speeds, f"C{colour}{marker}-", markersize=4, label=NAMES[library])
+        panel.set_title(title, fontsize=10)
+        panel.set(xlabel="recall of 10 neighbours", yscale="log", xlim=(0.9, 1.003))
+        panel.grid(alpha=0.3, which="both")
+    panels[0].set(ylabel="queries a second, in batches of 10,000", ylim=(1e4, 3e7))
+    drawn = {curve.get_label(): curve for panel in panels for curve in panel.lines}
+    figure.legend(
+        handles=[drawn[name] for name in NAMES.values() if name in drawn], loc="outside right center"
+    )
+    # With these the same measurements give the same bytes.
+    with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "warpnear"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def rewrite(page: Path, parts: list[str]) -> None:
+    start, end = "<!-- benches/report.py writes from here -->", "<!-- to here -->"
+    before, _, after = re.split(f"{start}|{end}", page.read_text())
+    page.write_text("\n\n".join([before + start, *parts, end + after]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, nargs="?", default=ROOT / "benches/results/h100.jsonl")
-    parser.add_argument("--text", type=Path, default=ROOT / "benches/results/h100-text.jsonl")
-    given = parser.parse_args()
-    results = Results(given.results)
-    results.plot(PAGE.with_name("recall-and-time.svg"))
-    picture = "![Recall against time for each index and set](recall-and-time.svg)\n"
-    page = replace_part(PAGE.read_text(), START, f"{results.table()}\n{picture}")
-    PAGE.write_text(replace_part(page, TEXT_START, Results(given.text).table_at_equal_recall()))
+    parser.add_argument("results", type=Path, nargs="?", default=ROOT / "benches/results")
+    results = parser.parse_args().results
+    lines, parts = read(results / "h100.jsonl"), []
+    for name, title in SETS.items():
+        if own := having(lines, set=name):
+            # Only on the real sets do the peers get every kind of index.
+            rows = [row for row in ROWS if row.job or name in REAL_SETS]
+            parts += [f"## `{name}`: {title}", comparison(own, rows), *notes(own)]
+    parts += [batch_table(read(path)) for path in results.glob("h100-batches.jsonl")]
+    rewrite(ROOT / "docs/performance.md", parts)
+    rewrite(ROOT / "README.md", [comparison(having(lines, set="text-1m"), README_ROWS)])
+    rewrite(ROOT / "docs/scale.md", [scale_table(read(results / "h100-scale.jsonl"))])
+    rewrite(ROOT / "docs/codecs.md", [codec_table(read(results / "codecs-fashion.jsonl"))])
+    plot(lines, ROOT / "docs/recall-and-time.svg")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Times one worker's part in a sharded index of a billion rows, without Dask: shard.py SET_DIR
 
-The set's rows are one block, and the shard is that block several times over. docs/scale.md uses the figures.
+The set's rows are one block, and the shard is that block several times over.
 """
 
 import json
