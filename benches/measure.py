@@ -115,7 +115,8 @@ class Bench:
 
         ms, built = median_time(build, self.base, index.builds_slowly)
         step = "build" if index.kind == "cagra" else "train + append all"
-        self.report(f"{index.kind} {step}", ms, **index.detail)
+        size = {"bytes_a_row": built.memory_bytes / len(built)} if self.library == "warpnear" else {}
+        self.report(f"{index.kind} {step}", ms, **index.detail, **size)
         if appends:
             self.report(f"{index.kind} append all", statistics.median(appends[1:]))
         return built
