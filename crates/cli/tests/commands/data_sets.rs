@@ -67,6 +67,19 @@ fn training_samples_every_file() {
 }
 
 #[test]
+fn tables_that_share_only_some_columns_are_refused() {
+    let folder = Folder::new();
+    folder.write("first.csv", "x,y\n0.5,1.5\n");
+    folder.write("second.csv", "y,z\n8.5,9.5\n");
+    folder.run(
+        "build first.csv second.csv -o a.index --kind flat",
+        1,
+        &["second.csv", "(\"z\")", "--columns all"],
+    );
+    folder.run("build first.csv second.csv -o a.index --kind flat --columns all", 0, &[]);
+}
+
+#[test]
 fn tables_give_their_ids_whatever_the_order_of_their_columns() {
     let folder = Folder::new();
     folder.write("more.csv", "y,id,x\n9,21,0\n");

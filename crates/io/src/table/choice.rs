@@ -117,6 +117,20 @@ fn infer<'a>(used: &[&'a Column], params: &ReadParams) -> Parsed<Columns<'a>> {
     if let Some(alike) = alike.filter(|alike| without(&kept, alike).is_empty()) {
         return Ok(alike);
     }
+    let names = BTreeSet::from_iter(params.like.names.iter().filter(|name| !name.is_empty()));
+    let (shared, own): (Columns, Columns) =
+        kept.iter().partition(|column| names.contains(&column.text().to_lowercase()));
+    if kept.len() == params.like.names.len()
+        && !shared.is_empty()
+        && own.iter().any(|column| !column.text().is_empty())
+    {
+        return Err(format!(
+            "it has {} like the file that it goes with, but also {}, which that lacks; name the columns alike, or use \
+             `--columns all` to pair them by position",
+            list(&shared),
+            list(&own)
+        ));
+    }
     if kept.len() > 1 && kept[0].kind == Kind::Lists {
         return Err(format!("{} each hold vectors; choose one with --columns", list(&kept)));
     }
