@@ -55,3 +55,9 @@ def test_an_index_takes_bits_and_nothing_else(codes, kind, tmp_path):
 def test_ivf_names_the_indexes_that_take_bits(codes):
     with pytest.raises(ValueError, match="flat or a cagra index"):
         warpnear.IvfIndex.build(codes[0], metric="hamming")
+
+
+def test_a_collection_finds_a_row_by_its_stored_vector():
+    collection = warpnear.Collection(8, metric="hamming")
+    collection.upsert(["a", "b"], np.array([[37] * 8, [200] * 8], np.uint8))
+    assert collection.search(collection.get(["b"])[0].vector, 1).keys == ["b"]

@@ -1,5 +1,6 @@
 """The store for LangChain."""
 
+import numpy as np
 import pytest
 from langchain_core.embeddings import Embeddings
 from langchain_tests.integration_tests.vectorstores import VectorStoreIntegrationTests
@@ -85,3 +86,13 @@ def test_one_file_keeps_it_all(store, tmp_path):
     empty = WarpnearVectorStore.load(tmp_path / "store", Compass())
     empty.add_texts(["north-east"])
     assert [score for _, score in empty.similarity_search_with_score("north-east")] == [2]
+
+
+def test_ids_and_options_are_never_misread(store):
+    with pytest.raises(TypeError, match="single str"):
+        store.delete("12", filter={"tenant": "a"})
+    with pytest.raises(TypeError, match="metadatas="):
+        store.add_texts(["north"], metadata=[{"tenant": "b"}])
+    assert store.add_texts(["north", "south"], [{"tenant": "a"}] * 2, ids=np.array([7, 8])) == ["7", "8"]
+    store.delete([7, 4], filter={"tenant": "a"})
+    assert ids(store.get_by_ids(range(9))) == "12348"

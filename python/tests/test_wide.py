@@ -91,3 +91,19 @@ def test_ordinary_rows_are_indexed(offset, scale):
     queries = rows[7] + scale * 1e-9 * np.arange(20)[:, None]
     assert index.search(queries, 2).ids.tolist() == [[7, 507]] * 20
     assert index.range_search(queries, scale**2 / 100).ids.tolist() == [7, 507] * 20
+
+
+@pytest.mark.parametrize(("size", "cause"), [(1, "came just before"), (3, "rows 0 and 1")])
+def test_rows_that_come_a_few_at_a_time_are_checked_together(size, cause):
+    def added_to(holder, rows):
+        for first in range(0, len(rows), size):
+            own, keys = rows[first : first + size], np.arange(first, first + size)
+            holder.upsert(keys, own) if isinstance(holder, warpnear.Collection) else holder.add(own)
+        return len(holder)
+
+    near = RANDOM.normal(size=(300, 8))
+    for make in (lambda: warpnear.Collection(8), lambda: warpnear.FlatIndex.build(np.zeros((0, 8), "f4"))):
+        assert added_to(make(), near) == 300
+        with pytest.raises(ValueError, match=f"{cause}.*subtract one offset"):
+            added_to(holder := make(), near + 1.7e9)
+        assert len(holder) < 8

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from ._types import Array, Device, Metric
 ELEMENTS = ("float32", "float16", "bfloat16", "uint8", "int8")
 WIDE = ("float64", "float96", "float128", "int32", "uint32", "int64", "uint64")
 MOST_ROWS = 2**32 - 2
+
+CHECKED_TOGETHER = (8, 64)
+_LATEST_WIDE: WeakKeyDictionary[object, list[Array]] = WeakKeyDictionary()
 
 
 class Input:
@@ -94,6 +98,24 @@ class Rows(Vectors):
     def moved_back(self, points: Array) -> Array:
         """Points from `room`, where they lie among the caller's rows."""
         return points if self.origin is None else self._library.to_numpy(points) + np.array(self.origin)
+
+
+class AddedRows(Rows):
+    """Rows for an index or a collection. Wide ones that come a few at a time are also checked together."""
+
+    def __init__(self, array: Array, holder: object, may_be_single: bool = False) -> None:
+        super().__init__(array, "rows", may_be_single=may_be_single)
+        if self._type not in WIDE or self.shape[0] >= CHECKED_TOGETHER[-1]:
+            return
+        own, earlier = self._library.to_numpy(self._array), _LATEST_WIDE.get(holder, [])
+        earlier = [row for row in earlier if (row.shape, row.dtype) == (own.shape[1:], own.dtype)]
+        latest = [*np.array(own), *earlier]
+        if earlier and any(len(earlier) < size <= len(latest) for size in CHECKED_TOGETHER):
+            try:
+                Rows(np.stack(latest), "rows")
+            except ValueError as error:
+                raise ValueError(f"among these rows, and then those that came just before: {error}") from None
+        _LATEST_WIDE[holder] = latest if len(latest) < CHECKED_TOGETHER[-1] else []
 
 
 class Queries(Vectors):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from . import _native
-from ._arrays import Queries, Rows, count, unsigned
+from ._arrays import AddedRows, Queries, count, unsigned
 from ._attributes import EFFORTS, KnownAttributes
 from ._devices import nearest_device
 from ._non_finite import QUERIES
@@ -26,7 +26,7 @@ class Matches(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StoredRow:
-    """All that a collection has of a row. The vector is a NumPy array of float32."""
+    """All that a collection has of a row. The vector is NumPy float32, or bytes under `hamming`."""
 
     key: Key
     vector: Array
@@ -105,7 +105,7 @@ class Collection(KnownAttributes):
         Each attribute has a value for each row: text, a number, a boolean, a list of those, or None. Payloads
         are only kept. A row with a NaN or an infinity is skipped, and replaces nothing.
         """
-        given = Rows(rows, "rows")
+        given = AddedRows(rows, self)
         length = given.shape[0]
         if attributes is not None and not hasattr(attributes, "items"):
             raise TypeError('the attributes must map each name to its values, as in {"year": [2020, 2021]}')
@@ -122,7 +122,7 @@ class Collection(KnownAttributes):
 
     def get(self, keys: Iterable[Key]) -> list[StoredRow | None]:
         """The row with each of these keys, or None."""
-        return [None if row is None else _stored(row) for row in self._native.get(_listed(keys, "keys"))]
+        return [None if row is None else self._stored(row) for row in self._native.get(_listed(keys, "keys"))]
 
     def keys(self, where: Condition | None = None) -> list[Any]:
         """The keys of the rows that pass a condition, or of all, in no promised order."""
@@ -149,7 +149,7 @@ class Collection(KnownAttributes):
         found = self._native.retrieve(asked.capsule, count(k, "k"), _conditions(where))
         if not all(found):
             QUERIES.check(asked.capsule)
-        pairs = [[(_stored(row), distance) for row, distance in own] for own in found]
+        pairs = [[(self._stored(row), distance) for row, distance in own] for own in found]
         return pairs[0] if asked.is_single else pairs
 
     def compact(self) -> None:
@@ -166,6 +166,13 @@ class Collection(KnownAttributes):
         loaded = cls.__new__(cls)
         loaded._native = _native.Collection.load(_name(device), path)
         return loaded
+
+    def _stored(self, row: "_native.Row") -> StoredRow:
+        key, values, attributes, payload = row
+        vector = np.frombuffer(values, np.float32)
+        return StoredRow(
+            key, vector.astype(np.uint8) if self.metric == "hamming" else vector, attributes, payload
+        )
 
     def __repr__(self) -> str:
         facts = {**self._native.facts(), "device": self.device}
@@ -214,8 +221,3 @@ def _payload(payload: object) -> bytes | None:
 def _conditions(where: Where) -> object:
     is_several = isinstance(where, Iterable) and not isinstance(where, Mapping | str | bytes)
     return _listed(where, "conditions") if is_several else where
-
-
-def _stored(row: "_native.Row") -> StoredRow:
-    key, vector, attributes, payload = row
-    return StoredRow(key, np.frombuffer(vector, np.float32), attributes, payload)

@@ -13,7 +13,7 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import VectorStore
 from langchain_core.vectorstores.utils import maximal_marginal_relevance
 
-from ._collection import Collection, Condition, StoredRow
+from ._collection import Collection, Condition, StoredRow, _listed
 from ._types import Device, Metric, Path
 
 __all__ = ["WarpnearVectorStore"]
@@ -79,7 +79,10 @@ class WarpnearVectorStore(VectorStore):
         **kwargs: Any,
     ) -> list[str]:
         """Adds all of the texts or none, in place of those with the same ids. A missing id is made up."""
-        texts = list(texts)
+        # LangChain's indexing passes this one.
+        _refuse({name: value for name, value in kwargs.items() if name != "batch_size"})
+        texts = _listed(texts, "texts")
+        ids = None if ids is None else _listed(ids, "ids")
         metadatas = [own or {} for own in metadatas or [{}] * len(texts)]
         keys = [str(uuid.uuid4()) if id is None else str(id) for id in ids or [None] * len(texts)]
         if not len(texts) == len(metadatas) == len(keys):
@@ -104,15 +107,16 @@ class WarpnearVectorStore(VectorStore):
         _refuse(kwargs)
         if ids is None and filter is None:
             raise ValueError("name the ids or a filter; filter={} deletes every document")
+        keys = None if ids is None else _keys(ids)
         if self._collection is not None and filter is None:
-            self._collection.remove(ids or [])
+            self._collection.remove(keys or [])
         elif self._collection is not None:
             passing = set(self._collection.keys(filter))
-            self._collection.remove(passing if ids is None else passing.intersection(ids))
+            self._collection.remove(passing if keys is None else passing.intersection(keys))
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        rows = [] if self._collection is None else self._collection.get(ids)
+        rows = [] if self._collection is None else self._collection.get(_keys(ids))
         return [_document(row) for row in rows if row is not None]
 
     def similarity_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
@@ -180,10 +184,17 @@ class WarpnearVectorStore(VectorStore):
             return self._collection
 
 
+def _keys(ids: Iterable[object]) -> list[str]:
+    """Ids are stored as text."""
+    return [str(id) for id in _listed(ids, "ids")]
+
+
 def _refuse(options: dict[str, Any]) -> None:
-    """A misspelt filter that was ignored would reach other tenants' documents."""
+    """A misspelt filter or misspelt metadata that was ignored would mix tenants' documents."""
     if options:
-        raise TypeError(f"unknown option {', '.join(map(repr, options))}; a condition is given as filter=")
+        raise TypeError(
+            f"unknown option {', '.join(map(repr, options))}; did you mean filter= or metadatas=?"
+        )
 
 
 def _attribute(value: object) -> object:

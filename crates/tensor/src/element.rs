@@ -60,7 +60,8 @@ impl ElementType {
         }
         Err(Error::InvalidInput(format!(
             "the {metric} metric compares packed bits, but the {what} are {self}; pack them into u8, eight bits to \
-             an element as numpy.packbits does, or use a metric of numbers such as l1"
+             an element as numpy.packbits does, convert them to u8 if they are such bytes already, or use a \
+             metric of numbers such as l1"
         )))
     }
 
