@@ -4,13 +4,14 @@ use std::ops::ControlFlow;
 
 use rayon::prelude::*;
 use warpnear_core::internal::{try_collect, try_vec};
-use warpnear_index::internal::{Calibration, Change, RowStore, warn_of_skipped};
+use warpnear_index::internal::{Calibration, Change, RowShape, RowStore, warn_of_skipped};
 use warpnear_index::{Ids, Index as _};
 use warpnear_kernels::search::key::NOWHERE;
 use warpnear_nndescent::Progress;
 use warpnear_tensor::internal::{batches, finished};
 use warpnear_tensor::{Device, Error, Matrix, MatrixView, Result, Vectors};
 
+use crate::fit::Shape;
 use crate::graph::Graph;
 use crate::params::Config;
 use crate::{Index, IndexParams};
@@ -101,7 +102,9 @@ fn assemble(
             Index { config, built_rows: store.visible(), store, graph, calibration: Calibration::default() };
         index.efforts().map(drop).map(|()| index)
     };
-    finished(device, make())
+    let shape =
+        RowShape { dim: rows.dim(), element: rows.element_type(), stays_on_host: params.host_originals };
+    finished(device, make()).map_err(|error| Shape::new(shape, config).explained(error, device, rows.rows()))
 }
 
 /// The caller's graph among the rows at the `kept` places, with up to `most` distinct others for each.

@@ -2,7 +2,7 @@
 
 use warpnear_core::internal::{Demand, Remedies, Size};
 use warpnear_index::internal::{Fields, RowShape, mapping_remedy};
-use warpnear_tensor::{Device, ElementType, Metric, Result};
+use warpnear_tensor::{Device, ElementType, Error, Metric, Result};
 
 use crate::params::Config;
 use crate::{Index, IndexParams};
@@ -48,6 +48,13 @@ impl Shape {
     pub fn check_fit(self, device: &Device, rows: usize) -> Result<()> {
         let demand = Demand { device, rows, held: Size::default(), size: &|rows| self.size(device, rows) };
         demand.check(|| self.remedies(device, rows))
+    }
+
+    /// The error of such an index's build, which may have taken a quarter more than the index.
+    pub fn explained(self, error: Error, device: &Device, rows: usize) -> Error {
+        let size =
+            |rows: usize| self.size(device, rows) + Size::placed(self.size(device, rows).device / 4, false);
+        Demand { device, rows, held: Size::default(), size: &size }.explain(error, Vec::new)
     }
 }
 

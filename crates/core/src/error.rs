@@ -73,7 +73,8 @@ pub enum Error {
     /// Training needs more finite rows than it was given.
     #[error(
         "cannot train {centroids} {what} from {rows} finite vectors; \
-         supply at least {centroids} vectors or ask for fewer {what}"
+         supply at least {centroids} vectors or {}",
+        instead_of_vectors(*.rows, .what)
     )]
     #[non_exhaustive]
     TooFewTrainingVectors {
@@ -131,6 +132,15 @@ pub enum Error {
 
 fn failed_allocation(bytes: usize) -> String {
     format!("cannot allocate {bytes} bytes; free some, lower the scratch budget or work in smaller batches")
+}
+
+fn instead_of_vectors(rows: usize, what: &str) -> String {
+    match (rows, what) {
+        (0, "lists") => {
+            "have the index train as it grows, with default lists and the flat codec or originals".into()
+        }
+        _ => format!("ask for fewer {what}"),
+    }
 }
 
 /// How warpnear's other crates make the variants, which may gain fields.

@@ -64,8 +64,20 @@ impl Demand<'_> {
     /// Fails with [`Error::OutOfMemory`] if the index is larger than what is free. The message names the first of each
     /// series of remedies that fits with room to work in.
     pub fn check(&self, remedies: impl FnOnce() -> Vec<Remedies>) -> Result<()> {
+        self.check_beside(0, remedies)
+    }
+
+    /// Gives a lack of memory that came in the middle of the work the same account, if it is the work that did not fit
+    /// beside the index. What the work had taken must be free again.
+    pub fn explain(&self, error: Error, remedies: impl FnOnce() -> Vec<Remedies>) -> Error {
+        let Error::OutOfMemory { account: None, .. } = error else { return error };
+        self.check_beside(self.device.scratch_budget(), remedies).err().unwrap_or(error)
+    }
+
+    fn check_beside(&self, scratch: usize, remedies: impl FnOnce() -> Vec<Remedies>) -> Result<()> {
         let Self { device, rows, .. } = *self;
-        let (needed, held) = ((self.size)(rows).split(device), self.held.split(device));
+        let needed = (self.size)(rows) + Size::placed(scratch, false);
+        let (needed, held) = (needed.split(device), self.held.split(device));
         for side in 0..2 {
             let more = needed[side].saturating_sub(held[side]);
             if Size::placed(more, false).is_slight(device) {
@@ -84,10 +96,11 @@ impl Demand<'_> {
                 0 => format!("an index of {rows} rows needs {}", spelt(more)),
                 _ => format!("to hold {rows} rows the index needs {} more", spelt(more)),
             };
+            let work = if scratch > 0 { ", its scratch budget included" } else { "" };
             let offers = self.offers([0, 1].map(|side| free[side].saturating_add(held[side])), remedies());
             let advice = if offers.is_empty() { "free some" } else { "it would fit " };
             let account =
-                format!("{need}, but {} are free; {advice}{}", spelt(free[side]), offers.join("; or "));
+                format!("{need}{work}, but {} are free; {advice}{}", spelt(free[side]), offers.join("; or "));
             return Err(Error::OutOfMemory {
                 device: holder.to_string(),
                 bytes: more,

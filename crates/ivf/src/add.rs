@@ -127,6 +127,7 @@ impl Index {
             index.renew_if_due(report.added, &[], former)?;
             index.note_change(report.added).map(|()| report)
         })
+        .map_err(|error| self.explained(error, offer.rows.rows()))
     }
 
     pub(crate) fn check_rows(&self, rows: Vectors<'_>) -> Result<()> {

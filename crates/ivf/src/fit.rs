@@ -3,7 +3,7 @@
 use warpnear_core::internal::{Demand, Remedies, Size};
 use warpnear_index::internal::mapping_remedy;
 use warpnear_quant::Codec;
-use warpnear_tensor::{Device, ElementType, Metric, Result, Vectors};
+use warpnear_tensor::{Device, ElementType, Error, Metric, Result, Vectors};
 
 use crate::originals::BYTES;
 use crate::train::default_lists;
@@ -163,6 +163,18 @@ impl Index {
         if gain.is_slight(device) {
             return Ok(());
         }
+        self.with_demand(more, |demand| demand.check(|| shape.remedies(demand.rows)))
+    }
+
+    /// The error of a change that was to add this many rows, and has been undone.
+    pub(crate) fn explained(&self, error: Error, more: usize) -> Error {
+        self.with_demand(more, |demand| {
+            demand.explain(error, || self.shape_on(self.device()).remedies(demand.rows))
+        })
+    }
+
+    fn with_demand<T>(&self, more: usize, judge: impl FnOnce(Demand<'_>) -> T) -> T {
+        let (device, shape) = (self.device(), self.shape_on(self.device()));
         let own = |index: &Self| Size::placed(index.lists.bytes(), index.device().is_cpu());
         let held = own(self)
             + self.originals.as_ref().map(|kept| own(&kept.rows)).unwrap_or_default()
@@ -173,7 +185,6 @@ impl Index {
                 (shape.rows_size(rows), held + shape.rows_size(rows.saturating_sub(self.len)));
             Size { device: whole.device.min(grown.device), host: whole.host.min(grown.host) }
         };
-        let rows = self.len + more;
-        Demand { device, rows, held, size: &size }.check(|| shape.remedies(rows))
+        judge(Demand { device, rows: self.len + more, held, size: &size })
     }
 }

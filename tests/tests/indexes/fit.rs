@@ -117,6 +117,18 @@ fn rows_that_cannot_fit_are_refused_and_the_index_stays() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn rows_that_leave_no_room_to_work_in_get_the_same_account() -> Result<()> {
+    let (rows, params) = (Rows::clustered([2_800, 64], 4, 1), ivf::IndexParams::new().lists(4).iterations(2));
+    let empty = ivf::Index::train(&Device::cpu(), &rows, &params)?;
+    let add = |count| empty.to_device(&small_card())?.add(&rows.select(0..count));
+    let refusals =
+        Vec::from_iter((2_450..=2_800).step_by(50).filter_map(|count| Some(add(count).err()?.to_string())));
+    assert!(refusals.iter().all(|refusal| refusal.contains("it would fit with")), "{refusals:?}");
+    assert!(refusals.iter().any(|refusal| refusal.contains("its scratch budget included")), "{refusals:?}");
+    Ok(())
+}
+
 fn more_than_a_machine_has_is_refused(device: &Device) -> Result<()> {
     let row = Rows::gaussian([1, 65_536], 1);
     let refusal = ivf::IndexParams::new().check_fit(device, Vectors::from(&row), 4_000_000_000);
