@@ -82,7 +82,8 @@ impl Index {
         Ok(Attempt { index: self, task, width, plan, spreads })
     }
 
-    fn width_for(&self, Task { queries, k, ranks, effort, .. }: Task<'_>) -> Result<usize> {
+    fn width_for(&self, task: Task<'_>) -> Result<usize> {
+        let Task { queries, k, effort, .. } = task;
         let floor = match effort {
             Effort::Fixed(width) => {
                 return Error::check_range("the width", width, 1..=usize::MAX).map(|()| width);
@@ -95,11 +96,21 @@ impl Index {
         if self.len() / self.degree() < floor {
             return Ok(MAX_ROWS);
         }
-        Ok(match self.effort_for(ranks, effort.recall())? {
+        Ok(match self.measured_width(task)? {
             Some(width) if width <= floor => floor,
             Some(width) if self.scanned_meanwhile(width.max(k), queries.rows()) < self.len() => width,
             _ => MAX_ROWS,
         })
+    }
+
+    /// The width that reaches the task's recall, before the filter widens it.
+    fn measured_width(&self, task: Task<'_>) -> Result<Option<usize>> {
+        let (recall, share) =
+            (task.effort.recall(), self.store.count_wanted(task.filter)? as f64 / self.len().max(1) as f64);
+        let usual = self.effort_for(task.ranks, recall)?;
+        let Some((ranks, recall)) = task.for_hardest(recall, share) else { return Ok(usual) };
+        let widest = self.effort_for(ranks, recall)?;
+        Ok(usual.zip(widest).map(|(usual, widest)| usual.max((widest as f64 * share).ceil() as usize)))
     }
 
     /// How many rows an exact search of this many queries gets through in the time of their walks.

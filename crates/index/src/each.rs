@@ -47,6 +47,11 @@ const MAPPED_FILTERS: usize = 64;
 /// A filter, and the numbers of its queries.
 type Sharing<'a> = (&'a Filter, &'a [u32]);
 
+/// Chance seldom leaves fewer than `k` allowed rows where this many are expected.
+fn expected(k: usize) -> f64 {
+    (k + 3 * k.isqrt() + 3) as f64
+}
+
 struct EachSearch<'a> {
     index: &'a dyn Index,
     task: Task<'a>,
@@ -123,8 +128,6 @@ impl EachSearch<'_> {
             }
             _ => f64::INFINITY,
         };
-        // Chance seldom leaves fewer than k allowed rows where this many are expected.
-        let expected = (k + 3 * k.isqrt() + 3) as f64;
         let mut plan = Plan::default();
         let unsifted = |plan: &mut Plan<'a>, group| {
             try_extend(
@@ -134,7 +137,7 @@ impl EachSearch<'_> {
         };
         for group @ (filter, queries) in groups {
             let allowed = if filter.denies() { rows.saturating_sub(filter.named()) } else { filter.named() };
-            let depth = expected * (rows as f64 / allowed as f64).max(1.0);
+            let depth = expected(k) * (rows as f64 / allowed as f64).max(1.0);
             let cost = queries.len() as f64 * depth / SIFTED_PER_SEARCH as f64;
             if depth <= MOST_DEPTH.max(4 * k) as f64 && cost < cost_from_members(group).min(1.0) {
                 let depth = (depth as usize).next_power_of_two().min(rows).max(k);
@@ -258,6 +261,7 @@ impl EachSearch<'_> {
             ranks: deepen(ranks),
             effort,
             candidates: candidates.map(deepen),
+            sifted_share: (expected(k) / depth as f64).min(1.0),
             ..self.task
         }
     }

@@ -12,6 +12,7 @@ mod methods;
 mod numbering;
 mod originals;
 mod recall;
+mod refined;
 mod request;
 mod rows;
 mod search;

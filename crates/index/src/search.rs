@@ -1,21 +1,17 @@
-//! Searching an index of any kind: checks, batches, refinement and radii.
+//! Searching an index of any kind: checks, batches and radii.
 
 use std::ops::Range;
 
-use warpnear_refine::internal::{Refinement, overlaps, refine_within};
 use warpnear_search::internal::{Goal, RangeSearch, Scratch};
-use warpnear_tensor::MatrixView;
-use warpnear_tensor::internal::finished;
 
-use crate::each;
 use crate::recall::{self, DEFAULT_RECALL, check_recall};
-use crate::{Error, Filter, Index, Neighbors, NeighborsMut, RangeNeighbors, Request, Result, Vectors};
+use crate::{
+    Error, Filter, Filters, Index, Neighbors, NeighborsMut, RangeNeighbors, Request, Result, Vectors, each,
+    refined,
+};
 
 /// A range search first expects this many results for each query, unless it is given an effort.
 const FIRST_RANKS: usize = 32;
-
-/// How many candidates the caller's originals rank for each result, unless a recall needs more.
-const OVERSAMPLE: usize = 4;
 
 /// The setting of a kind that trades time for recall. At `usize::MAX` a search reads every row.
 pub struct Knob {
@@ -63,12 +59,22 @@ pub struct Task<'a> {
     pub originals: Option<Vectors<'a>>,
     /// The ids that may be found.
     pub filter: Option<&'a Filter>,
+    /// The share of the rows found that will pass the filters which the caller applies itself.
+    pub sifted_share: f64,
 }
 
 impl Task<'_> {
     /// How many of a query's rows its caller cannot do without.
     pub fn least(&self) -> usize {
         self.k.min(self.ranks)
+    }
+
+    /// More ranks and a recall that its effort must reach, if the filter allows this `share` of the rows. Those may be the
+    /// hardest, such as one tenant's, so their queries get the `recall` even if all of the index's misses are theirs.
+    pub fn for_hardest(&self, recall: f64, share: f64) -> Option<(usize, f64)> {
+        let (ranks, share) =
+            ((self.ranks as f64 * self.sifted_share).ceil() as usize, share * self.sifted_share);
+        (share < 1.0).then_some((ranks, 1.0 - share * (1.0 - recall)))
     }
 }
 
@@ -149,15 +155,24 @@ fn task<'a>(index: &dyn Index, queries: Vectors<'a>, k: usize, request: &'a Requ
         Some(factor) if factor >= 1.0 => Some((k as f64 * factor).ceil() as usize),
         Some(factor) => return refuse(format!("oversample is {factor}; make it at least 1")),
     };
-    Ok(Task { queries, k, ranks: k, effort, candidates, originals: None, filter: request.filter.as_ref() })
+    Ok(Task {
+        queries,
+        k,
+        ranks: k,
+        effort,
+        candidates,
+        originals: None,
+        filter: request.filter.as_ref(),
+        sifted_share: 1.0,
+    })
 }
 
-fn searcher<'a>(
+pub(crate) fn searcher<'a>(
     index: &'a dyn Index,
     task: Task<'a>,
-    request: &'a Request<'_>,
+    filters: Option<&'a Filters>,
 ) -> Result<Box<dyn Searcher + 'a>> {
-    match &request.filters {
+    match filters {
         Some(filters) => each::searcher(index, task, filters),
         None => recall::searcher(index, task),
     }
@@ -178,45 +193,12 @@ pub(crate) fn nearest(
     let (device, task) = (index.device(), task(index, queries, out.k(), request)?);
     request.originals.map_or(Ok(()), |originals| check_originals(index, originals))?;
     let Some(originals) = request.originals.filter(|_| !index.keeps_originals()) else {
-        let searcher = searcher(index, task, request)?;
+        let searcher = searcher(index, task, request.filters.as_ref())?;
         return out.fill_on(device, queries.rows(), |out| {
             find_in_batches(&*searcher, Scratch::of(device), queries, Goal::nearest(out))
         });
     };
-    let task = Task { originals: Some(originals), ..task };
-    let candidates = match task.candidates {
-        Some(candidates) => candidates,
-        None => index.candidates(task)?.max(OVERSAMPLE * task.k),
-    };
-    let k = candidates.clamp(1, index.len().max(1));
-    let searcher = searcher(index, Task { k, ..task }, request)?;
-    let (scratch, holder, metric) = (Scratch::of(device), originals.device(), index.metric());
-    let is_overlapped = overlaps(device, holder);
-    let held =
-        queries.staged_row_bytes(device) + (1 + usize::from(is_overlapped)) * k * Neighbors::RESULT_BYTES;
-    let choose = |batch: Range<usize>, queries: Vectors<'_>| {
-        let scratch = scratch.less(batch.len() * held);
-        let find =
-            |out: NeighborsMut<'_>| searcher.find_batch(scratch, batch.clone(), queries, Goal::nearest(out));
-        Neighbors::filled_by(device, [batch.len(), k], find).map(|found| (found, ()))
-    };
-    let rank =
-        |batch: Range<usize>, queries: Vectors<'_>, found: MatrixView<'_, i64>, out: NeighborsMut<'_>| {
-            let scratch = scratch.less(batch.len() * held);
-            let mut refined = refine_within(scratch, originals, queries, found.into(), metric, out);
-            if let Err(Error::NoSuchCandidate { query, .. }) = &mut refined {
-                *query += batch.start;
-            }
-            refined
-        };
-    // What the host ranks goes straight to the caller.
-    let target = if is_overlapped { out.device() } else { device };
-    out.fill_on(target, queries.rows(), |out| {
-        let ample = if is_overlapped { searcher.ample_queries() } else { usize::MAX };
-        let refinement =
-            Refinement { scratch, holder, queries, most: searcher.most_queries(scratch, k, held).min(ample) };
-        finished(device, refinement.run(out, choose, rank, |_, _, _| Ok(())))
-    })
+    refined::nearest(index, (task, request.filters.as_ref()), originals, out)
 }
 
 pub(crate) fn within(

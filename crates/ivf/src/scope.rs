@@ -71,8 +71,14 @@ impl Scope {
             Probes::Fixed(probes) => probes,
             _ => for_ranks.map_or(0, |probes| probes(task.ranks)),
         };
+        let for_hardest = |share: f64| match probes {
+            Probes::Fixed(_) => 0,
+            Probes::Measured(efforts, recall) => task
+                .for_hardest(*recall, share)
+                .map_or(0, |(ranks, recall)| efforts.effort(ranks, recall).min(index.lists())),
+        };
         let Some(filter) = task.filter else {
-            let plain = Self::plain(usual, naming);
+            let plain = Self::plain(usual.max(for_hardest(1.0)), naming);
             return if for_ranks.is_none() { Ok(plain) } else { plain.filled(index, task.least(), gaps) };
         };
         let selection = index.selection(filter)?;
@@ -80,7 +86,10 @@ impl Scope {
         // A query in a forbidden clump has that and others to pass.
         let ranks = ((task.ranks.min(rows) + 2 * (selection.clump - 1)) * rows).div_ceil(allowed);
         let past = |skipped| for_ranks.map_or(0, |probes| probes(ranks + skipped));
-        let widened = (usual * rows).div_ceil(allowed).max(past(0));
+        let widened = (usual * rows)
+            .div_ceil(allowed)
+            .max(past(0))
+            .max(for_hardest(allowed as f64 / rows.max(1) as f64));
         let (least, occupied) = (selection.occupancy.lists_for(task.least()), selection.occupancy.occupied());
         let near = Self::selecting(index, task, &selection, widened, naming).cut(gaps, least, occupied);
         let furthest = if selection.barren_rows > 0 { past(selection.barren_rows) } else { 0 };

@@ -13,6 +13,7 @@
 
 mod candidates;
 mod cpu;
+mod doubt;
 mod gpu;
 mod overlap;
 mod ranking;
@@ -29,6 +30,7 @@ pub use warpnear_tensor::{Device, Error, Matrix, MatrixView, Metric, Result, Vec
 pub mod internal {
     use warpnear_search::internal::Scratch;
 
+    pub use crate::doubt::{Doubt, WIDENING, normal_tail};
     pub use crate::overlap::{Refinement, overlaps};
     pub use crate::ranking::{Scattered, Tagged, plain_keys, rank_scattered};
     use crate::{Candidates, MatrixView, Metric, NeighborsMut, Result, Vectors, cpu, gpu};

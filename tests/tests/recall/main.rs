@@ -6,6 +6,7 @@ mod history;
 mod originals;
 mod promise;
 mod rabitq;
+mod tenants;
 
 use std::collections::HashSet;
 

@@ -6,13 +6,13 @@ use std::rc::Rc;
 use warpnear_core::internal::try_extend;
 use warpnear_index::internal::{Searcher, Task, find_in_batches};
 use warpnear_kernels::ivf::doubt::Bound;
-use warpnear_refine::internal::{Refinement, overlaps};
+use warpnear_refine::internal::{Doubt, Refinement, WIDENING, overlaps};
 use warpnear_search::internal::{Goal, Scratch, redo};
 use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
 use super::Kept;
-use super::bound::{WIDENING, with_margin};
+use super::bound::with_margin;
 use crate::Index;
 use crate::lists::{Candidates, Naming};
 use crate::recall::Probes;
@@ -40,8 +40,8 @@ impl Kept {
         })
     }
 
-    /// A search whose codes choose this many candidates for the originals to rank, and more where their error
-    /// bound calls for that.
+    /// A search whose codes choose this many candidates for the originals to rank, and more where their errors
+    /// call for that.
     pub fn searcher<'a>(
         &'a self,
         index: &'a Index,
@@ -49,8 +49,12 @@ impl Kept {
         probes: Rc<Probes>,
         candidates: usize,
     ) -> Result<Box<dyn Searcher + 'a>> {
-        let bound = index.error_bound(task, &probes);
-        let candidates = if bound.is_some() { with_margin(candidates) } else { candidates.max(1) };
+        let (bound, doubt) = (index.error_bound(task, &probes), index.doubt(task, &probes));
+        let candidates = match (bound, doubt) {
+            (Some(_), _) => with_margin(candidates),
+            (_, Some(_)) => Doubt::with_witnesses(candidates, task.k),
+            _ => candidates.max(1),
+        };
         if candidates < index.len() {
             let scope = Scope::new(index, Task { k: candidates, ..task }, &probes, Naming::Places)?;
             // RaBitQ cannot copy out the few rows that a filter allows, but the originals can.
@@ -58,7 +62,7 @@ impl Kept {
                 scope.to_copy().is_some() && bound.is_some() && self.rows.device() == index.device();
             if !leaves_copying {
                 let codes = ListSearch { index, scope };
-                return Ok(Box::new(Refining { codes, kept: self, task, probes, candidates, bound }));
+                return Ok(Box::new(Refining { codes, kept: self, task, probes, candidates, bound, doubt }));
             }
         }
         let probes = if index.transforms().is_empty() { &*probes } else { &Probes::Fixed(index.lists()) };
@@ -74,6 +78,7 @@ struct Refining<'a> {
     probes: Rc<Probes>,
     candidates: usize,
     bound: Option<Bound>,
+    doubt: Option<Doubt>,
 }
 
 impl Refining<'_> {
@@ -88,7 +93,7 @@ impl Refining<'_> {
         self.candidates * Neighbors::RESULT_BYTES + if self.overlaps() { waiting } else { 0 }
     }
 
-    /// Writes the results, and returns the queries that the error bound leaves in doubt.
+    /// Writes the results, and returns the queries that are left in doubt.
     fn rank(&self, scratch: Scratch<'_>, queries: Vectors<'_>, out: NeighborsMut<'_>) -> Result<Vec<u32>> {
         let (Index { model, lists, .. }, kept, held) = (self.codes.index, self.kept, self.candidate_bytes());
         let inner = |batch: Range<usize>| scratch.less(batch.len() * (held + model.rotated_row_bytes()));
@@ -106,6 +111,14 @@ impl Refining<'_> {
         let review = |batch: Range<usize>,
                       (found, rotated): (Neighbors, Option<Matrix<f32>>),
                       out: NeighborsMut<'_>| {
+            if let Some(doubt) = self.doubt {
+                let own = queries.slice_rows(batch.clone())?;
+                let rank = |places: MatrixView<'_, i64>, out: NeighborsMut<'_>| {
+                    rank(batch.clone(), own, places, out)
+                };
+                let some = doubt.queries(found.ids.view(), &out, rank)?;
+                return try_extend(&mut doubted, some.into_iter().map(|query| (batch.start + query) as u32));
+            }
             let Some(((planes, bound), rotated)) = model.planes().zip(self.bound).zip(rotated) else {
                 return Ok(());
             };

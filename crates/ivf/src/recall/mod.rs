@@ -48,8 +48,7 @@ impl Index {
     pub(crate) fn plan(&self, task: Task<'_>) -> Result<(Probes, usize)> {
         let (k, recall, is_named) =
             (task.ranks, task.effort.recall(), matches!(task.effort, Effort::Recall(_)));
-        let own_factor = self.oversample.filter(|_| !is_named);
-        let given = task.candidates.or(own_factor.map(|factor| (k as f64 * factor).ceil() as usize));
+        let given = self.given_candidates(task);
         let fixed = match task.effort {
             Effort::Fixed(probes) => Some(check_probes(probes)?),
             Effort::Default => self.probes,
@@ -81,6 +80,12 @@ impl Index {
             PROBE_SHARES.into_iter().map(split).min_by_key(cost).expect("there are shares");
         let candidates = given.unwrap_or(self.unless_dearer(task, efforts.effort(k, recall), candidates));
         Ok((Probes::Measured(efforts, recall), candidates))
+    }
+
+    /// Those that the caller or a Faiss file has asked for.
+    pub(crate) fn given_candidates(&self, task: Task<'_>) -> Option<usize> {
+        let own_factor = self.oversample.filter(|_| !matches!(task.effort, Effort::Recall(_)));
+        task.candidates.or(own_factor.map(|factor| (task.ranks as f64 * factor).ceil() as usize))
     }
 
     /// These candidates, or all rows if the index's own originals of that many lists are sooner read than they are chosen.

@@ -65,6 +65,12 @@ impl Filters {
         self.0.choices.len()
     }
 
+    /// Those of some of its queries.
+    #[doc(hidden)]
+    pub fn of_some(&self, queries: &[u32]) -> Result<Self> {
+        Self::new(queries.iter().map(|&query| &self.0.distinct[self.0.choices[query as usize] as usize]))
+    }
+
     #[doc(hidden)]
     pub fn groups(&self, queries: Range<usize>) -> Result<FilterGroups<'_>> {
         let (distinct, choices) = (&self.0.distinct, &self.0.choices[queries]);
