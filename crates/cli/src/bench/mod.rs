@@ -1,4 +1,4 @@
-//! `warpnear bench`: the jobs, method and output of `benches/measure.py`, which times the peers.
+//! `warpnear bench`: times warpnear alone, from Rust. `benches/measure.py` compares it with the peers.
 //!
 //! A job is a function in a file of its own, and a line of [`JOBS`].
 

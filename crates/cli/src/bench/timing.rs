@@ -20,7 +20,7 @@ pub struct Timing {
     kernels: Vec<KernelTime>,
 }
 
-/// Four decimals, as the peers' figures have.
+/// To four decimals.
 pub fn rounded(value: f64) -> Value {
     ((value * 1e4).round() / 1e4).into()
 }
@@ -71,7 +71,7 @@ impl Bench<'_> {
         outcome.map(|()| kernels)
     }
 
-    /// Prints a measurement's JSON line. Options that differ from the peers' are part of it.
+    /// Prints a measurement's JSON line. Options that differ from the defaults are part of it.
     pub fn report(&self, job: &str, timing: &Timing, details: &[(&str, Value)]) -> Result<()> {
         let folder = std::path::absolute(&self.options.set_dir).unwrap_or_default();
         let set = folder.file_name().unwrap_or_default().to_string_lossy();
@@ -102,11 +102,17 @@ impl Bench<'_> {
         efforts: &[usize],
         search: impl Fn(Vectors<'_>, usize) -> Result<Neighbors>,
     ) -> Result<()> {
-        let (chosen, one_query) = (&self.options.efforts, self.queries.slice_rows(0..1)?);
+        let chosen = &self.options.efforts;
+        // A query that is repeated would find its rows in the cache.
+        let mut lone_queries = (0..self.queries.rows()).cycle();
+        let mut next_query = || {
+            let query = lone_queries.next().unwrap_or(0);
+            self.queries.slice_rows(query..query + 1)
+        };
         for &effort in if chosen.is_empty() { efforts } else { chosen } {
             let (timing, found) = self.time(5, || search(self.queries, effort))?;
             let recall = self.recall(&found)?;
-            let (alone, _) = self.time(51, || search(one_query, effort))?;
+            let (alone, _) = self.time(51, || search(next_query()?, effort))?;
             let details =
                 [("effort", effort.into()), ("recall", rounded(recall)), ("one_query_ms", rounded(alone.ms))];
             self.report(job, &timing, &details)?;
