@@ -26,7 +26,9 @@ impl Index {
         // It holds for random rotations alone.
         let has_bound = self.model.is_rotated_rabitq();
         let recall = if let Probes::Fixed(_) = probes { CANDIDATE_RECALL } else { task.effort.recall() };
-        let deviations = normal_tail(LENIENCE * (1.0 - recall)) as f32;
+        // The curve is of all rows. For those that a filter allows, the bound alone has to keep the promise.
+        let lenience = if task.filter.is_some() { 1.0 } else { LENIENCE };
+        let deviations = normal_tail(lenience * (1.0 - recall)) as f32;
         (has_bound && task.candidates.is_none())
             .then(|| Bound { metric: kernel_metric(self.metric()), deviations })
     }
