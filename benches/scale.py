@@ -19,7 +19,7 @@ import warpnear
 from gpu_indexes import CUVS_PQ_VARIANTS, KMEANS_ITERATIONS, ROWS_PER_LIST, cuvs_pq_searcher, cuvs_resources
 from timing import Search, emit, time_search, timed
 
-K, CHUNK_ROWS, CHECKED_QUERIES = 10, 10 * tokens.PIECE_ROWS, 50
+K, CHUNK_ROWS, CHECKED_QUERIES = 10, 24 * tokens.PIECE_ROWS, 50
 PROBES = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 WIDTHS = (32, 48, 64, 96, 128, 192, 256)
 Best = tuple[torch.Tensor, torch.Tensor]  # each query's distances and ids
@@ -42,10 +42,15 @@ class Set:
         self.name, self.rows, self.blends = given.set, rows, given.set == "blend"
         text = tokens.read_text(given.text, given.model, given.device)
         self.tokens, self.queries = tokens.token_rows(*text, tokens.BLENDED_TOKENS if self.blends else rows)
+        del text
         self.truth = self.answers()
         if self.blends and self.tokens.is_cuda:
             # The index may need all of the card.
             self.tokens = torch.empty_like(self.tokens, device="cpu", pin_memory=True).copy_(self.tokens)
+            # Each of these would hold on to a large block of torch's cache.
+            self.queries, self.truth = self.queries.cpu(), self.truth.cpu()
+            free_idle_memory()
+            self.queries, self.truth = self.queries.to(given.device), self.truth.to(given.device)
 
     def first_rows(self, count: int) -> torch.Tensor:
         if not self.blends:
@@ -54,7 +59,7 @@ class Set:
 
     def chunks(self) -> Iterator[torch.Tensor]:
         if not self.blends:
-            yield from self.tokens.split(16 * CHUNK_ROWS)
+            yield self.tokens
             return
         room = self.queries.new_empty(CHUNK_ROWS, tokens.DIM)
         for first in range(0, self.rows, CHUNK_ROWS):
