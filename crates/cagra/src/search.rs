@@ -168,7 +168,9 @@ impl Index {
         }
         // A beam this much wider holds `width` wanted rows, and hardly ever fewer than k, if they are evenly spread.
         let share = wanted as f64 / rows as f64;
-        let held = (width as f64).max(k as f64 + 4.0 * (k as f64 * (1.0 - share)).sqrt());
+        // A count this small has a longer tail than its deviation shows, and each query that is left short costs a scan.
+        let spare = if wanted < rows { 4.0 * (k as f64 * (1.0 - share)).sqrt() + 2.0 } else { 0.0 };
+        let held = (width as f64).max(k as f64 + spare);
         let widened = (held / share).round() as usize;
         let scanned = self.scanned_per_link() * self.degree() * widened;
         let ample = widened.min(2 * k + SPARE);
