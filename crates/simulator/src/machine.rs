@@ -6,6 +6,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::Add;
 
 use corosensei::Yielder;
 use warpnear_core::internal::Launch;
@@ -15,7 +16,7 @@ use warpnear_kernels::simt::{Atomic, Space};
 
 use crate::global::GlobalMemory;
 use crate::memory::Piece;
-use crate::products::{Products, matrix_fragment, tile_rows};
+use crate::products::{Products, fragment_rows, matrix_fragment, tile_rows};
 use crate::races::{Access, Actor};
 use crate::shared::{self, SharedMemory};
 use crate::{Checked, Fault, LANES};
@@ -34,8 +35,14 @@ pub enum Stop {
     MultiplyBytes,
     MultiplyBits,
     WarpgroupMultiply,
+    WarpgroupMultiplyHeld,
     WarpgroupMultiplyBytes,
     WarpgroupMultiplyBits,
+}
+
+/// For a sum that is the bits of an i32.
+fn add_to_integer(sum: f32, product: f32) -> f32 {
+    f32::from_bits(sum.to_bits().wrapping_add_signed(product as i32))
 }
 
 /// One thread's `copy_async` calls that have not arrived.
@@ -162,14 +169,22 @@ impl<'a> Multiprocessor<'a> {
             Stop::Multiply => products.multiply_fragments(operands),
             Stop::MultiplyBytes => products.multiply_byte_fragments(operands),
             Stop::MultiplyBits => products.multiply_bit_fragments(operands),
-            Stop::WarpgroupMultiply | Stop::WarpgroupMultiplyBytes | Stop::WarpgroupMultiplyBits => {
+            Stop::WarpgroupMultiply
+            | Stop::WarpgroupMultiplyHeld
+            | Stop::WarpgroupMultiplyBytes
+            | Stop::WarpgroupMultiplyBits => {
                 if !self.has_warpgroups {
                     return Err("a warpgroup product needs an sm_90a module and whole warpgroups".into());
                 }
-                if operands.iter().any(|lane| *lane != operands[0]) {
+                let first_common = if operation == Stop::WarpgroupMultiplyHeld { 4 } else { 0 };
+                if operands.iter().any(|lane| lane[first_common..] != operands[0][first_common..]) {
                     return Err("the lanes give different operands to a warpgroup product".into());
                 }
-                let (a, b) = tile_rows(shared, warp, [operands[0][0], operands[0][1]])?;
+                let a = match operation {
+                    Stop::WarpgroupMultiplyHeld => fragment_rows(operands).0,
+                    _ => tile_rows(shared, warp, operands[0][0], warp % 4 * 16)?,
+                };
+                let b = tile_rows::<128>(shared, warp, operands[0][4], 0)?;
                 match operation {
                     Stop::WarpgroupMultiplyBytes => products.multiply_bytes(&a, &b),
                     Stop::WarpgroupMultiplyBits => products.count_common_bits(&a, &b),
@@ -180,14 +195,20 @@ impl<'a> Multiprocessor<'a> {
         Ok(())
     }
 
-    /// A warpgroup product whose sums are the bits of i32s.
-    fn warpgroup_integers(&self, product: Stop, [a, b]: [u32; 2], sums: &mut [f32; 64], accumulate: bool) {
-        let lane = self.meet(product, [a, b, accumulate.into(), 0, 0, 0]);
+    /// `a` is in registers, or else its first word is an address. Zero bits are a zero under either `add`.
+    fn warpgroup_product(
+        &self,
+        product: Stop,
+        (a, b): ([u32; 4], u32),
+        sums: &mut [f32; 64],
+        accumulate: bool,
+        add: impl Fn(f32, f32) -> f32,
+    ) {
+        let lane = self.meet(product, [a[0], a[1], a[2], a[3], b, accumulate.into()]);
         let state = self.state.borrow();
         for (group, sums) in sums.as_chunks_mut::<4>().0.iter_mut().enumerate() {
             for (sum, product) in sums.iter_mut().zip(state.products.fragment(lane, group)) {
-                let before = if accumulate { sum.to_bits() } else { 0 };
-                *sum = f32::from_bits(before.wrapping_add_signed(product as i32));
+                *sum = add(if accumulate { *sum } else { 0.0 }, product);
             }
         }
     }
@@ -330,20 +351,30 @@ impl Machine for Multiprocessor<'_> {
     }
 
     fn warpgroup_multiply_bytes(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
-        self.warpgroup_integers(Stop::WarpgroupMultiplyBytes, [a, b], sums, accumulate);
+        self.warpgroup_product(
+            Stop::WarpgroupMultiplyBytes,
+            ([a, 0, 0, 0], b),
+            sums,
+            accumulate,
+            add_to_integer,
+        );
     }
 
     fn warpgroup_multiply_bits(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
-        self.warpgroup_integers(Stop::WarpgroupMultiplyBits, [a, b], sums, accumulate);
+        self.warpgroup_product(
+            Stop::WarpgroupMultiplyBits,
+            ([a, 0, 0, 0], b),
+            sums,
+            accumulate,
+            add_to_integer,
+        );
     }
 
     fn warpgroup_multiply(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
-        let lane = self.meet(Stop::WarpgroupMultiply, [a, b, accumulate.into(), 0, 0, 0]);
-        let state = self.state.borrow();
-        for (group, sums) in sums.as_chunks_mut::<4>().0.iter_mut().enumerate() {
-            for (sum, product) in sums.iter_mut().zip(state.products.fragment(lane, group)) {
-                *sum = if accumulate { *sum + product } else { product };
-            }
-        }
+        self.warpgroup_product(Stop::WarpgroupMultiply, ([a, 0, 0, 0], b), sums, accumulate, f32::add);
+    }
+
+    fn warpgroup_multiply_held(&self, a: [u32; 4], b: u32, sums: &mut [f32; 64], accumulate: bool) {
+        self.warpgroup_product(Stop::WarpgroupMultiplyHeld, (a, b), sums, accumulate, f32::add);
     }
 }

@@ -11,7 +11,7 @@ type Row = [u32; 8];
 pub struct Products([[f32; 16]; 128]);
 
 /// The operands of an `mma`, from the registers of each lane.
-fn fragment_rows(registers: &[[u32; 6]; LANES]) -> ([Row; 16], [Row; 8]) {
+pub fn fragment_rows(registers: &[[u32; 6]; LANES]) -> ([Row; 16], [Row; 8]) {
     let (mut a, mut b) = ([Row::default(); 16], [Row::default(); 8]);
     for (lane, &held) in registers.iter().enumerate() {
         let (row, pair) = (lane / 4, lane % 4);
@@ -22,19 +22,19 @@ fn fragment_rows(registers: &[[u32; 6]; LANES]) -> ([Row; 16], [Row; 8]) {
     (a, b)
 }
 
-/// The operands of one warp's quarter of a `wgmma`.
-pub fn tile_rows(
+/// An operand of a `wgmma` that is in shared memory, from its row `first` on.
+pub fn tile_rows<const ROWS: usize>(
     shared: &mut SharedMemory,
     warp: usize,
-    [a, b]: [u32; 2],
-) -> Checked<([Row; 16], [Row; 128])> {
-    if let Some(bad) = [a, b].into_iter().find(|address| address % 32 != 0 || address % 1024 >= 128) {
+    address: u32,
+    first: usize,
+) -> Checked<[Row; ROWS]> {
+    if !address.is_multiple_of(32) || address % 1024 >= 128 {
         return Err(
-            format!("shared address {bad:#x} is misaligned: not a column of a tile's first row").into()
+            format!("shared address {address:#x} is misaligned: not a column of a tile's first row").into()
         );
     }
-    let a = swizzled_rows(shared, warp, u64::from(a) + warp as u64 % 4 * 16 * 128)?;
-    Ok((a, swizzled_rows(shared, warp, b.into())?))
+    swizzled_rows(shared, warp, u64::from(address) + first as u64 * 128)
 }
 
 impl Products {

@@ -59,11 +59,13 @@ pub mod baseline {
 }
 
 pub mod hopper {
+    use super::screen::resident;
     use super::{products, tiles};
 
     crate::kernels! {
         module "tiles_hopper" for "sm_90a";
         TILES: tiles_wgmma(tiles::Tiles) = tiles::tiles::<products::WarpgroupProduct>, threads 256, blocks 1;
+        RESIDENT: tiles_resident(tiles::Tiles) = resident::resident, threads 384, blocks 1;
     }
 }
 

@@ -33,6 +33,7 @@ pub trait Machine {
     fn multiply_bytes(&self, a: [u32; 4], b: [u32; 2], sums: [i32; 4]) -> [i32; 4];
     fn multiply_bits(&self, a: [u32; 4], b: [u32; 2], sums: [u32; 4]) -> [u32; 4];
     fn warpgroup_multiply(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
+    fn warpgroup_multiply_held(&self, a: [u32; 4], b: u32, sums: &mut [f32; 64], accumulate: bool);
     fn warpgroup_multiply_bytes(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
     fn warpgroup_multiply_bits(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
 }
@@ -176,6 +177,10 @@ pub(super) fn warpgroup_multiply(a: u32, b: u32, sums: &mut [f32; 64], accumulat
     machine().warpgroup_multiply(a, b, sums, accumulate);
 }
 
+pub(super) fn warpgroup_multiply_held(a: [u32; 4], b: u32, sums: &mut [f32; 64], accumulate: bool) {
+    machine().warpgroup_multiply_held(a, b, sums, accumulate);
+}
+
 /// Makes this thread's writes to shared memory visible to later products. A barrier must follow.
 pub fn publish_shared() {}
 
@@ -187,6 +192,13 @@ pub fn commit_products<const COPY: u32>() {}
 
 /// Waits for every product that this warp has committed.
 pub fn finish_products() {}
+
+/// These four warps wait until four others have called [`wake`] with the same `number`, which is under 15. Each waking
+/// must be awaited before the next. It only orders their work in time: no result may depend on it.
+pub fn await_waking(_number: u32) {}
+
+/// Ends an [`await_waking`], and does not wait.
+pub fn wake(_number: u32) {}
 
 pub(super) fn pin(_: &mut f32) {}
 

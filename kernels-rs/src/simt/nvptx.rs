@@ -225,22 +225,29 @@ pub fn multiply_bits(a: [u32; 4], b: [u32; 2], mut sums: [u32; 4]) -> [u32; 4] {
     sums
 }
 
-/// Defines a `wgmma` of this shape and these types, which ends in these operands.
+/// An operand's address, 1,024 bytes between groups of eight rows, and the 128-byte swizzle.
+fn descriptor(address: u32) -> u64 {
+    u64::from(address >> 4 & 0x3fff) | 1 << 16 | 64 << 32 | 1 << 62
+}
+
+/// Defines a `wgmma` of this shape and these types, which ends in these operands. Those of `a` are from number 66 on.
 macro_rules! warpgroup_product {
     ($name:ident, $kind:literal, $last:literal) => {
-        warpgroup_product!($name, $kind, $last, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27
-            28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63);
+        warpgroup_product!($name(a: u32), $kind, concat!("{66}, {64}, ", $last), [in(reg64) descriptor(a)]);
     };
-    ($name:ident, $kind:literal, $last:literal, $first:literal $($rest:literal)*) => {
-        pub fn $name(a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool) {
-            // The address, 1,024 bytes between groups of eight rows, and the 128-byte swizzle.
-            let descriptor = |address: u32| u64::from(address >> 4 & 0x3fff) | 1 << 16 | 64 << 32 | 1 << 62;
+    ($name:ident($a:ident: $type:ty), $kind:literal, $last:expr, $operands:tt) => {
+        warpgroup_product!($name($a: $type), $kind, $last, $operands, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19
+            20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55
+            56 57 58 59 60 61 62 63);
+    };
+    ($name:ident($a:ident: $type:ty), $kind:literal, $last:expr, [$($operand:tt)*], $first:literal $($rest:literal)*) => {
+        pub fn $name($a: $type, b: u32, sums: &mut [f32; 64], accumulate: bool) {
             instruction!(
-                concat!("{{ .reg .pred keep; setp.ne.b32 keep, {66}, 0; ",
+                concat!("{{ .reg .pred keep; setp.ne.b32 keep, {65}, 0; ",
                     "wgmma.mma_async.sync.aligned.", $kind, " {{{", $first, "}", $(", {", $rest, "}",)*
-                    "}}, {64}, {65}, ", $last, "; }}"),
+                    "}}, ", $last, "; }}"),
                 inout(reg32) sums[$first], $(inout(reg32) sums[$rest],)*
-                in(reg64) descriptor(a), in(reg64) descriptor(b), in(reg32) u32::from(accumulate), options(nostack))
+                in(reg64) descriptor(b), in(reg32) u32::from(accumulate), $($operand)*, options(nostack))
         }
     };
 }
@@ -248,6 +255,12 @@ macro_rules! warpgroup_product {
 warpgroup_product!(warpgroup_multiply, "m64n128k16.f32.f16.f16", "keep, 1, 1, 0, 0");
 warpgroup_product!(warpgroup_multiply_bytes, "m64n128k32.s32.s8.s8", "keep");
 warpgroup_product!(warpgroup_multiply_bits, "m64n128k256.s32.b1.b1.and.popc", "keep");
+warpgroup_product!(
+    warpgroup_multiply_held(a: [u32; 4]),
+    "m64n128k16.f32.f16.f16",
+    "{{{66}, {67}, {68}, {69}}}, {64}, keep, 1, 1, 0",
+    [in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3]]
+);
 
 pub fn publish_shared() {
     instruction!("fence.proxy.async.shared::cta;", options(nostack));
@@ -264,6 +277,15 @@ pub fn commit_products<const COPY: u32>() {
 
 pub fn finish_products() {
     instruction!("wgmma.wait_group.sync.aligned 0;", options(nostack));
+}
+
+// Barrier 0 is the whole block's.
+pub fn await_waking(number: u32) {
+    instruction!("barrier.sync.aligned {}, 256;", in(reg32) number + 1, options(nostack));
+}
+
+pub fn wake(number: u32) {
+    instruction!("barrier.arrive.aligned {}, 256;", in(reg32) number + 1, options(nostack));
 }
 
 pub fn pin(sum: &mut f32) {

@@ -41,7 +41,9 @@ pub fn multiply_bits(a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4] {
 
 /// Hopper's asynchronous products, each by four warps together (`wgmma`).
 pub mod warpgroup {
-    pub use super::raw::{begin_products, commit_products, finish_products, publish_shared};
+    pub use super::raw::{
+        await_waking, begin_products, commit_products, finish_products, publish_shared, wake,
+    };
     use super::{Shared, raw};
 
     /// Starts `sums = a × bᵀ`, or `sums += a × bᵀ`, for 64×16 and 128×16 halves.
@@ -52,6 +54,11 @@ pub mod warpgroup {
     /// row `16 * w + 8 * h + l / 4` of `a` and row `8 * j + 2 * (l % 4) + e` of `b`.
     pub fn multiply(a: Shared<u8>, b: Shared<u8>, sums: &mut [f32; 64], accumulate: bool) {
         raw::warpgroup_multiply(a.address(), b.address(), sums, accumulate);
+    }
+
+    /// The same with `a` in registers: each warp's 16 rows as for [`multiply`](super::multiply).
+    pub fn multiply_held(a: [u32; 4], b: Shared<u8>, sums: &mut [f32; 64], accumulate: bool) {
+        raw::warpgroup_multiply_held(a, b.address(), sums, accumulate);
     }
 
     /// The same for 64×32 and 128×32 signed bytes. The sums are the bits of i32s.

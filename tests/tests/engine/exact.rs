@@ -6,7 +6,7 @@ use warpnear_search::exact::{SearchParams, search, search_into};
 use warpnear_tensor::MAX_ROWS;
 use warpnear_tests::{
     Device, ElementType, Found, HugeRows, MatrixView, Metric, Neighbors, Reference, Result, Rows,
-    assert_error, on_every_device, on_large_devices, sized,
+    assert_error, on_devices, on_every_device, on_large_devices, sized,
 };
 
 on_every_device!(
@@ -18,6 +18,7 @@ on_every_device!(
     scratch_memory_stays_within_the_budget,
     too_many_rows_are_a_quick_error,
 );
+on_devices!(many_short_queries_are_exact: simulator_hopper, cuda);
 on_large_devices!(the_base_may_hold_over_four_billion_elements);
 
 /// Small whole numbers have exact distances, and many equal ones.
@@ -60,6 +61,33 @@ fn ties_go_to_the_lower_row_wherever_copies_lie(device: &Device) -> Result<()> {
             let copies = (0..).zip(&order).filter(|&(_, &kind)| kind == query % 7);
             assert_eq!(ids, Vec::from_iter(copies.map(|(row, _)| row).take(3)));
         }
+    }
+    Ok(())
+}
+
+/// Hopper has a kernel for these. The cases give it each number of products, whole and padded, and each size of group.
+fn many_short_queries_are_exact(device: &Device) -> Result<()> {
+    const DISTINCT: usize = 97;
+    let card = device.properties().expect("a card");
+    let count = 576 * card.multiprocessors as usize + 9;
+    let (dims, metrics) =
+        ([3, 32, 40, 64, 65, 96, 100, 128], [Metric::L2, Metric::InnerProduct, Metric::Cosine]);
+    for ((dim, metric), k) in dims.into_iter().zip(metrics.into_iter().cycle()).zip([1, 1, 20, 3, 1, 9, 1, 2])
+    {
+        let (base, distinct) = (Rows::clustered([3_100, dim], 6, 1), Rows::gaussian([DISTINCT, dim], 2));
+        let queries = distinct.select((0..count).map(|query| query % DISTINCT));
+        let (found, launched) = device
+            .ledger()
+            .time_kernels(|| search(device, &base, &queries, k, &SearchParams::new().metric(metric)));
+        assert_eq!(launched.iter().any(|kernel| kernel.name == "tiles_resident"), card.is_hopper());
+        let mut found = Found::from(found?);
+        assert!(
+            (DISTINCT..count).all(|query| found.row(query) == found.row(query % DISTINCT)),
+            "{dim} dimensions"
+        );
+        found.ids.truncate(DISTINCT * k);
+        found.distances.truncate(DISTINCT * k);
+        Reference::new(&base, &distinct, metric).assert_exact(found);
     }
     Ok(())
 }

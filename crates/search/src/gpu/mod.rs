@@ -1,6 +1,7 @@
 //! The host side of the kernels that every search shares. Only a search on bytes, or a kept copy, waits for the card.
 
 mod card;
+mod dense;
 mod doubt;
 mod exact;
 mod fields;

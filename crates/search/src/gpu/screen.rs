@@ -13,13 +13,10 @@ use warpnear_kernels::search::source::{Slice, Source};
 use warpnear_kernels::search::{baseline, bytes, bytes_hopper, hamming, hamming_hopper, hopper, l1};
 use warpnear_kernels::simt::Global;
 
-use super::{Frame, Heaps, PackedRows, Pass, kernel_metric, matrix_searchers, multiprocessors};
-
-/// Packed queries that blocks read again and again should stay within this much of the L2 cache.
-const CACHED_QUERY_BYTES: usize = 16 << 20;
+use super::{Frame, Heaps, PackedRows, Pass, dense, kernel_metric, matrix_searchers, multiprocessors};
 
 /// Which kernel compares tiles.
-fn tile_kernel(device: &Device, metric: Metric, operand: Operand) -> &'static Kernel<Tiles> {
+pub(super) fn tile_kernel(device: &Device, metric: Metric, operand: Operand) -> &'static Kernel<Tiles> {
     match (operand, device.properties().is_some_and(|card| card.is_hopper())) {
         _ if metric.form() == Form::Gaps => &l1::TILES,
         (Operand::Halves, true) => &hopper::TILES,
@@ -161,25 +158,11 @@ impl Entries {
                 && queries.device() == device
         );
         let entries = Self::new(device, queries.starting_at(some.start), count * tiles, group)?;
-        let threads = tile_threads(device, rows.dim(), count);
-        let (batches, sms) = (count.div_ceil(threads as usize), multiprocessors(device));
-        // Neighbouring blocks run together, so they should share the side that is too large for the cache.
-        let shares_queries = count > tiles * TILE_ROWS as usize;
-        let mut run = (batches * tiles / (16 * sms)).min(64);
-        if batches == 1 && run > 0 {
-            // Reading the rows is all that takes time, and a single wave of blocks does so without a pause.
-            run = tiles.div_ceil(2 * sms);
-        }
-        if shares_queries && steps(rows.dim() as u32) > 3 {
-            run = run.min(tiles * CACHED_QUERY_BYTES / (sms * 256 * PackedRows::row_bytes(rows.dim())));
-        }
-        let runs = tiles.div_ceil(run.max(1));
-        let run = tiles.div_ceil(runs.max(1)) as u32;
-        let dense = Dense { queries: count as u32, tiles: tiles as u32, run, group, shares_queries };
-        let job = Tiles { dense, rows: rows.starting_at(chunk.start), ..entries.job(rows) };
-        let shape = Launch::new(batches * runs, threads).shared(job.shared_bytes(threads));
+        let dense = Dense { queries: count as u32, tiles: tiles as u32, group, ..Dense::default() };
+        let mut job = Tiles { dense, rows: rows.starting_at(chunk.start), ..entries.job(rows) };
+        let (kernel, shape) = dense::plan(&mut job, rows);
         // SAFETY: there is room for every query's entries, and the shapes were checked.
-        unsafe { device.launch(tile_kernel(device, rows.metric(), rows.operand), shape, &job)? };
+        unsafe { device.launch(kernel, shape, &job)? };
         Ok(entries)
     }
 

@@ -16,6 +16,7 @@ pub mod finish;
 pub mod nearest;
 pub mod pack;
 pub mod products;
+pub mod resident;
 mod shortlist;
 pub mod tiles;
 pub mod unit;

@@ -13,7 +13,7 @@ use crate::simt::thread::{block_dim_x, block_idx_x, sync_threads, thread_idx_x};
 use crate::simt::{Global, Shared, tiles, warp};
 
 const STAGES: u32 = 3;
-const TERM_PIECES: u32 = TILE_ROWS / 2;
+pub(super) const TERM_PIECES: u32 = TILE_ROWS / 2;
 
 /// What a block does.
 #[repr(C)]
@@ -141,6 +141,11 @@ pub fn row_at(line: u32) -> u32 {
     line % 8 / 2 * 32 + line / 8 * 2 + line % 2
 }
 
+/// Which piece of a tile's terms is placed at an index, so that they follow the lines.
+pub(super) fn term_piece_at(index: u32) -> u32 {
+    index % 4 * 16 + index / 4
+}
+
 /// A place in a block's sequence of steps.
 #[derive(Clone, Copy, Default)]
 struct Cursor {
@@ -210,7 +215,7 @@ impl Loader {
                 if block_dim_x() == 128 { self.copy_lines::<16>(job) } else { self.copy_lines::<32>(job) }
             }
             if thread < TERM_PIECES && (P::READS_TERMS || at.step == job.steps() - 1) {
-                let piece = (work.first_tile + at.tile) * TERM_PIECES + thread % 4 * 16 + thread / 4;
+                let piece = (work.first_tile + at.tile) * TERM_PIECES + term_piece_at(thread);
                 tiles::copy_async(at.terms().offset(thread), job.rows.terms.cast().offset(piece));
             }
         }
