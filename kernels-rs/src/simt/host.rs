@@ -193,13 +193,6 @@ pub fn commit_products<const COPY: u32>() {}
 /// Waits for every product that this warp has committed.
 pub fn finish_products() {}
 
-/// These four warps wait until four others have called [`wake`] with the same `number`, which is under 15. Each waking
-/// must be awaited before the next. It only orders their work in time: no result may depend on it.
-pub fn await_waking(_number: u32) {}
-
-/// Ends an [`await_waking`], and does not wait.
-pub fn wake(_number: u32) {}
-
 pub(super) fn pin(_: &mut f32) {}
 
 /// `a * b + c`, rounded once.

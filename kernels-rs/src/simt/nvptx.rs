@@ -279,15 +279,6 @@ pub fn finish_products() {
     instruction!("wgmma.wait_group.sync.aligned 0;", options(nostack));
 }
 
-// Barrier 0 is the whole block's.
-pub fn await_waking(number: u32) {
-    instruction!("barrier.sync.aligned {}, 256;", in(reg32) number + 1, options(nostack));
-}
-
-pub fn wake(number: u32) {
-    instruction!("barrier.arrive.aligned {}, 256;", in(reg32) number + 1, options(nostack));
-}
-
 pub fn pin(sum: &mut f32) {
     instruction!("// {}", inout(reg32) * sum, options(nostack));
 }

@@ -41,9 +41,7 @@ pub fn multiply_bits(a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4] {
 
 /// Hopper's asynchronous products, each by four warps together (`wgmma`).
 pub mod warpgroup {
-    pub use super::raw::{
-        await_waking, begin_products, commit_products, finish_products, publish_shared, wake,
-    };
+    pub use super::raw::{begin_products, commit_products, finish_products, publish_shared};
     use super::{Shared, raw};
 
     /// Starts `sums = a × bᵀ`, or `sums += a × bᵀ`, for 64×16 and 128×16 halves.

@@ -1,7 +1,7 @@
 //! The entries of [`tiles`](super::tiles) on Hopper, for many queries of up to 128 halves.
 //!
 //! Bounds take as long as such short products. So a block keeps a few tiles of rows in shared memory, and each four
-//! warps hold 64 queries at a time in registers. They take turns, so that one's products overlap the others' bounds.
+//! warps hold 64 queries at a time in registers. No barrier ties them: taking turns at the products gains nothing.
 
 use super::bounds::{Bounds, OfUnitRows};
 use super::products::{Piece, piece_of, query_line};
@@ -84,7 +84,7 @@ fn prefetch(job: &Tiles, first: u32) {
 }
 
 /// There is no branch between the products, which would make ptxas run them one by one.
-fn multiply<const RUNS: u32>(held: &Held, rows: Shared<Piece>, sums: &mut [f32; 64], next: u32) {
+fn multiply<const RUNS: u32>(held: &Held, rows: Shared<Piece>, sums: &mut [f32; 64]) {
     warpgroup::pin(sums);
     warpgroup::begin_products::<RUNS>();
     let mut add = |run: usize| {
@@ -96,7 +96,6 @@ fn multiply<const RUNS: u32>(held: &Held, rows: Shared<Piece>, sums: &mut [f32; 
     };
     crate::unrolled!(add: 0 1 2 3 4 5 6 7);
     warpgroup::commit_products::<RUNS>();
-    warpgroup::wake(next);
     warpgroup::finish_products();
     warpgroup::pin(sums);
 }
@@ -109,11 +108,7 @@ pub fn resident(job: &Tiles) {
     let (tiles, stride) = (run.min(tiles - first_tile), grid_dim_x() / runs * TURN_QUERIES);
     keep_tiles(job, first_tile, tiles);
 
-    let (own, mut sums) = (warp::shuffle(warp::warp_id() / 4, 0), [0.0; 64]);
-    let next = (own + 1) % WARPGROUPS;
-    if next == 0 {
-        warpgroup::wake(0);
-    }
+    let (first_line, mut sums) = (64 * warp::shuffle(warp::warp_id() / 4, 0), [0.0; 64]);
     for first_visit in stepping(share * TURN_QUERIES, queries, stride) {
         let visits = TURN_QUERIES.min(queries - first_visit);
         let work = Work {
@@ -126,24 +121,19 @@ pub fn resident(job: &Tiles) {
             group,
             unused: 0,
         };
-        let lines = [0, 1].map(|slot| 64 * own + query_line(slot));
+        let lines = [0, 1].map(|slot| first_line + query_line(slot));
         let (held, visitors) = (hold(job, work, lines), lines.map(|line| job.visitor(work, line).1));
-        prefetch(job, first_visit + stride + 64 * own);
+        prefetch(job, first_visit + stride + first_line);
         for tile in stepping(0, tiles, 1) {
             let rows = kept_rows(tile * job.steps());
-            warpgroup::await_waking(own);
             match job.pieces.div_ceil(4) {
-                1 => multiply::<2>(&held, rows, &mut sums, next),
-                2 => multiply::<4>(&held, rows, &mut sums, next),
-                3 => multiply::<6>(&held, rows, &mut sums, next),
-                _ => multiply::<8>(&held, rows, &mut sums, next),
+                1 => multiply::<2>(&held, rows, &mut sums),
+                2 => multiply::<4>(&held, rows, &mut sums),
+                3 => multiply::<6>(&held, rows, &mut sums),
+                _ => multiply::<8>(&held, rows, &mut sums),
             }
             Bounds { job, group, visitors, unit: 1.0, tile, terms: kept_terms(tile).cast(), sums: &sums }
                 .write::<OfUnitRows>();
         }
-    }
-    // No barrier is left half reached.
-    if own == 0 {
-        warpgroup::await_waking(0);
     }
 }
