@@ -65,7 +65,7 @@ impl Journal {
     ///
     /// If the filter has one that is at most `most_behind` entries old, `amend` brings that up to date, or returns `None`
     /// if it still holds. `ids_at` gives the id at each place, and `REMOVED` where there is no row. All must wait for
-    /// their work on a card, and the caller for its own before it lets go of the result.
+    /// their work on a card. The filter keeps the result until the index changes, so queued work may outlive the `Arc`.
     pub fn follow<T: Any + Send + Sync>(
         &self,
         (filter, most_behind): (&Filter, usize),
@@ -74,7 +74,8 @@ impl Journal {
         amend: impl FnOnce(&T, &[Amendment]) -> Result<Option<T>>,
     ) -> Result<Arc<T>> {
         let typed = |prepared: &Prepared| Some((prepared.seen, prepared.made.clone().downcast::<T>().ok()?));
-        let kept = filter.prepared().iter().find(|prepared| self.is_of::<T>(prepared)).and_then(typed);
+        let find = |all: &[Prepared]| all.iter().find(|prepared| self.is_of::<T>(prepared)).and_then(typed);
+        let kept = find(&filter.prepared());
         // Without the lock: a thread that waits for rayon may be handed another search with this filter.
         let made = match kept {
             Some((seen, made)) if seen == self.places.len() => return Ok(made),
@@ -87,6 +88,10 @@ impl Journal {
             _ => Arc::new(make()?),
         };
         let mut all = filter.prepared();
+        // Another thread was quicker. Its kernels may be reading what it made, so that must not be freed.
+        if let Some((_, theirs)) = find(&all).filter(|&(seen, _)| seen == self.places.len()) {
+            return Ok(theirs);
+        }
         all.retain(|prepared| prepared.journal.strong_count() > 0 && !self.is_of::<T>(prepared));
         all.push(Prepared {
             journal: Arc::downgrade(&self.identity),
@@ -120,4 +125,17 @@ impl Journal {
     fn known_ids(&self) -> MutexGuard<'_, Arc<Vec<i64>>> {
         self.ids.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+#[test]
+fn the_first_of_two_racing_searches_keeps_what_it_made() -> Result<()> {
+    let (journal, filter, mut quicker) = (Journal::default(), Filter::allow([1])?, Weak::new());
+    let (no_ids, as_it_is) = (|_: &[i64]| Ok(Vec::new()), |_: &&str, _: &[Amendment]| Ok(None));
+    let overtaken = || {
+        quicker = Arc::downgrade(&journal.follow((&filter, 0), no_ids, || Ok("quicker"), as_it_is)?);
+        Ok("slower")
+    };
+    assert_eq!(*journal.follow((&filter, 0), no_ids, overtaken, as_it_is)?, "quicker");
+    assert!(quicker.upgrade().is_some(), "it was freed while the filter lives");
+    Ok(())
 }
