@@ -96,7 +96,7 @@ impl Demand<'_> {
                 0 => format!("an index of {rows} rows needs {}", spelt(more)),
                 _ => format!("to hold {rows} rows the index needs {} more", spelt(more)),
             };
-            let work = if scratch > 0 { ", its scratch budget included" } else { "" };
+            let work = if scratch > 0 && holder == device { ", its scratch budget included" } else { "" };
             let offers = self.offers([0, 1].map(|side| free[side].saturating_add(held[side])), remedies());
             let advice = if offers.is_empty() { "free some" } else { "it would fit " };
             let account =

@@ -53,6 +53,7 @@ impl Index {
             }
             Ok(report)
         })
+        .map_err(|error| self.explained(error, rows.rows()))
     }
 
     /// Removes the rows at these ascending places, and returns how many there were. It ends a change that has `added`

@@ -121,11 +121,20 @@ fn rows_that_cannot_fit_are_refused_and_the_index_stays() -> Result<()> {
 fn rows_that_leave_no_room_to_work_in_get_the_same_account() -> Result<()> {
     let (rows, params) = (Rows::clustered([2_800, 64], 4, 1), ivf::IndexParams::new().lists(4).iterations(2));
     let empty = ivf::Index::train(&Device::cpu(), &rows, &params)?;
-    let add = |count| empty.to_device(&small_card())?.add(&rows.select(0..count));
-    let refusals =
-        Vec::from_iter((2_450..=2_800).step_by(50).filter_map(|count| Some(add(count).err()?.to_string())));
-    assert!(refusals.iter().all(|refusal| refusal.contains("it would fit with")), "{refusals:?}");
-    assert!(refusals.iter().any(|refusal| refusal.contains("its scratch budget included")), "{refusals:?}");
+    for replaces in [false, true] {
+        let add = |count: usize| {
+            let (mut index, rows) = (empty.to_device(&small_card())?, rows.select(0..count));
+            if replaces { index.upsert(&rows, &Vec::from_iter(0..count as i64)) } else { index.add(&rows) }
+        };
+        let refusals = Vec::from_iter(
+            (2_450..=2_800).step_by(50).filter_map(|count| Some(add(count).err()?.to_string())),
+        );
+        assert!(refusals.iter().all(|refusal| refusal.contains("it would fit with")), "{refusals:?}");
+        assert!(
+            refusals.iter().any(|refusal| refusal.contains("its scratch budget included")),
+            "{refusals:?}"
+        );
+    }
     Ok(())
 }
 
