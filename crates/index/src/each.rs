@@ -179,7 +179,6 @@ impl EachSearch<'_> {
         for &(filter, queries) in narrow {
             groups.push(Group { members: Members::of(locator, filter)?, queries });
         }
-        // Another thread may be the last to hold the members.
         finished(
             scratch.device,
             locator.search_members((scratch, self.index.metric()), &groups, queries, out),

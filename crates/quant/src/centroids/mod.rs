@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 
 use warpnear_core::internal::{Buffer, cached};
 use warpnear_search::internal::{Scan, Scratch};
+use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Matrix, MatrixView, Metric, Result, Vectors};
 
 pub(crate) use self::districts::Districts;
@@ -117,7 +118,9 @@ impl Centroids {
     }
 
     fn districts_for(&self, rows: Vectors<'_>) -> Result<Option<&Districts>> {
-        let make = || cached(&self.districts, || Districts::new(&self.matrix, self.metric.normalizes()));
+        // Other threads' streams may read them.
+        let new = || finished(self.matrix.device(), Districts::new(&self.matrix, self.metric.normalizes()));
+        let make = || cached(&self.districts, new);
         Districts::pay(&self.matrix, rows.rows()).then(make).transpose()
     }
 }
