@@ -107,3 +107,5 @@ def test_rows_that_come_a_few_at_a_time_are_checked_together(size, cause):
         with pytest.raises(ValueError, match=f"{cause}.*subtract one offset"):
             added_to(holder := make(), near + 1.7e9)
         assert len(holder) < 8
+        holder.remove(np.arange(8))
+        assert added_to(holder, near) == 300

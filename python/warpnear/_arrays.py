@@ -107,7 +107,8 @@ class AddedRows(Rows):
         super().__init__(array, "rows", may_be_single=may_be_single)
         if self._type not in WIDE or self.shape[0] >= CHECKED_TOGETHER[-1]:
             return
-        own, earlier = self._library.to_numpy(self._array), _LATEST_WIDE.get(holder, [])
+        # A refusal forgets them, or rows that have since been removed would go on causing it.
+        own, earlier = self._library.to_numpy(self._array), _LATEST_WIDE.pop(holder, [])
         earlier = [row for row in earlier if (row.shape, row.dtype) == (own.shape[1:], own.dtype)]
         latest = [*np.array(own), *earlier]
         if earlier and any(len(earlier) < size <= len(latest) for size in CHECKED_TOGETHER):
