@@ -52,6 +52,7 @@ def test_a_forked_child_is_told_once_why_it_has_no_card(card):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_a_call_works_on_as_many_threads_as_were_set():
+    # The queries make one batch. From one batch to the next, another of the pool's threads may help the caller.
     said = run(
         """
         import pathlib, numpy as np, warpnear
@@ -62,7 +63,7 @@ def test_a_call_works_on_as_many_threads_as_were_set():
         for count in [3, 1, 4]:
             warpnear.set_threads(count)
             before = ticks()
-            warpnear.search(rows, rows[:8_000], 1, metric="l1", device="cpu")
+            warpnear.search(rows, rows[:3_000], 1, metric="l1", device="cpu")
             spent = [now - before.get(task, 0) for task, now in ticks().items()]
             print(sum(each > sum(spent) / 20 for each in spent))
     """,
