@@ -52,7 +52,7 @@ def test_a_forked_child_is_told_once_why_it_has_no_card(card):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_a_call_works_on_as_many_threads_as_were_set():
-    # The queries make one batch. From one batch to the next, another of the pool's threads may help the caller.
+    # The queries make one batch. In a second, another of the pool's threads might help the caller.
     said = run(
         """
         import pathlib, numpy as np, warpnear
