@@ -17,9 +17,9 @@ from gpu_indexes import JOBS, Index, Settings
 from measure import OTHER_CASES, WARMING_ROWS, Case
 
 SET_ROWS, MOST_EFFORT, OTHER_PROBES = 1_000_003, 256, range(32, 129)
-SWEPT = ("cagra-32", "cagra-64", "ivf-flat", "ivf-f16")
+SWEPT = ("ivf-pq", "cagra-32", "cagra-64", "ivf-flat", "ivf-f16")
 # Their kernels depend on the number of rows.
-BUILT = ("cagra-32", "exact", "ivf-flat", "ivf-f16", "ivf-pq")
+BUILT = ("cagra-64", "cagra-32", "exact", "ivf-flat", "ivf-f16", "ivf-pq")
 
 
 def index_of(job: str) -> Index:
@@ -43,13 +43,14 @@ def tasks(dim: int, cases: list[Case]) -> list[tuple[Any, ...]]:
     found: list[tuple[Any, ...]] = [
         (job, SET_ROWS, dim, Case(), 32, index_of(job).variants[0]) for job in BUILT
     ]
+    found += [("exact", SET_ROWS, dim, case, 0, {}) for case in cases[1:]]
     for job, case in itertools.product(SWEPT, cases):
         index = index_of(job)
         for effort, variant in itertools.product(reversed(index.efforts), index.variants):
             if index.kind == "cagra":  # one kernel serves every size of batch
                 is_wanted = case.queries == Case.queries and case.k <= effort <= MOST_EFFORT
             else:
-                is_wanted = case == Case() or effort in OTHER_PROBES
+                is_wanted = case == Case() or (effort in OTHER_PROBES and job != "ivf-pq")
             if is_wanted:
                 found.append((job, WARMING_ROWS, dim, case, effort, variant))
     return found
@@ -61,7 +62,7 @@ def main() -> None:
     parser.add_argument("other_dims", type=int, nargs="*", help="of sets that get --one-case")
     given = parser.parse_args()
     wanted = tasks(given.dim, [Case(), *(case for case in OTHER_CASES if not case.filtered)])
-    wanted += [task for dim in given.other_dims for task in tasks(dim, [Case()])]
+    wanted += [task for dim in given.other_dims for task in tasks(dim, [Case()]) if task[0] != "cagra-64"]
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         for task, outcome in [(task, pool.submit(search, *task)) for task in wanted]:
             if error := outcome.exception():

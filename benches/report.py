@@ -76,16 +76,11 @@ class Row:
             ms = time_at(tried, self.recall)
             return None if ms is None else (ms, number(ms))
         if not (tried := [line for line in tried if self.effort in (None, line.get("effort"))]):
-            return self.sum_of_parts(lines)
+            return None
         enough = max(line.get("recall", 1) for line in tried) - 0.01
         best = min((line for line in tried if line.get("recall", 1) >= enough), key=lambda line: line["ms"])
         recall = f" ({best['recall']:.3f})" if best.get("recall", 1) < 0.9995 else ""
         return best["ms"], number(best["ms"]) + recall
-
-    def sum_of_parts(self, lines: list[Line]) -> tuple[float, str] | None:
-        kind, _, rest = (self.job or "").partition(" train + ")
-        parts = [line["ms"] for line in lines if line["job"] in (f"{kind} train", f"{kind} {rest}")]
-        return (sum(parts), number(sum(parts))) if len(parts) == 2 else None
 
 
 def ivf_rows(title: str, kind: str) -> list[Row]:

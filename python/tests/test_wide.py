@@ -93,7 +93,7 @@ def test_ordinary_rows_are_indexed(offset, scale):
     assert index.range_search(queries, scale**2 / 100).ids.tolist() == [7, 507] * 20
 
 
-@pytest.mark.parametrize(("size", "cause"), [(1, "came just before"), (3, "rows 0 and 1")])
+@pytest.mark.parametrize(("size", "cause"), [(1, "those before them"), (3, "rows 0 and 1")])
 def test_rows_that_come_a_few_at_a_time_are_checked_together(size, cause):
     def added_to(holder, rows):
         for first in range(0, len(rows), size):
@@ -106,6 +106,16 @@ def test_rows_that_come_a_few_at_a_time_are_checked_together(size, cause):
         assert added_to(make(), near) == 300
         with pytest.raises(ValueError, match=f"{cause}.*subtract one offset"):
             added_to(holder := make(), near + 1.7e9)
-        assert len(holder) < 8
+        assert len(holder) < 2
         holder.remove(np.arange(8))
         assert added_to(holder, near) == 300
+
+
+@pytest.mark.parametrize("kind", [warpnear.FlatIndex, warpnear.IvfIndex, warpnear.CagraIndex])
+def test_added_rows_are_checked_against_those_of_the_build(kind):
+    minutes = 1.7e9 + 1 + 60_001.0 * np.arange(300)[:, None]
+    index = kind.build(minutes)
+    with pytest.raises(ValueError, match="those before them"):
+        index.add(minutes + 2)
+    for rows in (minutes, minutes + 20_001):
+        assert index.add(rows).added == 300

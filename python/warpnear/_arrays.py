@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,12 +12,14 @@ from ._libraries import library_of
 from ._results import Neighbors, RangeNeighbors
 from ._types import Array, Device, Metric
 
+Holder = TypeVar("Holder")
+
 ELEMENTS = ("float32", "float16", "bfloat16", "uint8", "int8")
 WIDE = ("float64", "float96", "float128", "int32", "uint32", "int64", "uint64")
 MOST_ROWS = 2**32 - 2
 
-CHECKED_TOGETHER = (8, 64)
-_LATEST_WIDE: WeakKeyDictionary[object, list[Array]] = WeakKeyDictionary()
+# Of each index and collection that has had wide rows.
+_EARLIER_ROWS: WeakKeyDictionary[object, _native.EarlierRows] = WeakKeyDictionary()
 
 
 class Input:
@@ -67,13 +69,15 @@ class Vectors(Input):
     def _lend(self) -> None:
         self.capsule = self._library.capsule(self._array, self._type if self._type in ELEMENTS else "float32")
 
-    def _narrow(self, shift: str | list[float] | None, check: bool) -> list[float] | None:
+    def _narrow(
+        self, shift: str | list[float] | None, check: bool, earlier: _native.EarlierRows | None = None
+    ) -> list[float] | None:
         """Lends a float32 copy on the same device, and returns what was subtracted from its rows."""
         host = self._library.to_numpy(self._array)
         wide = np.require(host, {"i": np.int64, "u": np.uint64}.get(host.dtype.kind, np.float64), ["C", "A"])
         rounded = np.zeros(self.shape, np.float32)
         bits = wide.view(np.int64).__dlpack__(max_version=(1, 0))
-        origin = _native.narrow(bits, wide.dtype.kind, shift, check, rounded.__dlpack__())
+        origin = _native.narrow(bits, wide.dtype.kind, shift, check, earlier, rounded.__dlpack__())
         self.capsule = self._library.capsule(self._library.adopt(self.deliver(rounded)), "float32")
         return origin
 
@@ -82,41 +86,37 @@ class Rows(Vectors):
     """Vectors to search among. It is an error if float32 would change which are near each other.
 
     Wider numbers are first moved to their `origin`, if there is a `metric` and that leaves it alone.
+    Those for a `holder`, an index or a collection, are also checked against the latest that it was given.
     """
 
     origin: list[float] | None = None
+    _earlier: _native.EarlierRows | None = None
 
     def __init__(
-        self, array: Array, what: str, metric: Metric | None = None, may_be_single: bool = False
+        self,
+        array: Array,
+        what: str,
+        metric: Metric | None = None,
+        may_be_single: bool = False,
+        holder: object = None,
     ) -> None:
         super().__init__(array, what, may_be_single)
         if self._type in WIDE:
-            self.origin = self._narrow(metric, check=True)
+            new = _native.EarlierRows()
+            self._earlier = new if holder is None else _EARLIER_ROWS.setdefault(holder, new)
+            self.origin = self._narrow(metric, check=True, earlier=self._earlier)
         else:
             self._lend()
+
+    def held_by(self, holder: Holder) -> Holder:
+        """Has the rows that are added to a new index checked against these."""
+        if self._earlier is not None:
+            _EARLIER_ROWS[holder] = self._earlier
+        return holder
 
     def moved_back(self, points: Array) -> Array:
         """Points from `room`, where they lie among the caller's rows."""
         return points if self.origin is None else self._library.to_numpy(points) + np.array(self.origin)
-
-
-class AddedRows(Rows):
-    """Rows for an index or a collection. Wide ones that come a few at a time are also checked together."""
-
-    def __init__(self, array: Array, holder: object, may_be_single: bool = False) -> None:
-        super().__init__(array, "rows", may_be_single=may_be_single)
-        if self._type not in WIDE or self.shape[0] >= CHECKED_TOGETHER[-1]:
-            return
-        # A refusal forgets them, or rows that have since been removed would go on causing it.
-        own, earlier = self._library.to_numpy(self._array), _LATEST_WIDE.pop(holder, [])
-        earlier = [row for row in earlier if (row.shape, row.dtype) == (own.shape[1:], own.dtype)]
-        latest = [*np.array(own), *earlier]
-        if earlier and any(len(earlier) < size <= len(latest) for size in CHECKED_TOGETHER):
-            try:
-                Rows(np.stack(latest), "rows")
-            except ValueError as error:
-                raise ValueError(f"among these rows, and then those that came just before: {error}") from None
-        _LATEST_WIDE[holder] = latest if len(latest) < CHECKED_TOGETHER[-1] else []
 
 
 class Queries(Vectors):

@@ -42,7 +42,7 @@ class CagraIndex(Index):
         given = Rows(rows, "rows")
         index = cls(_native.Index.build_cagra(device_name(device), given.capsule, id_capsule(ids), options))
         STORED.warn(given.shape[0] - len(index), given.shape[0])
-        return index
+        return given.held_by(index)
 
     @property
     def degree(self) -> int:

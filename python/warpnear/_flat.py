@@ -25,7 +25,7 @@ class FlatIndex(Index):
         index = cls(_native.Index.flat(device_name(device), given.capsule, metric))
         _, _, skipped = index._native.add(given.capsule, names)
         STORED.warn(len(skipped), given.shape[0])
-        return index
+        return given.held_by(index)
 
     def search(
         self, queries: Array, k: int, *, recall: float | None = None, filter: Filters = None

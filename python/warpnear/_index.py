@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _native
-from ._arrays import MOST_ROWS, AddedRows, Integers, Queries, Rows, count, id_capsule, neighbors
+from ._arrays import MOST_ROWS, Integers, Queries, Rows, count, id_capsule, neighbors
 from ._attributes import KnownAttributes
 from ._devices import nearest_device
 from ._filter import Filter, Filters, native_filter
@@ -91,12 +91,12 @@ class Index(KnownAttributes, abc.ABC):
 
         It does not look for rows that have those ids, and skips rows with a NaN or an infinity.
         """
-        given = AddedRows(rows, self, may_be_single=True)
+        given = Rows(rows, "rows", may_be_single=True, holder=self)
         return AddReport(*self._native.add(given.capsule, id_capsule(ids)))
 
     def upsert(self, rows: Array, ids: Array) -> AddReport:
         """Like `add`, in place of the rows that have these ids."""
-        given = AddedRows(rows, self, may_be_single=True)
+        given = Rows(rows, "rows", may_be_single=True, holder=self)
         return AddReport(*self._native.upsert(given.capsule, Integers(ids).capsule))
 
     def remove(self, ids: Array) -> int:

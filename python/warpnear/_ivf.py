@@ -75,7 +75,7 @@ class IvfIndex(Index):
         STORED.warn(len(skipped), given.shape[0])
         # It measures itself now, so that its first search need not.
         index.effort_for(1, 0.5)
-        return index
+        return given.held_by(index)
 
     @property
     def probes(self) -> int | None:

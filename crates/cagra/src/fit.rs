@@ -52,9 +52,14 @@ impl Shape {
 
     /// The error of such an index's build, which may have taken a quarter more than the index.
     pub fn explained(self, error: Error, device: &Device, rows: usize) -> Error {
-        let size =
-            |rows: usize| self.size(device, rows) + Size::placed(self.size(device, rows).device / 4, false);
-        Demand { device, rows, held: Size::default(), size: &size }.explain(error, Vec::new)
+        let at_peak = |size: Size| size + Size::placed(size.device / 4, false);
+        let remedies = || {
+            let mut remedies = self.remedies(device, rows);
+            remedies.iter_mut().flatten().for_each(|(_, size)| *size = at_peak(*size));
+            remedies
+        };
+        let size = |rows| at_peak(self.size(device, rows));
+        Demand { device, rows, held: Size::default(), size: &size }.explain(error, remedies)
     }
 }
 

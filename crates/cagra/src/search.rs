@@ -1,12 +1,13 @@
 //! Searching an index, and tuning its searches.
 
+use warpnear_core::internal::try_vec;
 use warpnear_index::Index as _;
 use warpnear_index::internal::{Effort, Searcher, Task, find_in_batches};
 use warpnear_index::tune::{TuneParams, Tuning};
 use warpnear_kernels::cagra::doubt::{IN_DOUBT, Scrutiny};
 use warpnear_refine::internal::queue_refine;
-use warpnear_search::internal::{Goal, Scratch, redo};
-use warpnear_search::{Filter, Neighbors};
+use warpnear_search::Filter;
+use warpnear_search::internal::{Goal, Scratch, redo, redone_bytes};
 use warpnear_tensor::{Error, MAX_ROWS, Result, Vectors};
 
 use crate::walk::{Extras, Walk, queries_where};
@@ -205,9 +206,7 @@ impl Searcher for Attempt<'_> {
         let Some(Plan { walk, .. }) = self.plan else {
             return (scratch.bytes / 8).checked_div(held).unwrap_or(usize::MAX);
         };
-        // A query that is redone is copied, and so are its results.
-        Walk { scratch, ..walk }
-            .batch(held + self.task.queries.bytes().columns() + k * Neighbors::RESULT_BYTES)
+        Walk { scratch, ..walk }.batch(held + redone_bytes(self.task.queries, k))
     }
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()> {
@@ -218,9 +217,14 @@ impl Searcher for Attempt<'_> {
         let Some(Plan { walk, enough }) = self.plan else { return scan(scratch, queries, goal) };
         let (walk, mut out) = (Walk { scratch, ..walk }, goal.out);
         let inner = walk.inner();
-        let counts = if scratch.device.is_cpu() {
-            let counts = walk.answer_on_cpu(queries, &mut out)?;
-            store.name(&mut out).map(|()| counts)?
+        // A lone query allocates nothing.
+        let (mut lone, mut many);
+        let counts: &[u32] = if scratch.device.is_cpu() {
+            (lone, many) = ([0], try_vec(if queries.rows() == 1 { 0 } else { queries.rows() })?);
+            let counts = if queries.rows() == 1 { &mut lone[..] } else { &mut many[..] };
+            walk.answer_on_cpu(queries, &mut out, counts)?;
+            store.name(&mut out)?;
+            counts
         } else {
             let ends = match walk.spread(queries.rows()).filter(|_| self.spreads) {
                 Some(spread) => spread.run(queries)?,
@@ -230,11 +234,12 @@ impl Searcher for Attempt<'_> {
             queue_refine(inner, walk.rows, queries, candidates, walk.metric, out.slice(0..queries.rows()))?;
             store.name(&mut out)?;
             // Only now is there a wait for the card.
-            ends.counts.to_vec()?
+            many = ends.counts.to_vec()?;
+            &many
         };
-        let short = queries_where(&counts, |count| (count as usize) < enough)?;
+        let short = queries_where(counts, |count| (count as usize) < enough)?;
         redo(queries, &short, &mut out, |queries, out| scan(inner, queries, Goal::nearest(out)))?;
-        redo(queries, &queries_where(&counts, |count| count == IN_DOUBT)?, &mut out, |queries, out| {
+        redo(queries, &queries_where(counts, |count| count == IN_DOUBT)?, &mut out, |queries, out| {
             let width = self.width.saturating_mul(WIDENING);
             // However few are left in doubt, a query of a batch is walked as in any other batch.
             let wider = Attempt { width, plan: index.plan(task, width, true)?, ..*self };

@@ -43,7 +43,7 @@ impl DataSet {
         tables: &input::Tables,
         mut look: impl FnMut(Vectors<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let (params, element) = (naming.column_of(tables.params()), ElementType::F32);
+        let (params, element) = (naming.column_of(tables.params()).in_parts(), ElementType::F32);
         let mut all = Self { files: Vec::new(), params, ids: None, rows: 0, dim: 0, element };
         let (mut noted, mut first) = (HashSet::new(), None::<&Path>);
         let bar = progress::of_files(paths.len());
@@ -87,7 +87,8 @@ impl DataSet {
         }
         let name =
             if let [only] = paths { only.display().to_string() } else { format!("{} files", paths.len()) };
-        Ok(Self { ids: naming.read(&name, all.rows, tables)?, ..all })
+        // The second reading need not check the rounding again.
+        Ok(Self { ids: naming.read(&name, all.rows, tables)?, params: all.params.round(true), ..all })
     }
 
     /// A file that has rows.

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use warpnear_core::internal::{check_interrupt, try_collect, try_extend, try_reserve, try_vec};
 use warpnear_kernels::search::subsets::BUNDLE;
 use warpnear_search::internal::gpu::multiprocessors;
-use warpnear_search::internal::{Goal, Picked, Scratch, redo};
+use warpnear_search::internal::{Goal, Picked, Scratch, redo, redone_bytes};
 use warpnear_tensor::internal::finished;
 
 use crate::locator::{Group, Members};
@@ -72,7 +72,7 @@ pub(crate) fn searcher<'a>(
 
 impl Searcher for EachSearch<'_> {
     fn most_queries(&self, scratch: Scratch<'_>, k: usize, held: usize) -> usize {
-        scratch.bytes / 4 / (held + self.copied_bytes(k))
+        scratch.bytes / 4 / (held + redone_bytes(self.task.queries, k))
     }
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, goal: Goal<'_>) -> Result<()> {
@@ -87,7 +87,7 @@ impl Searcher for EachSearch<'_> {
         goal: Goal<'_>,
     ) -> Result<()> {
         let (groups, mut out) = (self.filters.groups(batch)?, goal.out);
-        let scratch = scratch.less(queries.rows() * self.copied_bytes(out.k()));
+        let scratch = scratch.less(queries.rows() * redone_bytes(queries, out.k()));
         let Plan { narrow, sifted, alone } = self.plan(scratch, groups.to_vec()?)?;
         self.search_members(scratch, &narrow, queries, &mut out)?;
         for (depth, groups) in sifted {
@@ -108,11 +108,6 @@ struct Plan<'a> {
 }
 
 impl EachSearch<'_> {
-    /// A query that is searched apart is copied, and so are its results.
-    fn copied_bytes(&self, k: usize) -> usize {
-        self.task.queries.bytes().columns() + k * Neighbors::RESULT_BYTES
-    }
-
     /// It goes by the ids that a filter names. Where rows have few of those or repeat them, it is only slower.
     fn plan<'a>(&self, scratch: Scratch<'_>, groups: Vec<Sharing<'a>>) -> Result<Plan<'a>> {
         let (rows, dim, k, device) = (self.index.len(), self.index.dim(), self.task.k, scratch.device);

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use warpnear_core::internal::Mapping;
+use warpnear_search::internal::Scratch;
 use warpnear_store::internal::Writer;
 use warpnear_tensor::internal::finished;
 
@@ -221,6 +222,12 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
 
     #[doc(hidden)]
     fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>>;
+
+    /// Carries out a task with its [`searcher`](Self::searcher), which a kind may keep off the heap.
+    #[doc(hidden)]
+    fn find_nearest(&self, scratch: Scratch<'_>, task: Task<'_>, out: NeighborsMut<'_>) -> Result<()> {
+        crate::search::find_nearest(&*self.searcher(task)?, scratch, task.queries, out)
+    }
 
     /// The setting of its knob for searches that name no effort, if it has one.
     #[doc(hidden)]

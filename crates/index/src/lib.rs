@@ -45,5 +45,5 @@ pub mod internal {
         groups_around,
     };
     pub use crate::rows::{Change, RowShape, RowStore, Wanted, write_matrix};
-    pub use crate::search::{Effort, Knob, Searcher, Task, find_in_batches};
+    pub use crate::search::{Effort, Knob, Searcher, Task, find_in_batches, find_nearest};
 }

@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::try_extend;
 use warpnear_refine::internal::{Doubt, Refinement, WIDENING, overlaps, refine_within};
-use warpnear_search::internal::{Goal, Scratch, redo};
+use warpnear_search::internal::{Goal, Scratch, redo, redone_bytes};
 use warpnear_tensor::MatrixView;
 use warpnear_tensor::internal::finished;
 
-use crate::search::{Effort, Task, searcher};
+use crate::search::{Task, searcher};
 use crate::{Error, Filters, Index, Neighbors, NeighborsMut, Result, Vectors};
 
 /// How many candidates are ranked for each result, unless a recall needs more.
@@ -17,6 +16,7 @@ const OVERSAMPLE: usize = 4;
 #[derive(Clone, Copy)]
 struct Refined<'a> {
     index: &'a dyn Index,
+    scratch: Scratch<'a>,
     task: Task<'a>,
     filters: Option<&'a Filters>,
     originals: Vectors<'a>,
@@ -31,17 +31,15 @@ pub(crate) fn nearest(
     out: NeighborsMut<'_>,
 ) -> Result<()> {
     let task = Task { originals: Some(originals), ..task };
-    let is_doubtful = (task.filter.is_some() || filters.is_some())
-        && index.is_lossy()
-        && task.candidates.is_none()
-        && !matches!(task.effort, Effort::Fixed(_));
-    let doubt = is_doubtful.then(|| Doubt { metric: index.metric(), recall: task.effort.recall() });
+    let is_filtered = task.is_filtered() || filters.is_some();
+    let doubt = task.doubt(index.metric()).filter(|_| is_filtered && index.is_lossy());
     let candidates = match task.candidates {
         Some(candidates) => candidates,
         None => index.candidates(task)?.max(OVERSAMPLE * task.k),
     };
-    let candidates = if is_doubtful { Doubt::with_witnesses(candidates, task.k) } else { candidates };
-    Refined { index, task, filters, originals, candidates, doubt }.run(out)
+    let candidates = if doubt.is_some() { Doubt::with_witnesses(candidates, task.k) } else { candidates };
+    Refined { index, scratch: Scratch::of(index.device()), task, filters, originals, candidates, doubt }
+        .run(out)
 }
 
 impl Refined<'_> {
@@ -52,18 +50,19 @@ impl Refined<'_> {
             let (task, candidates) =
                 (Task { queries, ..self.task }, self.candidates.saturating_mul(WIDENING));
             queries.device().synchronize()?;
-            Refined { task, filters: filters.as_ref(), candidates, ..self }.run(out)
+            let scratch = self.scratch.less(queries.rows() * redone_bytes(queries, task.k));
+            Refined { scratch, task, filters: filters.as_ref(), candidates, ..self }.run(out)
         });
         if doubted.is_empty() { redone } else { finished(out.device(), redone) }
     }
 
     /// Writes the results, and returns the queries that are left in doubt.
     fn rank(self, out: NeighborsMut<'_>) -> Result<Vec<u32>> {
-        let Self { index, task, filters, originals, .. } = self;
+        let Self { index, scratch, task, filters, originals, .. } = self;
         let (device, queries, k) =
             (index.device(), task.queries, self.candidates.clamp(1, index.len().max(1)));
         let searcher = searcher(index, Task { k, ..task }, filters)?;
-        let (scratch, holder, metric) = (Scratch::of(device), originals.device(), index.metric());
+        let (holder, metric) = (originals.device(), index.metric());
         let is_overlapped = overlaps(device, holder);
         let held =
             queries.staged_row_bytes(device) + (1 + usize::from(is_overlapped)) * k * Neighbors::RESULT_BYTES;
@@ -83,14 +82,7 @@ impl Refined<'_> {
                 }
                 refined
             };
-        let mut doubted = Vec::new();
-        let review = |batch: Range<usize>, (found, ()): (Neighbors, ()), out: NeighborsMut<'_>| {
-            let Some(doubt) = self.doubt.filter(|_| k < index.len()) else { return Ok(()) };
-            let own = queries.slice_rows(batch.clone())?;
-            let rank = |ids: MatrixView<'_, i64>, out: NeighborsMut<'_>| rank(batch.clone(), own, ids, out);
-            let some = doubt.queries(found.ids.view(), &out, rank)?;
-            try_extend(&mut doubted, some.into_iter().map(|query| (batch.start + query) as u32))
-        };
+        let (doubt, mut doubted) = (self.doubt.filter(|_| k < index.len()), Vec::new());
         // What the host ranks goes straight to the caller.
         let target = if is_overlapped { out.device() } else { device };
         out.fill_on(target, queries.rows(), |out| {
@@ -99,9 +91,11 @@ impl Refined<'_> {
                 scratch,
                 holder,
                 queries,
+                doubt,
                 most: searcher.most_queries(scratch, k, held).min(ample),
             };
-            finished(device, refinement.run(out, choose, rank, review))
+            finished(device, refinement.run(out, choose, rank, |_: (_, ()), _| Ok(Vec::new())))
+                .map(|some| doubted = some)
         })?;
         Ok(doubted)
     }

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
+use warpnear_refine::internal::Doubt;
 use warpnear_search::internal::{Goal, RangeSearch, Scratch};
+use warpnear_tensor::Metric;
 
 use crate::recall::{self, DEFAULT_RECALL, check_recall};
 use crate::{
@@ -69,6 +71,17 @@ impl Task<'_> {
         self.k.min(self.ranks)
     }
 
+    /// Whether only some rows count, which may be harder than those of the index's curves.
+    pub fn is_filtered(&self) -> bool {
+        self.filter.is_some() || self.sifted_share < 1.0
+    }
+
+    /// What the candidates of a filtered search are held to, unless the caller has chosen an effort or their number.
+    pub fn doubt(&self, metric: Metric) -> Option<Doubt> {
+        let is_chosen = self.candidates.is_some() || matches!(self.effort, Effort::Fixed(_));
+        (!is_chosen).then(|| Doubt { metric, recall: self.effort.recall() })
+    }
+
     /// More ranks and a recall that its effort must reach, if the filter allows this `share` of the rows. Those may be the
     /// hardest, such as one tenant's, so their queries get the `recall` even if all of the index's misses are theirs.
     pub fn for_hardest(&self, recall: f64, share: f64) -> Option<(usize, f64)> {
@@ -116,6 +129,18 @@ pub fn find_in_batches(
     let held = queries.staged_row_bytes(scratch.device);
     scratch.for_each_batch(queries, searcher.most_queries(scratch, goal.out.k(), held), |batch, queries| {
         searcher.find_batch(scratch.less(batch.len() * held), batch.clone(), queries, goal.slice(batch))
+    })
+}
+
+/// The same for the nearest rows, which may be written on any device.
+pub fn find_nearest(
+    searcher: &dyn Searcher,
+    scratch: Scratch<'_>,
+    queries: Vectors<'_>,
+    out: NeighborsMut<'_>,
+) -> Result<()> {
+    out.fill_on(scratch.device, queries.rows(), |out| {
+        find_in_batches(searcher, scratch, queries, Goal::nearest(out))
     })
 }
 
@@ -193,10 +218,11 @@ pub(crate) fn nearest(
     let (device, task) = (index.device(), task(index, queries, out.k(), request)?);
     request.originals.map_or(Ok(()), |originals| check_originals(index, originals))?;
     let Some(originals) = request.originals.filter(|_| !index.keeps_originals()) else {
-        let searcher = searcher(index, task, request.filters.as_ref())?;
-        return out.fill_on(device, queries.rows(), |out| {
-            find_in_batches(&*searcher, Scratch::of(device), queries, Goal::nearest(out))
-        });
+        let scratch = Scratch::of(device);
+        if request.filters.is_none() && recall::family(index, task)?.is_none() {
+            return index.find_nearest(scratch, task, out);
+        }
+        return find_nearest(&*searcher(index, task, request.filters.as_ref())?, scratch, queries, out);
     };
     refined::nearest(index, (task, request.filters.as_ref()), originals, out)
 }
@@ -235,9 +261,7 @@ pub(crate) fn within(
     search.by_ranks(queries, [first, index.len()], |scratch, queries, k| {
         let searcher = index.searcher(Task { k, ranks: k, candidates: None, ..task })?;
         Neighbors::filled_by(scratch.device, [queries.rows(), k], |out| {
-            out.fill_on(scratch.device, queries.rows(), |out| {
-                find_in_batches(&*searcher, scratch, queries, Goal::nearest(out))
-            })
+            find_nearest(&*searcher, scratch, queries, out)
         })
     })
 }

@@ -1,6 +1,6 @@
 //! What users may choose.
 
-use crate::narrow::Origin;
+use crate::narrow::{EarlierRows, Origin};
 
 /// Answers to what a file leaves open.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,8 @@ pub struct ReadParams {
     pub(crate) wanted: Wanted,
     #[cfg_attr(feature = "serde", serde(skip))]
     pub(crate) like: Shape,
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(crate) earlier: Option<EarlierRows>,
 }
 
 /// What a file is read for.
@@ -82,6 +84,13 @@ impl ReadParams {
     #[must_use]
     pub fn like(self, like: Shape) -> Self {
         Self { like, ..self }
+    }
+
+    /// For parts of one set of rows: each that is read is checked against those before it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn in_parts(self) -> Self {
+        Self { earlier: Some(EarlierRows::default()), ..self }
     }
 
     pub(crate) fn wanting(&self, wanted: Wanted) -> Self {

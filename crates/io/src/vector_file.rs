@@ -119,7 +119,8 @@ impl VectorFile {
 
     fn narrowed(wide: &WideRows<impl Fn(usize, usize) -> Exact + Sync>, params: &ReadParams) -> Result<Self> {
         let mut values = try_vec(wide.shape[0] * wide.shape[1])?;
-        let origin = wide.narrow(&params.origin, (!params.round).then_some(CONSENT), &mut values)?;
+        let checks = ((!params.round).then_some(CONSENT), params.earlier.as_ref());
+        let origin = wide.narrow(&params.origin, checks, &mut values)?;
         let rows = Rows::F32(Matrix::from_vec(&Device::cpu(), values, wide.shape)?);
         Ok(Self { origin, ..Self::of(rows) })
     }

@@ -36,7 +36,7 @@ mod _native {
     #[pymodule_export]
     use crate::index::Index;
     #[pymodule_export]
-    use crate::narrow::narrow;
+    use crate::narrow::{EarlierRows, narrow};
     #[pymodule_export]
     use crate::non_finite::count_non_finite;
     #[pymodule_export]

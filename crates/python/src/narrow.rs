@@ -13,6 +13,18 @@ pub enum Shift {
     By(Vec<f64>),
 }
 
+/// A sample of the wide rows that an index or a collection has been given.
+#[pyclass(frozen, module = "warpnear._native")]
+pub struct EarlierRows(internal::EarlierRows);
+
+#[pymethods]
+impl EarlierRows {
+    #[new]
+    fn new() -> Self {
+        Self(internal::EarlierRows::default())
+    }
+}
+
 /// Rounds 64-bit numbers of NumPy's `kind`, lent as `i64`, into `out`. Returns what it has subtracted.
 #[pyfunction]
 pub fn narrow(
@@ -21,6 +33,7 @@ pub fn narrow(
     kind: char,
     shift: Option<Shift>,
     check: bool,
+    earlier: Option<&EarlierRows>,
     mut out: Tensor,
 ) -> PyResult<Option<Vec<f64>>> {
     let stored = match kind {
@@ -34,7 +47,7 @@ pub fn narrow(
             Some(Shift::Under(metric)) => Origin::under(metric.parse()?),
             Some(Shift::By(point)) => Origin::At(point),
         };
-        let bits = bits.view::<i64>()?;
-        internal::narrow((bits, stored), &origin, check, out.host_room([bits.rows(), bits.columns()])?)
+        let (bits, checks) = (bits.view::<i64>()?, (check, earlier.map(|earlier| &earlier.0)));
+        internal::narrow((bits, stored), &origin, checks, out.host_room([bits.rows(), bits.columns()])?)
     })
 }

@@ -35,7 +35,7 @@ impl Doubt {
     /// The queries that would miss too much if as many rows again as their `candidates` were like the last of those.
     ///
     /// `rank` writes the nearest of some candidates, as it has `ranked` them all. Its arguments are in host memory.
-    pub fn queries(
+    pub(crate) fn queries(
         self,
         candidates: MatrixView<'_, i64>,
         ranked: &NeighborsMut<'_>,

@@ -4,10 +4,12 @@
 
 use std::ops::Range;
 
-use warpnear_core::internal::interruptible;
+use warpnear_core::internal::{interruptible, try_extend};
 use warpnear_search::internal::Scratch;
 use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::{Device, MatrixView, Result, Vectors};
+
+use crate::doubt::Doubt;
 
 /// The queries of a refined search.
 #[derive(Clone, Copy)]
@@ -20,6 +22,8 @@ pub struct Refinement<'a> {
     pub queries: Vectors<'a>,
     /// How many a batch may have.
     pub most: usize,
+    /// What the results are held to, if the last candidates are its witnesses.
+    pub doubt: Option<Doubt>,
 }
 
 /// Whether the candidates of two batches are held at once.
@@ -28,16 +32,38 @@ pub fn overlaps(chooser: &Device, holder: &Device) -> bool {
 }
 
 impl Refinement<'_> {
-    /// Has `choose` find each batch's candidates, and `rank` write its results, from input on any device. `review` then
-    /// gets the candidates and whatever came with them, and the results. Each is told the batch's numbers.
+    /// Has `choose` find each batch's candidates, and `rank` write its results, from input on any device. Both are told the
+    /// batch's numbers. Returns the queries that are left in doubt. Without a [`Doubt`], `review` names those of a batch, from
+    /// its candidates, whatever came with them, and its results.
     pub fn run<Extra>(
+        self,
+        out: NeighborsMut<'_>,
+        choose: impl FnMut(Range<usize>, Vectors<'_>) -> Result<(Neighbors, Extra)>,
+        rank: impl Fn(Range<usize>, Vectors<'_>, MatrixView<'_, i64>, NeighborsMut<'_>) -> Result<()> + Sync,
+        mut review: impl FnMut((Neighbors, Extra), NeighborsMut<'_>) -> Result<Vec<usize>>,
+    ) -> Result<Vec<u32>> {
+        let mut doubted = Vec::new();
+        self.each_batch(out, choose, &rank, |batch, chosen, out| {
+            let queries = self.queries.slice_rows(batch.clone())?;
+            let rank =
+                |ids: MatrixView<'_, i64>, out: NeighborsMut<'_>| rank(batch.clone(), queries, ids, out);
+            let some = match self.doubt {
+                Some(doubt) => doubt.queries(chosen.0.ids.view(), &out, rank)?,
+                None => review(chosen, out)?,
+            };
+            try_extend(&mut doubted, some.into_iter().map(|query| (batch.start + query) as u32))
+        })?;
+        Ok(doubted)
+    }
+
+    fn each_batch<Extra>(
         self,
         mut out: NeighborsMut<'_>,
         mut choose: impl FnMut(Range<usize>, Vectors<'_>) -> Result<(Neighbors, Extra)>,
         rank: impl Fn(Range<usize>, Vectors<'_>, MatrixView<'_, i64>, NeighborsMut<'_>) -> Result<()> + Sync,
         mut review: impl FnMut(Range<usize>, (Neighbors, Extra), NeighborsMut<'_>) -> Result<()>,
     ) -> Result<()> {
-        let Self { scratch, holder, queries, most } = self;
+        let Self { scratch, holder, queries, most, .. } = self;
         if !overlaps(scratch.device, holder) {
             return scratch.for_each_batch(queries, most, |batch, queries| {
                 let chosen = choose(batch.clone(), queries)?;

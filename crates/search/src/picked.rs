@@ -115,7 +115,12 @@ pub fn redo(
     scatter(&found, &picks(device, chosen, out.queries())?, out)
 }
 
-/// The same for any goal.
+/// What [`redo`] copies for each query that it is given.
+pub fn redone_bytes(queries: Vectors<'_>, k: usize) -> usize {
+    queries.bytes().columns() + k * Neighbors::RESULT_BYTES
+}
+
+/// Like [`redo`], for any goal.
 pub(crate) fn redo_goal(
     queries: Vectors<'_>,
     chosen: &[u32],

@@ -1,5 +1,6 @@
 //! The graph index.
 
+mod allocation;
 mod building;
 mod changing;
 mod copies;

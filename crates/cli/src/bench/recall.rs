@@ -1,11 +1,14 @@
 //! The `*-recall` and `*-growth` jobs: searches that name a recall, in fresh indexes and in grown ones.
 
+use std::time::Instant;
+
 use serde_json::Value;
 use warpnear::quant::kmeans::{KMeans, KMeansParams};
 use warpnear::{Index, Request, cagra, ivf};
 use warpnear_core::Result;
 use warpnear_search::internal::Picked;
 use warpnear_search::{Neighbors, exact};
+use warpnear_tensor::internal::batches;
 use warpnear_tensor::{Matrix, Vectors};
 
 use super::Bench;
@@ -14,6 +17,11 @@ use super::timing::{Timing, rounded};
 
 const KS: [usize; 3] = [1, 10, 100];
 const RECALLS: [f64; 3] = [0.9, 0.95, 0.99];
+
+/// Small batches of these sizes are timed too, each on new queries.
+const SMALL_BATCHES: [(usize, &str); 2] = [(1, "over_fixed_alone"), (32, "over_fixed_in_32s")];
+const SMALL_CALLS: usize = 100;
+const SMALL_SECONDS: f64 = 0.05;
 
 /// An index grows by this many topics, which are k-means clusters, from the first alone.
 const TOPICS: usize = 100;
@@ -79,6 +87,29 @@ impl<'a> Judge<'a> {
     fn time(&self, index: &dyn Index, k: usize, request: &Request<'_>) -> Result<(Timing, [f64; 2])> {
         let (timing, found) = self.bench.time(self.runs, || index.search(self.bench.queries, k, request))?;
         Ok((timing, self.recalls(&found)?))
+    }
+
+    /// How many times as long the first request takes as the second, in batches of this size. Each goes first in turn.
+    fn small_ratio(
+        &self,
+        index: &dyn Index,
+        k: usize,
+        size: usize,
+        requests: [&Request<'_>; 2],
+    ) -> Result<f64> {
+        let mut totals = [0.0; 2];
+        for (call, batch) in batches(self.bench.queries.rows(), size).take(1 + SMALL_CALLS).enumerate() {
+            if totals[0] > SMALL_SECONDS && call % 2 == 1 {
+                break;
+            }
+            let queries = self.bench.queries.slice_rows(batch)?;
+            for which in [call % 2, 1 - call % 2] {
+                let start = Instant::now();
+                index.search(queries, k, requests[which])?;
+                totals[which] += if call == 0 { 0.0 } else { start.elapsed().as_secs_f64() };
+            }
+        }
+        Ok(totals[0] / totals[1])
     }
 
     /// Of the least fixed effort that reaches `recall`, to a twentieth, and of an exact search: the quicker.
@@ -156,6 +187,14 @@ pub fn recall(bench: &Bench<'_>, kind: Kind) -> Result<()> {
             ("fixed_recall", rounded(fixed_recall)),
             ("fixed_worst_twentieth", rounded(fixed_worst)),
         ]);
+        let knob = index.knob().expect("both kinds have one").name;
+        let best = Request::new().effort(knob, Some(if effort == 0 { usize::MAX } else { effort }));
+        for (size, key) in SMALL_BATCHES {
+            details.push((
+                key,
+                rounded(judge.small_ratio(&*index, k, size, [&Request::new().recall(asked), &best])?),
+            ));
+        }
         bench.report(&format!("{name} search for a recall"), &timing, &details)
     })
 }

@@ -139,6 +139,17 @@ fn wide_numbers_keep_their_differences_or_are_refused() {
     folder.run("build times.csv -o a.index --round", 0, &[]);
     folder.run("add a.index times.csv", 1, &["float32"]);
     folder.run("search a.index times.csv -k 1", 0, &[]);
+
+    // Each part is clear by itself.
+    for (rows, step, status) in [(1, 1, 1), (500, 1, 1), (1, 200_001, 0), (500, 200_001, 0)] {
+        for part in 0..4 {
+            let times =
+                (0..rows).map(|row| format!("{}\n", 1_700_000_001i64 + 1_000_003 * row + step * part));
+            folder.write(&format!("part-{part}.csv"), &String::from_iter(times));
+        }
+        let words: &[&str] = if status == 0 { &[] } else { &["part-1.csv", "those before", "--round"] };
+        folder.run("build part-0.csv part-1.csv part-2.csv part-3.csv -o b.index --kind flat", status, words);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! A query may be one more member of such a family, or belong to none. The curves are of the first kind, and the second
 //! needs far more. Its nearest row gives it away, and it is then searched again.
 
-use warpnear_search::internal::{Goal, Picked, Scratch, redo};
+use warpnear_search::internal::{Goal, Picked, Scratch, redo, redone_bytes};
 use warpnear_store::internal::{Fields, Writer};
 
 use super::sample::{LEFT_OUT, is_jump};
@@ -71,17 +71,21 @@ impl Family {
 
 /// The index's searcher for the nearest rows of a task, which also looks after strangers if it has to reach a recall.
 pub(crate) fn searcher<'a>(index: &'a dyn Index, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
-    let (members, recall) = (index.searcher(task)?, task.effort.recall());
+    let members = index.searcher(task)?;
+    Ok(match family(index, task)? {
+        Some(family) => Box::new(Mixed { index, task, members, family }),
+        None => members,
+    })
+}
+
+/// The family that the task's queries may be strangers to.
+pub(crate) fn family(index: &dyn Index, task: Task<'_>) -> Result<Option<Family>> {
     let is_measured = match task.effort {
         Effort::Default => index.own_setting().is_none(),
         Effort::Recall(recall) => recall < 1.0,
         Effort::Fixed(_) => false,
     };
-    let family = if is_measured { index.efforts()?.family(task.ranks, recall) } else { None };
-    Ok(match family {
-        Some(family) => Box::new(Mixed { index, task, members, family }),
-        None => members,
-    })
+    Ok(if is_measured { index.efforts()?.family(task.ranks, task.effort.recall()) } else { None })
 }
 
 /// A search for members and strangers.
@@ -94,9 +98,7 @@ struct Mixed<'a> {
 
 impl Searcher for Mixed<'_> {
     fn most_queries(&self, scratch: Scratch<'_>, k: usize, held: usize) -> usize {
-        // A query that is redone is copied, and so are its results.
-        let redone = self.task.queries.bytes().columns() + k * crate::Neighbors::RESULT_BYTES;
-        self.members.most_queries(scratch, k, held + redone)
+        self.members.most_queries(scratch, k, held + redone_bytes(self.task.queries, k))
     }
 
     fn ample_queries(&self) -> usize {

@@ -11,7 +11,7 @@ use warpnear_store::internal::{Fields, Writer, damaged};
 
 pub use self::curve::{Curve, EXHAUSTIVE};
 pub use self::families::Family;
-pub(crate) use self::families::searcher;
+pub(crate) use self::families::{family, searcher};
 pub use self::sample::{FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, groups_around};
 use crate::{Error, Result};
 

@@ -40,10 +40,25 @@ const NOISE: f64 = 1e-13;
 
 /// Two rows, and their distance before and after rounding.
 #[derive(Clone, Copy)]
-struct Gap {
-    rows: [usize; 2],
+pub(super) struct Gap {
+    pub rows: [usize; 2],
     before: f64,
     after: f64,
+}
+
+impl Gap {
+    /// `which` names the rows, and `consent` is how the user can accept the loss.
+    pub fn error(self, which: &str, is_centred: bool, consent: &str) -> Error {
+        let Self { before, after, .. } = self;
+        let remedy = match is_centred {
+            true => "they span too wide a range for their gaps, so search a narrower part at a time",
+            false => "subtract one offset, such as each column's mean, from all rows and queries",
+        };
+        Error::InvalidInput(format!(
+            "rounding to float32 loses the differences between near rows: {which} are {before:.3e} apart, and would \
+             be {after:.3e}; {remedy}, or {consent} if such differences do not matter"
+        ))
+    }
 }
 
 struct Comparison<'a, F> {
@@ -53,25 +68,16 @@ struct Comparison<'a, F> {
 }
 
 impl<F: Fn(usize, usize) -> Exact + Sync> WideRows<F> {
-    /// Fails if `rounded` has other neighbours than these rows. `consent` is how the user can accept that.
-    pub fn check_gaps(&self, rounded: &[f32], is_centred: bool, consent: &str) -> Result<()> {
+    /// An example, if `rounded` has other neighbours than these rows.
+    pub(super) fn lost_gap(&self, rounded: &[f32]) -> Result<Option<Gap>> {
         if self.shape[0] < 2 || self.shape[1] == 0 || self.is_held_by(rounded) {
-            return Ok(());
+            return Ok(None);
         }
         let comparison = Comparison::new(self, MatrixView::from_slice(rounded, self.shape)?);
-        let lost = match comparison.in_a_band()? {
-            None => comparison.in_merged_groups()?,
-            lost => lost,
-        };
-        let Some(Gap { rows: [first, second], before, after }) = lost else { return Ok(()) };
-        let remedy = match is_centred {
-            true => "they span too wide a range for their gaps, so search a narrower part at a time",
-            false => "subtract one offset, such as each column's mean, from all rows and queries",
-        };
-        Err(Error::InvalidInput(format!(
-            "rounding to float32 loses the differences between near rows: rows {first} and {second} are \
-             {before:.3e} apart, and would be {after:.3e}; {remedy}, or {consent} if such differences do not matter"
-        )))
+        match comparison.in_a_band()? {
+            None => comparison.in_merged_groups(),
+            lost => Ok(lost),
+        }
     }
 
     fn is_held_by(&self, rounded: &[f32]) -> bool {

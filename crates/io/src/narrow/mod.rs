@@ -1,5 +1,6 @@
 //! From numbers wider than `f32` to `f32`, without losing what tells near rows apart.
 
+mod earlier;
 mod gaps;
 
 use rayon::prelude::*;
@@ -7,6 +8,7 @@ use warpnear_core::{Error, Metric, Result};
 use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::MatrixView;
 
+pub use self::earlier::EarlierRows;
 use crate::number::{Exact, Stored, to_f32};
 
 /// A column's middle is judged from this many rows.
@@ -82,18 +84,25 @@ impl<F: Fn(usize, usize) -> Exact + Sync> WideRows<F> {
         rows.find_map_first(round_row).map_or(Ok(()), Err)
     }
 
-    /// Rounds into `out`, and returns what it has subtracted. With a `consent` to name, it checks the gaps.
+    /// Rounds into `out`, and returns what it has subtracted. With a `consent` to name, it checks the gaps,
+    /// and those to any `earlier` rows.
     pub fn narrow(
         &self,
         origin: &Origin,
-        consent: Option<&str>,
+        (consent, earlier): (Option<&str>, Option<&EarlierRows>),
         out: &mut [f32],
     ) -> Result<Option<Vec<f64>>> {
         let origin = self.locate(origin);
         self.round_into(origin.as_deref(), out)?;
-        if let Some(consent) = consent {
-            self.check_gaps(out, origin.is_some(), consent)?;
+        let Some(consent) = consent else { return Ok(origin) };
+        if let Some(gap) = self.lost_gap(out)? {
+            return Err(gap.error(
+                &format!("rows {} and {}", gap.rows[0], gap.rows[1]),
+                origin.is_some(),
+                consent,
+            ));
         }
+        earlier.map_or(Ok(()), |earlier| earlier.admit(self, out, consent))?;
         Ok(origin)
     }
 }
@@ -111,18 +120,18 @@ fn sample(rows: usize, count: usize) -> impl Iterator<Item = usize> {
 pub fn narrow(
     (bits, stored): (MatrixView<'_, i64>, Stored),
     origin: &Origin,
-    check: bool,
+    (check, earlier): (bool, Option<&EarlierRows>),
     out: &mut [f32],
 ) -> Result<Option<Vec<f64>>> {
     let (values, stride) = (bits.host_span(), bits.stride());
     let (shape, at) =
         ([bits.rows(), bits.columns()], |row: usize, column: usize| values[row * stride + column] as u64);
-    let consent = check.then_some("convert the array to float32 first");
+    let checks = (check.then_some("convert the array to float32 first"), earlier);
     // The usual type gets a loop of its own, which is several times quicker.
     let float = |row, column| Exact { rounded: f64::from_bits(at(row, column)), rest: 0.0 };
     match stored {
-        Stored::F64 => WideRows { shape, number: float }.narrow(origin, consent, out),
+        Stored::F64 => WideRows { shape, number: float }.narrow(origin, checks, out),
         _ => WideRows { shape, number: |row, column| stored.number(at(row, column)).exact() }
-            .narrow(origin, consent, out),
+            .narrow(origin, checks, out),
     }
 }

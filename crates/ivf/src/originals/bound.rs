@@ -27,16 +27,15 @@ impl Index {
         let has_bound = self.model.is_rotated_rabitq();
         let recall = if let Probes::Fixed(_) = probes { CANDIDATE_RECALL } else { task.effort.recall() };
         // The curve is of all rows. For those that a filter allows, the bound alone has to keep the promise.
-        let lenience = if task.filter.is_some() { 1.0 } else { LENIENCE };
+        let lenience = if task.is_filtered() { 1.0 } else { LENIENCE };
         let deviations = normal_tail(lenience * (1.0 - recall)) as f32;
         (has_bound && task.candidates.is_none())
             .then(|| Bound { metric: kernel_metric(self.metric()), deviations })
     }
 
-    /// What stands in for a bound under a filter, unless the caller or a file has chosen any effort.
-    pub(super) fn doubt(&self, task: Task<'_>, probes: &Probes) -> Option<Doubt> {
-        let is_measured = matches!(probes, Probes::Measured(..)) && self.given_candidates(task).is_none();
-        (is_measured && task.filter.is_some() && !self.model.is_rotated_rabitq())
-            .then(|| Doubt { metric: self.metric(), recall: task.effort.recall() })
+    /// What stands in for a bound under a filter, unless a file has chosen the number of candidates.
+    pub(super) fn doubt(&self, task: Task<'_>) -> Option<Doubt> {
+        let is_open = task.is_filtered() && self.given_candidates(task).is_none();
+        task.doubt(self.metric()).filter(|_| is_open && !self.model.is_rotated_rabitq())
     }
 }

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use warpnear_core::internal::try_extend;
+use warpnear_core::internal::try_collect;
 use warpnear_index::internal::{Searcher, Task, find_in_batches};
 use warpnear_kernels::ivf::doubt::Bound;
 use warpnear_refine::internal::{Doubt, Refinement, WIDENING, overlaps};
-use warpnear_search::internal::{Goal, Scratch, redo};
+use warpnear_search::internal::{Goal, Scratch, redo, redone_bytes};
 use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::{Matrix, MatrixView, Result, Vectors};
 
@@ -49,7 +49,7 @@ impl Kept {
         probes: Rc<Probes>,
         candidates: usize,
     ) -> Result<Box<dyn Searcher + 'a>> {
-        let (bound, doubt) = (index.error_bound(task, &probes), index.doubt(task, &probes));
+        let (bound, doubt) = (index.error_bound(task, &probes), index.doubt(task));
         let candidates = match (bound, doubt) {
             (Some(_), _) => with_margin(candidates),
             (_, Some(_)) => Doubt::with_witnesses(candidates, task.k),
@@ -107,30 +107,13 @@ impl Refining<'_> {
         let rank = |batch, queries: Vectors<'_>, places: MatrixView<'_, i64>, out: NeighborsMut<'_>| {
             kept.rank(inner(batch), (queries, places), Naming::Ids, out)
         };
-        let mut doubted = Vec::new();
-        let review = |batch: Range<usize>,
-                      (found, rotated): (Neighbors, Option<Matrix<f32>>),
-                      out: NeighborsMut<'_>| {
-            if let Some(doubt) = self.doubt {
-                let own = queries.slice_rows(batch.clone())?;
-                let rank = |places: MatrixView<'_, i64>, out: NeighborsMut<'_>| {
-                    rank(batch.clone(), own, places, out)
-                };
-                let some = doubt.queries(found.ids.view(), &out, rank)?;
-                return try_extend(&mut doubted, some.into_iter().map(|query| (batch.start + query) as u32));
-            }
+        let review = |(found, rotated): (Neighbors, Option<Matrix<f32>>), out: NeighborsMut<'_>| {
             let Some(((planes, bound), rotated)) = model.planes().zip(self.bound).zip(rotated) else {
-                return Ok(());
+                return Ok(Vec::new());
             };
-            let doubts = lists.doubts(
-                model,
-                Candidates { queries: (&rotated).into(), found: &found, planes, bound },
-                out,
-            )?;
-            try_extend(
-                &mut doubted,
-                batch.zip(doubts).filter(|&(_, doubt)| doubt != 0).map(|(query, _)| query as u32),
-            )
+            let candidates = Candidates { queries: (&rotated).into(), found: &found, planes, bound };
+            let doubts = lists.doubts(model, candidates, out)?;
+            try_collect((0..doubts.len()).filter(|&query| doubts[query] != 0))
         };
         // Otherwise the caller has cut the batch.
         let most = if self.overlaps() {
@@ -138,8 +121,8 @@ impl Refining<'_> {
         } else {
             usize::MAX
         };
-        Refinement { scratch, holder: kept.rows.device(), queries, most }.run(out, choose, rank, review)?;
-        Ok(doubted)
+        Refinement { scratch, holder: kept.rows.device(), queries, most, doubt: self.doubt }
+            .run(out, choose, rank, review)
     }
 }
 
@@ -153,7 +136,7 @@ impl Searcher for Refining<'_> {
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
         let doubted = self.rank(scratch, queries, goal.reborrow().out)?;
-        let copied = doubted.len() * (queries.bytes().columns() + goal.out.k() * Neighbors::RESULT_BYTES);
+        let copied = doubted.len() * redone_bytes(queries, goal.out.k());
         redo(queries, &doubted, &mut goal.out, |queries, out| {
             let (ListSearch { index, scope }, task) = (&self.codes, Task { queries, ..self.task });
             let candidates = index.unless_dearer(task, scope.typical_probes, WIDENING * self.candidates);

@@ -5,6 +5,7 @@ use std::hint::black_box;
 
 use bytemuck::{cast, pod_read_unaligned};
 use warpnear_kernels::quant::rabitq::{GROUP, Planes};
+use warpnear_kernels::search::rows::Format;
 use warpnear_search::internal::cpu::RowSums;
 use warpnear_search::internal::cpu::simd::read_ahead;
 
@@ -54,7 +55,7 @@ pub(super) fn sum_levels<const BITS: u32>(
     let outputs =
         sums.products.iter_mut().zip(&mut sums.squares).zip(sums.steps.iter_mut().zip(&mut sums.corrections));
     for (code, ((product, square), factors)) in
-        codes.chunks_exact(planes.factors_offset() as usize + 8).zip(outputs.skip(first))
+        codes.chunks_exact(planes.bytes() as usize).zip(outputs.skip(first))
     {
         read_ahead(code);
         // SAFETY: the code is whole, and the query has as many groups.

@@ -1,6 +1,7 @@
 //! One query's products with RaBitQ's levels, row by row as they lie.
 
 use warpnear_kernels::quant::rabitq::Planes;
+use warpnear_kernels::search::rows::Format;
 use warpnear_search::internal::cpu::RowSums;
 
 type Sum = unsafe fn(u32, &[u8], &[[i8; 32]], (&mut RowSums, usize));
@@ -31,7 +32,7 @@ impl LevelSummer {
         runs.fold(0, |first, codes| {
             // SAFETY: `new` has found the instructions.
             unsafe { (self.sum)(self.planes.dim, codes, query, (sums, first)) };
-            first + codes.len() / (self.planes.factors_offset() as usize + 8)
+            first + codes.len() / self.planes.bytes() as usize
         });
     }
 }

@@ -18,6 +18,7 @@ mod screen;
 mod seeker;
 mod sharing;
 pub mod simd;
+mod sums;
 mod waste;
 
 pub use best::Best;
@@ -28,6 +29,7 @@ pub use row_query::RowQuery;
 pub use rows::{centre_of, floats, widen};
 pub(crate) use scan::packed_shares;
 pub use scan::{Scanner, Share, panel_rows, shares, stint};
-pub use screen::{Frame, GroupFactors, RowPanel, RowSums, UNDERFLOW, sum_error};
+pub use screen::{Frame, GroupFactors, RowPanel, UNDERFLOW, sum_error};
 pub use seeker::{QueryCost, Seeker};
 pub use sharing::{is_worth_sharing, share_out};
+pub use sums::RowSums;

@@ -6,8 +6,9 @@ use warpnear_core::Metric;
 use warpnear_tensor::internal::batches;
 
 use super::bytes::SignedQuery;
-use super::screen::{Frame, QueryPanel, RowPanel, RowSums, for_each_survivor, is_out, low_score, survivors};
+use super::screen::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score, survivors};
 use super::simd::{squared_norm, vectorized};
+use super::sums::RowSums;
 use super::waste::Waste;
 use super::{Best, Query, Seeker};
 

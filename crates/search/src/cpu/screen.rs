@@ -56,7 +56,7 @@ impl<'a> Frame<'a> {
 
     /// Replaces rows' squared norms from the centre with what each adds to a score, before the query's weight.
     #[inline(always)]
-    fn turn_into_offsets(self, norms: &mut [f32]) {
+    pub(super) fn turn_into_offsets(self, norms: &mut [f32]) {
         let (each, epsilon) = (norms.iter_mut(), self.epsilon());
         match self.metric.is_similarity() {
             true => each.for_each(|norm| *norm = -epsilon * (*norm + UNDERFLOW).sqrt()),
@@ -66,7 +66,7 @@ impl<'a> Frame<'a> {
 
     /// Replaces rows' corrections with what each adds to a score, with its part in the rounding allowed for.
     #[inline(always)]
-    fn turn_into_shifts(self, corrections: &mut [f32]) {
+    pub(super) fn turn_into_shifts(self, corrections: &mut [f32]) {
         let (each, epsilon) = (corrections.iter_mut(), self.epsilon());
         let least = |correction: f32| correction - 2.0 * epsilon * correction.abs();
         match self.metric.normalizes() {
@@ -79,7 +79,7 @@ impl<'a> Frame<'a> {
     /// For a row that is whole numbers of `step`s, of this `length` in steps and off by at most `slack` of them: how far it
     /// may be from the true row in all, and a squared norm that weakens no bound.
     #[inline(always)]
-    fn residue_and_norm(self, [step, length, slack]: [f32; 3], centre_length: f32) -> [f32; 2] {
+    pub(super) fn residue_and_norm(self, [step, length, slack]: [f32; 3], centre_length: f32) -> [f32; 2] {
         let residue = slack + 4.0 * f32::EPSILON * (length + slack + centre_length / step);
         // Only a least length weakens a distance's bound, and only a greatest one a product's.
         let side = if self.metric.is_similarity() { 1.0 } else { -1.0 };
@@ -132,47 +132,6 @@ fn bounded_norm(values: &[f32]) -> f32 {
 pub struct GroupFactors {
     pub steps: [f32; LANES],
     pub corrections: [f32; LANES],
-}
-
-/// What a codec works out from the codes of some rows, where each is `step` times a vector `y` that it has exactly.
-#[derive(Default)]
-pub struct RowSums {
-    /// Of `y` with a query's bytes.
-    pub products: Vec<f32>,
-    /// Of `y` with itself.
-    pub squares: Vec<f32>,
-    /// Each row's step.
-    pub steps: Vec<f32>,
-    /// Each row's correction.
-    pub corrections: Vec<f32>,
-}
-
-impl RowSums {
-    /// Makes room for just this many rows.
-    pub(super) fn resize(&mut self, rows: usize) {
-        let Self { products, squares, steps, corrections } = self;
-        [products, squares, steps, corrections].into_iter().for_each(|own| own.resize(rows, 0.0));
-    }
-
-    /// Turns the products into scores, and uses up the rest.
-    pub(super) fn score(&mut self, frame: Frame<'_>, centre_length: f32, query: &SignedQuery, weight: f32) {
-        let Self { products, squares, steps, corrections } = self;
-        vectorized(
-            #[inline(always)]
-            || {
-                for ((product, square), &step) in products.iter_mut().zip(&mut *squares).zip(&*steps) {
-                    let length = square.sqrt();
-                    let [residue, norm] = frame.residue_and_norm([step, length, 0.0], centre_length);
-                    (*product, *square) = (query.bound(*product, [step, length, residue]), norm);
-                }
-                frame.turn_into_offsets(squares);
-                frame.turn_into_shifts(corrections);
-                for ((product, offset), shift) in products.iter_mut().zip(&*squares).zip(&*corrections) {
-                    *product = offset * weight - *product + shift;
-                }
-            },
-        );
-    }
 }
 
 /// Rows made ready for the product.

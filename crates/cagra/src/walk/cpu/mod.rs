@@ -7,7 +7,6 @@ mod trial;
 mod walker;
 
 use rayon::prelude::*;
-use warpnear_core::internal::try_vec;
 use warpnear_search::internal::Scan;
 use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::{Result, Vectors};
@@ -30,16 +29,20 @@ impl Walk<'_> {
         if walks * self.width <= LEAST_SHARED_WIDTH || rayon::current_num_threads() == 1 { walks } else { 1 }
     }
 
-    /// Writes each query's nearest rows with their exact distances, and returns the [counts](Ends::counts).
-    pub fn answer_on_cpu(&self, queries: Vectors<'_>, out: &mut NeighborsMut<'_>) -> Result<Vec<u32>> {
-        let (nearest, mut counts) = (self.nearest_entries(queries)?, try_vec(queries.rows())?);
+    /// Writes each query's nearest rows with their exact distances, and its [count](Ends::counts).
+    pub fn answer_on_cpu(
+        &self,
+        queries: Vectors<'_>,
+        out: &mut NeighborsMut<'_>,
+        counts: &mut [u32],
+    ) -> Result<()> {
+        let nearest = self.nearest_entries(queries)?;
         let job = Job { walk: self, queries, extras: Extras::default(), nearest: nearest.as_ref() };
         let (k, (ids, distances)) = (out.k(), out.host());
-        let each = ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).zip(&mut counts).enumerate();
+        let each = ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k)).zip(counts).enumerate();
         each.with_min_len(self.least_share(queries.rows())).try_for_each(|(number, (result, count))| {
             Walker::with(|walker| walker.answer(job, number, result)).map(|own| *count = own)
-        })?;
-        Ok(counts)
+        })
     }
 }
 
