@@ -1,9 +1,14 @@
 //! The short codes of links, by which a CPU chooses the rows to measure.
 
+use warpnear::Neighbors;
 use warpnear_cagra::{Filter, Index, IndexParams, SearchParams};
+use warpnear_tests::damage::{Watched, largest_allocation};
 use warpnear_tests::{Device, ElementType, Found, Metric, Reference, Result, Rows, on_devices, warnings_of};
 
 use crate::{assert_sound, checked_recall, width};
+
+#[global_allocator]
+static ALLOCATOR: Watched = Watched;
 
 /// Just enough for link codes.
 const ROWS: usize = 2_100;
@@ -37,6 +42,23 @@ fn assert_no_loss(
     };
     let (screened, plain) = (recall(with)?, recall(without)?);
     assert!(screened >= plain - 0.01, "{with:?}, k = {k}, {params:?}: {screened}, but {plain} without");
+    Ok(())
+}
+
+#[test]
+fn a_lone_query_allocates_nothing_and_finds_what_a_batch_does() -> Result<()> {
+    let (queries, params) = (slab([20, 200], 2), SearchParams::new().width(32));
+    for index in with_and_without(&slab([ROWS, 200], 1), &IndexParams::new())? {
+        let (batch, mut found) =
+            (index.search(&queries, 10, &params)?.ids.to_vec()?, Neighbors::zeros(index.device(), 1, 10)?);
+        for (number, expected) in batch.chunks(10).enumerate() {
+            let query = queries.vectors().slice_rows(number..number + 1)?;
+            // The first search leaves its buffers to the thread.
+            index.search_into(query, &params, found.as_mut()?)?;
+            let (outcome, bytes) = largest_allocation(|| index.search_into(query, &params, found.as_mut()?));
+            assert_eq!((outcome?, bytes, found.ids.view().host_row(0)), ((), 0, expected), "{index:?}");
+        }
+    }
     Ok(())
 }
 

@@ -1,6 +1,5 @@
 //! The graph index.
 
-mod allocation;
 mod building;
 mod changing;
 mod copies;

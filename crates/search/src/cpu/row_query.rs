@@ -39,4 +39,20 @@ impl<'a> RowQuery<'a> {
             ),
         }
     }
+
+    /// Gives `take` the key and the number of each of the host `rows`, in their order.
+    #[inline]
+    pub fn each_key(&self, rows: Vectors<'_>, buffer: &mut Vec<f32>, mut take: impl FnMut(f64, usize)) {
+        const TOGETHER: usize = 4;
+        let (dim, mut next) = (rows.dim(), 0);
+        while let Self::Numbers(query) = self
+            && next + TOGETHER <= rows.rows()
+        {
+            let values = floats(rows, next..next + TOGETHER, buffer);
+            let keys = query.keys::<TOGETHER>(std::array::from_fn(|row| &values[row * dim..][..dim]));
+            keys.into_iter().zip(next..).for_each(|(key, row)| take(key, row));
+            next += TOGETHER;
+        }
+        (next..rows.rows()).for_each(|row| take(self.key(rows, row, buffer), row));
+    }
 }

@@ -18,10 +18,12 @@ use super::{Ends, Extras, Walk};
 const LEAST_SHARED_WIDTH: usize = 64;
 
 impl Walk<'_> {
-    /// Each query's nearest entries, unless its walk finds them by their link codes.
+    /// Each query's nearest entries, unless its walk finds them: by their link codes, or because it is alone.
     fn nearest_entries(&self, queries: Vectors<'_>) -> Result<Option<Neighbors>> {
         let entries = Scan::new(self.entries.vectors(), self.metric.ranking());
-        self.screen.is_none().then(|| entries.nearest(self.inner(), queries, self.starts())).transpose()
+        (self.screen.is_none() && queries.rows() > 1)
+            .then(|| entries.nearest(self.inner(), queries, self.starts()))
+            .transpose()
     }
 
     /// The fewest of this many walks that a thread takes.

@@ -31,7 +31,7 @@ pub(super) struct Job<'a> {
     pub walk: &'a Walk<'a>,
     pub queries: Vectors<'a>,
     pub extras: Extras<'a>,
-    /// The places of each query's nearest entries, unless the walk is screened.
+    /// The places of each query's nearest entries, unless its walk finds them.
     pub nearest: Option<&'a Neighbors>,
 }
 
@@ -50,6 +50,8 @@ pub(super) struct Path {
     coded: CodedQuery,
     screener: Screener,
     row: Vec<f32>,
+    /// The keys and places of the nearest entries.
+    starts: Vec<(f64, usize)>,
     rows: usize,
 }
 
@@ -118,7 +120,7 @@ impl Path {
     /// Fills the beam, if the query is finite. Returns the error of the scores, unless they are exact.
     fn walk(&mut self, job: Job<'_>, number: usize, query: Option<RowQuery<'_>>) -> Result<Option<Blur>> {
         let Job { walk, extras: Extras { peers, left_out }, nearest, .. } = job;
-        let Self { beam, coded, screener, row: buffer, rows } = self;
+        let Self { beam, coded, screener, row: buffer, starts, rows } = self;
         let left_out = left_out.map_or(&[][..], |rows| rows.host_row(number));
         *rows = walk.rows.rows();
         beam.clear(walk, walk.starts() + peers.map_or(0, |peers| peers.numbers.columns()) + left_out.len())?;
@@ -129,6 +131,17 @@ impl Path {
         places
             .filter(|&&place| place != -1)
             .for_each(|&place| _ = beam.propose(walk.entries.rows[place as usize]));
+        if nearest.is_none() && walk.screen.is_none() {
+            starts.clear();
+            starts.resize(walk.starts(), (f64::INFINITY, usize::MAX));
+            query.each_key(walk.entries.vectors(), buffer, |key, place| {
+                if starts.pop_if(|last| key < last.0).is_some() {
+                    starts.insert(starts.partition_point(|other| other.0 <= key), (key, place));
+                }
+            });
+            let rows = starts.iter().filter_map(|&(_, place)| walk.entries.rows.get(place));
+            rows.for_each(|&row| _ = beam.propose(row));
+        }
         if let Some(Peers { numbers, first }) = peers {
             let peers = numbers.host_row(number).iter().filter(|&&peer| peer != NOWHERE);
             peers.for_each(|peer| _ = beam.propose(first as u32 + peer));
