@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use warpnear::{MatrixView, Result};
 use warpnear_index::internal::GivenIds;
-use warpnear_search::internal::{row_scales, short_batches};
+use warpnear_search::internal::{non_finite_rows, short_batches};
 
 use crate::call::released;
 use crate::tensor::Tensor;
@@ -16,11 +16,7 @@ const FEW_IDS: usize = 4096;
 pub fn count_non_finite(py: Python<'_>, rows: Tensor) -> PyResult<(usize, usize)> {
     released(py, || {
         let rows = rows.vectors()?;
-        if rows.element_type().size() == 1 {
-            return Ok((0, rows.rows()));
-        }
-        let count =
-            |rows| Ok(row_scales(rows, false)?.to_vec()?.into_iter().filter(|scale| scale.is_nan()).count());
+        let count = |rows| non_finite_rows(rows).map(|found| found.len());
         let counts =
             short_batches(rows.device(), rows.rows(), 1 << 22).map(|batch| count(rows.slice_rows(batch?)?));
         Ok((counts.sum::<Result<_>>()?, rows.rows()))

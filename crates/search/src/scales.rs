@@ -4,11 +4,14 @@ use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, Launch, try_collect};
 use warpnear_kernels::search::pick::SCALES;
 use warpnear_kernels::search::scales::Scales;
-use warpnear_kernels::simt::warp;
+use warpnear_kernels::simt::{Global, warp};
 
 use crate::cpu::{floats, simd};
 use crate::gpu::kernel_rows;
 use crate::{Result, Vectors};
+
+/// Up to this many scales come from a card sooner than it clears a flag.
+const FEW_ROWS: usize = 4096;
 
 /// What a row is multiplied by: 1, or what gives it `unit` length, or 0 if nothing does. NaN if it is not finite.
 pub fn row_scale(values: &[f32], unit: bool) -> f32 {
@@ -23,6 +26,10 @@ pub fn row_scale(values: &[f32], unit: bool) -> f32 {
 
 /// The [`row_scale`] of each row, on their device. A card may only queue the work.
 pub fn row_scales(rows: Vectors<'_>, unit: bool) -> Result<Buffer<f32>> {
+    scales_with_flag(rows, unit, Global::NULL)
+}
+
+fn scales_with_flag(rows: Vectors<'_>, unit: bool, any_non_finite: Global<u32>) -> Result<Buffer<f32>> {
     let mut scales = Buffer::unwritten(rows.device(), rows.rows())?;
     if rows.device().is_cpu() {
         let each = scales.host_mut().par_iter_mut().enumerate().with_min_len(256);
@@ -31,8 +38,14 @@ pub fn row_scales(rows: Vectors<'_>, unit: bool) -> Result<Buffer<f32>> {
         });
         return Ok(scales);
     }
-    let job = Scales { rows: kernel_rows(rows), count: rows.rows() as u32, unit, scales: scales.global() };
-    // SAFETY: there is a scale for each row.
+    let job = Scales {
+        rows: kernel_rows(rows),
+        count: rows.rows() as u32,
+        unit,
+        scales: scales.global(),
+        any_non_finite,
+    };
+    // SAFETY: there is a scale for each row, and the caller holds the flag.
     unsafe { rows.device().launch(&SCALES, Launch::covering(rows.rows() * warp::LANES as usize), &job)? };
     Ok(scales)
 }
@@ -42,6 +55,12 @@ pub fn non_finite_rows(rows: Vectors<'_>) -> Result<Vec<usize>> {
     if rows.element_type().size() == 1 || rows.rows() == 0 {
         return Ok(Vec::new());
     }
-    let scales = row_scales(rows, false)?.to_vec()?;
+    let is_flagged = !rows.device().is_cpu() && rows.rows() > FEW_ROWS;
+    let flag = is_flagged.then(|| Buffer::<u32>::filled(rows.device(), 1, 0)).transpose()?;
+    let scales = scales_with_flag(rows, false, flag.as_ref().map_or(Global::NULL, Buffer::global))?;
+    if flag.map(|flag| flag.to_vec()).transpose()?.is_some_and(|flag| flag == [0]) {
+        return Ok(Vec::new());
+    }
+    let scales = scales.to_vec()?;
     try_collect((0..scales.len()).filter(|&row| scales[row].is_nan()))
 }

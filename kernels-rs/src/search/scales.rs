@@ -3,7 +3,7 @@
 use super::rows::{Format, Plain, Quad, Rows};
 use crate::simt::math::{mul_add, sqrt};
 use crate::simt::thread::{self, stepping};
-use crate::simt::{Global, warp};
+use crate::simt::{Atomic, Global, warp};
 
 /// The bits of the greatest magnitude among the warp's `quads`. Those of a NaN are the greatest of all.
 pub fn largest_bits(quads: impl Iterator<Item = Quad>) -> u32 {
@@ -42,6 +42,8 @@ pub struct Scales {
     pub unit: bool,
     /// The [`row_scale`] of each row.
     pub scales: Global<f32>,
+    /// Unless it is null, it becomes 1 if any row is not finite.
+    pub any_non_finite: Global<u32>,
 }
 
 /// A warp for each row.
@@ -51,6 +53,9 @@ pub fn scales(job: &Scales) {
         let scale = row_scale(job.rows.format, job.rows.row(row as u32), job.unit);
         if warp::lane_id() == 0 {
             job.scales.store(row, scale);
+            if scale.is_nan() && !job.any_non_finite.is_null() {
+                job.any_non_finite.atomic(0u32, Atomic::Max, 1);
+            }
         }
     }
 }

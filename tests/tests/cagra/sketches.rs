@@ -2,6 +2,7 @@
 
 use warpnear_cagra::internal::Parts;
 use warpnear_cagra::{Filter, Index, IndexParams, MatrixView, SearchParams};
+use warpnear_search::internal::gpu::multiprocessors;
 use warpnear_tests::{
     Device, ElementType, Found, Metric, Reference, Result, Rows, assert_error, fail_each_allocation,
     on_devices, sized,
@@ -76,9 +77,14 @@ fn star(device: &Device, rows: &Rows, metric: Metric, levels: Option<(&[f32], f3
     with_parts(device, &index, Parts { links, entries: &[0], intermediate_degree: others, levels, ..parts })
 }
 
+/// Too many for a card to spread the walks of a star.
+fn unspread_queries(device: &Device) -> usize {
+    sized(device, [3, 40, 40]).max(multiprocessors(device) / 3)
+}
+
 fn a_sketch_alone_keeps_the_nearest_rows(device: &Device) -> Result<()> {
     for (metric, dim) in [(Metric::L2, 137), (Metric::InnerProduct, 384), (Metric::Cosine, 520)] {
-        let (base, queries) = (surface([200, dim], 1), surface([sized(device, [3, 40, 40]), dim], 2));
+        let (base, queries) = (surface([200, dim], 1), surface([unspread_queries(device), dim], 2));
         let found = sketched(&star(device, &base, metric, None)?, &queries, &width(WIDTH))?;
         Reference::new(&base, &queries, metric).assert_exact(found);
     }
@@ -87,7 +93,7 @@ fn a_sketch_alone_keeps_the_nearest_rows(device: &Device) -> Result<()> {
 
 /// Four rows and the queries have a value that the levels clamp to the bulk of its column.
 fn a_query_far_outside_the_levels_walks_without_them(device: &Device) -> Result<()> {
-    let (mut base, mut queries) = (surface([200, 144], 1), surface([sized(device, [3, 40, 40]), 144], 2));
+    let (mut base, mut queries) = (surface([200, 144], 1), surface([unspread_queries(device), 144], 2));
     (100..104).for_each(|row| base.row_mut(row)[0] = 24.0);
     (0..queries.rows()).for_each(|query| queries.row_mut(query)[0] = 24.0);
     let origins = Vec::from_iter((0..144).map(|column| if column == 0 { -108.0 } else { 0.0 }));

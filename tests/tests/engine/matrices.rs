@@ -1,5 +1,6 @@
 //! Matrices and views.
 
+use warpnear_search::internal::non_finite_rows;
 use warpnear_simulator::Simulator;
 use warpnear_tensor::{Value, Vectors, bf16, f16};
 use warpnear_tests::{
@@ -14,6 +15,7 @@ on_every_device!(
     empty_matrices_work,
     wrong_shapes_and_ranges_are_errors,
     vectors_know_their_type,
+    rows_that_are_not_finite_are_listed,
 );
 on_large_devices!(a_matrix_may_hold_over_four_billion_elements);
 
@@ -106,6 +108,15 @@ fn vectors_know_their_type(device: &Device) -> Result<()> {
     assert_eq!((vectors.rows(), vectors.dim(), vectors.element_type()), (1, 3, ElementType::F16));
     assert!(vectors.downcast::<bf16>().is_none());
     assert_eq!(vectors.downcast::<f16>().unwrap().to_vec()?, [9u8, 10, 11].map(f16::from));
+    Ok(())
+}
+
+fn rows_that_are_not_finite_are_listed(device: &Device) -> Result<()> {
+    for (rows, spoilt) in [(9, &[0, 7][..]), (4_500, &[]), (4_500, &[4_499]), (4_500, &[0, 33, 4_100])] {
+        let mut values = vec![1.0f32; 3 * rows];
+        spoilt.iter().for_each(|row| values[3 * row + row % 3] = [f32::NAN, f32::NEG_INFINITY][row % 2]);
+        assert_eq!(non_finite_rows((&Matrix::from_vec(device, values, [rows, 3])?).into())?, spoilt);
+    }
     Ok(())
 }
 

@@ -7,6 +7,8 @@
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
 #[cfg(target_arch = "x86_64")]
+mod amx;
+#[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg_attr(target_arch = "x86_64", path = "x86.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "arm.rs")]
@@ -189,25 +191,43 @@ impl ByteQueries {
     }
 }
 
-#[test]
-fn each_unit_bounds_the_plain_product_closely() {
+/// Queries, rows and dimensions that fill AMX's tiles, or leave some over.
+#[cfg(test)]
+const TILED_SHAPES: [[usize; 3]; 5] =
+    [[16, 1, 61], [32, 32, 128], [17, 70, 100], [49, 33, 384], [64, 48, 255]];
+
+#[cfg(test)]
+fn assert_close_bounds(
+    unit: Unit,
+    shapes: &[[usize; 3]],
+    multiply: impl Fn(&ByteQueries, &ByteRows, usize, &mut [f32]),
+) {
     let vector = |seed: usize, dim| {
         Vec::from_iter((0..dim).map(|at| ((seed * dim + at) as f32).powi(2).sin() * seed as f32))
     };
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
-    for unit in Unit::all() {
-        for (queries, rows, dim) in [(1, 70, 32), (2, 16, 35), (3, 33, 384), (7, 1, 100), (11, 48, 47)] {
-            let (mut left, mut right) = (ByteQueries::default(), ByteRows::default());
-            (0..queries).for_each(|query| left.push(unit, &vector(query + 1, dim)));
-            (0..rows).for_each(|row| right.push(unit, &vector(row + 2, dim)));
-            let mut bounds = vec![0.0; queries * rows];
-            unit.multiply(&left, &right, dim, &mut bounds);
-            for (at, bound) in bounds.into_iter().enumerate() {
-                let (query, row) = (vector(at / rows + 1, dim), vector(at % rows + 2, dim));
-                let excess =
-                    (f64::from(bound) - dot(&query, &row)) / (dot(&query, &query) * dot(&row, &row)).sqrt();
-                assert!((0.0..0.02).contains(&excess), "{unit:?}, {dim} dimensions, pair {at}: {excess}");
-            }
+    for &[queries, rows, dim] in shapes {
+        let (mut left, mut right) = (ByteQueries::default(), ByteRows::default());
+        (0..queries).for_each(|query| left.push(unit, &vector(query + 1, dim)));
+        (0..rows).for_each(|row| right.push(unit, &vector(row + 2, dim)));
+        let mut bounds = vec![f32::NAN; queries * rows];
+        multiply(&left, &right, dim, &mut bounds);
+        for (at, bound) in bounds.into_iter().enumerate() {
+            let (query, row) = (vector(at / rows + 1, dim), vector(at % rows + 2, dim));
+            let excess =
+                (f64::from(bound) - dot(&query, &row)) / (dot(&query, &query) * dot(&row, &row)).sqrt();
+            assert!((0.0..0.02).contains(&excess), "{unit:?}, {dim} dimensions, pair {at}: {excess}");
         }
+    }
+}
+
+#[test]
+fn each_unit_bounds_the_plain_product_closely() {
+    let shapes = [[[1, 70, 32], [2, 16, 35], [3, 33, 384], [7, 1, 100], [11, 48, 47]], TILED_SHAPES];
+    for unit in Unit::all() {
+        println!("{unit:?}");
+        assert_close_bounds(unit, shapes.as_flattened(), |queries, rows, dim, bounds| {
+            unit.multiply(queries, rows, dim, bounds)
+        });
     }
 }
