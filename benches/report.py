@@ -92,18 +92,18 @@ def ivf_rows(title: str, kind: str) -> list[Row]:
 
 
 USUAL = Row("Search at recall 0.95", recall=0.95)
-LONE = Row("The same, one query", recall=0.95, case={"queries": 1})
+HIGH = Row("Search at recall 0.99", recall=0.99)
 EXACT, CAGRA_BUILD = Row("Exact search", "exact search"), Row("CAGRA: build", "cagra build")
-README_ROWS = [USUAL, LONE, EXACT, CAGRA_BUILD]
+README_ROWS = [USUAL, HIGH, EXACT, CAGRA_BUILD]
 ROWS = [
     USUAL,
     Row("The same, 1,000 queries", recall=0.95, case={"queries": 1000}),
     Row("The same, 32 queries", recall=0.95, case={"queries": 32}),
-    LONE,
+    Row("The same, one query", recall=0.95, case={"queries": 1}),
     Row("The same, `k` = 100", recall=0.95, case={"k": 100}),
     Row("The same, under `ip`", recall=0.95, case={"metric": "ip"}),
     Row("The same, among a tenth of the rows", recall=0.95, case={"filtered": True}),
-    Row("Search at recall 0.99", recall=0.99),
+    HIGH,
     EXACT,
     Row("Exact search, 32 queries", "exact search", case={"queries": 32}),
     Row("Exact search, one query", "exact search", case={"queries": 1}),
@@ -240,10 +240,8 @@ def main() -> None:
     lines, parts = read(results / "h100.jsonl"), []
     for name, title in SETS.items():
         if own := having(lines, set=name):
-            # Only on the real sets do the peers get every kind of index.
-            rows = [row for row in ROWS if row.job or name in REAL_SETS]
-            parts += [f"## `{name}`: {title}", comparison(own, rows), *notes(own)]
-    parts += [batch_table(read(path)) for path in results.glob("h100-batches.jsonl")]
+            parts += [f"## `{name}`: {title}", comparison(own, ROWS), *notes(own)]
+    parts.append(batch_table(read(results / "h100-batches.jsonl")))
     rewrite(ROOT / "docs/performance.md", parts)
     rewrite(ROOT / "README.md", [comparison(having(lines, set="text-1m"), README_ROWS)])
     rewrite(ROOT / "docs/scale.md", [scale_table(read(results / "h100-scale.jsonl"))])
