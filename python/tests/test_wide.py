@@ -1,5 +1,7 @@
 """Numbers that are wider than float32."""
 
+import pickle
+
 import numpy as np
 import pytest
 import warpnear
@@ -119,3 +121,61 @@ def test_added_rows_are_checked_against_those_of_the_build(kind):
         index.add(minutes + 2)
     for rows in (minutes, minutes + 20_001):
         assert index.add(rows).added == 300
+
+
+def saved(holder, path, **options):
+    holder.save(path)
+    return warpnear.load(path, **options)
+
+
+@pytest.mark.parametrize(
+    "reopened",
+    [
+        saved,
+        lambda index, path: saved(index, path, mapped=True),
+        lambda index, _: pickle.loads(pickle.dumps(index)),
+        lambda index, _: index.to("cpu"),
+    ],
+)
+@pytest.mark.parametrize("kind", [warpnear.FlatIndex, warpnear.IvfIndex, warpnear.CagraIndex])
+def test_files_and_copies_remember_the_rows_before(kind, reopened, tmp_path):
+    index = reopened(kind.build(SECONDS[1:2]), tmp_path / "a")
+    with pytest.raises(ValueError, match="dimension"):
+        index.add(np.ones((1, 2)))
+    with pytest.raises(ValueError, match="those before them"):
+        index.add(SECONDS[2])
+    assert index.add(SECONDS[1]).added == 1
+
+
+def test_a_collections_file_remembers_them_until_one_is_removed(tmp_path):
+    path, collection = tmp_path / "a", warpnear.Collection(1)
+    collection.upsert(["a", "b"], SECONDS[[1, 1]])
+    collection = saved(collection, path)
+    with pytest.raises(ValueError, match="those before them"):
+        collection.upsert(["c"], SECONDS[2:3])
+    collection.remove(["a", "b"])
+    assert saved(collection, path).upsert(["c"], SECONDS[2:3]).added == 1
+    assert SECONDS[1].tobytes() not in path.read_bytes()
+
+
+def test_ordinary_rows_leave_nothing_in_a_file(tmp_path):
+    rows = RANDOM.normal(size=(50, 8))
+    for name in ("f4", "f8"):
+        warpnear.FlatIndex.build(rows.astype(name)).save(tmp_path / name)
+    assert (tmp_path / "f4").read_bytes() == (tmp_path / "f8").read_bytes()
+
+
+def test_a_row_may_come_again_with_other_noise():
+    collection, row = warpnear.Collection(8), RANDOM.normal(size=(1, 8))
+    for step, key in enumerate("aaaab"):
+        collection.upsert([key], row * (1 + step * 1e-10))
+    assert len(collection) == 2
+
+
+def test_indexes_that_merge_are_checked_together():
+    first, second = (warpnear.IvfIndex.train(np.zeros((1, 1), "f4"), lists=1) for _ in range(2))
+    first.add(SECONDS[1])
+    second.add(SECONDS[2])
+    with pytest.raises(ValueError, match="those before them"):
+        first.merge(second)
+    assert len(first) == 1

@@ -2,24 +2,18 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 
 from . import _native
 from ._libraries import library_of
-from ._results import Neighbors, RangeNeighbors
+from ._results import AddReport, Neighbors, RangeNeighbors
 from ._types import Array, Device, Metric
-
-Holder = TypeVar("Holder")
 
 ELEMENTS = ("float32", "float16", "bfloat16", "uint8", "int8")
 WIDE = ("float64", "float96", "float128", "int32", "uint32", "int64", "uint64")
 MOST_ROWS = 2**32 - 2
-
-# Of each index and collection that has had wide rows.
-_EARLIER_ROWS: WeakKeyDictionary[object, _native.EarlierRows] = WeakKeyDictionary()
 
 
 class Input:
@@ -86,37 +80,49 @@ class Rows(Vectors):
     """Vectors to search among. It is an error if float32 would change which are near each other.
 
     Wider numbers are first moved to their `origin`, if there is a `metric` and that leaves it alone.
-    Those for a `holder`, an index or a collection, are also checked against the latest that it was given.
     """
 
     origin: list[float] | None = None
-    _earlier: _native.EarlierRows | None = None
 
     def __init__(
-        self,
-        array: Array,
-        what: str,
-        metric: Metric | None = None,
-        may_be_single: bool = False,
-        holder: object = None,
+        self, array: Array, what: str, metric: Metric | None = None, may_be_single: bool = False
     ) -> None:
         super().__init__(array, what, may_be_single)
         if self._type in WIDE:
-            new = _native.EarlierRows()
-            self._earlier = new if holder is None else _EARLIER_ROWS.setdefault(holder, new)
-            self.origin = self._narrow(metric, check=True, earlier=self._earlier)
+            self.origin = self._narrow(metric, check=True)
         else:
             self._lend()
-
-    def held_by(self, holder: Holder) -> Holder:
-        """Has the rows that are added to a new index checked against these."""
-        if self._earlier is not None:
-            _EARLIER_ROWS[holder] = self._earlier
-        return holder
 
     def moved_back(self, points: Array) -> Array:
         """Points from `room`, where they lie among the caller's rows."""
         return points if self.origin is None else self._library.to_numpy(points) + np.array(self.origin)
+
+
+class NewRows(Vectors):
+    """Rows to be stored. Wider numbers are also checked against the latest that their `holder` was given."""
+
+    _earlier: _native.EarlierRows | None = None
+
+    def __init__(self, array: Array, holder: _native.Index | _native.Collection | None = None) -> None:
+        super().__init__(array, "rows", may_be_single=isinstance(holder, _native.Index))
+        if self._type in WIDE:
+            self._earlier = _native.EarlierRows() if holder is None else holder.earlier_rows().copy()
+            self._narrow(None, check=True, earlier=self._earlier)
+        else:
+            self._lend()
+
+    def held_by(self, holder: _native.Index | _native.Collection) -> None:
+        """Has later rows checked against these."""
+        if self._earlier is not None:
+            holder.earlier_rows().set(self._earlier)
+
+    def report(
+        self, holder: _native.Index | _native.Collection, counts: tuple[int, int, list[int]]
+    ) -> AddReport:
+        """Of the change that has stored them."""
+        if not (report := AddReport(*counts)).replaced:
+            self.held_by(holder)
+        return report
 
 
 class Queries(Vectors):

@@ -1,5 +1,5 @@
 from . import _native
-from ._arrays import Rows, count, device_name, id_capsule, unsigned
+from ._arrays import NewRows, count, device_name, id_capsule, unsigned
 from ._attributes import EFFORTS
 from ._filter import Filter, Filters, native_filters
 from ._index import Index
@@ -39,10 +39,11 @@ class CagraIndex(Index):
             "link_codes": bool(link_codes),
             **unsigned(degree=degree, intermediate_degree=intermediate_degree, seed=seed),
         }
-        given = Rows(rows, "rows")
+        given = NewRows(rows)
         index = cls(_native.Index.build_cagra(device_name(device), given.capsule, id_capsule(ids), options))
         STORED.warn(given.shape[0] - len(index), given.shape[0])
-        return given.held_by(index)
+        given.held_by(index._native)
+        return index
 
     @property
     def degree(self) -> int:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from . import _native
-from ._arrays import Queries, Rows, count, unsigned
+from ._arrays import NewRows, Queries, count, unsigned
 from ._attributes import EFFORTS, KnownAttributes
 from ._devices import nearest_device
 from ._non_finite import QUERIES
@@ -105,7 +105,7 @@ class Collection(KnownAttributes):
         Each attribute has a value for each row: text, a number, a boolean, a list of those, or None. Payloads
         are only kept. A row with a NaN or an infinity is skipped, and replaces nothing.
         """
-        given = Rows(rows, "rows", holder=self)
+        given = NewRows(rows, self._native)
         length = given.shape[0]
         if attributes is not None and not hasattr(attributes, "items"):
             raise TypeError('the attributes must map each name to its values, as in {"year": [2020, 2021]}')
@@ -114,7 +114,8 @@ class Collection(KnownAttributes):
             for name, values in ({} if attributes is None else attributes).items()
         ]
         kept = None if payloads is None else list(map(_payload, _column(payloads, "payloads", length)))
-        return AddReport(*self._native.upsert(_column(keys, "keys", length), given.capsule, columns, kept))
+        counts = self._native.upsert(_column(keys, "keys", length), given.capsule, columns, kept)
+        return given.report(self._native, counts)
 
     def remove(self, keys: Iterable[Key]) -> int:
         """Removes the rows with these keys, and returns how many there were."""

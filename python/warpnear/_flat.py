@@ -1,5 +1,5 @@
 from . import _native
-from ._arrays import Rows, device_name, id_capsule
+from ._arrays import NewRows, device_name, id_capsule
 from ._attributes import EFFORTS
 from ._filter import Filters, native_filters
 from ._index import Index
@@ -21,11 +21,12 @@ class FlatIndex(Index):
 
         It warns with the count of any rows that it skips for a NaN or an infinity.
         """
-        given, names = Rows(rows, "rows"), id_capsule(ids)
+        given, names = NewRows(rows), id_capsule(ids)
         index = cls(_native.Index.flat(device_name(device), given.capsule, metric))
         _, _, skipped = index._native.add(given.capsule, names)
         STORED.warn(len(skipped), given.shape[0])
-        return given.held_by(index)
+        given.held_by(index._native)
+        return index
 
     def search(
         self, queries: Array, k: int, *, recall: float | None = None, filter: Filters = None

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _native
-from ._arrays import MOST_ROWS, Integers, Queries, Rows, count, id_capsule, neighbors
+from ._arrays import MOST_ROWS, Integers, NewRows, Queries, Rows, count, id_capsule, neighbors
 from ._attributes import KnownAttributes
 from ._devices import nearest_device
 from ._filter import Filter, Filters, native_filter
@@ -91,13 +91,13 @@ class Index(KnownAttributes, abc.ABC):
 
         It does not look for rows that have those ids, and skips rows with a NaN or an infinity.
         """
-        given = Rows(rows, "rows", may_be_single=True, holder=self)
-        return AddReport(*self._native.add(given.capsule, id_capsule(ids)))
+        given = NewRows(rows, self._native)
+        return given.report(self._native, self._native.add(given.capsule, id_capsule(ids)))
 
     def upsert(self, rows: Array, ids: Array) -> AddReport:
         """Like `add`, in place of the rows that have these ids."""
-        given = Rows(rows, "rows", may_be_single=True, holder=self)
-        return AddReport(*self._native.upsert(given.capsule, Integers(ids).capsule))
+        given = NewRows(rows, self._native)
+        return given.report(self._native, self._native.upsert(given.capsule, Integers(ids).capsule))
 
     def remove(self, ids: Array) -> int:
         """Removes every row that has one of these ids, and returns how many there were."""

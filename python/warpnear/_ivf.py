@@ -2,7 +2,7 @@ import numbers
 from typing import Any
 
 from . import _native
-from ._arrays import Rows, count, device_name, id_capsule, unsigned
+from ._arrays import NewRows, Rows, count, device_name, id_capsule, unsigned
 from ._attributes import EFFORTS
 from ._filter import Filter, Filters, native_filters
 from ._index import Index
@@ -67,7 +67,7 @@ class IvfIndex(Index):
     ) -> "IvfIndex":
         """`train` and then `add`, on the same rows. It warns with the count of any that `add` skips."""
         options = ivf_options(metric, lists, codec, residual, id_storage, originals, seed, originals_codec)
-        given, names = Rows(rows, "rows"), id_capsule(ids)
+        given, names = NewRows(rows), id_capsule(ids)
         index = cls(
             _native.Index.train_ivf(device_name(device), given.capsule, options | {"takes_rows": True})
         )
@@ -75,7 +75,8 @@ class IvfIndex(Index):
         STORED.warn(len(skipped), given.shape[0])
         # It measures itself now, so that its first search need not.
         index.effort_for(1, 0.5)
-        return given.held_by(index)
+        given.held_by(index._native)
+        return index
 
     @property
     def probes(self) -> int | None:

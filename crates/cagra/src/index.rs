@@ -2,10 +2,8 @@
 
 use warpnear_index::Fact;
 use warpnear_index::internal::{
-    Calibration, Curves, Knob, Mapping, RowStore, Searcher, Task, Writer, find_nearest, unless_changed,
+    AnySearcher, Calibration, Curves, Knob, Mapping, RowStore, Task, Writer, any_searcher, unless_changed,
 };
-use warpnear_search::NeighborsMut;
-use warpnear_search::internal::Scratch;
 use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Metric, Result, Vectors};
 
@@ -138,12 +136,8 @@ impl warpnear_index::Index for Index {
         self.measure_walks(queries)
     }
 
-    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
-        Ok(Box::new(self.first_attempt(task)?))
-    }
-
-    fn find_nearest(&self, scratch: Scratch<'_>, task: Task<'_>, out: NeighborsMut<'_>) -> Result<()> {
-        find_nearest(&self.first_attempt(task)?, scratch, task.queries, out)
+    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<AnySearcher<'a>> {
+        Ok(any_searcher(self.first_attempt(task)?))
     }
 
     fn write(&self, out: &mut Writer<'_>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Searching an index, and tuning its searches.
 
-use warpnear_core::internal::try_vec;
+use warpnear_core::internal::{Spare, try_vec};
 use warpnear_index::Index as _;
 use warpnear_index::internal::{Effort, Searcher, Task, find_in_batches};
 use warpnear_index::tune::{TuneParams, Tuning};
@@ -217,12 +217,9 @@ impl Searcher for Attempt<'_> {
         let Some(Plan { walk, enough }) = self.plan else { return scan(scratch, queries, goal) };
         let (walk, mut out) = (Walk { scratch, ..walk }, goal.out);
         let inner = walk.inner();
-        // A lone query allocates nothing.
-        let (mut lone, mut many);
-        let counts: &[u32] = if scratch.device.is_cpu() {
-            (lone, many) = ([0], try_vec(if queries.rows() == 1 { 0 } else { queries.rows() })?);
-            let counts = if queries.rows() == 1 { &mut lone[..] } else { &mut many[..] };
-            walk.answer_on_cpu(queries, &mut out, counts)?;
+        let counts = Spare::from(if scratch.device.is_cpu() {
+            let mut counts = try_vec(queries.rows())?;
+            walk.answer_on_cpu(queries, &mut out, &mut counts)?;
             store.name(&mut out)?;
             counts
         } else {
@@ -234,12 +231,11 @@ impl Searcher for Attempt<'_> {
             queue_refine(inner, walk.rows, queries, candidates, walk.metric, out.slice(0..queries.rows()))?;
             store.name(&mut out)?;
             // Only now is there a wait for the card.
-            many = ends.counts.to_vec()?;
-            &many
-        };
-        let short = queries_where(counts, |count| (count as usize) < enough)?;
+            ends.counts.to_vec()?
+        });
+        let short = queries_where(&counts, |count| (count as usize) < enough)?;
         redo(queries, &short, &mut out, |queries, out| scan(inner, queries, Goal::nearest(out)))?;
-        redo(queries, &queries_where(counts, |count| count == IN_DOUBT)?, &mut out, |queries, out| {
+        redo(queries, &queries_where(&counts, |count| count == IN_DOUBT)?, &mut out, |queries, out| {
             let width = self.width.saturating_mul(WIDENING);
             // However few are left in doubt, a query of a batch is walked as in any other batch.
             let wider = Attempt { width, plan: index.plan(task, width, true)?, ..*self };

@@ -6,6 +6,7 @@ use warpnear::ivf::{Codec, Originals};
 use warpnear::{Index, cagra, flat, ivf};
 use warpnear_core::Result;
 use warpnear_index::internal::RowStore;
+use warpnear_io::internal::EarlierRows;
 use warpnear_tensor::internal::finished;
 
 use crate::append::{IdsOption, append, batch_rows};
@@ -67,6 +68,8 @@ pub struct Build {
     no_link_codes: bool,
     #[command(flatten)]
     tables: input::Tables,
+    #[arg(skip)]
+    earlier: EarlierRows,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -100,7 +103,7 @@ impl Build {
             Kind::Ivf => Box::new(self.ivf(session, &files)?),
             Kind::Cagra => Box::new(self.cagra(session, &files)?),
         };
-        index_file::replace(&self.out, |path| index.save(path))?;
+        index_file::replace(&self.out, |path| index_file::save(&*index, &self.earlier, path))?;
         print_line(format!(
             "indexed {} rows of {} dimensions in {}",
             index.len(),
@@ -110,7 +113,7 @@ impl Build {
     }
 
     fn flat(&self, Session { device, .. }: &Session, files: &[PathBuf]) -> Result<flat::Index> {
-        let base = DataSet::survey(files, &self.naming, &self.tables, |_| Ok(()))?;
+        let base = DataSet::survey(files, &self.naming, (&self.tables, &self.earlier), |_| Ok(()))?;
         flat::Index::of(self.measure.metric, RowStore::new(device, base.dim, base.element)?)?
             .check_fit(base.rows)?;
         let store = filled(RowStore::new(device, base.dim, base.element)?, &base);
@@ -127,7 +130,8 @@ impl Build {
         let params = self.originals.into_iter().fold(params, ivf::IndexParams::originals);
         let params = params.originals_codec(self.originals_codec.unwrap_or_default());
         let mut sample = Sample::new(session.seed, |rows| params.training_rows(rows));
-        let base = DataSet::survey(files, &self.naming, &self.tables, |rows| sample.offer(rows))?;
+        let base =
+            DataSet::survey(files, &self.naming, (&self.tables, &self.earlier), |rows| sample.offer(rows))?;
         let rows = base.whole().map_or_else(|| sample.rows(base.dim), Ok)?;
         let params = params.clone().element_type(base.element).for_sample_of(base.rows);
         params.check_fit(&session.device, rows, base.rows)?;
@@ -141,7 +145,7 @@ impl Build {
         let params = self.degree.into_iter().fold(params, cagra::IndexParams::degree);
         let params =
             params.host_originals(self.originals == Some(Originals::Host)).link_codes(!self.no_link_codes);
-        let base = DataSet::survey(files, &self.naming, &self.tables, |_| Ok(()))?;
+        let base = DataSet::survey(files, &self.naming, (&self.tables, &self.earlier), |_| Ok(()))?;
         params.check_fit(device, base.dim, base.element, base.rows)?;
         let (store, mut bar) = (RowStore::new(device, base.dim, base.element)?, None);
         let report = |done: &_| bar.get_or_insert_with(progress::of_graph)(done);

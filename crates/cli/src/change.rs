@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use warpnear_core::Result;
+use warpnear_io::internal::EarlierRows;
 
 use crate::append::{IdsOption, append};
 use crate::data_set::DataSet;
-use crate::index_file::Changing;
+use crate::index_file::{Changing, earlier_rows};
 use crate::output::print_line;
 use crate::{Session, folder, input, progress, usage_error};
 
@@ -42,7 +43,8 @@ impl Add {
         }
         let files =
             folder::expand(&self.vectors, &Vec::from_iter(self.naming.ids.iter().chain([&self.index])))?;
-        let rows = DataSet::survey(&files, &self.naming, &self.tables, |_| Ok(()))?;
+        let earlier = earlier_rows(&self.index)?;
+        let rows = DataSet::survey(&files, &self.naming, (&self.tables, &earlier), |_| Ok(()))?;
         let mut file = Changing::open(device, &self.index)?;
         let index = &mut *file.index;
         let first_id = (!self.naming.is_given()).then(|| index.next_id());
@@ -51,7 +53,10 @@ impl Add {
             true => rows.feed(usize::MAX, |rows, ids| index.upsert(rows, ids.0.expect("they are given")))?,
             false => [append(index, &rows)?, 0],
         };
-        file.save()?;
+        if replaced > 0 {
+            earlier.forget();
+        }
+        file.save(&earlier)?;
         let detail = match first_id {
             Some(id) => format!(", numbered from {id}"),
             None if self.replace => format!(" in place of {}", replaced),
@@ -86,7 +91,7 @@ impl Remove {
         let mut file = Changing::open(device, &self.index)?;
         let removed = progress::spin("removing", || file.index.remove((&ids).into()))?;
         if removed > 0 {
-            file.save()?;
+            file.save(&EarlierRows::default())?;
         }
         print_line(format!("removed {removed} rows; {} has {}", self.index.display(), file.index.len()))
     }

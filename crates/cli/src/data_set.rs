@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use warpnear::{AddReport, Ids};
 use warpnear_core::{Error, Result};
-use warpnear_io::internal::Pieces;
+use warpnear_io::internal::{EarlierRows, Pieces};
 use warpnear_io::{ReadParams, VectorFile};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{ElementType, Vectors};
@@ -40,10 +40,10 @@ impl DataSet {
     pub fn survey(
         paths: &[PathBuf],
         naming: &IdsOption,
-        tables: &input::Tables,
+        (tables, earlier): (&input::Tables, &EarlierRows),
         mut look: impl FnMut(Vectors<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let (params, element) = (naming.column_of(tables.params()).in_parts(), ElementType::F32);
+        let (params, element) = (naming.column_of(tables.params()).after(earlier), ElementType::F32);
         let mut all = Self { files: Vec::new(), params, ids: None, rows: 0, dim: 0, element };
         let (mut noted, mut first) = (HashSet::new(), None::<&Path>);
         let bar = progress::of_files(paths.len());

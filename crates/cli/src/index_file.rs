@@ -6,7 +6,8 @@ use warpnear::faiss::internal::{import_any, is_faiss};
 use warpnear::faiss::{self, ExportParams};
 use warpnear::{FileLock, Index};
 use warpnear_core::{Device, Error, Result};
-use warpnear_store::internal::read_file;
+use warpnear_io::internal::EarlierRows;
+use warpnear_store::internal::{Writer, read_file};
 
 use crate::append::refused;
 use crate::progress;
@@ -52,14 +53,23 @@ impl Changing {
         Ok(Self { index, path: path.into(), as_faiss, _lock })
     }
 
-    pub fn save(&self) -> Result<()> {
+    pub fn save(&self, earlier: &EarlierRows) -> Result<()> {
         progress::spin("saving", || match &self.as_faiss {
             Some(params) => {
                 faiss::export(&*self.index, &self.path, params).map_err(|error| refused(&self.path, 0, error))
             }
-            None => self.index.save(&self.path),
+            None => save(&*self.index, earlier, &self.path),
         })
     }
+}
+
+/// The wide rows that a file remembers.
+pub fn earlier_rows(path: &Path) -> Result<EarlierRows> {
+    read_file(path, |bytes| Ok(EarlierRows::in_file(bytes)))
+}
+
+pub fn save(index: &dyn Index, earlier: &EarlierRows, path: &Path) -> Result<()> {
+    Writer::save(path, index.kind(), |out| index.write_checked(out).and_then(|()| earlier.write(out)))
 }
 
 /// Has `write` replace a file, once no other command is changing it.

@@ -82,7 +82,9 @@ impl Tune {
                 "a Faiss file has no room for it; `warpnear import` makes one that has".into()
             }
             Some(Err(error)) => error.to_string(),
-            Some(Ok(_lock)) => match progress::spin("saving", || index.save(&self.index)) {
+            Some(Ok(_lock)) => match progress::spin("saving", || {
+                index_file::save(&*index, &index_file::earlier_rows(&self.index)?, &self.index)
+            }) {
                 Ok(()) => return Ok(()),
                 Err(error) => error.to_string(),
             },

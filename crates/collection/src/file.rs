@@ -24,13 +24,31 @@ impl Collection {
     ///
     /// The file is replaced in one step, so after a failure or a crash it is the old one or the new one.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        self.change(|state| Writer::save(path, Self::KIND, |out| self.write(state, out)))
+        self.save_with(path.as_ref(), |_| Ok(()))
+    }
+
+    /// The same, with `more` fields of the caller's.
+    #[doc(hidden)]
+    pub fn save_with(
+        &self,
+        path: &Path,
+        more: impl FnOnce(&mut Writer<'_>) -> Result<()> + Send,
+    ) -> Result<()> {
+        self.change(|state| {
+            Writer::save(path, Self::KIND, |out| self.write(state, out).and_then(|()| more(out)))
+        })
     }
 
     /// The bytes that [`save`](Self::save) writes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.change(|state| Writer::to_bytes(Self::KIND, |out| self.write(state, out)))
+        self.to_bytes_with(|_| Ok(()))
+    }
+
+    #[doc(hidden)]
+    pub fn to_bytes_with(&self, more: impl FnOnce(&mut Writer<'_>) -> Result<()> + Send) -> Result<Vec<u8>> {
+        self.change(|state| {
+            Writer::to_bytes(Self::KIND, |out| self.write(state, out).and_then(|()| more(out)))
+        })
     }
 
     /// Reads a saved collection onto `device`. A file that was cut short or changed is an error.

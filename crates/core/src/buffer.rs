@@ -9,6 +9,7 @@ use warpnear_kernels::simt::Global;
 use crate::accelerator::Accelerator;
 use crate::fallible::try_vec;
 use crate::mapping::{Mapping, let_go, pieces};
+use crate::spare::Spare;
 use crate::{Device, Error, Result};
 
 fn out_of_memory<T>(device: &Device, len: usize) -> Error {
@@ -20,7 +21,7 @@ pub struct Buffer<T> {
     device: Device,
     len: usize,
     /// The values, on the CPU.
-    host: Vec<T>,
+    host: Spare<T>,
     /// Where the values are on an accelerator or in a mapping; zero when there are none.
     address: u64,
     /// Whether that address is of the host's memory.
@@ -52,7 +53,8 @@ impl<T: Pod> Buffer<T> {
             Some(card) if is_pinned => (Vec::new(), card.allocate_on_host(bytes)?.ok_or_else(lack)?),
             Some(card) => (Vec::new(), card.allocate(bytes, device.scratch_budget())?.ok_or_else(lack)?),
         };
-        let buffer = Self { device: device.clone(), len, host, address, is_pinned, mapping: None };
+        let buffer =
+            Self { device: device.clone(), len, host: host.into(), address, is_pinned, mapping: None };
         device.ledger().credit(buffer.device_bytes());
         Ok(buffer)
     }
@@ -78,7 +80,7 @@ impl<T: Pod> Buffer<T> {
         }
         device.ledger().credit(size_of_val(values.as_slice()));
         let (device, len) = (device.clone(), values.len());
-        Ok(Self { device, len, host: values, address: 0, is_pinned: false, mapping: None })
+        Ok(Self { device, len, host: values.into(), address: 0, is_pinned: false, mapping: None })
     }
 
     /// `values` where they lie in a [`Mapping`], on the CPU. They are copied before any is written.
@@ -89,7 +91,7 @@ impl<T: Pod> Buffer<T> {
         Self {
             device: device.clone(),
             len: values.len(),
-            host: Vec::new(),
+            host: Vec::new().into(),
             address,
             is_pinned: false,
             mapping,

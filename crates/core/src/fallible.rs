@@ -10,6 +10,7 @@ use bytemuck::Pod;
 use memmap2::MmapMut;
 
 use crate::host_memory::prefer_huge_pages;
+use crate::spare::reused;
 use crate::{Device, Error, Result};
 
 /// What is left unused.
@@ -33,6 +34,10 @@ pub fn check_host_memory(bytes: usize) -> Result<()> {
 
 /// `len` zeros.
 pub fn try_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
+    if let Some(mut values) = reused(len) {
+        values.resize(len, T::zeroed());
+        return Ok(values);
+    }
     let bytes = len.saturating_mul(size_of::<T>());
     check_host_memory(bytes)?;
     let values = bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory(bytes))?;

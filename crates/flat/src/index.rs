@@ -2,7 +2,8 @@
 
 use warpnear_index::Fact;
 use warpnear_index::internal::{
-    Change, Fields, Knob, Mapping, RowStore, Searcher, Task, Writer, warn_of_skipped,
+    AnySearcher, Change, Fields, Knob, Mapping, RowStore, Searcher, Task, Writer, any_searcher,
+    warn_of_skipped,
 };
 use warpnear_search::internal::{Goal, PackedCopy, Scratch};
 use warpnear_tensor::MAX_DIM;
@@ -130,8 +131,8 @@ impl warpnear_index::Index for Index {
         None
     }
 
-    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
-        Ok(Box::new(FullScan { index: self, filter: task.filter }))
+    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<AnySearcher<'a>> {
+        Ok(any_searcher(FullScan { index: self, filter: task.filter }))
     }
 
     fn write(&self, out: &mut Writer<'_>) -> Result<()> {

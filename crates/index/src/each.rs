@@ -15,7 +15,7 @@ use warpnear_search::internal::{Goal, Picked, Scratch, redo, redone_bytes};
 use warpnear_tensor::internal::finished;
 
 use crate::locator::{Group, Members};
-use crate::search::{self, Effort, Searcher, Task, find_in_batches};
+use crate::search::{self, AnySearcher, Effort, Searcher, Task, any_searcher, find_in_batches};
 use crate::{
     Filter, Filters, Index, Neighbors, NeighborsMut, RangeNeighbors, Request, Result, Vectors, recall,
 };
@@ -62,12 +62,12 @@ pub(crate) fn searcher<'a>(
     index: &'a dyn Index,
     task: Task<'a>,
     filters: &'a Filters,
-) -> Result<Box<dyn Searcher + 'a>> {
+) -> Result<AnySearcher<'a>> {
     if let Effort::Fixed(_) = task.effort {
         // A bad setting is an error even if no query needs it.
         index.searcher(task)?;
     }
-    Ok(Box::new(EachSearch { index, task, filters }))
+    Ok(any_searcher(EachSearch { index, task, filters }))
 }
 
 impl Searcher for EachSearch<'_> {

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use warpnear_core::internal::Mapping;
-use warpnear_search::internal::Scratch;
 use warpnear_store::internal::Writer;
 use warpnear_tensor::internal::finished;
 
@@ -15,7 +14,7 @@ use crate::files::unless_changed;
 use crate::locator::Locator;
 use crate::numbering::Numbering;
 use crate::recall::{Calibration, Curves, EXHAUSTIVE, Efforts, check_recall};
-use crate::search::{self, Knob, Searcher, Task};
+use crate::search::{self, AnySearcher, Knob, Task};
 use crate::tune::{self, TuneParams, Tuning};
 use crate::{
     AddReport, Column, Device, Error, Fact, Ids, Matrix, Metric, Neighbors, NeighborsMut, RangeNeighbors,
@@ -172,12 +171,12 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     ///
     /// The file is replaced in one step, so after a failure or a crash it is the old one or the new one.
     fn save(&self, path: &Path) -> Result<()> {
-        Writer::save(path, self.kind(), |out| unless_changed(self.mapping(), || self.write(out)))
+        Writer::save(path, self.kind(), |out| self.write_checked(out))
     }
 
     /// The bytes that [`save`](Self::save) writes.
     fn to_bytes(&self) -> Result<Vec<u8>> {
-        Writer::to_bytes(self.kind(), |out| unless_changed(self.mapping(), || self.write(out)))
+        Writer::to_bytes(self.kind(), |out| self.write_checked(out))
     }
 
     /// A copy of the index on `device`, which gives the same results.
@@ -221,13 +220,7 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     fn knob(&self) -> Option<Knob>;
 
     #[doc(hidden)]
-    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>>;
-
-    /// Carries out a task with its [`searcher`](Self::searcher), which a kind may keep off the heap.
-    #[doc(hidden)]
-    fn find_nearest(&self, scratch: Scratch<'_>, task: Task<'_>, out: NeighborsMut<'_>) -> Result<()> {
-        crate::search::find_nearest(&*self.searcher(task)?, scratch, task.queries, out)
-    }
+    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<AnySearcher<'a>>;
 
     /// The setting of its knob for searches that name no effort, if it has one.
     #[doc(hidden)]
@@ -304,6 +297,12 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
 
     #[doc(hidden)]
     fn write(&self, out: &mut Writer<'_>) -> Result<()>;
+
+    /// The same, unless its mapped file has changed.
+    #[doc(hidden)]
+    fn write_checked(&self, out: &mut Writer<'_>) -> Result<()> {
+        unless_changed(self.mapping(), || self.write(out))
+    }
 }
 
 impl dyn Index {

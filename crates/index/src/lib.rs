@@ -42,8 +42,8 @@ pub mod internal {
     pub use crate::originals::Comparison;
     pub use crate::recall::{
         Calibration, Curve, Curves, EXHAUSTIVE, Efforts, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS,
-        groups_around,
+        Topic, groups_around,
     };
     pub use crate::rows::{Change, RowShape, RowStore, Wanted, write_matrix};
-    pub use crate::search::{Effort, Knob, Searcher, Task, find_in_batches, find_nearest};
+    pub use crate::search::{AnySearcher, Effort, Knob, Searcher, Task, any_searcher, find_in_batches};
 }

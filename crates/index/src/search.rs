@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use warpnear_core::internal::SpareBox;
 use warpnear_refine::internal::Doubt;
 use warpnear_search::internal::{Goal, RangeSearch, Scratch};
 use warpnear_tensor::Metric;
@@ -119,6 +120,14 @@ pub trait Searcher {
     }
 }
 
+/// One of any type.
+pub type AnySearcher<'a> = SpareBox<dyn Searcher + 'a>;
+
+/// Hides a searcher's type.
+pub fn any_searcher<'a>(searcher: impl Searcher + 'a) -> AnySearcher<'a> {
+    AnySearcher::new(searcher, |boxed| boxed)
+}
+
 /// Has a searcher reach the goal of queries on any device.
 pub fn find_in_batches(
     searcher: &dyn Searcher,
@@ -133,7 +142,7 @@ pub fn find_in_batches(
 }
 
 /// The same for the nearest rows, which may be written on any device.
-pub fn find_nearest(
+pub(crate) fn find_nearest(
     searcher: &dyn Searcher,
     scratch: Scratch<'_>,
     queries: Vectors<'_>,
@@ -196,7 +205,7 @@ pub(crate) fn searcher<'a>(
     index: &'a dyn Index,
     task: Task<'a>,
     filters: Option<&'a Filters>,
-) -> Result<Box<dyn Searcher + 'a>> {
+) -> Result<AnySearcher<'a>> {
     match filters {
         Some(filters) => each::searcher(index, task, filters),
         None => recall::searcher(index, task),
@@ -218,11 +227,12 @@ pub(crate) fn nearest(
     let (device, task) = (index.device(), task(index, queries, out.k(), request)?);
     request.originals.map_or(Ok(()), |originals| check_originals(index, originals))?;
     let Some(originals) = request.originals.filter(|_| !index.keeps_originals()) else {
-        let scratch = Scratch::of(device);
-        if request.filters.is_none() && recall::family(index, task)?.is_none() {
-            return index.find_nearest(scratch, task, out);
-        }
-        return find_nearest(&*searcher(index, task, request.filters.as_ref())?, scratch, queries, out);
+        return find_nearest(
+            &*searcher(index, task, request.filters.as_ref())?,
+            Scratch::of(device),
+            queries,
+            out,
+        );
     };
     refined::nearest(index, (task, request.filters.as_ref()), originals, out)
 }

@@ -89,8 +89,8 @@ impl ReadParams {
     /// For parts of one set of rows: each that is read is checked against those before it.
     #[doc(hidden)]
     #[must_use]
-    pub fn in_parts(self) -> Self {
-        Self { earlier: Some(EarlierRows::default()), ..self }
+    pub fn after(self, earlier: &EarlierRows) -> Self {
+        Self { earlier: Some(earlier.clone()), ..self }
     }
 
     pub(crate) fn wanting(&self, wanted: Wanted) -> Self {

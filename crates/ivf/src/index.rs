@@ -1,12 +1,12 @@
 //! The index, and what it tells about itself.
 
-use std::rc::Rc;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rayon::prelude::*;
 use warpnear_core::internal::try_collect;
 use warpnear_index::internal::{
-    Calibration, Curves, Effort, IdMap, Knob, Locator, Mapping, Numbering, Repeats, Searcher, Task, Writer,
+    AnySearcher, Calibration, Curves, Effort, IdMap, Knob, Locator, Mapping, Numbering, Repeats, Task,
+    Writer, any_searcher,
 };
 use warpnear_index::{AddReport, Fact, Ids};
 use warpnear_quant::internal::{Coder, Rotator};
@@ -16,14 +16,12 @@ use warpnear_tensor::internal::finished;
 use warpnear_tensor::{Device, ElementType, Matrix, Metric, Result, Vectors};
 
 use crate::ids::total;
-use crate::lists::{self, Lists, Naming};
+use crate::lists::{self, Lists};
 use crate::model::{Encoding, Model};
 use crate::originals::{Kept, RecentRows, Witnesses};
 use crate::params::{PROBES, check_probes};
 use crate::range::RangeFit;
-use crate::recall::Checkpoint;
-use crate::scope::Scope;
-use crate::search::ListSearch;
+use crate::recall::{ByTopic, Checkpoint};
 use crate::selection::Occupancy;
 use crate::training::Training;
 use crate::transform::Transform;
@@ -342,13 +340,14 @@ impl warpnear_index::Index for Index {
         self.model.coder().is_some() || self.model.changes_input()
     }
 
-    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
-        let (probes, candidates) = self.plan(task)?;
-        self.lengthening(match &self.originals {
-            Some(kept) => kept.searcher(self, task, Rc::new(probes), candidates)?,
-            None => {
-                Box::new(ListSearch { index: self, scope: Scope::new(self, task, &probes, Naming::Ids)? })
+    fn searcher<'a>(&'a self, task: Task<'a>) -> Result<AnySearcher<'a>> {
+        let (usual, topic) = self.plans(task)?;
+        let usual = self.planned(task, usual)?;
+        self.lengthening(match topic {
+            Some((topic, wider)) => {
+                any_searcher(ByTopic { index: self, task, topic, usual, wider: self.planned(task, wider)? })
             }
+            None => usual,
         })
     }
 
@@ -370,7 +369,11 @@ impl warpnear_index::Index for Index {
             Effort::Recall(_) => true,
             Effort::Fixed(_) => false,
         };
-        if is_for_recall && self.is_lossy() { Ok(self.plan(task)?.1) } else { Ok(0) }
+        if !(is_for_recall && self.is_lossy()) {
+            return Ok(0);
+        }
+        let usual = self.plan(task)?;
+        Ok(self.topic_plan(task, &usual).map_or(0, |(_, wider)| wider.1).max(usual.1))
     }
 
     fn keeps_originals(&self) -> bool {

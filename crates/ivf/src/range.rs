@@ -16,7 +16,6 @@ use crate::add::{Offer, chosen_lists};
 use crate::ids::places_of;
 use crate::model::{Encoding, Model};
 use crate::originals::RecentRows;
-use crate::recall::Checkpoint;
 
 /// Losses are judged over about this many of the latest rows.
 const WINDOW: usize = 1024;
@@ -215,7 +214,8 @@ impl Index {
         let encoding = Encoding::Coded { coder, residual: self.is_residual() };
         let mut copy = self.emptied(Model { encoding, ..self.model.to_device(self.device())? })?;
         // Some of those may have been clamped, which no longer shows.
-        (copy.history.recent, copy.history.checkpoint) = (RecentRows::default(), Checkpoint::default());
+        (copy.history.recent, copy.history.checkpoint) =
+            (RecentRows::default(), self.history.checkpoint.restarted());
         copy.append_runs_of(self, &[], self.model.copied_row_bytes(), 0, |copy, run| {
             if let Some((kept, originals)) = self.originals.as_ref().zip(run.originals.as_ref()) {
                 let (lists, decoded) = (run.lists.to_vec()?, kept.decode(&run.places, originals)?);

@@ -1,13 +1,14 @@
 //! Searching an index.
 
 use warpnear_index::Index as _;
-use warpnear_index::internal::Searcher;
+use warpnear_index::internal::{AnySearcher, Searcher, Task, any_searcher};
 use warpnear_index::tune::{TuneParams, Tuning};
 use warpnear_search::internal::{Goal, Scan, Scratch, redo, rename};
 use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::{Result, Vectors};
 
 use crate::lists::Naming;
+use crate::recall::Plan;
 use crate::scope::Scope;
 use crate::selection::Selection;
 use crate::{IdStorage, Index, SearchParams};
@@ -58,6 +59,19 @@ impl Index {
                 oversample.into_iter().fold(params, SearchParams::oversample)
             },
         ))
+    }
+
+    pub(crate) fn planned<'a>(
+        &'a self,
+        task: Task<'a>,
+        (probes, candidates): Plan,
+    ) -> Result<AnySearcher<'a>> {
+        Ok(match &self.originals {
+            Some(kept) => kept.searcher(self, task, probes, candidates)?,
+            None => {
+                any_searcher(ListSearch { index: self, scope: Scope::new(self, task, &probes, Naming::Ids)? })
+            }
+        })
     }
 }
 

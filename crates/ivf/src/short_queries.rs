@@ -4,8 +4,8 @@
 //! A longer query has the same neighbours. So it is searched at one to two times the centroids' length, and its products are
 //! scaled back. The factor is a power of two, which rounds nothing.
 
-use warpnear_core::internal::{cached, try_collect};
-use warpnear_index::internal::Searcher;
+use warpnear_core::internal::{Spare, cached};
+use warpnear_index::internal::{AnySearcher, Searcher, any_searcher};
 use warpnear_quant::internal::Batch;
 use warpnear_search::internal::{Goal, Scratch, row_scales};
 use warpnear_tensor::{Matrix, Result, Vectors};
@@ -19,7 +19,7 @@ const SHORT: f32 = 2.0;
 const MOST_DOUBLINGS: f32 = 126.0;
 
 struct Lengthening<'a> {
-    inner: Box<dyn Searcher + 'a>,
+    inner: AnySearcher<'a>,
     dim: usize,
     /// The root mean square of the centroids' lengths.
     length: f32,
@@ -27,7 +27,7 @@ struct Lengthening<'a> {
 
 impl Index {
     /// `inner`, behind what lengthens short queries if this index needs that. One from Faiss keeps Faiss's estimates.
-    pub(crate) fn lengthening<'a>(&self, inner: Box<dyn Searcher + 'a>) -> Result<Box<dyn Searcher + 'a>> {
+    pub(crate) fn lengthening<'a>(&self, inner: AnySearcher<'a>) -> Result<AnySearcher<'a>> {
         if !(self.model.is_rotated_rabitq() && self.metric().is_similarity() && self.is_residual()) {
             return Ok(inner);
         }
@@ -36,7 +36,7 @@ impl Index {
             let squares = scales.iter().filter(|&&scale| scale > 0.0).map(|&scale| f64::from(scale).powi(-2));
             Ok((squares.sum::<f64>() / scales.len() as f64).sqrt() as f32)
         })?;
-        Ok(Box::new(Lengthening { inner, dim: self.dim(), length }))
+        Ok(any_searcher(Lengthening { inner, dim: self.dim(), length }))
     }
 }
 
@@ -54,8 +54,8 @@ impl Searcher for Lengthening<'_> {
     }
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
-        let factors =
-            try_collect(row_scales(queries, true)?.to_vec()?.into_iter().map(|scale| self.factor(scale)))?;
+        let mut factors = Spare::from(row_scales(queries, true)?.to_vec()?);
+        factors.iter_mut().for_each(|scale| *scale = self.factor(*scale));
         if factors.iter().all(|&factor| factor == 1.0) {
             return self.inner.find(scratch, queries, goal);
         }

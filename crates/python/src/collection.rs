@@ -4,21 +4,23 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList};
-use warpnear::Result;
 use warpnear::collection::{self, CollectionParams, Where};
+use warpnear::io::internal::EarlierRows;
+use warpnear::{Device, Result};
 use warpnear_store::internal::read_file;
 
 use crate::call::{byte_array, released};
 use crate::conditions::{condition, conditions};
 use crate::devices::device_named;
 use crate::index::{as_object, counts};
+use crate::narrow::{self, forgetting};
 use crate::records::{each, key, key_object, records, row_object};
 use crate::tensor::Tensor;
 
 type Object<'py> = Bound<'py, PyAny>;
 
 #[pyclass(frozen, module = "warpnear._native")]
-pub struct Collection(collection::Collection);
+pub struct Collection(collection::Collection, EarlierRows);
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -30,6 +32,10 @@ pub struct CollectionOptions {
 }
 
 impl Collection {
+    fn read(device: &Device, file: &[u8]) -> Result<Self> {
+        Ok(Self(collection::Collection::from_bytes(device, file)?, EarlierRows::in_file(file)))
+    }
+
     /// Does `search` without the GIL, with one condition or a list of them.
     fn among<T: Send>(
         &self,
@@ -57,7 +63,8 @@ impl Collection {
                 .memory_limit
                 .into_iter()
                 .fold(params.seed(options.seed), CollectionParams::memory_limit);
-            collection::Collection::new(&device_named(device)?, dim, &params).map(Self)
+            collection::Collection::new(&device_named(device)?, dim, &params)
+                .map(|empty| Self(empty, EarlierRows::default()))
         })
     }
 
@@ -71,20 +78,26 @@ impl Collection {
 
     #[staticmethod]
     fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<Self> {
-        released(py, || collection::Collection::load(&device_named(device)?, &path).map(Self))
+        released(py, || {
+            device_named(device).and_then(|device| read_file(&path, |file| Self::read(&device, file)))
+        })
     }
 
     #[staticmethod]
     fn from_bytes(py: Python<'_>, device: &str, bytes: &[u8]) -> PyResult<Self> {
-        released(py, || collection::Collection::from_bytes(&device_named(device)?, bytes).map(Self))
+        released(py, || Self::read(&device_named(device)?, bytes))
+    }
+
+    fn earlier_rows(&self) -> narrow::EarlierRows {
+        narrow::EarlierRows(self.1.clone())
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        released(py, || self.0.save(&path))
+        released(py, || self.0.save_with(&path, |out| self.1.write(out)))
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let file = released(py, || self.0.to_bytes())?;
+        let file = released(py, || self.0.to_bytes_with(|out| self.1.write(out)))?;
         PyBytes::new_with(py, file.len(), |room| {
             room.copy_from_slice(&file);
             Ok(())
@@ -128,11 +141,12 @@ impl Collection {
     ) -> PyResult<(usize, usize, Vec<usize>)> {
         let records = records(keys, attributes, payloads)?;
         released(keys.py(), || self.0.upsert(records, rows.vectors()?).map(counts))
+            .inspect(|counts| _ = forgetting(&self.1, counts.1))
     }
 
     fn remove(&self, py: Python<'_>, keys: &Bound<'_, PyList>) -> PyResult<usize> {
         let keys = each(keys, key)?;
-        released(py, || self.0.remove(keys))
+        released(py, || self.0.remove(keys).map(|gone| forgetting(&self.1, gone)))
     }
 
     fn compact(&self, py: Python<'_>) -> PyResult<()> {

@@ -13,7 +13,6 @@ use warpnear_store::internal::Draft;
 use crate::call::{byte_array, released};
 use crate::devices::device_named;
 use crate::index::{Index, not_ivf};
-use crate::lock::Locked;
 use crate::tensor::{Results, Tensor};
 
 /// The index in these bytes of Faiss's, which are on the host, and what was left out of it.
@@ -21,7 +20,7 @@ use crate::tensor::{Results, Tensor};
 pub fn import_faiss(py: Python<'_>, device: &str, file: Tensor) -> PyResult<(Index, Vec<String>)> {
     released(py, || {
         let imported = import_any(&device_named(device)?, file.view::<u8>()?.host_span())?;
-        Ok((Index(Locked::new(imported.index)), imported.notes))
+        Ok((Index::new(imported.index, Default::default()), imported.notes))
     })
 }
 

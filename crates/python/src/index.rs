@@ -7,14 +7,16 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict};
 use warpnear::faiss::internal::{import_any, is_faiss};
 use warpnear::faiss::{self, ExportParams};
+use warpnear::io::internal::EarlierRows;
 use warpnear::tune::{self, TuneParams};
-use warpnear::{AddReport, Error, Fact, Ids, Request, Result, cagra, flat, ivf};
-use warpnear_store::internal::read_file;
+use warpnear::{AddReport, Device, Error, Fact, Ids, Request, Result, cagra, flat, ivf};
+use warpnear_store::internal::{Writer, read_file};
 use warpnear_tensor::internal::Staging;
 
 use crate::call::{byte_array, released};
 use crate::devices::{device_for, device_named};
 use crate::lock::Locked;
+use crate::narrow::{self, forgetting};
 use crate::non_finite::any_found_nothing;
 use crate::options::{CagraOptions, IvfOptions, SearchOptions};
 use crate::search::{Filter, Ranges, ranges};
@@ -22,7 +24,7 @@ use crate::tensor::{Results, Tensor};
 
 /// The lock is taken only without the GIL, which its holder needs to look for signals.
 #[pyclass(frozen, module = "warpnear._native")]
-pub struct Index(pub Locked);
+pub struct Index(pub Locked, EarlierRows);
 
 /// The effort, the oversampling, the recall and the queries a second.
 type Trial = (usize, Option<f64>, f64, f64);
@@ -55,7 +57,19 @@ pub fn not_ivf() -> Error {
 
 impl Index {
     fn of(index: impl warpnear::Index) -> Self {
-        Self(Locked::new(Box::new(index)))
+        Self::new(Box::new(index), EarlierRows::default())
+    }
+
+    pub fn new(index: Box<dyn warpnear::Index>, earlier: EarlierRows) -> Self {
+        Self(Locked::new(index), earlier)
+    }
+
+    fn read(device: &Device, file: &[u8]) -> Result<Self> {
+        Ok(Self::new(warpnear::from_bytes(device, file)?, EarlierRows::in_file(file)))
+    }
+
+    fn write(&self, index: &dyn warpnear::Index, out: &mut Writer<'_>) -> Result<()> {
+        index.write_checked(out).and_then(|()| self.1.write(out))
     }
 }
 
@@ -100,31 +114,40 @@ impl Index {
     #[staticmethod]
     fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Vec<String>)> {
         let read = |device, bytes: &[u8]| match is_faiss(bytes) {
-            true => import_any(&device, bytes).map(|file| (file.notes, file.index)),
-            false => warpnear::from_bytes(&device, bytes).map(|index| (Vec::new(), index)),
+            true => import_any(&device, bytes)
+                .map(|file| (Self::new(file.index, EarlierRows::default()), file.notes)),
+            false => Self::read(&device, bytes).map(|index| (index, Vec::new())),
         };
-        let (notes, index) = released(py, || {
-            device_named(device).and_then(|device| read_file(&path, |bytes| read(device, bytes)))
-        })?;
-        Ok((Self(Locked::new(index)), notes))
+        released(py, || device_named(device).and_then(|device| read_file(&path, |bytes| read(device, bytes))))
     }
 
     #[staticmethod]
     fn load_mapped(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<Self> {
-        released(py, || warpnear::load_mapped(&device_named(device)?, &path).map(Locked::new).map(Self))
+        released(py, || {
+            let index = warpnear::load_mapped(&device_named(device)?, &path)?;
+            read_file(&path, |file| Ok(Self::new(index, EarlierRows::in_file(file))))
+        })
     }
 
     #[staticmethod]
     fn from_bytes(py: Python<'_>, device: &str, bytes: &[u8]) -> PyResult<Self> {
-        released(py, || warpnear::from_bytes(&device_named(device)?, bytes).map(Locked::new).map(Self))
+        released(py, || Self::read(&device_named(device)?, bytes))
+    }
+
+    fn earlier_rows(&self) -> narrow::EarlierRows {
+        narrow::EarlierRows(self.1.clone())
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        released(py, || self.0.read()?.save(&path))
+        released(py, || {
+            self.0.read().and_then(|index| Writer::save(&path, index.kind(), |out| self.write(&*index, out)))
+        })
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let file = released(py, || self.0.read()?.to_bytes())?;
+        let file = released(py, || {
+            self.0.read().and_then(|index| Writer::to_bytes(index.kind(), |out| self.write(&*index, out)))
+        })?;
         PyBytes::new_with(py, file.len(), |room| {
             room.copy_from_slice(&file);
             Ok(())
@@ -150,7 +173,9 @@ impl Index {
     }
 
     fn to_device(&self, py: Python<'_>, device: &str) -> PyResult<Self> {
-        released(py, || self.0.read()?.to_device(&device_named(device)?).map(Locked::new).map(Self))
+        released(py, || {
+            self.0.read()?.to_device(&device_named(device)?).map(|copy| Self::new(copy, self.1.copy()))
+        })
     }
 
     fn facts<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
@@ -180,10 +205,11 @@ impl Index {
 
     fn upsert(&self, py: Python<'_>, rows: Tensor, ids: Tensor) -> PyResult<(usize, usize, Vec<usize>)> {
         released(py, || self.0.write()?.upsert(rows.vectors()?, ids.view()?.into()).map(counts))
+            .inspect(|counts| _ = forgetting(&self.1, counts.1))
     }
 
     fn remove(&self, py: Python<'_>, ids: Tensor) -> PyResult<usize> {
-        released(py, || self.0.write()?.remove(ids.view()?.into()))
+        released(py, || self.0.write()?.remove(ids.view()?.into()).map(|gone| forgetting(&self.1, gone)))
     }
 
     fn compact(&self, py: Python<'_>) -> PyResult<()> {
@@ -202,16 +228,17 @@ impl Index {
                     (self.0.write()?, theirs)
                 }
             };
+            let earlier = self.1.joined(&other.1)?;
             // The rows of the other kinds are only added, under their ids.
             let of_graph = theirs.downcast_ref().map(cagra::Index::store);
             if let Some(store) = theirs.downcast_ref().map(flat::Index::store).or(of_graph) {
                 let visible =
                     (store.hidden() > 0).then(|| store.compacted(&store.stage_removal(&[])?)).transpose()?;
                 let store = visible.as_ref().unwrap_or(store);
-                return ours.add_with_ids(store.rows(), (&store.ids()?).into()).map(drop);
+                return ours.add_with_ids(store.rows(), (&store.ids()?).into()).map(|_| self.1.set(&earlier));
             }
             let (ours, theirs) = ours.downcast_mut().zip(theirs.downcast_ref()).ok_or_else(not_ivf)?;
-            ivf::Index::merge(ours, theirs)
+            ivf::Index::merge(ours, theirs).map(|()| self.1.set(&earlier))
         })
     }
 

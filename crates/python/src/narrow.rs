@@ -15,7 +15,7 @@ pub enum Shift {
 
 /// A sample of the wide rows that an index or a collection has been given.
 #[pyclass(frozen, module = "warpnear._native")]
-pub struct EarlierRows(internal::EarlierRows);
+pub struct EarlierRows(pub internal::EarlierRows);
 
 #[pymethods]
 impl EarlierRows {
@@ -23,6 +23,22 @@ impl EarlierRows {
     fn new() -> Self {
         Self(internal::EarlierRows::default())
     }
+
+    fn copy(&self) -> Self {
+        Self(self.0.copy())
+    }
+
+    fn set(&self, later: &Self) {
+        self.0.set(&later.0);
+    }
+}
+
+/// Passes on how many rows a change has removed or replaced, once `earlier` no longer has any of them.
+pub fn forgetting(earlier: &internal::EarlierRows, gone: usize) -> usize {
+    if gone > 0 {
+        earlier.forget();
+    }
+    gone
 }
 
 /// Rounds 64-bit numbers of NumPy's `kind`, lent as `i64`, into `out`. Returns what it has subtracted.

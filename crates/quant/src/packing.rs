@@ -2,6 +2,8 @@
 //!
 //! Eight numbers fill `bits` whole bytes, so they are moved eight at a time.
 
+use warpnear_core::internal::Spare;
+
 /// Packs `levels` into the start of `code`, with spare bits zero.
 #[inline(always)]
 pub(crate) fn pack(levels: &[u8], bits: u32, code: &mut [u8]) {
@@ -18,12 +20,12 @@ pub(crate) fn pack(levels: &[u8], bits: u32, code: &mut [u8]) {
 pub(crate) struct Unpacker {
     count: usize,
     bits: u32,
-    levels: Vec<[u8; 8]>,
+    levels: Spare<[u8; 8]>,
 }
 
 impl Unpacker {
     pub fn new(count: usize, bits: u32) -> Self {
-        Self { count, bits, levels: vec![[0; 8]; if bits < 8 { count.div_ceil(8) } else { 0 }] }
+        Self { count, bits, levels: Spare::filled([0; 8], if bits < 8 { count.div_ceil(8) } else { 0 }) }
     }
 
     /// The numbers at the start of `code`.

@@ -24,6 +24,15 @@ pub struct Table {
     pub error: f64,
 }
 
+impl Table {
+    /// Readies it for another codec's sums, and keeps its memory.
+    pub fn clear(&mut self) {
+        self.values.clear();
+        self.nibbles.clear();
+        self.error = 0.0;
+    }
+}
+
 /// Rough times in nanoseconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Costs {

@@ -4,7 +4,7 @@
 //! before its turn, with no pause where one query ends.
 
 use rayon::prelude::*;
-use warpnear_core::internal::check_host_memory;
+use warpnear_core::internal::{Spare, check_host_memory};
 use warpnear_search::NeighborsMut;
 use warpnear_search::internal::cpu::{RowQuery, bits, distance_of, simd, widen};
 use warpnear_tensor::{ElementType, Metric, Result, Vectors};
@@ -70,14 +70,13 @@ pub fn plain_keys<const N: usize>(
 }
 
 /// One thread's.
-#[derive(Default)]
 struct Buffers<'a> {
-    rows: Vec<Tagged<'a>>,
+    rows: Spare<Tagged<'a>>,
     /// Where each query's rows end.
-    ends: Vec<usize>,
-    keys: Vec<(f64, u64)>,
-    query: Vec<f32>,
-    wide: Vec<f32>,
+    ends: Spare<usize>,
+    keys: Spare<(f64, u64)>,
+    query: Spare<f32>,
+    wide: Spare<f32>,
 }
 
 /// Writes the nearest of each query's rows, of which there are at most `candidates`. All is in host memory.
@@ -94,7 +93,14 @@ pub fn rank_scattered(
     let group = (GROUP_ROWS / candidates.max(1)).min(queries.rows() / (4 * threads)).max(1);
     let (ids, distances) = out.host();
     let groups = ids.par_chunks_mut(group * k).zip(distances.par_chunks_mut(group * k)).enumerate();
-    groups.for_each_init(Buffers::default, |buffers, (number, (ids, distances))| {
+    let new_buffers = || Buffers {
+        rows: Spare::with_capacity((group * candidates).min(GROUP_ROWS)),
+        ends: Spare::with_capacity(group),
+        keys: Spare::with_capacity(candidates.min(GROUP_ROWS)),
+        query: Spare::with_capacity(queries.dim()),
+        wide: Spare::with_capacity(SIDE_BY_SIDE * queries.dim()),
+    };
+    groups.for_each_init(new_buffers, |buffers, (number, (ids, distances))| {
         let (Buffers { rows, ends, keys, query, wide }, first) = (buffers, number * group);
         rows.clear();
         ends.clear();
@@ -125,7 +131,7 @@ pub fn rank_scattered(
             keep_least(keys, k);
             ids.fill(-1);
             distances.fill(metric.padding());
-            for ((id, distance), &(key, tag)) in ids.iter_mut().zip(distances).zip(&*keys) {
+            for ((id, distance), &(key, tag)) in ids.iter_mut().zip(distances).zip(keys.iter()) {
                 (*id, *distance) = (source.name(first + own, tag), distance_of(metric, key));
             }
         }

@@ -35,7 +35,7 @@ pub mod internal {
     pub use crate::exact::scan::Scan;
     pub use crate::filter::{AddressMap, Amendment, Journal, set_bits};
     pub use crate::goal::Goal;
-    pub use crate::picked::{Picked, redo, redone_bytes, rename};
+    pub use crate::picked::{Picked, redo, redo_goal, redone_bytes, rename};
     pub use crate::range::RangeSearch;
     pub use crate::scales::{non_finite_rows, row_scale, row_scales};
     pub use crate::scratch::{Scratch, short_batches};

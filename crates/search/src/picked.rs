@@ -121,7 +121,7 @@ pub fn redone_bytes(queries: Vectors<'_>, k: usize) -> usize {
 }
 
 /// Like [`redo`], for any goal.
-pub(crate) fn redo_goal(
+pub fn redo_goal(
     queries: Vectors<'_>,
     chosen: &[u32],
     goal: &mut Goal<'_>,

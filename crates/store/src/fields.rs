@@ -119,8 +119,15 @@ impl<'a> Fields<'a> {
 
     /// Whether a file starts as one of this kind does. Nothing else is checked.
     pub fn claims_kind(file: &[u8], kind: &str) -> bool {
+        Fields::peek(file, "kind") == Some(kind.as_bytes())
+    }
+
+    /// What a file claims for a field, without the long pass for its checksum.
+    pub fn peek(file: &'a [u8], name: &str) -> Option<&'a [u8]> {
         let first = file.strip_prefix(MAGIC).and_then(split_number).and_then(|(_, rest)| split_field(rest));
-        first.is_some_and(|(name, value, _)| name == b"kind" && value == kind.as_bytes())
+        let mut fields = std::iter::successors(first, |&(.., rest)| split_field(rest))
+            .take_while(|field| !field.0.is_empty());
+        fields.find(|&(found, ..)| found == name.as_bytes()).map(|(_, value, _)| value)
     }
 
     /// A field that may be absent.

@@ -5,6 +5,7 @@ mod calls;
 mod fit;
 mod flat;
 mod ids;
+mod lone;
 mod params;
 
 use warpnear::ivf::IdStorage;

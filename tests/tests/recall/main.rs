@@ -7,6 +7,7 @@ mod originals;
 mod promise;
 mod rabitq;
 mod tenants;
+mod topics;
 
 use std::collections::HashSet;
 

@@ -3,6 +3,7 @@
 //! A job is a function in a file of its own, and a line of [`JOBS`].
 
 mod cagra;
+mod callers;
 mod exact;
 mod flat;
 mod graph;
@@ -54,6 +55,7 @@ const JOBS: &[(&str, Job)] = &[
     ("ivf-growth", |bench| recall::growth(bench, Kind::IvfFlat)),
     ("ivf-pq-growth", |bench| recall::growth(bench, Kind::IvfPq)),
     ("cagra-growth", |bench| recall::growth(bench, Kind::Cagra)),
+    ("callers", callers::run),
     ("cagra-tenants", tenants::cagra),
     ("ivf-tenants", tenants::ivf),
     ("collection-tenants", tenants::collection),

@@ -189,7 +189,7 @@ pub fn recall(bench: &Bench<'_>, kind: Kind) -> Result<()> {
         ]);
         let knob = index.knob().expect("both kinds have one").name;
         let best = Request::new().effort(knob, Some(if effort == 0 { usize::MAX } else { effort }));
-        for (size, key) in SMALL_BATCHES {
+        for (size, key) in SMALL_BATCHES.into_iter().filter(|&(size, _)| size < bench.queries.rows()) {
             details.push((
                 key,
                 rounded(judge.small_ratio(&*index, k, size, [&Request::new().recall(asked), &best])?),

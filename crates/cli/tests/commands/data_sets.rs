@@ -151,3 +151,15 @@ fn a_file_that_does_not_fit_the_others_is_named() {
     folder.run("build empty -o a.index", 1, &["empty", "no files"]);
     assert!(!folder.path("a.index").exists());
 }
+
+#[test]
+fn wide_rows_are_checked_against_those_of_earlier_commands() {
+    let folder = Folder::new();
+    (1..3).for_each(|second| folder.write(&format!("{second}.csv"), &format!("170000000{second}.5\n")));
+    for kind in ["flat", "ivf", "cagra"] {
+        folder.run(&format!("build 1.csv -o a.index --kind {kind}"), 0, &[]);
+        folder.run("add a.index 1.csv", 0, &[]);
+        folder.run("add a.index 2.csv", 1, &["2.csv", "those before them", "--round"]);
+        folder.run("add a.index 2.csv --round", 0, &[]);
+    }
+}

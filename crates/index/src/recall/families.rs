@@ -3,11 +3,12 @@
 //! A query may be one more member of such a family, or belong to none. The curves are of the first kind, and the second
 //! needs far more. Its nearest row gives it away, and it is then searched again.
 
+use warpnear_core::internal::Spare;
 use warpnear_search::internal::{Goal, Picked, Scratch, redo, redone_bytes};
 use warpnear_store::internal::{Fields, Writer};
 
 use super::sample::{LEFT_OUT, is_jump};
-use crate::search::{Effort, Searcher, Task, find_in_batches};
+use crate::search::{AnySearcher, Effort, Searcher, Task, any_searcher, find_in_batches};
 use crate::{Index, Metric, Result, Vectors};
 
 /// Where fewer than one row in this many has a family, the curves are nearly those of a stranger too.
@@ -70,29 +71,33 @@ impl Family {
 }
 
 /// The index's searcher for the nearest rows of a task, which also looks after strangers if it has to reach a recall.
-pub(crate) fn searcher<'a>(index: &'a dyn Index, task: Task<'a>) -> Result<Box<dyn Searcher + 'a>> {
+pub(crate) fn searcher<'a>(index: &'a dyn Index, task: Task<'a>) -> Result<AnySearcher<'a>> {
     let members = index.searcher(task)?;
     Ok(match family(index, task)? {
-        Some(family) => Box::new(Mixed { index, task, members, family }),
+        Some(family) => any_searcher(Mixed { index, task, members, family }),
         None => members,
     })
 }
 
 /// The family that the task's queries may be strangers to.
-pub(crate) fn family(index: &dyn Index, task: Task<'_>) -> Result<Option<Family>> {
+fn family(index: &dyn Index, task: Task<'_>) -> Result<Option<Family>> {
     let is_measured = match task.effort {
         Effort::Default => index.own_setting().is_none(),
         Effort::Recall(recall) => recall < 1.0,
         Effort::Fixed(_) => false,
     };
-    Ok(if is_measured { index.efforts()?.family(task.ranks, task.effort.recall()) } else { None })
+    Ok(if is_measured && index.calibration().is_some() {
+        index.efforts()?.family(task.ranks, task.effort.recall())
+    } else {
+        None
+    })
 }
 
 /// A search for members and strangers.
 struct Mixed<'a> {
     index: &'a dyn Index,
     task: Task<'a>,
-    members: Box<dyn Searcher + 'a>,
+    members: AnySearcher<'a>,
     family: Family,
 }
 
@@ -106,15 +111,16 @@ impl Searcher for Mixed<'_> {
     }
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
-        let (&Self { index, task, family, .. }, all) = (self, Vec::from_iter(0..queries.rows() as u32));
+        let (&Self { index, task, family, .. }, all) =
+            (self, Spare::of(queries.rows(), 0..queries.rows() as u32));
         self.members.find(scratch, queries, goal.reborrow())?;
         let firsts = goal.out.distances().slice_columns(0..1)?;
-        let nearest = match queries.rows() * goal.out.k() <= FEW_RESULTS {
+        let nearest = Spare::from(match queries.rows() * goal.out.k() <= FEW_RESULTS {
             true => firsts.to_vec()?,
             false => Picked::new(firsts.into(), &all)?.to_floats()?,
-        };
+        });
         let is_stranger = |&query: &u32| index.metric().sign() * (nearest[query as usize] - family.rim) > 0.0;
-        let strangers = Vec::from_iter(all.into_iter().filter(is_stranger));
+        let strangers = Vec::from_iter(all.iter().copied().filter(is_stranger));
         redo(queries, &strangers, &mut goal.out, |queries, out| {
             // The ranks of a stored row's own family are never missed.
             let miss = (1.0 - task.effort.recall()) * (1.0 - 1.0 / FAMILIES as f64);

@@ -11,7 +11,7 @@ use warpnear_store::internal::{Fields, Writer, damaged};
 
 pub use self::curve::{Curve, EXHAUSTIVE};
 pub use self::families::Family;
-pub(crate) use self::families::{family, searcher};
+pub(crate) use self::families::searcher;
 pub use self::sample::{FEW_ROWS, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, groups_around};
 use crate::{Error, Result};
 
@@ -23,6 +23,9 @@ const ENOUGH_QUERIES: usize = 200;
 
 /// Nor may any once the index has this many times the rows that they were tried on.
 const OUTGROWN: usize = 2;
+
+/// A [`Topic`] may use up half of the promise's margin, so that one which is hardly harder costs nothing.
+const TOPIC_SLACK: f64 = 0.01;
 
 pub(crate) fn check_recall(recall: f64) -> Result<f64> {
     if recall > 0.0 && recall <= 1.0 {
@@ -42,6 +45,18 @@ pub struct Curves {
     pub profile: Vec<f32>,
     /// If many rows have one.
     pub family: Option<Family>,
+    /// If rows unlike the others have come.
+    pub topic: Option<Arc<Topic>>,
+}
+
+/// Rows that have crowded into some lists since those were made. They may be too few to move the mean recall, and yet far
+/// harder to find.
+#[derive(Debug, PartialEq)]
+pub struct Topic {
+    /// Ascending.
+    pub lists: Vec<u32>,
+    /// For queries like those rows.
+    pub curves: Curves,
 }
 
 impl Curves {
@@ -49,15 +64,27 @@ impl Curves {
         self.effort.write(out, name)?;
         out.array(&format!("{name}.profile"), &self.profile)?;
         self.family.map_or(Ok(()), |family| family.write(out, &format!("{name}.family")))?;
+        if let Some(topic) = &self.topic {
+            out.array(&format!("{name}.topic.lists"), &topic.lists)?;
+            topic.curves.write(out, &format!("{name}.topic"))?;
+        }
         self.candidates.write(out, &format!("{name}.refine"))
     }
 
     fn read(fields: &Fields<'_>, name: &str) -> Result<Option<Self>> {
         let both = Curve::read(fields, name)?.zip(Curve::read(fields, &format!("{name}.refine"))?);
-        let profile = || Result::<_>::Ok(fields.array(&format!("{name}.profile"))?.into_owned());
-        let family = Family::read(fields, &format!("{name}.family"))?;
-        both.map(|(effort, candidates)| Ok(Self { effort, candidates, profile: profile()?, family }))
-            .transpose()
+        let Some((effort, candidates)) = both else { return Ok(None) };
+        let with_lists = |curves| {
+            let lists = fields.array(&format!("{name}.topic.lists"))?.into_owned();
+            Result::<_>::Ok(Arc::new(Topic { lists, curves }))
+        };
+        Ok(Some(Self {
+            effort,
+            candidates,
+            profile: fields.array(&format!("{name}.profile"))?.into_owned(),
+            family: Family::read(fields, &format!("{name}.family"))?,
+            topic: Self::read(fields, &format!("{name}.topic"))?.map(with_lists).transpose()?,
+        }))
     }
 }
 
@@ -89,7 +116,7 @@ impl Calibration {
     /// It calls `measure` if it has no curves.
     pub fn efforts(&self, measure: impl FnOnce() -> Result<Curves>) -> Result<Efforts> {
         let own = cached(&self.own, || measure().map(Arc::new))?;
-        Ok(Efforts { own: own.clone(), tuned: self.tuned() })
+        Ok(Efforts { tuned: self.tuned(), ..own.clone().into() })
     }
 
     /// Whether [`efforts`](Self::efforts) has nothing to measure.
@@ -113,7 +140,7 @@ impl Calibration {
         if !real.effort.is_empty() {
             let tuned = Tuned {
                 real,
-                own: Curves::clone(&own.own),
+                own: Curves { topic: None, ..Curves::clone(&own.own) },
                 queries,
                 may_lower: are_new && queries >= ENOUGH_QUERIES,
             };
@@ -158,14 +185,16 @@ impl Calibration {
 }
 
 /// What it takes to reach a recall. Either answer may be [`EXHAUSTIVE`].
+#[derive(Clone)]
 pub struct Efforts {
     own: Arc<Curves>,
     tuned: Option<Arc<Tuned>>,
+    covers_topic: bool,
 }
 
 impl From<Arc<Curves>> for Efforts {
     fn from(own: Arc<Curves>) -> Self {
-        Self { own, tuned: None }
+        Self { own, tuned: None, covers_topic: false }
     }
 }
 
@@ -183,6 +212,11 @@ impl Efforts {
     /// As in [`Curves`].
     pub fn profile(&self) -> &[f32] {
         &self.own.profile
+    }
+
+    /// If there is a [`Topic`], that and the efforts that also do for queries about it.
+    pub fn topic(&self) -> Option<(&Arc<Topic>, Self)> {
+        self.own.topic.as_ref().map(|topic| (topic, Self { covers_topic: true, ..self.clone() }))
     }
 
     /// The family that queries may be strangers to, unless real ones have been measured or every row is read.
@@ -203,6 +237,9 @@ impl Efforts {
             };
             let may_lower = tuned.may_lower && own.rows() < OUTGROWN * before.rows();
             effort = if may_lower { carried } else { carried.max(now) };
+        }
+        if let Some(topic) = self.own.topic.as_ref().filter(|_| self.covers_topic) {
+            effort = effort.max(pick(&topic.curves).effort(k, recall - TOPIC_SLACK));
         }
         if effort < own.most() as f64 { (effort.ceil() as usize).max(1) } else { EXHAUSTIVE }
     }

@@ -42,7 +42,7 @@ const NOISE: f64 = 1e-13;
 #[derive(Clone, Copy)]
 pub(super) struct Gap {
     pub rows: [usize; 2],
-    before: f64,
+    pub before: f64,
     after: f64,
 }
 

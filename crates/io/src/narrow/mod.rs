@@ -17,6 +17,9 @@ const SAMPLE_ROWS: usize = 64;
 /// A column is moved if its middle is this many interquartile ranges from zero.
 const FAR: f64 = 8.0;
 
+/// How the owner of an array accepts a loss.
+const ARRAY_CONSENT: &str = "convert the array to float32 first";
+
 /// The point that is subtracted from each row before it is rounded.
 #[derive(Clone, Debug, Default)]
 pub enum Origin {
@@ -126,7 +129,7 @@ pub fn narrow(
     let (values, stride) = (bits.host_span(), bits.stride());
     let (shape, at) =
         ([bits.rows(), bits.columns()], |row: usize, column: usize| values[row * stride + column] as u64);
-    let checks = (check.then_some("convert the array to float32 first"), earlier);
+    let checks = (check.then_some(ARRAY_CONSENT), earlier);
     // The usual type gets a loop of its own, which is several times quicker.
     let float = |row, column| Exact { rounded: f64::from_bits(at(row, column)), rest: 0.0 };
     match stored {

@@ -1,10 +1,9 @@
 //! Searching an index that keeps its originals.
 
 use std::ops::Range;
-use std::rc::Rc;
 
-use warpnear_core::internal::try_collect;
-use warpnear_index::internal::{Searcher, Task, find_in_batches};
+use warpnear_core::internal::{Spare, try_collect};
+use warpnear_index::internal::{AnySearcher, Searcher, Task, any_searcher, find_in_batches};
 use warpnear_kernels::ivf::doubt::Bound;
 use warpnear_refine::internal::{Doubt, Refinement, WIDENING, overlaps};
 use warpnear_search::internal::{Goal, Scratch, redo, redone_bytes};
@@ -46,9 +45,9 @@ impl Kept {
         &'a self,
         index: &'a Index,
         task: Task<'a>,
-        probes: Rc<Probes>,
+        probes: Probes,
         candidates: usize,
-    ) -> Result<Box<dyn Searcher + 'a>> {
+    ) -> Result<AnySearcher<'a>> {
         let (bound, doubt) = (index.error_bound(task, &probes), index.doubt(task));
         let candidates = match (bound, doubt) {
             (Some(_), _) => with_margin(candidates),
@@ -62,12 +61,20 @@ impl Kept {
                 scope.to_copy().is_some() && bound.is_some() && self.rows.device() == index.device();
             if !leaves_copying {
                 let codes = ListSearch { index, scope };
-                return Ok(Box::new(Refining { codes, kept: self, task, probes, candidates, bound, doubt }));
+                return Ok(any_searcher(Refining {
+                    codes,
+                    kept: self,
+                    task,
+                    probes,
+                    candidates,
+                    bound,
+                    doubt,
+                }));
             }
         }
-        let probes = if index.transforms().is_empty() { &*probes } else { &Probes::Fixed(index.lists()) };
+        let probes = if index.transforms().is_empty() { &probes } else { &Probes::Fixed(index.lists()) };
         let scope = Scope::new(&self.rows, task, probes, Naming::Ids)?;
-        Ok(Box::new(Direct(ListSearch { index: &self.rows, scope })))
+        Ok(any_searcher(Direct(ListSearch { index: &self.rows, scope })))
     }
 }
 
@@ -75,7 +82,7 @@ struct Refining<'a> {
     codes: ListSearch<'a>,
     kept: &'a Kept,
     task: Task<'a>,
-    probes: Rc<Probes>,
+    probes: Probes,
     candidates: usize,
     bound: Option<Bound>,
     doubt: Option<Doubt>,
@@ -112,7 +119,7 @@ impl Refining<'_> {
                 return Ok(Vec::new());
             };
             let candidates = Candidates { queries: (&rotated).into(), found: &found, planes, bound };
-            let doubts = lists.doubts(model, candidates, out)?;
+            let doubts = Spare::from(lists.doubts(model, candidates, out)?);
             try_collect((0..doubts.len()).filter(|&query| doubts[query] != 0))
         };
         // Otherwise the caller has cut the batch.

@@ -10,15 +10,16 @@ use warpnear_index::Index as _;
 use warpnear_store::internal::{Fields, Writer, damaged};
 use warpnear_tensor::Result;
 
+use super::drift::{LEAST_TOPIC, Swelling, are_alike};
 use crate::Index;
-use crate::ids::total;
+use crate::ids::{locate, total};
 use crate::index::History;
 
 /// Curves expire once one row in this many has come or gone,
 const STALE: usize = 4;
 
 /// or one in this many, if those fall into the lists unlike the others. They may be harder to find, but cost the mean
-/// recall no more than their share until then.
+/// recall no more than their share until then. They expire sooner once such rows double the [`Swelling`].
 const DRIFTED: usize = 64;
 
 /// Rows also count as unlike the others if they weigh this many times their share.
@@ -28,6 +29,10 @@ const HEAVY: f64 = 4.0;
 pub(crate) struct Checkpoint {
     /// The length that each list had. Without any, the curves are of all rows, and the next change ends them.
     lengths: Option<Arc<[u32]>>,
+    /// How many of each list's rows were there after training, or else when the index had last doubled.
+    settled: Option<Arc<[u32]>>,
+    /// The rows of the [`Swelling`] from those to `lengths`.
+    topic_rows: usize,
     /// The [weight](super::weight) of those rows, or less, and of those that have come and gone since.
     weight: f64,
     pub added_weight: f64,
@@ -36,30 +41,56 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     /// Whether the curves still hold once this many rows have changed, and left lists of these lengths.
-    fn holds(&self, changed_rows: usize, lengths: &[u32]) -> bool {
-        let Some(before) = self.lengths.as_deref() else { return false };
-        let (then, now) = (total(before), total(lengths));
-        // Pearson's statistic, which chance leaves near the number of lists.
-        let surprise = |(&old, &new): (&u32, &u32)| {
-            let (old, then) = (f64::from(old), then as f64);
-            (f64::from(new) - old * now as f64 / then).powi(2) * then / ((old + 1.0) * changed_rows as f64)
-        };
-        let chance = lengths.len() as f64 + 5.0 * (2.0 * lengths.len() as f64).sqrt();
-        let are_alike = || before.iter().zip(lengths).map(surprise).sum::<f64>() <= 1.25 * chance;
+    fn holds(&self, changed_rows: usize, lengths: &[u32]) -> Result<bool> {
+        let Some(before) = self.lengths.as_deref() else { return Ok(false) };
+        let then = total(before);
         let fair_share = (HEAVY * changed_rows as f64 / then.max(1) as f64).max(1.0 / DRIFTED as f64);
         let are_light = self.added_weight + self.removed_weight <= fair_share * self.weight;
-        are_light && (changed_rows <= then / DRIFTED || changed_rows <= then / STALE && are_alike())
+        if !are_light || changed_rows > then / STALE {
+            return Ok(false);
+        }
+        let are_few = changed_rows <= then / DRIFTED;
+        if are_few && changed_rows < self.topic_rows.max(LEAST_TOPIC)
+            || are_alike(before, lengths, changed_rows)
+        {
+            return Ok(true);
+        }
+        Ok(are_few && self.swelling(lengths)?.is_none_or(|swelling| swelling.rows() < 2 * self.topic_rows))
+    }
+
+    /// For the same lists, before they are filled again in the same order.
+    pub fn restarted(&self) -> Self {
+        Self { settled: self.settled.clone(), ..Self::default() }
     }
 
     /// The one after this, for lists of these lengths.
     fn next(&self, lengths: &[u32]) -> Result<Self> {
         // What is left after most has gone may be mere rounding.
         let weight = Some(self.weight() - self.removed_weight).filter(|&left| left >= self.removed_weight);
+        let own: Arc<[u32]> = try_collect(lengths.iter().copied())?.into();
+        let settled = self.settled.as_ref().filter(|settled| total(lengths) < 2 * total(settled));
+        let settled = settled.unwrap_or(&own).clone();
         Ok(Self {
-            lengths: Some(try_collect(lengths.iter().copied())?.into()),
+            topic_rows: Swelling::between(&settled, lengths)?.map_or(0, |swelling| swelling.rows()),
+            lengths: Some(own),
+            settled: Some(settled),
             weight: weight.unwrap_or(0.0),
             ..Self::default()
         })
+    }
+
+    /// Up to lists of these lengths.
+    pub(super) fn swelling(&self, lengths: &[u32]) -> Result<Option<Swelling<'_>>> {
+        self.settled.as_deref().map_or(Ok(None), |settled| Swelling::between(settled, lengths))
+    }
+
+    /// Takes the rows at these places to have been settled ones, so that what comes after them shows.
+    fn unsettle(&mut self, gone: &[i64]) {
+        if let Some(settled) = self.settled.as_mut().map(Arc::make_mut) {
+            for (list, _) in gone.iter().copied().map(locate) {
+                settled[list] = settled[list].saturating_sub(1);
+            }
+        }
     }
 
     /// Of all rows that it knows of.
@@ -69,8 +100,9 @@ impl Checkpoint {
 
     /// `is_measured` if the file has curves. Otherwise its lists must still start with these rows.
     pub fn read(fields: &Fields<'_>, lengths: &[u32], is_measured: bool) -> Result<Self> {
-        let read = |_| fields.matrix::<u32>("curve_lengths", [lengths.len(), 1]);
-        let before = fields.find("curve_lengths").map(read).transpose()?;
+        let read =
+            |name| fields.find(name).map(|_| fields.matrix::<u32>(name, [lengths.len(), 1])).transpose();
+        let (before, settled) = (read("curve_lengths")?, read("settled_lengths")?);
         if !is_measured
             && before.iter().flat_map(|before| before.iter()).zip(lengths).any(|(old, new)| old > new)
         {
@@ -82,7 +114,14 @@ impl Checkpoint {
             .transpose()?;
         let [weight, added_weight, removed_weight] =
             weights.map_or([0.0; 3], |weights| [weights[0], weights[1], weights[2]]);
-        Ok(Self { lengths: before.as_deref().map(Arc::from), weight, added_weight, removed_weight })
+        Ok(Self {
+            lengths: before.as_deref().map(Arc::from),
+            settled: Some(settled.as_deref().unwrap_or(lengths).into()),
+            topic_rows: fields.find("topic_rows").map_or(Ok(0), |_| fields.number("topic_rows"))?,
+            weight,
+            added_weight,
+            removed_weight,
+        })
     }
 }
 
@@ -106,7 +145,11 @@ impl Index {
     /// Ends a change that has added or removed this many rows.
     pub(crate) fn note_change(&mut self, rows: usize) -> Result<()> {
         let (changed_rows, lengths) = (self.history.calibration.changed_rows + rows, self.lists.lengths());
-        self.history.carry_curves(self.history.checkpoint.holds(changed_rows, lengths), changed_rows, lengths)
+        self.history.carry_curves(
+            self.history.checkpoint.holds(changed_rows, lengths)?,
+            changed_rows,
+            lengths,
+        )
     }
 
     /// Called before rows move, in a change that has `added` some and will leave these lengths. It does what
@@ -115,7 +158,8 @@ impl Index {
         let changed_rows = self.history.calibration.changed_rows + added + gone.len();
         self.history.checkpoint.removed_weight += self.weigh_stored(gone)?;
         let keeps =
-            self.history.checkpoint.holds(changed_rows, lengths) && self.affordable_efforts()?.is_some();
+            self.history.checkpoint.holds(changed_rows, lengths)? && self.affordable_efforts()?.is_some();
+        self.history.checkpoint.unsettle(gone);
         self.history.carry_curves(keeps, changed_rows, lengths)
     }
 
@@ -126,6 +170,8 @@ impl Index {
         let can_wait = self.probes.is_some() && has_only_grown && calibration.tuned_queries().is_none();
         calibration.write(out, if can_wait { None } else { self.affordable_efforts()? })?;
         out.array("curve_weights", &[checkpoint.weight, checkpoint.added_weight, checkpoint.removed_weight])?;
+        out.number("topic_rows", checkpoint.topic_rows)?;
+        out.array("settled_lengths", checkpoint.settled.as_deref().unwrap_or(self.lists.lengths()))?;
         checkpoint.lengths.as_deref().map_or(Ok(()), |lengths| out.array("curve_lengths", lengths))
     }
 }

@@ -4,10 +4,13 @@
 //! candidates, then tell every effort that finds it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use warpnear_core::internal::Buffer;
 use warpnear_index::Index as _;
-use warpnear_index::internal::{Curves, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, groups_around};
+use warpnear_index::internal::{
+    Curves, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS, Topic, groups_around,
+};
 use warpnear_kernels::ivf::ranks::{OWN, PADDING};
 use warpnear_refine::internal::refine_within;
 use warpnear_search::internal::{Goal, Picked, Scan, Scratch, rename};
@@ -40,6 +43,9 @@ const THINNING: usize = 200;
 const LEAST_THINNED: usize = 1024;
 const THINNED_BYTES: usize = 256 << 20;
 const THINNED_NEIGHBORS: usize = 50;
+
+/// How many rows of a [`Topic`] are searched for.
+const TOPIC_SAMPLE: usize = 256;
 
 /// One query in this many is looked at for its family.
 const FAMILY_STEP: usize = 8;
@@ -78,12 +84,39 @@ impl Index {
     ) -> Result<Curves> {
         let is_own = queries.is_none() && originals.is_none();
         let lengths = if is_own { self.checkpoint_lengths() } else { self.lists.lengths() };
-        let rows = total(lengths);
-        let refines = self.originals.is_some() || originals.is_some();
-        if rows <= FEW_ROWS || self.lists() <= FEW_LISTS && !refines {
+        if total(lengths) <= FEW_ROWS || self.lists() <= FEW_LISTS && !self.refines_with(originals) {
             return Ok(Curves::default());
         }
-        let mut own = if queries.is_none() { sample_places(lengths, SAMPLE_ROWS, 1) } else { Vec::new() };
+        if queries.is_some() {
+            // The user's queries are measured as they will be searched.
+            return self.measure_on(
+                lengths,
+                (queries, Vec::new()),
+                originals,
+                Some(self.efforts()?.profile()),
+            );
+        }
+        let all =
+            self.measure_on(lengths, (None, sample_places(lengths, SAMPLE_ROWS, 1)), originals, None)?;
+        let Some(swelling) = self.history.checkpoint.swelling(lengths)? else { return Ok(all) };
+        let curves =
+            self.measure_on(lengths, (None, swelling.sample(TOPIC_SAMPLE)), originals, Some(&all.profile))?;
+        Ok(Curves { topic: Some(Arc::new(Topic { lists: swelling.lists()?, curves })), ..all })
+    }
+
+    fn refines_with(&self, originals: Option<Vectors<'_>>) -> bool {
+        self.originals.is_some() || originals.is_some()
+    }
+
+    /// Among the first rows of each list, for the user's queries or else for the rows at its `own` places.
+    fn measure_on(
+        &self,
+        lengths: &[u32],
+        (queries, mut own): (Option<Vectors<'_>>, Vec<i64>),
+        originals: Option<Vectors<'_>>,
+        profile: Option<&[f32]>,
+    ) -> Result<Curves> {
+        let rows = total(lengths);
         let picked = match (originals, &self.originals) {
             _ if queries.is_some() => None,
             (Some(originals), _) => {
@@ -112,10 +145,8 @@ impl Index {
         let places = sample_places(lengths, count, 2);
         let thinned = holder.copies(&Buffer::from_slice(holder.device(), &places)?)?;
         let places = Buffer::from_vec(self.device(), places)?;
-        // The user's queries are measured as they will be searched.
-        let profile = queries.map(|_| self.efforts().map(|own| own.profile().to_vec())).transpose()?;
         // The gaps of rows that were moved say nothing about those of queries.
-        let profile = profile.or((given.is_none() && self.lost_share().is_some()).then(Vec::new));
+        let profile = profile.or((given.is_none() && self.lost_share().is_some()).then_some(&[]));
         let experiment = Experiment {
             index: self,
             lengths,
@@ -125,9 +156,9 @@ impl Index {
             originals,
             thinned: (&places, thinned.vectors()),
             stride: rows / places.len(),
-            profile: profile.as_deref(),
+            profile,
         };
-        Ok(experiment.run(rows, refines)?.curves(
+        Ok(experiment.run(rows, self.refines_with(originals))?.curves(
             profile.is_none(),
             self.metric(),
             [rows, self.lists(), experiment.stride],

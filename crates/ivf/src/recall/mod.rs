@@ -1,11 +1,13 @@
 //! Turning a recall into probes, and into candidates for the originals.
 
 mod checkpoint;
+mod drift;
 mod gaps;
 mod measure;
 mod ranks;
 mod sample;
 mod seen;
+mod topic;
 mod weight;
 
 use std::sync::{Arc, PoisonError};
@@ -18,6 +20,7 @@ use warpnear_tensor::{Result, Vectors};
 
 pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::gaps::Gaps;
+pub(crate) use self::topic::ByTopic;
 use crate::Index;
 use crate::params::check_probes;
 
@@ -37,18 +40,20 @@ const SHARING_QUERIES: usize = 32;
 const KNOWN_BY: usize = 8;
 
 /// How many lists a search reads.
+#[derive(Clone)]
 pub(crate) enum Probes {
     Fixed(usize),
     /// Enough for this recall.
     Measured(Efforts, f64),
 }
 
+/// A task's probes, and how many candidates any originals rank.
+pub(crate) type Plan = (Probes, usize);
+
 impl Index {
-    /// A task's probes, and how many candidates any originals rank.
-    pub(crate) fn plan(&self, task: Task<'_>) -> Result<(Probes, usize)> {
-        let (k, recall, is_named) =
-            (task.ranks, task.effort.recall(), matches!(task.effort, Effort::Recall(_)));
-        let given = self.given_candidates(task);
+    /// For a query that is like most rows.
+    pub(crate) fn plan(&self, task: Task<'_>) -> Result<Plan> {
+        let (k, recall, given) = (task.ranks, task.effort.recall(), self.given_candidates(task));
         let fixed = match task.effort {
             Effort::Fixed(probes) => Some(check_probes(probes)?),
             Effort::Default => self.probes,
@@ -63,23 +68,40 @@ impl Index {
             };
             return Ok((Probes::Fixed(probes.min(self.lists())), candidates));
         }
-        let efforts = match task.originals.filter(|_| (is_named || given.is_none()) && self.is_lossy()) {
-            None if self.originals.is_none() => return Ok((Probes::Measured(self.efforts()?, recall), 0)),
+        let efforts = match task.originals.filter(|_| self.measures_originals(task)) {
             None => self.efforts()?,
             Some(originals) => self.curves_with(originals)?.into(),
         };
+        Ok(self.plan_by(task, efforts))
+    }
+
+    /// Whether the curves of a task that is for a recall are of the caller's originals.
+    fn measures_originals(&self, task: Task<'_>) -> bool {
+        let is_open = matches!(task.effort, Effort::Recall(_)) || self.given_candidates(task).is_none();
+        task.originals.is_some() && is_open && self.is_lossy()
+    }
+
+    /// The cheapest that reaches the task's recall.
+    fn plan_by(&self, task: Task<'_>, efforts: Efforts) -> Plan {
+        let (k, recall) = (task.ranks, task.effort.recall());
+        if self.originals.is_none() && !self.measures_originals(task) {
+            return (Probes::Measured(efforts, recall), 0);
+        }
         let split = |share: f64| {
             let miss = 1.0 - recall;
             (1.0 - share * miss, efforts.candidates(k, 1.0 - (1.0 - share) * miss))
         };
-        let cost = |&(recall, candidates): &(f64, usize)| {
-            let rows = efforts.effort(k, recall).min(self.lists()) * self.len.div_ceil(self.lists());
-            rows + CANDIDATE_COST * candidates.min(rows)
-        };
+        let cost = |&(recall, candidates): &(f64, usize)| self.cost(efforts.effort(k, recall), candidates);
         let (recall, candidates) =
             PROBE_SHARES.into_iter().map(split).min_by_key(cost).expect("there are shares");
-        let candidates = given.unwrap_or(self.unless_dearer(task, efforts.effort(k, recall), candidates));
-        Ok((Probes::Measured(efforts, recall), candidates))
+        let candidates = self.unless_dearer(task, efforts.effort(k, recall), candidates);
+        (Probes::Measured(efforts, recall), self.given_candidates(task).unwrap_or(candidates))
+    }
+
+    /// In codes scanned.
+    fn cost(&self, probes: usize, candidates: usize) -> usize {
+        let rows = probes.min(self.lists()) * self.len.div_ceil(self.lists());
+        rows + CANDIDATE_COST * candidates.min(rows)
     }
 
     /// Those that the caller or a Faiss file has asked for.
@@ -124,6 +146,7 @@ impl Index {
             Some(probes) => check_probes(probes)?,
             None => {
                 let efforts = self.efforts()?;
+                let efforts = efforts.topic().map_or(efforts.clone(), |(_, wider)| wider);
                 Gaps(efforts.profile())
                     .most(efforts.effort(USUAL_K, Effort::Default.recall()).min(self.lists()))
             }

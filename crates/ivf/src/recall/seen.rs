@@ -94,7 +94,7 @@ impl Seen {
             candidates = Curve::new(ladder.clone(), rows, rows);
             candidates.learn(self.candidates.first(self.held).map(|ranks| (ranks, &*ladder)), 1);
         }
-        Curves { effort, candidates, profile, family: Family::typical(metric, &self.families) }
+        Curves { effort, candidates, profile, family: Family::typical(metric, &self.families), topic: None }
     }
 
     /// How many lists each query reads at each step of the ladder.

@@ -4,6 +4,7 @@
 //! hardly a row is decoded in vain.
 
 use bytemuck::Zeroable;
+use warpnear_core::internal::Spare;
 use warpnear_search::internal::cpu::isa::{BLOCK_ROWS, Isa, LANES, LARGEST_ENTRY, SliceTables};
 use warpnear_search::internal::cpu::simd::rounded;
 
@@ -72,11 +73,19 @@ pub(super) fn round(Table { values, nibbles, error, .. }: &mut Table) {
 }
 
 impl NibbleTables {
+    pub(crate) fn clear(&mut self) {
+        self.coarse.clear();
+        self.fine.clear();
+    }
+
     /// Appends the sum of each of some codes, which are `stride` bytes long.
     pub(super) fn look_up(&self, codes: &[u8], stride: usize, sums: &mut Vec<f32>) {
-        let (mut words, mut spare) = (vec![Default::default(); 2 * stride.div_ceil(16)], Vec::new());
+        let (mut words, mut spare) = (
+            Spare::filled(Default::default(), 2 * stride.div_ceil(16)),
+            Spare::with_capacity(LANES * (stride + 1)),
+        );
         let (early, late) = words.split_at_mut(stride.div_ceil(16));
-        let mut slices = vec![Zeroable::zeroed(); self.coarse.len()];
+        let mut slices = Spare::filled(Zeroable::zeroed(), self.coarse.len());
         Isa::best(
             #[inline(always)]
             |isa| {

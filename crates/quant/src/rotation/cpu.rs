@@ -2,6 +2,7 @@
 
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
+use warpnear_core::internal::Spare;
 use warpnear_tensor::Vectors;
 
 use crate::batch::Batch;
@@ -12,13 +13,16 @@ const TILE_ROWS: usize = 16 * GROUP_ROWS;
 
 pub(super) fn multiply(rows: Vectors, factor: &[f32], product: &mut [f32]) {
     let (batch, dim) = (Batch::new(rows), rows.dim());
-    product.par_chunks_mut(TILE_ROWS * dim).enumerate().for_each_init(Vec::new, |rows, (tile, product)| {
-        rows.resize(product.len().next_multiple_of(GROUP_ROWS * dim), 0.0);
-        for (row, values) in rows[..product.len()].chunks_mut(dim).enumerate() {
-            batch.prepare(tile * TILE_ROWS + row, values);
-        }
-        Arch::new().dispatch(Tile { dim, rows, factor, product });
-    });
+    product.par_chunks_mut(TILE_ROWS * dim).enumerate().for_each_init(
+        || Spare::with_capacity(GROUP_ROWS * dim),
+        |rows, (tile, product)| {
+            rows.resize(product.len().next_multiple_of(GROUP_ROWS * dim), 0.0);
+            for (row, values) in rows[..product.len()].chunks_mut(dim).enumerate() {
+                batch.prepare(tile * TILE_ROWS + row, values);
+            }
+            Arch::new().dispatch(Tile { dim, rows, factor, product });
+        },
+    );
 }
 
 struct Tile<'a> {
@@ -36,7 +40,7 @@ impl WithSimd for Tile<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         let Self { dim, rows, factor, product } = self;
         let panel_columns = 2 * size_of::<S::f32s>() / size_of::<f32>();
-        let mut panel = vec![[simd.splat_f32s(0.0); 2]; dim];
+        let mut panel = Spare::filled([simd.splat_f32s(0.0); 2], dim);
         for first in (0..dim).step_by(panel_columns) {
             for (to, from) in panel.iter_mut().zip(factor.chunks_exact(factor.len() / dim)) {
                 bytemuck::cast_slice_mut(to).copy_from_slice(&from[first..][..panel_columns]);

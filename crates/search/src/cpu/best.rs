@@ -4,7 +4,10 @@ use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
 use warpnear_core::Result;
-use warpnear_core::internal::check_host_memory;
+use warpnear_core::internal::{Spare, check_host_memory};
+
+/// Room for up to this many is taken at once.
+const FIRST_ENTRIES: usize = 1024;
 
 /// Ordered by key, then tag. The key is never NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,6 +91,9 @@ impl Best {
             return self.kept.extend((*count <= self.k).then_some(entry));
         }
         if self.kept.len() < self.k {
+            if self.kept.capacity() == 0 {
+                self.kept = std::mem::take(&mut *Spare::with_capacity(self.k.min(FIRST_ENTRIES))).into();
+            }
             self.kept.push(entry);
         } else if let Some(mut worst) = self.kept.peek_mut().filter(|worst| entry < **worst) {
             *worst = entry;
@@ -97,13 +103,6 @@ impl Best {
         }
     }
 
-    /// The keys and tags, best first.
-    pub fn into_sorted(self) -> impl ExactSizeIterator<Item = (f64, u64)> {
-        let mut entries = self.kept.into_vec();
-        entries.sort_unstable();
-        entries.into_iter().map(|Entry { key, tag }| (key, tag))
-    }
-
     /// Writes a row of results, padded with id −1 and the distance of an infinite key.
     pub fn write(
         self,
@@ -111,9 +110,12 @@ impl Best {
         id_of: impl Fn(u64) -> i64,
         distance_of: impl Fn(f64) -> f32,
     ) {
-        let mut entries = self.into_sorted();
+        let mut sorted = Spare::from(self.kept.into_vec());
+        sorted.sort_unstable();
+        let mut entries = sorted.iter();
         for (id, distance) in ids.iter_mut().zip(distances) {
-            let (key, found) = entries.next().map_or((f64::INFINITY, -1), |(key, tag)| (key, id_of(tag)));
+            let (key, found) =
+                entries.next().map_or((f64::INFINITY, -1), |entry| (entry.key, id_of(entry.tag)));
             (*id, *distance) = (found, distance_of(key));
         }
     }

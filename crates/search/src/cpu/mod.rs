@@ -31,5 +31,5 @@ pub(crate) use scan::packed_shares;
 pub use scan::{Scanner, Share, panel_rows, shares, stint};
 pub use screen::{Frame, GroupFactors, RowPanel, UNDERFLOW, sum_error};
 pub use seeker::{QueryCost, Seeker};
-pub use sharing::{is_worth_sharing, share_out};
+pub use sharing::{Buffers, Sharing, share_out};
 pub use sums::RowSums;

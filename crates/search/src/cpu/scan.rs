@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use warpnear_core::Metric;
+use warpnear_core::internal::Spare;
 use warpnear_tensor::internal::batches;
 
 use super::bytes::SignedQuery;
@@ -10,7 +11,7 @@ use super::screen::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_
 use super::simd::{squared_norm, vectorized};
 use super::sums::RowSums;
 use super::waste::Waste;
-use super::{Best, Query, Seeker};
+use super::{Best, Buffers, Query, Seeker};
 
 /// With fewer queries than this, preparing rows for a product costs more than the product saves.
 const FEWEST_FOR_PRODUCT: usize = 10;
@@ -113,6 +114,12 @@ pub struct Scanner {
     waste: Waste,
 }
 
+impl Buffers for Scanner {
+    fn restart(&mut self) {
+        self.waste = Waste::default();
+    }
+}
+
 impl Scanner {
     /// Whether a scan by this many queries uses a matrix product. Only such a scan reads its centre's values.
     pub fn multiplies(metric: Metric, queries: usize) -> bool {
@@ -139,7 +146,7 @@ impl Scanner {
             self.keys.clear();
             for numbers in steps.clone().map(numbers) {
                 let values = numbers.map(|number| row(number.min(rows.end - 1)));
-                for (query, seeker, tag) in &seekers {
+                for (query, seeker, tag) in seekers.iter() {
                     let own =
                         |turn: usize| seeker.key_of(tag + numbers[turn] as u64, || query.key(values[turn]));
                     self.keys.extend(if seeker.allowed.is_none() {
@@ -209,7 +216,7 @@ impl Scanner {
                     if ESTIMATES { query.estimate(values, corrections[row]) } else { query.key(values) }
                 };
                 if direct {
-                    for (query, seeker, tag) in &seekers {
+                    for (query, seeker, tag) in seekers.iter() {
                         let tags = tag + start as u64..;
                         let rows = (0..tile.len() / dim).zip(tags.clone());
                         self.keys.clear();
@@ -330,8 +337,8 @@ fn offer_panel(
 /// The seekers whose queries are finite, each after its query.
 fn finite<'s, 'q>(
     seekers: impl Iterator<Item = (&'s Seeker<'q>, u64)>,
-) -> Vec<(Query<'q>, &'s Seeker<'q>, u64)> {
-    seekers.filter_map(|(seeker, tag)| Some((seeker.query()?, seeker, tag))).collect()
+) -> Spare<(Query<'q>, &'s Seeker<'q>, u64)> {
+    Spare::of(seekers.size_hint().0, seekers.filter_map(|(seeker, tag)| Some((seeker.query()?, seeker, tag))))
 }
 
 /// Offers `best` each row whose score is not above the limit of the worst key that it keeps, and returns

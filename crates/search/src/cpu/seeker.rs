@@ -85,20 +85,20 @@ impl<'a> Seeker<'a> {
         wasted
     }
 
-    /// Writes what each seeker has found to its row of `goal`. `id_of` takes a seeker's number and a tag.
+    /// Moves what each seeker has found to its row of `goal`. `id_of` takes a seeker's number and a tag.
     pub fn write_all(
-        seekers: Vec<Self>,
+        seekers: &[Self],
         metric: Metric,
         mut goal: Goal<'_>,
         id_of: impl Fn(usize, u64) -> i64 + Sync,
     ) {
-        for (count, seeker) in goal.host_counts().iter_mut().zip(&seekers) {
+        for (count, seeker) in goal.host_counts().iter_mut().zip(seekers) {
             *count = seeker.best().counted().unwrap_or(0) as u32;
         }
         let (k, (ids, distances)) = (goal.out.k(), goal.out.host());
         let results = ids.par_chunks_mut(k).zip(distances.par_chunks_mut(k));
         results.zip(seekers).enumerate().with_min_len(64).for_each(|(number, (result, seeker))| {
-            let best = seeker.best.into_inner().unwrap_or_else(PoisonError::into_inner);
+            let best = std::mem::replace(&mut *seeker.best(), Best::new(0));
             best.write(result, |tag| id_of(number, tag), |key| distance_of(metric, key));
         });
     }

@@ -2,9 +2,10 @@
 //!
 //! The caller starts at once, and others join in as they wake. A parallel iterator would put it to sleep until they have done all.
 
+use std::any::Any;
+use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// One core reads this many bytes in about the time that another takes to wake.
@@ -13,27 +14,67 @@ const LEAST_SHARED_BYTES: usize = 1 << 20;
 /// The caller waits this long for the others' last shares before it sleeps, since it is as slow to wake.
 const PATIENCE: Duration = Duration::from_micros(100);
 
-/// Whether other threads are of any use to work that reads this many bytes.
-pub fn is_worth_sharing(bytes: usize) -> bool {
-    bytes > LEAST_SHARED_BYTES
+/// The buffers of a lone query in more dimensions are too large for a thread to keep.
+const MOST_SMALL_DIM: usize = 4096;
+
+/// One thread's buffers for some kind of work.
+pub trait Buffers: Default + 'static {
+    /// Forgets what an earlier call has left in them that would mislead the next.
+    fn restart(&mut self) {}
 }
 
-struct Crew<S, Work> {
-    shares: Mutex<std::vec::IntoIter<S>>,
+/// How a call's shares are done.
+#[derive(Clone, Copy)]
+pub struct Sharing {
+    /// Whether they are worth other threads. Otherwise the caller does all.
+    pub is_shared: bool,
+    /// Whether the threads' buffers stay small, so that each can keep its own for the next call.
+    pub is_small: bool,
+}
+
+impl Sharing {
+    /// For work that reads this many bytes, for so many queries of `dim` values.
+    pub fn of(bytes: usize, [queries, dim]: [usize; 2]) -> Self {
+        Self { is_shared: bytes > LEAST_SHARED_BYTES, is_small: queries == 1 && dim <= MOST_SMALL_DIM }
+    }
+
+    fn with_buffers<B: Buffers>(self, work: impl FnOnce(&mut B)) {
+        if !self.is_small {
+            return work(&mut B::default());
+        }
+        let mut idle = IDLE.try_with(Cell::take).unwrap_or_default();
+        let place = idle.iter().position(|own| own.is::<B>()).unwrap_or_else(|| {
+            idle.push(Box::new(B::default()));
+            idle.len() - 1
+        });
+        let buffers: &mut B = idle[place].downcast_mut().expect("it is of that type");
+        buffers.restart();
+        work(buffers);
+        _ = IDLE.try_with(|kept| kept.set(idle));
+    }
+}
+
+thread_local! {
+    static IDLE: Cell<Vec<Box<dyn Any>>> = const { Cell::new(Vec::new()) };
+}
+
+struct Crew<'a, S, Work> {
+    shares: &'a [S],
+    next: AtomicUsize,
+    sharing: Sharing,
     work: Work,
     /// How many more helpers may be called, and how many of those that were have not yet left.
     uncalled: AtomicUsize,
     present: AtomicUsize,
 }
 
-impl<S: Send, Work: Sync> Crew<S, Work> {
+impl<S: Clone + Sync, Work: Sync> Crew<'_, S, Work> {
     /// Each thread that finds work to spare calls two more, so that none spends long on waking others.
-    fn serve<'a, Buffers: Default>(&'a self, scope: &rayon::Scope<'a>)
+    fn serve<'a, B: Buffers>(&'a self, scope: &rayon::Scope<'a>)
     where
-        Work: Fn(&mut Buffers, S),
+        Work: Fn(&mut B, S),
     {
-        let shares = || self.shares.lock().unwrap_or_else(PoisonError::into_inner);
-        let spare = shares().len().saturating_sub(1);
+        let spare = self.shares.len().saturating_sub(self.next.load(Relaxed) + 1);
         for _ in 0..spare.min(2) {
             if self.uncalled.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok() {
                 self.present.fetch_add(1, Relaxed);
@@ -43,24 +84,35 @@ impl<S: Send, Work: Sync> Crew<S, Work> {
                 });
             }
         }
-        let mut buffers = Buffers::default();
-        std::iter::from_fn(|| shares().next()).for_each(|share| (self.work)(&mut buffers, share));
+        self.sharing.with_buffers(|buffers| {
+            while let Some(share) = self.shares.get(self.next.fetch_add(1, Relaxed)) {
+                (self.work)(buffers, share.clone());
+            }
+        });
     }
 }
 
-/// Gives `work` each share in turn, with its thread's buffers. Unless they are `worth` other threads, the caller does all.
-pub fn share_out<S: Send, Buffers: Default>(
-    shares: Vec<S>,
-    worth: bool,
-    work: impl Fn(&mut Buffers, S) + Sync,
-) {
-    let helpers = if worth { rayon::current_num_threads().min(shares.len()).saturating_sub(1) } else { 0 };
-    if helpers == 0 {
-        let mut buffers = Buffers::default();
-        return shares.into_iter().for_each(|share| work(&mut buffers, share));
+impl Buffers for Vec<f32> {}
+
+impl<A: Buffers, B: Buffers> Buffers for (A, B) {
+    fn restart(&mut self) {
+        self.0.restart();
+        self.1.restart();
     }
-    let crew =
-        Crew { shares: Mutex::new(shares.into_iter()), work, uncalled: helpers.into(), present: 0.into() };
+}
+
+/// Gives `work` each share in turn, with its thread's buffers.
+pub fn share_out<S: Clone + Sync, B: Buffers>(
+    shares: &[S],
+    sharing: Sharing,
+    work: impl Fn(&mut B, S) + Sync,
+) {
+    let helpers =
+        if sharing.is_shared { rayon::current_num_threads().min(shares.len()).saturating_sub(1) } else { 0 };
+    if helpers == 0 {
+        return sharing.with_buffers(|buffers| shares.iter().for_each(|share| work(buffers, share.clone())));
+    }
+    let crew = Crew { shares, next: 0.into(), sharing, work, uncalled: helpers.into(), present: 0.into() };
     rayon::in_place_scope(|scope| {
         crew.serve(scope);
         let start = Instant::now();

@@ -1,15 +1,14 @@
 //! Exact search on the CPU.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
-use warpnear_core::internal::{Mapping, check_interrupt, piece_rows};
+use warpnear_core::internal::{Mapping, Spare, check_interrupt, piece_rows};
 use warpnear_tensor::internal::{Staging, batches};
 
 use super::scan::Scan;
 use crate::cpu::bits::BitScanner;
 use crate::cpu::{
-    Frame, Query, QueryCost, RowPanel, Scanner, Seeker, centre_of, floats, is_worth_sharing, packed_shares,
+    Frame, Query, QueryCost, RowPanel, Scanner, Seeker, Sharing, centre_of, floats, packed_shares,
     panel_rows, share_out, shares, stint,
 };
 use crate::goal::Goal;
@@ -28,7 +27,7 @@ pub(super) fn search(
     let (device, Scan { base, metric, .. }) = (scratch.device, scan);
     let (dim, panel) = (base.dim(), panel_rows(base.dim()));
     let allowed = scan.filter.map(|filter| move |row: u64| filter.allows(row as i64));
-    let (mut staging, mut buffer) = (Staging::default(), Vec::new());
+    let (mut staging, mut buffer) = (Staging::default(), Spare::with_capacity(dim));
     let cost = QueryCost::new(dim, goal.out.k().min(base.rows()), queries.staged_row_bytes(device));
     // Half of the budget is for queries, and half for rows that are fetched from a card.
     let most_rows = (scratch.bytes / 2).checked_div(base.staged_row_bytes(device)).unwrap_or(usize::MAX);
@@ -40,10 +39,8 @@ pub(super) fn search(
     scratch.for_each_batch(queries, scratch.short(cost.most_queries(scratch) / 2), |batch, queries| {
         cost.check(batch.len())?;
         let values = floats(queries, 0..batch.len(), &mut buffer);
-        let seekers: Vec<_> = values
-            .chunks_exact(dim)
-            .map(|query| Seeker::new(metric, query, &goal).among(allowed.as_ref()))
-            .collect();
+        let seeker = |query| Seeker::new(metric, query, &goal).among(allowed.as_ref());
+        let seekers = Spare::of(batch.len(), values.chunks_exact(dim).map(seeker));
         // Kept panels are used whole.
         let unit = if scan.packed.is_some() { panel } else { 1 };
         for part in batches(base.rows().div_ceil(unit), most_rows.min(stint(values.len())) / unit) {
@@ -58,7 +55,7 @@ pub(super) fn search(
             }
             check_interrupt()?;
         }
-        Seeker::write_all(seekers, metric, goal.slice(batch), |_, row| row as i64);
+        Seeker::write_all(&seekers, metric, goal.slice(batch), |_, row| row as i64);
         Ok(())
     })
 }
@@ -74,19 +71,19 @@ fn offer(scan: Scan<'_>, seekers: &[Seeker<'_>], rows: Vectors<'_>, first: usize
     // Few queries gain by the packed rows only where those are the smaller.
     let is_smaller = rows.element_type().size() > 1 && scan.base.rows() >= LEAST_PACKED_ROWS;
     let packed = scan.packed.filter(|_| Scanner::has_bytes(metric, dim) && (multiplies || is_smaller));
-    let centre = match packed {
-        Some(packed) => Cow::from(packed.centre.get_or_init(|| centre_of(scan.base, metric))),
-        None if multiplies => centre_of(rows, metric).into(),
-        None => vec![0.0; dim].into(),
+    let centre: &[f32] = match packed {
+        Some(packed) => packed.centre.get_or_init(|| centre_of(scan.base, metric)),
+        None if multiplies => &centre_of(rows, metric),
+        None => &Spare::filled(0.0, dim),
     };
     let row_bytes = if packed.is_some() { dim } else { rows.bytes().columns() };
-    let is_shared = is_worth_sharing(seekers.len() * rows.rows() * row_bytes);
-    let wanted = if is_shared { 8 * rayon::current_num_threads() } else { 1 };
-    let shares: Vec<_> = match packed {
-        Some(_) => packed_shares(seekers.len(), rows.rows(), dim, wanted).collect(),
-        None => shares(seekers.len(), rows.rows(), dim, wanted).collect(),
+    let sharing = Sharing::of(seekers.len() * rows.rows() * row_bytes, [seekers.len(), dim]);
+    let wanted = if sharing.is_shared { 8 * rayon::current_num_threads() } else { 1 };
+    let shares = match packed {
+        Some(_) => Spare::of(wanted, packed_shares(seekers.len(), rows.rows(), dim, wanted)),
+        None => Spare::of(wanted, shares(seekers.len(), rows.rows(), dim, wanted)),
     };
-    share_out(shares, is_shared, |(scanner, buffer): &mut (Scanner, Vec<f32>), share| {
+    share_out(&shares, sharing, |(scanner, buffer): &mut (Scanner, Vec<f32>), share| {
         let seekers = seekers[share.queries].iter().map(|seeker| (seeker, first as u64));
         let mut share =
             in_rows(share.rows.start.div_ceil(unit)..share.rows.end.div_ceil(unit), unit, rows.rows());
@@ -100,14 +97,13 @@ fn offer(scan: Scan<'_>, seekers: &[Seeker<'_>], rows: Vectors<'_>, first: usize
                 })
             };
             let key = |query: &Query<'_>, row, buffer: &mut _| query.key(floats(rows, row..row + 1, buffer));
-            share =
-                scanner.scan_bytes::<false>((metric, &centre), seekers.clone(), (share, unit), panel, key);
+            share = scanner.scan_bytes::<false>((metric, centre), seekers.clone(), (share, unit), panel, key);
         }
         match rows.downcast::<f32>().filter(|_| Scanner::streams(seekers.len())) {
             _ if share.is_empty() => {}
             Some(rows) => scanner.scan_in_place(seekers, share, |row| rows.host_row(row)),
             None => {
-                scanner.scan(metric, &centre, seekers, share, |tile, visit| visit(floats(rows, tile, buffer)))
+                scanner.scan(metric, centre, seekers, share, |tile, visit| visit(floats(rows, tile, buffer)))
             }
         }
     });
@@ -115,10 +111,10 @@ fn offer(scan: Scan<'_>, seekers: &[Seeker<'_>], rows: Vectors<'_>, first: usize
 
 /// The same for packed bits, which are read as they lie.
 fn offer_bits(seekers: &[Seeker<'_>], queries: Vectors<'_>, rows: Vectors<'_>, first: usize) {
-    let shares: Vec<_> =
-        shares(seekers.len(), rows.rows(), rows.dim(), 8 * rayon::current_num_threads()).collect();
-    let is_shared = is_worth_sharing(seekers.len() * rows.rows() * rows.dim());
-    share_out(shares, is_shared, |scanner: &mut BitScanner, share| {
+    let wanted = 8 * rayon::current_num_threads();
+    let shares = Spare::of(wanted, shares(seekers.len(), rows.rows(), rows.dim(), wanted));
+    let sharing = Sharing::of(seekers.len() * rows.rows() * rows.dim(), [seekers.len(), rows.dim()]);
+    share_out(&shares, sharing, |scanner: &mut BitScanner, share| {
         let own = queries.bytes().slice_rows(share.queries.clone()).expect("each seeker has a query");
         scanner.scan((&seekers[share.queries], own), (rows.bytes(), share.rows), first);
     });

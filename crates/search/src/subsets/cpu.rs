@@ -7,7 +7,7 @@ use warpnear_core::internal::{check_interrupt, try_collect, try_extend};
 use super::{Subset, SubsetRows, SubsetScan};
 use crate::cpu::bits::BitScanner;
 use crate::cpu::{
-    QueryCost, Scanner, Seeker, Share, centre_of, floats, is_worth_sharing, share_out, shares, stint, widen,
+    QueryCost, Scanner, Seeker, Share, Sharing, centre_of, floats, share_out, shares, stint, widen,
 };
 use crate::goal::Goal;
 use crate::picked::redo;
@@ -69,8 +69,8 @@ fn answer(
         let multiplies = subsets.iter().any(|subset| Scanner::multiplies(metric, subset.queries.len()));
         let centre = if multiplies { centre_of(base, metric) } else { vec![0.0; base.dim()] };
         let pairs: usize = rows_of.iter().map(|rows| rows.len()).sum();
-        let is_shared = is_worth_sharing(pairs * base.bytes().columns());
-        share_out(shares_of(subsets, base.dim())?, is_shared, |buffers: &mut Buffers, share| {
+        let sharing = Sharing::of(pairs * base.bytes().columns(), [seekers.len(), base.dim()]);
+        share_out(&shares_of(subsets, base.dim())?, sharing, |buffers: &mut Buffers, share| {
             let (rows, seekers) = (rows_of[share.queries.start], &seekers[share.queries.clone()]);
             if metric.reads_bits() {
                 let own = queries.bytes().slice_rows(share.queries).expect("each seeker has a query");
@@ -78,7 +78,7 @@ fn answer(
             }
             buffers.offer(scan, (seekers, &centre), rows, share.rows);
         });
-        Seeker::write_all(seekers, metric, goal, |query, position| {
+        Seeker::write_all(&seekers, metric, goal, |query, position| {
             ids.host()[rows_of[query].host_row(position as usize)]
         });
         Ok(())
@@ -107,6 +107,12 @@ struct Buffers {
     values: Vec<f32>,
     bit_scanner: BitScanner,
     bytes: Vec<u8>,
+}
+
+impl crate::cpu::Buffers for Buffers {
+    fn restart(&mut self) {
+        self.scanner.restart();
+    }
 }
 
 impl Buffers {

@@ -17,6 +17,14 @@ use super::{Ends, Extras, Walk};
 /// Waking other threads takes about as long as walks whose widths add up to this.
 const LEAST_SHARED_WIDTH: usize = 64;
 
+/// Puts `entry` in its place among the ascending `least`, and drops the last of them all.
+#[inline(always)]
+fn keep_sorted<T: PartialOrd + Copy>(least: &mut Vec<T>, entry: T) {
+    if least.pop_if(|last| entry < *last).is_some() {
+        least.insert(least.partition_point(|other| *other < entry), entry);
+    }
+}
+
 impl Walk<'_> {
     /// Each query's nearest entries, unless its walk finds them: by their link codes, or because it is alone.
     fn nearest_entries(&self, queries: Vectors<'_>) -> Result<Option<Neighbors>> {

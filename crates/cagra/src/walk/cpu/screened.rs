@@ -128,11 +128,7 @@ impl Screener {
                 if let Some(&later) = hopefuls.get(turn + ENTRY_LEAD) {
                     prefetch(cast_slice(codes_of(later)));
                 }
-                let key = beam_key(query.score(isa, codes_of(floor)), row_of(floor));
-                if key < nearest[last] {
-                    nearest.pop();
-                    nearest.insert(nearest.partition_point(|&other| other < key), key);
-                }
+                super::keep_sorted(nearest, beam_key(query.score(isa, codes_of(floor)), row_of(floor)));
             }
         }
         for &key in nearest.iter().filter(|&&key| key != NO_KEY) {

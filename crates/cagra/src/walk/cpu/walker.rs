@@ -14,6 +14,7 @@ use warpnear_search::internal::cpu::{RowQuery, bits, distance_of, floats};
 use warpnear_tensor::{Result, Vectors};
 
 use super::beam::Beam;
+use super::keep_sorted;
 use super::screened::{Reading, Screener};
 use crate::codes::CodedQuery;
 use crate::walk::{Extras, Peers, Walk};
@@ -134,11 +135,7 @@ impl Path {
         if nearest.is_none() && walk.screen.is_none() {
             starts.clear();
             starts.resize(walk.starts(), (f64::INFINITY, usize::MAX));
-            query.each_key(walk.entries.vectors(), buffer, |key, place| {
-                if starts.pop_if(|last| key < last.0).is_some() {
-                    starts.insert(starts.partition_point(|other| other.0 <= key), (key, place));
-                }
-            });
+            query.each_key(walk.entries.vectors(), buffer, |key, place| keep_sorted(starts, (key, place)));
             let rows = starts.iter().filter_map(|&(_, place)| walk.entries.rows.get(place));
             rows.for_each(|&row| _ = beam.propose(row));
         }

@@ -1,7 +1,7 @@
 //! Finding on the CPU which queries have had too few candidates, as the kernel of the same name does.
 
 use rayon::prelude::*;
-use warpnear_core::internal::try_collect;
+use warpnear_core::internal::{Spare, try_vec};
 use warpnear_kernels::ivf::doubt::WITNESSES;
 use warpnear_search::NeighborsMut;
 use warpnear_search::internal::cpu::{floats, simd};
@@ -20,7 +20,7 @@ pub(super) fn doubts(
 ) -> Result<Vec<u8>> {
     let (k, centroids) = (ranked.k(), model.centroids.matrix().view());
     let distances = &*ranked.host().1;
-    let doubts = |(buffer, query): &mut (Vec<f32>, Vec<f32>), number: usize| {
+    let doubts = |[buffer, query]: &mut [Spare<f32>; 2], number: usize| {
         let (places, last) = (found.ids.view().host_row(number), found.ids.columns() - 1);
         if places[last] == -1 {
             return false;
@@ -42,8 +42,11 @@ pub(super) fn doubts(
         let estimate = found.distances.view().host_row(number)[last];
         bound.doubts(estimate, distance, squares.sum())
     };
-    let mut all = try_collect(std::iter::repeat_n(0, queries.rows()))?;
+    let mut all = try_vec(queries.rows())?;
     let each = all.par_iter_mut().enumerate().with_min_len(64);
-    each.for_each_init(Default::default, |buffers, (number, doubt)| *doubt = doubts(buffers, number).into());
+    each.for_each_init(
+        || [(); 2].map(|()| Spare::with_capacity(model.dim())),
+        |buffers, (number, doubt)| *doubt = doubts(buffers, number).into(),
+    );
     Ok(all)
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use warpnear_core::internal::Form;
 use warpnear_quant::internal::{Costs, Summer, Table, Term};
-use warpnear_search::internal::cpu::{Seeker, UNDERFLOW, simd, sum_error};
+use warpnear_search::internal::cpu::{Buffers, Seeker, UNDERFLOW, simd, sum_error};
 use warpnear_tensor::Metric;
 
 use super::pages::Eligible;
@@ -39,6 +39,13 @@ pub(super) struct Lookup {
     floors: Vec<f32>,
     lengths: Vec<f32>,
     codes: Vec<u8>,
+}
+
+impl Buffers for Lookup {
+    fn restart(&mut self) {
+        self.table.clear();
+        self.length_table.clear();
+    }
 }
 
 impl Lookup {

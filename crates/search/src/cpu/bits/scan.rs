@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{counting, distance, distances, words};
 use crate::MatrixView;
-use crate::cpu::Seeker;
+use crate::cpu::{Buffers, Seeker};
 
 /// The rows whose words lie side by side in a tile, and so share vector registers.
 const GROUP: usize = 16;
@@ -22,6 +22,8 @@ pub(crate) struct BitScanner {
     /// By group of rows, word and row.
     tile: Vec<[u64; GROUP]>,
 }
+
+impl Buffers for BitScanner {}
 
 impl BitScanner {
     /// Offers `some` of the host `rows` to each seeker, whose query is that row of `queries`. A row's tag is its number

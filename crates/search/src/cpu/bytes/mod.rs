@@ -225,7 +225,6 @@ fn assert_close_bounds(
 fn each_unit_bounds_the_plain_product_closely() {
     let shapes = [[[1, 70, 32], [2, 16, 35], [3, 33, 384], [7, 1, 100], [11, 48, 47]], TILED_SHAPES];
     for unit in Unit::all() {
-        println!("{unit:?}");
         assert_close_bounds(unit, shapes.as_flattened(), |queries, rows, dim, bounds| {
             unit.multiply(queries, rows, dim, bounds)
         });
