@@ -59,6 +59,21 @@ def test_every_call_takes_tensors(torch, place, data):
         np.testing.assert_array_equal(result.cpu().numpy(), expected)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_queries_that_are_not_finite_are_counted_wherever_they_are(torch, place, data, device):
+    index = warpnear.FlatIndex.build(torch.tensor(data[0], device=place), device=device)
+    queries = torch.tensor(data[1], device=place)
+    spoiled = queries.clone()
+    spoiled[[3, 39], [0, 15]] = torch.tensor([np.nan, np.inf], device=place)
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match="^2 of 40 queries"):
+            assert index.search(spoiled, 3).ids[39].tolist() == [-1] * 3
+        with pytest.raises(ValueError, match="dimension"):
+            index.search(spoiled[:, :5], 3)
+        assert index.search(queries, 3).ids.min() >= 0
+
+
 @pytest.mark.parametrize("on_side_stream", [False, True])
 def test_a_search_waits_for_the_work_that_makes_its_queries(torch, card, on_side_stream):
     base = torch.tensor(WHOLE, dtype=torch.float32, device="cuda")

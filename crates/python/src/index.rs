@@ -17,7 +17,7 @@ use crate::call::{byte_array, released};
 use crate::devices::{device_for, device_named};
 use crate::lock::Locked;
 use crate::narrow::{self, forgetting};
-use crate::non_finite::any_found_nothing;
+use crate::non_finite::searching;
 use crate::options::{CagraOptions, IvfOptions, SearchOptions};
 use crate::search::{Filter, Ranges, ranges};
 use crate::tensor::{Results, Tensor};
@@ -246,7 +246,7 @@ impl Index {
         released(py, || out.fill(&self.0.read()?.reconstruct(ids.view()?.into())?))
     }
 
-    /// Returns whether some query found nothing.
+    /// Returns whether some query may not be finite.
     fn search(
         &self,
         py: Python<'_>,
@@ -259,8 +259,8 @@ impl Index {
         released(py, || {
             let originals = originals.as_ref().map(Tensor::vectors).transpose()?;
             let request = originals.into_iter().fold(request, Request::refine);
-            self.0.read()?.search_into(queries.vectors()?, &request, out.neighbors()?)?;
-            any_found_nothing(out.0.view()?)
+            let queries = queries.vectors()?;
+            searching(queries, &mut out, |out| self.0.read()?.search_into(queries, &request, out))
         })
     }
 

@@ -1,15 +1,14 @@
 //! Counting the rows that a call leaves out for a NaN or an infinity.
 
 use pyo3::prelude::*;
-use warpnear::{MatrixView, Result};
-use warpnear_index::internal::GivenIds;
-use warpnear_search::internal::{non_finite_rows, short_batches};
+use warpnear::{NeighborsMut, Result, Vectors};
+use warpnear_search::internal::{any_non_finite_beside, non_finite_rows, short_batches};
 
 use crate::call::released;
-use crate::tensor::Tensor;
+use crate::tensor::{Results, Tensor};
 
-/// Downloading this many ids is quicker than launching a kernel to look at them.
-const FEW_IDS: usize = 4096;
+/// The most rows that one launch looks at.
+const MOST_WATCHED: usize = 1 << 22;
 
 /// How many of the rows hold a NaN or an infinity, and how many rows there are.
 #[pyfunction]
@@ -17,20 +16,23 @@ pub fn count_non_finite(py: Python<'_>, rows: Tensor) -> PyResult<(usize, usize)
     released(py, || {
         let rows = rows.vectors()?;
         let count = |rows| non_finite_rows(rows).map(|found| found.len());
-        let counts =
-            short_batches(rows.device(), rows.rows(), 1 << 22).map(|batch| count(rows.slice_rows(batch?)?));
+        let counts = short_batches(rows.device(), rows.rows(), MOST_WATCHED)
+            .map(|batch| count(rows.slice_rows(batch?)?));
         Ok((counts.sum::<Result<_>>()?, rows.rows()))
     })
 }
 
-/// Whether some query got only padding. If none did, all are finite, and need no counting.
-pub fn any_found_nothing(ids: MatrixView<'_, i64>) -> Result<bool> {
-    if ids.rows() == 0 || ids.columns() == 0 {
-        return Ok(false);
+/// Does a `search`, and says whether its queries need counting. On the host they do only if some query got just padding.
+pub fn searching(
+    queries: Vectors<'_>,
+    out: &mut Results,
+    search: impl FnOnce(NeighborsMut<'_>) -> Result<()>,
+) -> Result<bool> {
+    if !queries.device().is_cpu() && (1..=MOST_WATCHED).contains(&queries.rows()) && queries.dim() > 0 {
+        return any_non_finite_beside(queries, || search(out.neighbors()?));
     }
-    let nearest = ids.slice_columns(0..1)?;
-    if ids.rows() * ids.columns() <= FEW_IDS {
-        return Ok(nearest.to_vec()?.contains(&-1));
-    }
-    Ok(GivenIds::check(nearest, u64::MAX - 1)?.first_misfit.is_some())
+    search(out.neighbors()?)?;
+    let ids = out.0.view::<i64>()?;
+    Ok(!ids.device().is_cpu()
+        || ids.columns() > 0 && (0..ids.rows()).any(|query| ids.host_row(query)[0] == -1))
 }

@@ -37,7 +37,7 @@ pub mod internal {
     pub use crate::goal::Goal;
     pub use crate::picked::{Picked, redo, redo_goal, redone_bytes, rename};
     pub use crate::range::RangeSearch;
-    pub use crate::scales::{non_finite_rows, row_scale, row_scales};
+    pub use crate::scales::{any_non_finite_beside, non_finite_rows, row_scale, row_scales};
     pub use crate::scratch::{Scratch, short_batches};
     pub use crate::sorted::Sorted;
     pub use crate::subsets::{Subset, SubsetRows, SubsetScan};

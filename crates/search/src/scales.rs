@@ -1,5 +1,7 @@
 //! Which rows are finite, and what gives them unit length.
 
+use std::sync::{Mutex, PoisonError};
+
 use rayon::prelude::*;
 use warpnear_core::internal::{Buffer, Launch, try_collect};
 use warpnear_kernels::search::pick::SCALES;
@@ -48,6 +50,24 @@ fn scales_with_flag(rows: Vectors<'_>, unit: bool, any_non_finite: Global<u32>) 
     // SAFETY: there is a scale for each row, and the caller holds the flag.
     unsafe { rows.device().launch(&SCALES, Launch::covering(rows.rows() * warp::LANES as usize), &job)? };
     Ok(scales)
+}
+
+/// Whether any of some rows on a real card is not finite. That is queued ahead of `work`, and the card writes the answer into
+/// the host's memory, so it takes no wait and no copy of its own.
+pub fn any_non_finite_beside(rows: Vectors<'_>, work: impl FnOnce() -> Result<()>) -> Result<bool> {
+    // Freeing pinned memory would stall every stream.
+    static SPARE_FLAGS: Mutex<Vec<Buffer<u32>>> = Mutex::new(Vec::new());
+    let (device, spares) = (rows.device(), || SPARE_FLAGS.lock().unwrap_or_else(PoisonError::into_inner));
+    let spare = spares().extract_if(.., |flag| flag.device() == device).next();
+    let mut flag = spare.map_or_else(|| Buffer::pinned(device, 1), Ok)?;
+    // SAFETY: the host and the card share the address, and the card is done with a spare flag.
+    unsafe { flag.as_mut_ptr().write_volatile(0) };
+    let outcome = scales_with_flag(rows, false, flag.global()).and_then(|_| work());
+    device.synchronize()?;
+    // SAFETY: as above, after that wait.
+    let any = unsafe { flag.as_mut_ptr().read_volatile() } != 0;
+    spares().push(flag);
+    outcome.map(|()| any)
 }
 
 /// The numbers of the rows that have a NaN or an infinity, ascending.

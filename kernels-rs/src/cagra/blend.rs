@@ -1,7 +1,7 @@
 //! Interleaving two lists of each row's neighbours: those under two metrics, or in two parts.
 
 use crate::search::key::NOWHERE;
-use crate::simt::{Global, thread};
+use crate::simt::{Global, Shared, thread};
 
 /// The weight under which the second list is passed over.
 pub const FIRST_ONLY: u8 = u8::MAX;
@@ -49,17 +49,30 @@ pub struct Blend {
     pub blended: Global<u32>,
 }
 
+pub const THREADS: u32 = 128;
+
+/// This many of each list's first rows are kept in shared memory, where a warp reads one of each of its lists at once.
+const STAGED: u32 = 32;
+pub const SHARED_BYTES: u32 = 2 * STAGED * THREADS * 4;
+
 /// A thread for each row.
 pub fn blend(job: &Blend) {
     let row = thread::index();
     if row < job.count.into() {
         let (start, second) =
             (row * u64::from(job.columns), job.second.offset(row * u64::from(job.second_columns)));
+        let first = |rank: u32| if rank < job.columns { job.first.offset(start).read(rank) } else { NOWHERE };
+        let second = |rank: u32| if rank < job.second_columns { second.read(rank) } else { NOWHERE };
+        let staged = Shared::<u32>::base().offset(thread::thread_idx_x());
+        for rank in thread::stepping(0, STAGED, 1) {
+            staged.store(rank * THREADS, first(rank));
+            staged.store((STAGED + rank) * THREADS, second(rank));
+        }
         blend_lists(
             job.columns,
             if job.weights.is_null() { 1 } else { job.weights.read(row) },
-            |rank| job.first.offset(start).read(rank),
-            |rank| if rank < job.second_columns { second.read(rank) } else { NOWHERE },
+            |rank| if rank < STAGED { staged.load(rank * THREADS) } else { first(rank) },
+            |rank| if rank < STAGED { staged.load((STAGED + rank) * THREADS) } else { second(rank) },
             |place, link| job.blended.offset(start).store(place, link),
         );
     }

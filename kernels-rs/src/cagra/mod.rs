@@ -52,7 +52,7 @@ pub mod build {
         ENCODE: grid_encode(grid::Encode) = grid::encode, threads 256, blocks 4;
         SKETCH: sketch_rows(sketch::Encode) = sketch::encode, threads 256, blocks 4;
         FINGERPRINT: fingerprint_rows(fingerprint::Fingerprint) = fingerprint::fingerprint, threads 256, blocks 4;
-        BLEND: blend_neighbors(blend::Blend) = blend::blend, threads 256, blocks 4;
+        BLEND: blend_neighbors(blend::Blend) = blend::blend, threads 128, blocks 4;
         RENUMBER: renumber_links(blend::Renumber) = blend::renumber, threads 256, blocks 4;
         PRUNE: prune_links(prune::Prune) = prune::prune, threads 128, blocks 12;
         TOUCH: touch_rows(touch::Touch) = touch::touch, threads 256, blocks 4;

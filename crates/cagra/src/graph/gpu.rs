@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use warpnear_core::internal::{Buffer, Launch};
-use warpnear_kernels::cagra::blend::{Blend, Renumber};
+use warpnear_kernels::cagra::blend::{self, Blend, Renumber};
 use warpnear_kernels::cagra::build::{ACCEPT, BLEND, FINGERPRINT, OFFER, PRUNE, REACH, RENUMBER, TOUCH};
 use warpnear_kernels::cagra::fingerprint::Fingerprint;
 use warpnear_kernels::cagra::link::{Link, head};
@@ -52,8 +52,9 @@ pub(super) fn blend(
         weights: weights.map_or(Global::NULL, Buffer::global),
         blended: blended.global(),
     };
+    let launch = Launch::new(first.rows().div_ceil(blend::THREADS as usize), blend::THREADS);
     // SAFETY: the job has each matrix's own shape.
-    unsafe { first.device().launch(&BLEND, Launch::covering(first.rows()), &job) }
+    unsafe { first.device().launch(&BLEND, launch.shared(blend::SHARED_BYTES), &job) }
 }
 
 pub(super) fn renumber(links: &mut Buffer<u32>, numbers: &Buffer<u32>) -> Result<()> {

@@ -16,15 +16,18 @@ const SORTING: f64 = 0.5;
 /// A query is about the topic if one of this many nearest lists is the topic's. The first may have none of its rows by chance.
 const TELLING_LISTS: usize = 3;
 
+/// A topic, and the plan for queries about it.
+type TopicPlan = (Arc<Topic>, Plan);
+
 impl Index {
-    /// If there is a topic, that and the plan for queries about it.
-    pub(crate) fn topic_plan(&self, task: Task<'_>, (probes, _): &Plan) -> Option<(Arc<Topic>, Plan)> {
+    /// Beside the usual plan, if there is a topic.
+    pub(crate) fn topic_plan(&self, task: Task<'_>, (probes, _): &Plan) -> Option<TopicPlan> {
         let Probes::Measured(efforts, _) = probes else { return None };
         efforts.topic().map(|(topic, wider)| (topic.clone(), self.plan_by(task, wider)))
     }
 
     /// The plan for all of a task's queries, or else for most, with a topic whose queries have their own.
-    pub(crate) fn plans(&self, task: Task<'_>) -> Result<(Plan, Option<(Arc<Topic>, Plan)>)> {
+    pub(crate) fn plans(&self, task: Task<'_>) -> Result<(Plan, Option<TopicPlan>)> {
         let usual = self.plan(task)?;
         let Some((topic, wider)) = self.topic_plan(task, &usual) else { return Ok((usual, None)) };
         let [least, most] = [&usual, &wider].map(|(probes, candidates)| match probes {
