@@ -34,7 +34,7 @@ fn a_small_new_topic_gets_the_recall(device: &Device) -> Result<()> {
         let all = old.followed_by(&new);
         let truth = Reference::new(&all, &queries, metric).nearest(10);
         assert_recalls(&index, (&queries, &truth), &[1, 10], &Request::new())?;
-        let broad = Filter::allow(&Vec::from_iter(100..all.rows() as i64))?;
+        let broad = Filter::allow(100..all.rows() as i64)?;
         assert_recalls(&index, (&queries, &truth), &[10], &Request::new().filter(&broad))?;
         let loaded = Index::from_bytes(device, &index.to_bytes()?)?;
         assert!(

@@ -14,10 +14,9 @@ impl Table {
         let is_used = |column: &Column| column.kind != Kind::Blank || !column.text().is_empty();
         // pandas and R leave their index, the first column, unnamed.
         let first = columns.iter_mut().find(|column| is_used(column));
-        first
-            .filter(|first| first.name.as_deref() == Some(""))
-            .into_iter()
-            .for_each(|first| first.role = Role::Index);
+        if let Some(first) = first.filter(|first| first.name.as_deref() == Some("")) {
+            first.role = Role::Index;
+        }
         let mut used = Vec::from_iter(columns.iter().filter(|column| is_used(column)));
         let id = match &params.id_column {
             Some(name) => select(name, &columns, &used)?.first().map(|id| id.at),
@@ -42,11 +41,8 @@ impl Table {
             return Err(format!("{column} does not hold numbers; leave it out of --columns"));
         }
         if kept.is_empty() && params.wanted != Wanted::Ids {
-            let problem = "it has no columns of numbers but an index or labels, only";
-            return Err(format!(
-                "{problem} {}; if some are dimensions, name them with --columns",
-                list(&used)
-            ));
+            let (problem, used) = ("it has no columns of numbers but an index or labels, only", list(&used));
+            return Err(format!("{problem} {used}; if some are dimensions, name them with --columns"));
         }
         let (others, kept) = (without(&used, &kept), kept.iter().map(|column| column.at).collect());
         if names.is_none_or(|names| names == "all") && !others.is_empty() {

@@ -55,15 +55,8 @@ pub fn lines(text: &str, separator: u8) -> impl Iterator<Item = Line> {
         let cells = record.iter().map(str::trim).filter(|cell| separator != b' ' || !cell.is_empty());
         let cells = Vec::from_iter(cells.map(|cell| (cell.to_string(), Value::of(cell))));
         let filled = cells.iter().filter(|(text, _)| !text.is_empty()).count();
-        Line {
-            number,
-            start,
-            follows_blank_line,
-            cells,
-            filled,
-            fields: record.len(),
-            is_aligned: separator == b' ',
-        }
+        let (fields, is_aligned) = (record.len(), separator == b' ');
+        Line { number, start, follows_blank_line, cells, filled, fields, is_aligned }
     })
 }
 
