@@ -172,6 +172,32 @@ def test_a_row_may_come_again_with_other_noise():
     assert len(collection) == 2
 
 
+@pytest.mark.parametrize("count", [1, 3, 100])
+@pytest.mark.parametrize("scale", [1, 1e5])
+def test_rows_may_be_stored_again_as_they_were_read_back(count, scale):
+    rows, ids = scale * RANDOM.normal(size=(count, 384)), np.arange(count)
+    index = warpnear.FlatIndex.build(rows)
+    assert index.upsert(index.reconstruct(ids).tolist(), ids).replaced == count
+
+
+def test_no_file_has_a_row_that_was_skipped_or_was_removed_during_an_add():
+    rows = RANDOM.normal(size=(3, 2))
+    rows[1, 1] = np.nan
+    index = warpnear.FlatIndex.build(rows[:1])
+    index.add(rows[1])
+    assert rows[1, 0].tobytes() not in pickle.dumps(index)
+
+    class Ids:
+        """They are read after the rows were checked."""
+
+        def __array__(self, *_, **__):
+            index.remove([0])
+            return np.array([7])
+
+    index.add(rows[2:], Ids())
+    assert rows[0].tobytes() not in pickle.dumps(index)
+
+
 def test_indexes_that_merge_are_checked_together():
     first, second = (warpnear.IvfIndex.train(np.zeros((1, 1), "f4"), lists=1) for _ in range(2))
     first.add(SECONDS[1])

@@ -120,9 +120,8 @@ class NewRows(Vectors):
         self, holder: _native.Index | _native.Collection, counts: tuple[int, int, list[int]]
     ) -> AddReport:
         """Of the change that has stored them."""
-        if not (report := AddReport(*counts)).replaced:
-            self.held_by(holder)
-        return report
+        self.held_by(holder)
+        return AddReport(*counts)
 
 
 class Queries(Vectors):

@@ -43,7 +43,8 @@ impl Add {
         }
         let files =
             folder::expand(&self.vectors, &Vec::from_iter(self.naming.ids.iter().chain([&self.index])))?;
-        let earlier = earlier_rows(&self.index)?;
+        let before = earlier_rows(&self.index)?;
+        let earlier = before.copy();
         let rows = DataSet::survey(&files, &self.naming, (&self.tables, &earlier), |_| Ok(()))?;
         let mut file = Changing::open(device, &self.index)?;
         let index = &mut *file.index;
@@ -53,7 +54,8 @@ impl Add {
             true => rows.feed(usize::MAX, |rows, ids| index.upsert(rows, ids.0.expect("they are given")))?,
             false => [append(index, &rows)?, 0],
         };
-        if replaced > 0 {
+        // Another command may have removed some before this one had its turn.
+        if replaced > 0 || !earlier_rows(&self.index)?.is_like(&before) {
             earlier.forget();
         }
         file.save(&earlier)?;

@@ -13,7 +13,7 @@ use crate::call::{byte_array, released};
 use crate::conditions::{condition, conditions};
 use crate::devices::device_named;
 use crate::index::{as_object, counts};
-use crate::narrow::{self, forgetting};
+use crate::narrow::{self, forget_if};
 use crate::records::{each, key, key_object, records, row_object};
 use crate::tensor::Tensor;
 
@@ -140,13 +140,17 @@ impl Collection {
         payloads: Option<Vec<Option<Bound<'_, PyBytes>>>>,
     ) -> PyResult<(usize, usize, Vec<usize>)> {
         let records = records(keys, attributes, payloads)?;
-        released(keys.py(), || self.0.upsert(records, rows.vectors()?).map(counts))
-            .inspect(|counts| _ = forgetting(&self.1, counts.1))
+        released(keys.py(), || {
+            self.0
+                .upsert(records, rows.vectors()?)
+                .inspect(|report| forget_if(&self.1, report.replaced))
+                .map(counts)
+        })
     }
 
     fn remove(&self, py: Python<'_>, keys: &Bound<'_, PyList>) -> PyResult<usize> {
         let keys = each(keys, key)?;
-        released(py, || self.0.remove(keys).map(|gone| forgetting(&self.1, gone)))
+        released(py, || self.0.remove(keys).inspect(|&gone| forget_if(&self.1, gone)))
     }
 
     fn compact(&self, py: Python<'_>) -> PyResult<()> {

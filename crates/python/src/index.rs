@@ -16,7 +16,7 @@ use warpnear_tensor::internal::Staging;
 use crate::call::{byte_array, released};
 use crate::devices::{device_for, device_named};
 use crate::lock::Locked;
-use crate::narrow::{self, forgetting};
+use crate::narrow::{self, forget_if};
 use crate::non_finite::searching;
 use crate::options::{CagraOptions, IvfOptions, SearchOptions};
 use crate::search::{Filter, Ranges, ranges};
@@ -204,12 +204,20 @@ impl Index {
     }
 
     fn upsert(&self, py: Python<'_>, rows: Tensor, ids: Tensor) -> PyResult<(usize, usize, Vec<usize>)> {
-        released(py, || self.0.write()?.upsert(rows.vectors()?, ids.view()?.into()).map(counts))
-            .inspect(|counts| _ = forgetting(&self.1, counts.1))
+        released(py, || {
+            let mut index = self.0.write()?;
+            index
+                .upsert(rows.vectors()?, ids.view()?.into())
+                .inspect(|report| forget_if(&self.1, report.replaced))
+                .map(counts)
+        })
     }
 
     fn remove(&self, py: Python<'_>, ids: Tensor) -> PyResult<usize> {
-        released(py, || self.0.write()?.remove(ids.view()?.into()).map(|gone| forgetting(&self.1, gone)))
+        released(py, || {
+            let mut index = self.0.write()?;
+            index.remove(ids.view()?.into()).inspect(|&gone| forget_if(&self.1, gone))
+        })
     }
 
     fn compact(&self, py: Python<'_>) -> PyResult<()> {

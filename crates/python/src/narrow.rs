@@ -33,12 +33,11 @@ impl EarlierRows {
     }
 }
 
-/// Passes on how many rows a change has removed or replaced, once `earlier` no longer has any of them.
-pub fn forgetting(earlier: &internal::EarlierRows, gone: usize) -> usize {
+/// Has `earlier` forget its rows if some have `gone`.
+pub fn forget_if(earlier: &internal::EarlierRows, gone: usize) {
     if gone > 0 {
         earlier.forget();
     }
-    gone
 }
 
 /// Rounds 64-bit numbers of NumPy's `kind`, lent as `i64`, into `out`. Returns what it has subtracted.

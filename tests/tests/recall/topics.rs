@@ -44,6 +44,24 @@ fn a_small_new_topic_gets_the_recall(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn it_keeps_it_whatever_comes_later(device: &Device) -> Result<()> {
+    let (old, new, queries) =
+        (around(0..60, 20_000, 0.4, 1), around(100..101, 200, 0.7, 2), around(100..101, 300, 0.7, 3));
+    let mut index = Index::build(device, &old, &IndexParams::new().lists(140))?;
+    index.add(&new)?;
+    // The other rows are too far away to be neighbours.
+    let truth = Reference::new(&old.followed_by(&new), &queries, Metric::L2).nearest(10);
+    let check = |index: &Index| assert_recalls(index, (&queries, &truth), &[10], &Request::new());
+    for later in [around(0..60, 6_000, 0.4, 4), around(7..8, 3_000, 0.4, 5), around(0..60, 15_000, 0.4, 6)] {
+        index.add(&later)?;
+        check(&index)?;
+    }
+    index.upsert(&old, &Vec::from_iter(0..old.rows() as i64))?;
+    check(&index)?;
+    index.remove(&Vec::from_iter(0..7_000))?;
+    check(&Index::from_bytes(device, &index.to_bytes()?)?)
+}
+
 fn it_gets_it_by_radius_too_and_the_other_queries_stay_cheap(device: &Device) -> Result<()> {
     let (old, new) = (around(0..60, 20_000, 0.4, 1), around(100..101, 200, 1.0, 2));
     let mut index = Index::build(device, &old, &IndexParams::new())?;
@@ -60,4 +78,5 @@ fn it_gets_it_by_radius_too_and_the_other_queries_stay_cheap(device: &Device) ->
 }
 
 on_devices!(a_small_new_topic_gets_the_recall: cpu, cuda);
+on_devices!(it_keeps_it_whatever_comes_later: cpu, cuda);
 on_devices!(it_gets_it_by_radius_too_and_the_other_queries_stay_cheap: cpu, cuda);

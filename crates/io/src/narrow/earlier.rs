@@ -8,7 +8,6 @@ use warpnear_search::internal::cpu::simd;
 use warpnear_store::internal::{Fields, Writer};
 use warpnear_tensor::MatrixView;
 
-use super::gaps::Gap;
 use super::{WideRows, sample};
 use crate::number::Exact;
 
@@ -18,6 +17,9 @@ const ROWS_A_PART: usize = 32;
 
 /// Rounding cannot mislead a row whose squared distance from all others is over this part of its squared length.
 const CLEAR: f64 = 1e-6;
+
+/// A row this near to an earlier one is taken for another version of that, unless those are near each other too.
+const SLIGHT: f64 = 1e-4;
 
 /// This many rows that are clear of each other show that the data suits `f32`, and no file needs to keep them.
 const TELLING_ROWS: usize = 8;
@@ -31,6 +33,8 @@ pub struct EarlierRows(Arc<Mutex<Arc<Sample>>>);
 
 #[derive(Clone, Debug, Default)]
 struct Sample {
+    /// How often rows were forgotten before these.
+    era: usize,
     dim: usize,
     wide: Vec<Exact>,
     rounded: Vec<f32>,
@@ -66,6 +70,17 @@ impl Sample {
         rows.dedup();
         Ok(rows)
     }
+
+    fn has_near_rows(&self) -> Result<bool> {
+        Ok(!self.closest(MatrixView::from_slice(&self.rounded, self.shape())?, 2)?.is_empty())
+    }
+
+    /// Whether a part's row is just what one of these was rounded to, as when it is read back and stored again.
+    fn has_rounded(&self, part: &WideRows<impl Fn(usize, usize) -> Exact>, row: usize) -> bool {
+        let is_equal =
+            |(column, &value): (usize, &f32)| (part.number)(row, column).minus(value.into()) == 0.0;
+        self.rounded.chunks(self.dim).any(|own| own.iter().enumerate().all(is_equal))
+    }
 }
 
 impl EarlierRows {
@@ -85,19 +100,24 @@ impl EarlierRows {
             return Ok(());
         }
         // The caller refuses a wrong dimension.
-        let mut kept =
-            if dim == earlier.dim { Sample::clone(&earlier) } else { Sample { dim, ..Sample::default() } };
-        let closest = kept.closest(MatrixView::from_slice(rounded, part.shape)?, 1)?;
+        let mut kept = if dim == earlier.dim {
+            Sample::clone(&earlier)
+        } else {
+            Sample { era: earlier.era, dim, ..Sample::default() }
+        };
+        let mut closest = kept.closest(MatrixView::from_slice(rounded, part.shape)?, 1)?;
+        closest.retain(|&row| !kept.has_rounded(part, row));
         if !closest.is_empty() {
             let mut both = kept.clone();
             closest.into_iter().for_each(|row| both.push((part, rounded), row));
-            // Two rows alone show no scale, and may be copies but for the noise of their arithmetic.
-            let counts = |gap: &Gap| both.shape()[0] > 2 || gap.before > f32::EPSILON.into();
-            if let Some(gap) = both.rows().lost_gap(&both.rounded)?.filter(counts) {
+            if let Some(gap) = both.rows().lost_gap(&both.rounded)?
+                && (gap.before > SLIGHT || kept.has_near_rows()?)
+            {
                 return Err(gap.error("two of these rows and those before them", false, consent));
             }
         }
-        sample(rows, ROWS_A_PART).for_each(|row| kept.push((part, rounded), row));
+        let finite = sample(rows, ROWS_A_PART).filter(|row| simd::is_finite(&rounded[row * dim..][..dim]));
+        finite.for_each(|row| kept.push((part, rounded), row));
         let forgotten = kept.wide.len().saturating_sub(KEPT_ROWS * dim);
         kept.wide.drain(..forgotten);
         kept.rounded.drain(..forgotten);
@@ -111,15 +131,24 @@ impl EarlierRows {
         Self(Arc::new(self.sample().clone().into()))
     }
 
-    /// Becomes the `later` one.
+    /// Becomes the `later` one, unless it has had to [`forget`](Self::forget) since that was copied.
     pub fn set(&self, later: &Self) {
-        let later = later.sample().clone();
-        *self.sample() = later;
+        let (later, mut own) = (later.sample().clone(), self.sample());
+        if later.era == own.era {
+            *own = later;
+        }
     }
 
     /// Called once any row is removed or replaced, which no file may go on holding.
     pub fn forget(&self) {
-        self.set(&Self::default());
+        let mut own = self.sample();
+        *own = Sample { era: own.era + 1, ..Sample::default() }.into();
+    }
+
+    /// Whether it has the same rows.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let other = other.sample().clone();
+        self.sample().rounded == other.rounded
     }
 
     /// A copy that has taken the rows of another as its next part.
@@ -131,10 +160,7 @@ impl EarlierRows {
     /// Writes its field of an index file, if later rows may need it.
     pub fn write(&self, out: &mut Writer<'_>) -> Result<()> {
         let own = self.sample().clone();
-        let are_near = || {
-            Result::<_>::Ok(!own.closest(MatrixView::from_slice(&own.rounded, own.shape())?, 2)?.is_empty())
-        };
-        if own.wide.is_empty() || own.shape()[0] >= TELLING_ROWS && !are_near()? {
+        if own.wide.is_empty() || own.shape()[0] >= TELLING_ROWS && !own.has_near_rows()? {
             return Ok(());
         }
         let values = own.wide.iter().flat_map(|value| [value.rounded, value.rest]);
@@ -153,6 +179,6 @@ impl EarlierRows {
             |pair: &[_; 2]| Exact { rounded: f64::from_le_bytes(pair[0]), rest: f64::from_le_bytes(pair[1]) };
         let wide = Vec::from_iter(values.iter().map(exact));
         let rounded = wide.iter().map(|value| value.minus(0.0) as f32).collect();
-        Self(Arc::new(Arc::new(Sample { dim, wide, rounded }).into()))
+        Self(Arc::new(Arc::new(Sample { era: 0, dim, wide, rounded }).into()))
     }
 }

@@ -33,6 +33,8 @@ pub(crate) struct Checkpoint {
     settled: Option<Arc<[u32]>>,
     /// The rows of the [`Swelling`] from those to `lengths`.
     topic_rows: usize,
+    /// Whether there has been any since training.
+    pub(super) has_drifted: bool,
     /// The [weight](super::weight) of those rows, or less, and of those that have come and gone since.
     weight: f64,
     pub added_weight: f64,
@@ -60,7 +62,7 @@ impl Checkpoint {
 
     /// For the same lists, before they are filled again in the same order.
     pub fn restarted(&self) -> Self {
-        Self { settled: self.settled.clone(), ..Self::default() }
+        Self { settled: self.settled.clone(), has_drifted: self.has_drifted, ..Self::default() }
     }
 
     /// The one after this, for lists of these lengths.
@@ -70,8 +72,10 @@ impl Checkpoint {
         let own: Arc<[u32]> = try_collect(lengths.iter().copied())?.into();
         let settled = self.settled.as_ref().filter(|settled| total(lengths) < 2 * total(settled));
         let settled = settled.unwrap_or(&own).clone();
+        let topic_rows = Swelling::between(&settled, lengths)?.map_or(0, |swelling| swelling.rows());
         Ok(Self {
-            topic_rows: Swelling::between(&settled, lengths)?.map_or(0, |swelling| swelling.rows()),
+            topic_rows,
+            has_drifted: self.has_drifted || topic_rows > 0,
             lengths: Some(own),
             settled: Some(settled),
             weight: weight.unwrap_or(0.0),
@@ -108,6 +112,7 @@ impl Checkpoint {
         {
             return Err(damaged("`curve_lengths` names rows that it does not have"));
         }
+        let topic_rows = fields.find("topic_rows").map(|_| fields.number("topic_rows")).transpose()?;
         let weights = fields
             .find("curve_weights")
             .map(|_| fields.matrix::<f64>("curve_weights", [1, 3]))
@@ -117,7 +122,8 @@ impl Checkpoint {
         Ok(Self {
             lengths: before.as_deref().map(Arc::from),
             settled: Some(settled.as_deref().unwrap_or(lengths).into()),
-            topic_rows: fields.find("topic_rows").map_or(Ok(0), |_| fields.number("topic_rows"))?,
+            topic_rows: topic_rows.unwrap_or(0),
+            has_drifted: topic_rows.is_some(),
             weight,
             added_weight,
             removed_weight,
@@ -170,7 +176,9 @@ impl Index {
         let can_wait = self.probes.is_some() && has_only_grown && calibration.tuned_queries().is_none();
         calibration.write(out, if can_wait { None } else { self.affordable_efforts()? })?;
         out.array("curve_weights", &[checkpoint.weight, checkpoint.added_weight, checkpoint.removed_weight])?;
-        out.number("topic_rows", checkpoint.topic_rows)?;
+        if checkpoint.has_drifted {
+            out.number("topic_rows", checkpoint.topic_rows)?;
+        }
         out.array("settled_lengths", checkpoint.settled.as_deref().unwrap_or(self.lists.lengths()))?;
         checkpoint.lengths.as_deref().map_or(Ok(()), |lengths| out.array("curve_lengths", lengths))
     }

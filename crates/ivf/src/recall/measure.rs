@@ -18,9 +18,10 @@ use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Matrix, Result, Vectors};
 
+use super::drift::Swelling;
 use super::ranks::{Of, ranks_in};
 use super::sample::sample_places;
-use super::seen::Seen;
+use super::seen::{Seen, USUAL_K, USUAL_RECALL};
 use crate::Index;
 use crate::ids::{locate, total};
 use crate::lists::{Copies, Naming};
@@ -98,10 +99,27 @@ impl Index {
         }
         let all =
             self.measure_on(lengths, (None, sample_places(lengths, SAMPLE_ROWS, 1)), originals, None)?;
-        let Some(swelling) = self.history.checkpoint.swelling(lengths)? else { return Ok(all) };
-        let curves =
-            self.measure_on(lengths, (None, swelling.sample(TOPIC_SAMPLE)), originals, Some(&all.profile))?;
-        Ok(Curves { topic: Some(Arc::new(Topic { lists: swelling.lists()?, curves })), ..all })
+        let (checkpoint, swelling) = (&self.history.checkpoint, self.history.checkpoint.swelling(lengths)?);
+        let probes = all.effort.effort(USUAL_K, USUAL_RECALL) as usize;
+        let strays = checkpoint
+            .has_drifted
+            .then(|| self.strays(lengths, swelling.as_ref(), [TOPIC_SAMPLE, probes]))
+            .transpose()?
+            .flatten();
+        let mut lists = swelling.as_ref().map_or(Ok(Vec::new()), Swelling::lists)?;
+        // Other new rows may be in the same lists, and would hide how hard the strays are.
+        let places = match (strays, swelling) {
+            (Some(strays), _) => {
+                lists.extend(strays.lists);
+                strays.places
+            }
+            (None, Some(swelling)) => swelling.sample(TOPIC_SAMPLE),
+            (None, None) => return Ok(all),
+        };
+        lists.sort_unstable();
+        lists.dedup();
+        let curves = self.measure_on(lengths, (None, places), originals, Some(&all.profile))?;
+        Ok(Curves { topic: Some(Arc::new(Topic { lists, curves })), ..all })
     }
 
     fn refines_with(&self, originals: Option<Vectors<'_>>) -> bool {

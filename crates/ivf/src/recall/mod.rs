@@ -7,6 +7,7 @@ mod measure;
 mod ranks;
 mod sample;
 mod seen;
+mod strays;
 mod topic;
 mod weight;
 
@@ -20,6 +21,7 @@ use warpnear_tensor::{Result, Vectors};
 
 pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::gaps::Gaps;
+use self::seen::USUAL_K;
 pub(crate) use self::topic::ByTopic;
 use crate::Index;
 use crate::params::check_probes;
@@ -141,7 +143,6 @@ impl Index {
     /// The probes for a file of Faiss's, if the caller has `asked` for these.
     #[doc(hidden)]
     pub fn probes_for(&self, asked: Option<usize>) -> Result<usize> {
-        const USUAL_K: usize = 10;
         let probes = match asked.or(self.probes) {
             Some(probes) => check_probes(probes)?,
             None => {

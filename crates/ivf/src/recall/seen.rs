@@ -9,8 +9,8 @@ use super::Gaps;
 use super::ranks::Ranks;
 
 /// Probes of each query's own are kept if they reach this recall, of this many neighbours, with fewer lists.
-const USUAL_RECALL: f64 = 0.95;
-const USUAL_K: usize = 10;
+pub(super) const USUAL_RECALL: f64 = 0.95;
+pub(super) const USUAL_K: usize = 10;
 
 #[derive(Default)]
 pub(super) struct Seen {

@@ -14,12 +14,18 @@ use crate::Index;
 const SORTING: f64 = 0.5;
 
 /// A query is about the topic if one of this many nearest lists is the topic's. The first may have none of its rows by chance.
-const TELLING_LISTS: usize = 3;
+pub(super) const TELLING_LISTS: usize = 3;
 
 /// A topic, and the plan for queries about it.
 type TopicPlan = (Arc<Topic>, Plan);
 
 impl Index {
+    /// The scan that ranks the centroids as they are for a new row, which under `ip` is by distance too.
+    pub(super) fn assigning(&self) -> Scan<'_> {
+        let probing = self.model.centroids.probing();
+        if probing.metric.is_similarity() { Scan::new(probing.base, Metric::L2) } else { probing }
+    }
+
     /// Beside the usual plan, if there is a topic.
     pub(crate) fn topic_plan(&self, task: Task<'_>, (probes, _): &Plan) -> Option<TopicPlan> {
         let Probes::Measured(efforts, _) = probes else { return None };
@@ -64,10 +70,8 @@ impl Searcher for ByTopic<'_> {
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
         let model = &self.index.model;
-        let probing = model.centroids.probing();
-        // Rows go to their nearest centroid, under `ip` too.
-        let scan = if probing.metric.is_similarity() { Scan::new(probing.base, Metric::L2) } else { probing };
-        let nearest = scan.nearest(scratch, model.rotate(queries, &mut None)?, TELLING_LISTS)?;
+        let nearest =
+            self.index.assigning().nearest(scratch, model.rotate(queries, &mut None)?, TELLING_LISTS)?;
         let lists = Spare::from(nearest.ids.to_vec()?);
         let is_of_topic = |&list: &i64| self.topic.lists.binary_search(&(list as u32)).is_ok();
         let each = (0..).zip(lists.chunks(TELLING_LISTS));
