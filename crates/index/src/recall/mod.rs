@@ -24,7 +24,9 @@ const ENOUGH_QUERIES: usize = 200;
 /// Nor may any once the index has this many times the rows that they were tried on.
 const OUTGROWN: usize = 2;
 
-/// A [`Topic`] may use up half of the promise's margin, so that one which is hardly harder costs nothing.
+/// A [`Topic`] may miss this many times as much as all rows, so that one which is hardly harder costs nothing. It takes at
+/// most half of the promise's margin.
+const TOPIC_MISSES: f64 = 1.2;
 const TOPIC_SLACK: f64 = 0.01;
 
 pub(crate) fn check_recall(recall: f64) -> Result<f64> {
@@ -239,7 +241,8 @@ impl Efforts {
             effort = if may_lower { carried } else { carried.max(now) };
         }
         if let Some(topic) = self.own.topic.as_ref().filter(|_| self.covers_topic) {
-            effort = effort.max(pick(&topic.curves).effort(k, recall - TOPIC_SLACK));
+            let recall = (1.0 - TOPIC_MISSES * (1.0 - recall)).max(recall - TOPIC_SLACK);
+            effort = effort.max(pick(&topic.curves).effort(k, recall));
         }
         if effort < own.most() as f64 { (effort.ceil() as usize).max(1) } else { EXHAUSTIVE }
     }
