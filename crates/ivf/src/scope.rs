@@ -67,10 +67,7 @@ impl Scope {
                 (Some(|ranks| efforts.effort(ranks, *recall).min(index.lists())), Gaps(efforts.profile()))
             }
         };
-        let usual = match *probes {
-            Probes::Fixed(probes) => probes,
-            _ => for_ranks.map_or(0, |probes| probes(task.ranks)),
-        };
+        let usual = probes.typical(task.ranks).min(index.lists());
         let for_hardest = |share: f64| match probes {
             Probes::Fixed(_) => 0,
             Probes::Measured(efforts, recall) => task

@@ -62,6 +62,21 @@ fn it_keeps_it_whatever_comes_later(device: &Device) -> Result<()> {
     check(&Index::from_bytes(device, &index.to_bytes()?)?)
 }
 
+/// Lists that hold several clusters have their centroids in the midst of all, and the new rows are no farther from those.
+fn it_keeps_it_amid_all_clusters_too(device: &Device) -> Result<()> {
+    let old = around(0..200, 20_000, 0.25, 1);
+    let amid = |rows, seed| Rows::gaussian([rows, DIM], seed).map(|value| 0.3 * value);
+    let (new, queries) = (amid(200, 2), amid(300, 3));
+    let mut index = Index::build(device, &old, &IndexParams::new().lists(200))?;
+    index.add(&new)?;
+    let truth = Reference::new(&old.followed_by(&new), &queries, Metric::L2).nearest(10);
+    for later in [around(0..200, 6_000, 0.25, 4), around(7..8, 3_000, 0.25, 5)] {
+        index.add(&later)?;
+        assert_recalls(&index, (&queries, &truth), &[10], &Request::new())?;
+    }
+    Ok(())
+}
+
 fn it_gets_it_by_radius_too_and_the_other_queries_stay_cheap(device: &Device) -> Result<()> {
     let (old, new) = (around(0..60, 20_000, 0.4, 1), around(100..101, 200, 1.0, 2));
     let mut index = Index::build(device, &old, &IndexParams::new())?;
@@ -79,4 +94,5 @@ fn it_gets_it_by_radius_too_and_the_other_queries_stay_cheap(device: &Device) ->
 
 on_devices!(a_small_new_topic_gets_the_recall: cpu, cuda);
 on_devices!(it_keeps_it_whatever_comes_later: cpu, cuda);
+on_devices!(it_keeps_it_amid_all_clusters_too: cpu, cuda);
 on_devices!(it_gets_it_by_radius_too_and_the_other_queries_stay_cheap: cpu, cuda);

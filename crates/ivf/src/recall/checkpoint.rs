@@ -31,10 +31,8 @@ pub(crate) struct Checkpoint {
     lengths: Option<Arc<[u32]>>,
     /// How many of each list's rows were there after training, or else when the index had last doubled.
     settled: Option<Arc<[u32]>>,
-    /// The rows of the [`Swelling`] from those to `lengths`.
-    topic_rows: usize,
-    /// Whether there has been any since training.
-    pub(super) has_drifted: bool,
+    /// The rows of the [`Swelling`] from those to `lengths`, once there has been any since training.
+    pub(super) topic_rows: Option<usize>,
     /// The [weight](super::weight) of those rows, or less, and of those that have come and gone since.
     weight: f64,
     pub added_weight: f64,
@@ -51,18 +49,16 @@ impl Checkpoint {
         if !are_light || changed_rows > then / STALE {
             return Ok(false);
         }
-        let are_few = changed_rows <= then / DRIFTED;
-        if are_few && changed_rows < self.topic_rows.max(LEAST_TOPIC)
-            || are_alike(before, lengths, changed_rows)
-        {
+        let (are_few, topic_rows) = (changed_rows <= then / DRIFTED, self.topic_rows.unwrap_or(0));
+        if are_few && changed_rows < topic_rows.max(LEAST_TOPIC) || are_alike(before, lengths, changed_rows) {
             return Ok(true);
         }
-        Ok(are_few && self.swelling(lengths)?.is_none_or(|swelling| swelling.rows() < 2 * self.topic_rows))
+        Ok(are_few && self.swelling(lengths)?.is_none_or(|swelling| swelling.rows() < 2 * topic_rows))
     }
 
     /// For the same lists, before they are filled again in the same order.
     pub fn restarted(&self) -> Self {
-        Self { settled: self.settled.clone(), has_drifted: self.has_drifted, ..Self::default() }
+        Self { settled: self.settled.clone(), topic_rows: self.topic_rows.and(Some(0)), ..Self::default() }
     }
 
     /// The one after this, for lists of these lengths.
@@ -72,10 +68,9 @@ impl Checkpoint {
         let own: Arc<[u32]> = try_collect(lengths.iter().copied())?.into();
         let settled = self.settled.as_ref().filter(|settled| total(lengths) < 2 * total(settled));
         let settled = settled.unwrap_or(&own).clone();
-        let topic_rows = Swelling::between(&settled, lengths)?.map_or(0, |swelling| swelling.rows());
+        let topic_rows = Swelling::between(&settled, lengths)?.map(|swelling| swelling.rows());
         Ok(Self {
-            topic_rows,
-            has_drifted: self.has_drifted || topic_rows > 0,
+            topic_rows: topic_rows.or(self.topic_rows.and(Some(0))),
             lengths: Some(own),
             settled: Some(settled),
             weight: weight.unwrap_or(0.0),
@@ -122,8 +117,7 @@ impl Checkpoint {
         Ok(Self {
             lengths: before.as_deref().map(Arc::from),
             settled: Some(settled.as_deref().unwrap_or(lengths).into()),
-            topic_rows: topic_rows.unwrap_or(0),
-            has_drifted: topic_rows.is_some(),
+            topic_rows,
             weight,
             added_weight,
             removed_weight,
@@ -176,9 +170,7 @@ impl Index {
         let can_wait = self.probes.is_some() && has_only_grown && calibration.tuned_queries().is_none();
         calibration.write(out, if can_wait { None } else { self.affordable_efforts()? })?;
         out.array("curve_weights", &[checkpoint.weight, checkpoint.added_weight, checkpoint.removed_weight])?;
-        if checkpoint.has_drifted {
-            out.number("topic_rows", checkpoint.topic_rows)?;
-        }
+        checkpoint.topic_rows.map_or(Ok(()), |rows| out.number("topic_rows", rows))?;
         out.array("settled_lengths", checkpoint.settled.as_deref().unwrap_or(self.lists.lengths()))?;
         checkpoint.lengths.as_deref().map_or(Ok(()), |lengths| out.array("curve_lengths", lengths))
     }

@@ -102,24 +102,24 @@ impl Index {
         let (checkpoint, swelling) = (&self.history.checkpoint, self.history.checkpoint.swelling(lengths)?);
         let probes = all.effort.effort(USUAL_K, USUAL_RECALL) as usize;
         let strays = checkpoint
-            .has_drifted
-            .then(|| self.strays(lengths, swelling.as_ref(), [TOPIC_SAMPLE, probes]))
+            .topic_rows
+            .map(|_| self.strays(lengths, swelling.as_ref(), [TOPIC_SAMPLE, probes]))
             .transpose()?
             .flatten();
         let mut lists = swelling.as_ref().map_or(Ok(Vec::new()), Swelling::lists)?;
-        // Other new rows may be in the same lists, and would hide how hard the strays are.
-        let places = match (strays, swelling) {
-            (Some(strays), _) => {
-                lists.extend(strays.lists);
-                strays.places
-            }
-            (None, Some(swelling)) => swelling.sample(TOPIC_SAMPLE),
-            (None, None) => return Ok(all),
-        };
+        // Either may be the harder: other new rows may hide a topic, and not every topic has strays.
+        let mut samples = Vec::from_iter(swelling.map(|swelling| swelling.sample(TOPIC_SAMPLE)));
+        if let Some(strays) = strays {
+            lists.extend(strays.lists);
+            samples.push(strays.places);
+        }
         lists.sort_unstable();
         lists.dedup();
-        let curves = self.measure_on(lengths, (None, places), originals, Some(&all.profile))?;
-        Ok(Curves { topic: Some(Arc::new(Topic { lists, curves })), ..all })
+        let measure = |places| self.measure_on(lengths, (None, places), originals, Some(&all.profile));
+        let effort = |curves: &Curves| curves.effort.effort(USUAL_K, USUAL_RECALL);
+        let each = samples.into_iter().map(measure).collect::<Result<Vec<_>>>()?;
+        let hardest = each.into_iter().max_by(|a, b| effort(a).total_cmp(&effort(b)));
+        Ok(Curves { topic: hardest.map(|curves| Arc::new(Topic { lists, curves })), ..all })
     }
 
     fn refines_with(&self, originals: Option<Vectors<'_>>) -> bool {

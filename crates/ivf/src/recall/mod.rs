@@ -49,6 +49,16 @@ pub(crate) enum Probes {
     Measured(Efforts, f64),
 }
 
+impl Probes {
+    /// For the `k` nearest rows of a typical query. It may be more than there are lists.
+    pub fn typical(&self, k: usize) -> usize {
+        match self {
+            Self::Fixed(probes) => *probes,
+            Self::Measured(efforts, recall) => efforts.effort(k, *recall),
+        }
+    }
+}
+
 /// A task's probes, and how many candidates any originals rank.
 pub(crate) type Plan = (Probes, usize);
 

@@ -1,8 +1,10 @@
-//! Finding a new topic's rows among others, by their being far from every centroid and scattered over many lists.
+//! Finding a new topic's rows among others, by their having no centroid of their own and neighbours in many lists.
+
+use std::cmp::Reverse;
 
 use warpnear_core::internal::Buffer;
 use warpnear_search::internal::{Picked, Scan, Scratch};
-use warpnear_tensor::Result;
+use warpnear_tensor::{Result, Vectors};
 
 use super::drift::Swelling;
 use super::sample::sample_places;
@@ -15,16 +17,33 @@ const LOOKED_AT: usize = 8192;
 /// A row is remote if its squared distance from its centroid is this many times the median row's.
 const REMOTE: f32 = 3.0;
 
-/// A remote row is a stray if one of so many nearest others is nearer than its centroid, and yet in none of its first lists.
-const FELLOWS: usize = 8;
+/// It is undecided if its gap to the first list that it does not probe is this many times less than the median row's.
+/// That tells something only where few are probed.
+const UNDECIDED: f32 = 4.0;
+const FEW_PROBES: usize = 8;
 
-/// Fewer strays than this are no topic.
+/// Such a row's reach is how many lists it takes to find so many nearest others, as far as `MOST_REACH`.
+const FELLOWS: usize = 8;
+const MOST_REACH: usize = 32;
+
+/// A stray has so many fellows that reach further than usual too, since a lone outlier is no topic.
+const COMPANY: usize = 2;
+
+/// It takes this many strays that reach twice as far as usual to make a topic.
 const LEAST: usize = 8;
 
 pub(super) struct Strays {
+    /// Of the hardest, whose effort does for all. Easier ones would hide how hard they are.
     pub places: Vec<i64>,
     /// Those that they are nearest to, in any order.
     pub lists: Vec<u32>,
+}
+
+/// A row that is remote or undecided.
+struct Suspect {
+    row: u32,
+    /// Others count as its fellows within this distance.
+    rim: f32,
 }
 
 impl Index {
@@ -36,50 +55,76 @@ impl Index {
         [most, probes]: [usize; 2],
     ) -> Result<Option<Strays>> {
         let scratch = Scratch::of(self.device());
-        let mut places = sample_places(
-            lengths,
-            LOOKED_AT.min(scratch.bytes / 4 / self.model.copied_row_bytes()).max(1),
-            4,
-        );
+        let count = LOOKED_AT.min(scratch.bytes / 4 / self.model.copied_row_bytes()).max(1);
+        let mut places = sample_places(lengths, count, 4);
         let usual = places.len();
         places.extend(swelling.map_or(Vec::new(), |swelling| swelling.sample(usual / 8)));
         let (rows, scan) = (self.copies(&Buffer::from_slice(self.device(), &places)?)?, self.assigning());
-        let nearest = scan.nearest(scratch, rows.vectors(), TELLING_LISTS)?;
-        let (lists, distances) = (nearest.ids.to_vec()?, nearest.distances.to_vec()?);
-        let away = Vec::from_iter(distances.iter().copied().step_by(TELLING_LISTS));
-        let rim = REMOTE * *away[..usual].to_vec().select_nth_unstable_by(usual / 2, f32::total_cmp).1;
-
-        let mut remote = Vec::from_iter((0..places.len() as u32).filter(|&row| away[row as usize] > rim));
-        remote.sort_by_key(|&row| places[row as usize]);
-        remote.dedup_by_key(|row| places[*row as usize]);
-        if remote.len() < LEAST {
+        let (mut suspects, homes) = self.suspects(rows.vectors(), usual, probes)?;
+        suspects.sort_by_key(|suspect| places[suspect.row as usize]);
+        suspects.dedup_by_key(|suspect| places[suspect.row as usize]);
+        if suspects.len() < LEAST {
             return Ok(None);
         }
-        let picked = Picked::new(rows.vectors(), &remote)?;
+
+        let picked =
+            Picked::new(rows.vectors(), &Vec::from_iter(suspects.iter().map(|suspect| suspect.row)))?;
+        let rankings = scan.nearest(scratch, picked.vectors(), MOST_REACH)?.ids.to_vec()?;
         let fellows =
-            Scan::new(picked.vectors(), scan.metric).nearest(scratch, picked.vectors(), 1 + FELLOWS)?;
+            Scan::new(rows.vectors(), scan.metric).nearest(scratch, picked.vectors(), 1 + FELLOWS)?;
         let (fellows, apart) = (fellows.ids.to_vec()?, fellows.distances.to_vec()?);
-        let lists_of = |row: u32| &lists[row as usize * TELLING_LISTS..][..TELLING_LISTS];
-        let is_stray = |&(&row, (fellows, apart)): &(&u32, (&[i64], &[f32]))| {
-            let mut near = fellows.iter().zip(apart).filter(|&(_, &apart)| apart < away[row as usize]);
-            near.any(|(&fellow, _)| {
-                !lists_of(row)[..probes.clamp(1, TELLING_LISTS)]
-                    .contains(&lists_of(remote[fellow as usize])[0])
-            })
+        let fellows_of = |number: usize| {
+            let (near, rim) = (fellows.iter().zip(&apart).skip(number * (1 + FELLOWS)), suspects[number].rim);
+            near.take(1 + FELLOWS).filter(move |&(_, &apart)| apart < rim).map(|(&fellow, _)| fellow as usize)
         };
-        let each = remote.iter().zip(fellows.chunks(1 + FELLOWS).zip(apart.chunks(1 + FELLOWS)));
-        let strays = Vec::from_iter(each.filter(is_stray).map(|(&row, _)| row));
-        Ok((strays.len() >= LEAST).then(|| Strays {
-            places: strays
+        let (mut reaches, usual_reach) = (vec![0; places.len()], probes.clamp(1, FEW_PROBES));
+        for (number, ranking) in rankings.chunks(MOST_REACH).enumerate() {
+            let rank = |fellow: usize| ranking.iter().position(|&list| list == homes[fellow]);
+            let furthest = fellows_of(number).map(|fellow| 1 + rank(fellow).unwrap_or(MOST_REACH)).max();
+            reaches[suspects[number].row as usize] = furthest.unwrap_or(0);
+        }
+        let has_company = |&(number, _): &(usize, _)| {
+            fellows_of(number).filter(|&fellow| reaches[fellow] > usual_reach).count() > COMPANY
+        };
+        let mut strays = Vec::from_iter(rankings.chunks(MOST_REACH).enumerate().filter(has_company).map(
+            |(number, ranking)| {
+                let row = suspects[number].row as usize;
+                (reaches[row], places[row], ranking)
+            },
+        ));
+        strays.sort_by_key(|&(reach, ..)| Reverse(reach));
+        let hard = strays.get(LEAST - 1).map_or(0, |&(reach, ..)| reach);
+        if hard < 2 * usual_reach {
+            return Ok(None);
+        }
+        strays.retain(|&(reach, ..)| reach > usual_reach);
+        let hardest = &strays[..strays.partition_point(|&(reach, ..)| 2 * reach > hard)];
+        let lists = strays.iter().flat_map(|&(.., ranking)| &ranking[..TELLING_LISTS]);
+        Ok(Some(Strays {
+            places: hardest
                 .iter()
-                .step_by(strays.len().div_ceil(most))
-                .map(|&row| places[row as usize])
+                .step_by(hardest.len().div_ceil(most))
+                .map(|&(_, place, _)| place)
                 .collect(),
-            lists: strays
-                .iter()
-                .flat_map(|&row| lists_of(row))
-                .filter_map(|&list| list.try_into().ok())
-                .collect(),
+            lists: lists.filter_map(|&list| list.try_into().ok()).collect(),
         }))
+    }
+
+    /// Those among `rows`, of which the first are `usual` ones, and the list of each row.
+    fn suspects(&self, rows: Vectors<'_>, usual: usize, probes: usize) -> Result<(Vec<Suspect>, Vec<i64>)> {
+        let are_few = probes <= FEW_PROBES;
+        let width = if are_few { probes + 1 } else { 1 };
+        let nearest = self.assigning().nearest(Scratch::of(self.device()), rows, width)?;
+        let distances = nearest.distances.to_vec()?;
+        let away = Vec::from_iter(distances.iter().copied().step_by(width));
+        let gaps = Vec::from_iter(distances.chunks(width).map(|own| own[width - 1] / own[0] - 1.0));
+        let median = |all: &[f32]| *all[..usual].to_vec().select_nth_unstable_by(usual / 2, f32::total_cmp).1;
+        let (remote, least_gap) = (REMOTE * median(&away), median(&gaps) / UNDECIDED);
+        let suspect = |(row, (&away, &gap)): (u32, (&f32, &f32))| match are_few && gap < least_gap {
+            true => Some(Suspect { row, rim: f32::INFINITY }),
+            false => (away > remote).then_some(Suspect { row, rim: away }),
+        };
+        let suspects = (0..).zip(away.iter().zip(&gaps)).filter_map(suspect).collect();
+        Ok((suspects, nearest.ids.to_vec()?.into_iter().step_by(width).collect()))
     }
 }

@@ -36,12 +36,8 @@ impl Index {
     pub(crate) fn plans(&self, task: Task<'_>) -> Result<(Plan, Option<TopicPlan>)> {
         let usual = self.plan(task)?;
         let Some((topic, wider)) = self.topic_plan(task, &usual) else { return Ok((usual, None)) };
-        let [least, most] = [&usual, &wider].map(|(probes, candidates)| match probes {
-            Probes::Measured(efforts, recall) => {
-                self.cost(efforts.effort(task.ranks, *recall), *candidates) as f64
-            }
-            Probes::Fixed(probes) => self.cost(*probes, *candidates) as f64,
-        });
+        let [least, most] = [&usual, &wider]
+            .map(|(probes, candidates)| self.cost(probes.typical(task.ranks), *candidates) as f64);
         let lengths = topic.lists.iter().filter_map(|&list| self.lists.lengths().get(list as usize));
         let share = || lengths.map(|&length| f64::from(length)).sum::<f64>() / self.len as f64;
         let pays = (1.0 + SORTING) * least < most
