@@ -122,9 +122,11 @@ impl<'a> Extent<'a> {
             (&self.model.device, self.typical_positions(), 4 * self.model.dim());
         // Bytes need no pass over the rows to pack them, so they pay for a single query that reads enough.
         let pays = |grid: &&ByteGrid| {
-            let slowness = if matches!(grid.codes, ByteCodes::Codewords(_)) { 3 } else { 2 };
+            // Looking codewords up is slower, and gains less from being alone.
+            let (slowness, alone) =
+                if matches!(grid.codes, ByteCodes::Codewords(_)) { (3, 4) } else { (2, 8) };
             let speed = match queries {
-                1 => 8,
+                1 => alone,
                 ..FEW_QUERIES => 4,
                 _ => 2,
             };
