@@ -24,6 +24,11 @@ fn of(bench: &Bench<'_>, index: &dyn Index) -> Result<()> {
         let mut own = (caller * SEARCHES..).take(SEARCHES).map(|query| query % queries.rows());
         own.try_for_each(|query| index.search(queries.slice_rows(query..query + 1)?, k, request).map(drop))
     };
+    // One caller draws on other cores too, so this is what the others are to be compared with.
+    let core = rayon::ThreadPoolBuilder::new().num_threads(1).build().expect("a thread can be started");
+    let (timing, ()) = bench.time(3, || core.install(|| search(0)))?;
+    let rate = rounded(1e3 * SEARCHES as f64 / timing.ms);
+    bench.report(&format!("{} one core", index.kind()), &timing, &[("queries_a_second", rate)])?;
     for callers in (0..).map(|power| 1 << power).take_while(|&count| count <= rayon::current_num_threads()) {
         let (timing, ()) = bench.time(3, || {
             thread::scope(|scope| {

@@ -58,6 +58,25 @@ thread_local! {
     static IDLE: Cell<Vec<Box<dyn Any>>> = const { Cell::new(Vec::new()) };
 }
 
+static LONE_CALLERS: AtomicUsize = AtomicUsize::new(0);
+
+/// A call for one query. Those that are at work at once divide the threads, as a helper would only take another's core.
+struct LoneCaller {
+    among: usize,
+}
+
+impl LoneCaller {
+    fn new() -> Self {
+        Self { among: LONE_CALLERS.fetch_add(1, Relaxed) + 1 }
+    }
+}
+
+impl Drop for LoneCaller {
+    fn drop(&mut self) {
+        LONE_CALLERS.fetch_sub(1, Relaxed);
+    }
+}
+
 struct Crew<'a, S, Work> {
     shares: &'a [S],
     next: AtomicUsize,
@@ -107,8 +126,9 @@ pub fn share_out<S: Clone + Sync, B: Buffers>(
     sharing: Sharing,
     work: impl Fn(&mut B, S) + Sync,
 ) {
-    let helpers =
-        if sharing.is_shared { rayon::current_num_threads().min(shares.len()).saturating_sub(1) } else { 0 };
+    let caller = (sharing.is_shared && sharing.is_small).then(LoneCaller::new);
+    let threads = || rayon::current_num_threads() / caller.as_ref().map_or(1, |caller| caller.among);
+    let helpers = if sharing.is_shared { threads().min(shares.len()).saturating_sub(1) } else { 0 };
     if helpers == 0 {
         return sharing.with_buffers(|buffers| shares.iter().for_each(|share| work(buffers, share.clone())));
     }
