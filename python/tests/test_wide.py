@@ -158,6 +158,39 @@ def test_a_collections_file_remembers_them_until_one_is_removed(tmp_path):
     assert SECONDS[1].tobytes() not in path.read_bytes()
 
 
+@pytest.mark.parametrize("ids", [None, [77]])
+@pytest.mark.parametrize("kind", [warpnear.FlatIndex, warpnear.IvfIndex, warpnear.CagraIndex])
+def test_a_row_is_remembered_until_it_goes_itself(kind, ids, tmp_path):
+    index, own = kind.build(np.arange(5, dtype="f4")[:, None]), ids or [5]
+    index.add(SECONDS[1], ids)
+    index.remove([0])
+    index.upsert(np.float32([[9]]), [1])
+    index = saved(index, tmp_path / "a")
+    index.remove([2])
+    with pytest.raises(ValueError, match="those before them"):
+        index.add(SECONDS[2])
+    index.upsert(np.float32([[8]]), own)
+    assert SECONDS[1].tobytes() not in pickle.dumps(index)
+    assert index.add(SECONDS[2]).added == 1
+
+
+def test_of_rows_that_share_a_key_only_the_last_is_remembered():
+    rows, collection = RANDOM.normal(size=(3, 2)), warpnear.Collection(2)
+    collection.upsert(["a", "b", "a"], rows)
+    assert [row[0].tobytes() in pickle.dumps(collection) for row in rows] == [False, True, True]
+    collection.remove(["b"])
+    assert [row[0].tobytes() in pickle.dumps(collection) for row in rows] == [False, False, True]
+
+
+def test_the_rows_of_a_faiss_file_stand_in_for_its_sample(tmp_path):
+    warpnear.FlatIndex.build(SECONDS[1:2]).export_faiss(tmp_path / "a")
+    with pytest.raises(ValueError, match="those before them"):
+        warpnear.load(tmp_path / "a").add(SECONDS[2])
+    rows = RANDOM.normal(size=(5, 8))
+    warpnear.FlatIndex.build(np.vstack([rows, rows])).export_faiss(tmp_path / "a")
+    assert warpnear.load(tmp_path / "a").add(rows).added == 5
+
+
 def test_ordinary_rows_leave_nothing_in_a_file(tmp_path):
     rows = RANDOM.normal(size=(50, 8))
     for name in ("f4", "f8"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _native
 from ._libraries import library_of
-from ._results import AddReport, Neighbors, RangeNeighbors
+from ._results import Neighbors, RangeNeighbors
 from ._types import Array, Device, Metric
 
 ELEMENTS = ("float32", "float16", "bfloat16", "uint8", "int8")
@@ -101,27 +101,15 @@ class Rows(Vectors):
 class NewRows(Vectors):
     """Rows to be stored. Wider numbers are also checked against the latest that their `holder` was given."""
 
-    _earlier: _native.EarlierRows | None = None
+    admitted: _native.EarlierRows | None = None
 
     def __init__(self, array: Array, holder: _native.Index | _native.Collection | None = None) -> None:
         super().__init__(array, "rows", may_be_single=isinstance(holder, _native.Index))
         if self._type in WIDE:
-            self._earlier = _native.EarlierRows() if holder is None else holder.earlier_rows().copy()
-            self._narrow(None, check=True, earlier=self._earlier)
+            self.admitted = _native.EarlierRows() if holder is None else holder.earlier_rows()
+            self._narrow(None, check=True, earlier=self.admitted)
         else:
             self._lend()
-
-    def held_by(self, holder: _native.Index | _native.Collection) -> None:
-        """Has later rows checked against these."""
-        if self._earlier is not None:
-            holder.earlier_rows().set(self._earlier)
-
-    def report(
-        self, holder: _native.Index | _native.Collection, counts: tuple[int, int, list[int]]
-    ) -> AddReport:
-        """Of the change that has stored them."""
-        self.held_by(holder)
-        return AddReport(*counts)
 
 
 class Queries(Vectors):

@@ -39,10 +39,11 @@ class CagraIndex(Index):
             "link_codes": bool(link_codes),
             **unsigned(degree=degree, intermediate_degree=intermediate_degree, seed=seed),
         }
-        given = NewRows(rows)
-        index = cls(_native.Index.build_cagra(device_name(device), given.capsule, id_capsule(ids), options))
+        given, names = NewRows(rows), id_capsule(ids)
+        index = cls(
+            _native.Index.build_cagra(device_name(device), given.capsule, names, options, given.admitted)
+        )
         STORED.warn(given.shape[0] - len(index), given.shape[0])
-        given.held_by(index._native)
         return index
 
     @property

@@ -114,8 +114,8 @@ class Collection(KnownAttributes):
             for name, values in ({} if attributes is None else attributes).items()
         ]
         kept = None if payloads is None else list(map(_payload, _column(payloads, "payloads", length)))
-        counts = self._native.upsert(_column(keys, "keys", length), given.capsule, columns, kept)
-        return given.report(self._native, counts)
+        names = _column(keys, "keys", length)
+        return AddReport(*self._native.upsert(names, given.capsule, columns, kept, given.admitted))
 
     def remove(self, keys: Iterable[Key]) -> int:
         """Removes the rows with these keys, and returns how many there were."""

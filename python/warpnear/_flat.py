@@ -23,9 +23,8 @@ class FlatIndex(Index):
         """
         given, names = NewRows(rows), id_capsule(ids)
         index = cls(_native.Index.flat(device_name(device), given.capsule, metric))
-        _, _, skipped = index._native.add(given.capsule, names)
+        _, _, skipped = index._native.add(given.capsule, names, given.admitted)
         STORED.warn(len(skipped), given.shape[0])
-        given.held_by(index._native)
         return index
 
     def search(

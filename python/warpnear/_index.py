@@ -92,12 +92,12 @@ class Index(KnownAttributes, abc.ABC):
         It does not look for rows that have those ids, and skips rows with a NaN or an infinity.
         """
         given = NewRows(rows, self._native)
-        return given.report(self._native, self._native.add(given.capsule, id_capsule(ids)))
+        return AddReport(*self._native.add(given.capsule, id_capsule(ids), given.admitted))
 
     def upsert(self, rows: Array, ids: Array) -> AddReport:
         """Like `add`, in place of the rows that have these ids."""
         given = NewRows(rows, self._native)
-        return given.report(self._native, self._native.upsert(given.capsule, Integers(ids).capsule))
+        return AddReport(*self._native.upsert(given.capsule, Integers(ids).capsule, given.admitted))
 
     def remove(self, ids: Array) -> int:
         """Removes every row that has one of these ids, and returns how many there were."""

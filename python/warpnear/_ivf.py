@@ -71,11 +71,10 @@ class IvfIndex(Index):
         index = cls(
             _native.Index.train_ivf(device_name(device), given.capsule, options | {"takes_rows": True})
         )
-        _, _, skipped = index._native.add(given.capsule, names)
+        _, _, skipped = index._native.add(given.capsule, names, given.admitted)
         STORED.warn(len(skipped), given.shape[0])
         # It measures itself now, so that its first search need not.
         index.effort_for(1, 0.5)
-        given.held_by(index._native)
         return index
 
     @property

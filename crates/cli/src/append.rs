@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use warpnear::{Ids, Index, cagra};
 use warpnear_core::{Device, Error, Result};
+use warpnear_index::internal::Repeats;
 use warpnear_io::ReadParams;
 
 use crate::data_set::DataSet;
@@ -57,7 +58,8 @@ pub fn append(index: &mut dyn Index, rows: &DataSet) -> Result<usize> {
     // A graph depends on how its rows arrive.
     let most =
         if index.downcast_ref::<cagra::Index>().is_some() { usize::MAX } else { batch_rows(index.device()) };
-    rows.feed(most, |rows, ids| index.add_with_ids(rows, ids)).map(|[added, _]| added)
+    rows.feed(most, (index.next_id(), Repeats::Kept), |rows, ids| index.add_with_ids(rows, ids))
+        .map(|[added, _]| added)
 }
 
 /// Names the file whose rows, from `first_row` on, an index would not take.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use warpnear::ivf::{Codec, Originals};
 use warpnear::{Index, cagra, flat, ivf};
 use warpnear_core::Result;
+use warpnear_index::internal::Repeats;
 use warpnear_index::internal::RowStore;
 use warpnear_io::internal::EarlierRows;
 use warpnear_tensor::internal::finished;
@@ -103,7 +104,7 @@ impl Build {
             Kind::Ivf => Box::new(self.ivf(session, &files)?),
             Kind::Cagra => Box::new(self.cagra(session, &files)?),
         };
-        index_file::replace(&self.out, |path| index_file::save(&*index, &self.earlier, path))?;
+        index_file::replace(&self.out, |path| index.save_with(path, &|out| self.earlier.write(out)))?;
         print_line(format!(
             "indexed {} rows of {} dimensions in {}",
             index.len(),
@@ -156,7 +157,7 @@ impl Build {
 /// An empty store with all rows put in. Their room is taken at once, so that none are copied.
 fn filled(mut store: RowStore, base: &DataSet) -> Result<RowStore> {
     store.reserve(base.rows)?;
-    base.feed(batch_rows(store.device()), |rows, ids| {
+    base.feed(batch_rows(store.device()), (0, Repeats::Kept), |rows, ids| {
         let change = store.append(rows, ids);
         finished(store.device(), change).map(|change| change.report)
     })?;

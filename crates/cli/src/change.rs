@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use warpnear_core::Result;
-use warpnear_io::internal::EarlierRows;
+use warpnear_index::internal::Repeats;
 
-use crate::append::{IdsOption, append};
+use crate::append::{IdsOption, append, refused};
 use crate::data_set::DataSet;
 use crate::index_file::{Changing, earlier_rows};
 use crate::output::print_line;
@@ -43,22 +43,20 @@ impl Add {
         }
         let files =
             folder::expand(&self.vectors, &Vec::from_iter(self.naming.ids.iter().chain([&self.index])))?;
-        let before = earlier_rows(&self.index)?;
-        let earlier = before.copy();
-        let rows = DataSet::survey(&files, &self.naming, (&self.tables, &earlier), |_| Ok(()))?;
+        let admitted = earlier_rows(&self.index)?;
+        let mut rows = DataSet::survey(&files, &self.naming, (&self.tables, &admitted), |_| Ok(()))?;
         let mut file = Changing::open(device, &self.index)?;
+        rows.earlier = file.take_waiting(&admitted).map_err(|error| refused(rows.first_path(), 0, error))?;
         let index = &mut *file.index;
         let first_id = (!self.naming.is_given()).then(|| index.next_id());
         input::check_length(rows.first_path(), rows.dim, &self.index, index.dim())?;
         let [added, replaced] = match self.replace {
-            true => rows.feed(usize::MAX, |rows, ids| index.upsert(rows, ids.0.expect("they are given")))?,
+            true => rows.feed(usize::MAX, (0, Repeats::Replaced), |rows, ids| {
+                index.upsert(rows, ids.0.expect("they are given"))
+            })?,
             false => [append(index, &rows)?, 0],
         };
-        // Another command may have removed some before this one had its turn.
-        if replaced > 0 || !earlier_rows(&self.index)?.is_like(&before) {
-            earlier.forget();
-        }
-        file.save(&earlier)?;
+        file.save()?;
         let detail = match first_id {
             Some(id) => format!(", numbered from {id}"),
             None if self.replace => format!(" in place of {}", replaced),
@@ -93,7 +91,8 @@ impl Remove {
         let mut file = Changing::open(device, &self.index)?;
         let removed = progress::spin("removing", || file.index.remove((&ids).into()))?;
         if removed > 0 {
-            file.save(&EarlierRows::default())?;
+            file.earlier.removed(&ids);
+            file.save()?;
         }
         print_line(format!("removed {removed} rows; {} has {}", self.index.display(), file.index.len()))
     }

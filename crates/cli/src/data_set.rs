@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use warpnear::{AddReport, Ids};
 use warpnear_core::{Error, Result};
-use warpnear_io::internal::{EarlierRows, Pieces};
+use warpnear_index::internal::Repeats;
+use warpnear_io::internal::{EarlierRows, Pieces, StoredAs};
 use warpnear_io::{ReadParams, VectorFile};
 use warpnear_tensor::internal::batches;
 use warpnear_tensor::{ElementType, Vectors};
@@ -20,6 +21,8 @@ const PIECE_VALUES: usize = 1 << 25;
 pub struct DataSet {
     files: Vec<File>,
     params: ReadParams,
+    /// It has admitted the wide rows, and learns their ids as they are fed.
+    pub earlier: EarlierRows,
     /// From a file of their own.
     ids: Option<Vec<i64>>,
     pub rows: usize,
@@ -44,7 +47,8 @@ impl DataSet {
         mut look: impl FnMut(Vectors<'_>) -> Result<()>,
     ) -> Result<Self> {
         let (params, element) = (naming.column_of(tables.params()).after(earlier), ElementType::F32);
-        let mut all = Self { files: Vec::new(), params, ids: None, rows: 0, dim: 0, element };
+        let mut all =
+            Self { files: Vec::new(), params, earlier: earlier.clone(), ids: None, rows: 0, dim: 0, element };
         let (mut noted, mut first) = (HashSet::new(), None::<&Path>);
         let bar = progress::of_files(paths.len());
         for path in paths {
@@ -70,6 +74,7 @@ impl DataSet {
                 if !is_whole {
                     look(rows)?;
                 }
+                earlier.end_part(rows.rows());
                 (file.rows, all.rows) = (file.rows + rows.rows(), all.rows + rows.rows());
                 if let Some(held) = &mut file.held {
                     held.push(piece);
@@ -103,10 +108,11 @@ impl DataSet {
     }
 
     /// Gives `take` all rows in their order, up to `most` at a time, under a bar. It warns of those that are skipped, and
-    /// returns how many were added, and in place of how many.
+    /// returns how many were added, and in place of how many. Rows without ids are numbered from `first_id`.
     pub fn feed(
         &self,
         most: usize,
+        (first_id, repeats): (i64, Repeats),
         mut take: impl FnMut(Vectors<'_>, Ids<'_>) -> Result<AddReport>,
     ) -> Result<[usize; 2]> {
         let (bar, mut start, mut totals) = (progress::bar("adding", self.rows), 0, [0, 0]);
@@ -118,6 +124,9 @@ impl DataSet {
                 for batch in batches(rows.rows(), most) {
                     let report = take(rows.slice_rows(batch.clone())?, ids_of(ids, batch.clone()));
                     let report = report.map_err(|error| refused(&file.path, done, error))?;
+                    let given = if repeats == Repeats::Kept { StoredAs::Added } else { StoredAs::Replacing };
+                    let numbered = StoredAs::Numbered(first_id + (start + done) as i64);
+                    self.earlier.stored(batch.len(), ids.map_or(numbered, |ids| given(&ids[batch.clone()])));
                     skipped.extend(report.skipped.iter().map(|row| done + row));
                     (done, totals) =
                         (done + batch.len(), [totals[0] + report.added, totals[1] + report.replaced]);

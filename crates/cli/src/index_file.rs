@@ -7,7 +7,7 @@ use warpnear::faiss::{self, ExportParams};
 use warpnear::{FileLock, Index};
 use warpnear_core::{Device, Error, Result};
 use warpnear_io::internal::EarlierRows;
-use warpnear_store::internal::{Writer, read_file};
+use warpnear_store::internal::read_file;
 
 use crate::append::refused;
 use crate::progress;
@@ -38,6 +38,7 @@ pub fn open(device: &Device, path: &Path) -> Result<(Box<dyn Index>, Option<Fais
 /// An index that no other command changes until this one has saved it or given up.
 pub struct Changing {
     pub index: Box<dyn Index>,
+    pub earlier: EarlierRows,
     path: PathBuf,
     /// A Faiss file stays one.
     as_faiss: Option<ExportParams>,
@@ -50,15 +51,26 @@ impl Changing {
         let (index, faiss) = open(device, path)?;
         let named = |error: Error| Error::invalid_file(path, error.to_string());
         let as_faiss = faiss.map(|faiss| faiss.rewrite).transpose().map_err(named)?;
-        Ok(Self { index, path: path.into(), as_faiss, _lock })
+        Ok(Self { index, earlier: earlier_rows(path)?, path: path.into(), as_faiss, _lock })
     }
 
-    pub fn save(&self, earlier: &EarlierRows) -> Result<()> {
+    /// Its sample, with the rows that a copy has `admitted` before this command had its turn.
+    pub fn take_waiting(&self, admitted: &EarlierRows) -> Result<EarlierRows> {
+        if self.as_faiss.is_some() && !admitted.is_empty() {
+            let stored =
+                EarlierRows::of_stored(&self.index.ids()?, |ids| self.index.reconstruct(ids.into()))?;
+            stored.check(admitted, false)?;
+        }
+        self.earlier.take_waiting(admitted);
+        Ok(self.earlier.clone())
+    }
+
+    pub fn save(&self) -> Result<()> {
         progress::spin("saving", || match &self.as_faiss {
             Some(params) => {
                 faiss::export(&*self.index, &self.path, params).map_err(|error| refused(&self.path, 0, error))
             }
-            None => save(&*self.index, earlier, &self.path),
+            None => self.index.save_with(&self.path, &|out| self.earlier.write(out)),
         })
     }
 }
@@ -66,10 +78,6 @@ impl Changing {
 /// The wide rows that a file remembers.
 pub fn earlier_rows(path: &Path) -> Result<EarlierRows> {
     read_file(path, |bytes| Ok(EarlierRows::in_file(bytes)))
-}
-
-pub fn save(index: &dyn Index, earlier: &EarlierRows, path: &Path) -> Result<()> {
-    Writer::save(path, index.kind(), |out| index.write_checked(out).and_then(|()| earlier.write(out)))
 }
 
 /// Has `write` replace a file, once no other command is changing it.

@@ -83,7 +83,8 @@ impl Tune {
             }
             Some(Err(error)) => error.to_string(),
             Some(Ok(_lock)) => match progress::spin("saving", || {
-                index_file::save(&*index, &index_file::earlier_rows(&self.index)?, &self.index)
+                let earlier = index_file::earlier_rows(&self.index)?;
+                index.save_with(&self.index, &|out| earlier.write(out))
             }) {
                 Ok(()) => return Ok(()),
                 Err(error) => error.to_string(),

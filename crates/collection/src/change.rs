@@ -26,8 +26,17 @@ impl Collection {
         records: impl IntoIterator<Item: Into<Record>>,
         rows: impl Into<Vectors<'a>>,
     ) -> Result<AddReport> {
-        let (records, rows): (Vec<Record>, _) =
-            (try_collect(records.into_iter().map(Into::into))?, rows.into());
+        self.upsert_then(try_collect(records.into_iter().map(Into::into))?, rows.into(), || ())
+    }
+
+    /// The same, and `then` something before any other change or save.
+    #[doc(hidden)]
+    pub fn upsert_then(
+        &self,
+        records: Vec<Record>,
+        rows: Vectors<'_>,
+        then: impl FnOnce() + Send,
+    ) -> Result<AddReport> {
         rows.check_dim("rows", self.dim())?;
         rows.element_type().check_metric("rows", self.metric())?;
         if records.len() != rows.rows() {
@@ -39,12 +48,16 @@ impl Collection {
         }
         Error::check_range("the number of rows", rows.rows(), 0..=MAX_ROWS)?;
         records.iter().enumerate().try_for_each(|(row, record)| record.check(row))?;
-        self.change(|state| self.put(state, records, rows))
+        self.change(|state| self.put(state, records, rows).inspect(|_| then()))
     }
 
     /// Removes the rows with these keys, and returns how many there were. Other keys of the same type are ignored.
     pub fn remove(&self, keys: impl IntoIterator<Item: Into<Key>>) -> Result<usize> {
-        let keys: Vec<Key> = try_collect(keys.into_iter().map(Into::into))?;
+        self.remove_then(&try_collect(keys.into_iter().map(Into::into))?, || ())
+    }
+
+    #[doc(hidden)]
+    pub fn remove_then(&self, keys: &[Key], then: impl FnOnce() + Send) -> Result<usize> {
         self.change(|state| {
             state.catalog.check_keys(keys.iter())?;
             let mut gone =
@@ -52,7 +65,9 @@ impl Collection {
             gone.sort_unstable();
             gone.dedup();
             let entries = try_collect(gone.iter().map(|&slot| (slot as u32, None)))?;
-            self.commit(state, Edit { new: None, gone: &gone }, entries).map(|()| gone.len())
+            self.commit(state, Edit { new: None, gone: &gone }, entries)
+                .inspect(|()| then())
+                .map(|()| gone.len())
         })
     }
 

@@ -43,6 +43,6 @@ pub mod internal {
     pub use crate::ledger::{KernelTime, Ledger};
     pub use crate::mapping::{Mapping, let_go, piece_rows, pieces};
     pub use crate::metric::Form;
-    pub use crate::spare::{Spare, SpareBox, reused};
+    pub use crate::spare::{Spare, SpareBox};
     pub use crate::warning::{divert_warnings, warn};
 }

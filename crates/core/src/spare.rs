@@ -41,7 +41,7 @@ impl Block {
 }
 
 /// An empty vector with just this capacity, if this thread has kept one.
-pub fn reused<T>(capacity: usize) -> Option<Vec<T>> {
+pub(crate) fn reused<T>(capacity: usize) -> Option<Vec<T>> {
     let layout = Layout::array::<T>(capacity).ok().filter(is_small)?;
     let take = |blocks: &RefCell<Vec<Block>>| {
         let mut blocks = blocks.borrow_mut();

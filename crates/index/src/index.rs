@@ -171,12 +171,12 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     ///
     /// The file is replaced in one step, so after a failure or a crash it is the old one or the new one.
     fn save(&self, path: &Path) -> Result<()> {
-        Writer::save(path, self.kind(), |out| self.write_checked(out))
+        self.save_with(path, &|_| Ok(()))
     }
 
     /// The bytes that [`save`](Self::save) writes.
     fn to_bytes(&self) -> Result<Vec<u8>> {
-        Writer::to_bytes(self.kind(), |out| self.write_checked(out))
+        self.to_bytes_with(&|_| Ok(()))
     }
 
     /// A copy of the index on `device`, which gives the same results.
@@ -298,11 +298,24 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     #[doc(hidden)]
     fn write(&self, out: &mut Writer<'_>) -> Result<()>;
 
-    /// The same, unless its mapped file has changed.
+    /// [`save`](Self::save), with `more` fields of the caller's.
     #[doc(hidden)]
-    fn write_checked(&self, out: &mut Writer<'_>) -> Result<()> {
-        unless_changed(self.mapping(), || self.write(out))
+    fn save_with(&self, path: &Path, more: &dyn Fn(&mut Writer<'_>) -> Result<()>) -> Result<()> {
+        Writer::save(path, self.kind(), |out| write_with(self.as_dyn(), out, more))
     }
+
+    #[doc(hidden)]
+    fn to_bytes_with(&self, more: &dyn Fn(&mut Writer<'_>) -> Result<()>) -> Result<Vec<u8>> {
+        Writer::to_bytes(self.kind(), |out| write_with(self.as_dyn(), out, more))
+    }
+}
+
+fn write_with(
+    index: &dyn Index,
+    out: &mut Writer<'_>,
+    more: &dyn Fn(&mut Writer<'_>) -> Result<()>,
+) -> Result<()> {
+    unless_changed(index.mapping(), || index.write(out)).and_then(|()| more(out))
 }
 
 impl dyn Index {

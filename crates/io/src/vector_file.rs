@@ -10,14 +10,11 @@ use warpnear_tensor::{ElementType, MAX_DIM, Matrix, MatrixView, Vectors, f16};
 use crate::Parsed;
 use crate::array::Array;
 use crate::content::{Shared, invalid};
-use crate::narrow::{Origin, WideRows};
+use crate::narrow::{FILE_CONSENT, Origin, WideRows};
 use crate::number::Exact;
 use crate::params::{ReadParams, Shape};
 use crate::pieces::Pieces;
 use crate::table::Table;
-
-/// How to accept the loss of the differences between rows.
-const CONSENT: &str = "use --round";
 
 /// The vectors of a file, in host memory.
 ///
@@ -119,7 +116,7 @@ impl VectorFile {
 
     fn narrowed(wide: &WideRows<impl Fn(usize, usize) -> Exact + Sync>, params: &ReadParams) -> Result<Self> {
         let mut values = try_vec(wide.shape[0] * wide.shape[1])?;
-        let checks = ((!params.round).then_some(CONSENT), params.earlier.as_ref());
+        let checks = ((!params.round).then_some(FILE_CONSENT), params.earlier.as_ref());
         let origin = wide.narrow(&params.origin, checks, &mut values)?;
         let rows = Rows::F32(Matrix::from_vec(&Device::cpu(), values, wide.shape)?);
         Ok(Self { origin, ..Self::of(rows) })

@@ -4,16 +4,17 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList};
-use warpnear::collection::{self, CollectionParams, Where};
-use warpnear::io::internal::EarlierRows;
+use warpnear::collection::{self, CollectionParams, Key, Record, Where};
+use warpnear::io::internal::{EarlierRows, StoredAs};
 use warpnear::{Device, Result};
+use warpnear_core::internal::try_collect;
 use warpnear_store::internal::read_file;
 
 use crate::call::{byte_array, released};
 use crate::conditions::{condition, conditions};
 use crate::devices::device_named;
 use crate::index::{as_object, counts};
-use crate::narrow::{self, forget_if};
+use crate::narrow::{self, note_stored};
 use crate::records::{each, key, key_object, records, row_object};
 use crate::tensor::Tensor;
 
@@ -29,6 +30,12 @@ pub struct CollectionOptions {
     recall: f64,
     memory_limit: Option<usize>,
     seed: u64,
+}
+
+/// What the sample of wide rows knows keys by. Two that share a checksum only leave it together.
+fn sample_ids<'a>(keys: impl Iterator<Item = &'a Key>) -> Result<Vec<i64>> {
+    let of_text = |key: &Key| crc32fast::hash(key.as_str().unwrap_or_default().as_bytes()).into();
+    try_collect(keys.map(|key| key.as_integer().unwrap_or_else(|| of_text(key))))
 }
 
 impl Collection {
@@ -89,7 +96,7 @@ impl Collection {
     }
 
     fn earlier_rows(&self) -> narrow::EarlierRows {
-        narrow::EarlierRows(self.1.clone())
+        narrow::EarlierRows(self.1.copy())
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
@@ -138,19 +145,21 @@ impl Collection {
         rows: Tensor,
         attributes: Vec<(String, Bound<'_, PyList>)>,
         payloads: Option<Vec<Option<Bound<'_, PyBytes>>>>,
+        admitted: Option<&narrow::EarlierRows>,
     ) -> PyResult<(usize, usize, Vec<usize>)> {
         let records = records(keys, attributes, payloads)?;
         released(keys.py(), || {
-            self.0
-                .upsert(records, rows.vectors()?)
-                .inspect(|report| forget_if(&self.1, report.replaced))
-                .map(counts)
+            let ids = sample_ids(records.iter().map(Record::key))?;
+            let note = || note_stored(&self.1, admitted, ids.len(), StoredAs::Replacing(&ids));
+            self.0.upsert_then(records, rows.vectors()?, note).map(counts)
         })
     }
 
     fn remove(&self, py: Python<'_>, keys: &Bound<'_, PyList>) -> PyResult<usize> {
         let keys = each(keys, key)?;
-        released(py, || self.0.remove(keys).inspect(|&gone| forget_if(&self.1, gone)))
+        released(py, || {
+            sample_ids(keys.iter()).and_then(|ids| self.0.remove_then(&keys, || self.1.removed(&ids)))
+        })
     }
 
     fn compact(&self, py: Python<'_>) -> PyResult<()> {

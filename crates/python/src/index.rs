@@ -1,22 +1,24 @@
 //! An index of any kind, behind a lock.
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict};
 use warpnear::faiss::internal::{import_any, is_faiss};
 use warpnear::faiss::{self, ExportParams};
-use warpnear::io::internal::EarlierRows;
+use warpnear::io::internal::{EarlierRows, StoredAs};
 use warpnear::tune::{self, TuneParams};
 use warpnear::{AddReport, Device, Error, Fact, Ids, Request, Result, cagra, flat, ivf};
-use warpnear_store::internal::{Writer, read_file};
+use warpnear_store::internal::read_file;
 use warpnear_tensor::internal::Staging;
 
 use crate::call::{byte_array, released};
 use crate::devices::{device_for, device_named};
 use crate::lock::Locked;
-use crate::narrow::{self, forget_if};
+use crate::narrow::{self, note_stored};
 use crate::non_finite::searching;
 use crate::options::{CagraOptions, IvfOptions, SearchOptions};
 use crate::search::{Filter, Ranges, ranges};
@@ -24,7 +26,13 @@ use crate::tensor::{Results, Tensor};
 
 /// The lock is taken only without the GIL, which its holder needs to look for signals.
 #[pyclass(frozen, module = "warpnear._native")]
-pub struct Index(pub Locked, EarlierRows);
+pub struct Index(pub Locked, EarlierRows, LacksSample);
+
+/// Whether it came from a file of Faiss's, and has had no wide rows since.
+type LacksSample = AtomicBool;
+
+/// What has checked the rows of a change, if they were wide.
+type Admitted<'a> = Option<&'a narrow::EarlierRows>;
 
 /// The effort, the oversampling, the recall and the queries a second.
 type Trial = (usize, Option<f64>, f64, f64);
@@ -60,16 +68,38 @@ impl Index {
         Self::new(Box::new(index), EarlierRows::default())
     }
 
-    pub fn new(index: Box<dyn warpnear::Index>, earlier: EarlierRows) -> Self {
-        Self(Locked::new(index), earlier)
+    fn new(index: Box<dyn warpnear::Index>, earlier: EarlierRows) -> Self {
+        Self(Locked::new(index), earlier, false.into())
+    }
+
+    pub fn imported(index: Box<dyn warpnear::Index>) -> Self {
+        Self(Locked::new(index), EarlierRows::default(), true.into())
     }
 
     fn read(device: &Device, file: &[u8]) -> Result<Self> {
         Ok(Self::new(warpnear::from_bytes(device, file)?, EarlierRows::in_file(file)))
     }
 
-    fn write(&self, index: &dyn warpnear::Index, out: &mut Writer<'_>) -> Result<()> {
-        index.write_checked(out).and_then(|()| self.1.write(out))
+    /// Tells the sample of a change that has stored `rows` under `ids`, or else numbered from `first`.
+    fn note(
+        &self,
+        admitted: Admitted<'_>,
+        rows: &Tensor,
+        (ids, first): (Option<&Tensor>, i64),
+        replaces: bool,
+    ) -> Result<()> {
+        if admitted.is_none() && (!replaces || self.1.is_empty()) {
+            return Ok(());
+        }
+        let ids = ids.map(|ids| ids.view::<i64>()?.to_vec()).transpose()?;
+        let given = if replaces { StoredAs::Replacing } else { StoredAs::Added };
+        note_stored(
+            &self.1,
+            admitted,
+            rows.vectors()?.rows(),
+            ids.as_deref().map_or(StoredAs::Numbered(first), given),
+        );
+        Ok(())
     }
 }
 
@@ -93,11 +123,13 @@ impl Index {
         rows: Tensor,
         ids: Option<Tensor>,
         options: CagraOptions,
+        admitted: Admitted<'_>,
     ) -> PyResult<Self> {
         released(py, || {
             let params = options.params()?;
-            let (device, ids) = (device_for(device, &[&rows])?, ids_of(ids.as_ref())?);
-            cagra::Index::build_with_ids(&device, rows.vectors()?, ids, &params).map(Self::of)
+            let (device, given) = (device_for(device, &[&rows])?, ids_of(ids.as_ref())?);
+            let built = Self::of(cagra::Index::build_with_ids(&device, rows.vectors()?, given, &params)?);
+            built.note(admitted, &rows, (ids.as_ref(), 0), false).map(|()| built)
         })
     }
 
@@ -114,8 +146,7 @@ impl Index {
     #[staticmethod]
     fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Vec<String>)> {
         let read = |device, bytes: &[u8]| match is_faiss(bytes) {
-            true => import_any(&device, bytes)
-                .map(|file| (Self::new(file.index, EarlierRows::default()), file.notes)),
+            true => import_any(&device, bytes).map(|file| (Self::imported(file.index), file.notes)),
             false => Self::read(&device, bytes).map(|index| (index, Vec::new())),
         };
         released(py, || device_named(device).and_then(|device| read_file(&path, |bytes| read(device, bytes))))
@@ -134,20 +165,23 @@ impl Index {
         released(py, || Self::read(&device_named(device)?, bytes))
     }
 
-    fn earlier_rows(&self) -> narrow::EarlierRows {
-        narrow::EarlierRows(self.1.clone())
+    fn earlier_rows(&self, py: Python<'_>) -> PyResult<narrow::EarlierRows> {
+        if self.2.swap(false, Relaxed) {
+            released(py, || {
+                let index = self.0.read()?;
+                EarlierRows::of_stored(&index.ids()?, |ids| index.reconstruct(ids.into()))
+                    .map(|stored| self.1.merge(&stored))
+            })?;
+        }
+        Ok(narrow::EarlierRows(self.1.copy()))
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        released(py, || {
-            self.0.read().and_then(|index| Writer::save(&path, index.kind(), |out| self.write(&*index, out)))
-        })
+        released(py, || self.0.read()?.save_with(&path, &|out| self.1.write(out)))
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let file = released(py, || {
-            self.0.read().and_then(|index| Writer::to_bytes(index.kind(), |out| self.write(&*index, out)))
-        })?;
+        let file = released(py, || self.0.read()?.to_bytes_with(&|out| self.1.write(out)))?;
         PyBytes::new_with(py, file.len(), |room| {
             room.copy_from_slice(&file);
             Ok(())
@@ -199,24 +233,40 @@ impl Index {
         released(py, || self.0.read()?.contains(id))
     }
 
-    fn add(&self, py: Python<'_>, rows: Tensor, ids: Option<Tensor>) -> PyResult<(usize, usize, Vec<usize>)> {
-        released(py, || self.0.write()?.add_with_ids(rows.vectors()?, ids_of(ids.as_ref())?).map(counts))
-    }
-
-    fn upsert(&self, py: Python<'_>, rows: Tensor, ids: Tensor) -> PyResult<(usize, usize, Vec<usize>)> {
+    fn add(
+        &self,
+        py: Python<'_>,
+        rows: Tensor,
+        ids: Option<Tensor>,
+        admitted: Admitted<'_>,
+    ) -> PyResult<(usize, usize, Vec<usize>)> {
         released(py, || {
             let mut index = self.0.write()?;
-            index
-                .upsert(rows.vectors()?, ids.view()?.into())
-                .inspect(|report| forget_if(&self.1, report.replaced))
-                .map(counts)
+            let first = index.next_id();
+            let report = index.add_with_ids(rows.vectors()?, ids_of(ids.as_ref())?)?;
+            self.note(admitted, &rows, (ids.as_ref(), first), false).map(|()| counts(report))
+        })
+    }
+
+    fn upsert(
+        &self,
+        py: Python<'_>,
+        rows: Tensor,
+        ids: Tensor,
+        admitted: Admitted<'_>,
+    ) -> PyResult<(usize, usize, Vec<usize>)> {
+        released(py, || {
+            let mut index = self.0.write()?;
+            let report = index.upsert(rows.vectors()?, ids.view()?.into())?;
+            self.note(admitted, &rows, (Some(&ids), 0), true).map(|()| counts(report))
         })
     }
 
     fn remove(&self, py: Python<'_>, ids: Tensor) -> PyResult<usize> {
         released(py, || {
-            let mut index = self.0.write()?;
-            index.remove(ids.view()?.into()).inspect(|&gone| forget_if(&self.1, gone))
+            let (mut index, ids) = (self.0.write()?, ids.view::<i64>()?);
+            let sampled = (!self.1.is_empty()).then(|| ids.to_vec()).transpose()?;
+            index.remove(ids.into()).inspect(|_| self.1.removed(&sampled.unwrap_or_default()))
         })
     }
 
@@ -236,17 +286,19 @@ impl Index {
                     (self.0.write()?, theirs)
                 }
             };
-            let earlier = self.1.joined(&other.1)?;
+            self.1.check(&other.1, true)?;
             // The rows of the other kinds are only added, under their ids.
             let of_graph = theirs.downcast_ref().map(cagra::Index::store);
             if let Some(store) = theirs.downcast_ref().map(flat::Index::store).or(of_graph) {
                 let visible =
                     (store.hidden() > 0).then(|| store.compacted(&store.stage_removal(&[])?)).transpose()?;
                 let store = visible.as_ref().unwrap_or(store);
-                return ours.add_with_ids(store.rows(), (&store.ids()?).into()).map(|_| self.1.set(&earlier));
+                return ours
+                    .add_with_ids(store.rows(), (&store.ids()?).into())
+                    .map(|_| self.1.merge(&other.1));
             }
             let (ours, theirs) = ours.downcast_mut().zip(theirs.downcast_ref()).ok_or_else(not_ivf)?;
-            ivf::Index::merge(ours, theirs).map(|()| self.1.set(&earlier))
+            ivf::Index::merge(ours, theirs).map(|()| self.1.merge(&other.1))
         })
     }
 

@@ -1,7 +1,7 @@
 //! Arrays of numbers that are wider than `f32`.
 
 use pyo3::prelude::*;
-use warpnear::io::internal::{self, Origin, Stored};
+use warpnear::io::internal::{self, Origin, Stored, StoredAs};
 
 use crate::call::released;
 use crate::tensor::Tensor;
@@ -13,7 +13,7 @@ pub enum Shift {
     By(Vec<f64>),
 }
 
-/// A sample of the wide rows that an index or a collection has been given.
+/// A copy of the sample of wide rows that an index or a collection has, for one change.
 #[pyclass(frozen, module = "warpnear._native")]
 pub struct EarlierRows(pub internal::EarlierRows);
 
@@ -23,21 +23,17 @@ impl EarlierRows {
     fn new() -> Self {
         Self(internal::EarlierRows::default())
     }
-
-    fn copy(&self) -> Self {
-        Self(self.0.copy())
-    }
-
-    fn set(&self, later: &Self) {
-        self.0.set(&later.0);
-    }
 }
 
-/// Has `earlier` forget its rows if some have `gone`.
-pub fn forget_if(earlier: &internal::EarlierRows, gone: usize) {
-    if gone > 0 {
-        earlier.forget();
-    }
+/// Tells a holder's sample that `count` rows were stored. If they were wide, a copy of it has `admitted` them.
+pub fn note_stored(
+    own: &internal::EarlierRows,
+    admitted: Option<&EarlierRows>,
+    count: usize,
+    ids: StoredAs<'_>,
+) {
+    admitted.inspect(|copy| own.take_waiting(&copy.0));
+    own.stored(count, ids);
 }
 
 /// Rounds 64-bit numbers of NumPy's `kind`, lent as `i64`, into `out`. Returns what it has subtracted.

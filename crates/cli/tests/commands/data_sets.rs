@@ -163,3 +163,20 @@ fn wide_rows_are_checked_against_those_of_earlier_commands() {
         folder.run("add a.index 2.csv --round", 0, &[]);
     }
 }
+
+#[test]
+fn a_wide_row_is_remembered_until_it_goes_itself() {
+    let folder = Folder::new();
+    (1..3).for_each(|second| folder.write(&format!("{second}.csv"), &format!("170000000{second}.5\n")));
+    (0..4).for_each(|id| folder.write(&format!("{id}.txt"), &format!("{id}\n")));
+    folder.write("small.csv", "1\n2\n3\n");
+    folder.run("build small.csv 1.csv -o a.index --kind flat", 0, &[]);
+    folder.run("remove a.index 0.txt", 0, &[]);
+    folder.run("add a.index 1.txt --ids 2.txt --replace", 0, &[]);
+    folder.run("export a.index -o a.faiss", 0, &[]);
+    for file in ["a.index", "a.faiss"] {
+        folder.run(&format!("add {file} 2.csv"), 1, &["2.csv", "those before them", "--round"]);
+        folder.run(&format!("remove {file} 3.txt"), 0, &[]);
+        folder.run(&format!("add {file} 2.csv"), 0, &[]);
+    }
+}

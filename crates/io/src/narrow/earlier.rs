@@ -1,86 +1,43 @@
 //! Whether rounding loses the differences between rows that come in separate parts, such as files or calls.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use warpnear_core::{Device, Result};
-use warpnear_search::exact;
+use warpnear_core::Result;
 use warpnear_search::internal::cpu::simd;
 use warpnear_store::internal::{Fields, Writer};
-use warpnear_tensor::MatrixView;
+use warpnear_tensor::Matrix;
 
-use super::{WideRows, sample};
+use super::sample::{KEPT_ROWS, Label, Sample};
+use super::{ARRAY_CONSENT, FILE_CONSENT, WideRows, sample};
 use crate::number::Exact;
 
-/// How many rows are remembered, and how many of those may be of one part.
-const KEPT_ROWS: usize = 64;
+/// How many of the sample may be of one part.
 const ROWS_A_PART: usize = 32;
-
-/// Rounding cannot mislead a row whose squared distance from all others is over this part of its squared length.
-const CLEAR: f64 = 1e-6;
-
-/// A row this near to an earlier one is taken for another version of that, unless those are near each other too.
-const SLIGHT: f64 = 1e-4;
 
 /// This many rows that are clear of each other show that the data suits `f32`, and no file needs to keep them.
 const TELLING_ROWS: usize = 8;
 
-/// In an index file: the dimension, and then two `f64` for each value.
+/// In an index file: the dimension, and then two `f64` for each value; and each row's id.
 const FIELD: &str = "wide_rows";
+const ID_FIELD: &str = "wide_row_ids";
 
 /// A sample of the latest parts. Clones share it.
+///
+/// Rows are admitted, and get their ids once they are [`stored`](Self::stored). By those they leave, since no file may
+/// go on holding a row that was removed.
 #[derive(Clone, Debug, Default)]
 pub struct EarlierRows(Arc<Mutex<Arc<Sample>>>);
 
-#[derive(Clone, Debug, Default)]
-struct Sample {
-    /// How often rows were forgotten before these.
-    era: usize,
-    dim: usize,
-    wide: Vec<Exact>,
-    rounded: Vec<f32>,
-}
-
-impl Sample {
-    fn push(&mut self, (part, rounded): (&WideRows<impl Fn(usize, usize) -> Exact>, &[f32]), row: usize) {
-        self.wide.extend((0..self.dim).map(|column| (part.number)(row, column)));
-        self.rounded.extend(&rounded[row * self.dim..][..self.dim]);
-    }
-
-    fn shape(&self) -> [usize; 2] {
-        [self.wide.len() / self.dim.max(1), self.dim]
-    }
-
-    fn rows(&self) -> WideRows<impl Fn(usize, usize) -> Exact + Sync> {
-        WideRows { shape: self.shape(), number: |row, column| self.wide[row * self.dim + column] }
-    }
-
-    /// The `k` rows of a part that are nearest to each of these, unless all are clear of the last of theirs.
-    fn closest(&self, part: MatrixView<'_, f32>, k: usize) -> Result<Vec<usize>> {
-        if self.wide.is_empty() {
-            return Ok(Vec::new());
-        }
-        let own = MatrixView::from_slice(&self.rounded, self.shape())?;
-        let found = exact::search(&Device::cpu(), part, own, k, &exact::SearchParams::new())?;
-        let is_near = |(row, own): (&[f32], &[f32])| f64::from(own[k - 1]) <= CLEAR * simd::squared_norm(row);
-        if !self.rounded.chunks(self.dim).zip(found.distances.to_vec()?.chunks(k)).any(is_near) {
-            return Ok(Vec::new());
-        }
-        let mut rows = Vec::from_iter(found.ids.to_vec()?.into_iter().flat_map(usize::try_from));
-        rows.sort_unstable();
-        rows.dedup();
-        Ok(rows)
-    }
-
-    fn has_near_rows(&self) -> Result<bool> {
-        Ok(!self.closest(MatrixView::from_slice(&self.rounded, self.shape())?, 2)?.is_empty())
-    }
-
-    /// Whether a part's row is just what one of these was rounded to, as when it is read back and stored again.
-    fn has_rounded(&self, part: &WideRows<impl Fn(usize, usize) -> Exact>, row: usize) -> bool {
-        let is_equal =
-            |(column, &value): (usize, &f32)| (part.number)(row, column).minus(value.into()) == 0.0;
-        self.rounded.chunks(self.dim).any(|own| own.iter().enumerate().all(is_equal))
-    }
+/// The ids that rows were stored under.
+#[derive(Clone, Copy)]
+pub enum StoredAs<'a> {
+    /// Numbers from this one on.
+    Numbered(i64),
+    /// One each, beside any rows that have them.
+    Added(&'a [i64]),
+    /// One each, in place of those.
+    Replacing(&'a [i64]),
 }
 
 impl EarlierRows {
@@ -88,7 +45,11 @@ impl EarlierRows {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Checks the sample together with its nearest rows in the next `part`. A part that is refused leaves no trace.
+    fn of(sample: Sample) -> Self {
+        Self(Arc::new(Arc::new(sample).into()))
+    }
+
+    /// Checks the next `part`, and takes some of its rows. A part that is refused leaves no trace.
     pub(super) fn admit(
         &self,
         part: &WideRows<impl Fn(usize, usize) -> Exact + Sync>,
@@ -99,30 +60,17 @@ impl EarlierRows {
         if rows == 0 || dim == 0 {
             return Ok(());
         }
-        // The caller refuses a wrong dimension.
-        let mut kept = if dim == earlier.dim {
-            Sample::clone(&earlier)
-        } else {
-            Sample { era: earlier.era, dim, ..Sample::default() }
-        };
-        let mut closest = kept.closest(MatrixView::from_slice(rounded, part.shape)?, 1)?;
-        closest.retain(|&row| !kept.has_rounded(part, row));
-        if !closest.is_empty() {
-            let mut both = kept.clone();
-            closest.into_iter().for_each(|row| both.push((part, rounded), row));
-            if let Some(gap) = both.rows().lost_gap(&both.rounded)?
-                && (gap.before > SLIGHT || kept.has_near_rows()?)
-            {
-                return Err(gap.error("two of these rows and those before them", false, consent));
-            }
-        }
+        earlier.check(part, rounded, consent)?;
+        let mut new = Sample { dim, waiting: earlier.waiting, ..Sample::default() };
         let finite = sample(rows, ROWS_A_PART).filter(|row| simd::is_finite(&rounded[row * dim..][..dim]));
-        finite.for_each(|row| kept.push((part, rounded), row));
-        let forgotten = kept.wide.len().saturating_sub(KEPT_ROWS * dim);
-        kept.wide.drain(..forgotten);
-        kept.rounded.drain(..forgotten);
-        *self.sample() = kept.into();
+        finite.for_each(|row| new.push((part, rounded), row));
+        *self.sample() = Sample::clone(&earlier).followed_by(new).into();
         Ok(())
+    }
+
+    /// Counts the rows of a part of any type, so that those of later parts keep their places.
+    pub fn end_part(&self, rows: usize) {
+        Arc::make_mut(&mut self.sample()).waiting += rows;
     }
 
     /// One that starts as this is now, for a change that may yet fail.
@@ -131,54 +79,97 @@ impl EarlierRows {
         Self(Arc::new(self.sample().clone().into()))
     }
 
-    /// Becomes the `later` one, unless it has had to [`forget`](Self::forget) since that was copied.
-    pub fn set(&self, later: &Self) {
-        let (later, mut own) = (later.sample().clone(), self.sample());
-        if later.era == own.era {
-            *own = later;
-        }
+    /// Whether it has no rows.
+    pub fn is_empty(&self) -> bool {
+        self.sample().labels.is_empty()
     }
 
-    /// Called once any row is removed or replaced, which no file may go on holding.
-    pub fn forget(&self) {
+    /// Takes over the rows that a copy has admitted.
+    pub fn take_waiting(&self, copy: &Self) {
+        let waiting = copy.sample().relabelled(|label| matches!(label, Label::Waiting(_)).then_some(label));
         let mut own = self.sample();
-        *own = Sample { era: own.era + 1, ..Sample::default() }.into();
+        *own = Sample::clone(&own).followed_by(waiting).into();
     }
 
-    /// Whether it has the same rows.
-    pub fn is_like(&self, other: &Self) -> bool {
-        let other = other.sample().clone();
-        self.sample().rounded == other.rounded
+    /// Notes that the next `count` rows were stored.
+    pub fn stored(&self, count: usize, ids: StoredAs<'_>) {
+        let mut own = self.sample();
+        let last = if let StoredAs::Replacing(ids) = ids { own.last_places(ids) } else { HashMap::new() };
+        let label = |label| match (label, ids) {
+            (Label::Id(id), _) => last.get(&id).copied().flatten().is_none().then_some(label),
+            (Label::Waiting(place), _) if place >= count => Some(Label::Waiting(place - count)),
+            (Label::Waiting(place), StoredAs::Numbered(first)) => Some(Label::Id(first + place as i64)),
+            (Label::Waiting(place), StoredAs::Added(ids)) => Some(Label::Id(ids[place])),
+            (Label::Waiting(place), StoredAs::Replacing(ids)) => {
+                (last[&ids[place]] == Some(place)).then_some(Label::Id(ids[place]))
+            }
+        };
+        *own = Sample { waiting: own.waiting.saturating_sub(count), ..own.relabelled(label) }.into();
     }
 
-    /// A copy that has taken the rows of another as its next part.
-    pub fn joined(&self, other: &Self) -> Result<Self> {
-        let (both, other) = (self.copy(), other.sample().clone());
-        both.admit(&other.rows(), &other.rounded, super::ARRAY_CONSENT).map(|()| both)
+    /// Notes that the rows with these ids were removed.
+    pub fn removed(&self, ids: &[i64]) {
+        self.stored(0, StoredAs::Replacing(ids));
     }
 
-    /// Writes its field of an index file, if later rows may need it.
+    /// Checks the rows of another as its next part. With `is_array`, the error's remedy is that for an array.
+    pub fn check(&self, later: &Self, is_array: bool) -> Result<()> {
+        let (own, later) = (self.sample().clone(), later.sample().clone());
+        own.check(&later.rows(), &later.rounded, if is_array { ARRAY_CONSENT } else { FILE_CONSENT })
+    }
+
+    /// Takes in the sample of an index that its own has taken in.
+    pub fn merge(&self, other: &Self) {
+        let (other, mut own) = (Sample::clone(&other.sample()), self.sample());
+        *own = Sample::clone(&own).followed_by(other).into();
+    }
+
+    /// For a file of Faiss's, which has no sample: its rows with the last of its `ids`, as `reconstruct` gives them.
+    pub fn of_stored(ids: &[i64], reconstruct: impl FnOnce(&[i64]) -> Result<Matrix<f32>>) -> Result<Self> {
+        let ids = &ids[ids.len().saturating_sub(KEPT_ROWS)..];
+        let rows = reconstruct(ids)?;
+        let (dim, values) = (rows.columns(), rows.to_vec()?);
+        let wide = values.iter().map(|&value| Exact { rounded: value.into(), rest: 0.0 }).collect();
+        // Copies of a row would make the others look crowded.
+        let mut is_first = values
+            .chunks(dim)
+            .enumerate()
+            .map(|(row, own)| !values.chunks(dim).take(row).any(|other| other == own));
+        let all = Sample::of(dim, ids.iter().copied(), wide);
+        Ok(Self::of(all.relabelled(|label| is_first.next()?.then_some(label))))
+    }
+
+    /// Writes its fields of an index file, if later rows may need them.
     pub fn write(&self, out: &mut Writer<'_>) -> Result<()> {
-        let own = self.sample().clone();
-        if own.wide.is_empty() || own.shape()[0] >= TELLING_ROWS && !own.has_near_rows()? {
+        let mut ids = Vec::new();
+        let own = self.sample().relabelled(|label| {
+            let Label::Id(id) = label else { return None };
+            ids.push(id);
+            Some(label)
+        });
+        if ids.is_empty() || ids.len() >= TELLING_ROWS && !own.has_near_rows()? {
             return Ok(());
         }
         let values = own.wide.iter().flat_map(|value| [value.rounded, value.rest]);
-        out.array(FIELD, &Vec::from_iter([own.dim as f64].into_iter().chain(values)))
+        out.array(FIELD, &Vec::from_iter([own.dim as f64].into_iter().chain(values)))?;
+        out.array(ID_FIELD, &ids)
     }
 
     /// Those in a file. Whoever loads its index finds any damage.
     pub fn in_file(file: &[u8]) -> Self {
-        let words = Fields::peek(file, FIELD).unwrap_or_default().as_chunks().0;
+        let [words, ids] =
+            [FIELD, ID_FIELD].map(|name| Fields::peek(file, name).unwrap_or_default().as_chunks().0);
         let Some((&dim, values)) = words.split_first() else { return Self::default() };
         let (dim, values) = (f64::from_le_bytes(dim) as usize, values.as_chunks().0);
-        if !values.len().is_multiple_of(dim) || values.len() / dim.max(1) > KEPT_ROWS {
+        if dim == 0 || ids.len() > KEPT_ROWS || ids.len().checked_mul(dim) != Some(values.len()) {
             return Self::default();
         }
         let exact =
             |pair: &[_; 2]| Exact { rounded: f64::from_le_bytes(pair[0]), rest: f64::from_le_bytes(pair[1]) };
-        let wide = Vec::from_iter(values.iter().map(exact));
-        let rounded = wide.iter().map(|value| value.minus(0.0) as f32).collect();
-        Self(Arc::new(Arc::new(Sample { era: 0, dim, wide, rounded }).into()))
+        Self::of(Sample::of(
+            dim,
+            ids.iter().copied().map(i64::from_le_bytes),
+            values.iter().map(exact).collect(),
+        ))
     }
 }

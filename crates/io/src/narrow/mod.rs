@@ -2,13 +2,14 @@
 
 mod earlier;
 mod gaps;
+mod sample;
 
 use rayon::prelude::*;
 use warpnear_core::{Error, Metric, Result};
 use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::MatrixView;
 
-pub use self::earlier::EarlierRows;
+pub use self::earlier::{EarlierRows, StoredAs};
 use crate::number::{Exact, Stored, to_f32};
 
 /// A column's middle is judged from this many rows.
@@ -19,6 +20,7 @@ const FAR: f64 = 8.0;
 
 /// How the owner of an array accepts a loss.
 const ARRAY_CONSENT: &str = "convert the array to float32 first";
+pub const FILE_CONSENT: &str = "use --round";
 
 /// The point that is subtracted from each row before it is rounded.
 #[derive(Clone, Debug, Default)]
