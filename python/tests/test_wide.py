@@ -185,10 +185,31 @@ def test_of_rows_that_share_a_key_only_the_last_is_remembered():
 def test_the_rows_of_a_faiss_file_stand_in_for_its_sample(tmp_path):
     warpnear.FlatIndex.build(SECONDS[1:2]).export_faiss(tmp_path / "a")
     with pytest.raises(ValueError, match="those before them"):
-        warpnear.load(tmp_path / "a").add(SECONDS[2])
-    rows = RANDOM.normal(size=(5, 8))
-    warpnear.FlatIndex.build(np.vstack([rows, rows])).export_faiss(tmp_path / "a")
-    assert warpnear.load(tmp_path / "a").add(rows).added == 5
+        warpnear.load(tmp_path / "a").to("cpu").add(SECONDS[2])
+    for rows in (RANDOM.normal(size=(5, 8)), 1e5 * RANDOM.normal(size=(20, 8))):
+        warpnear.FlatIndex.build(np.vstack([rows, rows])).export_faiss(tmp_path / "a")
+        assert warpnear.load(tmp_path / "a").add(rows).added == len(rows)
+
+
+def test_an_upsert_is_checked_against_the_rows_that_stay():
+    index, collection = warpnear.FlatIndex.build(SECONDS[1:2]), warpnear.Collection(1)
+    assert index.upsert(SECONDS[2], [0]).replaced == 1
+    assert index.upsert([[np.nan]], [0]).skipped == [0]
+    with pytest.raises(ValueError, match="those before them"):
+        index.upsert(SECONDS[3], [1])
+    for row in SECONDS[1:4]:
+        collection.upsert(["a"], [row])
+    assert len(collection) == 1
+
+
+def test_rows_that_a_merge_has_renumbered_leave_by_their_new_ids():
+    first, second = (warpnear.IvfIndex.train(np.zeros((1, 2), "f4"), lists=1) for _ in range(2))
+    rows = RANDOM.normal(size=(4, 2))
+    first.add(rows[:2])
+    second.add(rows[2:])
+    first.merge(second)
+    first.remove([0, 3])
+    assert [row[0].tobytes() in pickle.dumps(first) for row in rows] == [False, True, True, False]
 
 
 def test_ordinary_rows_leave_nothing_in_a_file(tmp_path):

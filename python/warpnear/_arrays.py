@@ -99,14 +99,19 @@ class Rows(Vectors):
 
 
 class NewRows(Vectors):
-    """Rows to be stored. Wider numbers are also checked against the latest that their `holder` was given."""
+    """Rows to be stored. Wider numbers are also checked against a sample of the `earlier` ones that stay."""
 
     admitted: _native.EarlierRows | None = None
 
-    def __init__(self, array: Array, holder: _native.Index | _native.Collection | None = None) -> None:
-        super().__init__(array, "rows", may_be_single=isinstance(holder, _native.Index))
+    def __init__(
+        self,
+        array: Array,
+        earlier: Callable[[], _native.EarlierRows] = _native.EarlierRows,
+        may_be_single: bool = False,
+    ) -> None:
+        super().__init__(array, "rows", may_be_single)
         if self._type in WIDE:
-            self.admitted = _native.EarlierRows() if holder is None else holder.earlier_rows()
+            self.admitted = earlier()
             self._narrow(None, check=True, earlier=self.admitted)
         else:
             self._lend()

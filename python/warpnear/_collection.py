@@ -105,7 +105,8 @@ class Collection(KnownAttributes):
         Each attribute has a value for each row: text, a number, a boolean, a list of those, or None. Payloads
         are only kept. A row with a NaN or an infinity is skipped, and replaces nothing.
         """
-        given = NewRows(rows, self._native)
+        names = _listed(keys, "keys") if isinstance(keys, Iterator) else keys
+        given = NewRows(rows, lambda: self._native.earlier_rows(_listed(names, "keys")))
         length = given.shape[0]
         if attributes is not None and not hasattr(attributes, "items"):
             raise TypeError('the attributes must map each name to its values, as in {"year": [2020, 2021]}')
@@ -114,7 +115,7 @@ class Collection(KnownAttributes):
             for name, values in ({} if attributes is None else attributes).items()
         ]
         kept = None if payloads is None else list(map(_payload, _column(payloads, "payloads", length)))
-        names = _column(keys, "keys", length)
+        names = _column(names, "keys", length)
         return AddReport(*self._native.upsert(names, given.capsule, columns, kept, given.admitted))
 
     def remove(self, keys: Iterable[Key]) -> int:

@@ -91,12 +91,12 @@ class Index(KnownAttributes, abc.ABC):
 
         It does not look for rows that have those ids, and skips rows with a NaN or an infinity.
         """
-        given = NewRows(rows, self._native)
+        given = NewRows(rows, lambda: self._native.earlier_rows(None), may_be_single=True)
         return AddReport(*self._native.add(given.capsule, id_capsule(ids), given.admitted))
 
     def upsert(self, rows: Array, ids: Array) -> AddReport:
         """Like `add`, in place of the rows that have these ids."""
-        given = NewRows(rows, self._native)
+        given = NewRows(rows, lambda: self._native.earlier_rows(Integers(ids).capsule), may_be_single=True)
         return AddReport(*self._native.upsert(given.capsule, Integers(ids).capsule, given.admitted))
 
     def remove(self, ids: Array) -> int:

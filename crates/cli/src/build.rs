@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use warpnear::ivf::{Codec, Originals};
 use warpnear::{Index, cagra, flat, ivf};
 use warpnear_core::Result;
-use warpnear_index::internal::Repeats;
-use warpnear_index::internal::RowStore;
+use warpnear_index::internal::{Repeats, RowStore};
 use warpnear_io::internal::EarlierRows;
 use warpnear_tensor::internal::finished;
 

@@ -60,6 +60,7 @@ impl Import {
     pub fn run(&self) -> Result<()> {
         overwrite::check_file(&self.out, Kind::Index, [&self.file])?;
         let (index, _) = index_file::open(&Device::cpu(), &self.file)?;
-        index_file::replace(&self.out, |path| index.save(path))
+        let earlier = index_file::stand_ins(&*index)?;
+        index_file::replace(&self.out, |path| index.save_with(path, &|out| earlier.write(out)))
     }
 }

@@ -124,9 +124,12 @@ impl DataSet {
                 for batch in batches(rows.rows(), most) {
                     let report = take(rows.slice_rows(batch.clone())?, ids_of(ids, batch.clone()));
                     let report = report.map_err(|error| refused(&file.path, done, error))?;
-                    let given = if repeats == Repeats::Kept { StoredAs::Added } else { StoredAs::Replacing };
-                    let numbered = StoredAs::Numbered(first_id + (start + done) as i64);
-                    self.earlier.stored(batch.len(), ids.map_or(numbered, |ids| given(&ids[batch.clone()])));
+                    let naming =
+                        (ids.map(|ids| &ids[batch.clone()]), first_id.saturating_add((start + done) as i64));
+                    self.earlier.stored(
+                        batch.len(),
+                        StoredAs::by(repeats == Repeats::Replaced, naming, &report.skipped),
+                    );
                     skipped.extend(report.skipped.iter().map(|row| done + row));
                     (done, totals) =
                         (done + batch.len(), [totals[0] + report.added, totals[1] + report.replaced]);

@@ -26,7 +26,7 @@ impl Collection {
         records: impl IntoIterator<Item: Into<Record>>,
         rows: impl Into<Vectors<'a>>,
     ) -> Result<AddReport> {
-        self.upsert_then(try_collect(records.into_iter().map(Into::into))?, rows.into(), || ())
+        self.upsert_then(try_collect(records.into_iter().map(Into::into))?, rows.into(), |_| ())
     }
 
     /// The same, and `then` something before any other change or save.
@@ -35,7 +35,7 @@ impl Collection {
         &self,
         records: Vec<Record>,
         rows: Vectors<'_>,
-        then: impl FnOnce() + Send,
+        then: impl FnOnce(&AddReport) + Send,
     ) -> Result<AddReport> {
         rows.check_dim("rows", self.dim())?;
         rows.element_type().check_metric("rows", self.metric())?;
@@ -48,7 +48,7 @@ impl Collection {
         }
         Error::check_range("the number of rows", rows.rows(), 0..=MAX_ROWS)?;
         records.iter().enumerate().try_for_each(|(row, record)| record.check(row))?;
-        self.change(|state| self.put(state, records, rows).inspect(|_| then()))
+        self.change(|state| self.put(state, records, rows).inspect(then))
     }
 
     /// Removes the rows with these keys, and returns how many there were. Other keys of the same type are ignored.

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList};
 use warpnear::collection::{self, CollectionParams, Key, Record, Where};
 use warpnear::io::internal::{EarlierRows, StoredAs};
-use warpnear::{Device, Result};
+use warpnear::{AddReport, Device, Result};
 use warpnear_core::internal::try_collect;
 use warpnear_store::internal::read_file;
 
@@ -95,8 +95,11 @@ impl Collection {
         released(py, || Self::read(&device_named(device)?, bytes))
     }
 
-    fn earlier_rows(&self) -> narrow::EarlierRows {
-        narrow::EarlierRows(self.1.copy())
+    /// A copy, without the rows whose keys are to be `replaced`. The upsert itself refuses what is no key.
+    fn earlier_rows(&self, replaced: &Bound<'_, PyList>) -> PyResult<narrow::EarlierRows> {
+        let (copy, keys) = (self.1.copy(), each(replaced, key).unwrap_or_default());
+        released(replaced.py(), || sample_ids(keys.iter()).map(|ids| copy.removed(&ids)))?;
+        Ok(narrow::EarlierRows(copy))
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
@@ -150,7 +153,9 @@ impl Collection {
         let records = records(keys, attributes, payloads)?;
         released(keys.py(), || {
             let ids = sample_ids(records.iter().map(Record::key))?;
-            let note = || note_stored(&self.1, admitted, ids.len(), StoredAs::Replacing(&ids));
+            let note = |report: &AddReport| {
+                note_stored(&self.1, admitted, ids.len(), StoredAs::Replacing(&ids, &report.skipped))
+            };
             self.0.upsert_then(records, rows.vectors()?, note).map(counts)
         })
     }

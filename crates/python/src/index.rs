@@ -1,8 +1,6 @@
 //! An index of any kind, behind a lock.
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -12,6 +10,7 @@ use warpnear::faiss::{self, ExportParams};
 use warpnear::io::internal::{EarlierRows, StoredAs};
 use warpnear::tune::{self, TuneParams};
 use warpnear::{AddReport, Device, Error, Fact, Ids, Request, Result, cagra, flat, ivf};
+use warpnear_index::internal::Merging;
 use warpnear_store::internal::read_file;
 use warpnear_tensor::internal::Staging;
 
@@ -26,10 +25,7 @@ use crate::tensor::{Results, Tensor};
 
 /// The lock is taken only without the GIL, which its holder needs to look for signals.
 #[pyclass(frozen, module = "warpnear._native")]
-pub struct Index(pub Locked, EarlierRows, LacksSample);
-
-/// Whether it came from a file of Faiss's, and has had no wide rows since.
-type LacksSample = AtomicBool;
+pub struct Index(pub Locked, EarlierRows);
 
 /// What has checked the rows of a change, if they were wide.
 type Admitted<'a> = Option<&'a narrow::EarlierRows>;
@@ -69,37 +65,33 @@ impl Index {
     }
 
     fn new(index: Box<dyn warpnear::Index>, earlier: EarlierRows) -> Self {
-        Self(Locked::new(index), earlier, false.into())
+        Self(Locked::new(index), earlier)
     }
 
-    pub fn imported(index: Box<dyn warpnear::Index>) -> Self {
-        Self(Locked::new(index), EarlierRows::default(), true.into())
+    pub fn imported(index: Box<dyn warpnear::Index>) -> Result<Self> {
+        let read = || index.ids().and_then(|ids| Ok((ids.clone(), index.reconstruct((&ids).into())?)));
+        EarlierRows::of_stored(index.len(), read).map(|earlier| Self::new(index, earlier))
     }
 
     fn read(device: &Device, file: &[u8]) -> Result<Self> {
         Ok(Self::new(warpnear::from_bytes(device, file)?, EarlierRows::in_file(file)))
     }
 
-    /// Tells the sample of a change that has stored `rows` under `ids`, or else numbered from `first`.
+    /// Tells the sample of a change that has stored `rows` under `ids`, or else numbered from `first`. An upsert gives the
+    /// rows that it has `skipped`.
     fn note(
         &self,
         admitted: Admitted<'_>,
         rows: &Tensor,
         (ids, first): (Option<&Tensor>, i64),
-        replaces: bool,
+        skipped: Option<&[usize]>,
     ) -> Result<()> {
-        if admitted.is_none() && (!replaces || self.1.is_empty()) {
+        if admitted.is_none() && (skipped.is_none() || self.1.is_empty()) {
             return Ok(());
         }
         let ids = ids.map(|ids| ids.view::<i64>()?.to_vec()).transpose()?;
-        let given = if replaces { StoredAs::Replacing } else { StoredAs::Added };
-        note_stored(
-            &self.1,
-            admitted,
-            rows.vectors()?.rows(),
-            ids.as_deref().map_or(StoredAs::Numbered(first), given),
-        );
-        Ok(())
+        let ids = StoredAs::by(skipped.is_some(), (ids.as_deref(), first), skipped.unwrap_or_default());
+        rows.vectors().map(|rows| note_stored(&self.1, admitted, rows.rows(), ids))
     }
 }
 
@@ -129,7 +121,7 @@ impl Index {
             let params = options.params()?;
             let (device, given) = (device_for(device, &[&rows])?, ids_of(ids.as_ref())?);
             let built = Self::of(cagra::Index::build_with_ids(&device, rows.vectors()?, given, &params)?);
-            built.note(admitted, &rows, (ids.as_ref(), 0), false).map(|()| built)
+            built.note(admitted, &rows, (ids.as_ref(), 0), None).map(|()| built)
         })
     }
 
@@ -146,7 +138,7 @@ impl Index {
     #[staticmethod]
     fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Vec<String>)> {
         let read = |device, bytes: &[u8]| match is_faiss(bytes) {
-            true => import_any(&device, bytes).map(|file| (Self::imported(file.index), file.notes)),
+            true => import_any(&device, bytes).and_then(|file| Ok((Self::imported(file.index)?, file.notes))),
             false => Self::read(&device, bytes).map(|index| (index, Vec::new())),
         };
         released(py, || device_named(device).and_then(|device| read_file(&path, |bytes| read(device, bytes))))
@@ -165,15 +157,13 @@ impl Index {
         released(py, || Self::read(&device_named(device)?, bytes))
     }
 
-    fn earlier_rows(&self, py: Python<'_>) -> PyResult<narrow::EarlierRows> {
-        if self.2.swap(false, Relaxed) {
-            released(py, || {
-                let index = self.0.read()?;
-                EarlierRows::of_stored(&index.ids()?, |ids| index.reconstruct(ids.into()))
-                    .map(|stored| self.1.merge(&stored))
-            })?;
+    /// A copy, without the rows whose ids are to be `replaced`.
+    fn earlier_rows(&self, py: Python<'_>, replaced: Option<Tensor>) -> PyResult<narrow::EarlierRows> {
+        let copy = self.1.copy();
+        if let Some(ids) = replaced {
+            released(py, || ids.view::<i64>()?.to_vec().map(|ids| copy.removed(&ids)))?;
         }
-        Ok(narrow::EarlierRows(self.1.copy()))
+        Ok(narrow::EarlierRows(copy))
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
@@ -244,7 +234,7 @@ impl Index {
             let mut index = self.0.write()?;
             let first = index.next_id();
             let report = index.add_with_ids(rows.vectors()?, ids_of(ids.as_ref())?)?;
-            self.note(admitted, &rows, (ids.as_ref(), first), false).map(|()| counts(report))
+            self.note(admitted, &rows, (ids.as_ref(), first), None).map(|()| counts(report))
         })
     }
 
@@ -258,7 +248,7 @@ impl Index {
         released(py, || {
             let mut index = self.0.write()?;
             let report = index.upsert(rows.vectors()?, ids.view()?.into())?;
-            self.note(admitted, &rows, (Some(&ids), 0), true).map(|()| counts(report))
+            self.note(admitted, &rows, (Some(&ids), 0), Some(&report.skipped)).map(|()| counts(report))
         })
     }
 
@@ -295,10 +285,15 @@ impl Index {
                 let store = visible.as_ref().unwrap_or(store);
                 return ours
                     .add_with_ids(store.rows(), (&store.ids()?).into())
-                    .map(|_| self.1.merge(&other.1));
+                    .map(|_| self.1.merge(&other.1, 0));
             }
+            let shift = if let Merging::Shift(shift) = ours.numbering().merged(theirs.numbering()).1 {
+                shift
+            } else {
+                0
+            };
             let (ours, theirs) = ours.downcast_mut().zip(theirs.downcast_ref()).ok_or_else(not_ivf)?;
-            ivf::Index::merge(ours, theirs).map(|()| self.1.merge(&other.1))
+            ivf::Index::merge(ours, theirs).map(|()| self.1.merge(&other.1, shift))
         })
     }
 

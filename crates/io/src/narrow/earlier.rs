@@ -15,9 +15,6 @@ use crate::number::Exact;
 /// How many of the sample may be of one part.
 const ROWS_A_PART: usize = 32;
 
-/// This many rows that are clear of each other show that the data suits `f32`, and no file needs to keep them.
-const TELLING_ROWS: usize = 8;
-
 /// In an index file: the dimension, and then two `f64` for each value; and each row's id.
 const FIELD: &str = "wide_rows";
 const ID_FIELD: &str = "wide_row_ids";
@@ -36,8 +33,19 @@ pub enum StoredAs<'a> {
     Numbered(i64),
     /// One each, beside any rows that have them.
     Added(&'a [i64]),
-    /// One each, in place of those.
-    Replacing(&'a [i64]),
+    /// One each, in place of those, unless a row is at one of these ascending places, which were skipped.
+    Replacing(&'a [i64], &'a [usize]),
+}
+
+impl<'a> StoredAs<'a> {
+    /// By a change that `replaces` or adds, with these `ids` or else from the `first` number.
+    pub fn by(replaces: bool, (ids, first): (Option<&'a [i64]>, i64), skipped: &'a [usize]) -> Self {
+        match ids {
+            None => Self::Numbered(first),
+            Some(ids) if replaces => Self::Replacing(ids, skipped),
+            Some(ids) => Self::Added(ids),
+        }
+    }
 }
 
 impl EarlierRows {
@@ -94,13 +102,17 @@ impl EarlierRows {
     /// Notes that the next `count` rows were stored.
     pub fn stored(&self, count: usize, ids: StoredAs<'_>) {
         let mut own = self.sample();
-        let last = if let StoredAs::Replacing(ids) = ids { own.last_places(ids) } else { HashMap::new() };
+        let last = if let StoredAs::Replacing(ids, skipped) = ids {
+            own.last_places(ids, skipped)
+        } else {
+            HashMap::new()
+        };
         let label = |label| match (label, ids) {
             (Label::Id(id), _) => last.get(&id).copied().flatten().is_none().then_some(label),
             (Label::Waiting(place), _) if place >= count => Some(Label::Waiting(place - count)),
             (Label::Waiting(place), StoredAs::Numbered(first)) => Some(Label::Id(first + place as i64)),
             (Label::Waiting(place), StoredAs::Added(ids)) => Some(Label::Id(ids[place])),
-            (Label::Waiting(place), StoredAs::Replacing(ids)) => {
+            (Label::Waiting(place), StoredAs::Replacing(ids, _)) => {
                 (last[&ids[place]] == Some(place)).then_some(Label::Id(ids[place]))
             }
         };
@@ -109,7 +121,7 @@ impl EarlierRows {
 
     /// Notes that the rows with these ids were removed.
     pub fn removed(&self, ids: &[i64]) {
-        self.stored(0, StoredAs::Replacing(ids));
+        self.stored(0, StoredAs::Replacing(ids, &[]));
     }
 
     /// Checks the rows of another as its next part. With `is_array`, the error's remedy is that for an array.
@@ -118,25 +130,26 @@ impl EarlierRows {
         own.check(&later.rows(), &later.rounded, if is_array { ARRAY_CONSENT } else { FILE_CONSENT })
     }
 
-    /// Takes in the sample of an index that its own has taken in.
-    pub fn merge(&self, other: &Self) {
-        let (other, mut own) = (Sample::clone(&other.sample()), self.sample());
+    /// Takes in the sample of an index that its own has taken in, with `shift` added to the ids.
+    pub fn merge(&self, other: &Self, shift: i64) {
+        let shifted =
+            |label| if let Label::Id(id) = label { id.checked_add(shift).map(Label::Id) } else { None };
+        let (other, mut own) = (other.sample().relabelled(shifted), self.sample());
         *own = Sample::clone(&own).followed_by(other).into();
     }
 
-    /// For a file of Faiss's, which has no sample: its rows with the last of its `ids`, as `reconstruct` gives them.
-    pub fn of_stored(ids: &[i64], reconstruct: impl FnOnce(&[i64]) -> Result<Matrix<f32>>) -> Result<Self> {
-        let ids = &ids[ids.len().saturating_sub(KEPT_ROWS)..];
-        let rows = reconstruct(ids)?;
+    /// For a file of Faiss's, which has no sample. While it has only a few rows, those stand in, if they can be `read`.
+    pub fn of_stored(rows: usize, read: impl FnOnce() -> Result<(Vec<i64>, Matrix<f32>)>) -> Result<Self> {
+        let Some(Ok((ids, rows))) = (1..=KEPT_ROWS).contains(&rows).then(read) else {
+            return Ok(Self::default());
+        };
         let (dim, values) = (rows.columns(), rows.to_vec()?);
         let wide = values.iter().map(|&value| Exact { rounded: value.into(), rest: 0.0 }).collect();
         // Copies of a row would make the others look crowded.
-        let mut is_first = values
-            .chunks(dim)
-            .enumerate()
-            .map(|(row, own)| !values.chunks(dim).take(row).any(|other| other == own));
-        let all = Sample::of(dim, ids.iter().copied(), wide);
-        Ok(Self::of(all.relabelled(|label| is_first.next()?.then_some(label))))
+        let has_come = |(row, own)| values.chunks(dim).take(row).any(|other| other == own);
+        let mut are_copies = values.chunks(dim).enumerate().map(has_come);
+        let own = Sample::of(dim, ids, wide).relabelled(|label| (!are_copies.next()?).then_some(label));
+        Ok(if own.is_telling()? { Self::default() } else { Self::of(own) })
     }
 
     /// Writes its fields of an index file, if later rows may need them.
@@ -147,7 +160,7 @@ impl EarlierRows {
             ids.push(id);
             Some(label)
         });
-        if ids.is_empty() || ids.len() >= TELLING_ROWS && !own.has_near_rows()? {
+        if ids.is_empty() || own.is_telling()? {
             return Ok(());
         }
         let values = own.wide.iter().flat_map(|value| [value.rounded, value.rest]);

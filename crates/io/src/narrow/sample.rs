@@ -19,6 +19,9 @@ const CLEAR: f64 = 1e-6;
 /// A row this near to an earlier one is taken for another version of that, unless those are near each other too.
 const SLIGHT: f64 = 1e-4;
 
+/// This many rows that are clear of each other show that the data suits `f32`, and no file needs to keep them.
+const TELLING_ROWS: usize = 8;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Label {
     Id(i64),
@@ -75,8 +78,8 @@ impl Sample {
             .relabelled(|label| forgotten.next().is_none().then_some(label))
     }
 
-    /// Where among `ids` each of its own ids last comes, if at all.
-    pub fn last_places(&self, ids: &[i64]) -> HashMap<i64, Option<usize>> {
+    /// Where among `ids` each of its own ids last comes, but for the `skipped` places.
+    pub fn last_places(&self, ids: &[i64], skipped: &[usize]) -> HashMap<i64, Option<usize>> {
         let id = |label: &Label| match *label {
             Label::Id(id) => Some(id),
             Label::Waiting(place) => ids.get(place).copied(),
@@ -85,7 +88,9 @@ impl Sample {
         own.sort_unstable();
         own.dedup();
         for (place, id) in ids.iter().enumerate() {
-            if let Ok(found) = own.binary_search_by_key(id, |own| own.0) {
+            if let Ok(found) = own.binary_search_by_key(id, |own| own.0)
+                && skipped.binary_search(&place).is_err()
+            {
                 own[found].1 = Some(place);
             }
         }
@@ -117,7 +122,11 @@ impl Sample {
         Ok(rows)
     }
 
-    pub fn has_near_rows(&self) -> Result<bool> {
+    pub fn is_telling(&self) -> Result<bool> {
+        Ok(self.labels.len() >= TELLING_ROWS && !self.has_near_rows()?)
+    }
+
+    fn has_near_rows(&self) -> Result<bool> {
         Ok(!self.closest(MatrixView::from_slice(&self.rounded, self.shape())?, 2)?.is_empty())
     }
 

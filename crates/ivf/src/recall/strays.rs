@@ -1,6 +1,7 @@
 //! Finding a new topic's rows among others, by their having no centroid of their own and neighbours in many lists.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use warpnear_core::internal::Buffer;
 use warpnear_search::internal::{Picked, Scan, Scratch};
@@ -58,11 +59,11 @@ impl Index {
         let count = LOOKED_AT.min(scratch.bytes / 4 / self.model.copied_row_bytes()).max(1);
         let mut places = sample_places(lengths, count, 4);
         let usual = places.len();
-        places.extend(swelling.map_or(Vec::new(), |swelling| swelling.sample(usual / 8)));
+        let mut seen = HashSet::<i64>::from_iter(places.iter().copied());
+        let new = swelling.map_or(Vec::new(), |swelling| swelling.sample(usual / 8));
+        places.extend(new.into_iter().filter(|&place| seen.insert(place)));
         let (rows, scan) = (self.copies(&Buffer::from_slice(self.device(), &places)?)?, self.assigning());
-        let (mut suspects, homes) = self.suspects(rows.vectors(), usual, probes)?;
-        suspects.sort_by_key(|suspect| places[suspect.row as usize]);
-        suspects.dedup_by_key(|suspect| places[suspect.row as usize]);
+        let (suspects, homes) = self.suspects(rows.vectors(), usual, probes)?;
         if suspects.len() < LEAST {
             return Ok(None);
         }
