@@ -154,8 +154,11 @@ fn scan(
     let (dim, metric, probes) = (model.dim(), model.metric(), scope.probes);
     let length = |list| eligible(lists, scope, list).places.map_or(lists.lengths[list] as usize, <[_]>::len);
     let total: usize = visits.iter().map(|&(list, visitors)| visitors.len() * length(list)).sum();
-    // Even the shortest codes take as long as reading half a byte for each dimension.
-    let sharing = Sharing::of(total * model.code_bytes().max(dim / 2), [seekers.len(), dim]);
+    // Only RaBitQ's codes are summed about as fast as they are read. Even the shortest take as long as half a byte for
+    // each dimension, and none much longer than a row of `f32`.
+    let slowness = if model.planes().is_some() { 1 } else { 16 };
+    let sharing =
+        Sharing::of(total * (slowness * model.code_bytes()).clamp(dim / 2, 4 * dim), [seekers.len(), dim]);
     // Each share of a list makes its own tables, so those are worth only so many.
     let costs = lists.summer.as_ref().map(|summer| summer.costs());
     let least_share = costs.map_or(1, |costs| 1 + 16 * costs.table / costs.sum);
