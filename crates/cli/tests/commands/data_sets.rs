@@ -171,7 +171,7 @@ fn a_wide_row_is_remembered_until_it_goes_itself() {
     (0..4).for_each(|id| folder.write(&format!("{id}.txt"), &format!("{id}\n")));
     folder.write("small.csv", "1\n2\n3\n");
     folder.run("build small.csv 1.csv -o a.index --kind flat", 0, &[]);
-    folder.run("remove a.index 0.txt", 0, &[]);
+    folder.run("remove a.index 0.txt --header no", 0, &[]);
     folder.run("add a.index 1.txt --ids 2.txt --replace", 0, &[]);
     folder.run("export a.index -o a.faiss", 0, &[]);
     for file in ["a.index", "a.faiss"] {
