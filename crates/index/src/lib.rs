@@ -42,7 +42,7 @@ pub mod internal {
     pub use crate::originals::Comparison;
     pub use crate::recall::{
         Calibration, Curve, Curves, EXHAUSTIVE, Efforts, FEW_ROWS, Family, LEFT_OUT, NEIGHBORS, SAMPLE_ROWS,
-        Topic, groups_around,
+        Topic, Traits, groups_around,
     };
     pub use crate::rows::{Change, RowShape, RowStore, Wanted, write_matrix};
     pub use crate::search::{AnySearcher, Effort, Knob, Searcher, Task, any_searcher, find_in_batches};

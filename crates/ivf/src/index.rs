@@ -341,14 +341,13 @@ impl warpnear_index::Index for Index {
     }
 
     fn searcher<'a>(&'a self, task: Task<'a>) -> Result<AnySearcher<'a>> {
-        let (usual, topic) = self.plans(task)?;
-        let usual = self.planned(task, usual)?;
-        self.lengthening(match topic {
-            Some((topic, wider)) => {
-                any_searcher(ByTopic { index: self, task, topic, usual, wider: self.planned(task, wider)? })
-            }
-            None => usual,
-        })
+        let (usual, topics) = self.plans(task)?;
+        let mut usual = self.planned(task, usual)?;
+        for (topic, wider) in topics {
+            usual =
+                any_searcher(ByTopic { index: self, task, topic, usual, wider: self.planned(task, wider)? });
+        }
+        self.lengthening(usual)
     }
 
     fn own_setting(&self) -> Option<usize> {
@@ -373,7 +372,7 @@ impl warpnear_index::Index for Index {
             return Ok(0);
         }
         let usual = self.plan(task)?;
-        Ok(self.topic_plan(task, &usual).map_or(0, |(_, wider)| wider.1).max(usual.1))
+        Ok(self.topic_plans(task, &usual).iter().map(|(_, wider)| wider.1).fold(usual.1, usize::max))
     }
 
     fn keeps_originals(&self) -> bool {

@@ -47,8 +47,8 @@ pub struct Curves {
     pub profile: Vec<f32>,
     /// If many rows have one.
     pub family: Option<Family>,
-    /// If rows unlike the others have come.
-    pub topic: Option<Arc<Topic>>,
+    /// If rows unlike the others have come. Each is harder than the one before.
+    pub topics: Vec<Arc<Topic>>,
 }
 
 /// Rows that have crowded into some lists since those were made. They may be too few to move the mean recall, and yet far
@@ -57,8 +57,33 @@ pub struct Curves {
 pub struct Topic {
     /// Ascending.
     pub lists: Vec<u32>,
+    /// What else sets those rows apart, if the lists have others too.
+    pub traits: Option<Traits>,
     /// For queries like those rows.
     pub curves: Curves,
+}
+
+/// A row has them if it is over `distance` from its centroid, or if the centroid of this `rank` is farther by under a
+/// share of `gap`. That is a `share` of all rows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)] // as above
+pub struct Traits {
+    pub distance: f32,
+    pub rank: usize,
+    pub gap: f32,
+    pub share: f32,
+}
+
+impl Traits {
+    /// For a row with these distances to its nearest centroids.
+    pub fn is_undecided(&self, distances: &[f32]) -> bool {
+        distances.get(self.rank).is_some_and(|far| far / distances[0] - 1.0 < self.gap)
+    }
+
+    /// Likewise.
+    pub fn fit(&self, distances: &[f32]) -> bool {
+        distances[0] > self.distance || self.is_undecided(distances)
+    }
 }
 
 impl Curves {
@@ -66,9 +91,13 @@ impl Curves {
         self.effort.write(out, name)?;
         out.array(&format!("{name}.profile"), &self.profile)?;
         self.family.map_or(Ok(()), |family| family.write(out, &format!("{name}.family")))?;
-        if let Some(topic) = &self.topic {
-            out.array(&format!("{name}.topic.lists"), &topic.lists)?;
-            topic.curves.write(out, &format!("{name}.topic"))?;
+        for (number, topic) in self.topics.iter().enumerate() {
+            let name = format!("{name}.topic{number}");
+            out.array(&format!("{name}.lists"), &topic.lists)?;
+            if let Some(Traits { distance, rank, gap, share }) = topic.traits {
+                out.array(&format!("{name}.traits"), &[distance, rank as f32, gap, share])?;
+            }
+            topic.curves.write(out, &name)?;
         }
         self.candidates.write(out, &format!("{name}.refine"))
     }
@@ -76,16 +105,26 @@ impl Curves {
     fn read(fields: &Fields<'_>, name: &str) -> Result<Option<Self>> {
         let both = Curve::read(fields, name)?.zip(Curve::read(fields, &format!("{name}.refine"))?);
         let Some((effort, candidates)) = both else { return Ok(None) };
-        let with_lists = |curves| {
-            let lists = fields.array(&format!("{name}.topic.lists"))?.into_owned();
-            Result::<_>::Ok(Arc::new(Topic { lists, curves }))
-        };
+        let mut topics = Vec::new();
+        for name in (0..).map(|number| format!("{name}.topic{number}")) {
+            let Some(curves) = Self::read(fields, &name)? else { break };
+            let (lists, traits) =
+                (fields.array(&format!("{name}.lists"))?.into_owned(), format!("{name}.traits"));
+            let traits = fields.find(&traits).map(|_| fields.matrix::<f32>(&traits, [1, 4])).transpose()?;
+            let traits = traits.map(|own| Traits {
+                distance: own[0],
+                rank: (own[1] as u8).into(),
+                gap: own[2],
+                share: own[3],
+            });
+            topics.push(Arc::new(Topic { lists, traits, curves }));
+        }
         Ok(Some(Self {
             effort,
             candidates,
             profile: fields.array(&format!("{name}.profile"))?.into_owned(),
             family: Family::read(fields, &format!("{name}.family"))?,
-            topic: Self::read(fields, &format!("{name}.topic"))?.map(with_lists).transpose()?,
+            topics,
         }))
     }
 }
@@ -142,7 +181,7 @@ impl Calibration {
         if !real.effort.is_empty() {
             let tuned = Tuned {
                 real,
-                own: Curves { topic: None, ..Curves::clone(&own.own) },
+                own: Curves { topics: Vec::new(), ..Curves::clone(&own.own) },
                 queries,
                 may_lower: are_new && queries >= ENOUGH_QUERIES,
             };
@@ -191,12 +230,13 @@ impl Calibration {
 pub struct Efforts {
     own: Arc<Curves>,
     tuned: Option<Arc<Tuned>>,
-    covers_topic: bool,
+    /// How many of the first topics they do for.
+    covered_topics: usize,
 }
 
 impl From<Arc<Curves>> for Efforts {
     fn from(own: Arc<Curves>) -> Self {
-        Self { own, tuned: None, covers_topic: false }
+        Self { own, tuned: None, covered_topics: 0 }
     }
 }
 
@@ -216,9 +256,13 @@ impl Efforts {
         &self.own.profile
     }
 
-    /// If there is a [`Topic`], that and the efforts that also do for queries about it.
-    pub fn topic(&self) -> Option<(&Arc<Topic>, Self)> {
-        self.own.topic.as_ref().map(|topic| (topic, Self { covers_topic: true, ..self.clone() }))
+    /// Each [`Topic`], and the efforts that also do for queries about it and about those before it.
+    pub fn topics(&self) -> impl Iterator<Item = (&Arc<Topic>, Self)> {
+        self.own
+            .topics
+            .iter()
+            .zip(1..)
+            .map(|(topic, covered_topics)| (topic, Self { covered_topics, ..self.clone() }))
     }
 
     /// The family that queries may be strangers to, unless real ones have been measured or every row is read.
@@ -240,7 +284,7 @@ impl Efforts {
             let may_lower = tuned.may_lower && own.rows() < OUTGROWN * before.rows();
             effort = if may_lower { carried } else { carried.max(now) };
         }
-        if let Some(topic) = self.own.topic.as_ref().filter(|_| self.covers_topic) {
+        for topic in &self.own.topics[..self.covered_topics] {
             let recall = (1.0 - TOPIC_MISSES * (1.0 - recall)).max(recall - TOPIC_SLACK);
             effort = effort.max(pick(&topic.curves).effort(k, recall));
         }

@@ -4,6 +4,7 @@ use warpnear_core::internal::try_collect;
 use warpnear_tensor::Result;
 
 use super::sample::sample_places;
+use super::topic::Group;
 use crate::ids::{locate, total};
 
 /// Fewer new rows than this say nothing.
@@ -53,8 +54,11 @@ impl<'a> Swelling<'a> {
         total(&self.added)
     }
 
-    pub fn lists(&self) -> Result<Vec<u32>> {
-        try_collect((0..).zip(&self.added).filter(|&(_, &added)| added > 0).map(|(list, _)| list))
+    /// With up to `count` of the rows.
+    pub fn group(&self, count: usize) -> Result<Group> {
+        let lists =
+            try_collect((0..).zip(&self.added).filter(|&(_, &added)| added > 0).map(|(list, _)| list))?;
+        Ok(Group { places: self.sample(count), lists, traits: None })
     }
 
     /// The places of up to `count` of the rows.

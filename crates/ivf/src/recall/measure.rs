@@ -18,10 +18,10 @@ use warpnear_search::{Neighbors, NeighborsMut};
 use warpnear_tensor::internal::{Staging, batches};
 use warpnear_tensor::{Matrix, Result, Vectors};
 
-use super::drift::Swelling;
 use super::ranks::{Of, ranks_in};
 use super::sample::sample_places;
 use super::seen::{Seen, USUAL_K, USUAL_RECALL};
+use super::topic::Group;
 use crate::Index;
 use crate::ids::{locate, total};
 use crate::lists::{Copies, Naming};
@@ -106,20 +106,15 @@ impl Index {
             .map(|_| self.strays(lengths, swelling.as_ref(), [TOPIC_SAMPLE, probes]))
             .transpose()?
             .flatten();
-        let mut lists = swelling.as_ref().map_or(Ok(Vec::new()), Swelling::lists)?;
-        // Either may be the harder: other new rows may hide a topic, and not every topic has strays.
-        let mut samples = Vec::from_iter(swelling.map(|swelling| swelling.sample(TOPIC_SAMPLE)));
-        if let Some(strays) = strays {
-            lists.extend(strays.lists);
-            samples.push(strays.places);
+        let swollen = swelling.map(|swelling| swelling.group(TOPIC_SAMPLE)).transpose()?;
+        let mut topics = Vec::new();
+        for Group { places, lists, traits } in swollen.into_iter().chain(strays) {
+            let curves = self.measure_on(lengths, (None, places), originals, Some(&all.profile))?;
+            topics.push(Arc::new(Topic { lists, traits, curves }));
         }
-        lists.sort_unstable();
-        lists.dedup();
-        let measure = |places| self.measure_on(lengths, (None, places), originals, Some(&all.profile));
-        let effort = |curves: &Curves| curves.effort.effort(USUAL_K, USUAL_RECALL);
-        let each = samples.into_iter().map(measure).collect::<Result<Vec<_>>>()?;
-        let hardest = each.into_iter().max_by(|a, b| effort(a).total_cmp(&effort(b)));
-        Ok(Curves { topic: hardest.map(|curves| Arc::new(Topic { lists, curves })), ..all })
+        let effort = |topic: &Topic| topic.curves.effort.effort(USUAL_K, USUAL_RECALL);
+        topics.sort_by(|a, b| effort(a).total_cmp(&effort(b)));
+        Ok(Curves { topics, ..all })
     }
 
     fn refines_with(&self, originals: Option<Vectors<'_>>) -> bool {

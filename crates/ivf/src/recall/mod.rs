@@ -157,7 +157,7 @@ impl Index {
             Some(probes) => check_probes(probes)?,
             None => {
                 let efforts = self.efforts()?;
-                let efforts = efforts.topic().map_or(efforts.clone(), |(_, wider)| wider);
+                let efforts = efforts.topics().last().map_or(efforts.clone(), |(_, wider)| wider);
                 Gaps(efforts.profile())
                     .most(efforts.effort(USUAL_K, Effort::Default.recall()).min(self.lists()))
             }

@@ -94,7 +94,13 @@ impl Seen {
             candidates = Curve::new(ladder.clone(), rows, rows);
             candidates.learn(self.candidates.first(self.held).map(|ranks| (ranks, &*ladder)), 1);
         }
-        Curves { effort, candidates, profile, family: Family::typical(metric, &self.families), topic: None }
+        Curves {
+            effort,
+            candidates,
+            profile,
+            family: Family::typical(metric, &self.families),
+            topics: Vec::new(),
+        }
     }
 
     /// How many lists each query reads at each step of the ladder.

@@ -1,21 +1,22 @@
 //! Finding a new topic's rows among others, by their having no centroid of their own and neighbours in many lists.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use warpnear_core::internal::Buffer;
+use warpnear_index::internal::Traits;
 use warpnear_search::internal::{Picked, Scan, Scratch};
 use warpnear_tensor::{Result, Vectors};
 
 use super::drift::Swelling;
 use super::sample::sample_places;
-use super::topic::TELLING_LISTS;
+use super::topic::{Group, TELLING_LISTS};
 use crate::Index;
 
 /// This many of all rows are looked at, and an eighth as many new ones besides, as far as a quarter of the budget holds them.
 const LOOKED_AT: usize = 8192;
 
-/// A row is remote if its squared distance from its centroid is this many times the median row's.
+/// A row is remote if its distance from its centroid is this many times the median row's.
 const REMOTE: f32 = 3.0;
 
 /// It is undecided if its gap to the first list that it does not probe is this many times less than the median row's.
@@ -33,12 +34,10 @@ const COMPANY: usize = 2;
 /// It takes this many strays that reach twice as far as usual to make a topic.
 const LEAST: usize = 8;
 
-pub(super) struct Strays {
-    /// Of the hardest, whose effort does for all. Easier ones would hide how hard they are.
-    pub places: Vec<i64>,
-    /// Those that they are nearest to, in any order.
-    pub lists: Vec<u32>,
-}
+/// Up to this reach, every query that comes to their lists gets their effort. Beyond it, a query must also be like them,
+/// though it may be `LEEWAY` times less remote or undecided.
+const CHEAP_REACH: usize = 16;
+const LEEWAY: f32 = 1.4;
 
 /// A row that is remote or undecided.
 struct Suspect {
@@ -48,13 +47,14 @@ struct Suspect {
 }
 
 impl Index {
-    /// Up to `most` among the first rows of each list, where most rows take these `probes`.
+    /// Those among the first rows of each list, where most rows take these `probes`. It names up to `most` of the hardest,
+    /// since easier ones would hide how hard they are.
     pub(super) fn strays(
         &self,
         lengths: &[u32],
         swelling: Option<&Swelling<'_>>,
         [most, probes]: [usize; 2],
-    ) -> Result<Option<Strays>> {
+    ) -> Result<Option<Group>> {
         let scratch = Scratch::of(self.device());
         let count = LOOKED_AT.min(scratch.bytes / 4 / self.model.copied_row_bytes()).max(1);
         let mut places = sample_places(lengths, count, 4);
@@ -63,7 +63,7 @@ impl Index {
         let new = swelling.map_or(Vec::new(), |swelling| swelling.sample(usual / 8));
         places.extend(new.into_iter().filter(|&place| seen.insert(place)));
         let (rows, scan) = (self.copies(&Buffer::from_slice(self.device(), &places)?)?, self.assigning());
-        let (suspects, homes) = self.suspects(rows.vectors(), usual, probes)?;
+        let (suspects, homes, traits) = self.suspects(rows.vectors(), usual, probes)?;
         if suspects.len() < LEAST {
             return Ok(None);
         }
@@ -90,7 +90,7 @@ impl Index {
         let mut strays = Vec::from_iter(rankings.chunks(MOST_REACH).enumerate().filter(has_company).map(
             |(number, ranking)| {
                 let row = suspects[number].row as usize;
-                (reaches[row], places[row], ranking)
+                (reaches[row], row, ranking)
             },
         ));
         strays.sort_by_key(|&(reach, ..)| Reverse(reach));
@@ -101,31 +101,48 @@ impl Index {
         strays.retain(|&(reach, ..)| reach > usual_reach);
         let hardest = &strays[..strays.partition_point(|&(reach, ..)| 2 * reach > hard)];
         let lists = strays.iter().flat_map(|&(.., ranking)| &ranking[..TELLING_LISTS]);
-        Ok(Some(Strays {
+        let lists = BTreeSet::from_iter(lists.filter_map(|&list| u32::try_from(list).ok()));
+        Ok(Some(Group {
             places: hardest
                 .iter()
                 .step_by(hardest.len().div_ceil(most))
-                .map(|&(_, place, _)| place)
+                .map(|&(_, row, _)| places[row])
                 .collect(),
-            lists: lists.filter_map(|&list| list.try_into().ok()).collect(),
+            lists: lists.into_iter().collect(),
+            traits: (hard > CHEAP_REACH).then_some(traits),
         }))
     }
 
-    /// Those among `rows`, of which the first are `usual` ones, and the list of each row.
-    fn suspects(&self, rows: Vectors<'_>, usual: usize, probes: usize) -> Result<(Vec<Suspect>, Vec<i64>)> {
-        let are_few = probes <= FEW_PROBES;
-        let width = if are_few { probes + 1 } else { 1 };
-        let nearest = self.assigning().nearest(Scratch::of(self.device()), rows, width)?;
+    /// Those among `rows`, of which the first are `usual` ones; the list of each row; and what marks queries like them.
+    fn suspects(
+        &self,
+        rows: Vectors<'_>,
+        usual: usize,
+        probes: usize,
+    ) -> Result<(Vec<Suspect>, Vec<i64>, Traits)> {
+        let rank = if probes <= FEW_PROBES { probes } else { 0 };
+        let nearest = self.assigning().nearest(Scratch::of(self.device()), rows, rank + 1)?;
         let distances = nearest.distances.to_vec()?;
-        let away = Vec::from_iter(distances.iter().copied().step_by(width));
-        let gaps = Vec::from_iter(distances.chunks(width).map(|own| own[width - 1] / own[0] - 1.0));
-        let median = |all: &[f32]| *all[..usual].to_vec().select_nth_unstable_by(usual / 2, f32::total_cmp).1;
-        let (remote, least_gap) = (REMOTE * median(&away), median(&gaps) / UNDECIDED);
-        let suspect = |(row, (&away, &gap)): (u32, (&f32, &f32))| match are_few && gap < least_gap {
-            true => Some(Suspect { row, rim: f32::INFINITY }),
-            false => (away > remote).then_some(Suspect { row, rim: away }),
+        let each = distances.chunks(rank + 1);
+        let median = |of: &dyn Fn(&[f32]) -> f32| {
+            *Vec::from_iter(each.clone().take(usual).map(of))
+                .select_nth_unstable_by(usual / 2, f32::total_cmp)
+                .1
         };
-        let suspects = (0..).zip(away.iter().zip(&gaps)).filter_map(suspect).collect();
-        Ok((suspects, nearest.ids.to_vec()?.into_iter().step_by(width).collect()))
+        let (distance, gap) =
+            (REMOTE * median(&|own| own[0]), median(&|own| own[rank] / own[0] - 1.0) / UNDECIDED);
+        let strict = Traits { distance, rank, gap, share: 1.0 };
+        let suspects = (0..).zip(each.clone()).filter(|(_, own)| strict.fit(own));
+        let suspects = suspects.map(|(row, own)| Suspect {
+            row,
+            rim: if strict.is_undecided(own) { f32::INFINITY } else { own[0] },
+        });
+        let loose = Traits { distance: distance / LEEWAY, gap: gap * LEEWAY, ..strict };
+        let share = each.take(usual).filter(|own| loose.fit(own)).count() as f32 / usual as f32;
+        Ok((
+            suspects.collect(),
+            nearest.ids.to_vec()?.into_iter().step_by(rank + 1).collect(),
+            Traits { share, ..loose },
+        ))
     }
 }

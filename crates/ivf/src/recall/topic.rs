@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use warpnear_core::internal::Spare;
-use warpnear_index::internal::{AnySearcher, Searcher, Task, Topic, find_in_batches};
+use warpnear_index::internal::{AnySearcher, Searcher, Task, Topic, Traits, find_in_batches};
 use warpnear_search::internal::{Goal, Scan, Scratch, redo_goal, redone_bytes};
 use warpnear_tensor::{Metric, Result, Vectors};
 
@@ -16,6 +16,13 @@ const SORTING: f64 = 0.5;
 /// A query is about the topic if one of this many nearest lists is the topic's. The first may have none of its rows by chance.
 pub(super) const TELLING_LISTS: usize = 3;
 
+/// A [`Topic`] that is yet to be measured, on the rows at these `places`.
+pub(super) struct Group {
+    pub places: Vec<i64>,
+    pub lists: Vec<u32>,
+    pub traits: Option<Traits>,
+}
+
 /// A topic, and the plan for queries about it.
 type TopicPlan = (Arc<Topic>, Plan);
 
@@ -26,23 +33,31 @@ impl Index {
         if probing.metric.is_similarity() { Scan::new(probing.base, Metric::L2) } else { probing }
     }
 
-    /// Beside the usual plan, if there is a topic.
-    pub(crate) fn topic_plan(&self, task: Task<'_>, (probes, _): &Plan) -> Option<TopicPlan> {
-        let Probes::Measured(efforts, _) = probes else { return None };
-        efforts.topic().map(|(topic, wider)| (topic.clone(), self.plan_by(task, wider)))
+    /// Beside the usual plan, one for each topic.
+    pub(crate) fn topic_plans(&self, task: Task<'_>, (probes, _): &Plan) -> Vec<TopicPlan> {
+        let Probes::Measured(efforts, _) = probes else { return Vec::new() };
+        efforts.topics().map(|(topic, wider)| (topic.clone(), self.plan_by(task, wider))).collect()
     }
 
-    /// The plan for all of a task's queries, or else for most, with a topic whose queries have their own.
-    pub(crate) fn plans(&self, task: Task<'_>) -> Result<(Plan, Option<TopicPlan>)> {
-        let usual = self.plan(task)?;
-        let Some((topic, wider)) = self.topic_plan(task, &usual) else { return Ok((usual, None)) };
-        let [least, most] = [&usual, &wider]
-            .map(|(probes, candidates)| self.cost(probes.typical(task.ranks), *candidates) as f64);
-        let lengths = topic.lists.iter().filter_map(|&list| self.lists.lengths().get(list as usize));
-        let share = || lengths.map(|&length| f64::from(length)).sum::<f64>() / self.len as f64;
-        let pays = (1.0 + SORTING) * least < most
-            && (1.0 + SORTING) * least + TELLING_LISTS as f64 * share() * most < most;
-        Ok(if pays { (usual, Some((topic, wider))) } else { (wider, None) })
+    /// The plan for most of a task's queries, and the topics whose queries are worth their own.
+    pub(crate) fn plans(&self, task: Task<'_>) -> Result<(Plan, Vec<TopicPlan>)> {
+        let (mut usual, mut apart) = (self.plan(task)?, Vec::new());
+        for (topic, wider) in self.topic_plans(task, &usual) {
+            let [least, most] = [&usual, &wider]
+                .map(|(probes, candidates)| self.cost(probes.typical(task.ranks), *candidates) as f64);
+            let lengths = topic.lists.iter().filter_map(|&list| self.lists.lengths().get(list as usize));
+            let in_lists = || lengths.map(|&length| f64::from(length)).sum::<f64>() / self.len as f64;
+            let share = || {
+                (TELLING_LISTS as f64 * in_lists())
+                    .min(topic.traits.map_or(1.0, |traits| traits.share.into()))
+            };
+            if (1.0 + SORTING) * least < most && (1.0 + SORTING) * least + share() * most < most {
+                apart.push((topic, wider));
+            } else {
+                (usual, apart) = (wider, Vec::new());
+            }
+        }
+        Ok((usual, apart))
     }
 }
 
@@ -65,14 +80,18 @@ impl Searcher for ByTopic<'_> {
     }
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
-        let model = &self.index.model;
-        let nearest =
-            self.index.assigning().nearest(scratch, model.rotate(queries, &mut None)?, TELLING_LISTS)?;
-        let lists = Spare::from(nearest.ids.to_vec()?);
+        let (model, traits) = (&self.index.model, self.topic.traits);
+        let width = traits.map_or(0, |traits| traits.rank + 1).max(TELLING_LISTS);
+        let nearest = self.index.assigning().nearest(scratch, model.rotate(queries, &mut None)?, width)?;
+        let (lists, distances) =
+            (Spare::from(nearest.ids.to_vec()?), Spare::from(nearest.distances.to_vec()?));
         let is_of_topic = |&list: &i64| self.topic.lists.binary_search(&(list as u32)).is_ok();
-        let each = (0..).zip(lists.chunks(TELLING_LISTS));
-        let chosen =
-            Spare::of(1, each.filter(|(_, own)| own.iter().any(is_of_topic)).map(|(query, _)| query));
+        let is_about_it = |&query: &u32| {
+            let first = query as usize * width;
+            traits.is_none_or(|traits| traits.fit(&distances[first..][..width]))
+                && lists[first..][..TELLING_LISTS].iter().any(is_of_topic)
+        };
+        let chosen = Spare::of(1, (0..queries.rows() as u32).filter(is_about_it));
         if chosen.len() == queries.rows() {
             return find_in_batches(&*self.wider, scratch, queries, goal);
         }
