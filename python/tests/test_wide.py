@@ -182,13 +182,41 @@ def test_of_rows_that_share_a_key_only_the_last_is_remembered():
     assert [row[0].tobytes() in pickle.dumps(collection) for row in rows] == [False, False, True]
 
 
-def test_the_rows_of_a_faiss_file_stand_in_for_its_sample(tmp_path):
-    warpnear.FlatIndex.build(SECONDS[1:2]).export_faiss(tmp_path / "a")
+def exported(index, path):
+    index.export_faiss(path)
+    return warpnear.load(path).to("cpu")
+
+
+@pytest.mark.parametrize("reopened", [saved, exported])
+@pytest.mark.parametrize("others", [0, 20, 3000])
+@pytest.mark.parametrize("kind", [warpnear.FlatIndex, warpnear.IvfIndex, warpnear.CagraIndex])
+def test_rows_that_no_sample_has_are_searched_for(kind, others, reopened, tmp_path):
+    index = reopened(kind.build(np.vstack([RANDOM.random((others, 1)), SECONDS[1:2]])), tmp_path / "a")
+    for change in (lambda: index.add(SECONDS[2]), lambda: index.upsert(SECONDS[2], [-5])):
+        with pytest.raises(ValueError, match="those before them"):
+            change()
+    assert index.upsert(SECONDS[2], [others]).replaced == 1
+    assert index.add(SECONDS[2] + 60_000).added == 1
+
+
+def test_so_are_those_of_a_collection(tmp_path):
+    collection = warpnear.Collection(1)
+    collection.upsert(range(3000), RANDOM.random((3000, 1)))
+    collection.upsert([7], SECONDS[1:2].astype("f4"))
     with pytest.raises(ValueError, match="those before them"):
-        warpnear.load(tmp_path / "a").to("cpu").add(SECONDS[2])
-    for rows in (RANDOM.normal(size=(5, 8)), 1e5 * RANDOM.normal(size=(20, 8))):
-        warpnear.FlatIndex.build(np.vstack([rows, rows])).export_faiss(tmp_path / "a")
-        assert warpnear.load(tmp_path / "a").add(rows).added == len(rows)
+        collection.upsert([8], SECONDS[2:3])
+    assert collection.upsert([7], SECONDS[2:3]).replaced == 1
+
+
+@pytest.mark.parametrize(
+    ("count", "dim", "offset", "scale"),
+    [(5, 8, 0, 1), (20, 8, 0, 1e5), (500, 8, 1e3, 1), (500, 384, 1e3, 1), (500, 384, 0, 1e3)],
+)
+def test_ordinary_rows_may_come_again_to_a_faiss_file(count, dim, offset, scale, tmp_path):
+    rows = offset + scale * RANDOM.normal(size=(count, dim))
+    index = exported(warpnear.FlatIndex.build(np.vstack([rows, rows])), tmp_path / "a")
+    assert index.add(rows[0]).added == 1
+    assert index.add(rows).added == count
 
 
 def test_an_upsert_is_checked_against_the_rows_that_stay():

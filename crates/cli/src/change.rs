@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use warpnear_core::Result;
-use warpnear_index::internal::Repeats;
+use warpnear_index::internal::{Repeats, nearest_rows};
 
 use crate::append::{IdsOption, append, refused};
 use crate::data_set::DataSet;
@@ -46,10 +46,15 @@ impl Add {
         let admitted = earlier_rows(&self.index)?;
         let mut rows = DataSet::survey(&files, &self.naming, (&self.tables, &admitted), |_| Ok(()))?;
         let mut file = Changing::open(device, &self.index)?;
-        rows.earlier = file.take_waiting(&admitted).map_err(|error| refused(rows.first_path(), 0, error))?;
+        file.earlier.take_waiting(&admitted);
+        rows.earlier = file.earlier.clone();
         let index = &mut *file.index;
         let first_id = (!self.naming.is_given()).then(|| index.next_id());
         input::check_length(rows.first_path(), rows.dim, &self.index, index.dim())?;
+        let checked = file.earlier.check_stored(false, |queries, k| {
+            nearest_rows(index, queries, k, &if self.replace { rows.given_ids()? } else { Vec::new() })
+        });
+        checked.map_err(|error| refused(rows.first_path(), 0, error))?;
         let [added, replaced] = match self.replace {
             true => rows.feed(usize::MAX, (0, Repeats::Replaced), |rows, ids| {
                 index.upsert(rows, ids.0.expect("they are given"))

@@ -60,7 +60,6 @@ impl Import {
     pub fn run(&self) -> Result<()> {
         overwrite::check_file(&self.out, Kind::Index, [&self.file])?;
         let (index, _) = index_file::open(&Device::cpu(), &self.file)?;
-        let earlier = index_file::stand_ins(&*index)?;
-        index_file::replace(&self.out, |path| index.save_with(path, &|out| earlier.write(out)))
+        index_file::replace(&self.out, |path| index.save(path))
     }
 }

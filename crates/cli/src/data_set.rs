@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use warpnear::{AddReport, Ids};
+use warpnear_core::internal::{try_collect, try_extend};
 use warpnear_core::{Error, Result};
 use warpnear_index::internal::Repeats;
 use warpnear_io::internal::{EarlierRows, Pieces, StoredAs};
@@ -105,6 +106,20 @@ impl DataSet {
     pub fn whole(&self) -> Option<Vectors<'_>> {
         let [File { held: Some(pieces), .. }] = &self.files[..] else { return None };
         (pieces.len() == 1).then(|| pieces[0].vectors())
+    }
+
+    /// The ids of all rows, if they have any.
+    pub fn given_ids(&self) -> Result<Vec<i64>> {
+        if let Some(ids) = &self.ids {
+            return try_collect(ids.iter().copied());
+        }
+        let mut ids = Vec::new();
+        for file in &self.files {
+            self.each_piece(file, |piece| {
+                try_extend(&mut ids, piece.ids().unwrap_or_default().iter().copied())
+            })?;
+        }
+        Ok(ids)
     }
 
     /// Gives `take` all rows in their order, up to `most` at a time, under a bar. It warns of those that are skipped, and

@@ -51,17 +51,8 @@ impl Changing {
         let (index, faiss) = open(device, path)?;
         let named = |error: Error| Error::invalid_file(path, error.to_string());
         let as_faiss = faiss.map(|faiss| faiss.rewrite).transpose().map_err(named)?;
-        let earlier = if as_faiss.is_some() { stand_ins(&*index)? } else { earlier_rows(path)? };
+        let earlier = earlier_rows(path)?;
         Ok(Self { index, earlier, path: path.into(), as_faiss, _lock })
-    }
-
-    /// Its sample, with the rows that a copy has `admitted` before this command had its turn.
-    pub fn take_waiting(&self, admitted: &EarlierRows) -> Result<EarlierRows> {
-        if self.as_faiss.is_some() {
-            self.earlier.check(admitted, false)?;
-        }
-        self.earlier.take_waiting(admitted);
-        Ok(self.earlier.clone())
     }
 
     pub fn save(&self) -> Result<()> {
@@ -77,13 +68,6 @@ impl Changing {
 /// The wide rows that a file remembers.
 pub fn earlier_rows(path: &Path) -> Result<EarlierRows> {
     read_file(path, |bytes| Ok(EarlierRows::in_file(bytes)))
-}
-
-/// Those for the index of a Faiss file.
-pub fn stand_ins(index: &dyn Index) -> Result<EarlierRows> {
-    EarlierRows::of_stored(index.len(), || {
-        index.ids().and_then(|ids| Ok((ids.clone(), index.reconstruct((&ids).into())?)))
-    })
 }
 
 /// Has `write` replace a file, once no other command is changing it.

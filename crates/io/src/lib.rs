@@ -48,7 +48,7 @@ pub use write::{NpyValue, write_neighbors, write_npy, write_npy_flat, write_rang
 pub mod internal {
     pub use crate::format::vector_extension;
     pub use crate::ids::IdList;
-    pub use crate::narrow::{EarlierRows, Origin, StoredAs, narrow};
+    pub use crate::narrow::{EarlierRows, Nearest, Origin, StoredAs, narrow};
     pub use crate::number::Stored;
     pub use crate::params::Shape;
     pub use crate::pieces::Pieces;

@@ -1,12 +1,13 @@
 //! A collection, which has its own locks.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList};
-use warpnear::collection::{self, CollectionParams, Key, Record, Where};
+use warpnear::collection::{self, CollectionParams, Condition, Key, Record, StoredRow, Where};
 use warpnear::io::internal::{EarlierRows, StoredAs};
-use warpnear::{AddReport, Device, Result};
+use warpnear::{AddReport, Device, MatrixView, Result};
 use warpnear_core::internal::try_collect;
 use warpnear_store::internal::read_file;
 
@@ -14,7 +15,7 @@ use crate::call::{byte_array, released};
 use crate::conditions::{condition, conditions};
 use crate::devices::device_named;
 use crate::index::{as_object, counts};
-use crate::narrow::{self, note_stored};
+use crate::narrow::{self, check_stored, note_stored};
 use crate::records::{each, key, key_object, records, row_object};
 use crate::tensor::Tensor;
 
@@ -41,6 +42,23 @@ fn sample_ids<'a>(keys: impl Iterator<Item = &'a Key>) -> Result<Vec<i64>> {
 impl Collection {
     fn read(device: &Device, file: &[u8]) -> Result<Self> {
         Ok(Self(collection::Collection::from_bytes(device, file)?, EarlierRows::in_file(file)))
+    }
+
+    /// For each query, those of its `k` nearest rows that are not to be `replaced`.
+    fn nearest_rows(
+        &self,
+        queries: MatrixView<'_, f32>,
+        k: usize,
+        replaced: &[Record],
+    ) -> Result<Vec<Vec<Vec<f32>>>> {
+        if queries.columns() != self.0.dim() {
+            return Ok(Vec::new());
+        }
+        let replaced = HashSet::<_>::from_iter(replaced.iter().map(Record::key));
+        let staying =
+            |(row, _): (StoredRow, f32)| (!replaced.contains(row.record.key())).then_some(row.vector);
+        let found = self.0.retrieve(queries, k, &Condition::always())?;
+        Ok(found.into_iter().map(|own| own.into_iter().filter_map(staying).collect()).collect())
     }
 
     /// Does `search` without the GIL, with one condition or a list of them.
@@ -152,6 +170,7 @@ impl Collection {
     ) -> PyResult<(usize, usize, Vec<usize>)> {
         let records = records(keys, attributes, payloads)?;
         released(keys.py(), || {
+            check_stored(admitted, |queries, k| self.nearest_rows(queries, k, &records))?;
             let ids = sample_ids(records.iter().map(Record::key))?;
             let note = |report: &AddReport| {
                 note_stored(&self.1, admitted, ids.len(), StoredAs::Replacing(&ids, &report.skipped))

@@ -10,14 +10,14 @@ use warpnear::faiss::{self, ExportParams};
 use warpnear::io::internal::{EarlierRows, StoredAs};
 use warpnear::tune::{self, TuneParams};
 use warpnear::{AddReport, Device, Error, Fact, Ids, Request, Result, cagra, flat, ivf};
-use warpnear_index::internal::Merging;
+use warpnear_index::internal::{Merging, nearest_rows};
 use warpnear_store::internal::read_file;
 use warpnear_tensor::internal::Staging;
 
 use crate::call::{byte_array, released};
 use crate::devices::{device_for, device_named};
 use crate::lock::Locked;
-use crate::narrow::{self, note_stored};
+use crate::narrow::{self, check_stored, note_stored};
 use crate::non_finite::searching;
 use crate::options::{CagraOptions, IvfOptions, SearchOptions};
 use crate::search::{Filter, Ranges, ranges};
@@ -68,9 +68,8 @@ impl Index {
         Self(Locked::new(index), earlier)
     }
 
-    pub fn imported(index: Box<dyn warpnear::Index>) -> Result<Self> {
-        let read = || index.ids().and_then(|ids| Ok((ids.clone(), index.reconstruct((&ids).into())?)));
-        EarlierRows::of_stored(index.len(), read).map(|earlier| Self::new(index, earlier))
+    pub fn imported(index: Box<dyn warpnear::Index>) -> Self {
+        Self::new(index, EarlierRows::default())
     }
 
     fn read(device: &Device, file: &[u8]) -> Result<Self> {
@@ -138,7 +137,7 @@ impl Index {
     #[staticmethod]
     fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Vec<String>)> {
         let read = |device, bytes: &[u8]| match is_faiss(bytes) {
-            true => import_any(&device, bytes).and_then(|file| Ok((Self::imported(file.index)?, file.notes))),
+            true => import_any(&device, bytes).map(|file| (Self::imported(file.index), file.notes)),
             false => Self::read(&device, bytes).map(|index| (index, Vec::new())),
         };
         released(py, || device_named(device).and_then(|device| read_file(&path, |bytes| read(device, bytes))))
@@ -233,6 +232,7 @@ impl Index {
         released(py, || {
             let mut index = self.0.write()?;
             let first = index.next_id();
+            check_stored(admitted, |queries, k| nearest_rows(&*index, queries, k, &[]))?;
             let report = index.add_with_ids(rows.vectors()?, ids_of(ids.as_ref())?)?;
             self.note(admitted, &rows, (ids.as_ref(), first), None).map(|()| counts(report))
         })
@@ -247,6 +247,7 @@ impl Index {
     ) -> PyResult<(usize, usize, Vec<usize>)> {
         released(py, || {
             let mut index = self.0.write()?;
+            check_stored(admitted, |queries, k| nearest_rows(&*index, queries, k, &ids.view()?.to_vec()?))?;
             let report = index.upsert(rows.vectors()?, ids.view()?.into())?;
             self.note(admitted, &rows, (Some(&ids), 0), Some(&report.skipped)).map(|()| counts(report))
         })
@@ -276,7 +277,7 @@ impl Index {
                     (self.0.write()?, theirs)
                 }
             };
-            self.1.check(&other.1, true)?;
+            self.1.check(&other.1)?;
             // The rows of the other kinds are only added, under their ids.
             let of_graph = theirs.downcast_ref().map(cagra::Index::store);
             if let Some(store) = theirs.downcast_ref().map(flat::Index::store).or(of_graph) {

@@ -1,7 +1,7 @@
 //! Arrays of numbers that are wider than `f32`.
 
 use pyo3::prelude::*;
-use warpnear::io::internal::{self, Origin, Stored, StoredAs};
+use warpnear::io::internal::{self, Nearest, Origin, Stored, StoredAs};
 
 use crate::call::released;
 use crate::tensor::Tensor;
@@ -23,6 +23,11 @@ impl EarlierRows {
     fn new() -> Self {
         Self(internal::EarlierRows::default())
     }
+}
+
+/// Checks any wide rows that were `admitted` against the stored ones that the sample lacks.
+pub fn check_stored(admitted: Option<&EarlierRows>, nearest: impl Nearest) -> warpnear::Result<()> {
+    admitted.map_or(Ok(()), |copy| copy.0.check_stored(true, nearest))
 }
 
 /// Tells a holder's sample that `count` rows were stored. If they were wide, a copy of it has `admitted` them.

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use warpnear_core::Result;
 use warpnear_search::internal::cpu::simd;
 use warpnear_store::internal::{Fields, Writer};
-use warpnear_tensor::Matrix;
 
 use super::sample::{KEPT_ROWS, Label, Sample};
+use super::stored::Nearest;
 use super::{ARRAY_CONSENT, FILE_CONSENT, WideRows, sample};
 use crate::number::Exact;
 
@@ -124,10 +124,17 @@ impl EarlierRows {
         self.stored(0, StoredAs::Replacing(ids, &[]));
     }
 
-    /// Checks the rows of another as its next part. With `is_array`, the error's remedy is that for an array.
-    pub fn check(&self, later: &Self, is_array: bool) -> Result<()> {
+    /// Checks the rows of another as its next part.
+    pub fn check(&self, later: &Self) -> Result<()> {
         let (own, later) = (self.sample().clone(), later.sample().clone());
-        own.check(&later.rows(), &later.rounded, if is_array { ARRAY_CONSENT } else { FILE_CONSENT })
+        own.check(&later.rows(), &later.rounded, ARRAY_CONSENT)
+    }
+
+    /// Checks the admitted rows against the stored ones that it lacks. With `is_array`, the error's remedy is that for
+    /// an array.
+    pub fn check_stored(&self, is_array: bool, nearest: impl Nearest) -> Result<()> {
+        let own = self.sample().clone();
+        own.check_stored(nearest, if is_array { ARRAY_CONSENT } else { FILE_CONSENT })
     }
 
     /// Takes in the sample of an index that its own has taken in, with `shift` added to the ids.
@@ -136,20 +143,6 @@ impl EarlierRows {
             |label| if let Label::Id(id) = label { id.checked_add(shift).map(Label::Id) } else { None };
         let (other, mut own) = (other.sample().relabelled(shifted), self.sample());
         *own = Sample::clone(&own).followed_by(other).into();
-    }
-
-    /// For a file of Faiss's, which has no sample. While it has only a few rows, those stand in, if they can be `read`.
-    pub fn of_stored(rows: usize, read: impl FnOnce() -> Result<(Vec<i64>, Matrix<f32>)>) -> Result<Self> {
-        let Some(Ok((ids, rows))) = (1..=KEPT_ROWS).contains(&rows).then(read) else {
-            return Ok(Self::default());
-        };
-        let (dim, values) = (rows.columns(), rows.to_vec()?);
-        let wide = values.iter().map(|&value| Exact { rounded: value.into(), rest: 0.0 }).collect();
-        // Copies of a row would make the others look crowded.
-        let has_come = |(row, own)| values.chunks(dim).take(row).any(|other| other == own);
-        let mut are_copies = values.chunks(dim).enumerate().map(has_come);
-        let own = Sample::of(dim, ids, wide).relabelled(|label| (!are_copies.next()?).then_some(label));
-        Ok(if own.is_telling()? { Self::default() } else { Self::of(own) })
     }
 
     /// Writes its fields of an index file, if later rows may need them.

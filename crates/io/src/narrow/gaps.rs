@@ -18,10 +18,10 @@ use crate::number::Exact;
 const PROBES: [usize; 2] = [32, 256];
 
 /// How many of a row's nearest are measured. Its copies take up some.
-const CANDIDATES: usize = 32;
+pub(super) const CANDIDATES: usize = 32;
 
 /// Up to one row in this many may be misled, this many may fall together, and that in this many places.
-const TOLERATED: usize = 8;
+pub(super) const TOLERATED: usize = 8;
 
 /// A band of sizes spans this many powers of two.
 const BAND_OCTAVES: usize = 4;
@@ -43,10 +43,14 @@ const NOISE: f64 = 1e-13;
 pub(super) struct Gap {
     pub rows: [usize; 2],
     pub before: f64,
-    after: f64,
+    pub after: f64,
 }
 
 impl Gap {
+    pub fn is_lost(self) -> bool {
+        (self.after - self.before).abs() > self.before / 2.0
+    }
+
     /// `which` names the rows, and `consent` is how the user can accept the loss.
     pub fn error(self, which: &str, is_centred: bool, consent: &str) -> Error {
         let Self { before, after, .. } = self;
@@ -153,7 +157,7 @@ impl<'a, F: Fn(usize, usize) -> Exact + Sync> Comparison<'a, F> {
             others.map(|other| self.gap(row, other)).filter(|gap| gap.before > self.noise).collect();
         let seeming = *gaps.iter().min_by(|a, b| a.after.total_cmp(&b.after))?;
         let is_overtaken = gaps.iter().any(|gap| gap.before * (1.0 + TIE) < seeming.before);
-        (is_overtaken || (seeming.after - seeming.before).abs() > seeming.before / 2.0).then_some(seeming)
+        (is_overtaken || seeming.is_lost()).then_some(seeming)
     }
 
     /// An example, if too many different rows have become one. A sample would miss a few small groups.

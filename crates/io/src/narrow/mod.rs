@@ -3,6 +3,7 @@
 mod earlier;
 mod gaps;
 mod sample;
+mod stored;
 
 use rayon::prelude::*;
 use warpnear_core::{Error, Metric, Result};
@@ -10,6 +11,7 @@ use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::MatrixView;
 
 pub use self::earlier::{EarlierRows, StoredAs};
+pub use self::stored::Nearest;
 use crate::number::{Exact, Stored, to_f32};
 
 /// A column's middle is judged from this many rows.

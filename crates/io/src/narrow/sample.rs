@@ -17,10 +17,10 @@ pub(super) const KEPT_ROWS: usize = 64;
 const CLEAR: f64 = 1e-6;
 
 /// A row this near to an earlier one is taken for another version of that, unless those are near each other too.
-const SLIGHT: f64 = 1e-4;
+pub(super) const SLIGHT: f64 = 1e-4;
 
 /// This many rows that are clear of each other show that the data suits `f32`, and no file needs to keep them.
-const TELLING_ROWS: usize = 8;
+pub(super) const TELLING_ROWS: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Label {

@@ -1,0 +1,83 @@
+//! Whether rounding loses the differences from stored rows that no sample has, such as those of a Faiss file.
+
+use warpnear_core::Result;
+use warpnear_search::internal::cpu::simd;
+use warpnear_tensor::MatrixView;
+
+use super::gaps::{CANDIDATES, Gap, TOLERATED};
+use super::sample::{Label, SLIGHT, Sample, TELLING_ROWS};
+use crate::number::Exact;
+
+/// Rows are of one size while their squared lengths differ by less than this factor.
+const SIZE_SPAN: f64 = 256.0;
+
+/// For each of some queries, up to this many of the nearest rows that stay, as they are stored.
+pub trait Nearest: FnOnce(MatrixView<'_, f32>, usize) -> Result<Vec<Vec<Vec<f32>>>> {}
+
+impl<F: FnOnce(MatrixView<'_, f32>, usize) -> Result<Vec<Vec<Vec<f32>>>>> Nearest for F {}
+
+fn are_of_one_size(one: &[f32], other: &[f32]) -> bool {
+    (1.0 / SIZE_SPAN..SIZE_SPAN).contains(&(simd::squared_norm(one) / simd::squared_norm(other)))
+}
+
+impl Sample {
+    /// Checks the waiting rows against the `nearest` stored ones. Most data needs no search.
+    pub fn check_stored(&self, nearest: impl Nearest, consent: &str) -> Result<()> {
+        let is_doubtful = |&row: &usize| {
+            let own = self.rounded_row(row);
+            matches!(self.labels[row], Label::Waiting(_))
+                && self.gap_to(row, own).before > SLIGHT
+                && self.stored_rows().filter(|other| are_of_one_size(own, other)).count() < TELLING_ROWS
+        };
+        let doubtful = Vec::from_iter((0..self.labels.len()).filter(is_doubtful));
+        if doubtful.is_empty() {
+            return Ok(());
+        }
+        let queries = Vec::from_iter(doubtful.iter().flat_map(|&row| self.rounded_row(row)).copied());
+        let found = nearest(MatrixView::from_slice(&queries, [doubtful.len(), self.dim])?, CANDIDATES)?;
+        let lost = doubtful.iter().zip(found).filter_map(|(&row, near)| self.lost_to(row, near).transpose());
+        let lost = lost.collect::<Result<Vec<_>>>()?;
+        match lost.first().filter(|_| lost.len() * TOLERATED > doubtful.len()) {
+            Some(gap) => Err(gap.error("one of these rows and one of those before them", false, consent)),
+            None => Ok(()),
+        }
+    }
+
+    fn rounded_row(&self, row: usize) -> &[f32] {
+        &self.rounded[row * self.dim..][..self.dim]
+    }
+
+    fn stored_rows(&self) -> impl Iterator<Item = &[f32]> {
+        let stored = (0..self.labels.len()).filter(|&row| matches!(self.labels[row], Label::Id(_)));
+        stored.map(|row| self.rounded_row(row))
+    }
+
+    fn gap_to(&self, row: usize, other: &[f32]) -> Gap {
+        let pairs = self.wide[row * self.dim..].iter().zip(other);
+        let before = pairs.map(|(own, &other)| own.minus(other.into()).powi(2)).sum::<f64>().sqrt();
+        Gap {
+            rows: [row; 2],
+            before,
+            after: simd::squared_distance(self.rounded_row(row), 1.0, other).sqrt(),
+        }
+    }
+
+    /// A row's gap to the closest of the `near` ones, if it is lost. That may be a copy whose wide values are gone: so it
+    /// is taken for one where enough rows of its size lie well apart.
+    fn lost_to(&self, row: usize, mut near: Vec<Vec<f32>>) -> Result<Option<Gap>> {
+        let own = self.rounded_row(row);
+        near.retain(|other| are_of_one_size(own, other));
+        near.sort_unstable_by(|a, b| a.partial_cmp(b).expect("stored rows are finite"));
+        near.dedup();
+        let gaps = near.iter().map(|other| (self.gap_to(row, other), other));
+        let Some((gap, closest)) = gaps.min_by(|a, b| a.0.after.total_cmp(&b.0.after)) else {
+            return Ok(None);
+        };
+        if !gap.is_lost() || self.stored_rows().any(|sampled| sampled == closest) {
+            return Ok(None);
+        }
+        let wide = near.iter().flatten().map(|&value| Exact { rounded: value.into(), rest: 0.0 });
+        let around = Self::of(self.dim, 0..near.len() as i64, wide.collect());
+        Ok((!around.is_telling()?).then_some(gap))
+    }
+}
