@@ -94,10 +94,12 @@ impl Probe<'_> {
             let lost =
                 missed.iter().filter(|row| !first_links(row.links).any(|link| row.ends.contains(&link)));
             try_extend(&mut misses.lost, lost.map(|lost| lost.row))?;
-            self.note_stranded(&missed, &mut misses)?;
+            self.note_stranded(&missed, walk.metric, &mut misses)?;
             if config.metric.is_similarity() {
                 let ends = ends_by(config.metric)?;
-                self.note_stranded(&self.winners(&unfound(sample, &lists, &ends)?)?, &mut misses)?;
+                // Such a walk ends at long rows, which are far from all others. So only their direction shows a gap.
+                let winners = self.winners(&unfound(sample, &lists, &ends)?)?;
+                self.note_stranded(&winners, Metric::Cosine, &mut misses)?;
             }
         }
         Ok(misses)
@@ -124,11 +126,11 @@ impl Probe<'_> {
         try_collect(each.filter(|&(missed, best)| best == i64::from(missed.row)).map(|(&missed, _)| missed))
     }
 
-    fn note_stranded(self, missed: &[Unfound<'_>], misses: &mut Misses) -> Result<()> {
+    fn note_stranded(self, missed: &[Unfound<'_>], metric: Metric, misses: &mut Misses) -> Result<()> {
         if missed.is_empty() {
             return Ok(());
         }
-        let (metric, columns) = (near::distance(self.config.metric), self.links.columns + 1);
+        let columns = self.links.columns + 1;
         let others = missed.iter().flat_map(|missed| missed.links.iter().chain(&missed.ends[..1]));
         let found = self.ranked(missed, &try_collect(others.copied())?, metric.ranking())?;
         let (ids, distances) = (found.ids.to_vec()?, found.distances.to_vec()?);
