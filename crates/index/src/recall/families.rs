@@ -9,7 +9,7 @@ use warpnear_store::internal::{Fields, Writer};
 
 use super::sample::{LEFT_OUT, is_jump};
 use crate::search::{AnySearcher, Effort, Searcher, Task, any_searcher, find_in_batches};
-use crate::{Index, Metric, Result, Vectors};
+use crate::{Index, Metric, NeighborsMut, Result, Vectors};
 
 /// Where fewer than one row in this many has a family, the curves are nearly those of a stranger too.
 const COMMON: usize = 4;
@@ -19,6 +19,9 @@ const UNUSUAL: usize = 10;
 
 /// A stranger gets the effort for this many families' worth of ranks. A stored row's own family is then a small part of them.
 const FAMILIES: usize = 4;
+
+/// A walk that may have missed a family is first tried again this much more widely.
+const WIDENING: usize = 4;
 
 /// So few results come from a card sooner than it picks the first of each.
 const FEW_RESULTS: usize = 16 << 10;
@@ -103,7 +106,7 @@ struct Mixed<'a> {
 
 impl Searcher for Mixed<'_> {
     fn most_queries(&self, scratch: Scratch<'_>, k: usize, held: usize) -> usize {
-        self.members.most_queries(scratch, k, held + redone_bytes(self.task.queries, k))
+        self.members.most_queries(scratch, k, held + 2 * redone_bytes(self.task.queries, k))
     }
 
     fn ample_queries(&self) -> usize {
@@ -111,26 +114,51 @@ impl Searcher for Mixed<'_> {
     }
 
     fn find(&self, scratch: Scratch<'_>, queries: Vectors<'_>, mut goal: Goal<'_>) -> Result<()> {
-        let (&Self { index, task, family, .. }, all) =
-            (self, Spare::of(queries.rows(), 0..queries.rows() as u32));
+        let &Self { index, task, family, .. } = self;
+        let search = |task: Task<'_>, queries: Vectors<'_>, out: NeighborsMut<'_>| {
+            find_in_batches(&*index.searcher(task)?, scratch, queries, Goal::nearest(out))
+        };
+        // The ranks of a stored row's own family are never missed.
+        let miss = (1.0 - task.effort.recall()) * (1.0 - 1.0 / FAMILIES as f64);
+        let (ranks, effort) = (task.ranks + FAMILIES * family.size, Effort::Recall(1.0 - miss));
+        let as_strangers = |queries: Vectors<'_>, out: NeighborsMut<'_>| {
+            search(Task { ranks, effort, ..task }, queries, out)
+        };
+
         self.members.find(scratch, queries, goal.reborrow())?;
-        let firsts = goal.out.distances().slice_columns(0..1)?;
-        let nearest = Spare::from(match queries.rows() * goal.out.k() <= FEW_RESULTS {
+        redo(queries, &self.strangers(&goal.out)?, &mut goal.out, |queries, mut out| {
+            let Some(width) = self.second_width()? else { return as_strangers(queries, out) };
+            search(Task { effort: Effort::Fixed(width), ..task }, queries, out.slice(0..queries.rows()))?;
+            redo(queries, &self.strangers(&out)?, &mut out, as_strangers)
+        })
+    }
+}
+
+impl Mixed<'_> {
+    /// The queries whose nearest row is outside every family.
+    fn strangers(&self, found: &NeighborsMut<'_>) -> Result<Vec<u32>> {
+        let (firsts, count) = (found.distances().slice_columns(0..1)?, found.queries());
+        let all = Spare::of(count, 0..count as u32);
+        let nearest = Spare::from(match count * found.k() <= FEW_RESULTS {
             true => firsts.to_vec()?,
             false => Picked::new(firsts.into(), &all)?.to_floats()?,
         });
-        let is_stranger = |&query: &u32| index.metric().sign() * (nearest[query as usize] - family.rim) > 0.0;
-        let strangers = Vec::from_iter(all.iter().copied().filter(is_stranger));
-        redo(queries, &strangers, &mut goal.out, |queries, out| {
-            // The ranks of a stored row's own family are never missed.
-            let miss = (1.0 - task.effort.recall()) * (1.0 - 1.0 / FAMILIES as f64);
-            let (ranks, effort) = (task.ranks + FAMILIES * family.size, Effort::Recall(1.0 - miss));
-            find_in_batches(
-                &*index.searcher(Task { ranks, effort, ..task })?,
-                scratch,
-                queries,
-                Goal::nearest(out),
-            )
-        })
+        let sign = self.index.metric().sign();
+        Ok(all
+            .iter()
+            .copied()
+            .filter(|&query| sign * (nearest[query as usize] - self.family.rim) > 0.0)
+            .collect())
+    }
+
+    /// A narrow beam misses some members' families, and those look like strangers. This one finds most, for little.
+    fn second_width(&self) -> Result<Option<usize>> {
+        let Self { index, task, family, .. } = self;
+        if !index.knob().is_some_and(|knob| knob.is_beam) || task.is_filtered() {
+            return Ok(None);
+        }
+        let width =
+            index.effort_for(task.ranks, task.effort.recall())?.map(|width| WIDENING * width.max(task.k));
+        Ok(width.filter(|&width| width <= family.size))
     }
 }
