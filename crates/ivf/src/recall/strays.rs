@@ -46,6 +46,14 @@ struct Suspect {
     rim: f32,
 }
 
+/// One that may be of a topic.
+struct Stray {
+    row: usize,
+    reach: usize,
+    /// Its nearest.
+    lists: [i64; TELLING_LISTS],
+}
+
 impl Index {
     /// Those among the first rows of each list, where most rows take these `probes`. It names up to `most` of the hardest,
     /// since easier ones would hide how hard they are.
@@ -62,23 +70,49 @@ impl Index {
         let mut seen = HashSet::<i64>::from_iter(places.iter().copied());
         let new = swelling.map_or(Vec::new(), |swelling| swelling.sample(usual / 8));
         places.extend(new.into_iter().filter(|&place| seen.insert(place)));
-        let (rows, scan) = (self.copies(&Buffer::from_slice(self.device(), &places)?)?, self.assigning());
+        let rows = self.copies(&Buffer::from_slice(self.device(), &places)?)?;
         let (suspects, homes, traits) = self.suspects(rows.vectors(), usual, probes)?;
         if suspects.len() < LEAST {
             return Ok(None);
         }
+        let usual_reach = probes.clamp(1, FEW_PROBES);
+        let mut strays = self.in_company(rows.vectors(), (&suspects, &homes), usual_reach)?;
+        strays.sort_by_key(|stray| Reverse(stray.reach));
+        let hard = strays.get(LEAST - 1).map_or(0, |stray| stray.reach);
+        if hard < 2 * usual_reach {
+            return Ok(None);
+        }
+        strays.retain(|stray| stray.reach > usual_reach);
+        let hardest = &strays[..strays.partition_point(|stray| 2 * stray.reach > hard)];
+        let lists = strays.iter().flat_map(|stray| stray.lists).filter_map(|list| u32::try_from(list).ok());
+        Ok(Some(Group {
+            places: hardest
+                .iter()
+                .step_by(hardest.len().div_ceil(most))
+                .map(|stray| places[stray.row])
+                .collect(),
+            lists: BTreeSet::from_iter(lists).into_iter().collect(),
+            traits: (hard > CHEAP_REACH).then_some(traits),
+        }))
+    }
 
-        let picked =
-            Picked::new(rows.vectors(), &Vec::from_iter(suspects.iter().map(|suspect| suspect.row)))?;
+    /// The suspects that have [`COMPANY`] among `rows`, which are in the lists `homes`.
+    fn in_company(
+        &self,
+        rows: Vectors<'_>,
+        (suspects, homes): (&[Suspect], &[i64]),
+        usual_reach: usize,
+    ) -> Result<Vec<Stray>> {
+        let (scratch, scan) = (Scratch::of(self.device()), self.assigning());
+        let picked = Picked::new(rows, &Vec::from_iter(suspects.iter().map(|suspect| suspect.row)))?;
         let rankings = scan.nearest(scratch, picked.vectors(), MOST_REACH)?.ids.to_vec()?;
-        let fellows =
-            Scan::new(rows.vectors(), scan.metric).nearest(scratch, picked.vectors(), 1 + FELLOWS)?;
+        let fellows = Scan::new(rows, scan.metric).nearest(scratch, picked.vectors(), 1 + FELLOWS)?;
         let (fellows, apart) = (fellows.ids.to_vec()?, fellows.distances.to_vec()?);
         let fellows_of = |number: usize| {
             let (near, rim) = (fellows.iter().zip(&apart).skip(number * (1 + FELLOWS)), suspects[number].rim);
             near.take(1 + FELLOWS).filter(move |&(_, &apart)| apart < rim).map(|(&fellow, _)| fellow as usize)
         };
-        let (mut reaches, usual_reach) = (vec![0; places.len()], probes.clamp(1, FEW_PROBES));
+        let mut reaches = vec![0; rows.rows()];
         for (number, ranking) in rankings.chunks(MOST_REACH).enumerate() {
             let rank = |fellow: usize| ranking.iter().position(|&list| list == homes[fellow]);
             let furthest = fellows_of(number).map(|fellow| 1 + rank(fellow).unwrap_or(MOST_REACH)).max();
@@ -87,30 +121,11 @@ impl Index {
         let has_company = |&(number, _): &(usize, _)| {
             fellows_of(number).filter(|&fellow| reaches[fellow] > usual_reach).count() > COMPANY
         };
-        let mut strays = Vec::from_iter(rankings.chunks(MOST_REACH).enumerate().filter(has_company).map(
-            |(number, ranking)| {
-                let row = suspects[number].row as usize;
-                (reaches[row], row, ranking)
-            },
-        ));
-        strays.sort_by_key(|&(reach, ..)| Reverse(reach));
-        let hard = strays.get(LEAST - 1).map_or(0, |&(reach, ..)| reach);
-        if hard < 2 * usual_reach {
-            return Ok(None);
-        }
-        strays.retain(|&(reach, ..)| reach > usual_reach);
-        let hardest = &strays[..strays.partition_point(|&(reach, ..)| 2 * reach > hard)];
-        let lists = strays.iter().flat_map(|&(.., ranking)| &ranking[..TELLING_LISTS]);
-        let lists = BTreeSet::from_iter(lists.filter_map(|&list| u32::try_from(list).ok()));
-        Ok(Some(Group {
-            places: hardest
-                .iter()
-                .step_by(hardest.len().div_ceil(most))
-                .map(|&(_, row, _)| places[row])
-                .collect(),
-            lists: lists.into_iter().collect(),
-            traits: (hard > CHEAP_REACH).then_some(traits),
-        }))
+        let stray = |(number, ranking): (usize, &[i64])| {
+            let row = suspects[number].row as usize;
+            Stray { row, reach: reaches[row], lists: std::array::from_fn(|rank| ranking[rank]) }
+        };
+        Ok(rankings.chunks(MOST_REACH).enumerate().filter(has_company).map(stray).collect())
     }
 
     /// Those among `rows`, of which the first are `usual` ones; the list of each row; and what marks queries like them.
