@@ -257,6 +257,12 @@ impl Accelerator for Card {
         )
     }
 
+    fn hold(&self, work: &mut dyn FnMut()) {
+        // If this fails, so does the work's first call.
+        let _current = self.context.enter();
+        work()
+    }
+
     fn synchronize(&self) -> Result<()> {
         let _current = self.context.enter()?;
         self.wait()

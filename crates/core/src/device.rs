@@ -86,6 +86,15 @@ impl Device {
         &self.ledger
     }
 
+    /// Does `work` without leaving a card's context between its calls to the driver.
+    #[doc(hidden)]
+    pub fn holding<R>(&self, work: impl FnOnce() -> R) -> R {
+        let Some(accelerator) = self.accelerator() else { return work() };
+        let (mut work, mut result) = (Some(work), None);
+        accelerator.hold(&mut || result = work.take().map(|work| work()));
+        result.expect("it does the work")
+    }
+
     /// Waits for this thread's work. Every public call ends with this or a download.
     #[doc(hidden)]
     pub fn synchronize(&self) -> Result<()> {

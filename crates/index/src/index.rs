@@ -87,8 +87,8 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     /// Like [`add`](Self::add), with an id for each row. It does not look for rows that have the same id.
     fn add_with_ids(&mut self, rows: Vectors<'_>, ids: Ids<'_>) -> Result<AddReport> {
         self.check_file()?;
-        let outcome = self.insert(rows, ids, Repeats::Kept);
-        finished(self.device(), outcome)
+        let device = self.device().clone();
+        device.holding(|| finished(&device, self.insert(rows, ids, Repeats::Kept)))
     }
 
     /// Like [`add_with_ids`](Self::add_with_ids), and removes the rows that had those ids.

@@ -13,15 +13,21 @@ pub(super) const LEAST_TOPIC: usize = 32;
 /// A list has swollen if it has grown by this many standard deviations more than the median one.
 const DEVIATIONS: f64 = 2.0;
 
+const LANES: usize = 64;
+
 /// Whether chance explains how this many rows that have come or gone have changed the lists.
 pub(super) fn are_alike(before: &[u32], lengths: &[u32], changed_rows: usize) -> bool {
     let (then, now) = (total(before) as f64, total(lengths) as f64);
-    // Pearson's statistic, which chance leaves near the number of lists.
-    let surprise = |(&old, &new): (&u32, &u32)| {
-        (f64::from(new) - f64::from(old) * now / then).powi(2) / (f64::from(old) + 1.0)
-    };
+    let growth = (now / then) as f32;
+    // Pearson's statistic, which chance leaves near the number of lists. Every append takes it, so it is summed in lanes.
+    let mut surprise = [0.0f32; LANES];
+    for (before, lengths) in before.chunks(LANES).zip(lengths.chunks(LANES)) {
+        for (sum, (&old, &new)) in surprise.iter_mut().zip(before.iter().zip(lengths)) {
+            *sum += (new as f32 - old as f32 * growth).powi(2) / (old as f32 + 1.0);
+        }
+    }
     let chance = lengths.len() as f64 + 5.0 * (2.0 * lengths.len() as f64).sqrt();
-    before.iter().zip(lengths).map(surprise).sum::<f64>() * then / changed_rows as f64 <= 1.25 * chance
+    f64::from(surprise.iter().sum::<f32>()) * then / changed_rows as f64 <= 1.25 * chance
 }
 
 /// The new rows of the lists that have swollen.
