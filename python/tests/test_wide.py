@@ -199,7 +199,51 @@ def test_rows_that_no_sample_has_are_searched_for(kind, others, reopened, tmp_pa
     assert index.add(SECONDS[2] + 60_000).added == 1
 
 
-def test_so_are_those_of_a_collection(tmp_path):
+@pytest.mark.parametrize("company", [SECONDS[:7] + 1e6 * np.arange(1, 8)[:, None], RANDOM.random((1000, 1))])
+def test_they_are_found_whatever_comes_with_them(company, tmp_path):
+    index = exported(warpnear.FlatIndex.build(SECONDS[1:2]), tmp_path / "a")
+    with pytest.raises(ValueError, match="those before them"):
+        index.add(np.insert(company, 5, SECONDS[2], axis=0))
+
+
+def test_rows_that_crowd_a_faiss_file_are_not_taken_for_copies(tmp_path):
+    steps = 1.7e9 + 128.0 * np.arange(500)[:, None]
+    with pytest.raises(ValueError, match="those before them"):
+        exported(warpnear.FlatIndex.build(steps), tmp_path / "a").add(steps[250] + 20)
+
+
+def test_a_faiss_file_is_searched_for_the_rows_of_a_merge(tmp_path):
+    first, second = (warpnear.IvfIndex.train(np.float32([[0], [9]]), lists=2) for _ in range(2))
+    first.add(SECONDS[1], [1])
+    second.add(SECONDS[2], [2])
+    first = exported(first, tmp_path / "a")
+    for ours, theirs in ((first, second), (second, first)):
+        with pytest.raises(ValueError, match="those before them"):
+            ours.merge(theirs)
+
+
+@pytest.mark.parametrize("reopened", [saved, exported])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        (RANDOM.random((5000, 3)) * [9e5, 6, 200]).round(2),
+        RANDOM.random((5000, 2)) * 1e4 + [5e5, 5e6],
+        RANDOM.random((5000, 2)) * 1e4,
+    ],
+    ids=["houses", "utm", "plane"],
+)
+def test_copies_of_rows_with_few_columns_are_taken(rows, reopened, tmp_path):
+    warpnear.FlatIndex.build(rows).save(tmp_path / "all")
+    for some in [rows[:100], *rows[100:120]]:
+        assert not reopened(warpnear.load(tmp_path / "all"), tmp_path / "a").add(some).skipped
+
+
+def test_an_upsert_that_changes_nothing_is_taken(tmp_path):
+    index = exported(warpnear.FlatIndex.build(SECONDS[[1, 1]]), tmp_path / "a")
+    assert index.upsert(SECONDS[1], [0]).replaced == 1
+
+
+def test_the_rows_of_a_collection_are_searched_for_too():
     collection = warpnear.Collection(1)
     collection.upsert(range(3000), RANDOM.random((3000, 1)))
     collection.upsert([7], SECONDS[1:2].astype("f4"))

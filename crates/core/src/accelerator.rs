@@ -70,7 +70,7 @@ pub trait Accelerator: Send + Sync {
     /// Runs a kernel. `job` points to its job type, and `shape` has been checked.
     unsafe fn launch(&self, kernel: &'static Entry, shape: Launch, job: *const ()) -> Result<()>;
     /// Does work that has many calls to it, each of which would otherwise enter the device and leave it again.
-    fn hold(&self, work: &mut dyn FnMut()) {
+    fn in_context(&self, work: &mut dyn FnMut()) {
         work()
     }
     /// Waits for this thread's work.

@@ -257,7 +257,7 @@ impl Accelerator for Card {
         )
     }
 
-    fn hold(&self, work: &mut dyn FnMut()) {
+    fn in_context(&self, work: &mut dyn FnMut()) {
         // If this fails, so does the work's first call.
         let _current = self.context.enter();
         work()

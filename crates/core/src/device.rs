@@ -88,10 +88,10 @@ impl Device {
 
     /// Does `work` without leaving a card's context between its calls to the driver.
     #[doc(hidden)]
-    pub fn holding<R>(&self, work: impl FnOnce() -> R) -> R {
+    pub fn in_context<R>(&self, work: impl FnOnce() -> R) -> R {
         let Some(accelerator) = self.accelerator() else { return work() };
         let (mut work, mut result) = (Some(work), None);
-        accelerator.hold(&mut || result = work.take().map(|work| work()));
+        accelerator.in_context(&mut || result = work.take().map(|work| work()));
         result.expect("it does the work")
     }
 

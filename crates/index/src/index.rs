@@ -88,7 +88,7 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     fn add_with_ids(&mut self, rows: Vectors<'_>, ids: Ids<'_>) -> Result<AddReport> {
         self.check_file()?;
         let device = self.device().clone();
-        device.holding(|| finished(&device, self.insert(rows, ids, Repeats::Kept)))
+        device.in_context(|| finished(&device, self.insert(rows, ids, Repeats::Kept)))
     }
 
     /// Like [`add_with_ids`](Self::add_with_ids), and removes the rows that had those ids.
@@ -96,8 +96,8 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
     /// Of new rows that share an id, the last stays. A row that is skipped replaces nothing.
     fn upsert(&mut self, rows: Vectors<'_>, ids: Column<'_, i64>) -> Result<AddReport> {
         self.check_file()?;
-        let outcome = self.insert(rows, ids.into(), Repeats::Replaced);
-        finished(self.device(), outcome)
+        let device = self.device().clone();
+        device.in_context(|| finished(&device, self.insert(rows, ids.into(), Repeats::Replaced)))
     }
 
     /// Removes every row that has one of these ids, and returns how many there were. Other ids are ignored.

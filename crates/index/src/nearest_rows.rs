@@ -1,32 +1,45 @@
 //! The stored rows around some that are about to come.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use warpnear_tensor::{Error, MatrixView, Result};
 
 use crate::{Index, Request};
 
-/// For each query, those of its `k` nearest rows that are not to be `replaced`. An index that cannot give its rows back
-/// shows none, and so does one that will refuse these.
+/// Those of the rows `near` a new one that are not replaced. There are none if it only takes the place of its equal.
+pub fn staying(new: &[f32], near: impl Iterator<Item = (Vec<f32>, bool)>) -> Vec<Vec<f32>> {
+    let (replaced, staying): (Vec<_>, Vec<_>) = near.partition(|&(_, is_replaced)| is_replaced);
+    let changes = replaced.iter().all(|(row, _)| row != new);
+    staying.into_iter().filter(|_| changes).map(|(row, _)| row).collect()
+}
+
+/// The [`staying`] ones among the `k` nearest of each `new` row. An index that cannot give its rows back shows none, and
+/// so does one that will refuse these.
 pub fn nearest_rows(
     index: &dyn Index,
-    queries: MatrixView<'_, f32>,
+    new: MatrixView<'_, f32>,
     k: usize,
     replaced: &[i64],
 ) -> Result<Vec<Vec<Vec<f32>>>> {
-    if index.is_empty() || queries.columns() != index.dim() {
+    // A product rounds as coarsely as its factors, so only distances can lose by that.
+    if index.is_empty() || new.columns() != index.dim() || !index.metric().ignores_origin() {
         return Ok(Vec::new());
     }
-    let found = index.search(queries.into(), k, &Request::new())?.ids.to_vec()?;
-    let mut staying = BTreeSet::from_iter(found.iter().copied().filter(|&id| id != -1));
-    for id in replaced {
-        staying.remove(id);
+    let found = index.search(new.into(), k, &Request::new())?.ids.to_vec()?;
+    let mut are_replaced = BTreeMap::from_iter(found.iter().filter(|&&id| id != -1).map(|&id| (id, false)));
+    for &id in replaced {
+        are_replaced.entry(id).and_modify(|is_replaced| *is_replaced = true);
     }
-    let ids = Vec::from_iter(staying);
+    let ids = Vec::from_iter(are_replaced.keys().copied());
     let values = match index.reconstruct((&ids).into()) {
         Err(Error::InvalidInput(_)) => return Ok(Vec::new()),
         rows => rows?.to_vec()?,
     };
-    let row = |id| Some(values[ids.binary_search(id).ok()? * index.dim()..][..index.dim()].to_vec());
-    Ok(found.chunks(k).map(|own| own.iter().filter_map(row).collect()).collect())
+    let row =
+        |id| Some((values.chunks(index.dim()).nth(ids.binary_search(id).ok()?)?.to_vec(), are_replaced[id]));
+    Ok(found
+        .chunks(k)
+        .enumerate()
+        .map(|(at, own)| staying(new.host_row(at), own.iter().filter_map(row)))
+        .collect())
 }

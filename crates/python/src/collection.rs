@@ -9,6 +9,7 @@ use warpnear::collection::{self, CollectionParams, Condition, Key, Record, Store
 use warpnear::io::internal::{EarlierRows, StoredAs};
 use warpnear::{AddReport, Device, MatrixView, Result};
 use warpnear_core::internal::try_collect;
+use warpnear_index::internal::staying;
 use warpnear_store::internal::read_file;
 
 use crate::call::{byte_array, released};
@@ -44,21 +45,20 @@ impl Collection {
         Ok(Self(collection::Collection::from_bytes(device, file)?, EarlierRows::in_file(file)))
     }
 
-    /// For each query, those of its `k` nearest rows that are not to be `replaced`.
+    /// What an index's `nearest_rows` gives.
     fn nearest_rows(
         &self,
-        queries: MatrixView<'_, f32>,
+        new: MatrixView<'_, f32>,
         k: usize,
         replaced: &[Record],
     ) -> Result<Vec<Vec<Vec<f32>>>> {
-        if queries.columns() != self.0.dim() {
+        if new.columns() != self.0.dim() || !self.0.metric().ignores_origin() {
             return Ok(Vec::new());
         }
         let replaced = HashSet::<_>::from_iter(replaced.iter().map(Record::key));
-        let staying =
-            |(row, _): (StoredRow, f32)| (!replaced.contains(row.record.key())).then_some(row.vector);
-        let found = self.0.retrieve(queries, k, &Condition::always())?;
-        Ok(found.into_iter().map(|own| own.into_iter().filter_map(staying).collect()).collect())
+        let row = |(row, _): (StoredRow, f32)| (row.vector, replaced.contains(row.record.key()));
+        let found = self.0.retrieve(new, k, &Condition::always())?.into_iter().enumerate();
+        Ok(found.map(|(at, own)| staying(new.host_row(at), own.into_iter().map(row))).collect())
     }
 
     /// Does `search` without the GIL, with one condition or a list of them.

@@ -20,7 +20,7 @@ use crate::tensor::{Results, Tensor};
 pub fn import_faiss(py: Python<'_>, device: &str, file: Tensor) -> PyResult<(Index, Vec<String>)> {
     released(py, || {
         let imported = import_any(&device_named(device)?, file.view::<u8>()?.host_span())?;
-        Ok((Index::imported(imported.index), imported.notes))
+        Ok((Index::of_any(imported.index), imported.notes))
     })
 }
 

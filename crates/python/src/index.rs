@@ -61,15 +61,15 @@ pub fn not_ivf() -> Error {
 
 impl Index {
     fn of(index: impl warpnear::Index) -> Self {
-        Self::new(Box::new(index), EarlierRows::default())
+        Self::of_any(Box::new(index))
+    }
+
+    pub fn of_any(index: Box<dyn warpnear::Index>) -> Self {
+        Self::new(index, EarlierRows::default())
     }
 
     fn new(index: Box<dyn warpnear::Index>, earlier: EarlierRows) -> Self {
         Self(Locked::new(index), earlier)
-    }
-
-    pub fn imported(index: Box<dyn warpnear::Index>) -> Self {
-        Self::new(index, EarlierRows::default())
     }
 
     fn read(device: &Device, file: &[u8]) -> Result<Self> {
@@ -137,7 +137,7 @@ impl Index {
     #[staticmethod]
     fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Vec<String>)> {
         let read = |device, bytes: &[u8]| match is_faiss(bytes) {
-            true => import_any(&device, bytes).map(|file| (Self::imported(file.index), file.notes)),
+            true => import_any(&device, bytes).map(|file| (Self::of_any(file.index), file.notes)),
             false => Self::read(&device, bytes).map(|index| (index, Vec::new())),
         };
         released(py, || device_named(device).and_then(|device| read_file(&path, |bytes| read(device, bytes))))
@@ -277,7 +277,8 @@ impl Index {
                     (self.0.write()?, theirs)
                 }
             };
-            self.1.check(&other.1)?;
+            self.1.check(&other.1, |new, k| nearest_rows(&*ours, new, k, &[]))?;
+            other.1.check(&self.1, |new, k| nearest_rows(&*theirs, new, k, &[]))?;
             // The rows of the other kinds are only added, under their ids.
             let of_graph = theirs.downcast_ref().map(cagra::Index::store);
             if let Some(store) = theirs.downcast_ref().map(flat::Index::store).or(of_graph) {

@@ -198,7 +198,7 @@ impl<'a> NeighborsMut<'a> {
             return Ok(());
         }
         if self.device == device {
-            return device.holding(|| finished(device, fill(self)));
+            return device.in_context(|| finished(device, fill(self)));
         }
         let found = Neighbors::filled_by(device, self.shape, |out| out.fill_on(device, queries, fill))?;
         self.overwrite(self.ids, &found.ids.to_vec()?)?;

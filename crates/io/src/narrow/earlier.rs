@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rayon::prelude::*;
 use warpnear_core::Result;
 use warpnear_search::internal::cpu::simd;
 use warpnear_store::internal::{Fields, Writer};
@@ -12,7 +13,7 @@ use super::stored::Nearest;
 use super::{ARRAY_CONSENT, FILE_CONSENT, WideRows, sample};
 use crate::number::Exact;
 
-/// How many of the sample may be of one part.
+/// How many of the sample may be of one part, besides its longest row.
 const ROWS_A_PART: usize = 32;
 
 /// In an index file: the dimension, and then two `f64` for each value; and each row's id.
@@ -70,8 +71,17 @@ impl EarlierRows {
         }
         earlier.check(part, rounded, consent)?;
         let mut new = Sample { dim, waiting: earlier.waiting, ..Sample::default() };
-        let finite = sample(rows, ROWS_A_PART).filter(|row| simd::is_finite(&rounded[row * dim..][..dim]));
-        finite.for_each(|row| new.push((part, rounded), row));
+        let length =
+            |row: usize| Some(simd::squared_norm(&rounded[row * dim..][..dim])).filter(|sum| sum.is_finite());
+        let mut chosen = Vec::from_iter(sample(rows, ROWS_A_PART).filter(|&row| length(row).is_some()));
+        // Rounding is coarsest for the longest row, however rare its like are.
+        let lengths = (0..rows)
+            .into_par_iter()
+            .with_min_len(1024)
+            .filter_map(|row| Some((length(row)?.to_bits(), row)));
+        let longest = lengths.max().map(|(_, row)| row).filter(|row| !chosen.contains(row));
+        chosen.extend(longest);
+        chosen.into_iter().for_each(|row| new.push((part, rounded), row));
         *self.sample() = Sample::clone(&earlier).followed_by(new).into();
         Ok(())
     }
@@ -124,10 +134,12 @@ impl EarlierRows {
         self.stored(0, StoredAs::Replacing(ids, &[]));
     }
 
-    /// Checks the rows of another as its next part.
-    pub fn check(&self, later: &Self) -> Result<()> {
+    /// Checks the rows of another as its next part, against its own and the `nearest` stored ones.
+    pub fn check(&self, later: &Self, nearest: impl Nearest) -> Result<()> {
         let (own, later) = (self.sample().clone(), later.sample().clone());
-        own.check(&later.rows(), &later.rounded, ARRAY_CONSENT)
+        own.check(&later.rows(), &later.rounded, ARRAY_CONSENT)?;
+        let both = Sample::clone(&own).followed_by(later.relabelled(|_| Some(Label::Waiting(0))));
+        both.check_stored(nearest, ARRAY_CONSENT)
     }
 
     /// Checks the admitted rows against the stored ones that it lacks. With `is_array`, the error's remedy is that for

@@ -21,7 +21,7 @@ const PROBES: [usize; 2] = [32, 256];
 pub(super) const CANDIDATES: usize = 32;
 
 /// Up to one row in this many may be misled, this many may fall together, and that in this many places.
-pub(super) const TOLERATED: usize = 8;
+const TOLERATED: usize = 8;
 
 /// A band of sizes spans this many powers of two.
 const BAND_OCTAVES: usize = 4;

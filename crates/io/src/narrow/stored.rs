@@ -4,12 +4,15 @@ use warpnear_core::Result;
 use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::MatrixView;
 
-use super::gaps::{CANDIDATES, Gap, TOLERATED};
+use super::gaps::{CANDIDATES, Gap};
 use super::sample::{Label, SLIGHT, Sample, TELLING_ROWS};
-use crate::number::Exact;
 
 /// Rows are of one size while their squared lengths differ by less than this factor.
 const SIZE_SPAN: f64 = 256.0;
+
+/// Rows crowd at the resolution of `f32` if a row has this many others within this part of its length.
+const CROWD: usize = 2;
+const FEW_STEPS: f64 = 2.0 * f32::EPSILON as f64;
 
 /// For each of some queries, up to this many of the nearest rows that stay, as they are stored.
 pub trait Nearest: FnOnce(MatrixView<'_, f32>, usize) -> Result<Vec<Vec<Vec<f32>>>> {}
@@ -35,12 +38,9 @@ impl Sample {
         }
         let queries = Vec::from_iter(doubtful.iter().flat_map(|&row| self.rounded_row(row)).copied());
         let found = nearest(MatrixView::from_slice(&queries, [doubtful.len(), self.dim])?, CANDIDATES)?;
-        let lost = doubtful.iter().zip(found).filter_map(|(&row, near)| self.lost_to(row, near).transpose());
-        let lost = lost.collect::<Result<Vec<_>>>()?;
-        match lost.first().filter(|_| lost.len() * TOLERATED > doubtful.len()) {
-            Some(gap) => Err(gap.error("one of these rows and one of those before them", false, consent)),
-            None => Ok(()),
-        }
+        let lost = doubtful.iter().zip(found).find_map(|(&row, near)| self.lost_to(row, near));
+        let which = "one of these rows and what was stored of one of those before them";
+        lost.map_or(Ok(()), |gap| Err(gap.error(which, false, consent)))
     }
 
     fn rounded_row(&self, row: usize) -> &[f32] {
@@ -62,22 +62,19 @@ impl Sample {
         }
     }
 
-    /// A row's gap to the closest of the `near` ones, if it is lost. That may be a copy whose wide values are gone: so it
-    /// is taken for one where enough rows of its size lie well apart.
-    fn lost_to(&self, row: usize, mut near: Vec<Vec<f32>>) -> Result<Option<Gap>> {
+    /// A row's gap to the closest of the `near` ones, if it is lost. That one may be a copy, whose wide values are gone.
+    /// It is taken for one where there are enough rows of its size to show that `f32` tells them apart.
+    fn lost_to(&self, row: usize, mut near: Vec<Vec<f32>>) -> Option<Gap> {
         let own = self.rounded_row(row);
         near.retain(|other| are_of_one_size(own, other));
         near.sort_unstable_by(|a, b| a.partial_cmp(b).expect("stored rows are finite"));
         near.dedup();
-        let gaps = near.iter().map(|other| (self.gap_to(row, other), other));
-        let Some((gap, closest)) = gaps.min_by(|a, b| a.0.after.total_cmp(&b.0.after)) else {
-            return Ok(None);
-        };
-        if !gap.is_lost() || self.stored_rows().any(|sampled| sampled == closest) {
-            return Ok(None);
-        }
-        let wide = near.iter().flatten().map(|&value| Exact { rounded: value.into(), rest: 0.0 });
-        let around = Self::of(self.dim, 0..near.len() as i64, wide.collect());
-        Ok((!around.is_telling()?).then_some(gap))
+        let mut gaps = Vec::from_iter(near.iter().map(|other| (self.gap_to(row, other), other)));
+        gaps.sort_unstable_by(|a, b| a.0.after.total_cmp(&b.0.after));
+        let &(gap, closest) = gaps.first()?;
+        let is_resolved =
+            gaps.len() >= TELLING_ROWS && gaps[CROWD].0.after > FEW_STEPS * simd::squared_norm(own).sqrt();
+        let is_sampled = self.stored_rows().any(|sampled| sampled == closest);
+        (gap.is_lost() && !is_resolved && !is_sampled).then_some(gap)
     }
 }
