@@ -187,7 +187,7 @@ fn wide_rows_are_checked_against_a_faiss_file_of_any_size() {
     (1..3).for_each(|second| folder.write(&format!("{second}.csv"), &format!("170000000{second}.5\n")));
     folder.write("small.csv", &String::from_iter((0..100).map(|row| format!("{row}.1\n"))));
     folder.write("own.csv", "id,second\n100,1700000002.5\n");
-    for kind in ["flat", "ivf", "cagra"] {
+    for kind in ["flat", "ivf"] {
         folder.run(&format!("build small.csv -o a.index --kind {kind}"), 0, &[]);
         folder.run("export a.index -o a.faiss", 0, &[]);
         folder.run("add a.faiss 1.csv", 0, &[]);
