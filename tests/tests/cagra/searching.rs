@@ -194,6 +194,28 @@ fn finds_inner_products_among_uneven_rows(device: &Device) -> Result<()> {
     assert_recall(&index, [&base, &surface([100, 32], 2)], 10, &width(64), 0.95).map(drop)
 }
 
+/// No older row has chosen a link to them.
+fn finds_inner_products_with_long_rows_of_later_topics(device: &Device) -> Result<()> {
+    let (rows, first, queries) = (6_000, 4_800, Rows::gaussian([300, 64], 4));
+    let (topics, noise, lengths) =
+        (Rows::gaussian([rows / 15, 64], 1), Rows::gaussian([rows, 64], 2), Rows::gaussian([rows, 1], 3));
+    let base = Rows::from_fn([rows, 64], |row, column| {
+        (topics.row(row / 15)[column] + noise.row(row)[column]) * (lengths.row(row)[0] / 2.0).exp()
+    });
+    let mut index =
+        Index::build(device, &base.select(0..first), &IndexParams::new().metric(Metric::InnerProduct))?;
+    for start in (first..rows).step_by(60) {
+        index.add(&base.select(start..start + 60))?;
+    }
+    let found = index.search(&queries, 10, &width(32))?.ids.to_vec()?;
+    let truth = Reference::new(&base, &queries, Metric::InnerProduct).nearest(10).ids;
+    let later = truth.iter().enumerate().filter(|&(_, &id)| id >= first as i64);
+    let hits = Vec::from_iter(later.map(|(at, id)| found[at / 10 * 10..][..10].contains(id)));
+    let recall = hits.iter().filter(|&&hit| hit).count() as f64 / hits.len() as f64;
+    assert!(recall >= 0.9, "{recall}");
+    Ok(())
+}
+
 fn tuning_finds_the_narrowest_width(device: &Device) -> Result<()> {
     let (base, queries) = (Rows::gaussian([3_000, 24], 1), Rows::gaussian([60, 24], 2));
     let ids = Vec::from_iter((0..3_000).map(|row| 5 * row - 70));
@@ -216,5 +238,6 @@ on_real_devices!(
     finds_nearly_all_of_a_thousand_rows_in_any_dimension,
     takes_the_longest_rows,
     finds_inner_products_among_uneven_rows,
+    finds_inner_products_with_long_rows_of_later_topics,
     tuning_finds_the_narrowest_width,
 );

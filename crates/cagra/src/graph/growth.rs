@@ -7,13 +7,11 @@ use warpnear_kernels::cagra::doubt::Scrutiny;
 use warpnear_search::internal::Scratch;
 use warpnear_tensor::{Result, Vectors};
 
+use super::entries::MOST_ENTRIES;
 use super::{Graph, Review, near};
 use crate::codes::{Codes, Fit};
 use crate::params::Config;
 use crate::walk::Walk;
-
-/// Every walk meets every entry, so a graph of n rows has no more than this many times √n for long.
-const MOST_ENTRIES: usize = 8;
 
 /// Grows with the number of rows, four times while that doubles.
 fn stage(rows: usize) -> (u32, usize) {

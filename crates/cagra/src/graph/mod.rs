@@ -257,7 +257,8 @@ fn connect(
     config: Config,
     review: Review,
 ) -> Result<Option<Connected>> {
-    let (new, mut roots) = (joining.new.clone(), entries::choose(rows, joining.new.start, config)?);
+    let (new, mut roots) =
+        (joining.new.clone(), entries::choose(rows, [joining.new.start, entries.rows.len()], config)?);
     let mut keys = keys_of_roots(rows.device(), new.clone(), &roots)?;
     (Backend::of(rows.device()).link)(joining, links, &mut keys)?;
     let mut parents = parents_in(keys)?;

@@ -24,7 +24,7 @@ const RECALL_SAMPLE: usize = 256;
 
 /// Rows whose lengths are within this ratio have much the same neighbours by product as by distance. One in
 /// `FEW_SHORT` may be shorter, since those seldom have a query's largest products.
-const EVEN_LENGTHS: f32 = 1.1;
+pub(super) const EVEN_LENGTHS: f32 = 1.1;
 const FEW_SHORT: usize = 20;
 
 /// The share of the work that the neighbours by distance take, where those by product follow.
