@@ -3,7 +3,7 @@
 use warpnear_search::NeighborsMut;
 use warpnear_search::internal::Scratch;
 use warpnear_search::internal::cpu::RowQuery;
-use warpnear_tensor::{Error, MatrixView, Metric, Result, Value, Vectors};
+use warpnear_tensor::{ElementType, Error, MatrixView, Metric, Result, Value, Vectors};
 
 use crate::candidates::{CandidateRows, Candidates};
 use crate::ranking::{Scattered, Tagged, plain_keys, rank_scattered};
@@ -89,6 +89,10 @@ impl<T: Value + Into<i64>> Scattered for Numbered<'_, T> {
         wide: &mut [f32],
     ) -> [f64; N] {
         plain_keys(query, self.base.element_type(), rows, wide)
+    }
+
+    fn is_of_bytes(&self) -> bool {
+        matches!(self.base.element_type(), ElementType::U8 | ElementType::I8)
     }
 
     fn name(&self, _: usize, tag: u64) -> i64 {

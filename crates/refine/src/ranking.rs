@@ -33,6 +33,12 @@ pub trait Scattered: Sync {
     fn keys<const N: usize>(&self, query: &RowQuery<'_>, rows: [Tagged<'_>; N], wide: &mut [f32])
     -> [f64; N];
 
+    /// Whether each value is a byte. Such rows take longer to widen than to measure, so they go one by one, which spreads
+    /// the requests to memory evenly.
+    fn is_of_bytes(&self) -> bool {
+        false
+    }
+
     /// What the results call one.
     fn name(&self, query: usize, tag: u64) -> i64;
 }
@@ -116,9 +122,11 @@ pub fn rank_scattered(
         for (own, (ids, distances)) in ids.chunks_mut(k).zip(distances.chunks_mut(k)).enumerate() {
             keys.clear();
             if let Some(query) = RowQuery::new(metric, queries, first + own, query) {
-                let (groups, rest) = rows[start..ends[own]].as_chunks::<SIDE_BY_SIDE>();
+                let (all, count) = (&rows[start..ends[own]], ends[own] - start);
+                let (grouped, rest) =
+                    all.split_at(if source.is_of_bytes() { 0 } else { count - count % SIDE_BY_SIDE });
                 let mut upcoming = rows.iter().skip(start + lead);
-                for &group in groups {
+                for &group in grouped.as_chunks::<SIDE_BY_SIDE>().0 {
                     upcoming.by_ref().take(SIDE_BY_SIDE).for_each(ask_for);
                     keys.extend(source.keys(&query, group, wide).into_iter().zip(group).filter_map(ranked));
                 }
