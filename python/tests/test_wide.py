@@ -222,7 +222,6 @@ def test_a_faiss_file_is_searched_for_the_rows_of_a_merge(tmp_path):
             ours.merge(theirs)
 
 
-@pytest.mark.parametrize("reopened", [saved, exported])
 @pytest.mark.parametrize(
     "rows",
     [
@@ -232,10 +231,23 @@ def test_a_faiss_file_is_searched_for_the_rows_of_a_merge(tmp_path):
     ],
     ids=["houses", "utm", "plane"],
 )
-def test_copies_of_rows_with_few_columns_are_taken(rows, reopened, tmp_path):
+def test_copies_of_rows_with_few_columns_are_taken(rows, tmp_path):
     warpnear.FlatIndex.build(rows).save(tmp_path / "all")
     for some in [rows[:100], *rows[100:120]]:
-        assert not reopened(warpnear.load(tmp_path / "all"), tmp_path / "a").add(some).skipped
+        assert not warpnear.load(tmp_path / "all").add(some).skipped
+
+
+@pytest.mark.parametrize("apart", [1e6, 1e7])
+@pytest.mark.parametrize("kind", [warpnear.FlatIndex, warpnear.IvfIndex, warpnear.CagraIndex])
+def test_no_row_of_a_faiss_file_passes_for_a_copy_of_a_rounded_one(kind, apart, tmp_path):
+    rows = 1.7e9 + apart * np.arange(100)[:, None]
+    index = exported(kind.build(rows), tmp_path / "a")
+    for others in (rows[:0], rows[:20] + apart / 2 + 1.5):
+        index.add(others)
+        with pytest.raises(ValueError, match="those before them"):
+            index.add(rows[50] + 1.5)
+    assert index.add(rows[50]).added == 1
+    assert index.add((rows[50] + 1.5).astype("f4")).added == 1
 
 
 def test_an_upsert_that_changes_nothing_is_taken(tmp_path):
@@ -253,12 +265,22 @@ def test_the_rows_of_a_collection_are_searched_for_too():
 
 
 @pytest.mark.parametrize(
-    ("count", "dim", "offset", "scale"),
-    [(5, 8, 0, 1), (20, 8, 0, 1e5), (500, 8, 1e3, 1), (500, 384, 1e3, 1), (500, 384, 0, 1e3)],
+    ("count", "dim", "offset", "scale"), [(5, 8, 0, 1), (20, 8, 0, 100), (500, 8, 100, 1), (500, 384, 0, 10)]
 )
-def test_ordinary_rows_may_come_again_to_a_faiss_file(count, dim, offset, scale, tmp_path):
+def test_rows_that_rounding_hardly_moves_may_come_again_to_a_faiss_file(count, dim, offset, scale, tmp_path):
     rows = offset + scale * RANDOM.normal(size=(count, dim))
     index = exported(warpnear.FlatIndex.build(np.vstack([rows, rows])), tmp_path / "a")
+    assert index.add(rows[0]).added == 1
+    assert index.add(rows).added == count
+
+
+@pytest.mark.parametrize(
+    ("count", "dim", "offset", "scale"),
+    [(20, 8, 0, 1e5), (500, 8, 1e3, 1), (500, 384, 1e3, 1), (500, 384, 0, 1e3)],
+)
+def test_large_rows_may_come_again_to_our_own_file(count, dim, offset, scale, tmp_path):
+    rows = offset + scale * RANDOM.normal(size=(count, dim))
+    index = saved(warpnear.FlatIndex.build(np.vstack([rows, rows])), tmp_path / "a")
     assert index.add(rows[0]).added == 1
     assert index.add(rows).added == count
 

@@ -39,7 +39,7 @@ pub mod internal {
     pub use crate::given_ids::GivenIds;
     pub use crate::id_map::IdMap;
     pub use crate::locator::{Group, Locator, Members};
-    pub use crate::nearest_rows::{nearest_rows, staying};
+    pub use crate::nearest_rows::{Near, nearest_rows};
     pub use crate::numbering::{Merging, Numbering};
     pub use crate::originals::Comparison;
     pub use crate::recall::{

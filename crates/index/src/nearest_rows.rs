@@ -6,21 +6,17 @@ use warpnear_tensor::{Error, MatrixView, Result};
 
 use crate::{Index, Request};
 
-/// Those of the rows `near` a new one that are not replaced. There are none if it only takes the place of its equal.
-pub fn staying(new: &[f32], near: impl Iterator<Item = (Vec<f32>, bool)>) -> Vec<Vec<f32>> {
-    let (replaced, staying): (Vec<_>, Vec<_>) = near.partition(|&(_, is_replaced)| is_replaced);
-    let changes = replaced.iter().all(|(row, _)| row != new);
-    staying.into_iter().filter(|_| changes).map(|(row, _)| row).collect()
-}
+/// A row as it is stored, and whether a change replaces it.
+pub type Near = (Vec<f32>, bool);
 
-/// The [`staying`] ones among the `k` nearest of each `new` row. An index that cannot give its rows back shows none, and
-/// so does one that will refuse these.
+/// The `k` nearest of each `new` row. An index that cannot give its rows back shows none, and so does one that will refuse
+/// these.
 pub fn nearest_rows(
     index: &dyn Index,
     new: MatrixView<'_, f32>,
     k: usize,
     replaced: &[i64],
-) -> Result<Vec<Vec<Vec<f32>>>> {
+) -> Result<Vec<Vec<Near>>> {
     // A product rounds as coarsely as its factors, so only distances can lose by that.
     if index.is_empty() || new.columns() != index.dim() || !index.metric().ignores_origin() {
         return Ok(Vec::new());
@@ -37,9 +33,5 @@ pub fn nearest_rows(
     };
     let row =
         |id| Some((values.chunks(index.dim()).nth(ids.binary_search(id).ok()?)?.to_vec(), are_replaced[id]));
-    Ok(found
-        .chunks(k)
-        .enumerate()
-        .map(|(at, own)| staying(new.host_row(at), own.iter().filter_map(row)))
-        .collect())
+    Ok(found.chunks(k).map(|own| own.iter().filter_map(row).collect()).collect())
 }

@@ -9,7 +9,7 @@ use warpnear::collection::{self, CollectionParams, Condition, Key, Record, Store
 use warpnear::io::internal::{EarlierRows, StoredAs};
 use warpnear::{AddReport, Device, MatrixView, Result};
 use warpnear_core::internal::try_collect;
-use warpnear_index::internal::staying;
+use warpnear_index::internal::Near;
 use warpnear_store::internal::read_file;
 
 use crate::call::{byte_array, released};
@@ -51,14 +51,14 @@ impl Collection {
         new: MatrixView<'_, f32>,
         k: usize,
         replaced: &[Record],
-    ) -> Result<Vec<Vec<Vec<f32>>>> {
+    ) -> Result<Vec<Vec<Near>>> {
         if new.columns() != self.0.dim() || !self.0.metric().ignores_origin() {
             return Ok(Vec::new());
         }
         let replaced = HashSet::<_>::from_iter(replaced.iter().map(Record::key));
         let row = |(row, _): (StoredRow, f32)| (row.vector, replaced.contains(row.record.key()));
-        let found = self.0.retrieve(new, k, &Condition::always())?.into_iter().enumerate();
-        Ok(found.map(|(at, own)| staying(new.host_row(at), own.into_iter().map(row))).collect())
+        let found = self.0.retrieve(new, k, &Condition::always())?;
+        Ok(found.into_iter().map(|own| own.into_iter().map(row).collect()).collect())
     }
 
     /// Does `search` without the GIL, with one condition or a list of them.

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyIterator};
-use warpnear::faiss::internal::import_any;
 use warpnear::refine::{RefineParams, refine_into};
 use warpnear::{Error, flat, ivf};
 use warpnear_core::internal::try_collect;
@@ -18,10 +17,7 @@ use crate::tensor::{Results, Tensor};
 /// The index in these bytes of Faiss's, which are on the host, and what was left out of it.
 #[pyfunction]
 pub fn import_faiss(py: Python<'_>, device: &str, file: Tensor) -> PyResult<(Index, Vec<String>)> {
-    released(py, || {
-        let imported = import_any(&device_named(device)?, file.view::<u8>()?.host_span())?;
-        Ok((Index::of_any(imported.index), imported.notes))
-    })
+    released(py, || Index::imported(&device_named(device)?, file.view::<u8>()?.host_span()))
 }
 
 /// Replaces a file by these pieces of bytes, in one step.

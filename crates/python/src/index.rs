@@ -61,11 +61,15 @@ pub fn not_ivf() -> Error {
 
 impl Index {
     fn of(index: impl warpnear::Index) -> Self {
-        Self::of_any(Box::new(index))
+        Self::new(Box::new(index), EarlierRows::default())
     }
 
-    pub fn of_any(index: Box<dyn warpnear::Index>) -> Self {
-        Self::new(index, EarlierRows::default())
+    /// One from a file of Faiss's, and what was left out of it.
+    pub fn imported(device: &Device, file: &[u8]) -> Result<(Self, Vec<String>)> {
+        let found = import_any(device, file)?;
+        let earlier =
+            if found.index.is_empty() { EarlierRows::default() } else { EarlierRows::in_file(file) };
+        Ok((Self::new(found.index, earlier), found.notes))
     }
 
     fn new(index: Box<dyn warpnear::Index>, earlier: EarlierRows) -> Self {
@@ -137,7 +141,7 @@ impl Index {
     #[staticmethod]
     fn load(py: Python<'_>, device: &str, path: PathBuf) -> PyResult<(Self, Vec<String>)> {
         let read = |device, bytes: &[u8]| match is_faiss(bytes) {
-            true => import_any(&device, bytes).map(|file| (Self::of_any(file.index), file.notes)),
+            true => Self::imported(&device, bytes),
             false => Self::read(&device, bytes).map(|index| (index, Vec::new())),
         };
         released(py, || device_named(device).and_then(|device| read_file(&path, |bytes| read(device, bytes))))

@@ -262,3 +262,41 @@ def test_a_copy_on_a_card_answers_alike(card, data, name):
     if name in ("Flat", "IVF8,Flat"):
         assert on_card._engine().device == "cuda:0"
         assert_same(on_card.search(data[1], 5)[::-1], nearest(*data, 5))
+
+
+@pytest.mark.parametrize("name", [*NAMES, "IDMap,Flat", "L2norm,Flat"])
+def test_rows_whose_differences_float32_loses_are_refused(name):
+    rows = np.random.default_rng(1).normal(size=(400, 16))
+    index = made(name, rows)
+
+    def add(some):
+        index.add_with_ids(some, np.arange(len(some))) if "IDMap" in name else index.add(some)
+
+    with pytest.raises(RuntimeError, match="float32 loses"):
+        add(rows + 1.7e9)
+    assert index.ntotal == 0
+    add(rows)
+    add(rows[:5].tolist())
+    assert index.ntotal == 405
+
+
+@pytest.mark.parametrize(
+    "reopened", [lambda it: it, faiss.clone_index, lambda it: pickle.loads(pickle.dumps(it))]
+)
+@pytest.mark.parametrize("name", ["Flat", "HNSW8", "IVF1,Flat", "Flat,RFlat"])
+def test_they_are_refused_one_at_a_time_too(name, reopened):
+    index = faiss.index_factory(1, name)
+    index.train(np.zeros((50, 1)))
+    index.add([[1700000001.5]])
+    with pytest.raises(RuntimeError, match="float32 loses"):
+        reopened(index).add([[1700000002.5]])
+
+
+def test_calls_without_an_index_keep_those_differences_or_refuse():
+    rows = np.random.default_rng(1).normal(size=(400, 16)) + 1.7e9
+    assert_same(faiss.knn(rows[:9], rows, 5)[::-1], nearest(rows, rows[:9], 5))
+    by_products = faiss.index_factory(16, "IVF2,Flat", faiss.METRIC_INNER_PRODUCT)
+    by_products.train(rows - 1.7e9)
+    for call in (faiss.Kmeans(16, 2).train, by_products.add):
+        with pytest.raises(RuntimeError, match="float32 loses"):
+            call(rows)

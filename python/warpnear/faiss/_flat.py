@@ -86,7 +86,7 @@ class IndexBinaryFlat(Leaf):
     def code_size(self) -> int:
         return self._d // 8
 
-    def _rows(self, x: Array) -> Any:
+    def _rows(self, x: Array, keeps_wide: bool = False) -> Any:
         rows = np.asarray(x)
         if rows.dtype != np.uint8:
             raise TypeError(f"the vectors are of type {rows.dtype}; pack their bits with numpy.packbits")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from .. import _index
-from .._arrays import Integers
+from .._arrays import WIDE, Integers, Rows
 from .._attributes import KnownAttributes
 from .._results import Neighbors, RangeNeighbors
 from .._types import Array
@@ -74,10 +74,10 @@ class Index(KnownAttributes, abc.ABC):
 
     def add(self, x: Array) -> None:
         """Appends rows, numbered from `ntotal`. One with a NaN or an infinity is counted, but never found."""
-        self._append(self._rows(x), None)
+        self._append(self._rows(x, keeps_wide=True), None)
 
     def add_with_ids(self, x: Array, ids: Array) -> None:
-        rows, names = self._rows(x), Integers(ids).copy()
+        rows, names = self._rows(x, keeps_wide=True), Integers(ids).copy()
         if len(names) != len(rows):
             raise ShapeError(f"there are {len(names)} ids for {len(rows)} rows; supply one for each")
         self._append(rows, names)
@@ -173,8 +173,8 @@ class Index(KnownAttributes, abc.ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.ntotal} rows in {self.d} dimensions on {self._device}>"
 
-    def _rows(self, x: Array) -> Any:
-        return checked_rows(x, self._d)
+    def _rows(self, x: Array, keeps_wide: bool = False) -> Any:
+        return checked_rows(x, self._d, keeps_wide)
 
     def _padded(self, distances: Any) -> Any:
         return padded(distances, self._metric)
@@ -261,11 +261,22 @@ class Index(KnownAttributes, abc.ABC):
         """Reads from the index's tag on."""
 
 
-def checked_rows(x: Array, d: int | None = None) -> Any:
-    rows = np.ascontiguousarray(x, np.float32)
+def checked_rows(x: Array, d: int | None = None, keeps_wide: bool = False) -> Any:
+    """As float32. With `keeps_wide`, wider numbers are left to a step that checks what rounding loses."""
+    rows = np.asarray(x)
+    if not (keeps_wide and rows.dtype.name in WIDE):
+        rows = np.ascontiguousarray(rows, np.float32)
     if rows.ndim != 2 or d not in (None, rows.shape[1]):
         raise ShapeError(f"the vectors have the shape {rows.shape}, but must have (n, {d or 'd'})")
     return rows
+
+
+def narrowed(rows: Any) -> Any:
+    """As float32. It is an error if that changes which rows are near each other."""
+    if rows.dtype.name in WIDE:
+        with runtime_errors():
+            Rows(rows, "vectors")
+    return np.ascontiguousarray(rows, np.float32)
 
 
 def padded(distances: Any, metric: int) -> Any:

@@ -5,7 +5,7 @@ from .._types import Array
 from ._clustering import ClusteringParameters, cluster
 from ._flat import IndexFlatIP, IndexFlatL2
 from ._gpu import get_num_gpus, index_cpu_to_all_gpus
-from ._index import Index, checked_rows
+from ._index import Index, checked_rows, narrowed
 from ._settings import positive, runtime_errors, unsupported
 
 
@@ -40,7 +40,7 @@ class Kmeans(KnownAttributes):
         """Returns the last objective."""
         if weights is not None:
             raise unsupported("weights in Kmeans.train", "repeat the rows that should count for more")
-        rows = checked_rows(x, self.d)
+        rows = narrowed(checked_rows(x, self.d, keeps_wide=True))
         start = None if init_centroids is None else checked_rows(init_centroids, self.d)
         with runtime_errors():
             self.centroids, self.obj = cluster(rows, self.k, self.cp, self.index._device, start)

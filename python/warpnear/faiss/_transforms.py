@@ -23,9 +23,13 @@ def normalize_L2(x: Array) -> None:
         raise TypeError("normalize_L2 works in place, so it needs a NumPy array of float32")
     if x.ndim != 2:
         raise ShapeError(f"the vectors have the shape {x.shape}, but must have (n, d)")
-    lengths = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float))[:, None]
+    _normalize(x)
+
+
+def _normalize(rows: Any) -> None:
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=float))[:, None]
     with np.errstate(invalid="ignore"):
-        np.divide(x, lengths, out=x, where=lengths > 0)
+        np.divide(rows, lengths, out=rows, where=lengths > 0)
 
 
 class VectorTransform(KnownAttributes, abc.ABC):
@@ -88,7 +92,7 @@ class NormalizationTransform(VectorTransform):
         self.norm = norm
 
     def _apply(self, rows: Any) -> Any:
-        normalize_L2(rows := rows.copy())
+        _normalize(rows := rows.astype(np.float32 if rows.dtype == np.float32 else float))
         return rows
 
     def _reverse(self, rows: Any) -> Any:

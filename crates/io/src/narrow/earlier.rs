@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rayon::prelude::*;
 use warpnear_core::Result;
 use warpnear_search::internal::cpu::simd;
-use warpnear_store::internal::{Fields, Writer};
+use warpnear_store::internal::{Fields, MAGIC, Writer};
 
 use super::sample::{KEPT_ROWS, Label, Sample};
 use super::stored::Nearest;
@@ -25,7 +25,11 @@ const ID_FIELD: &str = "wide_row_ids";
 /// Rows are admitted, and get their ids once they are [`stored`](Self::stored). By those they leave, since no file may
 /// go on holding a row that was removed.
 #[derive(Clone, Debug, Default)]
-pub struct EarlierRows(Arc<Mutex<Arc<Sample>>>);
+pub struct EarlierRows {
+    sample: Arc<Mutex<Arc<Sample>>>,
+    /// Whether the stored rows came from another library's file, which has no room for a sample.
+    foreign: bool,
+}
 
 /// The ids that rows were stored under.
 #[derive(Clone, Copy)]
@@ -51,11 +55,7 @@ impl<'a> StoredAs<'a> {
 
 impl EarlierRows {
     fn sample(&self) -> MutexGuard<'_, Arc<Sample>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn of(sample: Sample) -> Self {
-        Self(Arc::new(Arc::new(sample).into()))
+        self.sample.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Checks the next `part`, and takes some of its rows. A part that is refused leaves no trace.
@@ -94,7 +94,7 @@ impl EarlierRows {
     /// One that starts as this is now, for a change that may yet fail.
     #[must_use]
     pub fn copy(&self) -> Self {
-        Self(Arc::new(self.sample().clone().into()))
+        Self { sample: Arc::new(self.sample().clone().into()), foreign: self.foreign }
     }
 
     /// Whether it has no rows.
@@ -139,14 +139,14 @@ impl EarlierRows {
         let (own, later) = (self.sample().clone(), later.sample().clone());
         own.check(&later.rows(), &later.rounded, ARRAY_CONSENT)?;
         let both = Sample::clone(&own).followed_by(later.relabelled(|_| Some(Label::Waiting(0))));
-        both.check_stored(nearest, ARRAY_CONSENT)
+        both.check_stored(nearest, self.foreign, ARRAY_CONSENT)
     }
 
     /// Checks the admitted rows against the stored ones that it lacks. With `is_array`, the error's remedy is that for
     /// an array.
     pub fn check_stored(&self, is_array: bool, nearest: impl Nearest) -> Result<()> {
         let own = self.sample().clone();
-        own.check_stored(nearest, if is_array { ARRAY_CONSENT } else { FILE_CONSENT })
+        own.check_stored(nearest, self.foreign, if is_array { ARRAY_CONSENT } else { FILE_CONSENT })
     }
 
     /// Takes in the sample of an index that its own has taken in, with `shift` added to the ids.
@@ -175,19 +175,20 @@ impl EarlierRows {
 
     /// Those in a file. Whoever loads its index finds any damage.
     pub fn in_file(file: &[u8]) -> Self {
+        let sample = Arc::new(Self::sample_in(file).unwrap_or_default());
+        Self { sample: Arc::new(sample.into()), foreign: !file.starts_with(MAGIC) }
+    }
+
+    fn sample_in(file: &[u8]) -> Option<Sample> {
         let [words, ids] =
             [FIELD, ID_FIELD].map(|name| Fields::peek(file, name).unwrap_or_default().as_chunks().0);
-        let Some((&dim, values)) = words.split_first() else { return Self::default() };
+        let (&dim, values) = words.split_first()?;
         let (dim, values) = (f64::from_le_bytes(dim) as usize, values.as_chunks().0);
         if dim == 0 || ids.len() > KEPT_ROWS || ids.len().checked_mul(dim) != Some(values.len()) {
-            return Self::default();
+            return None;
         }
         let exact =
             |pair: &[_; 2]| Exact { rounded: f64::from_le_bytes(pair[0]), rest: f64::from_le_bytes(pair[1]) };
-        Self::of(Sample::of(
-            dim,
-            ids.iter().copied().map(i64::from_le_bytes),
-            values.iter().map(exact).collect(),
-        ))
+        Some(Sample::of(dim, ids.iter().copied().map(i64::from_le_bytes), values.iter().map(exact).collect()))
     }
 }

@@ -14,10 +14,13 @@ const SIZE_SPAN: f64 = 256.0;
 const CROWD: usize = 2;
 const FEW_STEPS: f64 = 2.0 * f32::EPSILON as f64;
 
-/// For each of some queries, up to this many of the nearest rows that stay, as they are stored.
-pub trait Nearest: FnOnce(MatrixView<'_, f32>, usize) -> Result<Vec<Vec<Vec<f32>>>> {}
+/// A row as it is stored, and whether the change replaces it.
+type Near = (Vec<f32>, bool);
 
-impl<F: FnOnce(MatrixView<'_, f32>, usize) -> Result<Vec<Vec<Vec<f32>>>>> Nearest for F {}
+/// For each of some queries, up to this many of the nearest stored rows.
+pub trait Nearest: FnOnce(MatrixView<'_, f32>, usize) -> Result<Vec<Vec<Near>>> {}
+
+impl<F: FnOnce(MatrixView<'_, f32>, usize) -> Result<Vec<Vec<Near>>>> Nearest for F {}
 
 fn are_of_one_size(one: &[f32], other: &[f32]) -> bool {
     (1.0 / SIZE_SPAN..SIZE_SPAN).contains(&(simd::squared_norm(one) / simd::squared_norm(other)))
@@ -25,12 +28,15 @@ fn are_of_one_size(one: &[f32], other: &[f32]) -> bool {
 
 impl Sample {
     /// Checks the waiting rows against the `nearest` stored ones. Most data needs no search.
-    pub fn check_stored(&self, nearest: impl Nearest, consent: &str) -> Result<()> {
+    ///
+    /// If those are `foreign`, from a file that keeps no sample, none passes for a copy: row after row could.
+    pub fn check_stored(&self, nearest: impl Nearest, foreign: bool, consent: &str) -> Result<()> {
         let is_doubtful = |&row: &usize| {
             let own = self.rounded_row(row);
+            let alike = || self.stored_rows().filter(|other| are_of_one_size(own, other)).count();
             matches!(self.labels[row], Label::Waiting(_))
                 && self.gap_to(row, own).before > SLIGHT
-                && self.stored_rows().filter(|other| are_of_one_size(own, other)).count() < TELLING_ROWS
+                && (foreign || alike() < TELLING_ROWS)
         };
         let doubtful = Vec::from_iter((0..self.labels.len()).filter(is_doubtful));
         if doubtful.is_empty() {
@@ -38,7 +44,7 @@ impl Sample {
         }
         let queries = Vec::from_iter(doubtful.iter().flat_map(|&row| self.rounded_row(row)).copied());
         let found = nearest(MatrixView::from_slice(&queries, [doubtful.len(), self.dim])?, CANDIDATES)?;
-        let lost = doubtful.iter().zip(found).find_map(|(&row, near)| self.lost_to(row, near));
+        let lost = doubtful.iter().zip(found).find_map(|(&row, near)| self.lost_to(row, near, !foreign));
         let which = "one of these rows and what was stored of one of those before them";
         lost.map_or(Ok(()), |gap| Err(gap.error(which, false, consent)))
     }
@@ -62,11 +68,16 @@ impl Sample {
         }
     }
 
-    /// A row's gap to the closest of the `near` ones, if it is lost. That one may be a copy, whose wide values are gone.
-    /// It is taken for one where there are enough rows of its size to show that `f32` tells them apart.
-    fn lost_to(&self, row: usize, mut near: Vec<Vec<f32>>) -> Option<Gap> {
+    /// A row's gap to the closest of the `near` ones that stay, if it is lost. That one's wide values are gone. If it
+    /// `may_be_copy`, it is taken for one where enough rows of its size show that `f32` tells them apart.
+    fn lost_to(&self, row: usize, near: Vec<Near>, may_be_copy: bool) -> Option<Gap> {
         let own = self.rounded_row(row);
-        near.retain(|other| are_of_one_size(own, other));
+        if near.iter().any(|(other, is_replaced)| *is_replaced && other == own) {
+            return None;
+        }
+        let stays =
+            |(other, is_replaced): Near| (!is_replaced && are_of_one_size(own, &other)).then_some(other);
+        let mut near = Vec::from_iter(near.into_iter().filter_map(stays));
         near.sort_unstable_by(|a, b| a.partial_cmp(b).expect("stored rows are finite"));
         near.dedup();
         let mut gaps = Vec::from_iter(near.iter().map(|other| (self.gap_to(row, other), other)));
@@ -75,6 +86,6 @@ impl Sample {
         let is_resolved =
             gaps.len() >= TELLING_ROWS && gaps[CROWD].0.after > FEW_STEPS * simd::squared_norm(own).sqrt();
         let is_sampled = self.stored_rows().any(|sampled| sampled == closest);
-        (gap.is_lost() && !is_resolved && !is_sampled).then_some(gap)
+        (gap.is_lost() && !(may_be_copy && is_resolved) && !is_sampled).then_some(gap)
     }
 }
