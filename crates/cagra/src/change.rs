@@ -15,7 +15,7 @@ use crate::params::Config;
 const REBUILDING_GROWTH: usize = 4;
 
 /// The recall is measured anew once one row in this many has come or gone.
-const STALE: usize = 32;
+pub const STALE: usize = 32;
 
 /// So it is after a single change of one in this many, so that a run of those measures nothing.
 const BULK: usize = 128;

@@ -45,6 +45,7 @@ pub use warpnear_tensor::{
 pub mod internal {
     pub use warpnear_kernels::search::key::NOWHERE as NO_LINK;
 
+    pub use crate::change::STALE;
     pub use crate::params::DEGREES;
     pub use crate::parts::Parts;
 }

@@ -21,8 +21,8 @@ warpnear_core::params! {
         /// Whether a card holds only the codes and the links, and reads the rows themselves from the host's memory. Results
         /// are as exact, but come more slowly. The default is false.
         host_originals: bool = false,
-        /// Whether a CPU keeps a short code for each link, where a trial shows that to make walks quicker. They are then
-        /// about twice as quick, and an index of f32 rows takes up to twice the memory. The default is true.
+        /// Whether a CPU keeps a short code for each link, where a trial shows that to make walks quicker. An index of
+        /// f32 rows then takes up to twice the memory. The default is true.
         link_codes: bool = true,
         /// Decides every random choice. The default is 0.
         seed: u64 = 0,

@@ -60,7 +60,7 @@ impl Index {
         &self.store
     }
 
-    /// Checks every part. Work on a card may still be queued.
+    /// Lets tests make a graph by hand. It checks every part, and work on a card may still be queued.
     #[doc(hidden)]
     pub fn from_parts(store: RowStore, parts: Parts<'_>) -> Result<Self> {
         Self::before_layout(store, parts).map(Self::laid_out)

@@ -1,5 +1,6 @@
 //! Changing the index without holding up searches: in place if that is brief, and otherwise beside it.
 
+use warpnear_cagra::internal::STALE;
 use warpnear_core::internal::{briefly, check_interrupt, warn};
 use warpnear_index::internal::{Repeats, RowStore};
 use warpnear_index::{Filter, Index};
@@ -17,9 +18,6 @@ const GROWTH: usize = 3;
 /// On a CPU, more new rows than this, and than one in `BULK`, are added to a copy, which then costs less than they do.
 const FEW_ROWS: usize = 256;
 const BULK: usize = 128;
-
-/// A graph's recall is measured anew once one row in this many has come or gone.
-const STALE: usize = 32;
 
 /// Rows go from one index to the next in pieces of about this many bytes.
 const PIECE_BYTES: usize = 64 << 20;

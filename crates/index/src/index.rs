@@ -86,18 +86,14 @@ pub trait Index: Any + fmt::Debug + Send + Sync {
 
     /// Like [`add`](Self::add), with an id for each row. It does not look for rows that have the same id.
     fn add_with_ids(&mut self, rows: Vectors<'_>, ids: Ids<'_>) -> Result<AddReport> {
-        self.check_file()?;
-        let device = self.device().clone();
-        device.in_context(|| finished(&device, self.insert(rows, ids, Repeats::Kept)))
+        insert_into(self, rows, ids, Repeats::Kept)
     }
 
     /// Like [`add_with_ids`](Self::add_with_ids), and removes the rows that had those ids.
     ///
     /// Of new rows that share an id, the last stays. A row that is skipped replaces nothing.
     fn upsert(&mut self, rows: Vectors<'_>, ids: Column<'_, i64>) -> Result<AddReport> {
-        self.check_file()?;
-        let device = self.device().clone();
-        device.in_context(|| finished(&device, self.insert(rows, ids.into(), Repeats::Replaced)))
+        insert_into(self, rows, ids.into(), Repeats::Replaced)
     }
 
     /// Removes every row that has one of these ids, and returns how many there were. Other ids are ignored.
@@ -328,4 +324,15 @@ impl dyn Index {
     pub fn downcast_mut<T: Index>(&mut self) -> Option<&mut T> {
         (self as &mut dyn Any).downcast_mut()
     }
+}
+
+fn insert_into(
+    index: &mut (impl Index + ?Sized),
+    rows: Vectors<'_>,
+    ids: Ids<'_>,
+    repeats: Repeats,
+) -> Result<AddReport> {
+    index.check_file()?;
+    let device = index.device().clone();
+    device.in_context(|| finished(&device, index.insert(rows, ids, repeats)))
 }

@@ -13,11 +13,7 @@ fn main() -> Result<()> {
     let imported = faiss::import(&Device::auto(), index)?;
     imported.notes.iter().for_each(|note| eprintln!("note: {note}"));
 
-    let (queries, params) = (VectorFile::open(queries)?, imported.search_params());
-    let found = match &imported.originals {
-        Some(originals) => imported.index.search_and_refine(originals, &queries, K, &params)?,
-        None => imported.index.search(&queries, K, &params)?,
-    };
+    let found = imported.index.search(&VectorFile::open(queries)?, K, &imported.search_params())?;
     for (query, ids) in found.ids.to_vec()?.chunks(K).enumerate().take(10) {
         println!("query {query}: {ids:?}");
     }

@@ -23,7 +23,7 @@ impl Graph {
         if rows.rows() == 0 {
             return Self::empty(rows, config.degree);
         }
-        let (device, mut roots) = (rows.device(), entries::choose(rows, [0, 0], config)?);
+        let (device, mut roots) = (rows.device(), entries::choose(rows, config)?);
         try_extend(&mut roots, given.iter().copied())?;
         let mut parents = try_collect(std::iter::repeat_n(NOWHERE, rows.rows()))?;
         roots.iter().for_each(|&root| parents[root as usize] = root);

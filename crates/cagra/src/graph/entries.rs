@@ -18,8 +18,33 @@ pub(super) const MOST_ENTRIES: usize = 8;
 /// In a graph of n rows, the longest this many times √n hold most of the largest products.
 const LONG_ROWS: usize = 8;
 
-/// The entries that the rows from `first` on bring, ascending, beside the `present` ones. A graph of n rows has about √n.
-pub(super) fn choose(rows: Vectors<'_>, [first, present]: [usize; 2], config: Config) -> Result<Vec<u32>> {
+/// The entries of a new graph, ascending. One of n rows has about √n.
+pub(super) fn choose(rows: Vectors<'_>, config: Config) -> Result<Vec<u32>> {
+    sampled(rows, 0, config).map(ascending)
+}
+
+/// The entries that the rows from `first` on bring to a graph with `present` ones, ascending.
+pub(super) fn choose_more(
+    rows: Vectors<'_>,
+    first: usize,
+    present: usize,
+    config: Config,
+) -> Result<Vec<u32>> {
+    let mut chosen = sampled(rows, first, config)?;
+    if config.metric.is_similarity() && first > 0 {
+        let room = (MOST_ENTRIES * rows.rows().isqrt()).saturating_sub(present + chosen.len());
+        try_extend(&mut chosen, long_rows(rows, first, config.seed ^ first as u64)?.into_iter().take(room))?;
+    }
+    Ok(ascending(chosen))
+}
+
+fn ascending(mut rows: Vec<u32>) -> Vec<u32> {
+    rows.sort_unstable();
+    rows.dedup();
+    rows
+}
+
+fn sampled(rows: Vectors<'_>, first: usize, config: Config) -> Result<Vec<u32>> {
     let (new, seed) = (first..rows.rows(), config.seed ^ first as u64);
     // Later rows are sampled as densely as those of a graph that is built at once.
     let count = (new.end.isqrt() - first.isqrt()) * if first == 0 { 1 } else { 2 };
@@ -31,12 +56,6 @@ pub(super) fn choose(rows: Vectors<'_>, [first, present]: [usize; 2], config: Co
         let found = exact::search(rows.device(), rows, Picked::new(rows, &sample)?.vectors(), 1, &params)?;
         try_extend(&mut chosen, found.ids.to_vec()?.into_iter().filter_map(|row| u32::try_from(row).ok()))?;
     }
-    if config.metric.is_similarity() && first > 0 {
-        let room = (MOST_ENTRIES * rows.rows().isqrt()).saturating_sub(present + chosen.len());
-        try_extend(&mut chosen, long_rows(rows, first, seed)?.into_iter().take(room))?;
-    }
-    chosen.sort_unstable();
-    chosen.dedup();
     Ok(chosen)
 }
 

@@ -169,7 +169,7 @@ impl<'a> Plan<'a> {
     /// Chooses entries, and makes every row but the copies reachable from those. Returns each row's parent too.
     fn reach_all(&self, links: &mut Table<u32>) -> Result<(Vec<u32>, Entries)> {
         let (rows, config, is_copy) = (self.rows, self.config, self.is_copy());
-        let (device, mut roots) = (rows.device(), entries::choose(rows, [0, 0], config)?);
+        let (device, mut roots) = (rows.device(), entries::choose(rows, config)?);
         if let Some(twins) = &self.twins {
             // Where most rows are copies, few of those entries are left.
             let distinct = twins.distinct()?;

@@ -258,7 +258,7 @@ fn connect(
     review: Review,
 ) -> Result<Option<Connected>> {
     let (new, mut roots) =
-        (joining.new.clone(), entries::choose(rows, [joining.new.start, entries.rows.len()], config)?);
+        (joining.new.clone(), entries::choose_more(rows, joining.new.start, entries.rows.len(), config)?);
     let mut keys = keys_of_roots(rows.device(), new.clone(), &roots)?;
     (Backend::of(rows.device()).link)(joining, links, &mut keys)?;
     let mut parents = parents_in(keys)?;
