@@ -10,6 +10,7 @@ import argparse
 import json
 import math
 import os
+import statistics
 import subprocess
 import sys
 from collections import defaultdict
@@ -21,7 +22,7 @@ from typing import Any
 import numpy as np
 from cpu_indexes import INDEXES, K, Rows, Setting, now
 
-LONE_QUERIES, LONE_SECONDS, BATCH_SECONDS, BATCH_RUNS = 1_000, 0.15, 0.3, 3
+LONE_QUERIES, LONE_SECONDS, BATCH_SECONDS, BATCH_RUNS, LONE_RUNS = 1_000, 0.1, 0.3, 3, 3
 ENOUGH_RECALL = 0.996
 TIMES = {"ms": "Batch", "one_query_ms": "One query"}
 
@@ -48,6 +49,11 @@ def batch_time(search: Callable[[Rows], Any], queries: Rows) -> tuple[float, Any
 
 
 def lone_time(search: Callable[[Rows], Any], queries: Rows) -> float:
+    """The median of a few runs, each with queries of its own."""
+    return statistics.median(lone_run(search, own) for own in np.array_split(queries, LONE_RUNS))
+
+
+def lone_run(search: Callable[[Rows], Any], queries: Rows) -> float:
     """The mean milliseconds of a call with one query, which is new each time."""
     search(queries[-1:])
     start, count = now(), 0

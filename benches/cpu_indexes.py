@@ -103,7 +103,11 @@ def symphonyqg(base: Rows, threads: int) -> Items:
     import rabitqlib
 
     index = rabitqlib.SymqgIndex(base.shape[1], seed=1)
-    yield built(partial(index.add, base, num_threads=threads))[1]
+    facts = built(partial(index.add, base, num_threads=threads))[1]
+    with tempfile.TemporaryDirectory() as folder:
+        index.save(path := f"{folder}/graph")
+        facts["row_bytes"] = os.path.getsize(path) // len(base)
+    yield facts
     for width in WIDTHS:
         search = partial(index.search, k=K, ef_search=width)
         batch = partial(search, num_threads=threads)

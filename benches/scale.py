@@ -9,6 +9,7 @@ import argparse
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,18 @@ def merged(best: Best | None, distances: torch.Tensor, ids: torch.Tensor) -> Bes
 def free_idle_memory() -> None:
     torch.cuda.empty_cache()
     warpnear.release_memory()
+
+
+def with_peak(call: Callable[[], Any]) -> tuple[Any, int]:
+    """Its result, and the most bytes of the card that it took, by the driver's count 20 times a second."""
+    if not torch.cuda.is_initialized():
+        return call(), 0
+    free = [torch.cuda.mem_get_info()[0]]
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(call)
+        while wait([running], 0.05).not_done:
+            free.append(torch.cuda.mem_get_info()[0])
+    return running.result(), free[0] - min(free)
 
 
 class Set:
@@ -119,8 +132,10 @@ def ivf(data: Set, job: str, codec: str, lists: str) -> None:
 
 
 def cagra(data: Set, job: str) -> None:
-    ms, index = timed(partial(warpnear.CagraIndex.build, data.tokens.cpu(), device=str(data.queries.device)))
-    data.report(job, step="build", ms=ms, bytes_a_row=round(index.memory_bytes / data.rows, 2))
+    build = partial(warpnear.CagraIndex.build, data.tokens.cpu(), device=str(data.queries.device))
+    (ms, index), peak = with_peak(partial(timed, build))
+    sizes = {"bytes_a_row": index.memory_bytes / data.rows, "peak_bytes_a_row": peak / data.rows}
+    data.report(job, step="build", ms=ms, **sizes)
     data.sweep(job, lambda width: lambda queries: index.search(queries, K, width=width).ids, WIDTHS, 0.96)
 
 
