@@ -79,7 +79,8 @@ impl Number {
             true if exact => Ok(value as i64),
             true => Err(format!("{value:e} is a float too large to be exact; save ids as integers")),
             false if value.is_nan() => {
-                Err("an id is missing or NaN; write one, or -1 for no candidate".into())
+                Err("an id is missing or NaN; give each row one; only a list of candidates takes -1 for none"
+                    .into())
             }
             false => Err(format!("{value} is not a whole number, so it cannot be an id")),
         }

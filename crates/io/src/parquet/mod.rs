@@ -1,5 +1,6 @@
 //! Parquet files: a column of lists or of Spark ML's vectors, or a column for each dimension.
 
+mod pandas;
 mod source;
 mod spark;
 mod values;
@@ -11,19 +12,20 @@ use std::sync::Arc;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::ColumnDescPtr;
-use tinyjson::JsonValue;
 
+use self::pandas::FrameIndex;
 use self::source::Source;
-use self::values::kind_of;
+use self::values::{kind_of, may_spell_ids};
+use crate::Parsed;
 use crate::content::Shared;
 use crate::number::Number;
 use crate::params::{ReadParams, Wanted};
 use crate::table::{Column, Kind, Role, Table};
-use crate::{Parsed, json};
 
 pub struct File {
     source: Arc<Source>,
     metadata: ParquetMetaData,
+    index: FrameIndex,
 }
 
 fn unreadable(error: ParquetError) -> String {
@@ -41,7 +43,10 @@ impl File {
         let source = Arc::new(Source::new(content));
         let metadata =
             guarded(|| ParquetMetaDataReader::new().parse_and_finish(&*source).map_err(unreadable))?;
-        Ok(Self { source, metadata })
+        let file = Self { source, metadata, index: FrameIndex::default() };
+        let index =
+            FrameIndex::of(file.metadata.file_metadata(), file.rows(0..file.metadata.num_row_groups()));
+        Ok(Self { index: index.unwrap_or_default(), ..file })
     }
 
     /// How many values each group of rows has.
@@ -65,7 +70,8 @@ impl File {
 
     pub fn read(&self, groups: Range<usize>, params: &ReadParams) -> Parsed<Option<Table>> {
         let read = || {
-            let mut columns = self.columns();
+            let id = self.id_place(params)?;
+            let mut columns = self.columns(|at| Some(at) == id);
             // Only their values can tell dimensions from labels.
             let is_open = params.columns.is_none() && params.wanted != Wanted::Ids;
             if is_open && columns.iter().all(|column| column.kind != Kind::Lists) {
@@ -81,33 +87,47 @@ impl File {
         (self.rows(groups.clone()) > 0).then(|| guarded(read)).transpose()
     }
 
-    /// The names of the columns that held a data frame's index, as pandas records them.
-    fn index_names(&self) -> Option<Vec<String>> {
-        let entry =
-            self.metadata.file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == "pandas")?;
-        let frame = json::object(entry.value.as_deref()?)?;
-        let names: &Vec<JsonValue> = frame.get("index_columns")?.get()?;
-        Some(names.iter().filter_map(JsonValue::get::<String>).cloned().collect())
+    /// Which column has the ids, if any are wanted.
+    fn id_place(&self, params: &ReadParams) -> Parsed<Option<usize>> {
+        if params.id_column.is_none() && params.wanted != Wanted::Ids {
+            return Ok(None);
+        }
+        let ids_alone = ReadParams { wanted: Wanted::Ids, ..params.clone() };
+        Ok(Table::choose(self.columns(|_| true), &ids_alone, Vec::new())?.id)
     }
 
-    /// One for each leaf of the schema, without their values.
-    fn columns(&self) -> Vec<Column> {
-        let (leaves, index_names) = (self.leaves(), self.index_names().unwrap_or_default());
-        let column = |(at, leaf): (usize, &ColumnDescPtr)| {
-            if (1..spark::LEAVES).any(|back| at >= back && spark::starts_at(leaves, at - back)) {
-                return Column::new(at, None);
-            }
-            let kind = if spark::starts_at(leaves, at) { Kind::Lists } else { kind_of(leaf) };
-            let is_nested = kind == Kind::Lists || leaf.max_rep_level() > 0;
-            let name = if is_nested { leaf.path().parts()[0].clone() } else { leaf.path().string() };
-            let is_index = index_names.contains(&name);
+    /// One for each leaf of the schema, and one for a named range, without their values. That range, text and decimals
+    /// are numbers only where they `may_be_ids`.
+    fn columns(&self, may_be_ids: impl Fn(usize) -> bool) -> Vec<Column> {
+        let leaves = self.leaves();
+        let of_ids = |at| if may_be_ids(at) { Kind::Numbers } else { Kind::Other };
+        let named = |at, name, kind, is_index| {
             let column = Column { kind, ..Column::new(at, Some(name)) };
             Column {
                 role: if is_index && column.role != Role::Id { Role::Index } else { column.role },
                 ..column
             }
         };
-        leaves.iter().enumerate().map(column).collect()
+        let column = |(at, leaf): (usize, &ColumnDescPtr)| {
+            if (1..spark::LEAVES).any(|back| at >= back && spark::starts_at(leaves, at - back)) {
+                return Column::new(at, None);
+            }
+            let kind = match leaf {
+                _ if spark::starts_at(leaves, at) => Kind::Lists,
+                leaf if may_spell_ids(leaf) => of_ids(at),
+                leaf => kind_of(leaf),
+            };
+            let is_nested = kind == Kind::Lists || leaf.max_rep_level() > 0;
+            let name = if is_nested { leaf.path().parts()[0].clone() } else { leaf.path().string() };
+            let is_index = self.index.names.contains(&name);
+            named(at, name, kind, is_index)
+        };
+        let range = self
+            .index
+            .range
+            .iter()
+            .map(|range| named(leaves.len(), range.name.clone(), of_ids(leaves.len()), true));
+        leaves.iter().enumerate().map(column).chain(range).collect()
     }
 
     /// Reads a column's values, unless it has them.
@@ -117,9 +137,12 @@ impl File {
         }
         let (first, rows, at) = (self.rows(0..groups.start), self.rows(groups.clone()), column.at);
         let mut push = |row: Parsed<&[Number]>| column.push(("row", first.saturating_add(column.rows)), row);
-        match spark::starts_at(self.leaves(), at) {
-            true => spark::visit(self, at, groups, &mut push)?,
-            false => self.visit(at, groups, &mut |row| push(Ok(row)))?,
+        match &self.index.range {
+            Some(range) if at == self.leaves().len() => {
+                (first..first.saturating_add(rows)).for_each(|row| push(Ok(&[range.at(row)])));
+            }
+            _ if spark::starts_at(self.leaves(), at) => spark::visit(self, at, groups, &mut push)?,
+            _ => self.visit(at, groups, &mut |row| push(Ok(row)))?,
         }
         match column.rows == rows {
             true => Ok(()),

@@ -11,7 +11,7 @@ use parquet::schema::types::ColumnDescriptor;
 use super::{File, unreadable};
 use crate::Parsed;
 use crate::number::{Number, Stored};
-use crate::table::Kind;
+use crate::table::{Kind, quoted};
 
 const BATCH_ROWS: usize = 256;
 
@@ -43,6 +43,26 @@ pub fn kind_of(leaf: &ColumnDescriptor) -> Kind {
     }
 }
 
+/// Whether it has text or whole decimals, as which databases export ids.
+pub fn may_spell_ids(leaf: &ColumnDescriptor) -> bool {
+    let is_whole_decimal = leaf.converted_type() == ConvertedType::DECIMAL && leaf.type_scale() == 0;
+    leaf.max_rep_level() == 0 && (is_whole_decimal || leaf.converted_type() == ConvertedType::UTF8)
+}
+
+/// A decimal's bytes come highest first. Text must be just as its number is printed, or two ids could become one.
+fn spelt_id(leaf: &ColumnDescriptor, bytes: &[u8]) -> Parsed<Number> {
+    if leaf.converted_type() == ConvertedType::DECIMAL {
+        let sign = -i128::from(bytes.first().is_some_and(|&first| first >= 0x80));
+        let next = |high: i128, &low: &u8| high.saturating_mul(256).saturating_add(low.into());
+        return Ok(Number::Integer(bytes.iter().fold(sign, next)));
+    }
+    let text = String::from_utf8_lossy(bytes);
+    text.parse().ok().filter(|id: &i128| id.to_string() == text).map(Number::Integer).ok_or_else(|| {
+        let (name, text) = (quoted(leaf.name()), quoted(&text));
+        format!("column {name} has {text}, but ids are plain whole numbers; name another with --id-column")
+    })
+}
+
 impl File {
     /// Gives `visitor` the numbers of each row of a leaf. A null row has none, and a null in a list is a NaN.
     pub(super) fn visit(
@@ -52,7 +72,11 @@ impl File {
         visitor: &mut dyn FnMut(&[Number]),
     ) -> Parsed<()> {
         let leaf = &self.leaves()[at];
-        let Some(stored) = stored(leaf) else { return Ok(()) };
+        let stored = stored(leaf);
+        if stored.is_none() && !may_spell_ids(leaf) {
+            return Ok(());
+        }
+        let number = |bits, size| Ok(stored.unwrap_or(Stored::Signed(size)).number(bits));
         for group in &self.metadata.row_groups()[groups] {
             // Some writers say 0 for no dictionary.
             let dictionary = group.column(at).dictionary_page_offset().filter(|&offset| offset != 0);
@@ -64,21 +88,34 @@ impl File {
             }
             let pages =
                 SerializedPageReader::new(self.source.clone(), &chunk, group.num_rows() as usize, None);
-            let mut chunk = Chunk { leaf, stored, visitor };
+            let mut chunk = Chunk { leaf, visitor };
             match get_column_reader(leaf.clone(), Box::new(pages.map_err(unreadable)?)) {
-                ColumnReader::BoolColumnReader(reader) => chunk.visit(reader, |&value| value.into()),
+                ColumnReader::BoolColumnReader(reader) => {
+                    chunk.visit(reader, |&value| number(value.into(), 1))
+                }
                 ColumnReader::Int32ColumnReader(reader) => {
-                    chunk.visit(reader, |&value| (value as u32).into())
+                    chunk.visit(reader, |&value| number((value as u32).into(), 4))
                 }
-                ColumnReader::Int64ColumnReader(reader) => chunk.visit(reader, |&value| value as u64),
+                ColumnReader::Int64ColumnReader(reader) => {
+                    chunk.visit(reader, |&value| number(value as u64, 8))
+                }
                 ColumnReader::FloatColumnReader(reader) => {
-                    chunk.visit(reader, |value| value.to_bits().into())
+                    chunk.visit(reader, |&value| Ok(Number::F32(value)))
                 }
-                ColumnReader::DoubleColumnReader(reader) => chunk.visit(reader, |value| value.to_bits()),
-                ColumnReader::FixedLenByteArrayColumnReader(reader) => chunk.visit(reader, |value| {
-                    value.data().iter().rfold(0, |high, &low| high << 8 | u64::from(low))
-                }),
-                _ => Ok(()),
+                ColumnReader::DoubleColumnReader(reader) => {
+                    chunk.visit(reader, |&value| Ok(Number::F64(value)))
+                }
+                ColumnReader::FixedLenByteArrayColumnReader(reader) if stored.is_some() => chunk
+                    .visit(reader, |value| {
+                        number(value.data().iter().rfold(0, |high, &low| high << 8 | u64::from(low)), 2)
+                    }),
+                ColumnReader::FixedLenByteArrayColumnReader(reader) => {
+                    chunk.visit(reader, |value| spelt_id(leaf, value.data()))
+                }
+                ColumnReader::ByteArrayColumnReader(reader) => {
+                    chunk.visit(reader, |value| spelt_id(leaf, value.data()))
+                }
+                ColumnReader::Int96ColumnReader(_) => Ok(()),
             }?;
         }
         Ok(())
@@ -88,7 +125,6 @@ impl File {
 /// A column within one group of rows.
 struct Chunk<'a> {
     leaf: &'a ColumnDescriptor,
-    stored: Stored,
     visitor: &'a mut dyn FnMut(&[Number]),
 }
 
@@ -97,7 +133,7 @@ impl Chunk<'_> {
     fn visit<D: DataType>(
         &mut self,
         mut reader: ColumnReaderImpl<D>,
-        bits: impl Fn(&D::T) -> u64,
+        number: impl Fn(&D::T) -> Parsed<Number>,
     ) -> Parsed<()> {
         let (present, mut row) = (self.leaf.max_def_level(), Vec::new());
         let in_row =
@@ -109,11 +145,11 @@ impl Chunk<'_> {
             if slots == 0 {
                 return Ok(());
             }
-            let mut numbers = values.iter().map(|value| self.stored.number(bits(value)));
+            let mut numbers = values.iter().map(&number);
             for slot in 0..slots {
                 let depth = defined.get(slot).copied().unwrap_or(present);
                 if depth >= in_row {
-                    let number = if depth == present { numbers.next() } else { None };
+                    let number = if depth == present { numbers.next().transpose()? } else { None };
                     row.push(number.unwrap_or(Number::MISSING));
                 }
                 if repeated.get(slot + 1).is_none_or(|&level| level == 0) {

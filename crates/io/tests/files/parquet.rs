@@ -66,6 +66,33 @@ fn ids_come_from_a_column() {
 }
 
 #[test]
+fn ids_may_be_text_or_decimals() {
+    let named = |name| open("a.parquet", fixture!("spelt-ids.parquet"), &ReadParams::new().id_column(name));
+    for name in ["text", "wide"] {
+        let file = named(name).unwrap();
+        assert_eq!((rows_of(&file), file.ids()), (expected(), Some(&[7, -3, (1 << 53) + 1, i64::MIN][..])));
+    }
+    assert_eq!(named("narrow").unwrap().ids().unwrap(), [7, -3, 9, 1]);
+    assert_says(named("padded"), &["\"padded\"", "\"007\"", "--id-column"]);
+    assert_says(named("huge"), &["row 3", "18446744073709551617 does not fit"]);
+    let all = open("a.parquet", fixture!("spelt-ids.parquet"), &ReadParams::new().columns("all"));
+    assert_eq!(rows_of(&all.unwrap()), expected());
+}
+
+#[test]
+fn evenly_spaced_ids_come_from_what_pandas_records() {
+    let (ranged, by_id) = (fixture!("ranged.parquet"), ReadParams::new().id_column("id"));
+    assert_eq!(open("a.parquet", ranged, &by_id).unwrap().ids().unwrap(), [109, 106, 103, 100]);
+    assert_eq!(with_file("a.parquet", ranged, |path| read_ids(path)).unwrap(), [109, 106, 103, 100]);
+    for params in [ReadParams::new(), ReadParams::new().columns("all")] {
+        let file = open("a.parquet", ranged, &params).unwrap();
+        assert_eq!(rows_of(&file), expected());
+        assert_eq!(file.notes(), ["left out column 2 (\"id\")"]);
+    }
+    assert_says(open("a.parquet", fixture!("ranged-part.parquet"), &by_id), &["no column \"id\""]);
+}
+
+#[test]
 fn booleans_are_read() {
     let signs: Rows =
         expected().iter().map(|row| row.iter().map(|&value| f32::from(value > 0.0)).collect()).collect();
