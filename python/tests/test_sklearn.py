@@ -52,6 +52,7 @@ def assert_same_graph(found, expected):
 def test_nearest_neighbors_are_scikit_learns(data, options, offset):
     base, queries = data[0][:300].astype(float) + offset, data[1].astype(float) + offset
     ours, theirs = (kind(**options).fit(base) for kind in (NearestNeighbors, neighbors.NearestNeighbors))
+    assert ours.effective_metric_ == theirs.effective_metric_
     for rows in [queries, None]:
         assert_same(ours.kneighbors(rows)[::-1], theirs.kneighbors(rows)[::-1])
         np.testing.assert_array_equal(ours.kneighbors(rows, 2, False), theirs.kneighbors(rows, 2, False))

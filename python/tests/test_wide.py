@@ -222,32 +222,39 @@ def test_a_faiss_file_is_searched_for_the_rows_of_a_merge(tmp_path):
             ours.merge(theirs)
 
 
+@pytest.mark.parametrize("reopened", [saved, exported])
 @pytest.mark.parametrize(
     "rows",
     [
+        RANDOM.random((200, 128)) * 1000,
         (RANDOM.random((5000, 3)) * [9e5, 6, 200]).round(2),
         RANDOM.random((5000, 2)) * 1e4 + [5e5, 5e6],
         RANDOM.random((5000, 2)) * 1e4,
     ],
-    ids=["houses", "utm", "plane"],
+    ids=["long", "houses", "utm", "plane"],
 )
-def test_copies_of_rows_with_few_columns_are_taken(rows, tmp_path):
+def test_copies_of_large_rows_are_taken(rows, reopened, tmp_path):
     warpnear.FlatIndex.build(rows).save(tmp_path / "all")
     for some in [rows[:100], *rows[100:120]]:
-        assert not warpnear.load(tmp_path / "all").add(some).skipped
+        assert not reopened(warpnear.load(tmp_path / "all"), tmp_path / "a").add(some).skipped
 
 
-@pytest.mark.parametrize("apart", [1e6, 1e7])
+@pytest.mark.parametrize("step", [0, 2**20], ids=["in one place", "in many"])
 @pytest.mark.parametrize("kind", [warpnear.FlatIndex, warpnear.IvfIndex, warpnear.CagraIndex])
-def test_no_row_of_a_faiss_file_passes_for_a_copy_of_a_rounded_one(kind, apart, tmp_path):
-    rows = 1.7e9 + apart * np.arange(100)[:, None]
-    index = exported(kind.build(rows), tmp_path / "a")
-    for others in (rows[:0], rows[:20] + apart / 2 + 1.5):
-        index.add(others)
-        with pytest.raises(ValueError, match="those before them"):
-            index.add(rows[50] + 1.5)
-    assert index.add(rows[50]).added == 1
-    assert index.add((rows[50] + 1.5).astype("f4")).added == 1
+def test_row_after_row_does_not_pass_for_a_copy_in_a_faiss_file(kind, step, tmp_path):
+    index = kind.build(1.7e9 + 2**20 * np.arange(100)[:, None])
+    with pytest.raises(ValueError, match="those before them"):
+        for turn in range(20):
+            index = exported(index, tmp_path / "a")
+            index.add([[1700000001.5 + turn * (1 + step)]])
+    assert len(index) == (102 if step else 101)
+
+
+@pytest.mark.parametrize("copies", [9, 1000])
+def test_rows_may_come_beside_their_own_rounding(copies):
+    rows = RANDOM.normal(size=(1000, 32))
+    index = warpnear.FlatIndex.build(np.vstack([rows, rows[:copies].astype("f4")]))
+    assert index.search(rows[8], 2).ids.tolist() == [8, 1008]
 
 
 def test_an_upsert_that_changes_nothing_is_taken(tmp_path):
@@ -265,7 +272,7 @@ def test_the_rows_of_a_collection_are_searched_for_too():
 
 
 @pytest.mark.parametrize(
-    ("count", "dim", "offset", "scale"), [(5, 8, 0, 1), (20, 8, 0, 100), (500, 8, 100, 1), (500, 384, 0, 10)]
+    ("count", "dim", "offset", "scale"), [(5, 8, 0, 1), (20, 8, 0, 100), (500, 8, 1e3, 1), (500, 384, 0, 10)]
 )
 def test_rows_that_rounding_hardly_moves_may_come_again_to_a_faiss_file(count, dim, offset, scale, tmp_path):
     rows = offset + scale * RANDOM.normal(size=(count, dim))

@@ -58,6 +58,8 @@ class _Estimator(BaseEstimator):
             raise ValueError(f"n_jobs is {self.n_jobs!r}; make it None, or an integer but 0")
         rows = validate_data(self, X, dtype=_ELEMENTS, order="C")
         self.n_samples_fit_ = len(rows)
+        named = {1: "manhattan", 2: "euclidean"}[int(self.p)] if self.metric == "minkowski" else self.metric
+        self.effective_metric_ = named
         return rows
 
     def _at_most_all(self, k: int) -> int:

@@ -11,7 +11,7 @@ use warpnear_store::internal::Draft;
 
 use crate::call::{byte_array, released};
 use crate::devices::device_named;
-use crate::index::{Index, not_ivf};
+use crate::index::{Admitted, Index, not_ivf};
 use crate::tensor::{Results, Tensor};
 
 /// The index in these bytes of Faiss's, which are on the host, and what was left out of it.
@@ -53,15 +53,17 @@ pub fn add_to_lists(
     lists: Tensor,
     ids: Tensor,
     are_codes: bool,
+    admitted: Admitted<'_>,
 ) -> PyResult<usize> {
     released(py, || {
         let lists = try_collect(lists.view::<i64>()?.to_vec()?.into_iter().map(|list| list as u32))?;
-        let (mut held, ids) = (index.0.write()?, ids.view::<i64>()?);
-        let index = held.downcast_mut::<ivf::Index>().ok_or_else(not_ivf)?;
-        let report = match are_codes {
-            true => index.add_encoded(rows.view::<u8>()?, &lists, ids)?,
-            false => index.add_to_lists(rows.vectors()?, &lists, ids)?,
-        };
+        let report = index.adding((&rows, Some(&ids)), admitted, |held| {
+            let (index, ids) = (held.downcast_mut::<ivf::Index>().ok_or_else(not_ivf)?, ids.view::<i64>()?);
+            match are_codes {
+                true => index.add_encoded(rows.view::<u8>()?, &lists, ids),
+                false => index.add_to_lists(rows.vectors()?, &lists, ids),
+            }
+        })?;
         Ok(report.skipped.len())
     })
 }

@@ -28,7 +28,7 @@ use crate::tensor::{Results, Tensor};
 pub struct Index(pub Locked, EarlierRows);
 
 /// What has checked the rows of a change, if they were wide.
-type Admitted<'a> = Option<&'a narrow::EarlierRows>;
+pub type Admitted<'a> = Option<&'a narrow::EarlierRows>;
 
 /// The effort, the oversampling, the recall and the queries a second.
 type Trial = (usize, Option<f64>, f64, f64);
@@ -78,6 +78,25 @@ impl Index {
 
     fn read(device: &Device, file: &[u8]) -> Result<Self> {
         Ok(Self::new(warpnear::from_bytes(device, file)?, EarlierRows::in_file(file)))
+    }
+
+    /// Has `append` add `rows`, between the check of wide ones and the note of them.
+    pub fn adding(
+        &self,
+        (rows, ids): (&Tensor, Option<&Tensor>),
+        admitted: Admitted<'_>,
+        append: impl FnOnce(&mut dyn warpnear::Index) -> Result<AddReport>,
+    ) -> Result<AddReport> {
+        let mut index = self.0.write()?;
+        let first = index.next_id();
+        check_stored(admitted, |queries, k| nearest_rows(&*index, queries, k, &[]))?;
+        let report = append(&mut *index)?;
+        self.note(admitted, rows, (ids, first), None).map(|()| report)
+    }
+
+    /// Checks the wide rows that `other` has sampled against those of `own`, which is this one's index.
+    fn check_sample(&self, own: &dyn warpnear::Index, other: &Self) -> Result<()> {
+        self.1.check(&other.1, |new, k| nearest_rows(own, new, k, &[]))
     }
 
     /// Tells the sample of a change that has stored `rows` under `ids`, or else numbered from `first`. An upsert gives the
@@ -234,11 +253,9 @@ impl Index {
         admitted: Admitted<'_>,
     ) -> PyResult<(usize, usize, Vec<usize>)> {
         released(py, || {
-            let mut index = self.0.write()?;
-            let first = index.next_id();
-            check_stored(admitted, |queries, k| nearest_rows(&*index, queries, k, &[]))?;
-            let report = index.add_with_ids(rows.vectors()?, ids_of(ids.as_ref())?)?;
-            self.note(admitted, &rows, (ids.as_ref(), first), None).map(|()| counts(report))
+            let (vectors, given) = (rows.vectors()?, ids_of(ids.as_ref())?);
+            self.adding((&rows, ids.as_ref()), admitted, |index| index.add_with_ids(vectors, given))
+                .map(counts)
         })
     }
 
@@ -269,6 +286,14 @@ impl Index {
         released(py, || self.0.write()?.compact())
     }
 
+    /// For a caller who is about to copy the rows of one to the other.
+    fn check_wide_rows(&self, py: Python<'_>, other: &Self) -> PyResult<()> {
+        released(py, || {
+            self.check_sample(&*self.0.read()?, other)?;
+            other.check_sample(&*other.0.read()?, self)
+        })
+    }
+
     fn merge(&self, py: Python<'_>, other: &Self) -> PyResult<()> {
         let refuse = |reason: &str| Err(Error::InvalidInput(reason.into()));
         released(py, || {
@@ -281,8 +306,8 @@ impl Index {
                     (self.0.write()?, theirs)
                 }
             };
-            self.1.check(&other.1, |new, k| nearest_rows(&*ours, new, k, &[]))?;
-            other.1.check(&self.1, |new, k| nearest_rows(&*theirs, new, k, &[]))?;
+            self.check_sample(&*ours, other)?;
+            other.check_sample(&*theirs, self)?;
             // The rows of the other kinds are only added, under their ids.
             let of_graph = theirs.downcast_ref().map(cagra::Index::store);
             if let Some(store) = theirs.downcast_ref().map(flat::Index::store).or(of_graph) {

@@ -274,6 +274,8 @@ def test_rows_whose_differences_float32_loses_are_refused(name):
 
     with pytest.raises(RuntimeError, match="float32 loses"):
         add(rows + 1.7e9)
+    with pytest.raises(RuntimeError, match="float32 loses"):
+        add((rows + 1.7e9).astype(object))
     assert index.ntotal == 0
     add(rows)
     add(rows[:5].tolist())
@@ -283,13 +285,35 @@ def test_rows_whose_differences_float32_loses_are_refused(name):
 @pytest.mark.parametrize(
     "reopened", [lambda it: it, faiss.clone_index, lambda it: pickle.loads(pickle.dumps(it))]
 )
-@pytest.mark.parametrize("name", ["Flat", "HNSW8", "IVF1,Flat", "Flat,RFlat"])
-def test_they_are_refused_one_at_a_time_too(name, reopened):
-    index = faiss.index_factory(1, name)
-    index.train(np.zeros((50, 1)))
-    index.add([[1700000001.5]])
-    with pytest.raises(RuntimeError, match="float32 loses"):
-        reopened(index).add([[1700000002.5]])
+@pytest.mark.parametrize("name", ["Flat", "HNSW8", "IVF1,Flat", "Flat,RFlat", "lists by products"])
+def test_they_are_refused_one_at_a_time_and_in_a_merge(name, reopened):
+    def holding(value):
+        by_products = faiss.IndexIVFFlat(faiss.IndexFlatIP(1), 1, 1)
+        index = by_products if name == "lists by products" else faiss.index_factory(1, name)
+        index.train(np.ones((50, 1)))
+        index.add([[value]])
+        return index
+
+    first, second = reopened(holding(1700000001.5)), holding(1700000002.5)
+    for change in (
+        lambda: first.add([[1700000002.5]]),
+        lambda: first.merge_from(second),
+        lambda: second.merge_from(first),
+    ):
+        with pytest.raises(RuntimeError, match="float32 loses"):
+            change()
+    first.merge_from(holding(1.8e9 + 0.5))
+    assert (first.ntotal, second.ntotal) == (2, 1)
+
+
+def test_ids_may_be_whole_floats():
+    index = faiss.IndexIDMap(faiss.IndexFlatL2(1))
+    index.add_with_ids([[0], [1], [2]], np.array([7.0, 8.0, 9.0]))
+    assert index.remove_ids(np.float32([7])) == 1
+    assert index.search([[0]], 2)[1].tolist() == [[8, 9]]
+    for ids in ([0.5], [np.nan], np.float32([2**24 + 1])):
+        with pytest.raises(TypeError, match="whole number"):
+            index.add_with_ids([[0]], ids)
 
 
 def test_calls_without_an_index_keep_those_differences_or_refuse():

@@ -77,6 +77,9 @@ from ._transforms import (
 
 GpuParameterSpace = ParameterSpace
 
+# The release of Faiss that this follows.
+__version__ = "1.16.1+warpnear"
+
 __all__ = [
     "ClusteringParameters",
     "DirectMap",

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from .. import _index
-from .._arrays import WIDE, Integers, Rows
+from .._arrays import WIDE
 from .._attributes import KnownAttributes
 from .._results import Neighbors, RangeNeighbors
 from .._types import Array
 from ._parameters import Request, SearchParameters
-from ._selectors import IDSelector, IDSelectorBatch
+from ._selectors import IDSelector, IDSelectorBatch, checked_ids
 from ._settings import METRIC_INNER_PRODUCT, Fixed, ShapeError, metric_name, positive, runtime_errors
 from ._wire import Header, Pieces, Reader
 
@@ -77,7 +77,7 @@ class Index(KnownAttributes, abc.ABC):
         self._append(self._rows(x, keeps_wide=True), None)
 
     def add_with_ids(self, x: Array, ids: Array) -> None:
-        rows, names = self._rows(x, keeps_wide=True), Integers(ids).copy()
+        rows, names = self._rows(x, keeps_wide=True), checked_ids(ids)
         if len(names) != len(rows):
             raise ShapeError(f"there are {len(names)} ids for {len(rows)} rows; supply one for each")
         self._append(rows, names)
@@ -124,7 +124,7 @@ class Index(KnownAttributes, abc.ABC):
     def reconstruct_batch(self, key: Array, x: Array | None = None) -> Array:
         self._check_trained()
         with runtime_errors():
-            return _into(x, self._reconstruct(Integers(key).copy()))
+            return _into(x, self._reconstruct(checked_ids(key)))
 
     def reconstruct_n(self, n0: int = 0, ni: int = -1, x: Array | None = None) -> Array:
         ni = self.ntotal - n0 if ni == -1 else ni
@@ -264,19 +264,13 @@ class Index(KnownAttributes, abc.ABC):
 def checked_rows(x: Array, d: int | None = None, keeps_wide: bool = False) -> Any:
     """As float32. With `keeps_wide`, wider numbers are left to a step that checks what rounding loses."""
     rows = np.asarray(x)
+    if rows.dtype.kind in "OSU":
+        rows = rows.astype(float)
     if not (keeps_wide and rows.dtype.name in WIDE):
         rows = np.ascontiguousarray(rows, np.float32)
     if rows.ndim != 2 or d not in (None, rows.shape[1]):
         raise ShapeError(f"the vectors have the shape {rows.shape}, but must have (n, {d or 'd'})")
     return rows
-
-
-def narrowed(rows: Any) -> Any:
-    """As float32. It is an error if that changes which rows are near each other."""
-    if rows.dtype.name in WIDE:
-        with runtime_errors():
-            Rows(rows, "vectors")
-    return np.ascontiguousarray(rows, np.float32)
 
 
 def padded(distances: Any, metric: int) -> Any:

@@ -11,7 +11,7 @@ from ._codecs import TRAINING_ROWS, ProductQuantizer, RaBitQuantizer, ScalarQuan
 from ._coded import refuse_training_again
 from ._flat import IndexFlat, flat_opening
 from ._hnsw import IndexHNSWFlat
-from ._index import Index, narrowed
+from ._index import Index
 from ._leaf import Leaf, ListLeaf, add_to_lists, lists_of
 from ._parameters import Request, SearchParametersIVF
 from ._selectors import IDSelector
@@ -167,10 +167,9 @@ class IndexIVF(ListLeaf):
         if self._quantizer.metric_type == METRIC_L2:
             return super()._insert(rows, keys)
         # The engine would choose lists by L2.
-        rows = narrowed(rows)
         lists, is_finite = np.full(len(rows), -1), np.isfinite(rows).all(1)
         lists[is_finite] = self._quantizer.assign(rows if is_finite.all() else rows[is_finite], 1)[:, 0]
-        return add_to_lists(self._engine(), np.require(rows, requirements="A"), lists, keys, are_codes=False)
+        return add_to_lists(self._engine(), rows, lists, keys, are_codes=False)
 
     def _reconstruct(self, ids: Any) -> Any:
         return self._engine().reconstruct(ids)

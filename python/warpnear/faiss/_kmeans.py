@@ -1,11 +1,12 @@
 from typing import Any
 
+from .._arrays import WIDE, Rows
 from .._attributes import KnownAttributes
 from .._types import Array
 from ._clustering import ClusteringParameters, cluster
 from ._flat import IndexFlatIP, IndexFlatL2
 from ._gpu import get_num_gpus, index_cpu_to_all_gpus
-from ._index import Index, checked_rows, narrowed
+from ._index import Index, checked_rows
 from ._settings import positive, runtime_errors, unsupported
 
 
@@ -40,9 +41,12 @@ class Kmeans(KnownAttributes):
         """Returns the last objective."""
         if weights is not None:
             raise unsupported("weights in Kmeans.train", "repeat the rows that should count for more")
-        rows = narrowed(checked_rows(x, self.d, keeps_wide=True))
+        given = checked_rows(x, self.d, keeps_wide=True)
         start = None if init_centroids is None else checked_rows(init_centroids, self.d)
         with runtime_errors():
+            if given.dtype.name in WIDE:
+                Rows(given, "vectors")  # which refuses them if float32 loses their differences
+            rows = checked_rows(given)
             self.centroids, self.obj = cluster(rows, self.k, self.cp, self.index._device, start)
         self._fill_index()
         return float(self.obj[-1])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._arrays import Integers
+from .._arrays import Integers, NewRows
 from .._files import of_its_kind
 from .._filter import Filter
 from .._non_finite import STORED
@@ -126,6 +126,7 @@ class Leaf(Index):
         self._take_in(other, self._ntotal + self._gone.size)
 
     def _take_in(self, other: "Leaf", shift: int) -> None:
+        self._engine()._native.check_wide_rows(other._engine()._native)
         self._transfer(other._engine(), self._engine(), lambda keys: other._ids_of(keys) + shift)
         self._ntotal += other._ntotal
         self._note_change()
@@ -188,7 +189,12 @@ def lists_of(engine: Any) -> Iterator[tuple[Any, Any]]:
 
 def add_to_lists(engine: Any, rows: Any, lists: Any, ids: Any, *, are_codes: bool) -> int:
     """Returns how many rows were skipped."""
-    lent = rows.__dlpack__(max_version=(1, 0))
+    given = NewRows(rows, lambda: engine._native.earlier_rows(None))
     return _native.add_to_lists(
-        engine._native, lent, Integers(lists).capsule, Integers(ids).capsule, are_codes
+        engine._native,
+        given.capsule,
+        Integers(lists).capsule,
+        Integers(ids).capsule,
+        are_codes,
+        given.admitted,
     )

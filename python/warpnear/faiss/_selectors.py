@@ -82,7 +82,7 @@ class IDSelectorBatch(_Listed):
     """A copy of some ids, given as `(ids)` or as `(n, swig_ptr(ids))`."""
 
     def __init__(self, *ids: Array) -> None:
-        self._ids = Integers(_counted(*ids)).copy()
+        self._ids = checked_ids(_counted(*ids))
 
 
 class IDSelectorArray(_Listed):
@@ -93,7 +93,7 @@ class IDSelectorArray(_Listed):
     def __init__(self, *ids: Array) -> None:
         given = _counted(*ids)
         is_shared = isinstance(given, np.ndarray) and given.dtype == np.int64 and given.ndim == 1
-        self._ids = given if is_shared else Integers(given).copy()
+        self._ids = given if is_shared else checked_ids(given)
 
 
 class IDSelectorBitmap(IDSelector):
@@ -172,3 +172,14 @@ def swig_ptr(array: Array) -> Array:
 
 def _counted(first: Array, array: Array | None = None) -> Array:
     return first if array is None else np.ravel(array)[: operator.index(first)]
+
+
+def checked_ids(ids: Array) -> Any:
+    """A copy as int64. Faiss takes floats too, which here must be whole and exact."""
+    given = np.asarray(ids) if isinstance(ids, np.ndarray | list | tuple) else None
+    if given is not None and given.dtype.kind == "f":
+        is_exact = (given == np.trunc(given)) & (np.abs(given) < 2.0 ** (np.finfo(given.dtype).nmant + 1))
+        if not is_exact.all():
+            raise TypeError(f"the id {given[~is_exact][0]} is not an exact whole number; supply integers")
+        ids = given.astype(np.int64)
+    return Integers(ids).copy()

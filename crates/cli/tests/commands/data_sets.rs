@@ -198,12 +198,13 @@ fn wide_rows_are_checked_against_a_faiss_file_of_any_size() {
 }
 
 #[test]
-fn a_row_that_rounds_to_one_of_a_faiss_file_is_no_copy() {
+fn a_second_row_that_rounds_to_one_of_a_faiss_file_is_no_copy() {
     let folder = Folder::new();
     folder.write("days.csv", &String::from_iter((1700..1800).map(|day| format!("{day}000000.0\n"))));
-    folder.write("near.csv", "1700000001.5\n");
+    (1..3).for_each(|second| folder.write(&format!("{second}.csv"), &format!("170000000{second}.5\n")));
     folder.run("build days.csv -o a.index --kind flat", 0, &[]);
     folder.run("export a.index -o a.faiss", 0, &[]);
-    folder.run("add a.faiss near.csv", 1, &["near.csv", "those before them", "--round"]);
-    folder.run("add a.faiss near.csv --round", 0, &[]);
+    folder.run("add a.faiss 1.csv", 0, &[]);
+    folder.run("add a.faiss 2.csv", 1, &["2.csv", "those before them", "--round"]);
+    folder.run("add a.faiss 2.csv --round", 0, &[]);
 }

@@ -38,6 +38,9 @@ const TIE: f64 = 1e-3;
 /// Rows within this part of the data's extent are copies, which differ by the noise of `f64` arithmetic.
 const NOISE: f64 = 1e-13;
 
+/// A row that is what another rounds to, in this many columns that rounding changes, is its copy.
+const ROUNDED_COLUMNS: usize = 8;
+
 /// Two rows, and their distance before and after rounding.
 #[derive(Clone, Copy)]
 pub(super) struct Gap {
@@ -106,14 +109,18 @@ impl<'a, F: Fn(usize, usize) -> Exact + Sync> Comparison<'a, F> {
     }
 
     fn gap(&self, first: usize, second: usize) -> Gap {
-        let (mut before, mut after) = (0.0, 0.0);
+        let (mut before, mut after, mut rounded_columns) = (0.0, 0.0, [0; 2]);
         let pairs = self.rounded.host_row(first).iter().zip(self.rounded.host_row(second));
         for (column, (&one, &other)) in pairs.enumerate() {
             let [from, to] = [first, second].map(|row| (self.wide.number)(row, column));
             before += (to.minus(from.rounded) - from.rest).powi(2);
             after += (f64::from(other) - f64::from(one)).powi(2);
+            rounded_columns[0] += usize::from(from.minus(one.into()) != 0.0);
+            rounded_columns[1] += usize::from(to.minus(other.into()) != 0.0);
         }
-        Gap { rows: [first, second], before: before.sqrt(), after: after.sqrt() }
+        let is_copy =
+            after == 0.0 && matches!(rounded_columns, [0, count] | [count, 0] if count >= ROUNDED_COLUMNS);
+        Gap { rows: [first, second], before: if is_copy { 0.0 } else { before.sqrt() }, after: after.sqrt() }
     }
 
     /// An example, if too many rows of one size are misled. Rounding is coarser for large rows, however few they are.

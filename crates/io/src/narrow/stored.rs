@@ -29,7 +29,7 @@ fn are_of_one_size(one: &[f32], other: &[f32]) -> bool {
 impl Sample {
     /// Checks the waiting rows against the `nearest` stored ones. Most data needs no search.
     ///
-    /// If those are `foreign`, from a file that keeps no sample, none passes for a copy: row after row could.
+    /// If those are `foreign`, from a file that keeps no sample, only they can show what was lost before.
     pub fn check_stored(&self, nearest: impl Nearest, foreign: bool, consent: &str) -> Result<()> {
         let is_doubtful = |&row: &usize| {
             let own = self.rounded_row(row);
@@ -44,7 +44,7 @@ impl Sample {
         }
         let queries = Vec::from_iter(doubtful.iter().flat_map(|&row| self.rounded_row(row)).copied());
         let found = nearest(MatrixView::from_slice(&queries, [doubtful.len(), self.dim])?, CANDIDATES)?;
-        let lost = doubtful.iter().zip(found).find_map(|(&row, near)| self.lost_to(row, near, !foreign));
+        let lost = doubtful.iter().zip(found).find_map(|(&row, near)| self.lost_to(row, near, foreign));
         let which = "one of these rows and what was stored of one of those before them";
         lost.map_or(Ok(()), |gap| Err(gap.error(which, false, consent)))
     }
@@ -68,9 +68,9 @@ impl Sample {
         }
     }
 
-    /// A row's gap to the closest of the `near` ones that stay, if it is lost. That one's wide values are gone. If it
-    /// `may_be_copy`, it is taken for one where enough rows of its size show that `f32` tells them apart.
-    fn lost_to(&self, row: usize, near: Vec<Near>, may_be_copy: bool) -> Option<Gap> {
+    /// A row's gap to the closest of the `near` ones that stay, if it is lost. That one may be a copy, whose wide
+    /// values are gone. It is taken for one where enough rows of its size show that `f32` tells them apart.
+    fn lost_to(&self, row: usize, near: Vec<Near>, foreign: bool) -> Option<Gap> {
         let own = self.rounded_row(row);
         if near.iter().any(|(other, is_replaced)| *is_replaced && other == own) {
             return None;
@@ -79,6 +79,10 @@ impl Sample {
             |(other, is_replaced): Near| (!is_replaced && are_of_one_size(own, &other)).then_some(other);
         let mut near = Vec::from_iter(near.into_iter().filter_map(stays));
         near.sort_unstable_by(|a, b| a.partial_cmp(b).expect("stored rows are finite"));
+        let repeats =
+            Vec::from_iter(near.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0] == own));
+        // Else row after row could pass for a copy, each with a loading of the file.
+        let may_have_merged = foreign && (repeats.len() > 1 || repeats.contains(&true));
         near.dedup();
         let mut gaps = Vec::from_iter(near.iter().map(|other| (self.gap_to(row, other), other)));
         gaps.sort_unstable_by(|a, b| a.0.after.total_cmp(&b.0.after));
@@ -86,6 +90,6 @@ impl Sample {
         let is_resolved =
             gaps.len() >= TELLING_ROWS && gaps[CROWD].0.after > FEW_STEPS * simd::squared_norm(own).sqrt();
         let is_sampled = self.stored_rows().any(|sampled| sampled == closest);
-        (gap.is_lost() && !(may_be_copy && is_resolved) && !is_sampled).then_some(gap)
+        (gap.is_lost() && (may_have_merged || !is_resolved) && !is_sampled).then_some(gap)
     }
 }
