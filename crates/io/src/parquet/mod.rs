@@ -13,14 +13,14 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::ColumnDescPtr;
 
-use self::pandas::FrameIndex;
+use self::pandas::{FrameIndex, NamedRange};
 use self::source::Source;
 use self::values::{kind_of, may_spell_ids};
 use crate::Parsed;
 use crate::content::Shared;
 use crate::number::Number;
 use crate::params::{ReadParams, Wanted};
-use crate::table::{Column, Kind, Role, Table};
+use crate::table::{Column, Kind, Role, Table, quoted};
 
 pub struct File {
     source: Arc<Source>,
@@ -69,22 +69,62 @@ impl File {
     }
 
     pub fn read(&self, groups: Range<usize>, params: &ReadParams) -> Parsed<Option<Table>> {
-        let read = || {
-            let id = self.id_place(params)?;
-            let mut columns = self.columns(|at| Some(at) == id);
-            // Only their values can tell dimensions from labels.
-            let is_open = params.columns.is_none() && params.wanted != Wanted::Ids;
-            if is_open && columns.iter().all(|column| column.kind != Kind::Lists) {
-                let mut plain = columns.iter_mut().filter(|column| column.kind != Kind::Other);
-                plain.try_for_each(|column| self.fill(column, groups.clone()))?;
-            }
-            let mut table = Table::choose(columns, params, Vec::new())?;
-            Vec::from_iter(table.chosen())
-                .into_iter()
-                .try_for_each(|at| self.fill(&mut table.columns[at], groups.clone()))?;
-            Ok(table)
+        let read = || match &self.index.range {
+            Some(range) => self.read_beside(range, groups.clone(), params),
+            None => self.read_leaves(groups.clone(), params),
         };
         (self.rows(groups.clone()) > 0).then(|| guarded(read)).transpose()
+    }
+
+    /// A range gives ids only when it is named, and a column of that name comes first: a table that was sorted after
+    /// pandas made it still has the old range.
+    fn read_beside(&self, range: &NamedRange, groups: Range<usize>, params: &ReadParams) -> Parsed<Table> {
+        let mut ids = Column::new(self.leaves().len(), Some(range.name.clone()));
+        let what = format!("the data frame's index {}", quoted(&range.name));
+        let is_called =
+            |name: &str| params.id_column.as_ref().is_some_and(|given| given.eq_ignore_ascii_case(name));
+        if !is_called(&range.name) || self.columns(|_| true).iter().any(|column| is_called(column.text())) {
+            let may_be_meant = ids.role == Role::Id && params.id_column.is_none();
+            if may_be_meant && params.wanted == Wanted::Ids {
+                return Err(format!("{what} or a column may have the ids; name the one with --id-column"));
+            }
+            let mut table = self.read_leaves(groups, params)?;
+            table
+                .notes
+                .extend((may_be_meant && params.columns.is_none()).then(|| format!("left out {what}")));
+            return Ok(table);
+        }
+        let mut table = match params.wanted {
+            Wanted::Ids => Table { columns: Vec::new(), kept: Vec::new(), id: None, notes: Vec::new() },
+            _ => self.read_leaves(groups.clone(), &ReadParams { id_column: None, ..params.clone() })?,
+        };
+        let (first, rows) = (self.rows(0..groups.start), self.rows(groups.clone()));
+        if self.leaves().is_empty() || self.slots(0, groups)? < rows {
+            return Err(format!("it is damaged: it has fewer than its {rows} rows; copy it again"));
+        }
+        (first..first.saturating_add(rows)).for_each(|row| ids.push(("row", row), Ok(&[range.at(row)])));
+        table
+            .notes
+            .push(format!("took the ids from {what}, which pandas recorded as a range from {}", range.start));
+        table.id = Some(table.columns.len());
+        table.columns.push(ids);
+        Ok(table)
+    }
+
+    fn read_leaves(&self, groups: Range<usize>, params: &ReadParams) -> Parsed<Table> {
+        let id = self.id_place(params)?;
+        let mut columns = self.columns(|at| Some(at) == id);
+        // Only their values can tell dimensions from labels.
+        let is_open = params.columns.is_none() && params.wanted != Wanted::Ids;
+        if is_open && columns.iter().all(|column| column.kind != Kind::Lists) {
+            let mut plain = columns.iter_mut().filter(|column| column.kind != Kind::Other);
+            plain.try_for_each(|column| self.fill(column, groups.clone()))?;
+        }
+        let mut table = Table::choose(columns, params, Vec::new())?;
+        Vec::from_iter(table.chosen())
+            .into_iter()
+            .try_for_each(|at| self.fill(&mut table.columns[at], groups.clone()))?;
+        Ok(table)
     }
 
     /// Which column has the ids, if any are wanted.
@@ -96,38 +136,29 @@ impl File {
         Ok(Table::choose(self.columns(|_| true), &ids_alone, Vec::new())?.id)
     }
 
-    /// One for each leaf of the schema, and one for a named range, without their values. That range, text and decimals
-    /// are numbers only where they `may_be_ids`.
+    /// One for each leaf of the schema, without its values. Text and decimals are numbers only where they `may_be_ids`.
     fn columns(&self, may_be_ids: impl Fn(usize) -> bool) -> Vec<Column> {
         let leaves = self.leaves();
-        let of_ids = |at| if may_be_ids(at) { Kind::Numbers } else { Kind::Other };
-        let named = |at, name, kind, is_index| {
-            let column = Column { kind, ..Column::new(at, Some(name)) };
-            Column {
-                role: if is_index && column.role != Role::Id { Role::Index } else { column.role },
-                ..column
-            }
-        };
         let column = |(at, leaf): (usize, &ColumnDescPtr)| {
             if (1..spark::LEAVES).any(|back| at >= back && spark::starts_at(leaves, at - back)) {
                 return Column::new(at, None);
             }
             let kind = match leaf {
                 _ if spark::starts_at(leaves, at) => Kind::Lists,
-                leaf if may_spell_ids(leaf) => of_ids(at),
+                leaf if may_spell_ids(leaf) && may_be_ids(at) => Kind::Numbers,
+                leaf if may_spell_ids(leaf) => Kind::Other,
                 leaf => kind_of(leaf),
             };
             let is_nested = kind == Kind::Lists || leaf.max_rep_level() > 0;
             let name = if is_nested { leaf.path().parts()[0].clone() } else { leaf.path().string() };
             let is_index = self.index.names.contains(&name);
-            named(at, name, kind, is_index)
+            let column = Column { kind, ..Column::new(at, Some(name)) };
+            Column {
+                role: if is_index && column.role != Role::Id { Role::Index } else { column.role },
+                ..column
+            }
         };
-        let range = self
-            .index
-            .range
-            .iter()
-            .map(|range| named(leaves.len(), range.name.clone(), of_ids(leaves.len()), true));
-        leaves.iter().enumerate().map(column).chain(range).collect()
+        leaves.iter().enumerate().map(column).collect()
     }
 
     /// Reads a column's values, unless it has them.
@@ -137,12 +168,9 @@ impl File {
         }
         let (first, rows, at) = (self.rows(0..groups.start), self.rows(groups.clone()), column.at);
         let mut push = |row: Parsed<&[Number]>| column.push(("row", first.saturating_add(column.rows)), row);
-        match &self.index.range {
-            Some(range) if at == self.leaves().len() => {
-                (first..first.saturating_add(rows)).for_each(|row| push(Ok(&[range.at(row)])));
-            }
-            _ if spark::starts_at(self.leaves(), at) => spark::visit(self, at, groups, &mut push)?,
-            _ => self.visit(at, groups, &mut |row| push(Ok(row)))?,
+        match spark::starts_at(self.leaves(), at) {
+            true => spark::visit(self, at, groups, &mut push)?,
+            false => self.visit(at, groups, &mut |row| push(Ok(row)))?,
         }
         match column.rows == rows {
             true => Ok(()),

@@ -18,7 +18,7 @@ pub struct FrameIndex {
 /// An index of evenly spaced whole numbers, for which no column is written.
 pub struct NamedRange {
     pub name: String,
-    start: i128,
+    pub start: i128,
     step: i128,
 }
 

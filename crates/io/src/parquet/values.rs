@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use parquet::basic::{ConvertedType, LogicalType, Type};
+use parquet::column::page::PageReader;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::DataType;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::{File, unreadable};
+use super::{File, Source, unreadable};
 use crate::Parsed;
 use crate::number::{Number, Stored};
 use crate::table::{Kind, quoted};
@@ -64,6 +66,32 @@ fn spelt_id(leaf: &ColumnDescriptor, bytes: &[u8]) -> Parsed<Number> {
 }
 
 impl File {
+    fn pages(&self, group: &RowGroupMetaData, at: usize) -> Parsed<SerializedPageReader<Source>> {
+        // Some writers say 0 for no dictionary.
+        let dictionary = group.column(at).dictionary_page_offset().filter(|&offset| offset != 0);
+        let chunk = group.column(at).clone().into_builder().set_dictionary_page_offset(dictionary);
+        let chunk = chunk.build().map_err(unreadable)?;
+        // The library asserts this.
+        if dictionary.unwrap_or(chunk.data_page_offset()) < 0 || chunk.compressed_size() < 0 {
+            return Err("it is damaged: a column's place is negative; copy it again".into());
+        }
+        SerializedPageReader::new(self.source.clone(), &chunk, group.num_rows() as usize, None)
+            .map_err(unreadable)
+    }
+
+    /// How many values and nulls the pages of a leaf hold, of which each row has at least one.
+    pub(super) fn slots(&self, at: usize, groups: Range<usize>) -> Parsed<usize> {
+        let mut slots = 0usize;
+        for group in &self.metadata.row_groups()[groups] {
+            let mut pages = self.pages(group, at)?;
+            while let Some(page) = pages.peek_next_page().map_err(unreadable)? {
+                slots = slots.saturating_add(page.num_levels.unwrap_or(0));
+                pages.skip_next_page().map_err(unreadable)?;
+            }
+        }
+        Ok(slots)
+    }
+
     /// Gives `visitor` the numbers of each row of a leaf. A null row has none, and a null in a list is a NaN.
     pub(super) fn visit(
         &self,
@@ -78,18 +106,8 @@ impl File {
         }
         let number = |bits, size| Ok(stored.unwrap_or(Stored::Signed(size)).number(bits));
         for group in &self.metadata.row_groups()[groups] {
-            // Some writers say 0 for no dictionary.
-            let dictionary = group.column(at).dictionary_page_offset().filter(|&offset| offset != 0);
-            let chunk = group.column(at).clone().into_builder().set_dictionary_page_offset(dictionary);
-            let chunk = chunk.build().map_err(unreadable)?;
-            // The library asserts this.
-            if dictionary.unwrap_or(chunk.data_page_offset()) < 0 || chunk.compressed_size() < 0 {
-                return Err("it is damaged: a column's place is negative; copy it again".into());
-            }
-            let pages =
-                SerializedPageReader::new(self.source.clone(), &chunk, group.num_rows() as usize, None);
             let mut chunk = Chunk { leaf, visitor };
-            match get_column_reader(leaf.clone(), Box::new(pages.map_err(unreadable)?)) {
+            match get_column_reader(leaf.clone(), Box::new(self.pages(group, at)?)) {
                 ColumnReader::BoolColumnReader(reader) => {
                     chunk.visit(reader, |&value| number(value.into(), 1))
                 }

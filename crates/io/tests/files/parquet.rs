@@ -1,6 +1,6 @@
 //! Parquet files that pandas and PyArrow wrote.
 
-use warpnear_io::read_ids;
+use warpnear_io::{read_ids, read_ids_with};
 
 use super::*;
 
@@ -82,14 +82,39 @@ fn ids_may_be_text_or_decimals() {
 #[test]
 fn evenly_spaced_ids_come_from_what_pandas_records() {
     let (ranged, by_id) = (fixture!("ranged.parquet"), ReadParams::new().id_column("id"));
-    assert_eq!(open("a.parquet", ranged, &by_id).unwrap().ids().unwrap(), [109, 106, 103, 100]);
-    assert_eq!(with_file("a.parquet", ranged, |path| read_ids(path)).unwrap(), [109, 106, 103, 100]);
-    for params in [ReadParams::new(), ReadParams::new().columns("all")] {
-        let file = open("a.parquet", ranged, &params).unwrap();
-        assert_eq!(rows_of(&file), expected());
-        assert_eq!(file.notes(), ["left out column 2 (\"id\")"]);
-    }
+    let file = open("a.parquet", ranged, &by_id).unwrap();
+    assert_eq!(file.ids().unwrap(), [109, 106, 103, 100]);
+    assert_eq!(
+        file.notes(),
+        ["took the ids from the data frame's index \"id\", which pandas recorded as a range from 109"]
+    );
+    assert_eq!(
+        with_file("a.parquet", ranged, |path| read_ids_with(path, &by_id)).unwrap(),
+        [109, 106, 103, 100]
+    );
+    let file = open("a.parquet", ranged, &ReadParams::new()).unwrap();
+    assert_eq!(rows_of(&file), expected());
+    assert_eq!(file.notes(), ["left out the data frame's index \"id\""]);
     assert_says(open("a.parquet", fixture!("ranged-part.parquet"), &by_id), &["no column \"id\""]);
+}
+
+#[test]
+fn a_range_displaces_no_column() {
+    let (beside, twice) = (fixture!("ranged-beside.parquet"), fixture!("ranged-twice.parquet"));
+    assert_says(with_file("a.parquet", beside, |path| read_ids(path)), &["index \"id\"", "--id-column"]);
+    for (file, name) in [(beside, "doc_id"), (twice, "id")] {
+        let named = ReadParams::new().id_column(name);
+        assert_eq!(with_file("a.parquet", file, |path| read_ids_with(path, &named)).unwrap(), [7, 5, 9, 3]);
+    }
+    assert_eq!(open("a.parquet", beside, &ReadParams::new().columns("2-")).unwrap().vectors().dim(), 2);
+}
+
+#[test]
+fn a_range_past_the_pages_rows_is_damage() {
+    let by_id = ReadParams::new().id_column("id");
+    let ids =
+        with_file("a.parquet", fixture!("ranged-overcounted.parquet"), |path| read_ids_with(path, &by_id));
+    assert_says(ids, &["damaged", "fewer than its"]);
 }
 
 #[test]
