@@ -294,6 +294,19 @@ impl Index {
         })
     }
 
+    /// For one who has copied the rows with these `ids` under new `names`, of which -1 left a row out.
+    fn take_sample(&self, py: Python<'_>, source: &Self, ids: Tensor, names: Tensor) -> PyResult<()> {
+        if source.1.is_empty() {
+            return Ok(());
+        }
+        released(py, || {
+            let (ids, names) = (ids.view::<i64>()?.to_vec()?, names.view::<i64>()?.to_vec()?);
+            let name_of = |id| ids.iter().zip(&names).find(|&(&own, &name)| own == id && name != -1);
+            self.1.merge(&source.1, |id| name_of(id).map(|(_, &name)| name));
+            Ok(())
+        })
+    }
+
     fn merge(&self, py: Python<'_>, other: &Self) -> PyResult<()> {
         let refuse = |reason: &str| Err(Error::InvalidInput(reason.into()));
         released(py, || {
@@ -316,7 +329,7 @@ impl Index {
                 let store = visible.as_ref().unwrap_or(store);
                 return ours
                     .add_with_ids(store.rows(), (&store.ids()?).into())
-                    .map(|_| self.1.merge(&other.1, 0));
+                    .map(|_| self.1.merge(&other.1, Some));
             }
             let shift = if let Merging::Shift(shift) = ours.numbering().merged(theirs.numbering()).1 {
                 shift
@@ -324,7 +337,7 @@ impl Index {
                 0
             };
             let (ours, theirs) = ours.downcast_mut().zip(theirs.downcast_ref()).ok_or_else(not_ivf)?;
-            ivf::Index::merge(ours, theirs).map(|()| self.1.merge(&other.1, shift))
+            ivf::Index::merge(ours, theirs).map(|()| self.1.merge(&other.1, |id| id.checked_add(shift)))
         })
     }
 

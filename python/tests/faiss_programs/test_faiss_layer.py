@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import struct
 from contextlib import nullcontext
 
 import numpy as np
@@ -304,6 +305,39 @@ def test_they_are_refused_one_at_a_time_and_in_a_merge(name, reopened):
             change()
     first.merge_from(holding(1.8e9 + 0.5))
     assert (first.ntotal, second.ntotal) == (2, 1)
+
+
+@pytest.mark.parametrize("name", ["Flat", "HNSW8", "IVF1,Flat", "IDMap,Flat"])
+def test_a_merged_row_guards_against_those_of_later_merges(name):
+    def holding(values):
+        index, rows = faiss.index_factory(1, name), np.reshape(values, (-1, 1))
+        index.train(np.ones((50, 1)))
+        index.add_with_ids(rows, np.arange(len(rows))) if "IDMap" in name else index.add(rows)
+        return index
+
+    index = holding(1.7e9 + 2**20 * np.arange(1, 101))
+    index.merge_from(holding(1700000001.5))
+    with pytest.raises(RuntimeError, match="float32 loses"):
+        index.merge_from(holding(1700000002.5))
+    assert index.ntotal == 101
+
+
+def test_a_transform_treats_wide_queries_as_it_did_the_rows():
+    header = faiss.serialize_index(faiss.IndexFlatL2(1)).tobytes()
+    shift = b"LTra" + struct.pack("<?QfQfii?", True, 1, 1.0, 1, -1.7e9, 1, 1, True)
+    file = b"IxPT" + header[4:-8] + struct.pack("<i", 1) + shift + header
+    index, rows = faiss.deserialize_index(np.frombuffer(file, np.uint8)), 1.7e9 + np.arange(9.0)[:, None]
+    index.add(rows)
+    assert index.search(rows, 1)[1].ravel().tolist() == list(range(9))
+    assert index.range_search(rows, 0.5)[2].tolist() == list(range(9))
+
+
+def test_wide_rows_of_any_length_are_normalized():
+    index = faiss.index_factory(3, "L2norm,Flat")
+    index.add(np.outer([1, 3, 7, 11], [1, 2, 3]))
+    index.add([[3e300, 0, 4e300], [0, 3e-300, 4e-300]])
+    wanted = [np.divide([1, 2, 3], 14**0.5)] * 4 + [[0.6, 0, 0.8], [0, 0.6, 0.8]]
+    np.testing.assert_allclose(index.reconstruct_n(), wanted, rtol=1e-6)
 
 
 def test_ids_may_be_whole_floats():

@@ -93,7 +93,8 @@ class Index(KnownAttributes, abc.ABC):
     ) -> tuple[Array, Array]:
         """The distances and ids of the `k` nearest rows, padded with the extreme float32 and -1."""
         self._check_trained()
-        ids, distances = self._search(self._rows(x), positive(k, "k"), Request().within(params))
+        queries = self._rows(x, keeps_wide=True)  # a transform treats them as it did the rows
+        ids, distances = self._search(queries, positive(k, "k"), Request().within(params))
         return _into(D, self._padded(distances)), _into(I, ids)
 
     def assign(self, x: Array, k: int, labels: Array | None = None) -> Array:
@@ -115,7 +116,8 @@ class Index(KnownAttributes, abc.ABC):
         inward = np.float32(np.inf if self._metric == METRIC_INNER_PRODUCT else -np.inf)
         with np.errstate(over="ignore", under="ignore"):
             radius = float(np.nextafter(np.float32(thresh), inward))
-        offsets, ids, distances = self._range_search(self._rows(x), radius, Request().within(params))
+        queries = self._rows(x, keeps_wide=True)
+        offsets, ids, distances = self._range_search(queries, radius, Request().within(params))
         return offsets.astype(np.uint64), distances, ids
 
     def reconstruct(self, key: int, x: Array | None = None) -> Array:

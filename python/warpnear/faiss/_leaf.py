@@ -69,13 +69,13 @@ class Leaf(Index):
 
     def _search(self, queries: Any, k: int, request: Request) -> Neighbors:
         keys, distances = self._engine().search(
-            queries, k, filter=self._filter(request), **self._effort(request)
+            self._rows(queries), k, filter=self._filter(request), **self._effort(request)
         )
         return Neighbors(self._ids_of(keys), distances)
 
     def _range_search(self, queries: Any, radius: float, request: Request) -> RangeNeighbors:
         options = {"filter": self._filter(request), **self._effort(request)}
-        offsets, keys, distances = self._engine().range_search(queries, radius, **options)
+        offsets, keys, distances = self._engine().range_search(self._rows(queries), radius, **options)
         return RangeNeighbors(offsets, self._ids_of(keys), distances)
 
     def _add(self, rows: Any) -> None:
@@ -137,6 +137,7 @@ class Leaf(Index):
         names = rename(keys)
         rows = source.reconstruct(keys[names != -1])
         target.add(rows.astype(self._element, copy=False), names[names != -1])
+        _pass_sample(source, target, keys, names)
 
     def _row_pieces(self) -> Iterator[bytes]:
         step = PIECE_BYTES // (4 * self._d) + 1
@@ -174,9 +175,16 @@ class ListLeaf(Leaf):
         """Each code stays as it is, and in its list."""
         codes, ids = zip(*lists_of(source), strict=True)
         lists = np.repeat(np.arange(len(ids)), [len(some) for some in ids])
-        names = rename(np.concatenate(ids))
+        keys = np.concatenate(ids)
+        names = rename(keys)
         stays = names != -1
         add_to_lists(target, np.concatenate(codes)[stays], lists[stays], names[stays], are_codes=True)
+        _pass_sample(source, target, keys, names)
+
+
+def _pass_sample(source: Any, target: Any, keys: Any, names: Any) -> None:
+    """The wide values by which the rows that come later are checked."""
+    target._native.take_sample(source._native, Integers(keys).capsule, Integers(names).capsule)
 
 
 def lists_of(engine: Any) -> Iterator[tuple[Any, Any]]:

@@ -87,14 +87,15 @@ class IndexRefine(Index):
 
     def _search(self, queries: Any, k: int, request: Request) -> Neighbors:
         factor, request = self._plan(request)
-        return self._flat._refine(queries, self._base._search(queries, int(k * factor), request).ids, k)
+        candidates = self._base._search(queries, int(k * factor), request).ids
+        return self._flat._refine(self._rows(queries), candidates, k)
 
     def _range_search(self, queries: Any, radius: float, request: Request) -> RangeNeighbors:
         offsets, ids, distances = self._base._range_search(queries, radius, self._plan(request)[1])
         owners, step = np.repeat(np.arange(len(queries)), np.diff(offsets)), PIECE_BYTES // (8 * self._d) + 1
         for start in range(0, len(ids), step):
             some = slice(start, start + step)
-            rows, asked = self._flat._reconstruct(ids[some]).astype(float), queries[owners[some]]
+            rows, asked = self._flat._reconstruct(ids[some]).astype(float), self._rows(queries[owners[some]])
             if self._metric == METRIC_INNER_PRODUCT:
                 distances[some] = (rows * asked).sum(1)
             else:

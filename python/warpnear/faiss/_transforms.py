@@ -92,8 +92,14 @@ class NormalizationTransform(VectorTransform):
         self.norm = norm
 
     def _apply(self, rows: Any) -> Any:
-        _normalize(rows := rows.astype(np.float32 if rows.dtype == np.float32 else float))
-        return rows
+        with np.errstate(over="ignore"):
+            scaled = rows.astype(np.float32)
+        if not np.array_equal(scaled, rows, equal_nan=True):
+            # A power of two rounds nothing, and keeps the squares in range.
+            wide = rows.astype(float)
+            scaled = np.ldexp(wide, -np.frexp(np.abs(wide).max(1, keepdims=True))[1])
+        _normalize(scaled)
+        return scaled
 
     def _reverse(self, rows: Any) -> Any:
         return rows

@@ -149,11 +149,11 @@ impl EarlierRows {
         own.check_stored(nearest, self.foreign, if is_array { ARRAY_CONSENT } else { FILE_CONSENT })
     }
 
-    /// Takes in the sample of an index that its own has taken in, with `shift` added to the ids.
-    pub fn merge(&self, other: &Self, shift: i64) {
-        let shifted =
-            |label| if let Label::Id(id) = label { id.checked_add(shift).map(Label::Id) } else { None };
-        let (other, mut own) = (other.sample().relabelled(shifted), self.sample());
+    /// Takes in the sample of an index whose rows its own has taken in, under the ids that `rename` gives them.
+    pub fn merge(&self, other: &Self, rename: impl Fn(i64) -> Option<i64>) {
+        let renamed = |label| if let Label::Id(id) = label { rename(id).map(Label::Id) } else { None };
+        let other = other.sample().relabelled(renamed);
+        let mut own = self.sample();
         *own = Sample::clone(&own).followed_by(other).into();
     }
 
