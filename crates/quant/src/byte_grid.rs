@@ -5,14 +5,14 @@ use warpnear_core::{Device, Result};
 use warpnear_kernels::quant::bytes::{ByteScale, Codewords, Levels, STEP};
 use warpnear_kernels::quant::rabitq::Planes;
 
-/// A query is multiplied by the steps before it is rounded, so its error grows with the largest. The square of that may
-/// be this many times their mean square.
+/// A query is multiplied by the steps before it is rounded, so its error grows with the largest product of a column's step
+/// and spread. That may be this many times their mean.
 const UNEVENNESS: f32 = 4.0;
 
-/// With a step this much smaller than the largest, products could underflow.
+/// With a step this much smaller than the largest, products could underflow. Such a column counts as an error.
 const LEAST_STEP: f32 = 1e-12;
 
-/// The most that rounded codewords may be off by, as a share of their length.
+/// The most that a row may be off its point by, as a share of its length.
 const MOST_ERROR: f32 = 0.04;
 
 /// More codewords in shared memory would leave too little cache.
@@ -47,22 +47,26 @@ fn length(values: impl Iterator<Item = f32>) -> f32 {
 }
 
 impl ByteGrid {
-    /// Byte `y` stands for `middles[i] + steps[i] × (y + shift)`. `None` if queries
-    /// would lose too much.
+    /// Byte `y` stands for `middles[i] + steps[i] × (y + shift)`, and a row is within `error` of that. A column's values vary
+    /// in proportion to its spread. `None` if rows or queries would lose too much.
     fn new(
         device: &Device,
-        [middles, steps]: [&[f32]; 2],
-        shift: f32,
+        [middles, steps, spreads]: [&[f32]; 3],
+        [shift, error]: [f32; 2],
         codes: ByteCodes,
     ) -> Result<Option<Self>> {
         let (dim, scale) = (steps.len(), steps.iter().fold(0.0, |most, step| step.abs().max(most)));
-        let (shares, reach) = (
-            || steps.iter().map(|step| f32::from_bits((step / scale).to_bits() & !3)),
-            length(middles.iter().copied()),
-        );
-        let is_even = UNEVENNESS * length(shares()).powi(2) >= dim as f32
-            && steps.iter().all(|&step| step == 0.0 || (step / scale).abs() >= LEAST_STEP);
-        if !(scale.is_normal() && reach.is_finite() && is_even) {
+        let is_faint = |step: f32| (step / scale).abs() < LEAST_STEP;
+        let share =
+            |step: f32| if is_faint(step) { 0.0 } else { f32::from_bits((step / scale).to_bits() & !3) };
+        let shares = || steps.iter().copied().map(share);
+        let [reach, typical] = [middles, spreads].map(|values| length(values.iter().copied()));
+        let error = 1.01 * (error + 128.0 * length(steps.iter().copied().filter(|&step| is_faint(step))));
+        let weights = || shares().zip(spreads).map(|(share, spread)| (share * (spread / typical)).abs());
+        let is_even = weights().fold(0.0, f32::max) * dim as f32 <= UNEVENNESS * weights().sum::<f32>();
+        let error_share = error / typical;
+        let is_finite = scale.is_normal() && typical.is_normal() && reach.is_finite();
+        if !(is_finite && is_even && error_share < MOST_ERROR) {
             return Ok(None);
         }
         let padded = dim.next_multiple_of(STEP as usize);
@@ -83,9 +87,9 @@ impl ByteGrid {
             inverse_steps,
             middles,
             reach,
-            error: 0.0,
-            error_share: 0.0,
-            error_squares: 0.0,
+            error,
+            error_share,
+            error_squares: error * typical,
         };
         Ok(Some(Self { grid, codes, _columns: columns, _codewords: None }))
     }
@@ -94,13 +98,13 @@ impl ByteGrid {
     pub(crate) fn of_levels(device: &Device, bases: &[f32], steps: &[f32]) -> Result<Option<Self>> {
         let middles = Vec::from_iter(bases.iter().zip(steps).map(|(&base, step)| step.mul_add(128.0, base)));
         let words = steps.len().div_ceil(4) as u32;
-        Self::new(device, [&middles, steps], 0.0, ByteCodes::Levels(Levels { words }))
+        Self::new(device, [&middles, steps, steps], [0.0; 2], ByteCodes::Levels(Levels { words }))
     }
 
     pub(crate) fn of_planes(device: &Device, planes: Planes) -> Result<Option<Self>> {
         let shift = if planes.bits == 8 { 0.5 } else { 0.5 - planes.half() as f32 };
         let [middles, steps] = [0.0, 1.0].map(|value| vec![value; planes.dim as usize]);
-        Self::new(device, [&middles, &steps], shift, ByteCodes::Planes(planes))
+        Self::new(device, [&middles, &steps, &steps], [shift, 0.0], ByteCodes::Planes(planes))
     }
 
     /// For codebooks one after another, whose codewords all have this `width`.
@@ -118,40 +122,30 @@ impl ByteGrid {
         {
             return Ok(None);
         }
-        let (mut steps, mut table, mut errors) = (vec![0.0f32; dim], try_vec::<u8>(bytes)?, Vec::new());
-        for (part, (codebook, steps)) in
-            codebooks.chunks(count * width).zip(steps.chunks_mut(width)).enumerate()
-        {
-            for codeword in codebook.chunks(width) {
-                steps
-                    .iter_mut()
-                    .zip(codeword)
-                    .for_each(|(step, value)| *step = step.max(value.abs() / 127.0));
+        let [mut steps, mut spreads, mut errors] = [(); 3].map(|()| Vec::new());
+        let mut table = try_vec::<u8>(bytes)?;
+        for (part, codebook) in codebooks.chunks(count * width).enumerate() {
+            for values in (0..width).map(|column| codebook[column..].iter().step_by(width).copied()) {
+                steps.push(values.clone().fold(0.0, |most, value| value.abs().max(most)) / 127.0);
+                spreads.push(length(values) / (count as f32).sqrt());
             }
             let round = |(number, codeword): (usize, &[f32])| {
-                length((part * width..).zip(codeword.iter().zip(&*steps)).map(|(column, (&value, &step))| {
-                    let byte = (value / step + 0.5f32.copysign(value)) as i8;
-                    table[(column / 4 * count + number) * 4 + column % 4] = byte as u8;
-                    value - step * f32::from(byte)
-                }))
+                length((part * width..).zip(codeword.iter().zip(&steps[part * width..])).map(
+                    |(column, (&value, &step))| {
+                        let byte = (value / step + 0.5f32.copysign(value)) as i8;
+                        table[(column / 4 * count + number) * 4 + column % 4] = byte as u8;
+                        value - step * f32::from(byte)
+                    },
+                ))
             };
             errors.push(codebook.chunks(width).enumerate().map(round).fold(0.0, f32::max));
-        }
-        let (error, typical) =
-            (1.01 * length(errors.into_iter()), length(codebooks.iter().copied()) / (count as f32).sqrt());
-        let error_share = error / typical;
-        if !(0.0..MOST_ERROR).contains(&error_share) {
-            return Ok(None);
         }
         let table = Buffer::from_vec(device, table)?;
         let (table_pieces, quad_shift) = (bytes as u32 / 16, (width / 4).ilog2());
         let codes =
             ByteCodes::Codewords(Codewords { table: table.global().cast(), table_pieces, bits, quad_shift });
-        let plain = Self::new(device, [&vec![0.0; dim], &steps], 0.0, codes)?;
-        Ok(plain.map(|plain| Self {
-            grid: ByteScale { error, error_share, error_squares: error * typical, ..plain.grid },
-            _codewords: Some(table),
-            ..plain
-        }))
+        let error = length(errors.into_iter());
+        let plain = Self::new(device, [&vec![0.0; dim], &steps, &spreads], [0.0, error], codes)?;
+        Ok(plain.map(|plain| Self { _codewords: Some(table), ..plain }))
     }
 }

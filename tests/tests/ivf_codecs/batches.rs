@@ -66,6 +66,31 @@ fn screens_hold_at_any_scale_or_offset(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Embeddings have columns that are all but zero, and a few rows that get a far codeword to themselves.
+fn only_a_wide_column_keeps_codes_from_the_screen(device: &Device) -> Result<()> {
+    let (plain, queries) = (Rows::gaussian([2_000, 32], 1), Rows::gaussian([64, 32], 2));
+    let changed = |change: fn(usize, f32) -> f32| {
+        Rows::from_fn([plain.rows(), 32], |row, at| match plain.row(row)[at] {
+            value if at == 5 => change(row, value),
+            value => value,
+        })
+    };
+    let faint = changed(|_, value| value * 1e-32);
+    let far = changed(|row, value| if row % 400 == 0 { 8.0 } else { value });
+    let wide = changed(|_, value| value * 30.0);
+    let is_screened = |rows: &Rows, codec, metric| {
+        let (index, queries) = (built(device, rows, codec, metric)?, rows.select(0..3).followed_by(&queries));
+        assert_as_alone(&index, &queries, 5, &SearchParams::new().probes(1))
+    };
+    let (levels, words) = (Codec::Sq8, Codec::pq(8, 8));
+    for metric in METRICS {
+        assert!(is_screened(&faint, levels, metric)? && is_screened(&faint, words, metric)?, "{metric}");
+        assert!(is_screened(&far, words, metric)?, "{metric}");
+    }
+    assert!(!is_screened(&wide, levels, Metric::L2)? && !is_screened(&wide, words, Metric::L2)?);
+    Ok(())
+}
+
 /// With this many visits, a query's first one or two lists have entries of fewer rows.
 fn near_lists_may_have_finer_groups(device: &Device) -> Result<()> {
     let (count, k) = sized(device, [(600, 5), (6_000, 50), (12_000, 100)]);
@@ -124,4 +149,5 @@ fn a_batch_that_does_not_fit_reads_each_list_once(device: &Device) -> Result<()>
 on_devices!(a_batch_that_does_not_fit_reads_each_list_once: simulator_hopper, cuda);
 on_devices!(codes_of_every_width_are_screened: simulator_hopper, cuda);
 on_devices!(screens_hold_at_any_scale_or_offset: simulator, cuda);
+on_devices!(only_a_wide_column_keeps_codes_from_the_screen: simulator_hopper, cuda);
 on_devices!(near_lists_may_have_finer_groups: simulator, simulator_hopper, cuda);
