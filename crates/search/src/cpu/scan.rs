@@ -7,7 +7,9 @@ use warpnear_core::internal::Spare;
 use warpnear_tensor::internal::batches;
 
 use super::bytes::SignedQuery;
-use super::screen::{Frame, QueryPanel, RowPanel, for_each_survivor, is_out, low_score, survivors};
+use super::screen::{
+    Frame, QueryBound, QueryPanel, RowPanel, for_each_survivor, is_out, low_score, survivors,
+};
 use super::simd::{squared_norm, vectorized};
 use super::sums::RowSums;
 use super::waste::Waste;
@@ -29,6 +31,11 @@ const MOST_QUERIES: usize = 1024;
 /// Products take a multiple of this many queries without waste, and packed rows of this many bytes stay in a cache.
 const QUERY_BLOCK: usize = 12;
 const CACHED_BYTES: usize = 4 << 20;
+
+/// A query without a bound measures fewer rows if it first has the scores of several tiles: of up to this many rows, and of
+/// this many pairs for all queries.
+const OPENING_ROWS: usize = 4096;
+const OPENING_PAIRS: usize = 256 << 10;
 
 /// The most values in the queries that meet a tile at once.
 const QUERY_PANEL: usize = 1 << 20;
@@ -73,7 +80,7 @@ pub(crate) fn packed_shares(
 ) -> impl Iterator<Item = Share> {
     match rows * dim <= CACHED_BYTES && queries > QUERY_BLOCK {
         true => shares_of_at_most(
-            queries.div_ceil(wanted).next_multiple_of(QUERY_BLOCK),
+            queries.div_ceil(wanted).next_multiple_of(QUERY_BLOCK).min(8 * QUERY_BLOCK),
             [queries, rows, dim],
             wanted / 8,
         ),
@@ -98,7 +105,8 @@ fn shares_of_at_most(
 /// About what a [`Scanner`] holds for this many queries, and the matrix product for itself.
 pub(super) fn buffer_bytes(queries: usize, dim: usize) -> usize {
     let tile = if queries < FEWEST_FOR_PRODUCT { 0 } else { 4 * PRODUCT_TILE };
-    (tile + (queries * dim).min(QUERY_PANEL) + queries.min(MOST_QUERIES) * MOST_TILE_ROWS) * size_of::<f32>()
+    let scores = queries.min(MOST_QUERIES) * MOST_TILE_ROWS + (queries * OPENING_ROWS).min(OPENING_PAIRS);
+    (tile + (queries * dim).min(QUERY_PANEL) + scores) * size_of::<f32>()
 }
 
 /// One thread's buffers for scans.
@@ -109,6 +117,7 @@ pub struct Scanner {
     signed: SignedQuery,
     sums: RowSums,
     products: Vec<f32>,
+    opening: Vec<f32>,
     keys: Vec<f64>,
     floats: Vec<f32>,
     waste: Waste,
@@ -262,6 +271,27 @@ impl Scanner {
             return rows;
         }
         self.queries.load(frame, seekers.iter().map(|(query, ..)| query.values()));
+        let count = rows.len().min(OPENING_ROWS.min(OPENING_PAIRS / seekers.len()) / tile_rows * tile_rows);
+        if count > tile_rows && seekers.iter().any(|(_, seeker, _)| !seeker.has_bound()) {
+            self.opening.resize(seekers.len() * count, 0.0);
+            for tile in (0..count).step_by(tile_rows).map(|start| start..count.min(start + tile_rows)) {
+                let panel = panel(frame, rows.start + tile.start..rows.start + tile.end, &mut self.rows);
+                let panel = panel.unwrap_or(&self.rows);
+                self.queries.multiply(frame, panel, &mut self.products);
+                let own =
+                    self.products.chunks_exact_mut(tile.len()).zip(self.opening.chunks_exact_mut(count));
+                for (bound, (products, scores)) in self.queries.bounds.iter().zip(own) {
+                    bound.score(panel, products);
+                    scores[tile.clone()].copy_from_slice(products);
+                }
+            }
+            let own = self.queries.bounds.iter().zip(self.opening.chunks_exact(count));
+            let wasted = seekers.iter().zip(own).map(|(visitor, scored)| {
+                offer_scored(visitor, scored, rows.start, |query, row| key(query, row, &mut self.floats))
+            });
+            self.waste.note(frame, wasted.sum(), self.opening.len());
+            rows.start += count;
+        }
         while !rows.is_empty() && !self.waste.needs_floats() {
             let tile = rows.start..rows.end.min(rows.start + tile_rows);
             let panel = panel(frame, tile.clone(), &mut self.rows).unwrap_or(&self.rows);
@@ -302,7 +332,8 @@ impl Scanner {
                 let tag = tag + (tile.start + row) as u64;
                 (seeker.key_of(tag, || key(&query, tile.start + row, &mut self.floats)), tag)
             };
-            let wasted = seeker.sift(&self.sums.products, |key| bound.limit(key), rescore);
+            let wasted = usize::from(seeker.has_bound())
+                * seeker.sift(&self.sums.products, |key| bound.limit(key), rescore);
             self.waste.note(frame, wasted, tile.len());
             rows.start = tile.end;
         }
@@ -321,17 +352,30 @@ fn offer_panel(
 ) -> usize {
     queries.multiply(frame, rows, products);
     let mut wasted = 0;
-    for (((query, seeker, tag), bound), products) in
+    for ((visitor, bound), products) in
         seekers.iter().zip(&queries.bounds).zip(products.chunks_exact_mut(rows.len()))
     {
-        let rescore = |row: usize| {
-            let tag = tag + (first + row) as u64;
-            (seeker.key_of(tag, || key(query, first + row)), tag)
-        };
         bound.score(rows, products);
-        wasted += seeker.sift(products, |key| bound.limit(key), rescore);
+        // Without a bound, many of a tile's rows are measured in vain however fine the scores are.
+        wasted +=
+            usize::from(visitor.1.has_bound()) * offer_scored(visitor, (bound, products), first, &mut key);
     }
     wasted
+}
+
+/// The same for one seeker, which has its scores.
+#[inline]
+fn offer_scored(
+    (query, seeker, tag): &(Query<'_>, &Seeker<'_>, u64),
+    (bound, scores): (&QueryBound, &[f32]),
+    first: usize,
+    mut key: impl FnMut(&Query<'_>, usize) -> f64,
+) -> usize {
+    let rescore = |row: usize| {
+        let tag = tag + (first + row) as u64;
+        (seeker.key_of(tag, || key(query, first + row)), tag)
+    };
+    seeker.sift(scores, |key| bound.limit(key), rescore)
 }
 
 /// The seekers whose queries are finite, each after its query.

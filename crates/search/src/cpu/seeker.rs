@@ -57,6 +57,11 @@ impl<'a> Seeker<'a> {
         self.query
     }
 
+    /// Whether it can rule rows out yet.
+    pub(super) fn has_bound(&self) -> bool {
+        f64::from_bits(self.bound.load(Relaxed)).is_finite()
+    }
+
     /// Offers rows whose keys are no lower than their `floors`. `rescore` gives a row's key and tag, and is
     /// called only for rows that might be kept.
     pub fn offer_above(&self, floors: &[f32], rescore: impl FnMut(usize) -> (f64, u64)) {
@@ -79,8 +84,7 @@ impl<'a> Seeker<'a> {
             return 0;
         }
         let mut best = self.best();
-        // Without a bound, many rows are measured in vain however fine the scores are.
-        let wasted = usize::from(best.bound().is_finite()) * sift(scores, limit_of, &mut best, rescore);
+        let wasted = sift(scores, limit_of, &mut best, rescore);
         self.bound.store(best.bound().to_bits(), Relaxed);
         wasted
     }
