@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rayon::prelude::*;
-use warpnear_core::internal::check_host_memory;
+use warpnear_core::internal::{Spare, check_host_memory};
 use warpnear_core::{Metric, Result};
 
 use super::query::farthest_key;
@@ -15,6 +15,9 @@ use super::simd::vectorized;
 use super::{Best, Query, distance_of};
 use crate::goal::Goal;
 use crate::scratch::Scratch;
+
+/// Checking fewer values than this is not worth another thread's time.
+const VALUES_PER_TASK: usize = 128 << 10;
 
 /// A query and the best rows that it has met, which many threads may add to.
 pub struct Seeker<'a> {
@@ -37,6 +40,17 @@ impl<'a> Seeker<'a> {
             allowed: None,
             bound: best.bound().to_bits().into(),
             best: Mutex::new(best),
+        }
+    }
+
+    /// What `new` makes of each query of `dim` values. That reads them all, which threads share if they are many.
+    pub fn each(values: &'a [f32], dim: usize, new: impl Fn(&'a [f32]) -> Self + Sync + Send) -> Spare<Self> {
+        match values.len() > 2 * VALUES_PER_TASK {
+            true => Vec::from_par_iter(
+                values.par_chunks_exact(dim).with_min_len(VALUES_PER_TASK.div_ceil(dim)).map(new),
+            )
+            .into(),
+            false => Spare::of(values.len() / dim, values.chunks_exact(dim).map(new)),
         }
     }
 

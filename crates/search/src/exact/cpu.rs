@@ -40,7 +40,7 @@ pub(super) fn search(
         cost.check(batch.len())?;
         let values = floats(queries, 0..batch.len(), &mut buffer);
         let seeker = |query| Seeker::new(metric, query, &goal).among(allowed.as_ref());
-        let seekers = Spare::of(batch.len(), values.chunks_exact(dim).map(seeker));
+        let seekers = Seeker::each(values, dim, seeker);
         // Kept panels are used whole.
         let unit = if scan.packed.is_some() { panel } else { 1 };
         for part in batches(base.rows().div_ceil(unit), most_rows.min(stint(values.len())) / unit) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use warpnear_core::internal::{Buffer, let_go, try_extend};
+use warpnear_search::internal::cpu::simd;
 use warpnear_tensor::{Device, Result};
 
 use crate::ids::locate;
@@ -126,6 +127,12 @@ impl Pages {
         let bytes = &page[self.layout.id_range(row)];
         let narrow = || bytes.try_into().ok().map(|bytes| u32::from_le_bytes(bytes).into());
         bytes.try_into().ok().map(i64::from_le_bytes).or_else(narrow)
+    }
+
+    /// Starts a row's id on its way to the cache, unless it is in the file.
+    #[inline]
+    pub fn prefetch_id(&self, row: usize) {
+        simd::prefetch(self.page(row).map_or(&[], |page| &page[self.layout.id_range(row)]));
     }
 
     /// The codes of `count` rows of one page, from `row` on.

@@ -34,6 +34,9 @@ impl Scattered for Placed<'_> {
         let places = (0u64..).zip(self.places.host_row(query)).filter(|&(_, &place)| place != -1);
         rows.extend(places.map(|(turn, &place)| {
             let (list, offset) = locate(place);
+            if self.naming == Naming::Ids {
+                self.lists.lists[list].prefetch_id(offset);
+            }
             (turn << 32 | list as u64, self.lists.lists[list].codes(offset, 1))
         }));
     }

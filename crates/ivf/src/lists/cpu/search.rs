@@ -72,8 +72,8 @@ pub(super) fn search(
         let filling = before.take_while(|&rows| rows < scope.cutoff.rows).count();
         own[filling.max(scope.cutoff.reach(distances) as usize)..].fill(u32::MAX);
     }
-    let values = floats(queries, 0..queries.rows(), &mut buffer).chunks_exact(model.dim());
-    let seekers = Spare::of(queries.rows(), values.map(|query| Seeker::new(metric, query, &goal)));
+    let values = floats(queries, 0..queries.rows(), &mut buffer);
+    let seekers = Seeker::each(values, model.dim(), |query| Seeker::new(metric, query, &goal));
     let scan_groups = |probed: &[u32]| {
         let groups = Groups::new(probed, model.lists())?;
         let visits = (0..model.lists()).map(|list| (list, groups.members(list)));
