@@ -9,6 +9,7 @@ use warpnear_tests::{
 
 on_every_device!(it_is_exact_through_changes);
 on_real_devices!(it_starts_empty_and_refuses_bad_input, it_is_exact_where_later_rows_are_far_from_the_first);
+on_devices!(first_tiles_are_scored_together_wherever_they_end: cpu);
 on_devices!(a_second_search_packs_only_the_queries: simulator, cuda);
 on_devices!(long_indexes_are_packed_in_segments: cuda);
 
@@ -102,6 +103,24 @@ fn it_is_exact_where_later_rows_are_far_from_the_first(device: &Device) -> Resul
         5,
         &SearchParams::new(),
     )?);
+    Ok(())
+}
+
+/// Until a query has a bound, the CPU gathers the scores of up to eight tiles of 512 rows.
+fn first_tiles_are_scored_together_wherever_they_end(device: &Device) -> Result<()> {
+    for (count, asked, k) in
+        [(513, 1, 40), (1_300, 5, 250), (1_300, 130, 40), (4_700, 1, 3), (4_700, 130, 10)]
+    {
+        let (rows, queries) = (Rows::gaussian([count, 40], 1), Rows::gaussian([asked, 40], 2));
+        for metric in [Metric::L2, Metric::InnerProduct, Metric::Cosine] {
+            let index = Index::build(device, &rows, &IndexParams::new().metric(metric))?;
+            Reference::new(&rows, &queries, metric).assert_exact(index.search(
+                &queries,
+                k,
+                &SearchParams::new(),
+            )?);
+        }
+    }
     Ok(())
 }
 
