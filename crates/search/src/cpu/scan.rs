@@ -328,12 +328,9 @@ impl Scanner {
             self.sums.resize(tile.len());
             sum(tile.clone(), self.signed.bytes(), &mut self.sums);
             self.sums.score(frame, centre_length, &self.signed, bound.weight);
-            let rescore = |row: usize| {
-                let tag = tag + (tile.start + row) as u64;
-                (seeker.key_of(tag, || key(&query, tile.start + row, &mut self.floats)), tag)
-            };
+            let measure = |query: &Query<'_>, row| key(query, row, &mut self.floats);
             let wasted = usize::from(seeker.has_bound())
-                * seeker.sift(&self.sums.products, |key| bound.limit(key), rescore);
+                * offer_scored(&(query, seeker, tag), (&bound, &self.sums.products), tile.start, measure);
             self.waste.note(frame, wasted, tile.len());
             rows.start = tile.end;
         }

@@ -64,8 +64,8 @@ fn answer(
     cost.check(chosen.len())?;
     redo(queries, &chosen, out, |queries, out| {
         let (goal, mut buffer) = (Goal::nearest(out), Vec::new());
-        let values = floats(queries, 0..queries.rows(), &mut buffer).chunks_exact(base.dim());
-        let seekers = Vec::from_iter(values.map(|query| Seeker::new(metric, query, &goal)));
+        let values = floats(queries, 0..queries.rows(), &mut buffer);
+        let seekers = Seeker::each(values, base.dim(), |query| Seeker::new(metric, query, &goal));
         let multiplies = subsets.iter().any(|subset| Scanner::multiplies(metric, subset.queries.len()));
         let centre = if multiplies { centre_of(base, metric) } else { vec![0.0; base.dim()] };
         let pairs: usize = rows_of.iter().map(|rows| rows.len()).sum();
