@@ -16,7 +16,7 @@ use warpnear_kernels::simt::{Atomic, Space};
 
 use crate::global::GlobalMemory;
 use crate::memory::Piece;
-use crate::products::{Products, fragment_rows, matrix_fragment, tile_rows};
+use crate::products::{Products, fragment_rows, matrix_fragment, narrow_rows, tile_rows};
 use crate::races::{Access, Actor};
 use crate::shared::{self, SharedMemory};
 use crate::{Checked, Fault, LANES};
@@ -36,6 +36,7 @@ pub enum Stop {
     MultiplyBits,
     WarpgroupMultiply,
     WarpgroupMultiplyHeld,
+    WarpgroupMultiplyNarrow,
     WarpgroupMultiplyBytes,
     WarpgroupMultiplyBits,
 }
@@ -171,19 +172,25 @@ impl<'a> Multiprocessor<'a> {
             Stop::MultiplyBits => products.multiply_bit_fragments(operands),
             Stop::WarpgroupMultiply
             | Stop::WarpgroupMultiplyHeld
+            | Stop::WarpgroupMultiplyNarrow
             | Stop::WarpgroupMultiplyBytes
             | Stop::WarpgroupMultiplyBits => {
                 if !self.has_warpgroups {
                     return Err("a warpgroup product needs an sm_90a module and whole warpgroups".into());
                 }
-                let first_common = if operation == Stop::WarpgroupMultiplyHeld { 4 } else { 0 };
+                let is_held =
+                    matches!(operation, Stop::WarpgroupMultiplyHeld | Stop::WarpgroupMultiplyNarrow);
+                let first_common = if is_held { 4 } else { 0 };
                 if operands.iter().any(|lane| lane[first_common..] != operands[0][first_common..]) {
                     return Err("the lanes give different operands to a warpgroup product".into());
                 }
-                let a = match operation {
-                    Stop::WarpgroupMultiplyHeld => fragment_rows(operands).0,
-                    _ => tile_rows(shared, warp, operands[0][0], warp % 4 * 16)?,
+                let a = match is_held {
+                    true => fragment_rows(operands).0,
+                    false => tile_rows(shared, warp, operands[0][0], warp % 4 * 16)?,
                 };
+                if operation == Stop::WarpgroupMultiplyNarrow {
+                    return narrow_rows(shared, warp, operands[0][4]).map(|b| products.multiply(&a, &b));
+                }
                 let b = tile_rows::<128>(shared, warp, operands[0][4], 0)?;
                 match operation {
                     Stop::WarpgroupMultiplyBytes => products.multiply_bytes(&a, &b),
@@ -200,7 +207,7 @@ impl<'a> Multiprocessor<'a> {
         &self,
         product: Stop,
         (a, b): ([u32; 4], u32),
-        sums: &mut [f32; 64],
+        sums: &mut [f32],
         accumulate: bool,
         add: impl Fn(f32, f32) -> f32,
     ) {
@@ -312,8 +319,10 @@ impl Machine for Multiprocessor<'_> {
         });
     }
 
-    fn commit_copies(&self) {
-        self.state.borrow_mut().copies[self.place.get().thread as usize].committed_groups += 1;
+    fn commit_copies(&self) -> usize {
+        let copies = &mut self.state.borrow_mut().copies[self.place.get().thread as usize];
+        copies.committed_groups += 1;
+        copies.committed_groups
     }
 
     fn wait_for_copies(&self, pending: usize) {
@@ -376,5 +385,9 @@ impl Machine for Multiprocessor<'_> {
 
     fn warpgroup_multiply_held(&self, a: [u32; 4], b: u32, sums: &mut [f32; 64], accumulate: bool) {
         self.warpgroup_product(Stop::WarpgroupMultiplyHeld, (a, b), sums, accumulate, f32::add);
+    }
+
+    fn warpgroup_multiply_narrow(&self, a: [u32; 4], b: u32, sums: &mut [f32; 32], accumulate: bool) {
+        self.warpgroup_product(Stop::WarpgroupMultiplyNarrow, (a, b), sums, accumulate, f32::add);
     }
 }

@@ -34,7 +34,16 @@ pub fn tile_rows<const ROWS: usize>(
             format!("shared address {address:#x} is misaligned: not a column of a tile's first row").into()
         );
     }
-    swizzled_rows(shared, warp, u64::from(address) + first as u64 * 128)
+    // The 128-byte swizzle flips address bits 4 to 6 by bits 7 to 9.
+    shared_rows(shared, warp, |row, piece| {
+        let address = u64::from(address) + (first as u64 + row) * 128 + piece * 16;
+        address ^ (address >> 3 & 0x70)
+    })
+}
+
+/// An operand of 64 rows without a swizzle, from its `first` piece of 16 bytes on.
+pub fn narrow_rows(shared: &mut SharedMemory, warp: usize, first: u32) -> Checked<[Row; 64]> {
+    shared_rows(shared, warp, |row, piece| 16 * (u64::from(first) + row / 8 * 16 + piece * 8 + row % 8))
 }
 
 impl Products {
@@ -132,17 +141,19 @@ fn widen<const ROWS: usize>(halves: &[u16]) -> [[f32; 16]; ROWS] {
     values
 }
 
-/// Rows 128 bytes apart under the 128-byte swizzle, which flips address bits 4 to 6 by bits 7 to 9.
-fn swizzled_rows<const ROWS: usize>(
+/// `address` is that of a row's first or second piece.
+fn shared_rows<const ROWS: usize>(
     shared: &mut SharedMemory,
     warp: usize,
-    start: u64,
+    address: impl Fn(u64, u64) -> u64,
 ) -> Checked<[Row; ROWS]> {
     let mut rows = [Row::default(); ROWS];
     for (index, piece) in (0..).zip(rows.as_flattened_mut().as_chunks_mut::<4>().0) {
-        let address = start + index / 2 * 128 + index % 2 * 16;
-        let swizzled = address ^ (address >> 3 & 0x70);
-        *piece = bytemuck::cast(shared.load::<16>(swizzled, Access::Load, Actor::warp(warp))?);
+        *piece = bytemuck::cast(shared.load::<16>(
+            address(index / 2, index % 2),
+            Access::Load,
+            Actor::warp(warp),
+        )?);
     }
     Ok(rows)
 }

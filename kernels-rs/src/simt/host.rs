@@ -26,7 +26,8 @@ pub trait Machine {
     fn store(&self, space: Space, address: u64, bytes: usize, words: [u32; 4]);
     fn atomic(&self, space: Space, address: u64, bytes: usize, update: Atomic, value: u64) -> u64;
     fn copy_async(&self, to: u32, from: u64);
-    fn commit_copies(&self);
+    /// Returns how many groups the thread has closed.
+    fn commit_copies(&self) -> usize;
     fn wait_for_copies(&self, pending: usize);
     fn load_matrices(&self, row: u32) -> [u32; 4];
     fn multiply(&self, a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4];
@@ -34,6 +35,7 @@ pub trait Machine {
     fn multiply_bits(&self, a: [u32; 4], b: [u32; 2], sums: [u32; 4]) -> [u32; 4];
     fn warpgroup_multiply(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
     fn warpgroup_multiply_held(&self, a: [u32; 4], b: u32, sums: &mut [f32; 64], accumulate: bool);
+    fn warpgroup_multiply_narrow(&self, a: [u32; 4], b: u32, sums: &mut [f32; 32], accumulate: bool);
     fn warpgroup_multiply_bytes(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
     fn warpgroup_multiply_bits(&self, a: u32, b: u32, sums: &mut [f32; 64], accumulate: bool);
 }
@@ -149,6 +151,23 @@ pub(super) fn wait_for_copies<const PENDING: usize>() {
     machine().wait_for_copies(PENDING);
 }
 
+/// Here a signal is the count of its copies, and the group of the last.
+pub(super) fn prepare_signal(signal: u32) {
+    store(Space::Shared, signal.into(), 8, [0; 4]);
+}
+
+pub(super) fn copy_bulk(to: u32, from: u64, bytes: u32, signal: u32) {
+    (0..bytes).step_by(16).for_each(|byte| copy_async(to + byte, from + u64::from(byte)));
+    let copies = load(Space::Shared, signal.into(), 8)[0] + 1;
+    store(Space::Shared, signal.into(), 8, [copies, machine().commit_copies() as u32, 0, 0]);
+}
+
+pub(super) fn wait_for_signal(signal: u32, parity: u32) {
+    let [copies, group, ..] = load(Space::Shared, signal.into(), 8);
+    assert!(copies > 0 && (copies - 1) % 2 == parity, "a wait for another copy than the signal's last");
+    machine().wait_for_copies(machine().commit_copies() - group as usize);
+}
+
 pub(super) fn load_matrices(row: u32) -> [u32; 4] {
     machine().load_matrices(row)
 }
@@ -179,6 +198,10 @@ pub(super) fn warpgroup_multiply(a: u32, b: u32, sums: &mut [f32; 64], accumulat
 
 pub(super) fn warpgroup_multiply_held(a: [u32; 4], b: u32, sums: &mut [f32; 64], accumulate: bool) {
     machine().warpgroup_multiply_held(a, b, sums, accumulate);
+}
+
+pub(super) fn warpgroup_multiply_narrow(a: [u32; 4], b: u32, sums: &mut [f32; 32], accumulate: bool) {
+    machine().warpgroup_multiply_narrow(a, b, sums, accumulate);
 }
 
 /// Makes this thread's writes to shared memory visible to later products. A barrier must follow.

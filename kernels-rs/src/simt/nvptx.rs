@@ -230,24 +230,34 @@ fn descriptor(address: u32) -> u64 {
     u64::from(address >> 4 & 0x3fff) | 1 << 16 | 64 << 32 | 1 << 62
 }
 
-/// Defines a `wgmma` of this shape and these types, which ends in these operands. Those of `a` are from number 66 on.
+/// The same without a swizzle, in pieces of 16 bytes: 8 between the two of a row, and 16 between groups of eight rows.
+fn plain_descriptor(piece: u32) -> u64 {
+    u64::from(piece + (8 << 16)) | 16 << 32
+}
+
+/// Defines a `wgmma` of this shape and these types, which ends in these operands.
 macro_rules! warpgroup_product {
     ($name:ident, $kind:literal, $last:literal) => {
-        warpgroup_product!($name(a: u32), $kind, concat!("{66}, {64}, ", $last), [in(reg64) descriptor(a)]);
+        warpgroup_product!($name(a: u32), $kind, concat!("{a}, {b}, ", $last), [a = in(reg64) descriptor(a)]);
+    };
+    ($name:ident(held), $kind:literal $(, $($shape:tt)+)?) => {
+        warpgroup_product!($name(a: [u32; 4]), $kind, "{{{a0}, {a1}, {a2}, {a3}}}, {b}, keep, 1, 1, 0",
+            [a0 = in(reg32) a[0], a1 = in(reg32) a[1], a2 = in(reg32) a[2], a3 = in(reg32) a[3]] $(, $($shape)+)?);
     };
     ($name:ident($a:ident: $type:ty), $kind:literal, $last:expr, $operands:tt) => {
-        warpgroup_product!($name($a: $type), $kind, $last, $operands, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19
-            20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55
-            56 57 58 59 60 61 62 63);
+        warpgroup_product!($name($a: $type), $kind, $last, $operands, descriptor, 64: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15
+            16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52
+            53 54 55 56 57 58 59 60 61 62 63);
     };
-    ($name:ident($a:ident: $type:ty), $kind:literal, $last:expr, [$($operand:tt)*], $first:literal $($rest:literal)*) => {
-        pub fn $name($a: $type, b: u32, sums: &mut [f32; 64], accumulate: bool) {
+    ($name:ident($a:ident: $type:ty), $kind:literal, $last:expr, [$($operand:tt)*], $describe:ident,
+        $sums:literal: $first:literal $($rest:literal)*) => {
+        pub fn $name($a: $type, b: u32, sums: &mut [f32; $sums], accumulate: bool) {
             instruction!(
-                concat!("{{ .reg .pred keep; setp.ne.b32 keep, {65}, 0; ",
+                concat!("{{ .reg .pred keep; setp.ne.b32 keep, {accumulate}, 0; ",
                     "wgmma.mma_async.sync.aligned.", $kind, " {{{", $first, "}", $(", {", $rest, "}",)*
                     "}}, ", $last, "; }}"),
                 inout(reg32) sums[$first], $(inout(reg32) sums[$rest],)*
-                in(reg64) descriptor(b), in(reg32) u32::from(accumulate), $($operand)*, options(nostack))
+                b = in(reg64) $describe(b), accumulate = in(reg32) u32::from(accumulate), $($operand)*, options(nostack))
         }
     };
 }
@@ -255,12 +265,30 @@ macro_rules! warpgroup_product {
 warpgroup_product!(warpgroup_multiply, "m64n128k16.f32.f16.f16", "keep, 1, 1, 0, 0");
 warpgroup_product!(warpgroup_multiply_bytes, "m64n128k32.s32.s8.s8", "keep");
 warpgroup_product!(warpgroup_multiply_bits, "m64n128k256.s32.b1.b1.and.popc", "keep");
-warpgroup_product!(
-    warpgroup_multiply_held(a: [u32; 4]),
-    "m64n128k16.f32.f16.f16",
-    "{{{66}, {67}, {68}, {69}}}, {64}, keep, 1, 1, 0",
-    [in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3]]
-);
+warpgroup_product!(warpgroup_multiply_held(held), "m64n128k16.f32.f16.f16");
+warpgroup_product!(warpgroup_multiply_narrow(held), "m64n64k16.f32.f16.f16", plain_descriptor,
+    32: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+
+pub fn prepare_signal(signal: u32) {
+    instruction!("mbarrier.init.shared::cta.b64 [{}], 1;", in(reg32) signal, options(nostack));
+    publish_shared();
+}
+
+pub fn copy_bulk(to: u32, from: u64, bytes: u32, signal: u32) {
+    instruction!(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [{3}], {2}; \
+         cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [{0}], [{1}], {2}, [{3}];",
+        in(reg32) to, in(reg64) from, in(reg32) bytes, in(reg32) signal, options(nostack));
+}
+
+pub fn wait_for_signal(signal: u32, parity: u32) {
+    let mut arrived = 0u32;
+    while arrived == 0 {
+        instruction!(
+            "{{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [{1}], {2}; selp.b32 {0}, 1, 0, done; }}",
+            lateout(reg32) arrived, in(reg32) signal, in(reg32) parity, options(nostack));
+    }
+}
 
 pub fn publish_shared() {
     instruction!("fence.proxy.async.shared::cta;", options(nostack));

@@ -39,6 +39,25 @@ pub fn multiply_bits(a: [u32; 4], b: [u32; 2], sums: [f32; 4]) -> [f32; 4] {
     raw::multiply_bits(a, b, sums.map(f32::to_bits)).map(f32::from_bits)
 }
 
+/// Hopper's copies of many pieces by one thread (`cp.async.bulk`). That thread owns the `signal`, which serves one
+/// copy at a time.
+pub mod bulk {
+    use super::{Global, Shared, raw};
+
+    pub fn prepare(signal: Shared<u64>) {
+        raw::prepare_signal(signal.address());
+    }
+
+    pub fn copy(to: Shared<[u32; 4]>, from: Global<[u32; 4]>, pieces: u32, signal: Shared<u64>) {
+        raw::copy_bulk(to.address(), from.address(), 16 * pieces, signal.address());
+    }
+
+    /// Waits for the signal's last copy, which had `earlier` ones before it. Products may read it after a barrier.
+    pub fn wait(signal: Shared<u64>, earlier: u32) {
+        raw::wait_for_signal(signal.address(), earlier % 2);
+    }
+}
+
 /// Hopper's asynchronous products, each by four warps together (`wgmma`).
 pub mod warpgroup {
     pub use super::raw::{begin_products, commit_products, finish_products, publish_shared};
@@ -59,7 +78,13 @@ pub mod warpgroup {
         raw::warpgroup_multiply_held(a, b.address(), sums, accumulate);
     }
 
-    /// The same for 64×32 and 128×32 signed bytes. The sums are the bits of i32s.
+    /// The same for a `run` of 16 columns of 64 rows, where run 0 starts the sums afresh. A run is 128 pieces
+    /// without a swizzle, in which piece `p` of row `r` is at `r / 8 * 16 + p * 8 + r % 8`.
+    pub fn multiply_narrow(a: [u32; 4], b: Shared<u8>, run: u32, sums: &mut [f32; 32]) {
+        raw::warpgroup_multiply_narrow(a, b.address() / 16 + 128 * run, sums, run > 0);
+    }
+
+    /// Like [`multiply`], for 64×32 and 128×32 signed bytes. The sums are the bits of i32s.
     pub fn multiply_bytes(a: Shared<u8>, b: Shared<u8>, sums: &mut [f32; 64], accumulate: bool) {
         raw::warpgroup_multiply_bytes(a.address(), b.address(), sums, accumulate);
     }
@@ -70,7 +95,7 @@ pub mod warpgroup {
     }
 
     /// Keeps the compiler from touching `sums` before [`finish_products`] has returned.
-    pub fn pin(sums: &mut [f32; 64]) {
+    pub fn pin<const SUMS: usize>(sums: &mut [f32; SUMS]) {
         for sum in sums {
             raw::pin(sum);
         }
