@@ -260,7 +260,10 @@ impl Index {
                 let usable = originals.map(|rows| chosen_lists(&Device::cpu(), rows, lists)).transpose()?;
                 chosen_lists(&model.device, rows, usable.as_ref().map_or(lists, Buffer::host))?
             }
-            None => routed.map_or_else(|| model.centroids.route(rows), Ok)?,
+            None => match routed {
+                Some(lists) => lists,
+                None => model.centroids.route_beside(rows, || self.lists.reserve(rows.rows()))?,
+            },
         };
         let payload = match model.coder() {
             Some(_) if offer.encoded => Payload::Codes(rows.bytes()),

@@ -69,6 +69,18 @@ pub mod hopper {
     }
 }
 
+/// The nearest of a few rows for each of very many queries.
+pub mod assign_hopper {
+    use super::screen::assign::{self, Assign, operands};
+
+    crate::kernels! {
+        module "assign_hopper" for "sm_90a";
+        LAY_OUT: assign_lay_out(Assign) = operands::lay_out, threads 128, blocks 4;
+        SHORT: assign_short(Assign) = assign::assign::<2, 8>, threads 512, blocks 1;
+        LONG: assign_long(Assign) = assign::assign::<6, 4>, threads 384, blocks 1;
+    }
+}
+
 pub mod l1 {
     use super::{products, tiles};
 

@@ -1,5 +1,6 @@
-//! Devices, matrices, top-k, and what `exactness` leaves of exact search.
+//! Devices, matrices, top-k, assignment, and what `exactness` leaves of exact search.
 
+mod assignment;
 mod devices;
 mod exact;
 mod matrices;

@@ -3,7 +3,7 @@
 use warpnear_ivf::{IdStorage, Ids, Index, IndexParams};
 use warpnear_tests::{
     Device, ELEMENT_TYPES, ElementType, Found, HugeRows, Layout, MatrixView, Metric, Reference, Result, Rows,
-    devices, on_every_device, on_large_devices, on_real_devices, sized,
+    devices, fail_each_allocation, on_devices, on_every_device, on_large_devices, on_real_devices, sized,
 };
 
 use crate::{centroids, contents, every_list, ranked_lists, state, untrained, usual_rows};
@@ -18,6 +18,7 @@ on_every_device!(
     the_caller_may_choose_the_lists,
     an_index_moves_between_devices,
 );
+on_devices!(a_bulk_append_keeps_only_the_pages_that_it_fills: simulator_hopper, cuda);
 on_real_devices!(there_may_be_very_many_lists);
 on_large_devices!(an_index_may_hold_over_four_billion_elements);
 
@@ -119,6 +120,28 @@ fn rows_that_are_not_finite_are_skipped_and_reported(device: &Device) -> Result<
         assert_eq!(index.add(&none)?.skipped, [0, 1, 2, 3, 4]);
         index.add(&more)?;
         assert_holds(&index, &rows.followed_by(&none).followed_by(&more))?;
+    }
+    Ok(())
+}
+
+/// A card takes most of them before it knows how many rows are finite, and whether the rest succeeds.
+fn a_bulk_append_keeps_only_the_pages_that_it_fills(device: &Device) -> Result<()> {
+    let count = 1_600 * device.properties().expect("a card").multiprocessors as usize;
+    let rows = Rows::gaussian([count, 14], 1);
+    let (whole, spoiled) = (rows.on(device)?, rows.select(0..count).spoiled(count / 2..count));
+    let fresh = || untrained(device, [2, 14], &IndexParams::new());
+    let (mut index, mut half) = (fresh()?, fresh()?);
+    let empty = index.memory_bytes();
+    let is_empty = |index: &Index| {
+        assert_eq!((index.len(), index.memory_bytes()), (0, empty));
+        Ok(())
+    };
+    fail_each_allocation(device, &mut index, |index| index.add(&whole), is_empty)?;
+    half.add(&spoiled.on(device)?)?;
+    for (index, rows) in [(index, rows), (half, spoiled)] {
+        assert_holds(&index, &rows)?;
+        let most = 64 * (index.len() + 2 * 128);
+        assert!(index.memory_bytes() - empty <= most + most / 100, "{} bytes", index.memory_bytes());
     }
     Ok(())
 }

@@ -82,6 +82,11 @@ pub(crate) trait Lists: Send + Sync {
     /// The number of rows in each list, without waiting for the device.
     fn lengths(&self) -> &[u32];
 
+    /// May take memory that an append of this many rows will need. After a failure, `truncate` is called.
+    fn reserve(&mut self, _rows: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Appends at least one row, each to the end of its list and in order. Every row that has a list is finite.
     /// Given ids are on the device, unless the lists hold none. After a failure, `truncate` is called.
     fn append(

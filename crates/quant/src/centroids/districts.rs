@@ -100,7 +100,7 @@ impl Districts {
         let assign =
             |prepared: &Prepared, scratch: Scratch<'_>, targets: MatrixView<'_, f32>, rows: Vectors<'_>| {
                 let transformed = transform.map(|transform| transform(rows)).transpose()?;
-                prepared.assign(scratch, targets, transformed.as_ref().map_or(rows, Into::into))
+                prepared.assign(scratch, targets, transformed.as_ref().map_or(rows, Into::into), || Ok(()))
             };
         let scratch = Scratch::of(rows.device());
         // A row that is not finite has no district, and that also stands for no centroid.

@@ -23,8 +23,9 @@ impl Prepared {
         scratch: Scratch<'_>,
         centroids: MatrixView<'_, f32>,
         rows: Vectors<'_>,
+        meanwhile: impl FnOnce() -> Result<()>,
     ) -> Result<Buffer<u32>> {
         Landmarks { scratch, rows: centroids.into(), packed: &self.packed, frame: &self.frame }
-            .nearest(rows, None)
+            .nearest(rows, None, meanwhile)
     }
 }

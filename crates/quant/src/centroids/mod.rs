@@ -35,10 +35,11 @@ impl Prepared {
         scratch: Scratch<'_>,
         centroids: MatrixView<'_, f32>,
         rows: Vectors<'_>,
+        meanwhile: impl FnOnce() -> Result<()>,
     ) -> Result<Buffer<u32>> {
         match self {
             Self::Cpu(prepared) => prepared.assign(centroids, rows),
-            Self::Gpu(prepared) => prepared.assign(scratch, centroids, rows),
+            Self::Gpu(prepared) => prepared.assign(scratch, centroids, rows, meanwhile),
         }
     }
 }
@@ -95,16 +96,29 @@ impl Centroids {
 
     /// The nearest centroid of each of `rows`, which are on this device: by angle under `cosine`, else by L2.
     ///
-    /// Ties go to the lower centroid, and a row that is not finite gets [`NO_CLUSTER`]. On a card this only
-    /// queues work.
+    /// Ties go to the lower centroid, and a row that is not finite gets [`NO_CLUSTER`]. A card may only
+    /// queue the work.
     pub fn assign(&self, rows: Vectors<'_>) -> Result<Buffer<u32>> {
-        self.prepared.assign(Scratch::of(self.matrix.device()), self.matrix.view(), rows)
+        self.prepared.assign(Scratch::of(self.matrix.device()), self.matrix.view(), rows, || Ok(()))
     }
 
     /// The same, but where very many rows meet very many centroids, a few get one that is only nearly the nearest.
     pub fn route(&self, rows: Vectors<'_>) -> Result<Buffer<u32>> {
-        self.districts_for(rows)?
-            .map_or_else(|| self.assign(rows), |own| own.assign(&self.matrix, rows, None))
+        self.route_beside(rows, || Ok(()))
+    }
+
+    /// The same. `meanwhile` is called only if the host would else be idle.
+    pub fn route_beside(
+        &self,
+        rows: Vectors<'_>,
+        meanwhile: impl FnOnce() -> Result<()>,
+    ) -> Result<Buffer<u32>> {
+        match self.districts_for(rows)? {
+            Some(districts) => districts.assign(&self.matrix, rows, None),
+            None => {
+                self.prepared.assign(Scratch::of(self.matrix.device()), self.matrix.view(), rows, meanwhile)
+            }
+        }
     }
 
     /// How many rows are best routed in one call.
@@ -112,7 +126,7 @@ impl Centroids {
         Districts::batch_rows(self.matrix.device())
     }
 
-    /// The same for rows that are too many to be held once transformed, unless they do as well a few at a time.
+    /// Routes rows that are too many to be held once transformed, unless they do as well a few at a time.
     pub fn route_together(&self, rows: Vectors<'_>, transform: Transform<'_>) -> Result<Option<Buffer<u32>>> {
         self.districts_for(rows)?.map(|own| own.assign(&self.matrix, rows, Some(transform))).transpose()
     }

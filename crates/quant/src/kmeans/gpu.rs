@@ -60,8 +60,11 @@ impl<'a> State<'a> {
 
     fn nearest(&self, landmarks: Vectors<'_>) -> Result<Buffer<u32>> {
         let packed = self.frame.pack(landmarks)?;
-        Landmarks { scratch: self.scratch, rows: landmarks, packed: &packed, frame: &self.frame }
-            .nearest(self.rows, self.packed.as_ref())
+        Landmarks { scratch: self.scratch, rows: landmarks, packed: &packed, frame: &self.frame }.nearest(
+            self.rows,
+            self.packed.as_ref(),
+            || Ok(()),
+        )
     }
 
     fn regroup(&mut self, moves: bool) -> Result<Vec<u32>> {

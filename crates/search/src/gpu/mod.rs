@@ -1,4 +1,5 @@
-//! The host side of the kernels that every search shares. Only a search on bytes, or a kept copy, waits for the card.
+//! The host side of the kernels that every search shares. Only a search on bytes, a kept copy and an assignment
+//! in one pass wait for the card.
 
 mod card;
 mod dense;
@@ -10,6 +11,7 @@ mod heaps;
 mod kept;
 mod matrix;
 mod nearest;
+mod one_pass;
 mod packed;
 mod pass;
 mod screen;

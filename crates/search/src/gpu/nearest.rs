@@ -10,6 +10,7 @@ use warpnear_kernels::search::screen::{TILE_ROWS, slack, weight};
 use warpnear_kernels::simt::Global;
 use warpnear_tensor::internal::batches;
 
+use super::one_pass::OnePass;
 use super::screen::finish_wave;
 use super::{Entries, Frame, PackedRows, Pass, choose_group, kernel_metric, kernel_slice, prepare_screen};
 use crate::Vectors;
@@ -30,17 +31,39 @@ pub struct Landmarks<'a> {
 }
 
 impl Landmarks<'_> {
-    /// Queues the search for each query's nearest row, which is `u32::MAX` for one that is not finite.
+    /// Finds each query's nearest row, which is `u32::MAX` for one that is not finite. It may only queue the work.
     ///
     /// The queries are on the card, and `kept` may hold them all, packed in the same frame.
-    pub fn nearest(&self, queries: Vectors<'_>, kept: Option<&PackedRows>) -> Result<Buffer<u32>> {
-        let (device, metric, dim) = (self.packed.device(), self.packed.metric(), self.packed.dim());
-        assert!(matches!(metric, Metric::L2 | Metric::Cosine) && queries.dim() == dim);
+    /// `meanwhile` is called once the card has its work.
+    pub fn nearest(
+        &self,
+        queries: Vectors<'_>,
+        kept: Option<&PackedRows>,
+        meanwhile: impl FnOnce() -> Result<()>,
+    ) -> Result<Buffer<u32>> {
+        let dim = self.packed.dim();
+        assert!(matches!(self.packed.metric(), Metric::L2 | Metric::Cosine));
+        assert!(queries.dim() == dim && self.rows.dim() == dim);
         assert!(kept.is_none_or(|kept| kept.tiles() == queries.rows().div_ceil(TILE) && kept.dim() == dim));
         assert_eq!(self.packed.tiles(), self.rows.rows().div_ceil(TILE));
+        if let (None, Some(pass)) = (kept, OnePass::plan(self, queries)) {
+            return pass.assign(meanwhile, |doubtful| self.screened(doubtful, None, 2));
+        }
+        let nearest = self.screened(queries, kept, 1)?;
+        meanwhile().map(|()| nearest)
+    }
+
+    /// A query is expected to have this many `contenders` for its nearest row.
+    fn screened(
+        &self,
+        queries: Vectors<'_>,
+        kept: Option<&PackedRows>,
+        contenders: usize,
+    ) -> Result<Buffer<u32>> {
+        let (device, metric, dim) = (self.packed.device(), self.packed.metric(), self.packed.dim());
         prepare_screen(device, metric, &[&NEAREST.entry])?;
         let nearest = Buffer::<u32>::unwritten(device, queries.rows())?;
-        let group = choose_group(1, self.rows.rows(), self.rows.rows(), 4 * dim);
+        let group = choose_group(contenders, self.rows.rows(), self.rows.rows(), 4 * dim);
         let entry_bytes = self.packed.tiles() * Entries::tile_bytes(group);
         let per_query = entry_bytes + size_of::<u32>() + kept.map_or(PackedRows::row_bytes(dim), |_| 0);
         for tiles in batches(queries.rows().div_ceil(TILE), self.scratch.bytes / 2 / (TILE * per_query)) {

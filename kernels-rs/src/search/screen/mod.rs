@@ -6,6 +6,7 @@
 //!    bounds on a score, with every rounding error allowed for.
 //! 3. [`finish`] measures the k most promising rows, and then all whose bound is within the k-th score.
 
+pub mod assign;
 pub mod bits;
 pub mod bounds;
 pub mod bytes;

@@ -27,9 +27,9 @@ pub struct Nearest {
 
 /// The least bound so far, its row, and the least of all others.
 #[derive(Clone, Copy)]
-struct Lead {
-    entry: Entry,
-    row: u32,
+pub(super) struct Lead {
+    pub entry: Entry,
+    pub row: u32,
 }
 
 impl Lead {
@@ -39,6 +39,15 @@ impl Lead {
         if theirs.least < ours.least {
             (self.entry.least, self.row) = (theirs.least, other.row);
         }
+    }
+
+    pub fn of_four_lanes(mut self) -> Self {
+        for lanes in [1, 2] {
+            let [least, second] =
+                [self.entry.least, self.entry.second].map(|bound| warp::shuffle_xor(bound, lanes));
+            self.merge(Self { entry: Entry { least, second }, row: warp::shuffle_xor(self.row, lanes) });
+        }
+        self
     }
 }
 
@@ -60,11 +69,7 @@ pub fn nearest(job: &Nearest) {
             });
         }
     }
-    for lanes in [1, 2] {
-        let [least, second] =
-            [lead.entry.least, lead.entry.second].map(|bound| warp::shuffle_xor(bound, lanes));
-        lead.merge(Lead { entry: Entry { least, second }, row: warp::shuffle_xor(lead.row, lanes) });
-    }
+    let lead = lead.of_four_lanes();
 
     let mut in_doubt = false;
     if own == 0 && query < job.queries {
@@ -81,16 +86,18 @@ pub fn nearest(job: &Nearest) {
         }
         job.nearest.store(query, if found { lead.row } else { NOWHERE });
     }
+    list_doubtful(job.doubtful, query, in_doubt);
+}
+
+/// By the whole warp. `doubtful` is a count, followed by the queries.
+pub(super) fn list_doubtful(doubtful: Global<u32>, query: u32, in_doubt: bool) {
     let doubters = warp::ballot(in_doubt);
     if doubters != 0 {
-        let first = if warp::lane_id() == 0 {
-            job.doubtful.atomic(0u32, Atomic::Add, doubters.count_ones())
-        } else {
-            0
-        };
+        let first =
+            if warp::lane_id() == 0 { doubtful.atomic(0u32, Atomic::Add, doubters.count_ones()) } else { 0 };
         let slot = warp::shuffle(first, 0) + warp::count_below(doubters);
         if in_doubt {
-            job.doubtful.store(1 + slot, query);
+            doubtful.store(1 + slot, query);
         }
     }
 }

@@ -6,16 +6,28 @@ use warpnear_kernels::ivf::{EXTEND, PLACE, SCATTER};
 use warpnear_kernels::search::group::RUNNING_SUMS_BYTES;
 use warpnear_kernels::search::transfer::Transfer;
 use warpnear_kernels::simt::Global;
-use warpnear_search::internal::gpu::{Grouped, kernel_rows};
+use warpnear_search::internal::gpu::{Grouped, kernel_rows, multiprocessors};
 use warpnear_tensor::{Result, Vectors};
 
-use super::{CardLists, Census, Directory};
+use super::{CardLists, Census, Directory, change};
 use crate::ids::NewIds;
 use crate::lists::{Payload, Shortfall};
 use crate::model::{Encoding, Model};
 
-/// An append of this many rows is a bulk one.
-const BULK_ROWS: usize = 1 << 18;
+/// Whether a wait for the card is a small part of appending this many rows.
+fn is_bulk(lists: &CardLists, added: usize) -> bool {
+    added >= multiprocessors(lists.directory.counts.device()) << 10
+}
+
+/// Takes the pages that the rows of a bulk append fill wherever they fall. The driver is slow to find so much memory.
+pub(super) fn reserve(lists: &mut CardLists, added: usize) -> Result<()> {
+    if is_bulk(lists, added) {
+        let (arena, least) =
+            (&mut lists.arena, (lists.census.rows + added) / lists.layout.page_rows() as usize);
+        arena.commit(arena.growth_for(least.saturating_sub(arena.taken()), arena.ample())?, arena.taken());
+    }
+    Ok(())
+}
 
 /// The most pages that `added` rows can take, however they fall among the lists.
 fn most_new_pages(lists: &CardLists, added: usize) -> usize {
@@ -35,14 +47,14 @@ pub(super) fn append(
     let (device, count, added) = (&model.device, model.lists(), assigned.len());
     // SAFETY: the driver has checked that each row has one of the lists, or none.
     let grouped = unsafe { Grouped::new(assigned, count)? };
-    let mut new_pages = most_new_pages(lists, added);
-    // A wait is a small part of a bulk append, and spares half a page for each list.
-    if added >= BULK_ROWS && lists.arena.taken() + new_pages > lists.arena.pages() {
+    let (mut new_pages, mut least_growth) = (most_new_pages(lists, added), lists.arena.ample());
+    // The wait spares half a page for each list.
+    if is_bulk(lists, added) && lists.arena.taken() + new_pages > lists.arena.pages() {
         let lengths = lists.census.lengths.iter().zip(grouped.sizes.to_vec()?);
         let pages: usize = lengths.map(|(length, more)| lists.layout.pages_for(length + more) as usize).sum();
-        new_pages = pages - lists.census.pages;
+        (new_pages, least_growth) = (pages - lists.census.pages, 0);
     }
-    let growth = lists.arena.growth_for(new_pages)?;
+    let growth = lists.arena.growth_for(new_pages, least_growth)?;
     let directory = Directory {
         counts: Buffer::unwritten(device, 2 * count + 2)?,
         table: Buffer::unwritten(device, lists.arena.taken() + new_pages)?,
@@ -79,6 +91,10 @@ pub(super) fn append(
     let skipped = lists.census.rows + added - census.rows;
     lists.arena.commit(growth, counts[0] as usize);
     (lists.directory, lists.census) = (directory, census);
+    if skipped > 0 {
+        // Pages may have been reserved for those. A failure leaves the index right but larger.
+        let _ = change::tidy(lists);
+    }
     Ok(Shortfall { skipped, lost })
 }
 

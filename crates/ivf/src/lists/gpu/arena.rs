@@ -51,14 +51,17 @@ impl Arena {
         self.pages - self.spare_count
     }
 
-    /// What must be added for `wanted` pages to be spare, if anything.
-    pub fn growth_for(&self, wanted: usize) -> Result<Option<Growth>> {
+    /// The pages that it usually grows by.
+    pub fn ample(&self) -> usize {
+        (self.pages / GROWTH).min(MOST_SPARE_BYTES / self.page_bytes)
+    }
+
+    /// What must be added for `wanted` pages to be spare: nothing, or `least` pages or more.
+    pub fn growth_for(&self, wanted: usize, least: usize) -> Result<Option<Growth>> {
         if wanted <= self.spare_count {
             return Ok(None);
         }
-        let (device, lacking) = (self.spare.device(), wanted - self.spare_count);
-        let ample = (self.pages / GROWTH).min(MOST_SPARE_BYTES / self.page_bytes);
-        let pages = lacking.max(ample);
+        let (device, pages) = (self.spare.device(), least.max(wanted - self.spare_count));
         let slab = Buffer::<u8>::unwritten(device, pages.saturating_mul(self.page_bytes))?;
         let mut spare = Buffer::unwritten(device, pages + self.spare_count)?;
         spare.write(0, &Vec::from_iter(self.pages_of(&slab).rev()))?;

@@ -156,6 +156,10 @@ impl super::Lists for CardLists {
         &self.census.lengths
     }
 
+    fn reserve(&mut self, rows: usize) -> Result<()> {
+        append::reserve(self, rows)
+    }
+
     fn append(
         &mut self,
         model: &Model,
@@ -179,9 +183,9 @@ impl super::Lists for CardLists {
             // A copy into memory that exists fails only once the card is lost, and then so does every later call.
             let _ = self.directory.counts.write(lengths.len() + 1, lengths);
             self.census = Census::new(lengths.to_vec(), self.layout);
-            // Without the memory for this, the index is right but larger, and the next removal tries again.
-            let _ = change::tidy(self);
         }
+        // Without the memory for this, the index is right but larger, and the next removal tries again.
+        let _ = change::tidy(self);
     }
 
     fn run(&self, model: &Model, rows: Range<usize>, step: usize) -> Result<(Buffer<i64>, Buffer<u32>)> {
