@@ -19,6 +19,7 @@ on_every_device!(
     an_index_moves_between_devices,
 );
 on_devices!(a_bulk_append_keeps_only_the_pages_that_it_fills: simulator_hopper, cuda);
+on_devices!(bulk_appends_take_memory_in_few_pieces: simulator_hopper, cuda);
 on_real_devices!(there_may_be_very_many_lists);
 on_large_devices!(an_index_may_hold_over_four_billion_elements);
 
@@ -142,6 +143,26 @@ fn a_bulk_append_keeps_only_the_pages_that_it_fills(device: &Device) -> Result<(
         assert_holds(&index, &rows)?;
         let most = 64 * (index.len() + 2 * 128);
         assert!(index.memory_bytes() - empty <= most + most / 100, "{} bytes", index.memory_bytes());
+    }
+    Ok(())
+}
+
+/// The driver may waste megabytes beside each piece, and hundreds of them keep a billion rows from fitting a card.
+fn bulk_appends_take_memory_in_few_pieces(device: &Device) -> Result<()> {
+    let count = 1_030 * device.properties().expect("a card").multiprocessors as usize;
+    let (rows, lists) = (Rows::gaussian([count, 2], 1).on(device)?, vec![1; count]);
+    for chooses_lists in [false, true] {
+        let mut index = untrained(device, [2, 2], &IndexParams::new())?;
+        for _ in 0..20 {
+            let before = index.memory_bytes();
+            match chooses_lists {
+                true => index.add_to_lists(&rows, &lists, Ids::NEXT)?,
+                false => index.add(&rows)?,
+            };
+            // The table of pages grows by itself.
+            let taken = index.memory_bytes().saturating_sub(before);
+            assert!(taken < before / 500 || taken > before / 14, "{taken} bytes after {before}");
+        }
     }
     Ok(())
 }

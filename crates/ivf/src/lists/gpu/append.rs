@@ -24,7 +24,7 @@ pub(super) fn reserve(lists: &mut CardLists, added: usize) -> Result<()> {
     if is_bulk(lists, added) {
         let (arena, least) =
             (&mut lists.arena, (lists.census.rows + added) / lists.layout.page_rows() as usize);
-        arena.commit(arena.growth_for(least.saturating_sub(arena.taken()), arena.ample())?, arena.taken());
+        arena.commit(arena.growth_for(least.saturating_sub(arena.taken()))?, arena.taken());
     }
     Ok(())
 }
@@ -47,14 +47,14 @@ pub(super) fn append(
     let (device, count, added) = (&model.device, model.lists(), assigned.len());
     // SAFETY: the driver has checked that each row has one of the lists, or none.
     let grouped = unsafe { Grouped::new(assigned, count)? };
-    let (mut new_pages, mut least_growth) = (most_new_pages(lists, added), lists.arena.ample());
+    let mut new_pages = most_new_pages(lists, added);
     // The wait spares half a page for each list.
     if is_bulk(lists, added) && lists.arena.taken() + new_pages > lists.arena.pages() {
         let lengths = lists.census.lengths.iter().zip(grouped.sizes.to_vec()?);
         let pages: usize = lengths.map(|(length, more)| lists.layout.pages_for(length + more) as usize).sum();
-        (new_pages, least_growth) = (pages - lists.census.pages, 0);
+        new_pages = pages - lists.census.pages;
     }
-    let growth = lists.arena.growth_for(new_pages, least_growth)?;
+    let growth = lists.arena.growth_for(new_pages)?;
     let directory = Directory {
         counts: Buffer::unwritten(device, 2 * count + 2)?,
         table: Buffer::unwritten(device, lists.arena.taken() + new_pages)?,

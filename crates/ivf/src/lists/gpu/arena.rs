@@ -4,7 +4,8 @@ use warpnear_core::internal::Buffer;
 use warpnear_kernels::simt::Global;
 use warpnear_tensor::{Device, Result};
 
-/// The arena grows by at least one part in this many, so that a run of small appends seldom allocates.
+/// The arena grows by at least one part in this many of what lists have. So a run of small appends seldom allocates,
+/// and slabs are few: the driver may waste megabytes beside each.
 const GROWTH: usize = 12;
 
 /// But by no more than this, so that an index can fill a card.
@@ -51,17 +52,14 @@ impl Arena {
         self.pages - self.spare_count
     }
 
-    /// The pages that it usually grows by.
-    pub fn ample(&self) -> usize {
-        (self.pages / GROWTH).min(MOST_SPARE_BYTES / self.page_bytes)
-    }
-
-    /// What must be added for `wanted` pages to be spare: nothing, or `least` pages or more.
-    pub fn growth_for(&self, wanted: usize, least: usize) -> Result<Option<Growth>> {
+    /// What must be added for `wanted` pages to be spare, if anything.
+    pub fn growth_for(&self, wanted: usize) -> Result<Option<Growth>> {
         if wanted <= self.spare_count {
             return Ok(None);
         }
-        let (device, pages) = (self.spare.device(), least.max(wanted - self.spare_count));
+        let (device, lacking) = (self.spare.device(), wanted - self.spare_count);
+        let ample = (self.taken() / GROWTH).min(MOST_SPARE_BYTES / self.page_bytes);
+        let pages = lacking.max(ample);
         let slab = Buffer::<u8>::unwritten(device, pages.saturating_mul(self.page_bytes))?;
         let mut spare = Buffer::unwritten(device, pages + self.spare_count)?;
         spare.write(0, &Vec::from_iter(self.pages_of(&slab).rev()))?;
