@@ -7,7 +7,9 @@ on_devices!(rows_of_any_shape_get_their_nearest_centroid: simulator_hopper, cuda
 on_devices!(clear_cases_are_settled_at_any_scale_and_offset: simulator_hopper, cuda);
 on_devices!(rounding_decides_no_near_tie: simulator_hopper, cuda);
 on_devices!(odd_rows_and_centroids_cost_only_time: simulator_hopper, cuda);
+on_devices!(a_centroid_may_be_barely_long_enough_to_normalise: simulator_hopper, cuda);
 on_devices!(rows_in_doubt_stay_within_the_budget: simulator_hopper, cuda);
+on_devices!(rows_in_doubt_leave_half_of_the_budget: simulator_hopper, cuda);
 
 const METRICS: [Metric; 2] = [Metric::L2, Metric::Cosine];
 
@@ -135,6 +137,17 @@ fn odd_rows_and_centroids_cost_only_time(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// The seed gives one whose squares reach 1e-30, the least that is trusted, when summed in one order and not in another.
+fn a_centroid_may_be_barely_long_enough_to_normalise(device: &Device) -> Result<()> {
+    let rows = Rows::gaussian([9, 64], 9);
+    let mut centroids = rows.select(0..9);
+    let norm = rows.row(0).iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+    centroids.row_mut(0).iter_mut().for_each(|value| *value = (f64::from(*value) * 1e-15 / norm) as f32);
+    // Another centroid is nearly as near.
+    centroids.row_mut(1).iter_mut().zip(rows.row(0)).for_each(|(value, first)| *value = first + 0.3 * *value);
+    check(device, &centroids, &rows, Metric::Cosine, Layout::CONTIGUOUS).map(drop)
+}
+
 /// Some centroids have a twin, and their rows are in doubt: over half, or all.
 fn rows_in_doubt_stay_within_the_budget(device: &Device) -> Result<()> {
     let rows = Rows::gaussian([5, 60], 1);
@@ -149,5 +162,20 @@ fn rows_in_doubt_stay_within_the_budget(device: &Device) -> Result<()> {
         ready.assign((&many).into())?;
         assert!(device.ledger().take_peak() - before <= budget);
     }
+    Ok(())
+}
+
+/// An append needs the other half. Among many centroids, the bounds of rows in doubt take more than their copies.
+fn rows_in_doubt_leave_half_of_the_budget(device: &Device) -> Result<()> {
+    let rows = Rows::gaussian([4, 60], 1);
+    let centroids = rows.followed_by(&rows.select(0..2)).followed_by(&Rows::gaussian([2_000, 60], 2));
+    let (budget, results) = (400 * enough_rows(device), 12 * enough_rows(device));
+    let device = &device.clone().with_scratch_budget(budget);
+    let (ready, many) = (prepared(device, &centroids, Metric::L2)?, repeated(device, &rows).on(device)?);
+    let before = device.ledger().used();
+    device.ledger().take_peak();
+    ready.assign((&many).into())?;
+    let peak = device.ledger().take_peak() - before;
+    assert!(peak <= budget / 2 + results, "{peak} bytes of {budget}");
     Ok(())
 }

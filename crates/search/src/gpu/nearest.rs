@@ -47,7 +47,9 @@ impl Landmarks<'_> {
         assert!(kept.is_none_or(|kept| kept.tiles() == queries.rows().div_ceil(TILE) && kept.dim() == dim));
         assert_eq!(self.packed.tiles(), self.rows.rows().div_ceil(TILE));
         if let (None, Some(pass)) = (kept, OnePass::plan(self, queries)) {
-            return pass.assign(meanwhile, |doubtful| self.screened(doubtful, None, 2));
+            // Copies of the queries in doubt take half of what a screen otherwise has.
+            let beside_copies = Self { scratch: self.scratch.less(self.scratch.bytes / 2), ..*self };
+            return pass.assign(meanwhile, |doubtful| beside_copies.screened(doubtful, None, 2));
         }
         let nearest = self.screened(queries, kept, 1)?;
         meanwhile().map(|()| nearest)

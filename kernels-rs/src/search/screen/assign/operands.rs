@@ -190,7 +190,12 @@ pub fn lay_out(job: &Assign) {
         job.doubtful.store(0u32, 0);
     }
     let numbers = [0, 8].map(|half| 16 * warp::index() + half + warp::lane_id() / 4);
-    let terms = numbers.map(|row| row_terms(job, row));
+    let mut pair = Pair::new(job, &job.rows, numbers.map(|row| row.min(job.row_count - 1)), || ());
+    // A row's terms come from a sum in another order, which may have found a direction where this one finds none.
+    let terms = [0, 1].map(|half| match pair.squares[half].is_finite() {
+        true => row_terms(job, numbers[half]),
+        false => (0.0, f32::NEG_INFINITY),
+    });
     let is_plain = terms.map(|(norm, bias)| norm < LONGEST_ROW && bias.abs() < 4.0 * DISTANT);
     let write = |run: u32, piece: Piece| {
         for part in 0..4 {
@@ -200,7 +205,6 @@ pub fn lay_out(job: &Assign) {
             job.laid_out.offset(at).cast().store(warp::lane_id() % 4, piece[part]);
         }
     };
-    let mut pair = Pair::new(job, &job.rows, numbers.map(|row| row.min(job.row_count - 1)), || ());
     for step in stepping(0, job.steps(), 1) {
         let runs = pair.pack(step);
         let write_run = |run: usize| {
