@@ -74,14 +74,9 @@ impl Sorted {
     ) -> Result<()> {
         assert!(out.len() == self.rows && out.device() == self.order.device());
         let numbers = Vectors::from_bytes(others.numbers(among)?.bytes(), crate::ElementType::F32);
-        // SAFETY: the caller vouches for the choices, and `out` is borrowed with a word for each row.
-        let (named, to) = unsafe {
-            (
-                Picked::at(numbers, column(chosen))?,
-                RowsMut::new(self.order.device(), out.as_mut_ptr().cast(), [self.rows, size_of::<u32>()]),
-            )
-        };
-        to.scatter(named.bytes(), self.numbers(places)?)
+        // SAFETY: the caller vouches for the choices.
+        let named = unsafe { Picked::at(numbers, column(chosen))? };
+        RowsMut::of_numbers(out).scatter(named.bytes(), self.numbers(places)?)
     }
 }
 

@@ -187,6 +187,12 @@ impl<'a> RowsMut<'a> {
         Self { device, start, shape }
     }
 
+    /// A row for each number in a buffer.
+    pub fn of_numbers(numbers: &'a mut Buffer<u32>) -> Self {
+        let (start, shape) = (numbers.as_mut_ptr().cast(), [numbers.len(), size_of::<u32>()]);
+        Self { device: numbers.device(), start, shape }
+    }
+
     /// Overwrites each row with one of `from`, and then zeros: the next, or the one that [`picks`] has checked.
     pub fn fill(self, from: MatrixView<'_, u8>, picks: Option<MatrixView<'_, u32>>) -> Result<()> {
         assert_eq!(picks.map_or(from.rows(), |picks| picks.rows()), self.shape[0]);

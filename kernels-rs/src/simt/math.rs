@@ -12,6 +12,11 @@ pub fn widen_bf16(bits: u16) -> f32 {
     f32::from_bits(u32::from(bits) << 16)
 }
 
+/// The greatest power of two up to a positive, normal number.
+pub fn power_of_two_within(value: f32) -> f32 {
+    f32::from_bits(value.to_bits() & f32::INFINITY.to_bits())
+}
+
 /// One over a power of two.
 pub fn reciprocal(scale: f32) -> f32 {
     f32::from_bits(2 * 1f32.to_bits() - scale.to_bits())

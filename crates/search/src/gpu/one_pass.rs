@@ -10,9 +10,9 @@ use warpnear_kernels::simt::Global;
 use warpnear_tensor::internal::batches;
 
 use super::{Landmarks, PackedRows, kernel_metric, kernel_rows, multiprocessors, uses_wgmma};
+use crate::Vectors;
 use crate::picked::Picked;
 use crate::table::{RowsMut, column};
-use crate::{MatrixView, Vectors};
 
 /// A block needs this many turns to repay the wait for the queries in doubt.
 const LEAST_TURNS: usize = 6;
@@ -55,10 +55,7 @@ impl<'a> OnePass<'a> {
             let numbers = numbers.slice_rows(batch)?;
             // SAFETY: the kernel lists only queries.
             let decided = decide(unsafe { Picked::at(queries, numbers)? }.vectors())?;
-            let shape = [queries.rows(), size_of::<u32>()];
-            // SAFETY: the buffer has that shape, and nothing else uses it.
-            let to = unsafe { RowsMut::new(scratch.device, nearest.as_mut_ptr().cast(), shape) };
-            to.scatter(MatrixView::of_buffer(&decided, [decided.len(), 1]).bytes(), numbers)?;
+            RowsMut::of_numbers(&mut nearest).scatter(column(&decided).bytes(), numbers)?;
         }
         Ok(nearest)
     }

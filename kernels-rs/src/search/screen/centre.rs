@@ -3,7 +3,7 @@
 use super::unit::LARGEST;
 use crate::search::distance::Metric;
 use crate::search::rows::{Format, Rows};
-use crate::simt::math::{mul_add, sqrt};
+use crate::simt::math::{mul_add, power_of_two_within, sqrt};
 use crate::simt::thread::{self, block_share, stepping, sync_threads};
 use crate::simt::{Global, Shared, warp};
 
@@ -48,7 +48,7 @@ pub fn centre(job: &Centre) {
     if thread::thread_idx_x() == thread::block_dim_x() - 1 {
         let longest = stepping(0, sampled, 1).fold(0.0, |longest, sample| norms.load(sample).max(longest));
         let scale = if longest > 0.0 { (16.0 / longest).clamp(LEAST_SCALE, 1.0 / LEAST_SCALE) } else { 1.0 };
-        job.scale.store(0u32, f32::from_bits(scale.to_bits() & f32::INFINITY.to_bits()));
+        job.scale.store(0u32, power_of_two_within(scale));
     }
     for column in block_share(format.dim) {
         let (mut sum, mut count) = (0.0, 0.0f32);

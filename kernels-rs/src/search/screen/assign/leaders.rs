@@ -48,6 +48,7 @@ impl<const COLUMNS: usize> Leaders<COLUMNS> {
             let least = (1..COLUMNS).fold(bound(first), |least, column| least.min(bound(first + column)));
             self.lines.add(least, tile * TILE_BOUNDS as u32 + first as u32);
         }
+        // Hiding each pair keeps the compiler from splitting a minimum of three.
         for at in 0..TILE_BOUNDS / 2 {
             let (column, first) = (at % COLUMNS, at / COLUMNS * 2 * COLUMNS + at % COLUMNS);
             self.columns[column] = self.columns[column].min(opaque(bound(first).min(bound(first + COLUMNS))));

@@ -33,7 +33,7 @@ pub const MOST_DIM: u32 = 384;
 pub struct Assign {
     pub queries: Rows,
     pub query_count: u32,
-    /// How many times a block's share of queries covers those.
+    /// How many times a block's share of queries covers those. Dividing in the kernel would spill a register.
     pub turns: u32,
     pub rows: Rows,
     pub row_count: u32,
@@ -120,6 +120,7 @@ fn rank_tiles<const STEPS: usize, const COLUMNS: usize, const RUNS: u32>(
     let (mut leaders, mut sums, mut left) = ([Leaders::NONE; 2], [0.0; 32], job.tiles());
     while left > 0 {
         let (mut rows, tiles) = ring.stage();
+        // Where a stage is one tile, the compiler then drops the loop.
         let end = if ring::stage_tiles(RUNS) == 1 { tiles.start + 1 } else { tiles.end };
         for tile in stepping(tiles.start, end, 1) {
             multiply::<STEPS, RUNS>(held, rows, &mut sums);

@@ -11,7 +11,7 @@ use crate::search::rows::{Quad, Rows};
 use crate::search::screen::products::Piece;
 use crate::search::screen::unit::{LARGEST, Sums};
 use crate::search::screen::weight;
-use crate::simt::math::{mul_add, narrow_f16_pair, sqrt, widen_f16};
+use crate::simt::math::{mul_add, narrow_f16_pair, power_of_two_within, sqrt, widen_f16};
 use crate::simt::thread::{self, block_share, stepping, sync_threads};
 use crate::simt::{Global, Shared, warp};
 
@@ -42,8 +42,7 @@ fn scale() -> f32 {
 pub(super) fn keep_centre(job: &Assign) {
     let sampled = (u64::from(warp::lane_id()) * u64::from(job.row_count) / u64::from(warp::LANES)) as u32;
     let longest = warp::group_max(job.row_terms.read(sampled).norm, warp::LANES);
-    let scale = if longest > 0.0 { 8.0 / longest } else { 1.0 };
-    let scale = f32::from_bits(scale.to_bits() & f32::INFINITY.to_bits());
+    let scale = power_of_two_within(if longest > 0.0 { 8.0 / longest } else { 1.0 });
     for column in block_share(MOST_DIM + 1) {
         let value = if column < job.rows.format.dim { job.centre.read(column) } else { 0.0 };
         Shared::base().store(column, if column == MOST_DIM { scale } else { scale * value });
