@@ -265,6 +265,7 @@ impl Accelerator for Card {
 
     fn synchronize(&self) -> Result<()> {
         let _current = self.context.enter()?;
-        self.wait()
+        // Each layer of a call waits before it returns, and the driver takes microseconds to find nothing left.
+        if lane::is_idle(self.context) { Ok(()) } else { self.wait() }
     }
 }

@@ -31,6 +31,8 @@ struct Lane {
     context: Context,
     /// It waits for the legacy stream, on which other libraries in the process hand over their arrays.
     stream: Handle<Stream>,
+    /// Whether nothing was queued on `stream` since the last wait for it.
+    is_idle: bool,
     /// Null if there was none to be had.
     block: Handle<*mut u8>,
     /// The bytes, from the start, that queued copies may still touch.
@@ -52,7 +54,8 @@ impl Lane {
         STREAMS.lock().unwrap_or_else(PoisonError::into_inner).push((context, Handle(stream)));
         let pinned = call!("pin memory", cuMemHostAlloc(&mut block, CAPACITY, MEMHOSTALLOC_PORTABLE));
         let block = pinned.map_or(null_mut(), |()| block.cast());
-        Some(Self { context, stream: Handle(stream), block: Handle(block), reserved: 0, freed: Vec::new() })
+        let (stream, block) = (Handle(stream), Handle(block));
+        Some(Self { context, stream, is_idle: true, block, reserved: 0, freed: Vec::new() })
     }
 }
 
@@ -76,9 +79,18 @@ fn with_lane<T>(context: Context, work: impl FnOnce(&mut Lane) -> Option<T>) -> 
     OWN_LANES.try_with(find).ok().flatten()
 }
 
-/// This thread's stream; without a lane, the legacy one, which is ordered with all the others.
+/// This thread's stream, to queue work on; without a lane, the legacy one, which is ordered with all the others.
 pub fn stream(context: Context) -> Stream {
-    with_lane(context, |lane| Some(lane.stream.0)).unwrap_or(null_mut())
+    let used = |lane: &mut Lane| {
+        lane.is_idle = false;
+        Some(lane.stream.0)
+    };
+    with_lane(context, used).unwrap_or(null_mut())
+}
+
+/// Whether this thread is known to have no work to wait for.
+pub fn is_idle(context: Context) -> bool {
+    with_lane(context, |lane| Some(lane.is_idle)).unwrap_or(false)
 }
 
 /// The streams of all threads.
@@ -98,7 +110,10 @@ pub fn reserve(context: Context, bytes: usize) -> Option<*mut u8> {
 
 /// Ends every reservation, once this thread's stream on the card is idle.
 pub fn release(context: Context) {
-    with_lane(context, |lane| Some(std::mem::take(&mut lane.reserved)));
+    with_lane(context, |lane| {
+        (lane.is_idle, lane.reserved) = (true, 0);
+        Some(())
+    });
 }
 
 /// A buffer of just this size that this thread has freed.

@@ -127,6 +127,28 @@ fn a_thread_keeps_its_current_context() {
 }
 
 #[test]
+fn a_thread_waits_only_for_a_card_that_it_has_given_work() {
+    with_driver("cards=2 memset=0", &[], || {
+        let cards = [0, 1].map(|ordinal| Device::cuda(ordinal).unwrap());
+        let waits = || {
+            cards.each_ref().map(|card| {
+                let before = count("waits");
+                card.synchronize().unwrap();
+                count("waits") - before
+            })
+        };
+        let mut buffer = Buffer::from_vec(&cards[1], vec![9u8; 5]).unwrap();
+        assert_eq!([waits()[1], waits()[1]], [1, 0]);
+        buffer.fill_range(0..5, 0).unwrap();
+        assert_eq!(waits(), [0, 1]);
+        let copy = buffer.copy_of(0..5).unwrap();
+        assert_eq!(waits(), [0, 1]);
+        copy.to_vec().unwrap();
+        assert_eq!(waits(), [0, 0]);
+    });
+}
+
+#[test]
 fn switches_make_a_card_take_the_path_of_another() {
     for (setup, is_hopper, kib, has_pools) in [
         ("", true, 227, true),

@@ -24,6 +24,7 @@ struct State {
     pools: Vec<Pool>,
     /// How often memory was taken from a card.
     takings: usize,
+    waits: usize,
 }
 
 #[derive(Default)]
@@ -34,8 +35,14 @@ struct Pool {
     reserved: usize,
 }
 
-static STATE: Mutex<State> =
-    Mutex::new(State { started_by: None, contexts: 0, live: BTreeMap::new(), pools: Vec::new(), takings: 0 });
+static STATE: Mutex<State> = Mutex::new(State {
+    started_by: None,
+    contexts: 0,
+    live: BTreeMap::new(),
+    pools: Vec::new(),
+    takings: 0,
+    waits: 0,
+});
 
 fn setting(name: &str, default: usize) -> usize {
     let words = std::env::var("STAND_IN").unwrap();
@@ -95,7 +102,9 @@ fn within(stream: usize) -> std::sync::MutexGuard<'static, State> {
 }
 
 fn wait(stream: usize) -> u32 {
-    within(stream).pools.iter_mut().for_each(|pool| pool.pending = 0);
+    let mut state = within(stream);
+    state.waits += 1;
+    state.pools.iter_mut().for_each(|pool| pool.pending = 0);
     0
 }
 
@@ -214,6 +223,7 @@ export! {
 
     held_kib() { (STATE.lock().unwrap().held() >> 10) as u32 }
     takings() { STATE.lock().unwrap().takings as u32 }
+    waits() { STATE.lock().unwrap().waits as u32 }
     pools() { STATE.lock().unwrap().pools.len() as u32 }
     contexts() { STATE.lock().unwrap().contexts as u32 }
     current() { CURRENT.get() as u32 }
