@@ -1,8 +1,11 @@
-//! One pass over the caller's ids, on the device that has them.
+//! One pass over the caller's ids, on the device that has them unless they are few.
 
 use warpnear_core::internal::{Buffer, Launch};
 use warpnear_kernels::search::pick::{CHECK_IDS, CheckIds, descending};
-use warpnear_tensor::{MatrixView, Result};
+use warpnear_tensor::{Device, MatrixView, Result};
+
+/// Up to this many ids come from a card sooner than it checks them.
+const FEW_IDS: usize = 2048;
 
 /// What an index must know of a column of ids before it takes them.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +19,8 @@ pub struct GivenIds {
 impl GivenIds {
     /// An id is past the limit if, taken as unsigned, it is above `most`.
     pub fn check(ids: MatrixView<'_, i64>, most: u64) -> Result<Self> {
+        let (cpu, mut copy) = (Device::cpu(), None);
+        let ids = if ids.rows() <= FEW_IDS { ids.on(&cpu, &mut copy)? } else { ids };
         let (device, count) = (ids.device(), ids.rows());
         if device.is_cpu() {
             let all = || ids.host_span().iter().copied().step_by(ids.stride().max(1));

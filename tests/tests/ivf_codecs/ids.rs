@@ -68,6 +68,25 @@ fn an_id_that_does_not_fit_is_refused_before_anything_is_written(device: &Device
     Ok(())
 }
 
+fn ids_on_the_device_are_checked_be_they_few_or_many(device: &Device) -> Result<()> {
+    for count in [40, 2100] {
+        let rows = rows_for(Codec::Sq8, count, 1);
+        let mut index = trained(device, &rows, &params(Codec::Sq8).id_storage(IdStorage::Device32))?;
+        let mut add = |changes: &[(usize, i64)]| {
+            let mut pairs = Vec::from_iter((0..count as i64).flat_map(|id| [-1, id]));
+            changes.iter().for_each(|&(row, id)| pairs[2 * row + 1] = id);
+            let pairs = Matrix::from_vec(device, pairs, [count, 2])?;
+            index.add_with_ids(&rows, pairs.view().slice_columns(1..2)?)
+        };
+        assert_error(add(&[(33, 1 << 32), (count - 1, -1)]), &["row 33 ", "4294967296"]);
+        assert_error(add(&[(count - 1, -1)]), &[&format!("row {} is -1", count - 1)]);
+        add(&[(count - 2, 70_000)])?;
+        assert_eq!((index.len(), index.next_id()), (count, 70_001));
+    }
+    Ok(())
+}
+
 on_devices!(given_ids_come_back_from_every_storage: cpu, simulator, cuda);
 on_devices!(without_ids_a_result_is_a_place: cpu, simulator, cuda);
 on_devices!(an_id_that_does_not_fit_is_refused_before_anything_is_written: cpu, simulator, cuda);
+on_devices!(ids_on_the_device_are_checked_be_they_few_or_many: cpu, simulator, cuda);
