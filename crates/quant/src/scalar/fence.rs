@@ -1,5 +1,7 @@
 //! Telling a few far rows from the others, so that they do not stretch a range.
 
+use rayon::prelude::*;
+
 use crate::Codec;
 
 /// How many rows a fence is set from.
@@ -10,6 +12,9 @@ const COLUMN_SAMPLE: usize = 64;
 
 /// At most one row in this many is an outlier.
 const RAREST: usize = 16;
+
+/// Reading fewer values than this is not worth another thread.
+const TASK_VALUES: usize = 1 << 15;
 
 /// Bounds for each column that all rows but a few far ones keep to.
 pub(crate) struct Fence {
@@ -23,9 +28,10 @@ impl Fence {
     /// A row is judged by its furthest value, so the rare values of sparse columns are no outliers: most rows have one.
     pub fn around(codec: Codec, sample: &[&[f32]]) -> Option<Self> {
         let (dim, few) = (sample.first()?.len(), &sample[..sample.len().min(COLUMN_SAMPLE)]);
-        let mut values = Vec::new();
         let (middles, spreads): (Vec<f64>, Vec<f64>) = (0..dim)
-            .map(|column| {
+            .into_par_iter()
+            .with_min_len(TASK_VALUES / FENCE_SAMPLE)
+            .map_init(Vec::new, |values, column| {
                 values.clear();
                 values.extend(few.iter().map(|row| row[column]));
                 values.sort_unstable_by(f32::total_cmp);
@@ -45,7 +51,8 @@ impl Fence {
                 .map(|(offset, scale)| offset * scale)
                 .fold(0.0, |a, b| if b > a { b } else { a })
         };
-        let mut furthest = Vec::from_iter(sample.iter().map(furthest).filter(|&units| units > 0.0));
+        let rows = sample.par_iter().with_min_len(TASK_VALUES.div_ceil(dim));
+        let mut furthest: Vec<f64> = rows.map(furthest).filter(|&units| units > 0.0).collect();
         furthest.sort_unstable_by(|a, b| b.total_cmp(a));
         let reach = furthest.get(furthest.len() / RAREST)? * stretch(codec);
         Some(Self { middles, reaches: units.iter().map(|unit| reach * unit).collect() })
