@@ -254,16 +254,14 @@ impl Index {
         let (staged, mut rotated) = (given.on(&model.device, &mut staging)?, None);
         let rows = if offer.encoded { staged } else { model.rotate(staged, &mut rotated)? };
         let originals = offer.originals.map(|originals| originals.slice_rows(batch.clone())).transpose()?;
-        let lists = match offer.lists {
-            Some(lists) => {
+        let lists = match (offer.lists, routed) {
+            (Some(lists), _) => {
                 let lists = &lists[batch.clone()];
                 let usable = originals.map(|rows| chosen_lists(&Device::cpu(), rows, lists)).transpose()?;
                 chosen_lists(&model.device, rows, usable.as_ref().map_or(lists, Buffer::host))?
             }
-            None => match routed {
-                Some(lists) => lists,
-                None => model.centroids.route_beside(rows, || self.lists.reserve(rows.rows()))?,
-            },
+            (None, Some(lists)) => lists,
+            (None, None) => model.centroids.route_beside(rows, || self.lists.reserve(rows.rows()))?,
         };
         let payload = match model.coder() {
             Some(_) if offer.encoded => Payload::Codes(rows.bytes()),

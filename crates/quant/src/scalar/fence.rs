@@ -13,8 +13,9 @@ const COLUMN_SAMPLE: usize = 64;
 /// At most one row in this many is an outlier.
 const RAREST: usize = 16;
 
-/// Reading fewer values than this is not worth another thread.
-const TASK_VALUES: usize = 1 << 15;
+/// Sorting fewer columns, or reading fewer values, is not worth another thread.
+const COLUMNS_PER_TASK: usize = 64;
+const VALUES_PER_TASK: usize = 1 << 15;
 
 /// Bounds for each column that all rows but a few far ones keep to.
 pub(crate) struct Fence {
@@ -30,7 +31,7 @@ impl Fence {
         let (dim, few) = (sample.first()?.len(), &sample[..sample.len().min(COLUMN_SAMPLE)]);
         let (middles, spreads): (Vec<f64>, Vec<f64>) = (0..dim)
             .into_par_iter()
-            .with_min_len(TASK_VALUES / FENCE_SAMPLE)
+            .with_min_len(COLUMNS_PER_TASK)
             .map_init(Vec::new, |values, column| {
                 values.clear();
                 values.extend(few.iter().map(|row| row[column]));
@@ -51,7 +52,7 @@ impl Fence {
                 .map(|(offset, scale)| offset * scale)
                 .fold(0.0, |a, b| if b > a { b } else { a })
         };
-        let rows = sample.par_iter().with_min_len(TASK_VALUES.div_ceil(dim));
+        let rows = sample.par_iter().with_min_len(VALUES_PER_TASK.div_ceil(dim));
         let mut furthest: Vec<f64> = rows.map(furthest).filter(|&units| units > 0.0).collect();
         furthest.sort_unstable_by(|a, b| b.total_cmp(a));
         let reach = furthest.get(furthest.len() / RAREST)? * stretch(codec);

@@ -6,7 +6,7 @@ use warpnear_kernels::search::NEAREST;
 use warpnear_kernels::search::matrix::SEARCHERS;
 use warpnear_kernels::search::output::Output;
 use warpnear_kernels::search::screen::nearest::{LANES, Nearest};
-use warpnear_kernels::search::screen::{TILE_ROWS, slack, weight};
+use warpnear_kernels::search::screen::{TILE_ROWS, weight};
 use warpnear_kernels::simt::Global;
 use warpnear_tensor::internal::batches;
 
@@ -123,7 +123,7 @@ impl Landmarks<'_> {
             query_terms: entries.queries.terms,
             row_terms: self.packed.starting_at(0).terms,
             weight: weight(kernel_metric(self.packed.metric())),
-            slack: slack(self.packed.dim() as u32),
+            slack: self.packed.slack,
             queries: queries as u32,
             nearest,
             doubtful: doubtful.global(),
